@@ -20,6 +20,9 @@ spec:
     - name: Pool Label
       type: string
       jsonPath: .spec.poolLabel
+    - name: Gate
+      type: string
+      jsonPath: .spec.gate.mode
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -29,6 +32,44 @@ spec:
         properties:
           spec:
             properties:
+              gate:
+                properties:
+                  mode:
+                    enum:
+                    - Disabled
+                    - Warn
+                    - Enforce
+                    type: string
+                    description: 'Warn changes nothing. Enforce keeps new pods off nodes known to fail. Default:
+                      Warn.'
+                  unknown:
+                    description: 'Under Enforce, what becomes of a pod where a fact about its image or node is missing.
+                      Default: Allow.'
+                    enum:
+                    - Allow
+                    - Deny
+                    type: string
+                  whenNoneFit:
+                    description: 'Under Enforce, for a pod that fails on every node it could use. Default: Warn,
+                      and it stays pending.'
+                    enum:
+                    - Warn
+                    - Deny
+                    type: string
+                  exemptions:
+                    description: 'Whether a pod may opt out with the annotation vllmfleet.io/exempt. Default: Allow.'
+                    enum:
+                    - Allow
+                    - Forbid
+                    type: string
+                  forwardCompat:
+                    description: 'Who switches on an image''s cuda-compat libraries. Default: Pod, by its variables.'
+                    enum:
+                    - Pod
+                    - Runtime
+                    type: string
+                type: object
+                description: How GPU pods other than those of VLLMDeployments are treated.
               poolLabel:
                 description: 'The node label that names a pool. Default: those of GKE, EKS, Karpenter, AKS and Scaleway.'
                 maxLength: 317

@@ -61,7 +61,7 @@ def _compatibility_policies() -> Manifest:
             f"self.metadata.name == '{POLICY_NAME}'",
             f"metadata.name must be {POLICY_NAME}: a cluster has one policy",
         ),
-        columns=[_column("Pool Label", ".spec.poolLabel"), _AGE],
+        columns=[_column("Pool Label", ".spec.poolLabel"), _column("Gate", ".spec.gate.mode"), _AGE],
         subresources={},
     )
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from vllm_fleet.api.base import Architecture, CudaVersion, LabelValue, Model, QualifiedName, rule, validations
+from vllm_fleet.api.gate import Gate
 
 Host = Annotated[str, Field(pattern=r"^[-A-Za-z0-9.*:\[\]]+$", max_length=260)]
 HostAndPath = Annotated[str, Field(pattern=r"^[-A-Za-z0-9.:\[\]]+(/[-a-z0-9._]+)*$", max_length=512)]
@@ -50,6 +51,8 @@ class DeclaredPool(Model):
 
 
 class PolicySpec(Model):
+    gate: Gate = Gate()
+    """How GPU pods other than those of VLLMDeployments are treated."""
     pool_label: QualifiedName | None = None
     """The node label that names a pool. Default: those of GKE, EKS, Karpenter, AKS and Scaleway."""
     pools: list[DeclaredPool] = Field(default=[], max_length=256)

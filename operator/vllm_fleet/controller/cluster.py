@@ -6,15 +6,14 @@ from typing import Any
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
-from vllm_fleet.api.names import DEPLOYMENT_LABEL, POLICY_NAME
-from vllm_fleet.api.policy import CompatibilityPolicy, PolicySpec
-from vllm_fleet.compat.dra import DRIVER, Slice, read_slice
+from vllm_fleet.api.names import DEPLOYMENT_LABEL
+from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.nodes import Node, gpu_node
 from vllm_fleet.controller.records import Child, Key, Unreadable, read_child, read_deployment
 from vllm_fleet.kube import resources
 from vllm_fleet.kube.cache import Cache
 from vllm_fleet.kube.client import Kube
+from vllm_fleet.kube.fleet import FleetWatch
 from vllm_fleet.kube.queue import WorkQueue
 from vllm_fleet.rollout.pods import Pod, read_pod
 from vllm_fleet.rollout.usage import GpuUsage
@@ -35,8 +34,6 @@ class Cluster:
     def __init__(self, kube: Kube, queue: WorkQueue[Key]) -> None:
         self._queue = queue
         self.deployments: dict[Key, VLLMDeployment | Unreadable] = {}
-        self.policy = PolicySpec()
-        self.fleet = Fleet.under(self.policy)
         self.usage = GpuUsage()
         self.counting_gpus: set[Key] = set()
         """The deployments to wake when any pod takes or frees a GPU."""
@@ -63,25 +60,16 @@ class Cluster:
         }
         self._wake_all = _Debounced(lambda: self._wake(self.deployments))
         self._wake_counting = _Debounced(lambda: self._wake(self.counting_gpus))
-        self._nodes = Cache(kube, resources.NODES, trim=gpu_node, on_change=self._node_changed)
-        self._slices: Cache[Slice] = Cache(
-            kube,
-            resources.RESOURCE_SLICES,
-            trim=read_slice,
-            on_change=self._slice_changed,
-            fields=f"spec.driver={DRIVER}",
-            index=lambda each: each.node,
-            optional=True,
-        )
-        # Not through kopf, which cannot say when a list is complete: we must not judge without the policy.
-        policies = Cache(kube, resources.COMPATIBILITY_POLICIES, trim=_policy, on_change=self._policy_changed)
-        self._caches: list[Cache[Any]] = [
-            self._nodes,
-            self._slices,
-            policies,
-            self.pods,
-            *self.children.values(),
-        ]
+        self._fleet = FleetWatch(kube, self._wake_all)
+        self._caches: list[Cache[Any]] = [*self._fleet.caches, self.pods, *self.children.values()]
+
+    @property
+    def policy(self) -> PolicySpec:
+        return self._fleet.policy
+
+    @property
+    def fleet(self) -> Fleet:
+        return self._fleet.fleet
 
     def watches(self) -> list[Coroutine[None, None, None]]:
         return [cache.run() for cache in self._caches]
@@ -120,26 +108,6 @@ class Cluster:
         if self.usage.replace(old, new):
             self._wake_counting()
 
-    def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if new:
-            self.fleet.put(self._with_slices(new))
-        elif old:
-            self.fleet.remove(old.name)
-        self._wake_all()
-
-    def _slice_changed(self, old: Slice | None, new: Slice | None) -> None:
-        for each in (old, new):
-            if each and (node := self._nodes.get(each.node)):
-                self._node_changed(node, node)
-
-    def _with_slices(self, node: Node) -> Node:
-        return node.with_slices(self._slices.indexed(node.name))
-
-    def _policy_changed(self, old: PolicySpec | None, new: PolicySpec | None) -> None:
-        self.policy = new or PolicySpec()
-        self.fleet = Fleet.under(self.policy, map(self._with_slices, self._nodes.values()))
-        self._wake_all()
-
     def _wake(self, keys: Iterable[Key]) -> None:
         for key in keys:
             self._queue.add(key)
@@ -164,9 +132,3 @@ class _Debounced:
 
 def _owner(record: Pod | Child) -> Key:
     return record.namespace, record.deployment or ""
-
-
-def _policy(manifest: Manifest) -> PolicySpec | None:
-    if manifest["metadata"]["name"] != POLICY_NAME:
-        return None
-    return CompatibilityPolicy.model_validate(manifest).spec
