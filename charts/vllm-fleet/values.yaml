@@ -13,7 +13,7 @@ imagePullSecrets: []
 # debug, info, warning or error.
 logLevel: info
 
-# Serves /healthz and /readyz to the kubelet.
+# Serves /healthz and /readyz to the kubelet, and /metrics.
 healthPort: 8081
 
 crds:

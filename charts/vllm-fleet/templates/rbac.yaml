@@ -17,6 +17,10 @@ rules:
   - apiGroups: [vllmfleet.io]
     resources: [vllmdeployments/status]
     verbs: [update]
+  # Whether the policy is in force.
+  - apiGroups: [vllmfleet.io]
+    resources: [compatibilitypolicies/status]
+    verbs: [update]
   # Clusters that enforce owner references ask for this before a child may block its owner's deletion.
   - apiGroups: [vllmfleet.io]
     resources: [vllmdeployments/finalizers]

@@ -51,6 +51,18 @@ PERSISTENT_VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", nam
 JOBS = Resource("batch/v1", "Job", "jobs")
 GATEWAYS = Resource("gateway.networking.k8s.io/v1", "Gateway", "gateways")
 HTTP_ROUTES = Resource("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes")
+MUTATING_WEBHOOKS = Resource(
+    "admissionregistration.k8s.io/v1",
+    "MutatingWebhookConfiguration",
+    "mutatingwebhookconfigurations",
+    namespaced=False,
+)
+VALIDATING_WEBHOOKS = Resource(
+    "admissionregistration.k8s.io/v1",
+    "ValidatingWebhookConfiguration",
+    "validatingwebhookconfigurations",
+    namespaced=False,
+)
 VLLM_DEPLOYMENTS = Resource("vllmfleet.io/v1alpha1", "VLLMDeployment", "vllmdeployments")
 COMPATIBILITY_POLICIES = Resource(
     "vllmfleet.io/v1alpha1", "CompatibilityPolicy", "compatibilitypolicies", namespaced=False
