@@ -10,7 +10,6 @@ import kopf
 
 from vllm_fleet.controller import handlers
 from vllm_fleet.controller.cluster import Cluster
-from vllm_fleet.controller.health import health_endpoints
 from vllm_fleet.controller.jobs import Jobs
 from vllm_fleet.controller.probes import Probes
 from vllm_fleet.controller.reconciler import Reconciler
@@ -18,6 +17,7 @@ from vllm_fleet.controller.records import Key
 from vllm_fleet.hub.client import HubClient
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import NotFound
+from vllm_fleet.kube.health import health_endpoints
 from vllm_fleet.kube.queue import WorkQueue
 from vllm_fleet.kube.resources import COMPATIBILITY_POLICIES, VLLM_DEPLOYMENTS
 from vllm_fleet.registry.client import RegistryClient
