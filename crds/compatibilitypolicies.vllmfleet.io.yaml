@@ -23,9 +23,18 @@ spec:
     - name: Gate
       type: string
       jsonPath: .spec.gate.mode
+    - name: Valid
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Valid")].status
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Valid")].message
+      priority: 1
+    subresources:
+      status: {}
     schema:
       openAPIV3Schema:
         description: Cluster-wide settings for judging images against nodes. Optional, and named default.
@@ -173,6 +182,61 @@ spec:
                 description: How the operator reaches image registries.
             type: object
             description: The settings.
+          status:
+            properties:
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                type: integer
+              conditions:
+                description: Valid is false while the spec cannot be used, and names the field and the cause.
+                items:
+                  properties:
+                    type:
+                      description: Valid.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: A stable name for the cause.
+                      type: string
+                    message:
+                      description: The cause in words.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When status last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  type: object
+                type: array
+              lastGood:
+                properties:
+                  generation:
+                    description: The generation of this spec.
+                    type: integer
+                  spec:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The spec as it was written.
+                    type: object
+                required:
+                - generation
+                - spec
+                type: object
+                description: The newest spec that was valid. It stays in force while a later one is not.
+            type: object
+            description: Whether the settings are in force.
           apiVersion:
             type: string
           kind:

@@ -61,8 +61,14 @@ def _compatibility_policies() -> Manifest:
             f"self.metadata.name == '{POLICY_NAME}'",
             f"metadata.name must be {POLICY_NAME}: a cluster has one policy",
         ),
-        columns=[_column("Pool Label", ".spec.poolLabel"), _column("Gate", ".spec.gate.mode"), _AGE],
-        subresources={},
+        columns=[
+            _column("Pool Label", ".spec.poolLabel"),
+            _column("Gate", ".spec.gate.mode"),
+            _column("Valid", f"{_VALID}.status"),
+            _AGE,
+            _column("Message", f"{_VALID}.message") | {"priority": 1},
+        ],
+        subresources={"status": {}},
     )
 
 
@@ -84,8 +90,7 @@ def _definition(
         "metadata": {"type": "object"},
     }
     version = {"name": VERSION, "served": True, "storage": True, "additionalPrinterColumns": columns}
-    if subresources:
-        version["subresources"] = subresources
+    version["subresources"] = subresources
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -103,4 +108,5 @@ def _column(name: str, path: str) -> Manifest:
     return {"name": name, "type": "string", "jsonPath": path}
 
 
+_VALID = '.status.conditions[?(@.type=="Valid")]'
 _AGE = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}

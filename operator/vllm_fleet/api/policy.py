@@ -4,8 +4,18 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from vllm_fleet.api.base import Architecture, CudaVersion, LabelValue, Model, QualifiedName, rule, validations
+from vllm_fleet.api.base import (
+    Architecture,
+    CudaVersion,
+    LabelValue,
+    Manifest,
+    Model,
+    QualifiedName,
+    rule,
+    validations,
+)
 from vllm_fleet.api.gate import Gate
+from vllm_fleet.api.status import Condition
 
 Host = Annotated[str, Field(pattern=r"^[-A-Za-z0-9.*:\[\]]+$", max_length=260)]
 HostAndPath = Annotated[str, Field(pattern=r"^[-A-Za-z0-9.:\[\]]+(/[-a-z0-9._]+)*$", max_length=512)]
@@ -63,8 +73,32 @@ class PolicySpec(Model):
     """How the operator reaches image registries."""
 
 
+class PolicyCondition(Condition):
+    type: str
+    """Valid."""
+
+
+class LastGood(Model):
+    generation: int
+    """The generation of this spec."""
+    # Free-form, so that it keeps fields that only a newer release knows.
+    spec: Manifest
+    """The spec as it was written."""
+
+
+class PolicyStatus(Model):
+    observed_generation: int = 0
+    """The generation of the spec that this describes."""
+    conditions: list[PolicyCondition] = Field(default=[])
+    """Valid is false while the spec cannot be used, and names the field and the cause."""
+    last_good: LastGood | None = None
+    """The newest spec that was valid. It stays in force while a later one is not."""
+
+
 class CompatibilityPolicy(Model):
     """Cluster-wide settings for judging images against nodes. Optional, and named default."""
 
     spec: PolicySpec = PolicySpec()
     """The settings."""
+    status: PolicyStatus = PolicyStatus()
+    """Whether the settings are in force."""

@@ -9,6 +9,7 @@ from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.names import DEPLOYMENT_LABEL
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.fleet import Fleet
+from vllm_fleet.controller.policy_status import PolicyStatusWriter
 from vllm_fleet.controller.records import Child, Key, Unreadable, read_child, read_deployment
 from vllm_fleet.kube import resources
 from vllm_fleet.kube.cache import Cache
@@ -60,7 +61,8 @@ class Cluster:
         }
         self._wake_all = _Debounced(lambda: self._wake(self.deployments))
         self._wake_counting = _Debounced(lambda: self._wake(self.counting_gpus))
-        self._fleet = FleetWatch(kube, self._wake_all)
+        self._policy_status = PolicyStatusWriter(kube, lambda: self._fleet.stored)
+        self._fleet: FleetWatch = FleetWatch(kube, self._wake_all, self._policy_status.wake)
         self._caches: list[Cache[Any]] = [*self._fleet.caches, self.pods, *self.children.values()]
 
     @property
@@ -72,7 +74,7 @@ class Cluster:
         return self._fleet.fleet
 
     def watches(self) -> list[Coroutine[None, None, None]]:
-        return [cache.run() for cache in self._caches]
+        return [*(cache.run() for cache in self._caches), self._policy_status.run()]
 
     async def synced(self) -> None:
         for cache in self._caches:

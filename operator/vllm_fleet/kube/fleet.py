@@ -1,26 +1,38 @@
 """The GPU nodes and the CompatibilityPolicy, kept current: what every verdict starts from."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.names import POLICY_NAME
-from vllm_fleet.api.policy import CompatibilityPolicy, PolicySpec
+from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.dra import DRIVER, Slice, read_slice
 from vllm_fleet.compat.fleet import Fleet
 from vllm_fleet.compat.nodes import Node, gpu_node
+from vllm_fleet.compat.policy import StoredPolicy, read_policy
 from vllm_fleet.kube import resources
 from vllm_fleet.kube.cache import Cache
 from vllm_fleet.kube.client import Kube
 
+logger = logging.getLogger(__name__)
+
 
 class FleetWatch:
-    """Its owner runs the `caches`. A node's heartbeat is no change."""
+    """Its owner runs the `caches`. A node's heartbeat is no change, nor is a write to the policy's status.
 
-    def __init__(self, kube: Kube, on_change: Callable[[], None]) -> None:
+    `on_stored` hears of every write to the policy.
+    """
+
+    def __init__(
+        self, kube: Kube, on_change: Callable[[], None], on_stored: Callable[[], None] = lambda: None
+    ) -> None:
+        self.stored: StoredPolicy | None = None
         self.policy = PolicySpec()
+        """What is in force: while the stored one is broken, the last good one."""
         self.fleet = Fleet.under(self.policy)
         self._on_change = on_change
+        self._on_stored = on_stored
         self._nodes = Cache(kube, resources.NODES, trim=gpu_node, on_change=self._node_changed)
         self._slices: Cache[Slice] = Cache(
             kube,
@@ -32,7 +44,9 @@ class FleetWatch:
             optional=True,
         )
         # Not through kopf, which cannot say when a list is complete: we must not judge without the policy.
-        policies = Cache(kube, resources.COMPATIBILITY_POLICIES, trim=_policy, on_change=self._policy_changed)
+        policies = Cache(
+            kube, resources.COMPATIBILITY_POLICIES, trim=self._read_policy, on_change=self._policy_changed
+        )
         self.caches: list[Cache[Any]] = [self._nodes, self._slices, policies]
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
@@ -50,13 +64,16 @@ class FleetWatch:
     def _with_slices(self, node: Node) -> Node:
         return node.with_slices(self._slices.indexed(node.name))
 
-    def _policy_changed(self, old: PolicySpec | None, new: PolicySpec | None) -> None:
-        self.policy = new or PolicySpec()
-        self.fleet = Fleet.under(self.policy, map(self._with_slices, self._nodes.values()))
-        self._on_change()
+    def _read_policy(self, manifest: Manifest) -> StoredPolicy | None:
+        return read_policy(manifest, self.stored) if manifest["metadata"]["name"] == POLICY_NAME else None
 
-
-def _policy(manifest: Manifest) -> PolicySpec | None:
-    if manifest["metadata"]["name"] != POLICY_NAME:
-        return None
-    return CompatibilityPolicy.model_validate(manifest).spec
+    def _policy_changed(self, old: StoredPolicy | None, new: StoredPolicy | None) -> None:
+        self.stored = new
+        if new and new.problem and not (old and old.problem == new.problem):
+            logger.warning("The CompatibilityPolicy is broken: %r", new.problem)
+        policy = new.in_force if new else PolicySpec()
+        if policy != self.policy:
+            self.fleet = Fleet.under(policy, map(self._with_slices, self._nodes.values()))
+            self.policy = policy
+            self._on_change()
+        self._on_stored()

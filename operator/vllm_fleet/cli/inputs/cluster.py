@@ -5,11 +5,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
-
-from vllm_fleet.api.errors import describe
 from vllm_fleet.api.names import POLICY_NAME
-from vllm_fleet.api.policy import CompatibilityPolicy, PolicySpec
+from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.nodes import read_nodes
@@ -17,6 +14,7 @@ from vllm_fleet.compat.dra import DRIVER, by_node, read_slice
 from vllm_fleet.compat.fleet import Fleet
 from vllm_fleet.compat.gfd import read_labels
 from vllm_fleet.compat.nodes import Node, gpu_node
+from vllm_fleet.compat.policy import read_policy
 from vllm_fleet.kube.errors import Forbidden, NoKubeConfig, NotFound
 from vllm_fleet.kube.resources import COMPATIBILITY_POLICIES, NODES, RESOURCE_SLICES
 
@@ -75,11 +73,13 @@ async def _nodes_of(kube: "Kube") -> list[Node]:
 
 
 async def policy_of(kube: "Kube") -> PolicySpec:
+    """The one in force, as the operator has it."""
     try:
-        stored = await kube.get(COMPATIBILITY_POLICIES, POLICY_NAME)
-        return CompatibilityPolicy.model_validate(stored or {}).spec
+        manifest = await kube.get(COMPATIBILITY_POLICIES, POLICY_NAME)
     except Forbidden:
         terminal.note("you may not read the CompatibilityPolicy; if there is one, the operator may differ")
         return PolicySpec()
-    except ValidationError as error:
-        raise CommandError(f"the cluster's CompatibilityPolicy is invalid: {describe(error)}") from error
+    stored = read_policy(manifest or {})
+    if stored.problem:
+        terminal.note(f"the cluster's CompatibilityPolicy is invalid: {stored.problem}")
+    return stored.in_force

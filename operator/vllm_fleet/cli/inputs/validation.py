@@ -12,6 +12,7 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.errors import describe
 from vllm_fleet.api.names import POLICY_NAME
 from vllm_fleet.api.policy import CompatibilityPolicy, DeclaredFacts, PolicySpec
+from vllm_fleet.compat.policy import unusable_parts
 
 M = TypeVar("M", bound=Model)
 
@@ -35,6 +36,8 @@ def valid_policy(manifest: Manifest, name: str) -> PolicySpec:
     for index, rule in enumerate(spec.images):
         for broken in _says_nothing(rule, f"spec.images[{index}]"):
             raise ValueError(broken)
+    for fault in unusable_parts(spec):
+        raise ValueError(str(fault))
     return spec
 
 
