@@ -11,13 +11,12 @@ from itertools import count
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import Registries
-from vllm_fleet.compat.image import telling_env
 from vllm_fleet.compat.reference import ImageReference
 from vllm_fleet.controller.jobs import Jobs
+from vllm_fleet.gate.pulling import keychain_of, pin_of, unreadable_secrets
 from vllm_fleet.kube.backoff import backoff
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import KubeError
-from vllm_fleet.kube.pull_secrets import pull_secrets
 from vllm_fleet.manifests.pod import pod_template
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.registry.client import RegistryClient, RegistrySettings, ResolvedImage
@@ -83,19 +82,14 @@ class Images:
                 if isinstance(error, RegistryUnavailable):
                     delay = max(delay, error.retry_after or 0)
             except KubeError as error:
-                message = f"The image's pull Secrets cannot be read: {error}."
-                fix = "Check their names, and that the operator may get Secrets and ServiceAccounts."
-                report(Finding(code="PullSecretUnreadable", message=message, fix=fix))
+                report(unreadable_secrets(str(error)))
             else:
-                report(ImagePin(digest=image.digest, env=telling_env(image.configs)))
+                report(pin_of(image))
                 return
             await asyncio.sleep(delay)
 
     async def _keychain(self, lookup: _Lookup) -> Keychain:
-        secrets = await pull_secrets(
-            self._kube, lookup.namespace, lookup.pull_secrets, lookup.service_account
-        )
-        return Keychain.from_secrets(filter(None, secrets.values()))
+        return await keychain_of(self._kube, lookup.namespace, lookup.pull_secrets, lookup.service_account)
 
     async def _resolve(self, lookup: _Lookup) -> ResolvedImage:
         keychain = await self._keychain(lookup)
