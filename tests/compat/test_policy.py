@@ -2,8 +2,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.compat.fleet import Fleet
+from vllm_fleet.compat.image import image_facts
+from vllm_fleet.compat.nodes import Node
+from vllm_fleet.compat.placement import Demand, required_affinity
 from vllm_fleet.compat.policy import read_policy
+from vllm_fleet.compat.reference import ImageReference
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 GOOD = {"gate": {"mode": "Enforce"}, "poolLabel": "example.com/pool"}
@@ -92,3 +98,14 @@ def test_an_unreadable_status_does_not_break_a_good_spec():
 def test_a_written_status_is_not_written_again(spec):
     stored = read_policy(policy(spec, status=status_of(policy(spec))))
     assert stored.status_at(NOW + timedelta(hours=1)) == stored.status
+
+
+def test_a_declared_product_never_becomes_a_label_value():
+    spec = PolicySpec(pool_label="pool", pools=[{"name": "a", "product": "A100 80GB", "driver": "535"}])
+    fleet = Fleet.under(
+        spec, [Node("bare", {"pool": "a"}), Node("b", {"nvidia.com/gpu.product": "NVIDIA-L4"})]
+    )
+    image = image_facts(ImageReference.parse("vllm/vllm-openai:v0.33.0"), None)
+    terms = required_affinity(Demand(image, Verdict.FORWARD_COMPAT), fleet).terms
+    products = {each.values for term in terms for each in term if each.key == "nvidia.com/gpu.product"}
+    assert products - {()} == {("NVIDIA-L4",)}

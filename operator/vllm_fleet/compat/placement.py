@@ -73,7 +73,9 @@ def _enough_cards(demand: Demand, fleet: Fleet) -> Terms:
 
 
 def products_of(fleet: Fleet) -> frozenset[str]:
-    return frozenset(product for node_class in fleet.classes if (product := node_class.facts.product))
+    """Those in labels. One from a declaration or DRA, such as "A100 80GB", would make an affinity invalid."""
+    labelled = (node_class.label_facts or node_class.facts for node_class in fleet.classes)
+    return frozenset(facts.product for facts in labelled if facts.product)
 
 
 def survey(demand: Demand, fleet: Fleet) -> list[Group]:
