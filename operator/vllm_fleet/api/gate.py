@@ -22,7 +22,7 @@ class Gate(Model):
     mode: Mode = Mode.WARN
     """Warn changes nothing. Enforce keeps new pods off nodes known to fail. Default: Warn."""
     unknown: Literal["Allow", "Deny"] = "Allow"
-    """Under Enforce, what becomes of a pod where a fact about its image or node is missing. Default: Allow."""
+    """Under Enforce, for a pod whose image lacks a fact, and for nodes that do. Default: Allow."""
     when_none_fit: Literal["Warn", "Deny"] = "Warn"
     """Under Enforce, for a pod that fails on every node it could use. Default: Warn, and it stays pending."""
     exemptions: Literal["Allow", "Forbid"] = "Allow"

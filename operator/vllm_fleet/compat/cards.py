@@ -35,6 +35,11 @@ def card_of(product: str | None) -> Card | None:
     return best.pop() if len(best) == 1 else None
 
 
+@cache
+def known_capabilities() -> list[Version]:
+    return sorted({card.capability for _, card in _spellings()})
+
+
 def is_datacenter(product: str | None) -> bool | None:
     if _words(product) & (_CONSUMER_WORDS | _LAPTOP_WORDS):
         return False

@@ -14,9 +14,17 @@ from vllm_fleet.compat.fleet import Fleet, NodeClass
 from vllm_fleet.compat.gfd import CAPABILITY, CPU, NodeFacts
 from vllm_fleet.compat.nodes import Node
 from vllm_fleet.compat.pools import Pool, named_pool_terms, pool_terms
-from vllm_fleet.compat.selectors import HOSTNAME, Requirement, Term, Terms, all_of, one_of, selects
-
-_NAME = "metadata.name"
+from vllm_fleet.compat.selectors import (
+    HOSTNAME,
+    NAME,
+    Requirement,
+    Term,
+    Terms,
+    all_of,
+    condensed,
+    one_of,
+    selects,
+)
 
 
 @dataclass(frozen=True)
@@ -83,17 +91,7 @@ def _as_declared(pool: str, rule: Rule, fleet: Fleet) -> Terms:
     # By label where we can: Karpenter provisions nothing for a pod whose affinity names a host.
     strays = (mark for c in fleet.classes if c.pool.name == pool and c.contradiction for mark in c.marks)
     as_declared = uncontradicted(facts) + other_cards(fleet.declared[pool], strays)
-    return tuple(map(_condensed, all_of((as_declared,), guard)))
-
-
-def _condensed(term: Term) -> Term:
-    """With one NotIn for each label."""
-    barred: dict[str, dict[str, None]] = defaultdict(dict)
-    for each in term:
-        if each.operator == "NotIn":
-            barred[each.key] |= dict.fromkeys(each.values)
-    others = (each for each in term if each.operator != "NotIn")
-    return (*others, *(Requirement(key, "NotIn", tuple(values)) for key, values in barred.items()))
+    return tuple(map(condensed, all_of((as_declared,), guard)))
 
 
 def _guard(rule: Rule, nodes: Sequence[Node]) -> Terms:
@@ -134,13 +132,13 @@ def _only(nodes: Sequence[Node]) -> Iterator[Term]:
     hostnames, names = _identities(nodes)
     if hostnames:
         yield (one_of(HOSTNAME, hostnames),)
-    yield from ((Requirement(_NAME, "In", (name,), on_field=True),) for name in names)
+    yield from ((Requirement(NAME, "In", (name,), on_field=True),) for name in names)
 
 
 def _without(refused: Iterable[Node], term: Term) -> Term:
     hostnames, names = _identities(list(_selected(term, refused)))
     by_label = (Requirement(HOSTNAME, "NotIn", tuple(hostnames)),) if hostnames else ()
-    return (*term, *by_label, *(Requirement(_NAME, "NotIn", (name,), on_field=True) for name in names))
+    return (*term, *by_label, *(Requirement(NAME, "NotIn", (name,), on_field=True) for name in names))
 
 
 def _identities(nodes: Sequence[Node]) -> tuple[list[str], list[str]]:

@@ -1,20 +1,20 @@
 """The GPU architectures that an image has kernels for."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vllm_fleet.compat.versions import Version
 
 _TARGET = re.compile(r"([1-9][0-9]?)\.([0-9])([af]?)(?:\+PTX)?")
 # The names that PyTorch accepts in TORCH_CUDA_ARCH_LIST.
 _NAMED = {
-    "Pascal": "6.0 6.1",
-    "Volta": "7.0",
-    "Turing": "7.5",
-    "Ampere": "8.0 8.6",
-    "Ada": "8.9",
-    "Hopper": "9.0",
-    "Blackwell": "10.0 12.0",
+    "Pascal": "6.0 6.1+PTX",
+    "Volta": "7.0+PTX",
+    "Turing": "7.5+PTX",
+    "Ampere": "8.0 8.6+PTX",
+    "Ada": "8.9+PTX",
+    "Hopper": "9.0+PTX",
+    "Blackwell": "10.0 12.0+PTX",
 }
 
 
@@ -40,24 +40,30 @@ _TURING = Target(7, 5)
 class Kernels:
     targets: tuple[Target, ...]
     origin: str
+    ptx: Target | None = None
+    """The oldest target that is listed with PTX. `run_on` leaves it out: vLLM's general kernels have none."""
 
     @classmethod
     def parse(cls, text: str, origin: str) -> "Kernels | None":
-        """Reads a TORCH_CUDA_ARCH_LIST. `+PTX` adds nothing: vLLM's general kernels ship without PTX."""
+        """Reads a TORCH_CUDA_ARCH_LIST."""
         words = re.findall(r"""[^\s;,"']+""", text)
         spelled_out = [part for word in words for part in _NAMED.get(word.removesuffix("+PTX"), word).split()]
         matches = [match for word in spelled_out if (match := _TARGET.fullmatch(word))]
         # A list that we understand in part would condemn cards that the rest of it covers.
         if not matches or len(matches) < len(spelled_out):
             return None
-        return cls(tuple(sorted({Target(int(m[1]), int(m[2]), m[3]) for m in matches})), origin)
+        targets = {Target(int(m[1]), int(m[2]), m[3]) for m in matches}
+        # The PTX of an `a` or `f` target is no more portable than its machine code.
+        ptx = [Target(int(m[1]), int(m[2])) for m in matches if m[0].endswith("+PTX") and not m[3]]
+        return cls(tuple(sorted(targets)), origin, min(ptx, default=None))
 
     def compiled_by(self, cuda: Version) -> "Kernels | None":
         """CUDA 13 cannot compile for anything before Turing, so a build skips such targets in its list."""
         targets = tuple(target for target in self.targets if cuda.major < 13 or target >= _TURING)
         if targets == self.targets:
             return self
-        return Kernels(targets, f"{self.origin}, less what CUDA {cuda} cannot compile") if targets else None
+        origin = f"{self.origin}, less what CUDA {cuda} cannot compile"
+        return replace(self, targets=targets, origin=origin) if targets else None
 
     def run_on(self, capability: Version) -> bool:
         return any(t.major == capability.major and capability.minor in t.minors for t in self.targets)

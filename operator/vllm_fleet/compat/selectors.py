@@ -1,6 +1,7 @@
 """Node selector terms, with the scheduler's semantics: terms are ORed, their requirements ANDed."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain, product
@@ -8,6 +9,7 @@ from itertools import chain, product
 from vllm_fleet.api.base import Manifest
 
 HOSTNAME = "kubernetes.io/hostname"
+NAME = "metadata.name"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -67,6 +69,18 @@ def absent(keys: Iterable[str]) -> Term:
 def all_of(*selections: Terms) -> Terms:
     """The nodes in every selection. Appending terms would widen a selection, so they are multiplied."""
     return tuple(dict.fromkeys(tuple(dict.fromkeys(chain(*terms))) for terms in product(*selections)))
+
+
+def condensed(term: Term) -> Term:
+    """With one NotIn for each label."""
+    barred: dict[str, dict[str, None]] = defaultdict(dict)
+    others = []
+    for each in term:
+        if each.operator == "NotIn" and not each.on_field:
+            barred[each.key] |= dict.fromkeys(each.values)
+        else:
+            others.append(each)
+    return (*others, *(Requirement(key, "NotIn", tuple(values)) for key, values in barred.items()))
 
 
 def selects(terms: Terms, name: str, labels: Mapping[str, str]) -> bool:

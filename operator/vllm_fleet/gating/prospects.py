@@ -1,0 +1,127 @@
+"""How a pod would fare on each kind of node that it could use."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.compat.declarations import expected_facts, expected_labels
+from vllm_fleet.compat.fleet import Fleet, NodeClass
+from vllm_fleet.compat.gfd import OS
+from vllm_fleet.compat.image import ANY_CPU, Build, ImageFacts, image_facts
+from vllm_fleet.compat.pools import Pool
+from vllm_fleet.compat.reference import ImageReference, InvalidReference
+from vllm_fleet.compat.selectors import Terms, selects
+from vllm_fleet.compat.usage import is_gpu
+from vllm_fleet.gating.standing import Program, Standing
+from vllm_fleet.gating.workloads import GpuContainer, GpuPod
+from vllm_fleet.manifests.revision import ImagePin
+
+__all__ = ["Outlook", "Prospect", "Sighting", "Sightings", "Standing"]
+
+# What the registry said of an image, or why it said nothing.
+Sighting = ImagePin | Finding
+Sightings = Mapping[str, Sighting]
+
+IMAGE_FACTS_MISSING = "ImageFactsMissing"
+_DECLARE = "Declare it under images in the CompatibilityPolicy."
+# These come and go as a node starts, stops or is repaired.
+_PASSING_TAINTS = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cilium.io/",
+    "karpenter.sh/",
+    "ToBeDeletedByClusterAutoscaler",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+)
+
+
+@dataclass(frozen=True)
+class Prospect:
+    node_class: NodeClass
+    standing: Standing
+    reasons: tuple[Finding, ...]
+    image: str
+    """The one that fares worst."""
+
+
+class Outlook:
+    def __init__(self, pod: GpuPod, sightings: Sightings, policy: PolicySpec) -> None:
+        self.pod = pod
+        self.programs = tuple(_program(each, sightings.get(each.image), policy) for each in pod.containers)
+        gaps = (_gap(program, sightings.get(program.image)) for program in self.programs)
+        self.findings = tuple(dict.fromkeys(filter(None, gaps)))
+        """About the images alone: each lacks a fact."""
+
+    def on(self, node_class: NodeClass) -> Prospect:
+        answers = [(*program.on(node_class.facts), program.image) for program in self.programs]
+        answers.sort(key=lambda answer: -answer[0])
+        reasons = dict.fromkeys(reason for _, reasons, _ in answers for reason in reasons)
+        return Prospect(node_class, answers[0][0], tuple(reasons), answers[0][2])
+
+    def candidates(self, fleet: Fleet) -> list[Prospect]:
+        """Full or not. In doubt a place that may work counts and one that fails does not: none is denied."""
+        selection = self.pod.selection
+        present = (
+            self.on(node_class)
+            for node_class, nodes in fleet.classes.items()
+            if self._tolerates(node_class)
+            and any(selects(selection, n.name, n.labels) for n in nodes.values())
+        )
+        return [
+            *(each for each in present if self._has_gpus(each)),
+            *(each for each in self.awaited(fleet) if _may_select(selection, each, fleet)),
+        ]
+
+    def awaited(self, fleet: Fleet) -> Iterator[Prospect]:
+        """The declared pools in which no node shows what the next one will be like."""
+        shown = {node_class.pool.name for node_class in fleet.classes if not node_class.contradiction}
+        for name in sorted(fleet.declared.keys() - shown):
+            yield self.on(NodeClass(Pool(name, "", ()), expected_facts(fleet.declared[name])))
+
+    def _tolerates(self, node_class: NodeClass) -> bool:
+        # ExtendedResourceToleration lets a pod tolerate the taint that is named after a resource it asks for.
+        resources = dict(self.pod.gpus)
+        return all(
+            taint.key.startswith(_PASSING_TAINTS) or taint.key in resources or self.pod.tolerates(taint)
+            for taint in node_class.taints
+        )
+
+    def _has_gpus(self, prospect: Prospect) -> bool:
+        node_class = prospect.node_class
+        if not any(count for resource, count in node_class.devices if is_gpu(resource)):
+            return prospect.standing is not Standing.FAILS  # Its device plugin has yet to start.
+        return all(node_class.allocatable(resource) >= count for resource, count in self.pod.gpus)
+
+
+def _may_select(selection: Terms, awaited: Prospect, fleet: Fleet) -> bool:
+    """A declaration tells only some of a node's labels."""
+    pool, facts = awaited.node_class.pool.name, awaited.node_class.facts
+    known = dict.fromkeys(fleet.pool_labels, pool) | expected_labels(facts) | {OS: "linux"}
+    if awaited.standing is not Standing.FAILS:
+        selection = tuple(tuple(each for each in term if each.key in known) for term in selection)
+    return selects(selection, "", known)
+
+
+def _program(container: GpuContainer, sighting: Sighting | None, policy: PolicySpec) -> Program:
+    pin = sighting if isinstance(sighting, ImagePin) else ImagePin()
+    try:
+        facts = image_facts(ImageReference.parse(container.image), pin.env, policy=policy, digest=pin.digest)
+    except InvalidReference:
+        facts = ImageFacts((Build(ANY_CPU),))
+    running = facts.run_with(dict(container.env)).started_with(container.settings)
+    return Program(container.image, running, container.is_vllm, policy.gate.forward_compat == "Runtime")
+
+
+def _gap(program: Program, sighting: Sighting | None) -> Finding | None:
+    builds = program.facts.builds
+    if any(build.cuda and build.kernels for build in builds):
+        return None
+    if isinstance(sighting, Finding):
+        named = (
+            sighting.message if program.image in sighting.message else f"{program.image}: {sighting.message}"
+        )
+        return Finding(code=sighting.code, severity=Severity.WARNING, message=named, fix=_DECLARE)
+    lack = "which GPUs it has kernels for" if any(build.cuda for build in builds) else "which CUDA it needs"
+    message = f"{program.image} does not say {lack}."
+    return Finding(code=IMAGE_FACTS_MISSING, severity=Severity.WARNING, message=message, fix=_DECLARE)

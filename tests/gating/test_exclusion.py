@@ -1,0 +1,69 @@
+from random import Random
+
+import pytest
+
+from tests.compat.base_images import base_image
+from tests.compat.samples import GKE_POOL, env, fleet, labels, node
+from tests.gating.pods import IMAGE, POOLS, admitted, container, pod, ruling, seen
+from tests.manifests.worlds import generate_nodes, generate_workload
+from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.gating.prospects import Outlook, Standing
+from vllm_fleet.gating.workloads import gpu_pod
+from vllm_fleet.manifests.revision import ImagePin
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_affinity_leaves_out_exactly_the_nodes_that_fail(seed):
+    random = Random(seed)
+    nodes, workload = generate_nodes(random, random.choice([3, 10, 40])), generate_workload(random)
+    sightings, spec = {IMAGE: ImagePin(env=workload.image_env)}, pod(workload.terms)
+    outlook, cluster = Outlook(gpu_pod(spec), sightings, PolicySpec()), fleet(*nodes)
+    prospects = {name: outlook.on(each) for each, members in cluster.classes.items() for name in members}
+    fine = {name for name, prospect in prospects.items() if prospect.standing is not Standing.FAILS}
+
+    terms = ruling(spec, nodes, sightings=sightings).terms or workload.terms
+
+    assert admitted(terms, nodes) == admitted(workload.terms, nodes) & fine
+    assert ruling(pod(terms), nodes, sightings=sightings).terms is None, "a second pass added to it"
+    assert not any("spec.compat" in str(reason) for each in prospects.values() for reason in each.reasons)
+
+
+def test_it_requires_nothing_so_an_autoscaler_can_provision():
+    terms = ruling().terms
+    assert {each["operator"] for term in terms for each in term["matchExpressions"]} == {"NotIn"}
+    assert admitted(terms, [node("template", {"kubernetes.io/arch": "amd64"})]) == {"template"}
+
+
+@pytest.mark.parametrize("deprecated", [False, True])
+def test_it_holds_for_nodes_that_join_later(deprecated):
+    facts = {
+        "r440": ("10.2", "440.33", "7.5"),
+        "r535": ("12.2", "535.104.05", "8.0"),
+        "volta": ("13.0", "580.65.06", "7.0"),
+        "turing": ("13.0", "580.65.06", "7.5"),
+        "future": ("14.0", "700.1", "12.1"),
+    }
+    late = [node(name, labels(*each, deprecated=deprecated)) for name, each in facts.items()]
+    assert admitted(ruling(nodes=[]).terms, [*late, node("arm", labels(cpu="arm64"))]) == {"turing", "future"}
+
+
+def test_a_pod_that_loads_the_compat_libraries_is_kept_off_a_newer_driver():
+    spec = pod(containers=[container(env=[{"name": "LD_LIBRARY_PATH", "value": "/usr/local/cuda/compat"}])])
+    terms = ruling(spec, [], sightings=seen(env() | base_image("13.0.2"))).terms
+    late = [node("r535", labels("12.2", "535.104.05")), node("r595", labels("13.2", "595.1"))]
+    assert admitted(terms, late) == {"r535"}
+
+
+def test_a_pool_without_discovery_labels_is_left_out_by_its_own_label():
+    def gke(name, pool, card):
+        return node(
+            name, {"kubernetes.io/arch": "amd64", GKE_POOL: pool, "cloud.google.com/gke-accelerator": card}
+        )
+
+    nodes = [gke("volta", "a", "nvidia-tesla-v100"), gke("ada", "a", "nvidia-l4")]
+    late = [gke("volta-2", "a", "nvidia-tesla-v100"), gke("ada-2", "a", "nvidia-l4")]
+    assert admitted(ruling(nodes=nodes).terms, nodes + late) == {"ada", "ada-2"}
+
+
+def test_an_affinity_that_selects_nothing_is_not_widened():
+    assert ruling(pod([{}]), POOLS).terms is None
