@@ -13,6 +13,7 @@ from vllm_fleet.cli.commands.inventory import inventory
 from vllm_fleet.cli.commands.operator import operator
 from vllm_fleet.cli.commands.status import status
 from vllm_fleet.cli.commands.steer import abort, pause, promote, restart, retry, undo
+from vllm_fleet.cli.commands.webhook import webhook
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.options import Context, Format, Kubeconfig, Namespace, Output
 
@@ -32,6 +33,7 @@ for command in (
     restart,
     history,
     operator,
+    webhook,
     crds,
 ):
     app.command()(command)

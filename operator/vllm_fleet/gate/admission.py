@@ -1,0 +1,160 @@
+"""Decides each review: whether it concerns the gate at all, and if so what the ruling is."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from pydantic import ValidationError
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.findings import Refusal
+from vllm_fleet.api.gate import Mode
+from vllm_fleet.gate import edits
+from vllm_fleet.gate.images import Images
+from vllm_fleet.gate.metrics import Metrics
+from vllm_fleet.gate.view import View
+from vllm_fleet.gating.own import warn_of_deployment
+from vllm_fleet.gating.ruling import Ruling, as_warnings
+from vllm_fleet.gating.scope import exemption_notes, is_left_alone
+from vllm_fleet.gating.workloads import GpuContainer, GpuPod, gpu_pod, pod_template_of
+from vllm_fleet.manifests.guards import check_inputs
+from vllm_fleet.manifests.pod import pod_template
+from vllm_fleet.manifests.revision import Revision
+
+logger = logging.getLogger(__name__)
+
+_WORKLOADS = ("Deployment", "StatefulSet", "Job", "CronJob")
+_KINDS = ("Pod", *_WORKLOADS, "VLLMDeployment")
+_NOT_JUDGED = "vllm-fleet could not check that this can run on the cluster's GPUs"
+
+
+@dataclass(frozen=True)
+class Review:
+    operation: str
+    new: Manifest
+    old: Manifest | None
+
+    @property
+    def kind(self) -> str:
+        return str(self.new["kind"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.new["metadata"]["namespace"])
+
+    @property
+    def writes_a_live_object(self) -> bool:
+        """Never so for a deletion, or for the removal of a finalizer that holds one up."""
+        is_leaving = self.old is not None and "deletionTimestamp" in self.old["metadata"]
+        return self.operation in ("CREATE", "UPDATE") and not is_leaving
+
+    def __str__(self) -> str:
+        metadata = self.new["metadata"]
+        return f"{self.kind} {self.namespace}/{metadata.get('name') or metadata.get('generateName')}"
+
+
+class _Unreadable(Exception):
+    """Mutating webhooks see an object before the API server has validated it."""
+
+
+class Admission:
+    """It writes nothing, so a dry run needs no care. A judge returns None for what it leaves alone."""
+
+    def __init__(self, view: View, images: Images, metrics: Metrics, *, fail_closed: bool) -> None:
+        self._view = view
+        self._images = images
+        self._metrics = metrics
+        self._fail_closed = fail_closed
+
+    async def of_pod(self, review: Review) -> Ruling:
+        return await self._decide(review, self._judge_pod, may_deny=True)
+
+    async def of_workload(self, review: Review) -> Ruling:
+        # Nobody would see the denial of a CronJob's Job. The CronJob was judged, and the pod will be.
+        return await self._decide(review, self._judge_workload, may_deny=not edits.is_scheduled(review.new))
+
+    async def of_deployment(self, review: Review) -> Ruling:
+        return await self._decide(review, self._judge_deployment, may_deny=False)
+
+    async def _decide(
+        self, review: Review, judge: Callable[[Review], Awaitable[Ruling | None]], *, may_deny: bool
+    ) -> Ruling:
+        mode = self._view.mode_in(review.namespace)
+        try:
+            ruling = (
+                await judge(review) if mode is not Mode.DISABLED and review.writes_a_live_object else None
+            )
+            outcome = None if ruling else "Skipped"
+        except _Unreadable as error:
+            ruling, outcome = self._unjudged(str(error)), "Unreadable"
+        except Exception:  # kopf would turn it into a denial, whatever the failure policy.
+            logger.exception("Failed to judge %r", str(review))
+            self._metrics.internal_errors.inc()
+            ruling, outcome = self._unjudged("it met an error of its own, which is in its log"), "Error"
+        ruling = ruling or Ruling()
+        if ruling.denial and not may_deny:
+            ruling = Ruling(as_warnings([ruling.denial]))
+        elif ruling.denial:
+            logger.info("Denied %r: %r", str(review), ruling.denial)
+        kind = review.kind if review.kind in _KINDS else "Other"
+        self._metrics.decisions.labels(kind, mode, outcome or ruling.outcome).inc()
+        return ruling
+
+    def _unjudged(self, cause: str) -> Ruling:
+        message = f"{_NOT_JUDGED}: {cause}."
+        return Ruling(denial=message) if self._fail_closed else Ruling(as_warnings([message]))
+
+    async def _judge_pod(self, review: Review) -> Ruling | None:
+        # kopf does not hold a handler to its operations, and a pod's affinity cannot change later.
+        if review.kind != "Pod" or review.operation != "CREATE":
+            return None
+        return await self._judge_template(review, review.new)
+
+    async def _judge_workload(self, review: Review) -> Ruling | None:
+        template = pod_template_of(review.new) if review.kind in _WORKLOADS else None
+        if template is None or (review.old and edits.keeps_images_and_placement(review.old, review.new)):
+            return None
+        ruling = await self._judge_template(review, template)
+        return ruling and replace(ruling, terms=None)
+
+    async def _judge_template(self, review: Review, template: Manifest) -> Ruling | None:
+        policy, spec = self._view.watch.policy, template["spec"]
+        if is_left_alone(template, policy.gate):
+            return None
+        try:
+            pod = gpu_pod(spec)
+        except ValueError as error:
+            raise _Unreadable(error) from error
+        if pod is None:
+            return None
+        sightings = await self._images.sightings(review.namespace, pod, policy.registries)
+        ruling = self._view.ruling(review.namespace, pod, spec.get("nodeName") or None, sightings)
+        if notes := exemption_notes(review.new, policy.gate):
+            return replace(ruling, warnings=(*notes, *ruling.warnings))
+        return ruling
+
+    async def _judge_deployment(self, review: Review) -> Ruling | None:
+        if review.kind != "VLLMDeployment" or (review.old and edits.keeps_its_pods(review.old, review.new)):
+            return None
+        try:
+            deployment = VLLMDeployment.model_validate(review.new)
+        except ValidationError as error:
+            raise _Unreadable("its spec is not valid") from error
+        watch, image = self._view.watch, deployment.spec.image
+        sightings = await self._images.sightings(
+            review.namespace, _puller(deployment), watch.policy.registries
+        )
+        return Ruling(warn_of_deployment(deployment, sightings[image], watch.policy, watch.fleet))
+
+
+def _puller(deployment: VLLMDeployment) -> GpuPod:
+    """As much of its pod as a lookup needs: the image, and whose credentials to use."""
+    name, spec = deployment.metadata.name, deployment.spec
+    bare = GpuPod(containers=(GpuContainer(spec.image),), gpus=())
+    try:
+        check_inputs(name, spec)
+    except Refusal:
+        return bare
+    pod = gpu_pod(pod_template(name, Revision(spec))["spec"]) or bare
+    return replace(pod, containers=bare.containers)

@@ -1,0 +1,95 @@
+"""Wires the webhook together and runs it until SIGTERM."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import kopf
+
+from vllm_fleet.gate.admission import Admission
+from vllm_fleet.gate.certificates import Certificates
+from vllm_fleet.gate.handlers import WEBHOOKS, handlers
+from vllm_fleet.gate.images import Images
+from vllm_fleet.gate.metrics import Metrics
+from vllm_fleet.gate.server import Server
+from vllm_fleet.gate.view import View
+from vllm_fleet.kube.client import Kube
+from vllm_fleet.kube.embedding import kopf_settings
+from vllm_fleet.kube.health import health_endpoints
+from vllm_fleet.registry.client import RegistryClient
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    port: int
+    certificates: Callable[[Kube], Certificates]
+    host: str | None = None
+    health_port: int | None = None
+    fail_closed: bool = False
+    kubeconfig: str | None = None
+    context: str | None = None
+
+
+async def run(options: Options, stop: asyncio.Event | None = None) -> None:
+    # To kopf, each denial is a handler's failure.
+    logging.getLogger("kopf.objects").setLevel(logging.CRITICAL)
+    async with (
+        Kube.connect(kubeconfig=options.kubeconfig, context=options.context) as kube,
+        RegistryClient() as registry,
+    ):
+        view, metrics, certificates = View(kube), Metrics(), options.certificates(kube)
+        images = Images(kube, registry, on_lookup=lambda result: metrics.lookups.labels(result).inc())
+        admission = Admission(view, images, metrics, fail_closed=options.fail_closed)
+        settings = kopf_settings()
+        settings.admission.server = server = Server(
+            host=options.host,
+            port=options.port,
+            tls=certificates.context,
+            webhooks=WEBHOOKS,
+            is_ready=view.is_full,
+            metrics=metrics,
+        )
+
+        def is_ready() -> bool:
+            return server.is_listening and view.is_full() and certificates.ready.is_set()
+
+        async def announce() -> None:
+            for event in (certificates.ready, *(cache.synced for cache in view.caches)):
+                await event.wait()
+            logger.info("Ready: reviewing GPU workloads on port %d", options.port)
+
+        async with (
+            health_endpoints(options.health_port, is_ready, metrics.registry),
+            asyncio.TaskGroup() as group,
+        ):
+            jobs = (certificates.run(), announce(), *(cache.run() for cache in view.caches))
+            tasks = [group.create_task(job) for job in jobs]
+            try:
+                tasks_of_kopf = await kopf.spawn_tasks(
+                    registry=handlers(kube, admission),
+                    settings=settings,
+                    clusterwide=True,
+                    standalone=True,
+                    stop_flag=stop,
+                )
+                await _supervise(set(tasks_of_kopf))
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await images.close()
+
+
+async def _supervise(tasks_of_kopf: set[asyncio.Task[None]]) -> None:
+    """Not kopf.run_tasks, which would wait 5 s for our own tasks as well, and then cancel them."""
+    try:
+        await asyncio.wait(tasks_of_kopf, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks_of_kopf:
+            task.cancel()
+        await asyncio.wait(tasks_of_kopf)
+    for task in tasks_of_kopf:
+        if not task.cancelled():
+            task.result()
