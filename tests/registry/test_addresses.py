@@ -20,6 +20,11 @@ REGISTRY = URL("https://registry.test")
         "http://[fe80::1]/",
         "http://127.0.0.2:8080/",
         "http://localhost/",
+        "http://localhost./",
+        "http://0.0.0.0:8081/",
+        "http://[::]/",
+        "http://[64:ff9b::169.254.1.1]/",
+        "http://Metadata.Google.Internal./",
         "file:///etc/hosts",
         "/relative",
     ],
@@ -27,6 +32,12 @@ REGISTRY = URL("https://registry.test")
 def test_refused_destinations(url):
     with pytest.raises(RegistryNotAllowed):
         check_destination(URL(url), registry=REGISTRY)
+
+
+def test_a_redirect_cannot_spell_a_link_local_address_in_full_width_digits():
+    location = URL("http://\uff11\uff16\uff19.254.1.1/", encoded=True)
+    with pytest.raises(RegistryNotAllowed, match="link-local"):
+        check_destination(location, registry=REGISTRY)
 
 
 @pytest.mark.parametrize("url", ["https://cdn.test/blob", "http://10.0.0.1:5000/", "https://[fd00::1]/"])
