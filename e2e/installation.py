@@ -28,6 +28,8 @@ def install_chart(lab: Lab) -> None:
         f"--set=image.repository={lab.registry.host}/vllm-fleet",
         # The lab cannot run an image's contents, so the pod stays pending and `Operator` stands in for it.
         "--set=nodeSelector.lab=no-such-node",
+        # `Webhook` switches it on, for the scenarios that run one.
+        "--set=webhook.enabled=false",
     )
     lab.kubectl("wait", "--for=condition=Established", "--timeout=60s", "-f", PROJECT_ROOT / "crds")
     wait_for(
@@ -69,7 +71,7 @@ class Operator:
         """Start it and wait until it is ready."""
         if self.running:
             raise LabError("The operator is running already")
-        port = _free_port()
+        port = free_port()
         env = {"KUBECONFIG": str(self._lab.kubeconfig_for(NAMESPACE, SERVICE_ACCOUNT))}
         env |= {"HF_ENDPOINT": f"http://127.0.0.1:{HUB_PORT}", **self._env}
         self._runs.append(self._lab.spawn("operator", [*self._command, f"--health-port={port}"], env))
@@ -92,7 +94,7 @@ class Operator:
         self.start()
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 

@@ -49,3 +49,34 @@ extraEnv: []
 # Volumes and where to mount them, such as the certificate authority of a private registry.
 extraVolumes: []
 extraVolumeMounts: []
+
+# The gate for GPU pods that are not a VLLMDeployment's. Its mode is in the CompatibilityPolicy.
+# Its pods share the image and every value above from nodeSelector on.
+webhook:
+  enabled: true
+  replicas: 2
+  # When the webhook cannot answer: Ignore admits the GPU pod unjudged, and Fail refuses it.
+  failurePolicy: Ignore
+  # How long the API server waits. The webhook waits up to 2 s for a registry.
+  timeoutSeconds: 4
+  # Never gated, beside kube-system and the release's namespace.
+  excludedNamespaces: []
+  # Where the API server calls. A firewall between the control plane and the nodes must let it through.
+  port: 9443
+  serviceAccount:
+    create: true
+    # Defaults to the Deployment's name. Required when create is false.
+    name: ""
+    annotations: {}
+  resources:
+    requests:
+      cpu: 100m
+      memory: 192Mi
+  certificates:
+    # 90 days. A certificate is replaced after two thirds of this.
+    validitySeconds: 7776000
+    certManager:
+      # Have cert-manager issue them. Otherwise the replicas do.
+      enabled: false
+      # As in {kind: ClusterIssuer, name: internal}. By default the chart adds an authority of its own.
+      issuerRef: {}

@@ -46,6 +46,8 @@ def start_api_server(
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             # It taints new nodes as not ready, and only the node lifecycle controller would undo that.
             "--disable-admission-plugins=TaintNodesByCondition",
+            # Webhooks are called at their Service's endpoints, which works without kube-proxy too.
+            "--enable-aggregator-routing=true",
             "--kubelet-preferred-address-types=InternalIP",
             # It needs a newer etcd. Left on, it fails every watch that names no resourceVersion.
             "--feature-gates=WatchList=false",

@@ -19,6 +19,7 @@ from e2e.load import chat
 from vllm_fleet.api.crds import definitions
 
 IMAGE = "--set=image.repository=registry.example.com:5000/vllm-fleet"
+HEADINGS = {"operator": "### Permissions", "webhook": "### The webhook's permissions"}
 
 
 def model(namespace, image):
@@ -51,11 +52,10 @@ def render(lab, *args, chart=CHART):
     return list(filter(None, yaml.safe_load_all(lab.helm("template", RELEASE, chart, IMAGE, *args).stdout)))
 
 
-def operator_rules(lab):
-    [role] = (
-        obj for obj in render(lab) if obj["kind"] == "ClusterRole" and "operator" in obj["metadata"]["name"]
-    )
-    return [(resource, rule["verbs"]) for rule in role["rules"] for resource in rule["resources"]]
+def rules_of(lab, component):
+    roles = [obj for obj in render(lab) if "rules" in obj and obj["metadata"]["name"].endswith(component)]
+    rules = [rule for role in roles for rule in role["rules"]]
+    return [(resource, rule["verbs"]) for rule in rules for resource in rule["resources"]]
 
 
 def may(lab, user, *request):
@@ -103,13 +103,14 @@ def test_the_operator_may_do_no_more_than_it_needs(lab, installation):
 
 
 def test_the_operator_may_write_routes_but_only_read_gateways(lab):
-    verbs = dict(operator_rules(lab))
+    verbs = dict(rules_of(lab, "operator"))
     assert {"create", "patch", "delete"} <= set(verbs["httproutes"])
     assert verbs["gateways"] == ["get"]
 
 
-def test_the_manual_lists_every_permission(lab):
-    section = (CHART.parents[1] / "docs" / "install.md").read_text().partition("### Permissions")[2]
+@pytest.mark.parametrize("component", ["operator", "webhook"])
+def test_the_manual_lists_every_permission(lab, component):
+    section = (CHART.parents[1] / "docs" / "install.md").read_text().partition(HEADINGS[component])[2]
     rows = [line.split(" | ") for line in section.partition("\n#")[0].splitlines() if line.startswith("| ")]
     listed = {
         (resource, verb)
@@ -117,7 +118,7 @@ def test_the_manual_lists_every_permission(lab):
         for resource in resources.removeprefix("| ").split(", ")
         for verb in verbs.split(", ")
     }
-    assert listed == {(resource, verb) for resource, verbs in operator_rules(lab) for verb in verbs}
+    assert listed == {(resource, verb) for resource, verbs in rules_of(lab, component) for verb in verbs}
 
 
 def test_the_built_in_roles_cover_our_kinds(lab, installation, namespace):
@@ -172,7 +173,8 @@ def test_values_reach_the_pod(lab, installation, tmp_path):
         "extraVolumeMounts": [{"name": "ca", "mountPath": "/ca"}],
     }
     (tmp_path / "values.json").write_text(json.dumps(values))
-    objects = {obj["kind"]: obj for obj in render(lab, f"--values={tmp_path / 'values.json'}")}
+    flag = f"--values={tmp_path / 'values.json'}"
+    objects = {obj["kind"]: obj for obj in render(lab, flag, "--set=webhook.enabled=false")}
 
     assert set(objects) == {"ClusterRole", "ClusterRoleBinding", "Deployment"}
     lab.kubectl("create", "--dry-run=server", "-f", "-", input=json.dumps(objects["Deployment"]))
@@ -184,6 +186,13 @@ def test_values_reach_the_pod(lab, installation, tmp_path):
     assert container["image"] == f"registry.example.com:5000/vllm-fleet@{digest}"
     assert (container["env"], container["volumeMounts"]) == (values["extraEnv"], values["extraVolumeMounts"])
 
+    _, webhook = (obj["spec"]["template"]["spec"] for obj in render(lab, flag) if obj["kind"] == "Deployment")
+    assert {field: webhook[field] for field in passed_on} == passed_on
+    assert (webhook["volumes"], webhook["serviceAccountName"]) == (pod["volumes"], f"{RELEASE}-webhook")
+    assert all(
+        webhook["containers"][0][field] == container[field] for field in ("image", "env", "volumeMounts")
+    )
+
 
 @pytest.mark.parametrize(
     ("setting", "complaint"),
@@ -193,6 +202,10 @@ def test_values_reach_the_pod(lab, installation, tmp_path):
         ("serviceAccount.create=false", "serviceAccount.name"),
         ("logLevel=loud", "logLevel"),
         ("replicas=2", "replicas"),
+        ("webhook.failurePolicy=Closed", "failurePolicy"),
+        ("webhook.timeoutSeconds=2", "timeoutSeconds"),
+        ("webhook.port=8081", "must differ"),
+        ("webhook.serviceAccount.create=false", "webhook.serviceAccount.name"),
     ],
 )
 def test_bad_values_are_refused_by_name(lab, setting, complaint):

@@ -16,7 +16,7 @@ class Serving:
         """Raises ssl.SSLError, and changes nothing, unless the two are a pair."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         # The ssl module loads keys only by path. This file exists in memory alone, and only until it closes.
-        with open(os.memfd_create("tls"), "wb", buffering=0) as file:
+        with os.fdopen(os.memfd_create("tls"), "wb", buffering=0) as file:
             file.write(chain + b"\n" + key)
             # Without a password, an encrypted key makes OpenSSL prompt for one.
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")

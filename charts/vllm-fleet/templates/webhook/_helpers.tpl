@@ -1,0 +1,84 @@
+{{/* As in values.yaml, which `helm upgrade --reuse-values` replaces with that of the release before. */}}
+{{- define "vllm-fleet.webhookDefaults" -}}
+enabled: true
+replicas: 2
+failurePolicy: Ignore
+timeoutSeconds: 4
+excludedNamespaces: []
+port: 9443
+serviceAccount: {create: true}
+certificates: {validitySeconds: 7776000, certManager: {enabled: false}}
+{{- if not (hasKey (.Values.webhook | default dict) "resources") }}
+resources: {requests: {cpu: 100m, memory: 192Mi}}
+{{- end }}
+{{- end -}}
+
+{{/* The webhook's values, and the names of its objects. Read it with fromYaml. */}}
+{{- define "vllm-fleet.webhook" -}}
+{{- $webhook := mergeOverwrite (include "vllm-fleet.webhookDefaults" . | fromYaml) (.Values.webhook | default dict) -}}
+{{- $name := printf "%s-webhook" (include "vllm-fleet.fullname" .) -}}
+{{- $account := $webhook.serviceAccount.name | default (ternary $name "" $webhook.serviceAccount.create) -}}
+{{- $secret := printf "%s-%s" $name (ternary "issued" "tls" $webhook.certificates.certManager.enabled) -}}
+{{- if $webhook.enabled -}}
+{{- if not $account -}}
+{{- fail "webhook.serviceAccount.name is required when webhook.serviceAccount.create is false." -}}
+{{- else if eq (int $webhook.port) (int .Values.healthPort) -}}
+{{- fail "webhook.port and healthPort must differ." -}}
+{{- else if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version -}}
+{{- fail "The webhook needs Kubernetes 1.30 or later. Pass --set webhook.enabled=false to go without it." -}}
+{{- end -}}
+{{- end -}}
+{{- mergeOverwrite $webhook (dict "name" $name "account" $account "secret" $secret) | toYaml -}}
+{{- end -}}
+
+{{- define "vllm-fleet.webhookLabels" -}}
+{{ include "vllm-fleet.selectorLabels" . }}
+app.kubernetes.io/component: webhook
+{{- end -}}
+
+{{/* The fields that every hook has. Takes the chart's context as `root`, and the handler's `path`. */}}
+{{- define "vllm-fleet.hook" -}}
+{{- $webhook := include "vllm-fleet.webhook" .root | fromYaml -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+timeoutSeconds: {{ $webhook.timeoutSeconds }}
+clientConfig:
+  service:
+    name: {{ $webhook.name }}
+    namespace: {{ .root.Release.Namespace | quote }}
+    path: {{ .path }}
+namespaceSelector:
+  matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ concat (list "kube-system" .root.Release.Namespace) $webhook.excludedNamespaces | uniq | toJson }}
+    - key: vllmfleet.io/gate
+      operator: NotIn
+      values: [Disabled]
+{{- end -}}
+
+{{/*
+CEL, for the pod spec at the given path. Mutating hooks see objects before validation, and under
+failurePolicy Fail an error refuses the request, so no field is taken for granted.
+*/}}
+{{- define "vllm-fleet.asksForGpu" -}}
+['containers', 'initContainers'].exists(group, group in {{ . }} &&
+  {{ . }}[group].exists(container, has(container.resources) &&
+    ['limits', 'requests'].exists(bound, bound in container.resources &&
+      container.resources[bound].exists(name,
+        name.startsWith('nvidia.com/gpu') || name.startsWith('nvidia.com/mig-')))))
+{{- end -}}
+
+{{/* The match conditions of a workload whose pod template is at the given path. */}}
+{{- define "vllm-fleet.workloadConditions" -}}
+- name: asks-for-a-gpu
+  expression: |-
+    {{- include "vllm-fleet.asksForGpu" (printf "object.%s.spec" .) | nindent 4 }}
+- name: is-not-being-deleted
+  expression: "!has(object.metadata.deletionTimestamp)"
+- name: has-new-pods
+  expression: |-
+    oldObject == null || object.{{ . }}.spec != oldObject.{{ . }}.spec ||
+    object.{{ . }}.?metadata.?annotations[?'vllmfleet.io/exempt'] !=
+      oldObject.{{ . }}.?metadata.?annotations[?'vllmfleet.io/exempt']
+{{- end -}}
