@@ -14,7 +14,7 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import Registries
 from vllm_fleet.compat.reference import ImageReference, InvalidReference
 from vllm_fleet.gate import unread
-from vllm_fleet.gate.pulling import keychain_of, pin_of
+from vllm_fleet.gate.pulling import keychain_of, pin_of, unreadable_secrets
 from vllm_fleet.gating.prospects import Sighting
 from vllm_fleet.gating.workloads import GpuPod
 from vllm_fleet.kube.backoff import backoff
@@ -33,6 +33,7 @@ FIRST_RETRY_SECONDS = 2.0
 LONGEST_RETRY_SECONDS = 60.0
 REMEMBERED_IMAGES = 2048
 LARGEST_PIN_BYTES = 32 * 2**10
+LONGEST_SECRET_NAMES = 2048
 # A registry gets an eighth of each limit, so that one that hangs leaves room for the others.
 RUNNING, RUNNING_PER_REGISTRY = 64, 8
 PENDING, PENDING_PER_REGISTRY = 1024, 128
@@ -121,6 +122,8 @@ class Images:
     def _start(self, question: _Question, last: _Answer | None) -> _Lookup | Finding:
         if len(question.image) > unread.LONGEST_REFERENCE:
             return unread.too_long(question.image)
+        if len(repr((question.pull_secrets, question.service_account))) > LONGEST_SECRET_NAMES:
+            return unreadable_secrets("the pod names too many")
         try:
             reference = ImageReference.parse(question.image)
             host = question.settings.locate(reference).host

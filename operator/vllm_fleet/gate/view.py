@@ -18,6 +18,7 @@ from vllm_fleet.kube.resources import COMPATIBILITY_POLICIES, NAMESPACES, Object
 from vllm_fleet.registry.expiring import ExpiringCache
 
 REMEMBERED_RULINGS = 1024
+LARGEST_REMEMBERED_POD = 16 * 2**10
 
 
 class _PolicyOptional(Kube):
@@ -62,7 +63,8 @@ class View:
         if remembered and remembered[0] == sightings:
             return remembered[1]
         ruling = rule(pod, node_name, sightings, self.watch.policy, self.watch.fleet, mode)
-        self._rulings.put(key, (sightings, ruling), math.inf)
+        if len(repr(key)) <= LARGEST_REMEMBERED_POD:  # Its author chooses its size.
+            self._rulings.put(key, (sightings, ruling), math.inf)
         return ruling
 
     def _forget_rulings(self) -> None:
