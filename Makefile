@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PYTEST_ARGS ?=
+BENCH_ARGS ?=
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
@@ -19,7 +20,7 @@ CHECK_PYTHON = \
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .NOTPARALLEL:
-.PHONY: help test test-unit test-e2e test-slow test-real-vllm lint format crds constraints demo lab bench bench-judge
+.PHONY: help test test-unit test-e2e test-slow test-real-vllm lint format crds constraints demo lab bench bench-gate bench-judge
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1 /p' Makefile | while read -r target text; do \
@@ -31,8 +32,11 @@ demo: $(INSTALLED) ## Watch the operator place a model, move it to CUDA 13 under
 lab: $(INSTALLED) ## Open a shell on a sample cluster, with the operator running
 	@$(IN_LAB) python -m e2e.shell
 
-bench: $(INSTALLED) ## Measure lost requests and the operator's delay, beside a plain Deployment
-	@$(IN_LAB) python -m e2e.benchmarks.rollout
+bench: $(INSTALLED) ## Measure lost requests and the operator's delay, beside a plain Deployment; then the gate
+	@$(IN_LAB) python -m e2e.benchmarks.rollout; rollout=$$?; $(MAKE) -s bench-gate && exit $$rollout
+
+bench-gate: $(INSTALLED) ## Measure what the gate adds to a GPU pod's creation; BENCH_ARGS=--quick is shorter
+	@$(IN_LAB) python -m e2e.benchmarks.gate $(BENCH_ARGS)
 
 bench-judge: $(INSTALLED) ## Measure how often the analysis is wrong, in seeded simulations
 	@$(BIN)/python -m e2e.benchmarks.judge
