@@ -34,18 +34,26 @@ def _handler(decide: Callable[[Review], Awaitable[Ruling]]) -> Callable[..., Awa
         warnings: list[str],
         **_: Any,
     ) -> None:
-        review = Review(operation, dict(body), dict(old) if old else None)
-        ruling = await decide(review)
+        new = dict(body)
+        ruling = await decide(Review(operation, new, dict(old) if old else None))
         warnings.extend(ruling.warnings)
+        _keep_only(new["spec"], ("affinity", "nodeAffinity", REQUIRED))
         if ruling.denial:
             raise kopf.AdmissionError(ruling.denial, code=403)
         if ruling.terms is not None:
-            _replace_terms(review.new["spec"], patch, ruling.terms)
+            patch.spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": ruling.terms}}}
 
     return handle
 
 
-def _replace_terms(spec: Manifest, patch: kopf.Patch, terms: list[Manifest]) -> None:
-    # With the old terms out of its sight, kopf sets the list in one step and does not edit it piecemeal.
-    spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {}).pop("nodeSelectorTerms", None)
-    patch.spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+def _keep_only(parent: Manifest, path: tuple[str, ...]) -> None:
+    """Empties kopf's copy of the spec, but for as much of `path` as exists.
+
+    kopf makes its patch by copying and comparing the body, which costs more than judging it. With so little
+    left that is quick, and the patch is one `add`, which also replaces a list that is there.
+    """
+    child = parent.get(path[0]) if path else None
+    parent.clear()
+    if isinstance(child, dict):
+        parent[path[0]] = child
+        _keep_only(child, path[1:])
