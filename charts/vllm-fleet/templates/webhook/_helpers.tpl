@@ -54,7 +54,7 @@ namespaceSelector:
       values: {{ concat (list "kube-system" .root.Release.Namespace) $webhook.excludedNamespaces | uniq | toJson }}
     - key: vllmfleet.io/gate
       operator: NotIn
-      values: [Disabled]
+      values: [Disabled, disabled]
 {{- end -}}
 
 {{/*
@@ -62,7 +62,7 @@ CEL, for the pod spec at the given path. Mutating hooks see objects before valid
 failurePolicy Fail an error refuses the request, so no field is taken for granted.
 */}}
 {{- define "vllm-fleet.asksForGpu" -}}
-['containers', 'initContainers'].exists(group, group in {{ . }} &&
+['containers', 'initContainers'].exists(group, group in {{ . }} && {{ . }}[group] != null &&
   {{ . }}[group].exists(container, has(container.resources) &&
     ['limits', 'requests'].exists(bound, bound in container.resources &&
       container.resources[bound].exists(name,
