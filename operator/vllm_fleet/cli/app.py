@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 from typer.core import TyperGroup
 
+from vllm_fleet.cli.commands.adopt import adopt
+from vllm_fleet.cli.commands.audit import audit
 from vllm_fleet.cli.commands.check import check
 from vllm_fleet.cli.commands.crds import crds
 from vllm_fleet.cli.commands.diagnose import diagnose
@@ -23,6 +25,7 @@ app = typer.Typer(
 for command in (
     inventory,
     check,
+    audit,
     diagnose,
     status,
     pause,
@@ -32,6 +35,7 @@ for command in (
     undo,
     restart,
     history,
+    adopt,
     operator,
     webhook,
     crds,

@@ -9,6 +9,7 @@ from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.names import DEPLOYMENT_LABEL
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.fleet import Fleet
+from vllm_fleet.controller.pods import PodWatch
 from vllm_fleet.controller.policy_status import PolicyStatusWriter
 from vllm_fleet.controller.records import Child, Key, Unreadable, read_child, read_deployment
 from vllm_fleet.kube import resources
@@ -16,7 +17,7 @@ from vllm_fleet.kube.cache import Cache
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.fleet import FleetWatch
 from vllm_fleet.kube.queue import WorkQueue
-from vllm_fleet.rollout.pods import Pod, read_pod
+from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.usage import GpuUsage
 
 CHILD_RESOURCES = (
@@ -38,15 +39,8 @@ class Cluster:
         self.usage = GpuUsage()
         self.counting_gpus: set[Key] = set()
         """The deployments to wake when any pod takes or frees a GPU."""
-        # Every pod, since no selector matches a request for GPUs. Those without one are dropped at once.
-        self.pods: Cache[Pod] = Cache(
-            kube,
-            resources.PODS,
-            trim=read_pod,
-            on_change=self._pod_changed,
-            fields="status.phase!=Succeeded",
-            index=_owner,
-        )
+        self.audit_outdated = asyncio.Event()
+        self.pods = PodWatch(kube, self._pod_changed, self.audit_outdated.set)
         self.children: dict[str, Cache[Child]] = {
             resource.kind: Cache(
                 kube,
@@ -62,8 +56,8 @@ class Cluster:
         self._wake_all = _Debounced(lambda: self._wake(self.deployments))
         self._wake_counting = _Debounced(lambda: self._wake(self.counting_gpus))
         self._policy_status = PolicyStatusWriter(kube, lambda: self._fleet.stored)
-        self._fleet: FleetWatch = FleetWatch(kube, self._wake_all, self._policy_status.wake)
-        self._caches: list[Cache[Any]] = [*self._fleet.caches, self.pods, *self.children.values()]
+        self._fleet: FleetWatch = FleetWatch(kube, self._fleet_changed, self._policy_status.wake)
+        self._caches: list[Cache[Any]] = [*self._fleet.caches, self.pods.cache, *self.children.values()]
 
     @property
     def policy(self) -> PolicySpec:
@@ -88,6 +82,8 @@ class Cluster:
         if old is None or int(old.metadata.resource_version) < int(new.metadata.resource_version):
             self.deployments[key] = new
             self._queue.add(key)
+            if old is None or old.metadata.generation != new.metadata.generation:
+                self.audit_outdated.set()  # It may declare its image's facts.
 
     def forget_deployment(self, key: Key, uid: str) -> None:
         if key in self.deployments and self.deployments[key].metadata.uid == uid:
@@ -104,6 +100,10 @@ class Cluster:
         for record in (old, new):
             if record and (key := _owner(record)) in self.deployments:
                 self._queue.add(key)
+
+    def _fleet_changed(self) -> None:
+        self._wake_all()
+        self.audit_outdated.set()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._wake_owner(old, new)

@@ -9,11 +9,14 @@ import aiohttp
 import kopf
 
 from vllm_fleet.controller import handlers
+from vllm_fleet.controller.auditing import Auditing
 from vllm_fleet.controller.cluster import Cluster
 from vllm_fleet.controller.jobs import Jobs
+from vllm_fleet.controller.metrics import Metrics
 from vllm_fleet.controller.probes import Probes
 from vllm_fleet.controller.reconciler import Reconciler
 from vllm_fleet.controller.records import Key
+from vllm_fleet.gate.images import Images
 from vllm_fleet.hub.client import HubClient
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import NotFound
@@ -31,14 +34,14 @@ _CRD_POLL_SECONDS = 1.0
 async def run(
     *, kubeconfig: str | None = None, context: str | None = None, health_port: int | None = None
 ) -> None:
-    ready = asyncio.Event()
+    ready, metrics = asyncio.Event(), Metrics()
     async with (
         Kube.connect(kubeconfig=kubeconfig, context=context) as kube,
         RegistryClient() as registry,
         HubClient() as hub,
         # For the pods, which no proxy should stand before.
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session,
-        health_endpoints(health_port, ready.is_set),
+        health_endpoints(health_port, ready.is_set, metrics.registry),
     ):
         if not await _wait_for_crds(kube):
             return
@@ -56,6 +59,8 @@ async def run(
         # kopf.operator() in two halves, so that we stop writing as soon as it begins to shut down.
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(job) for job in (*cluster.watches(), work())]
+            if health_port is not None:  # Nobody could read the counts otherwise.
+                tasks.append(group.create_task(Auditing(cluster, Images(kube, registry), metrics).run()))
             tasks_of_kopf = await kopf.spawn_tasks(
                 registry=handlers.handlers(kube, cluster),
                 settings=handlers.settings(),

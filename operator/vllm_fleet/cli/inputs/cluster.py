@@ -47,11 +47,15 @@ class ClusterSource:
 
         try:
             async with Kube.connect(kubeconfig=self.kubeconfig, context=self.context) as kube:
-                nodes = await _nodes_of(kube)
-                policy = policy or await policy_of(kube)
-                yield Cluster(Fleet.under(policy, nodes), policy, kube)
+                yield await live_cluster(kube, policy)
         except NoKubeConfig as error:
             raise CommandError(f"{error}; --nodes FILE needs no cluster") from error
+
+
+async def live_cluster(kube: "Kube", policy: PolicySpec | None = None) -> Cluster:
+    nodes = await _nodes_of(kube)
+    policy = policy or await policy_of(kube)
+    return Cluster(Fleet.under(policy, nodes), policy, kube)
 
 
 async def _nodes_of(kube: "Kube") -> list[Node]:

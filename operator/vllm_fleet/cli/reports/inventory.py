@@ -6,13 +6,14 @@ from dataclasses import asdict
 
 from vllm_fleet.api.base import Model
 from vllm_fleet.api.policy import DeclaredPool
-from vllm_fleet.cli.inputs.pods import GpuPod, Owner
+from vllm_fleet.cli.inputs.pods import GpuPod
 from vllm_fleet.compat.fleet import Fleet, NodeClass
 from vllm_fleet.compat.gfd import COUNT
 from vllm_fleet.compat.nodes import Node
 from vllm_fleet.compat.selectors import label_integer
 from vllm_fleet.compat.usage import is_gpu
 from vllm_fleet.compat.versions import Fact
+from vllm_fleet.gating.owners import Owner
 
 
 class NodeEntry(Model):

@@ -1,0 +1,49 @@
+"""The what-if flags of `audit`."""
+
+from collections.abc import Sequence
+
+from pydantic import TypeAdapter, ValidationError
+
+from vllm_fleet.api.policy import DriverVersion
+from vllm_fleet.cli import terminal
+from vllm_fleet.cli.errors import CommandError
+from vllm_fleet.compat.fleet import Fleet
+from vllm_fleet.compat.tables import is_newer_than_table, known_branches
+from vllm_fleet.compat.versions import Version
+from vllm_fleet.gating.audit_what_if import WhatIf, pool_names
+
+_POOLS_SHOWN = 20
+
+
+def read_what_if(drivers: Sequence[str], removed: Sequence[str]) -> WhatIf:
+    versions: dict[str, Version] = {}
+    for pool, version in map(_driver, drivers):
+        if versions.setdefault(pool, version) != version:
+            raise CommandError(f"--set-driver gives {pool} two drivers: {versions[pool]} and {version}")
+        if pool in removed:
+            raise CommandError(f"{pool} is given to both --set-driver and --remove-pool")
+    return WhatIf(versions, frozenset(removed))
+
+
+def check_pools(what_if: WhatIf, fleet: Fleet) -> None:
+    known = pool_names(fleet)
+    if unknown := sorted(what_if.pools - known):
+        names = terminal.some(sorted(known), _POOLS_SHOWN) or "none"
+        raise CommandError(f"there is no GPU pool named {unknown[0]!r}; the cluster has {names}")
+
+
+def _driver(argument: str) -> tuple[str, Version]:
+    pool, _, text = argument.rpartition("=")
+    if not pool:
+        raise CommandError(f"--set-driver takes POOL=VERSION, such as h100=580.65.06, not {argument!r}")
+    try:
+        version = Version.of(TypeAdapter(DriverVersion).validate_python(text))
+    except ValidationError:
+        raise CommandError(
+            f"--set-driver: {text!r} is not a driver version such as 580.65.06 or 580"
+        ) from None
+    if version.major < (oldest := known_branches()[0]):
+        raise CommandError(f"--set-driver: {version} is older than {oldest}, the oldest known branch")
+    if is_newer_than_table(version.major):
+        terminal.note(f"driver {version} is newer than any known, so it is given the CUDA of the newest")
+    return pool, version

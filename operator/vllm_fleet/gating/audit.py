@@ -1,0 +1,175 @@
+"""Whether a workload's pods are, or could be, on a node that cannot run them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.policy import DeclaredFacts, ImageRule, PolicySpec
+from vllm_fleet.compat.fleet import Fleet, NodeClass
+from vllm_fleet.compat.selectors import selects
+from vllm_fleet.gating.audit_census import Subject
+from vllm_fleet.gating.audit_reach import NAMES_KEPT, NodeIndex
+from vllm_fleet.gating.prospects import Outlook, Prospect, Sightings, Standing
+from vllm_fleet.gating.workloads import GpuPod
+
+NO_NODE_FITS = "NoNodeFits"
+
+
+class Risk(StrEnum):
+    """Worst first."""
+
+    MISPLACED = "Misplaced"
+    AT_RISK = "AtRisk"
+    UNKNOWN = "Unknown"
+    SAFE = "Safe"
+
+    @property
+    def rank(self) -> int:
+        return list(Risk).index(self)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    risk: Risk
+    reasons: tuple[Finding, ...] = ()
+    pools: tuple[str, ...] = ()
+    """Where it fails."""
+    is_stranded: bool = False
+    """Some pod of it has no node that it may use and that may run it."""
+
+
+@dataclass(frozen=True)
+class Auditor:
+    policy: PolicySpec
+    index: NodeIndex
+    changed: Collection[str] = ()
+    """Nodes that a what-if has changed or removed. Their pods must find a place again."""
+
+    @classmethod
+    def of(cls, policy: PolicySpec, fleet: Fleet, changed: Collection[str] = ()) -> "Auditor":
+        return cls(policy, NodeIndex(fleet), changed)
+
+    def assess(
+        self,
+        subjects: Iterable[Subject],
+        sightings: Callable[[GpuPod], Sightings],
+        declared: DeclaredFacts | None = None,
+    ) -> Assessment:
+        """`declared` is what a VLLMDeployment says of its own image."""
+        replicas: dict[GpuPod, list[Subject]] = defaultdict(list)
+        for subject in subjects:
+            replicas[subject.pod].append(subject)
+        policy = _declaring(declared, self.policy) if declared else self.policy
+        parts = [
+            part
+            for pod, alike in replicas.items()
+            for part in self._parts(Outlook(pod, sightings(pod), policy), alike)
+        ]
+        parts.sort(key=lambda part: part.risk.rank)
+        return Assessment(
+            parts[0].risk if parts else Risk.SAFE,
+            tuple(dict.fromkeys(reason for part in parts for reason in part.reasons)),
+            tuple(sorted({pool for part in parts for pool in part.pools})),
+            any(part.is_stranded for part in parts),
+        )
+
+    def _parts(self, outlook: Outlook, subjects: Sequence[Subject]) -> Iterator[Assessment]:
+        placed = [subject for subject in subjects if self._stays(subject)]
+        yield from self._where_they_are(outlook, placed)
+        if movable := [subject for subject in subjects if not subject.is_tied]:
+            reach = self.index.reach(outlook.pod.selection)
+            candidates = outlook.candidates(reach.fleet)
+            told = {self.index.class_of.get(subject.node or "") for subject in placed}
+            for prospect in (each for each in candidates if each.node_class not in told):
+                names = list(reach.fleet.classes.get(prospect.node_class, ()))
+                place = _place(prospect.node_class, names, reach.counts.get(prospect.node_class, 0))
+                yield _part(prospect, outlook, Risk.AT_RISK, f"A pod could land {place}")
+            has_room = any(prospect.standing is not Standing.FAILS for prospect in candidates)
+            if not has_room and not all(self._is_settled(outlook, subject) for subject in movable):
+                yield _STRANDED
+        if tied := [self._is_settled(outlook, subject) for subject in subjects if subject.is_tied]:
+            # A DaemonSet loses nothing with a node that goes.
+            is_daemon = subjects[0].owner.kind == "DaemonSet"
+            if not (any(tied) if is_daemon else all(tied)):
+                yield _TIED
+
+    def _where_they_are(self, outlook: Outlook, placed: Iterable[Subject]) -> Iterator[Assessment]:
+        hosts: dict[tuple[NodeClass | None, bool], set[str]] = defaultdict(set)
+        for subject in placed:
+            hosts[self.index.class_of.get(subject.node or ""), subject.is_live].add(subject.node or "")
+        for (node_class, is_live), nodes in hosts.items():
+            names = sorted(nodes)
+            if node_class is None:
+                yield Assessment(Risk.UNKNOWN, (_unseen(names),))
+                continue
+            risk, verb = (Risk.MISPLACED, "is") if is_live else (Risk.AT_RISK, "would land")
+            place = _place(node_class, names, len(names))
+            yield _part(outlook.on(node_class), outlook, risk, f"A pod {verb} {place}")
+
+    def _stays(self, subject: Subject) -> bool:
+        """A new driver means a drain or a reboot, after which the pod's affinity counts again."""
+        if subject.node not in self.changed:
+            return subject.node is not None
+        node = self.index.nodes.get(subject.node or "")
+        return node is not None and selects(subject.pod.selection, node.name, node.labels)
+
+    def _is_settled(self, outlook: Outlook, subject: Subject) -> bool:
+        """On a node where it is not known to fail."""
+        node_class = self.index.class_of.get(subject.node or "")
+        return self._stays(subject) and not (node_class and outlook.on(node_class).standing is Standing.FAILS)
+
+
+def _part(prospect: Prospect, outlook: Outlook, if_it_fails: Risk, where: str) -> Assessment:
+    if prospect.standing is Standing.RUNS:
+        return Assessment(Risk.SAFE)
+    fails = prospect.standing is Standing.FAILS
+    severity = Severity.ERROR if fails else Severity.WARNING
+    reasons = tuple(
+        Finding(code=reason.code, severity=severity, message=f"{where}: {reason.message}", fix=reason.fix)
+        for reason in prospect.reasons
+        if not fails or reason.severity is prospect.reasons[0].severity
+    )
+    if fails:
+        return Assessment(if_it_fails, reasons, (prospect.node_class.pool.name,))
+    if prospect.standing is Standing.UNKNOWN:
+        # What the image does not say is said once, not for every pool.
+        return Assessment(Risk.UNKNOWN, outlook.findings or reasons)
+    return Assessment(Risk.SAFE, reasons)
+
+
+def _declaring(facts: DeclaredFacts, policy: PolicySpec) -> PolicySpec:
+    return policy.model_copy(update={"images": [ImageRule(match="*", **facts.manifest())]})
+
+
+def _place(node_class: NodeClass, names: Sequence[str], count: int) -> str:
+    nodes = _some(names, count) if count else "a node that it has yet to get"
+    return f"in the pool {node_class.pool.name}, on {nodes}"
+
+
+def _some(names: Sequence[str], count: int) -> str:
+    return ", ".join(names[:NAMES_KEPT]) + (f" and {count - NAMES_KEPT} more" if count > NAMES_KEPT else "")
+
+
+def _unseen(names: Sequence[str]) -> Finding:
+    return Finding(
+        code="NodeNotFound",
+        severity=Severity.WARNING,
+        message=f"It is bound to a node that is gone or shows no NVIDIA GPU: {_some(names, len(names))}.",
+        fix="Check that the node exists, and that its device plugin runs.",
+    )
+
+
+def _stranded(message: str, fix: str) -> Assessment:
+    reason = Finding(code=NO_NODE_FITS, severity=Severity.WARNING, message=message, fix=fix)
+    return Assessment(Risk.SAFE, (reason,), is_stranded=True)
+
+
+_STRANDED = _stranded(
+    "No node or declared pool that it may use can run it.",
+    "Add such a pool, or change its image or placement. Declare a pool that has scaled to zero.",
+)
+_TIED = _stranded(
+    "It cannot move, and its node is gone or cannot run it.", "Create it anew on a node that can run it."
+)
