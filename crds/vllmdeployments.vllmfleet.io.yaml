@@ -632,6 +632,11 @@ spec:
                         description: Annotations for the Service, such as a load balancer's settings.
                         maxProperties: 64
                         type: object
+                      adopt:
+                        description: 'Take over an existing Service of that name, once every replica is ready. It
+                          keeps its address, type, ports and annotations, and is not deleted with the VLLMDeployment.
+                          Default: false.'
+                        type: boolean
                     type: object
                     description: The Service in front of the pods. It splits a rollout's traffic by the number of
                       pods.

@@ -25,6 +25,9 @@ class ServiceOptions(Model):
     """Default: 8000."""
     annotations: dict[str, str] = Field(default={}, max_length=64)
     """Annotations for the Service, such as a load balancer's settings."""
+    adopt: bool = False
+    """Take over an existing Service of that name, once every replica is ready. It keeps its address, type,
+    ports and annotations, and is not deleted with the VLLMDeployment. Default: false."""
 
 
 class ParentRef(Model):

@@ -1,14 +1,15 @@
 """Gathers what `check` needs, and has it judged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
+from vllm_fleet.cli.gate_check import as_the_gate
 from vllm_fleet.cli.inputs.cluster import Cluster, ClusterSource
 from vllm_fleet.cli.inputs.image_config import read_image_config
 from vllm_fleet.cli.inputs.images import ImageReader
-from vllm_fleet.cli.inputs.manifests import read_manifests
+from vllm_fleet.cli.inputs.manifests import Manifests
 from vllm_fleet.cli.inputs.models import ModelReader
 from vllm_fleet.cli.judging import Answer, judge_image, judge_workload
 from vllm_fleet.cli.learned import with_lessons
@@ -39,9 +40,8 @@ async def check_image(
 
 
 async def check_manifests(
-    paths: Sequence[str], namespace: str | None, config_file: str | None, source: ClusterSource
+    manifests: Manifests, config_file: str | None, source: ClusterSource, *, as_gate: bool
 ) -> list[Answer]:
-    manifests = read_manifests(paths, namespace)
     references = {image for workload in manifests.workloads for image in workload.images}
     if not references:
         terminal.note("the manifests hold no VLLMDeployment and no workload that asks for an NVIDIA GPU")
@@ -56,9 +56,12 @@ async def check_manifests(
         for workload in manifests.workloads:
             if cluster.kube and not workload.namespace:
                 workload = replace(workload, namespace=cluster.kube.namespace)
-            images = [await reader.read(reference, workload) for reference in workload.images]
+            is_gated = as_gate and workload.spec is None
+            images = [await reader.read(each, workload, may_be_unknown=is_gated) for each in workload.images]
             answer = judge_workload(workload, images, cluster)
-            if launch := workload.launch:
+            if is_gated:
+                answer = as_the_gate(answer, cluster)
+            elif launch := workload.launch:
                 answer = with_model(answer, launch.settings, await models.read(launch, is_a_pod=True))
             answers.append(answer)
         return await with_lessons(answers, cluster)

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.cli.inputs.cluster import Cluster
 from vllm_fleet.cli.inputs.images import Image
 from vllm_fleet.cli.inputs.workloads import Workload
 from vllm_fleet.compat.placement import Demand, Group, best_mode, survey
-from vllm_fleet.compat.selectors import EVERY_NODE, Terms, all_of, one_of, parse_terms
+from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.gating.ruling import Ruling
 from vllm_fleet.manifests.blueprint import blueprint
 from vllm_fleet.manifests.revision import Revision
 
@@ -20,7 +20,7 @@ _NO_NODES = Finding(
     message="No node has an NVIDIA GPU, going by its labels and resources.",
     fix="Add a GPU node, and run NVIDIA's device plugin and GPU Feature Discovery on it.",
 )
-_NOT_SELECTED = Finding(
+NOT_SELECTED = Finding(
     code="NotSelected",
     message="The pods' nodeSelector or node affinity leaves the node out.",
     fix="Widen it to use this node.",
@@ -33,9 +33,13 @@ class Answer:
     groups: Sequence[Group]
     workload: Workload | None = None
     model_findings: Sequence[Finding] = ()
+    ruling: Ruling | None = None
+    """The gate's, if it was asked."""
 
     @property
     def eligible(self) -> bool:
+        if self.ruling:
+            return not (self.ruling.denial or self.ruling.none_fit)
         return any(group.eligible for group in self.groups)
 
     @property
@@ -56,11 +60,13 @@ def judge_image(image: Image, cluster: Cluster) -> Answer:
 def judge_workload(workload: Workload, images: Sequence[Image], cluster: Cluster) -> Answer:
     if workload.spec:
         return Answer(images, _as_the_operator(workload.name, workload.spec, images[0], cluster), workload)
-    selection = _selection(workload.pod)
-    running = [image.facts.run_with(workload.env.get(image.reference, {})) for image in images]
-    if workload.launch:
-        running = [facts.started_with(workload.launch.settings) for facts in running]
-    surveys = [survey(Demand(facts, selection=selection), cluster.fleet) for facts in running]
+    assert workload.gpu_pod
+    pod, built = workload.gpu_pod, {image.reference: image.facts for image in images}
+    running = (
+        built[ImageReference.parse(each.image)].run_with(dict(each.env)).started_with(each.settings)
+        for each in pod.containers
+    )
+    surveys = [survey(Demand(facts, selection=pod.selection), cluster.fleet) for facts in running]
     return Answer(images, _in_one_pod(chain(*surveys)), workload)
 
 
@@ -69,12 +75,6 @@ def _as_the_operator(name: str, spec: Spec, image: Image, cluster: Cluster) -> l
     demand = blueprint(name, revision, cluster.policy, cluster.fleet).demand
     mode = best_mode(demand, spec.compatibility.allow, cluster.fleet)
     return blueprint(name, replace(revision, mode=mode), cluster.policy, cluster.fleet).groups
-
-
-def _selection(pod: Manifest) -> Terms:
-    node_selector = tuple(one_of(key, [value]) for key, value in pod["nodeSelector"].items())
-    required = pod["affinity"]["nodeAffinity"].get("requiredDuringSchedulingIgnoredDuringExecution")
-    return all_of((node_selector,), parse_terms(required["nodeSelectorTerms"]) if required else EVERY_NODE)
 
 
 def _in_one_pod(groups: Iterable[Group]) -> list[Group]:
@@ -94,5 +94,5 @@ def _worst_of(node: str, answers: Sequence[Group]) -> Group:
         verdict=max((answer.verdict for answer in answers), key=lambda verdict: verdict.rank),
         eligible=all(answer.eligible for answer in answers),
         # The survey's own wording names a field that only a VLLMDeployment has.
-        reasons=tuple(dict.fromkeys(_NOT_SELECTED if r.code == _NOT_SELECTED.code else r for r in reasons)),
+        reasons=tuple(dict.fromkeys(NOT_SELECTED if r.code == NOT_SELECTED.code else r for r in reasons)),
     )

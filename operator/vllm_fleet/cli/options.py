@@ -29,6 +29,7 @@ NodesFile = Annotated[
         help="Use this output of `kubectl get nodes -o json`, or nvidia-smi's CSV, instead of a cluster.",
     ),
 ]
+Recursive = Annotated[bool, typer.Option("--recursive", "-R", help="Read the subfolders of -f too.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A VLLMDeployment: chat, or vllm/chat.")]
 Timeout = Annotated[
     str, typer.Option(metavar="DURATION", help="How long to wait, such as 90s or 1h. 0 is without limit.")

@@ -18,6 +18,10 @@ def note(message: str) -> None:
     print(f"note: {printable(message)}", file=sys.stderr)
 
 
+def warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
+
+
 def error(message: str) -> None:
     print(f"error: {printable(message)}", file=sys.stderr)
 

@@ -20,7 +20,7 @@ _SHORT = {
     "-r": "--node-rank",
 }
 
-_FIELDS = {
+FIELDS = {
     "--served-model-name": "model.servedName",
     "--revision": "model.revision",
     TENSOR_PARALLEL: "engine.tensorParallelSize",
@@ -40,8 +40,8 @@ _RESERVED = {
     **dict.fromkeys(("--port", "--uds", "--grpc", "--ssl-certfile", "--ssl-keyfile"), _FIXED_LISTENER),
     **dict.fromkeys(("--nnodes", "--node-rank", "--headless"), _ONE_POD),
 }
-_GUARDED = (*_FIELDS, *_OTHER_PARALLEL, *_RESERVED, "--host")
-_ALL_ADDRESSES = ("0.0.0.0", "::")
+GUARDED = (*FIELDS, *_OTHER_PARALLEL, *_RESERVED, "--host")
+ALL_ADDRESSES = ("0.0.0.0", "::")
 
 
 def read_flags(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:
@@ -61,9 +61,9 @@ def read_flags(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:
 
 
 def _full_name(name: str) -> str:
-    if name in _SHORT or name in _GUARDED:
+    if name in _SHORT or name in GUARDED:
         return _SHORT.get(name, name)
-    spelling = next((flag for flag in (*_SHORT, *_GUARDED) if flag.startswith(name)), name)
+    spelling = next((flag for flag in (*_SHORT, *GUARDED) if flag.startswith(name)), name)
     return _SHORT.get(spelling, spelling)
 
 
@@ -84,7 +84,7 @@ def quantization(inputs: PodInputs) -> tuple[str | None, str]:
 
 def _flags_from_fields(inputs: PodInputs) -> dict[str, str]:
     sections = {"model": inputs.model.manifest(), "engine": inputs.engine.manifest()}
-    paths = {flag: path.split(".") for flag, path in _FIELDS.items()}
+    paths = {flag: path.split(".") for flag, path in FIELDS.items()}
     return {flag: str(sections[part][key]) for flag, (part, key) in paths.items() if key in sections[part]}
 
 
@@ -111,11 +111,11 @@ def check_arguments(inputs: PodInputs) -> None:
     for flag, value in read_flags(arguments):
         if flag in _RESERVED:
             raise _refusal(f"may not set {flag}.", _RESERVED[flag])
-        if flag == "--host" and value not in _ALL_ADDRESSES:
+        if flag == "--host" and value not in ALL_ADDRESSES:
             raise _refusal("sets a --host that the Service cannot reach.", "Remove it.")
         if flag in fields:
-            raise _refusal(f"repeats {flag}, which spec.{_FIELDS[flag]} sets.", "Remove one of the two.")
-        if flag in extra and flag in _GUARDED:
+            raise _refusal(f"repeats {flag}, which spec.{FIELDS[flag]} sets.", "Remove one of the two.")
+        if flag in extra and flag in GUARDED:
             raise _refusal(f"has {flag} twice.", "Remove one of the two.")
         extra[flag] = value
     _check_parallel_sizes({**fields, **extra}, inputs.gpus.count)

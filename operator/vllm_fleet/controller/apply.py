@@ -17,6 +17,7 @@ from vllm_fleet.manifests.gateway import http_route, revision_service
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.revision import controller_revision
 from vllm_fleet.manifests.roles import Role, role_metadata
+from vllm_fleet.manifests.takeover import Takeover
 from vllm_fleet.manifests.warmup import prefetch_job
 from vllm_fleet.rollout.changes import driver_under
 from vllm_fleet.rollout.learning import is_misplaced
@@ -41,7 +42,7 @@ class Application:
         for state in self._world.revisions.values():
             await self._ensure(controller_revision(self._owner, state.blueprint.revision))
 
-    async def run(self, *, with_service: bool) -> None:
+    async def run(self, *, with_service: bool, takeover: Takeover | None) -> None:
         """Traffic arrives before it leaves, and leaves before any pod does."""
         if not await self._attempt("Pod", "", self._assign_roles()):
             return
@@ -52,12 +53,20 @@ class Application:
             await self._ensure(disruption_budget(self._deployment, revision, keep_one_of))
             await self._replace_stranded_pods(revision)
         await self._prefetch()
-        has_service = (
-            with_service and bool(self._decision.wants) and await self._ensure(service(self._deployment))
-        )
+        has_service = with_service and bool(self._decision.wants) and await self._serve(takeover)
         for child in self._cluster.children_of(self._owner, self._deployment.service_name):
             if self._is_obsolete(child, has_service=has_service):
                 await self._attempt(child.kind, child.name, self._writer.delete(self._owner, child))
+
+    async def _serve(self, takeover: Takeover | None) -> bool:
+        """Returns whether the Service now leads to our pods."""
+        if takeover is None:
+            return await self._ensure(service(self._deployment))
+        if takeover.is_in_force:
+            return True
+        is_due = takeover.has_happened or self._world.can_carry_all_traffic
+        name = self._deployment.service_name
+        return is_due and await self._attempt("Service", name, self._writer.take_over(takeover))
 
     async def _assign_roles(self) -> None:
         drain = drain_settings(self._deployment.spec.drain)

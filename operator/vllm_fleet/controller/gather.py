@@ -1,5 +1,6 @@
 """Collects the facts about one VLLMDeployment into a World."""
 
+import json
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -15,6 +16,7 @@ from vllm_fleet.manifests.children import replica_set, service
 from vllm_fleet.manifests.references import required_references
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.roles import Role
+from vllm_fleet.manifests.takeover import Takeover
 from vllm_fleet.rollout.commands import lessons_in_force
 from vllm_fleet.rollout.model_review import HubAnswer, ModelReview, review_new, review_started
 from vllm_fleet.rollout.pods import Pod
@@ -29,6 +31,8 @@ class Gathered:
     service_is_refused: bool
     must_look_again: bool
     """Something is in the way whose end no watch will tell us about."""
+    takeover: Takeover | None
+    """Set if the Service is someone else's, and the spec says to adopt it."""
 
 
 class Gathering:
@@ -57,7 +61,11 @@ class Gathering:
 
     async def run(self, now: datetime) -> Gathered:
         world = self._from_caches(now)
-        service_refusal = await self._preflight.refused(self._owner, service(self._deployment))
+        if takeover := await self._takeover(world):
+            service_refusal = takeover.obstacle
+            world = replace(world, has_service=takeover.is_in_force)
+        else:
+            service_refusal = await self._preflight.refused(self._owner, service(self._deployment))
         stop = service_refusal or await self._stops(world)
         warning, stop = (stop, None) if stop and stop.severity is Severity.WARNING else (None, stop)
         route, gateway = world.route, self._deployment.spec.traffic.gateway
@@ -70,7 +78,22 @@ class Gathering:
             volume_warning=warning,
             route=replace(route, problem=missing) if missing else route,
         )
-        return Gathered(world, service_refusal is not None, must_look_again=bool(missing or stop))
+        return Gathered(world, service_refusal is not None, bool(missing or stop), takeover)
+
+    async def _takeover(self, world: World) -> Takeover | None:
+        if world.has_service or not world.spec.traffic.service.adopt:
+            return None
+        name, stable = self._deployment.service_name, world.status.stable
+        receiver = (world.revisions.get(stable.revision) if stable else None) or world.wanted
+        template = receiver.blueprint.template if receiver else None
+        cached = self._cluster.children["Service"].get(name, self._owner.namespace)
+        if cached and cached.owner_uid is None:
+            kept = json.loads(cached.content)
+            takeover = Takeover(self._deployment, {"metadata": kept, "spec": kept["spec"]}, template)
+            if takeover.is_in_force:
+                return takeover
+        found = await self._preflight.foreign_service(self._owner, name)
+        return Takeover(self._deployment, found, template) if found else None
 
     def _from_caches(self, now: datetime) -> World:
         wanted, obstacle, registry_error = None, None, None

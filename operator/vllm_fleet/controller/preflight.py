@@ -49,6 +49,10 @@ class Preflight:
             return conflict(kind, name)
         return await self._dry_run(owner, manifest)
 
+    async def foreign_service(self, owner: Metadata, name: str) -> Manifest | None:
+        found = await self._kube.get(resources.SERVICES, name, owner.namespace)
+        return None if found is None or read_child(found).belongs_to(owner, name) else found
+
     async def missing_gateway(self, owner: Metadata, options: GatewayOptions) -> Finding | None:
         for parent in options.parent_refs:
             namespace = parent.namespace or owner.namespace

@@ -97,7 +97,7 @@ class Reconciler:
         application = Application(world, decision, self._cluster, self._writer)
         await application.record_revisions()
         await self._publish(deployment, decision.status)
-        await application.run(with_service=not gathered.service_is_refused)
+        await application.run(with_service=not gathered.service_is_refused, takeover=gathered.takeover)
 
         delays = [RECHECK_SECONDS] if gathered.must_look_again else []
         if decision.wake_at:

@@ -15,9 +15,11 @@ class NotOurs(Exception):
 
 
 def conflict(kind: str, name: str) -> Finding:
-    other_name = ", or set another name in spec.traffic.service.name" if kind == "Service" else ""
+    fix = "Delete it."
+    if kind == "Service":
+        fix = "Delete it, or set another name in spec.traffic.service.name, or set adopt beside that."
     message = f"The {kind} {name} exists and belongs to someone else."
-    return Finding(code=f"{kind}Conflict", message=message, fix=f"Delete it{other_name}.")
+    return Finding(code=f"{kind}Conflict", message=message, fix=fix)
 
 
 def is_misspelt(error: Exception) -> bool:

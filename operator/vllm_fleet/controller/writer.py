@@ -11,9 +11,10 @@ from vllm_fleet.controller.records import APPLIED_ANNOTATION, Child, Key, compar
 from vllm_fleet.controller.refusals import NotOurs
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import Conflict, NotFound
-from vllm_fleet.kube.resources import PODS, VLLM_DEPLOYMENTS, resource_of
+from vllm_fleet.kube.resources import PODS, SERVICES, VLLM_DEPLOYMENTS, resource_of
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import fingerprint
+from vllm_fleet.manifests.takeover import Takeover
 from vllm_fleet.rollout.pods import Pod
 
 _RESOURCES = {resource.kind: resource for resource in CHILD_RESOURCES}
@@ -109,6 +110,12 @@ class Writer:
         if not child.deleting:
             await self._kube.delete(_RESOURCES[child.kind], child.name, child.namespace, uid=child.uid)
         self._accepted[owner.namespace, owner.name].pop((child.kind, child.name), None)
+
+    async def take_over(self, takeover: Takeover) -> None:
+        """Raises Conflict if the Service has changed since it was judged."""
+        name, namespace = takeover.deployment.service_name, takeover.deployment.metadata.namespace
+        reply = await self._kube.patch(SERVICES, name, namespace, takeover.patch())
+        self._cluster.children[SERVICES.kind].observe(reply)
 
     async def patch_pod(self, pod: Pod, metadata: Manifest) -> None:
         try:

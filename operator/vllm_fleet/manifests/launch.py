@@ -33,9 +33,14 @@ def _server_arguments(container: Manifest) -> list[str] | None:
     if command[0].endswith("sh") and len(words) == 3:
         with suppress(ValueError):
             words = _last_command(words[2])
+    return arguments_in(words)
+
+
+def arguments_in(words: Sequence[str]) -> list[str] | None:
+    """What a command line passes to vLLM's server. None if it starts something else."""
     for index, word in enumerate(words):
         if word == _SERVER_MODULE or (word == "serve" and index and words[index - 1].endswith("vllm")):
-            return words[index + 1 :]
+            return list(words[index + 1 :])
     return None
 
 

@@ -90,6 +90,11 @@ class World:
     def status(self) -> Status:
         return self.deployment.status
 
+    @property
+    def can_carry_all_traffic(self) -> bool:
+        serving = sum(len(revision.serving) for revision in self.revisions.values())
+        return serving >= max(self.spec.replicas, 1)
+
     def is_lost(self, pod: Pod) -> bool:
         """Whether its node has gone silent. Its Pod object then lingers, terminating or not."""
         node = self.fleet.class_of(pod.node)

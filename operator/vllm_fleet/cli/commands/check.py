@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from vllm_fleet.cli.errors import NEGATIVE_ANSWER, CommandError
-from vllm_fleet.cli.options import Context, Format, Kubeconfig, NodesFile, Output
+from vllm_fleet.cli.options import Context, Format, Kubeconfig, NodesFile, Output, Recursive
 
 
 def check(
@@ -24,6 +24,13 @@ def check(
             help="Manifests to check: a file, a folder or -. May be repeated.",
         ),
     ] = None,
+    recursive: Recursive = False,
+    gate: Annotated[
+        bool,
+        typer.Option(
+            "--gate", help="Judge workloads other than VLLMDeployments as the gate does under Enforce."
+        ),
+    ] = False,
     image_config: Annotated[
         str | None,
         typer.Option(
@@ -57,6 +64,7 @@ def check(
     from vllm_fleet.cli.checking import check_image, check_manifests
     from vllm_fleet.cli.inputs.cluster import ClusterSource
     from vllm_fleet.cli.inputs.files import STDIN
+    from vllm_fleet.cli.inputs.manifests import read_manifests
     from vllm_fleet.cli.inputs.models import described_launch
     from vllm_fleet.cli.reports.check import check_report, manifests_report
     from vllm_fleet.cli.reports.check_table import print_answers
@@ -67,6 +75,8 @@ def check(
         raise CommandError("check takes either an IMAGE or -f MANIFESTS")
     if [*files, image_config, nodes].count(STDIN) > 1:
         raise CommandError("only one file can be -, since standard input is read once")
+    if (gate or recursive) and not files:
+        raise CommandError(f"{'--gate' if gate else '--recursive'} goes with -f MANIFESTS")
     if env and files:
         raise CommandError("--env goes with an IMAGE: manifests state their own variables")
     if model and files:
@@ -74,7 +84,8 @@ def check(
 
     source = ClusterSource(kubeconfig, context, nodes)
     if image is None:
-        answers = asyncio.run(check_manifests(files, namespace, image_config, source))
+        manifests = read_manifests(files, namespace, recursive=recursive)
+        answers = asyncio.run(check_manifests(manifests, image_config, source, as_gate=gate))
     else:
         variables = _variables(env or [])
         launch = described_launch(model, arguments or [], variables)

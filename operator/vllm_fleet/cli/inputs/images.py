@@ -1,6 +1,6 @@
 """Finds out what an image was built for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.policy import DeclaredFacts
@@ -21,6 +21,8 @@ class Image:
     pin: ImagePin
     facts: ImageFacts
     findings: tuple[Finding, ...] = ()
+    unread: Finding | None = None
+    """Why the registry said nothing of it."""
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,16 @@ class ImageReader:
     saved: ImagePin | None = None
     """From --image-config. It stands in for the registry."""
 
-    async def read(self, reference: ImageReference, workload: Workload | None = None) -> Image:
+    async def read(
+        self, reference: ImageReference, workload: Workload | None = None, *, may_be_unknown: bool = False
+    ) -> Image:
         declared = workload.spec.compatibility.image_facts if workload and workload.spec else None
         try:
             return self._image(reference, self.saved or await self._resolve(reference, workload), declared)
         except RegistryError as error:
             image = self._image(reference, ImagePin(digest=reference.digest), declared, _not_pinned(error))
-            if image.facts.suffice_despite(error.code):
-                return image
+            if may_be_unknown or image.facts.suffice_despite(error.code):
+                return replace(image, unread=Finding(code=error.code, message=f"{error}.", fix=error.fix))
             raise CommandError(f"{error}. {_fix(error, workload)}") from error
 
     async def _resolve(self, reference: ImageReference, workload: Workload | None) -> ImagePin:

@@ -1,6 +1,6 @@
 """The files given with -f."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,8 +10,11 @@ from vllm_fleet.api.names import API_VERSION, GROUP
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.inputs.files import STDIN, FileError, read_objects
+from vllm_fleet.cli.inputs.pod_templates import RUNTIME_KINDS, pod_templates
 from vllm_fleet.cli.inputs.validation import valid_deployment, valid_policy
-from vllm_fleet.cli.inputs.workloads import Workload, gpu_images, placement_fields, pod_spec_of, vllm_launch
+from vllm_fleet.cli.inputs.workloads import Workload, check_placement_fields, vllm_launch
+from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.gating.workloads import gpu_pod
 from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.launch import launch_of
 from vllm_fleet.manifests.pod import pod_template, vllm_container
@@ -19,6 +22,8 @@ from vllm_fleet.manifests.revision import Revision
 
 _SUFFIXES = (".json", ".yaml", ".yml")
 _OUR_KINDS = ("VLLMDeployment", "CompatibilityPolicy")
+# What `helm template oci://...` prints ahead of the manifests.
+_HELM_PULL_REPORT = {"Pulled", "Digest"}
 
 
 @dataclass
@@ -27,61 +32,96 @@ class Manifests:
     policy: PolicySpec | None = None
 
 
-def read_manifests(paths: Sequence[str], namespace: str | None) -> Manifests:
-    found = Manifests()
-    for path in (file for given in paths for file in _files(given)):
-        objects = read_objects(path)
-        if not all(manifest.get("kind") for manifest in objects):
-            raise FileError(path, "it holds an object with no kind")
-        for manifest in objects:
-            try:
-                _add(found, manifest, namespace)
-            except (Refusal, ValueError) as error:
-                subject = f"{manifest['kind']} {_metadata(manifest, 'name')}".strip()
-                raise FileError(path, f"{subject}: {error}") from error
+def read_manifests(paths: Sequence[str], namespace: str | None, *, recursive: bool = False) -> Manifests:
+    found, objects = Manifests(), list(manifests_in(paths, recursive=recursive))
+    runtimes = {
+        metadata_text(each, "name"): each["spec"]
+        for _, each in objects
+        if each["kind"] in RUNTIME_KINDS and isinstance(each.get("spec"), dict)
+    }
+    for path, manifest in objects:
+        kind, name = manifest["kind"], metadata_text(manifest, "name")
+        try:
+            if not _is_ours(manifest):
+                found.workloads += _other_workloads(manifest, namespace, runtimes)
+            elif kind == "CompatibilityPolicy":
+                found.policy = valid_policy(manifest, name)
+            else:
+                found.workloads.append(_our_workload(manifest, namespace))
+        except (Refusal, ValueError) as error:
+            raise FileError(path, f"{f'{kind} {name}'.strip()}: {error}") from error
     return found
 
 
-def _files(path: str) -> Iterator[str]:
-    if path == STDIN or not Path(path).is_dir():
-        yield path
-    elif files := sorted(file for file in Path(path).iterdir() if file.suffix in _SUFFIXES):
-        yield from map(str, files)
-    else:
-        raise FileError(path, f"it has no {', '.join(_SUFFIXES)} file")
+def manifests_in(paths: Sequence[str], *, recursive: bool = False) -> Iterator[tuple[str, Manifest]]:
+    """Each object, and the file that it is in."""
+    for given in paths:
+        for path in _files(given, recursive):
+            # On a pipe, nothing at all means that the command before ours failed.
+            for manifest in read_objects(path, may_be_empty=path != given):
+                if manifest.get("kind"):
+                    yield path, manifest
+                elif manifest.keys() != _HELM_PULL_REPORT:
+                    raise FileError(path, "it holds an object with no kind")
 
 
-def _add(found: Manifests, manifest: Manifest, namespace: str | None) -> None:
-    kind, name = str(manifest["kind"]), _metadata(manifest, "name")
-    if _is_ours(manifest) and kind == "CompatibilityPolicy":
-        found.policy = valid_policy(manifest, name)
-    elif _is_ours(manifest):
-        spec = valid_deployment(manifest, name).spec
-        check_inputs(name, spec)
-        revision = Revision(spec)
-        fields = pod_template(name, revision)["spec"]
-        where = _namespace(manifest, namespace)
-        launch = launch_of(vllm_container({"spec": fields}))
-        found.workloads.append(
-            Workload(kind, name, where, (revision.reference,), fields, spec, launch=launch)
+def _files(path: str, recursive: bool) -> list[str]:
+    folder = Path(path).expanduser()
+    if path == STDIN or not folder.is_dir():
+        return [path]
+    entries = sorted(folder.rglob("*") if recursive else folder.iterdir())
+    files = [str(entry) for entry in entries if entry.suffix.lower() in _SUFFIXES and not entry.is_dir()]
+    skipped = [] if recursive else [entry.name for entry in entries if entry.is_dir()]
+    if not files:
+        raise FileError(
+            path, f"it has no {', '.join(_SUFFIXES)} file{'; -R reads subfolders' * bool(skipped)}"
         )
-    elif pod := pod_spec_of(manifest):
-        name = name or _metadata(manifest, "generateName")
-        if images := gpu_images(pod):
-            where = _namespace(manifest, namespace)
-            found.workloads.append(
-                Workload(
-                    kind,
-                    name,
-                    where,
-                    tuple(images),
-                    placement_fields(pod),
-                    env=images,
-                    launch=vllm_launch(pod),
-                )
+    if skipped:
+        terminal.note(f"skipped the subfolders of {path} ({terminal.some(skipped)}); -R reads them")
+    return files
+
+
+def _our_workload(manifest: Manifest, namespace: str | None) -> Workload:
+    name = metadata_text(manifest, "name")
+    spec = valid_deployment(manifest, name).spec
+    check_inputs(name, spec)
+    revision = Revision(spec)
+    template, where = pod_template(name, revision), _namespace(manifest, namespace)
+    launch = launch_of(vllm_container(template))
+    return Workload(
+        manifest["kind"], name, where, (revision.reference,), template["spec"], spec, launch=launch
+    )
+
+
+def _other_workloads(
+    manifest: Manifest, namespace: str | None, runtimes: Mapping[str, Manifest]
+) -> Iterator[Workload]:
+    kind = str(manifest["kind"])
+    name = metadata_text(manifest, "name") or metadata_text(manifest, "generateName")
+    for path, template in pod_templates(manifest, runtimes):
+        pod, metadata, subject = template["spec"], template.get("metadata"), f"{kind} {name}"
+        try:
+            found = gpu_pod(pod)
+            if path and found and not all(found.images):
+                raise ValueError("it asks for a GPU, and its image is not in the manifests")
+            images = dict.fromkeys(map(ImageReference.parse, found.images if found else ()))
+        except ValueError as error:
+            if path is None:
+                raise
+            # What looks like a pod in a kind that we do not know may be a pattern, or a patch.
+            terminal.note(f"skipped {path} of {subject}: {error}")
+            continue
+        if found:
+            check_placement_fields(pod)
+            yield Workload(
+                *(kind, name, _namespace(manifest, namespace), tuple(images), pod),
+                gpu_pod=found,
+                pod_metadata=metadata if isinstance(metadata, dict) else {},
+                path=path,
+                launch=vllm_launch(pod),
             )
         elif pod.get("resourceClaims"):
-            terminal.note(f"skipped {kind} {name}: devices claimed through DRA are unsupported")
+            terminal.note(f"skipped {subject}: devices claimed through DRA are unsupported")
 
 
 def _is_ours(manifest: Manifest) -> bool:
@@ -95,12 +135,12 @@ def _is_ours(manifest: Manifest) -> bool:
 
 
 def _namespace(manifest: Manifest, given: str | None) -> str | None:
-    own = _metadata(manifest, "namespace")
+    own = metadata_text(manifest, "namespace")
     if own and given and own != given:
         raise ValueError(f"its namespace is {own}, but --namespace is {given}")
     return own or given
 
 
-def _metadata(manifest: Manifest, key: str) -> str:
+def metadata_text(manifest: Manifest, key: str) -> str:
     metadata = manifest.get("metadata")
     return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""

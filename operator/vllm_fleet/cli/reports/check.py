@@ -9,6 +9,7 @@ from vllm_fleet.cli.inputs.images import Image
 from vllm_fleet.cli.judging import Answer
 from vllm_fleet.compat.image import Build
 from vllm_fleet.compat.placement import by_pool
+from vllm_fleet.gating.ruling import Outcome, Ruling
 
 
 class Platform(Model):
@@ -47,8 +48,16 @@ class _Subject(Model):
     name: str
 
 
+class GateReport(Model):
+    outcome: Outcome
+    warnings: list[str]
+    denial: str | None
+
+
 class WorkloadReport(CheckReport, _Subject):
     other_images: list[ImageReport]
+    path: str | None
+    gate: GateReport | None
 
 
 class ManifestsReport(Model):
@@ -84,12 +93,18 @@ def manifests_report(answers: Sequence[Answer]) -> ManifestsReport:
             kind=answer.workload.kind,
             name=answer.workload.name,
             other_images=[_image(image) for image in answer.images[1:]],
+            path=answer.workload.path,
+            gate=_gate(answer.ruling) if answer.ruling else None,
             **dict(check_report(answer)),
         )
         for answer in answers
         if answer.workload
     ]
     return ManifestsReport(eligible=all(answer.eligible for answer in answers), workloads=workloads)
+
+
+def _gate(ruling: Ruling) -> GateReport:
+    return GateReport(outcome=ruling.outcome, warnings=list(ruling.warnings), denial=ruling.denial)
 
 
 def _image(image: Image) -> ImageReport:

@@ -24,16 +24,16 @@ def print_answers(answers: Sequence[Answer]) -> None:
     if len(answers) > 1:
         page.gap()
         stuck = [answer.workload.name for answer in answers if answer.workload and not answer.eligible]
-        which = f" Without one: {some(stuck)}." if stuck else ""
-        page.text(
-            f"{len(answers) - len(stuck)} of {len(answers)} workloads have a node.{which}", style="bold"
-        )
+        is_gated = any(answer.ruling for answer in answers)
+        which = f" Without {'a node' if is_gated else 'one'}: {some(stuck)}." if stuck else ""
+        claim = "pass" if is_gated else "have a node"
+        page.text(f"{len(answers) - len(stuck)} of {len(answers)} workloads {claim}.{which}", style="bold")
 
 
 def _print_answer(page: Page, answer: Answer) -> None:
     if workload := answer.workload:
         name = "/".join(filter(None, (workload.namespace, workload.name)))
-        page.text(f"{workload.kind} {name}", lead="== ", style="bold")
+        page.text(f"{workload.kind} {name} {workload.path or ''}", lead="== ", style="bold")
     for image in answer.images:
         _print_image(page, image)
     for finding in answer.findings:
@@ -54,6 +54,10 @@ def _print_answer(page: Page, answer: Answer) -> None:
         f"Eligible: {eligible} of {count(total, 'GPU node')}{more}.",
         style="green" if answer.eligible else "red",
     )
+    if ruling := answer.ruling:
+        page.text(ruling.outcome, lead="Gate: ", style="bold")
+        for line in filter(None, (ruling.denial, *ruling.warnings)):
+            page.text(line, lead="  ")
 
 
 def _print_image(page: Page, image: Image) -> None:

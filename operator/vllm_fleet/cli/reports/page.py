@@ -10,7 +10,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from vllm_fleet.api.base import Model
+from vllm_fleet.api.base import Manifest, Model
 from vllm_fleet.cli.options import Format
 from vllm_fleet.cli.terminal import printable
 
@@ -24,7 +24,10 @@ _NAME_COLUMNS = ("POOL", "CARD", "WORKLOAD", "NAMESPACE", "NAME", "IMAGE", "POOL
 
 
 def print_data(report: Model, output: Format) -> None:
-    data = report.model_dump(mode="json", by_alias=True)
+    print_manifest(report.model_dump(mode="json", by_alias=True), output)
+
+
+def print_manifest(data: Manifest, output: Format) -> None:
     sys.stdout.write(
         yaml.safe_dump(data, sort_keys=False) if output is Format.YAML else json.dumps(data, indent=2) + "\n"
     )

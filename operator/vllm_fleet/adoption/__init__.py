@@ -1,0 +1,1 @@
+"""From a plain vLLM Deployment to a VLLMDeployment. Pure."""
