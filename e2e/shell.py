@@ -1,4 +1,4 @@
-"""`make lab`: a shell on the sample cluster, with the chart installed and the operator running."""
+"""`make lab`: a shell on the sample cluster, with the chart, the operator and the webhook."""
 
 import os
 import shlex
@@ -12,9 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from xmlrpc.server import SimpleXMLRPCServer
 
-from e2e import sample_cluster
+import yaml
+
+from e2e import plain, sample_cluster
 from e2e.installation import Operator, install_chart
 from e2e.lab import Lab, LabError, enter
+from e2e.webhook import Webhook
 
 _MANIFEST = """\
 apiVersion: vllmfleet.io/v1alpha1
@@ -37,13 +40,13 @@ spec:
 """
 
 _BANNER = """
-A real Kubernetes control plane with simulated GPU nodes, and the operator running.
+A real Kubernetes control plane with simulated GPU nodes, and the operator and the webhook running.
 
   Pools    {pools}
   Images   $CUDA13_IMAGE   {images.cuda13.reference}
            $CUDA12_IMAGE   {images.cuda12.reference}
            $BAD_IMAGE      {images.damaged.reference}, which computes garbage
-  Logs     $LAB/logs/operator.log, and `kubectl logs` for pods
+  Logs     $LAB/logs/operator.log and webhook.log, and `kubectl logs` for pods
 
 Serve a model on CUDA 12.9:
   kubectl vllm inventory
@@ -58,7 +61,13 @@ Move it to CUDA 13, by the short steps in chat.yaml. Then try $BAD_IMAGE:
   kubectl vllm status chat --watch
   kubectl vllm history chat
 
-There is no outside network. The operator runs beside the cluster, so the chart's own pod stays Pending.
+Gate a plain Deployment of the CUDA 13 image:
+  kubectl apply -f $LAB/plain.yaml
+  kubectl vllm audit
+  kubectl label namespace default vllmfleet.io/gate=Enforce
+  kubectl delete pods -l app=plain && kubectl get pods -o wide
+
+There is no outside network. Both programs run beside the cluster, so the chart's own pods stay Pending.
 `exit` ends the lab and removes everything in it.
 """
 
@@ -82,7 +91,9 @@ def main() -> int:
         install_chart(lab)
         Operator(lab).start()
         (lab.directory / "chat.yaml").write_text(_MANIFEST.format(image=images.cuda12.reference))
-        with _service_url_command(lab) as command:
+        deployment = plain.deployment("default", images.cuda13.reference, replicas=4)
+        (lab.directory / "plain.yaml").write_text(yaml.safe_dump(deployment))
+        with Webhook(lab, replicas=1), _service_url_command(lab) as command:
             pools = ", ".join(pool.name for pool in sample_cluster.POOLS)
             print(_BANNER.format(pools=pools, images=images), flush=True)
             variables = {

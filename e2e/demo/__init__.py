@@ -1,1 +1,1 @@
-"""`make demo`: placement on a mixed fleet, a CUDA migration under load, and a rollback."""
+"""`make demo`: placement on a mixed fleet, the gate, a CUDA migration under load, and a rollback."""

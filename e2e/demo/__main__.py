@@ -1,7 +1,7 @@
 import sys
 import time
 
-from e2e.demo import migration, placement
+from e2e.demo import gating, migration, placement
 from e2e.demo.narration import OffScriptError, say
 from e2e.installation import Operator, install_chart
 from e2e.lab import Lab, LabError, enter
@@ -20,6 +20,7 @@ def main() -> None:
         placement.list_the_pools(lab)
         placement.crash_without_the_operator(lab, images.cuda13.reference)
         placement.serve_with_the_operator(lab, images.cuda13.reference)
+        gating.gate_the_plain_deployment(lab, images.cuda13.reference)
         migration.migrate_under_load(lab, images)
     say("\nKubernetes, the operator and the HTTP traffic were real. GPUs, kubelets and vLLM were simulated.")
     say(f"That took {time.monotonic() - started:.0f} s. Try it by hand with `make lab`.")

@@ -1,4 +1,4 @@
-"""Parts 5 to 8: a live model moves from CUDA 12.9 to CUDA 13, and survives a bad build."""
+"""Parts 6 to 9: a live model moves from CUDA 12.9 to CUDA 13, and survives a bad build."""
 
 import yaml
 
@@ -47,7 +47,7 @@ def migrate_under_load(lab: Lab, images: Images) -> None:
 
 
 def _serve_on_the_old_pool(lab: Lab, image: str) -> Deployment:
-    heading("5. Back to before the migration: CUDA 12.9, on driver 575 only")
+    heading("6. Back to before the migration: CUDA 12.9, on driver 575 only")
     chat = Deployment(lab, "default")
     lab.kubectl("delete", "vllm", chat.name, "--cascade=foreground")
     wait_for("its pods to go", lambda: not chat.children("Pod"))
@@ -62,7 +62,7 @@ def _serve_on_the_old_pool(lab: Lab, image: str) -> Deployment:
 
 
 def _apply_too_early(chat: Deployment, load: Load, image: str) -> None:
-    heading("6. The CUDA 13 image is applied too early")
+    heading("7. The CUDA 13 image is applied too early")
     processes, served = chat.processes(), load.counts.whole
     _set_image(chat, image)
     report = follow(
@@ -74,7 +74,7 @@ def _apply_too_early(chat: Deployment, load: Load, image: str) -> None:
 
 
 def _add_the_new_pool(chat: Deployment, load: Load, image: str) -> None:
-    heading("7. A pool with driver 580 joins, and the migration runs by itself")
+    heading("8. A pool with driver 580 joins, and the migration runs by itself")
     add_pool(chat.lab, H100_R580)
     report = follow(chat, load, until=_has_settled)
     expect(report.phase is Phase.HEALTHY and report.stable and report.stable.image == image, "a promotion")
@@ -83,7 +83,7 @@ def _add_the_new_pool(chat: Deployment, load: Load, image: str) -> None:
 
 
 def _apply_a_bad_build(chat: Deployment, load: Load, image: str) -> None:
-    heading("8. A bad build is rolled back")
+    heading("9. A bad build is rolled back")
     say("This one starts, passes /health and answers with HTTP 200, but computes garbage.")
     processes, builds = chat.processes(), set(load.counts.fingerprints)
     _set_image(chat, image)

@@ -7,7 +7,7 @@ from e2e.lab import Lab, wait_for
 from e2e.lab.api import Object
 from e2e.sample_cluster import POOLS
 
-_ONLY_FIT = "h100-r580-1"
+ONLY_FIT = "h100-r580-1"
 
 
 def list_the_pools(lab: Lab) -> None:
@@ -16,15 +16,20 @@ def list_the_pools(lab: Lab) -> None:
     say(lab.run("vllm-fleet", "inventory").stdout)
 
 
-def crash_without_the_operator(lab: Lab, image: str) -> None:
-    heading("2. The CUDA 13 image as a plain Deployment")
+def spread_deployment(image: str) -> Object:
+    """A plain Deployment that puts a pod on each pool."""
     spread = {
         "maxSkew": 1,
         "topologyKey": "kubernetes.io/hostname",
         "whenUnsatisfiable": "DoNotSchedule",
         "labelSelector": {"matchLabels": plain.LABELS},
     }
-    lab.api.create(plain.deployment("default", image, len(POOLS), topologySpreadConstraints=[spread]))
+    return plain.deployment("default", image, len(POOLS), topologySpreadConstraints=[spread])
+
+
+def crash_without_the_operator(lab: Lab, image: str) -> None:
+    heading("2. The CUDA 13 image as a plain Deployment")
+    lab.api.create(spread_deployment(image))
 
     def settled() -> list[Object] | None:
         pods = sorted(
@@ -44,7 +49,7 @@ def crash_without_the_operator(lab: Lab, image: str) -> None:
         error = next(line for line in log if "Error" in line)
         say(f"\n{pod['spec']['nodeName']} crash-loops:", "red")
         say(error.partition(" Please")[0])
-    expect(_nodes([pod for pod in pods if is_ready(pod)]) == {_ONLY_FIT}, f"only {_ONLY_FIT} to serve")
+    expect(_nodes([pod for pod in pods if is_ready(pod)]) == {ONLY_FIT}, f"only {ONLY_FIT} to serve")
     lab.kubectl("delete", "deployment", plain.NAME, "--cascade=foreground")
 
 
@@ -64,7 +69,7 @@ def serve_with_the_operator(lab: Lab, image: str) -> None:
     show(lab, "get", "vllm")
     say("")
     show(lab, "get", "pods", "-o=custom-columns=NAME:.metadata.name,NODE:.spec.nodeName")
-    expect(_nodes(chat.pods()) == {_ONLY_FIT}, f"every pod on {_ONLY_FIT}")
+    expect(_nodes(chat.pods()) == {ONLY_FIT}, f"every pod on {ONLY_FIT}")
     question = "Why is a new CUDA major a node migration?"
     say(f"\nPOST /v1/chat/completions: {question}", "cyan")
     say(f"{chat.ask(question)}\n(The simulated engine talks nonsense, in vLLM's format.)")
