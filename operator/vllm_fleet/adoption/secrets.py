@@ -44,8 +44,8 @@ class Secrets:
         while self._values.setdefault(key, value) != value:
             key += "_"
         self._notes.warnings.append(
-            f"{what} is a secret that comes from no Secret, and is not printed. Move it to the key {key} of a new Secret"
-            f" {self._name}."
+            f"{what} is a secret that comes from no Secret, and is not printed."
+            f" Move it to the key {key} of a new Secret {self._name}."
         )
         return {"name": self._name, "key": key}
 
