@@ -67,6 +67,9 @@ async def test_each_workload_is_listed_once_by_its_top_owner(world):
     world.add("Pod", "bare", nodeName="h100-new")
     world.add("Pod", "waiting")
     world.add("Pod", "private", image=f"{world.registry.host}/ml/vllm:missing")
+    world.add("ReplicaSet", "orphan-1")
+    hashed = {"labels": {"pod-template-hash": "1"}}
+    world.add("Pod", "orphan-1-a", of="ReplicaSet/orphan-1", metadata=hashed, **NEW_ONLY)
     world.add("Job", "one", of="Job/other")
     world.add("Job", "other", of="Job/one")
     world.add("Pod", "circle", of="Job/one", **NEW_ONLY)
@@ -80,6 +83,7 @@ async def test_each_workload_is_listed_once_by_its_top_owner(world):
         "InferenceService/served": "Safe",
         "DaemonSet/daemon": "Safe",
         "Pod/bare": "Safe",
+        "ReplicaSet/orphan-1": "Safe",
         "Job/other": "Safe",
     }
     assert world.result.code == 1

@@ -53,7 +53,8 @@ class Census:
 
     def __init__(self) -> None:
         self._controllers: dict[Owner, Owner] = {}
-        self._live: list[Subject] = []
+        self._live: list[tuple[Owner | None, Subject]] = []
+        self._orphans: set[Owner] = set()
         self._templates: dict[Owner, tuple[str, Subject]] = {}
 
     def add(self, manifest: Manifest) -> None:
@@ -61,15 +62,20 @@ class Census:
         controller = owner_of_pod(metadata) if me.kind == "Pod" else controller_of(metadata)
         if controller and controller != me:
             self._controllers[me] = controller
+        elif me.kind == "ReplicaSet":
+            self._orphans.add(me)
         if me.kind == "Pod":
-            self._live += filter(None, [live_subject(manifest)])
+            if subject := live_subject(manifest):
+                self._live.append((controller_of(metadata), subject))
         elif not (controller and controller.kind in _TEMPLATE_HOLDERS) and not _has_ended(manifest):
             # Of the ReplicaSets of a VLLMDeployment or an Argo Rollout, the newest stands for its template.
             self._add_template(controller if controller and me.kind == "ReplicaSet" else me, manifest)
 
     def workloads(self) -> dict[Owner, list[Subject]]:
         """By top owner."""
-        owners = {subject.owner for subject in self._live}
+        # A pod's name and labels suggest a Deployment even after that was deleted without its ReplicaSet.
+        live = [replace(each, owner=maker) if maker in self._orphans else each for maker, each in self._live]
+        owners = {subject.owner for subject in live}
         running = {above for owner in owners for above in lineage(owner, self._controllers)}
         templates = (
             subject
@@ -77,7 +83,7 @@ class Census:
             if owner not in running or owner.kind == "CronJob"
         )
         found: dict[Owner, list[Subject]] = defaultdict(list)
-        for subject in (*self._live, *templates):
+        for subject in (*live, *templates):
             *_, top = lineage(subject.owner, self._controllers)
             found[top].append(subject)
         return dict(found)
