@@ -84,6 +84,33 @@ def test_a_service_is_adopted_when_all_pods_are_ready_and_can_be_given_back(lab,
     assert not new.children("Service")
 
 
+def test_a_pod_with_the_servers_defaults_filled_in_is_accepted_again(lab, new, image):
+    lab.add_node("first", "h100")
+    mount = {"name": "data", "mountPath": "/data"}
+    helper = {"image": image.reference, "volumeMounts": [mount], "resources": {"requests": {"cpu": 0.5}}}
+    spread = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}
+    old = plain.deployment(
+        *(new.namespace, image.reference, 0),
+        pre_stop=5,
+        nodeName="first",
+        volumes=[{"name": "data", "emptyDir": {}}],
+        initContainers=[helper | {"name": "fetch"}],
+        topologySpreadConstraints=[spread | {"labelSelector": {"matchLabels": plain.LABELS}}],
+    )
+    old["spec"]["template"]["spec"]["containers"].append(helper | {"name": "sidecar"})
+    before = lab.api.create(old)["spec"]["template"]["spec"]
+
+    adopt(new)
+
+    new.wait_phase("Healthy")
+    after = new.children("ReplicaSet")[0]["spec"]["template"]["spec"]
+    assert (after["containers"][1], after["initContainers"]) == (
+        before["containers"][1],
+        before["initContainers"],
+    )
+    assert "automountServiceAccountToken" not in after
+
+
 def test_a_service_that_another_controller_owns_is_never_adopted(lab, new, image):
     owner = lab.api.create(plain.deployment(new.namespace, image.reference, 0))
     service = plain.service(new.namespace)

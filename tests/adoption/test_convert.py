@@ -213,6 +213,14 @@ def test_what_points_at_the_deployment_is_named():
     assert adoption.manifest["spec"]["traffic"] == {"service": {"name": "chat-fleet"}}
 
 
+def test_a_helm_release_is_warned_of():
+    old = deployment()
+    old["metadata"]["labels"] = {"app.kubernetes.io/managed-by": "Helm"}
+    adoption = convert(old)
+    assert "Helm's" in warnings(adoption)
+    assert adoption.manifest["metadata"] == {"name": "chat"}
+
+
 @pytest.mark.parametrize(
     ("old", "cause"),
     [

@@ -47,3 +47,11 @@ async def test_a_cluster_gives_the_same_as_a_file(cli_beside_servers, api):
 )
 def test_it_says_which_deployment_it_needs(cli, arguments, cause):
     assert cause in cli("adopt", *arguments).failure
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [("replicas: 2", "replicas: '2'", "spec.replicas"), ("name: chat\n", "name: Chat\n", "metadata.name")],
+)
+def test_nothing_is_printed_that_the_api_server_would_refuse(cli, old, new, cause):
+    assert cause in cli("adopt", "-f", "-", stdin=PLAIN.read_text().replace(old, new).encode()).failure

@@ -57,7 +57,7 @@ class _Script:
 
     def run(self, script: str) -> Start:
         start = None
-        for words in commands(script, self._variables):
+        for words in commands(script, self._variables, self._notes):
             if arguments_in(words) is not None and words[0] != "echo":
                 if start:
                     raise NotAdoptable("its script starts vLLM more than once")

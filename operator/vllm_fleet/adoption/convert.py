@@ -26,6 +26,7 @@ from vllm_fleet.compat.usage import devices_requested, is_gpu
 from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.pod_shape import PodTemplateShape
 
+_MANAGED_BY = "app.kubernetes.io/managed-by"
 _ROLLOUT_FIELDS = ("strategy", "minReadySeconds", "progressDeadlineSeconds", "revisionHistoryLimit", "paused")
 
 
@@ -133,10 +134,19 @@ def _mention_differences(deployment: Manifest, container: Manifest, notes: Notes
         notes.warnings.append(
             f"The {owner['kind']} {owner['name']} controls the Deployment. Retire that too."
         )
+    if deployment["metadata"].get("labels", {}).get(_MANAGED_BY, "").lower() == "helm":
+        notes.warnings.append(
+            "The Deployment is Helm's. An upgrade resets the selector of the release's Service, and an"
+            " uninstall deletes it, with the release's Secrets and claims. Take them out of it first."
+        )
+    if any("secretRef" in source for source in container.get("envFrom", ())):
+        notes.changes.append("If envFrom sets VLLM_API_KEY, a rollout's checks need engine.apiKeySecretRef.")
     if deployment["spec"].get("replicas", 0) == 0:
         notes.warnings.append("The Deployment states no replicas, or 0. Set as many as the traffic needs.")
     if not ImageReference.parse(container["image"]).digest:
-        notes.changes.append("The image is pinned to what its tag names then, which old pods may not run.")
+        notes.changes.append(
+            "The operator resolves the image's tag once. It may have moved since old pods began."
+        )
     if fields := [field for field in _ROLLOUT_FIELDS if field in deployment["spec"]]:
         notes.changes.append(f"The defaults of spec.rollout replace {', '.join(fields)}.")
 

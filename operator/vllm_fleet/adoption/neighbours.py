@@ -108,8 +108,6 @@ class Neighbours:
         for target in map(target_of, spec["ports"]):
             if target not in to_vllm or target != target_of(main):
                 self._declare(free[0], target, pod)
-        if "meta.helm.sh/release-name" in metadata.get("annotations", {}) or _is_helms(metadata):
-            self._warn(free[0], "is Helm's: an upgrade would reset its selector, and an uninstall delete it.")
         options = {"name": metadata["name"], "port": main["port"], "adopt": True}
         options |= {"type": spec["type"]} if spec.get("type", "ClusterIP") != "ClusterIP" else {}
         annotations = users_own(metadata.get("annotations", {}))
@@ -176,7 +174,3 @@ def controller_of(manifest: Manifest) -> Manifest | None:
 
 def _is_headless(service: Manifest) -> bool:
     return bool(service["spec"].get("clusterIP") == "None")
-
-
-def _is_helms(metadata: Manifest) -> bool:
-    return bool(metadata.get("labels", {}).get("app.kubernetes.io/managed-by") == "Helm")

@@ -139,8 +139,10 @@ class PodConversion:
     def _take_port(self, old_port: int) -> None:
         ports = self._container.get("ports", [])
         self._container["ports"] = [port for port in ports if port["containerPort"] not in (old_port, PORT)]
-        for port in ports:
-            if port["containerPort"] in (old_port, PORT) and port.get("hostPort"):
+        for port in (port for port in ports if port not in self._container["ports"]):
+            if port.get("name", PORT_NAME) != PORT_NAME:
+                self._notes.changes.append(f"The port {port['name']} is named {PORT_NAME} in the new pods.")
+            if port.get("hostPort"):
                 self._notes.warnings.append(f"hostPort {port['hostPort']} is left out. Use the Service.")
         for container in (self._container, *self._others):
             if any(
@@ -166,6 +168,10 @@ class PodConversion:
         if self._others or pod.get("serviceAccountName", "default") != "default":
             # Unset, so that the service account decides, as it did.
             pod.setdefault("automountServiceAccountToken", {"$patch": "delete"})
+        if unset := [
+            name for name in ("automountServiceAccountToken", "enableServiceLinks") if name not in pod
+        ]:
+            self._notes.changes.append(f"The operator's default for {' and '.join(unset)} is false.")
         if node := pod.pop("nodeName", None):
             pod.setdefault("nodeSelector", {})[HOSTNAME] = node
             self._notes.changes.append(f"nodeName becomes a nodeSelector on {HOSTNAME}.")

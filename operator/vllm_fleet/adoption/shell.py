@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from vllm_fleet.adoption.notes import NotAdoptable
+from vllm_fleet.adoption.notes import NotAdoptable, Notes
 from vllm_fleet.adoption.variables import Variables, unknown
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
@@ -20,7 +20,7 @@ _PARAMETER = re.compile(r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?:(:?-)([^$`]*))?\
 _COMPOUND = ("if", "for", "while", "until", "case", "{", "function")
 
 
-def commands(script: str, variables: Variables) -> Iterator[list[str]]:
+def commands(script: str, variables: Variables, notes: Notes) -> Iterator[list[str]]:
     """Lazy, so that what the caller assigns after one command holds for the next."""
     words: list[str] = []
     for token in _TOKEN.finditer(script + "\n"):
@@ -33,6 +33,8 @@ def commands(script: str, variables: Variables) -> Iterator[list[str]]:
             )
         if token["word"]:
             words += _fields(token["word"], variables)
+        elif token["redirect"]:
+            notes.changes.append("A redirection in the script is left out: vLLM writes to the pod's log.")
         elif token["end"] and words:
             yield words
             words = []

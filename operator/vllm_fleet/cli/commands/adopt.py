@@ -39,6 +39,7 @@ def adopt(
 
     from vllm_fleet.adoption.convert import convert
     from vllm_fleet.cli.inputs.adoptees import from_cluster, from_files
+    from vllm_fleet.cli.inputs.validation import valid_deployment
     from vllm_fleet.cli.reports.page import print_manifest
 
     if files:
@@ -49,11 +50,12 @@ def adopt(
         raise CommandError("adopt takes a DEPLOYMENT, or -f FILE")
     try:
         adoption = convert(deployment, neighbours)
+        valid_deployment(adoption.manifest, adoption.manifest["metadata"]["name"])
     except ValueError as error:
         raise CommandError(f"Deployment {deployment['metadata']['name']}: {error}") from error
 
     print_manifest(adoption.manifest, Format.JSON if output is Format.JSON else Format.YAML)
-    for change in adoption.notes.changes:
+    for change in dict.fromkeys(adoption.notes.changes):
         terminal.note(change)
-    for warning in adoption.notes.warnings:
+    for warning in dict.fromkeys(adoption.notes.warnings):
         terminal.warn(warning)

@@ -44,7 +44,7 @@ def from_files(
         ] or found
     if not found:
         where = f" in the namespace {namespace}" if namespace else ""
-        raise CommandError(f"the manifests hold no Deployment{f' {name}' if name else ''}{where}")
+        raise CommandError(f"the manifests hold no Deployment {name or 'with a name'}{where}")
     if len(found) > 1:
         names = terminal.some([metadata_text(each, "name") for each in found])
         raise CommandError(f"the manifests hold several Deployments; name one of {names}")
