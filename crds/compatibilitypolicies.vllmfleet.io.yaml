@@ -52,8 +52,8 @@ spec:
                     description: 'Warn changes nothing. Enforce keeps new pods off nodes known to fail. Default:
                       Warn.'
                   unknown:
-                    description: 'Under Enforce, what becomes of a pod where a fact about its image or node is missing.
-                      Default: Allow.'
+                    description: 'Under Enforce, for a pod whose image lacks a fact, and for nodes that do. Default:
+                      Allow.'
                     enum:
                     - Allow
                     - Deny
