@@ -18,6 +18,7 @@ class Action(StrEnum):
     ABORT = "abort"
     RETRY = "retry"
     UNDO = "undo"
+    ROLL_BACK = "rollBack"
 
 
 class Command(Model):
@@ -25,7 +26,8 @@ class Command(Model):
     """Any text that the previous command did not use."""
     action: Action
     revision: str = Field(max_length=64)
-    """The revision that it is meant for, so that a late command cannot hit the next rollout."""
+    """The revision that it is meant for, so that a late command cannot hit the next rollout.
+    For undo and rollBack, the one to return to. For a CUDAMigration, its UID."""
 
 
 class Acknowledgement(Model):

@@ -6,13 +6,14 @@ import yaml
 
 from vllm_fleet.api.base import Manifest, Model, rule, validations
 from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.names import GROUP, POLICY_NAME, VERSION
 from vllm_fleet.api.policy import CompatibilityPolicy
 from vllm_fleet.api.schema import structural_schema
 
 
 def definitions() -> list[Manifest]:
-    return [_vllm_deployments(), _compatibility_policies()]
+    return [_vllm_deployments(), _compatibility_policies(), _cuda_migrations()]
 
 
 def as_yaml(definition: Manifest) -> str:
@@ -67,6 +68,24 @@ def _compatibility_policies() -> Manifest:
             _column("Valid", f"{_VALID}.status"),
             _AGE,
             _column("Message", f"{_VALID}.message") | {"priority": 1},
+        ],
+        subresources={"status": {}},
+    )
+
+
+def _cuda_migrations() -> Manifest:
+    return _definition(
+        CUDAMigration,
+        names={"plural": "cudamigrations", "shortNames": ["migration"]},
+        scope="Cluster",
+        name_rule=rule("size(self.metadata.name) <= 63", "metadata.name must have at most 63 characters"),
+        columns=[
+            _column("Phase", ".status.phase"),
+            _column("Moved", ".status.summary.moved"),
+            _column("Wave", ".status.summary.wave"),
+            _column("Owner", ".spec.owner"),
+            _AGE,
+            _column("Message", ".status.message") | {"priority": 1},
         ],
         subresources={"status": {}},
     )

@@ -69,7 +69,9 @@ class Metadata(Model):
     uid: str = ""
     generation: int = 0
     resource_version: str = ""
+    labels: dict[str, str] = Field(default={})
     annotations: dict[str, str] = Field(default={})
+    creation_timestamp: str = ""
     deletion_timestamp: str | None = None
 
 

@@ -145,6 +145,15 @@ class RouteStatus(Model):
     """When they last changed."""
 
 
+class Hold(Model):
+    migration: str
+    """The CUDAMigration's name."""
+    image: str
+    """The image that the spec asked for. The hold outlives the migration while the spec still does."""
+    released: bool = False
+    """Whether `promote` has let the rollout start out of turn."""
+
+
 class Summary(Model):
     ready: str
     """Ready pods over wanted pods."""
@@ -188,6 +197,8 @@ class Status(Model):
     """Present with spec.traffic.gateway."""
     returning_to: str | None = None
     """The revision that `undo` asked for, until its rollout starts."""
+    held_by: Hold | None = None
+    """Present while a CUDAMigration keeps the spec's rollout from starting."""
     last_command: Acknowledgement | None = None
     """The answer to the annotation vllmfleet.io/command."""
     pools: list[PoolStatus] = Field(default=[])

@@ -71,6 +71,7 @@ VLLM_DEPLOYMENTS = Resource("vllmfleet.io/v1alpha1", "VLLMDeployment", "vllmdepl
 COMPATIBILITY_POLICIES = Resource(
     "vllmfleet.io/v1alpha1", "CompatibilityPolicy", "compatibilitypolicies", namespaced=False
 )
+CUDA_MIGRATIONS = Resource("vllmfleet.io/v1alpha1", "CUDAMigration", "cudamigrations", namespaced=False)
 
 _BY_TYPE = {
     (value.api_version, value.kind): value

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pydantic import TypeAdapter
+from pydantic.alias_generators import to_camel
 
 from vllm_fleet.api.base import Manifest, Model
 from vllm_fleet.api.deployment import Metadata
@@ -17,6 +18,7 @@ from vllm_fleet.manifests.metadata import fingerprint, owned_by_revision
 
 # Changing what is hashed would reload every model in a cluster on an operator upgrade.
 FORMAT = 1
+POD_FIELDS = frozenset(map(to_camel, PodInputs.model_fields))
 
 # An annotation, because a ControllerRevision's data is immutable and a digest can resolve late.
 _IMAGE_ANNOTATION = f"{GROUP}/image"

@@ -5,6 +5,7 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.manifests.metadata import fingerprint
+from vllm_fleet.rollout.pacing import PAUSED_BY_MIGRATION, obstacle_to_return
 from vllm_fleet.rollout.progress import Progress
 
 PAUSED_BY_COMMAND = Finding(
@@ -14,6 +15,7 @@ PAUSED_BY_COMMAND = Finding(
     fix="Go on with `promote`.",
 )
 _ABORTED = Finding(code="Aborted", message="The rollout was aborted by a command.", fix="")
+_SENT_BACK = Finding(code="Undone", message="A command asked for the earlier revision.", fix="")
 
 
 class _Refused(Exception):
@@ -65,9 +67,20 @@ def _require_rollout(progress: Progress, command: Command) -> None:
         raise _Refused("This is the first install, which has no steps and nothing to go back to.")
 
 
-def _require_unpaused_spec(progress: Progress) -> None:
+def _require_unpaused(progress: Progress) -> None:
     if progress.world.spec.rollout.paused:
         raise _Refused("spec.rollout.paused is true; set it to false to go on.")
+    if (direction := progress.world.direction) and direction.signal == "Pause":
+        raise _Refused(f"The CUDAMigration {direction.migration} is paused; promote that to go on.")
+
+
+def _is_paused_from_outside(progress: Progress) -> bool:
+    pause = progress.current.pause
+    return pause is not None and pause.code in (PAUSED_BY_COMMAND.code, PAUSED_BY_MIGRATION)
+
+
+def _is_inconclusive(progress: Progress) -> bool:
+    return progress.current.pause is not None and not _is_paused_from_outside(progress)
 
 
 def _pause(progress: Progress, command: Command) -> str:
@@ -77,9 +90,13 @@ def _pause(progress: Progress, command: Command) -> str:
 
 
 def _promote(progress: Progress, command: Command) -> str:
-    _require_unpaused_spec(progress)
+    _require_unpaused(progress)
+    held_by, wanted = progress.held_by, progress.world.wanted
+    if held_by and wanted and wanted.hash == command.revision:
+        progress.held_by = held_by.model_copy(update={"released": True})
+        return f"Starting without waiting for the CUDAMigration {held_by.migration}."
     _require_rollout(progress, command)
-    step, was_paused = progress.step, progress.current.pause == PAUSED_BY_COMMAND
+    step, was_paused = progress.step, _is_paused_from_outside(progress)
     if was_paused and not (step and step.pause):
         progress.update(pause=None)
         return "Resumed."
@@ -90,7 +107,7 @@ def _promote(progress: Progress, command: Command) -> str:
 
 
 def _promote_full(progress: Progress, command: Command) -> str:
-    _require_unpaused_spec(progress)
+    _require_unpaused(progress)
     _require_rollout(progress, command)
     progress.skip_steps()
     return "Skipped the remaining steps."
@@ -115,10 +132,10 @@ def _retry(progress: Progress, command: Command) -> str:
     if progress.failure and progress.current.revision == command.revision:
         progress.rollout = None
         return f"Trying revision {command.revision} again.{forgotten}"
-    if forgotten and (progress.target is None or progress.current.pause in (None, PAUSED_BY_COMMAND)):
+    if forgotten and (progress.target is None or not _is_inconclusive(progress)):
         return forgotten.strip()
     _require_rollout(progress, command)
-    if progress.current.pause in (None, PAUSED_BY_COMMAND):
+    if not _is_inconclusive(progress):
         raise _Refused("The rollout has been neither rolled back nor found inconclusive.")
     progress.go_to(progress.current.step)
     return f"Repeating the step: {progress.step}.{forgotten}"
@@ -134,6 +151,23 @@ def _undo(progress: Progress, command: Command) -> str:
     return f"Returning to revision {command.revision}."
 
 
+def _roll_back(progress: Progress, command: Command) -> str:
+    """`undo` for a spec that is not ours to edit."""
+    world, stable = progress.world, progress.stable
+    revision, wanted = world.revisions.get(command.revision), world.wanted
+    if revision is None or stable is None:
+        raise _Refused(f"There is no record of revision {command.revision}.")
+    if wanted is None:
+        raise _Refused("The spec has no revision yet.")
+    if wanted is revision:
+        return _undo(progress, command)
+    if revision is not stable and (obstacle := obstacle_to_return(world, stable, revision)):
+        raise _Refused(str(obstacle))
+    if not (progress.failure and revision is stable):
+        progress.fall_back(revision, wanted, _SENT_BACK)
+    return f"Rolling back to revision {revision.hash}."
+
+
 _HANDLERS = {
     Action.PAUSE: _pause,
     Action.PROMOTE: _promote,
@@ -141,4 +175,5 @@ _HANDLERS = {
     Action.ABORT: _abort,
     Action.RETRY: _retry,
     Action.UNDO: _undo,
+    Action.ROLL_BACK: _roll_back,
 }

@@ -12,6 +12,7 @@ from vllm_fleet.rollout.commands import obey
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.holds import hold_before_start, hold_on_spec, hold_under_way
 from vllm_fleet.rollout.limits import Limits
+from vllm_fleet.rollout.pacing import awaiting_turn, follow_direction
 from vllm_fleet.rollout.progress import Progress
 from vllm_fleet.rollout.report import next_status
 from vllm_fleet.rollout.routing import route_timers
@@ -36,6 +37,7 @@ class Decision:
 def decide(world: World) -> Decision:
     progress = Progress(world)
     obey(progress)
+    follow_direction(progress)
     hold = _follow_spec(progress)
     if progress.target and progress.stable:
         hold = _roll(progress, hold)
@@ -75,7 +77,7 @@ def _follow_spec(progress: Progress) -> Health | None:
         return hold
     if wanted is None or wanted in (progress.stable, progress.target) or progress.failure:
         return None
-    if hold := hold_before_start(progress, wanted):
+    if hold := awaiting_turn(progress) or hold_before_start(progress, wanted):
         return hold
     progress.start(wanted, skip_steps=wanted.hash == progress.returning_to or wanted is progress.previous)
     if not needs_prefetch(wanted.blueprint.revision):

@@ -26,6 +26,7 @@ class Progress:
         self.learned = learn(world)
         self.last_command = status.last_command
         self.returning_to = status.returning_to
+        self.held_by = status.held_by
         self.moved = False
         """Whether the step has changed in this decision, which makes the world's check results stale."""
         self.stable = self._named(status.stable)
@@ -93,7 +94,7 @@ class Progress:
 
     def start(self, revision: RevisionState, *, skip_steps: bool) -> None:
         self.abandon()
-        self.target = revision
+        self.target, self.held_by = revision, None
         if revision is self.previous:
             self.previous = None
         self.rollout = RolloutStatus(revision=revision.hash, started_at=self.world.now, warmed_up=skip_steps)
@@ -154,6 +155,18 @@ class Progress:
         if self.target is None:
             self.stable, self.previous = self.previous, None
             self.rollout = self.rollout or RolloutStatus(revision=failed.hash)
+        self.target = None
+        self._finish(failed, Outcome.ROLLED_BACK, cause)
+
+    def fall_back(self, revision: RevisionState, failed: RevisionState, cause: Finding) -> None:
+        """To any recorded revision. The one that served goes on serving until that one's pods are ready."""
+        self.held_by = None
+        if self.target is not failed:
+            self.abandon()
+        if not (self.rollout and self.rollout.revision == failed.hash):
+            self.rollout = RolloutStatus(revision=failed.hash)
+        if revision is not self.stable:
+            self.stable, self.previous = revision, None
         self.target = None
         self._finish(failed, Outcome.ROLLED_BACK, cause)
 

@@ -48,7 +48,9 @@ def next_status(progress: Progress, layout: Layout, activity: Health | None) -> 
         observed_generation=generation,
         phase=health.phase,
         message=f"{health.message} The image is not pinned." if unpinned else health.message,
-        conditions=_conditions(world.status, _claims(world, health, ready), generation, world.now),
+        conditions=next_conditions(
+            world.status.conditions, _claims(world, health, ready), generation, world.now
+        ),
         replicas=len(pods),
         ready_replicas=ready,
         selector=",".join(f"{k}={v}" for k, v in serving_selector(deployment.metadata.name).items()),
@@ -59,6 +61,7 @@ def next_status(progress: Progress, layout: Layout, activity: Health | None) -> 
         rollout=progress.rollout,
         route=layout.route,
         returning_to=progress.returning_to,
+        held_by=progress.held_by,
         last_command=progress.last_command,
         pools=pool_statuses(world.wanted.blueprint) if world.wanted else [],
         learned=progress.learned or None,
@@ -72,7 +75,9 @@ def blocked_status(before: Status, generation: int, cause: Finding, now: datetim
     """For a spec that cannot even be read: everything else stays as it was."""
     claims: list[_Claim] = [("Ready", False, cause.code, str(cause)), ("Progressing", False, cause.code, "")]
     changes = {"observed_generation": generation, "phase": Phase.BLOCKED, "message": str(cause)}
-    return before.model_copy(update=changes | {"conditions": _conditions(before, claims, generation, now)})
+    return before.model_copy(
+        update=changes | {"conditions": next_conditions(before.conditions, claims, generation, now)}
+    )
 
 
 def _findings(world: World) -> list[Finding]:
@@ -130,8 +135,10 @@ def _claims(world: World, health: Health, ready: int) -> Iterator[_Claim]:
         yield "ImagePinned", False, error.code, f"The image is not pinned, so pods use its tag. {error}"
 
 
-def _conditions(before: Status, claims: Iterable[_Claim], generation: int, now: datetime) -> list[Condition]:
-    conditions = {condition.type: condition for condition in before.conditions}
+def next_conditions(
+    before: Iterable[Condition], claims: Iterable[_Claim], generation: int, now: datetime
+) -> list[Condition]:
+    conditions = {condition.type: condition for condition in before}
     for kind, holds, reason, message in claims:
         status: Literal["True", "False", "Unknown"] = (
             "Unknown" if holds is None else "True" if holds else "False"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
 from vllm_fleet.api.checks import Check
 from vllm_fleet.api.deployment import Spec, VLLMDeployment
@@ -54,6 +55,13 @@ class RevisionState:
 
 
 @dataclass(frozen=True)
+class Direction:
+    migration: str
+    signal: Literal["Wait", "Pause", "Go"]
+    """Wait: its turn has yet to come. Pause: it has come, and the migration is paused."""
+
+
+@dataclass(frozen=True)
 class World:
     now: datetime
     deployment: VLLMDeployment
@@ -81,6 +89,8 @@ class World:
     """The outcome of the verify step that status names, once it has one."""
     observation: Observation | None = None
     """The latest from the pods' metrics, during the step that status names."""
+    direction: Direction | None = None
+    """What a CUDAMigration wants of it."""
 
     @property
     def spec(self) -> Spec:

@@ -2,22 +2,17 @@
 
 import re
 
-from pydantic.alias_generators import to_camel
-
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.commands import Action
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Verdict
-from vllm_fleet.api.pod import PodInputs
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cli.errors import CommandError, NegativeAnswer
 from vllm_fleet.cli.inputs.deployments import Remote, parse
 from vllm_fleet.cli.steering.exchange import Change, new_command
 from vllm_fleet.kube.resources import CONTROLLER_REVISIONS
 from vllm_fleet.manifests.metadata import child_name
-from vllm_fleet.manifests.revision import Revision, canonical, read_revision
-
-_POD_FIELDS = frozenset(map(to_camel, PodInputs.model_fields))
+from vllm_fleet.manifests.revision import POD_FIELDS, Revision, canonical, read_revision
 
 
 async def plan_undo(remote: Remote, wanted: str | None, manifest: Manifest) -> Change:
@@ -81,5 +76,5 @@ def _restored(spec: Manifest, revision: Revision) -> Manifest:
     allowed = compatibility.get("allow") or []
     if revision.mode is not Verdict.NATIVE and revision.mode not in allowed:
         compatibility["allow"] = [*allowed, revision.mode.value]
-    kept = {key: value for key, value in spec.items() if key not in {*_POD_FIELDS, "compatibility"}}
+    kept = {key: value for key, value in spec.items() if key not in {*POD_FIELDS, "compatibility"}}
     return kept | canonical(revision.inputs) | ({"compatibility": compatibility} if compatibility else {})

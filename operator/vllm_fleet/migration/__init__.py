@@ -1,0 +1,1 @@
+"""Moving a fleet: the plan, the waves and the way back. Pure."""

@@ -1,0 +1,173 @@
+"""Whether one deployment can take its change, GPUs aside, and if not, what it would take."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from pydantic import ValidationError
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.deployment import Spec
+from vllm_fleet.api.errors import describe
+from vllm_fleet.api.findings import Finding, Refusal, Verdict
+from vllm_fleet.api.migration_status import State
+from vllm_fleet.compat.model import ModelFacts
+from vllm_fleet.compat.placement import Group, best_mode
+from vllm_fleet.compat.selectors import selects
+from vllm_fleet.gating.prospects import Sighting
+from vllm_fleet.manifests.blueprint import Blueprint, facts_of
+from vllm_fleet.manifests.guards import check_inputs
+from vllm_fleet.manifests.revision import ImagePin, Revision, canonical
+from vllm_fleet.migration.estate import Estate, Subject, listed
+from vllm_fleet.migration.ledger import Ledger
+from vllm_fleet.migration.patches import patched
+from vllm_fleet.migration.rules import has_begun, stored
+from vllm_fleet.rollout.compatibility import no_eligible_node
+from vllm_fleet.rollout.model_review import review_new
+
+# No driver and no setting gets the image onto such a node.
+_HARDWARE = ("ArchitectureNotInImage", "WrongCPUArchitecture", "WrongOperatingSystem")
+_DRIVER = (
+    "DriverTooOld",
+    "MinorVersionCompatibility",
+    "RequirementNotMet",
+    "NodeFactsMissing",
+    "KnownDefect",
+)
+_CAPACITY = ("TooFewGPUs", "NodeUnavailable")
+_BY_OVERRIDE = "Change that under spec.overrides."
+
+
+@dataclass(frozen=True)
+class Assessment:
+    state: State
+    cause: Finding | None = None
+    spec: Spec | None = None
+    """With the change, if that is a valid spec."""
+    target: Blueprint | None = None
+    """Its pods with the change, if the image can be read."""
+    warnings: Sequence[Finding] = field(default=())
+
+
+def changed_spec(subject: Subject, patch: Manifest) -> Spec:
+    """Raises Refusal."""
+    document = json.dumps(patched(stored(subject.deployment.spec), patch))
+    try:
+        spec = Spec.model_validate_json(document, strict=True, extra="forbid", by_name=False)
+    except ValidationError as error:
+        message = f"The change makes the spec invalid: {describe(error)}."
+        raise Refusal("InvalidOverride", message, "Correct spec.overrides.") from error
+    check_inputs(subject.deployment.metadata.name, spec)
+    return spec
+
+
+def assess(
+    subject: Subject, patch: Manifest, sighting: Sighting | None, estate: Estate, ledger: Ledger
+) -> Assessment:
+    if pin := subject.deployment.spec.pin:
+        message = f"{pin.owner} has pinned it until {pin.until}{f': {pin.reason}' if pin.reason else ''}."
+        return Assessment(
+            State.PINNED, Finding(code="Pinned", message=message, fix="Remove spec.pin to move it.")
+        )
+    try:
+        spec = changed_spec(subject, patch)
+        target = _target(subject, spec, sighting, estate, ledger)
+    except Refusal as refusal:
+        return Assessment(State.NEEDS_CHANGE, refusal.finding)
+    model = target.revision.model or ModelFacts()
+    review = review_new(subject.deployment.model_copy(update={"spec": spec}), target, model)
+    state, cause = _placement(target)
+    change = next(_needed_changes(subject, patch, spec), None) or review.refusal
+    if change and state is not State.IMPOSSIBLE:
+        state, cause = State.NEEDS_CHANGE, change
+    return Assessment(state, cause, spec, target, [f for f in review.findings if f is not review.refusal])
+
+
+def _target(
+    subject: Subject, spec: Spec, sighting: Sighting | None, estate: Estate, ledger: Ledger
+) -> Blueprint:
+    stable = subject.stable
+    pin = sighting if isinstance(sighting, ImagePin) else ImagePin()
+    if stable and stable.inputs.image == spec.image:
+        pin = stable.pin
+    revision = Revision(
+        spec,
+        pin=pin.model_copy(update={"declared": spec.compatibility.image_facts}),
+        model=stable.model if stable and stable.inputs.model == spec.model else None,
+    )
+    error = sighting if pin.env is None and isinstance(sighting, Finding) else None
+    if error and not facts_of(revision, estate.policy).suffice_despite(error.code):
+        raise Refusal(error.code, error.message, error.fix)
+    native = ledger.blueprint(subject, revision)
+    mode = (
+        best_mode(native.demand, spec.compatibility.allow, estate.fleet) if spec.compatibility.allow else None
+    )
+    return ledger.blueprint(subject, replace(revision, mode=mode)) if mode else native
+
+
+def _needed_changes(subject: Subject, patch: Manifest, spec: Spec) -> Iterator[Finding]:
+    deployment, stable = subject.deployment, subject.stable
+    declared = spec.compatibility.image_facts
+    if "image" in patch and declared and declared == (stable.pin.declared if stable else None):
+        yield Finding(
+            code="StaleImageFacts",
+            message="spec.compatibility.imageFacts describes the old image, and would override the new one's.",
+            fix=_BY_OVERRIDE,
+        )
+    is_stuck = deployment.status.phase in ("Blocked", "RolledBack") and not subject.is_rolling
+    if (
+        stable
+        and is_stuck
+        and not has_begun(deployment, patch)
+        and canonical(deployment.spec) != canonical(stable.inputs)
+    ):
+        yield Finding(
+            code="SpecNotServing",
+            message=f"Its spec is {deployment.status.phase}, and the migration would carry that edit along.",
+            fix="Mend the spec, or take the edit back with `vllm-fleet undo`.",
+        )
+    if stable and spec.replicas == 0 and spec.rollout.plan:
+        yield Finding(
+            code="NoReplicas",
+            message="At 0 replicas the new revision cannot be tested.",
+            fix="Scale it up, or override rollout.steps with [] to move it untested.",
+        )
+
+
+def _placement(target: Blueprint) -> tuple[State, Finding | None]:
+    refusal = no_eligible_node(target)
+    if refusal is None:
+        return State.READY, None
+    usable = [group for group in target.groups if _is_in_reach(group, target)]
+    present = {group.node_class.pool.name for group in target.groups}
+    if missing := sorted(set(target.demand.pools) - present):
+        message = f"No GPU node is in the pool {listed(missing)}."
+        return State.NEEDS_POOL, Finding(code="PoolNotFound", message=message, fix="Create it.")
+    if usable and all(_reason(group, _HARDWARE) for group in usable):
+        cause = _reason(usable[0], _HARDWARE)
+        assert cause
+        return State.IMPOSSIBLE, cause.model_copy(update={"fix": f"{cause.fix} Until then, set spec.pin."})
+    # The nearest to working decides.
+    hopeful = [group for group in usable if not _reason(group, _HARDWARE + _DRIVER)]
+    for group in hopeful:
+        if group.verdict is Verdict.NATIVE and (cause := _reason(group, _CAPACITY)):
+            return State.NEEDS_GPUS, cause
+    for group in hopeful:
+        if group.reasons:
+            return State.NEEDS_CHANGE, group.reasons[0]
+    fitting = sorted({g.node_class.pool.name for g in target.groups if g.verdict is Verdict.NATIVE})
+    hint = f" The image runs on {listed(fitting)}: map its pool there under spec.pools." if fitting else ""
+    return State.NEEDS_POOL, refusal.model_copy(update={"fix": f"{refusal.fix}{hint}"})
+
+
+def _is_in_reach(group: Group, target: Blueprint) -> bool:
+    demand = target.demand
+    if demand.pools and group.node_class.pool.name not in demand.pools:
+        return False
+    return not group.nodes or any(selects(demand.selection, n.name, n.labels) for n in group.nodes.values())
+
+
+def _reason(group: Group, codes: Sequence[str]) -> Finding | None:
+    if group.verdict is Verdict.NATIVE:  # Its verdict's reasons are then mere remarks.
+        codes = [code for code in codes if code in _CAPACITY]
+    return next((reason for reason in group.reasons if reason.code in codes), None)

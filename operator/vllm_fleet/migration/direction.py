@@ -1,0 +1,41 @@
+"""What the migrations want of one deployment's rollout."""
+
+from collections.abc import Iterable
+
+from vllm_fleet.api.migration import CUDAMigration
+from vllm_fleet.api.migration_status import Course, State
+from vllm_fleet.migration.estate import Subject
+from vllm_fleet.migration.rules import change_for, has_begun
+from vllm_fleet.rollout.world import Direction
+
+
+def by_seniority(migrations: Iterable[CUDAMigration]) -> list[CUDAMigration]:
+    """The unfinished ones. One that has listed its deployments keeps them, whatever the timestamps say."""
+    unfinished = (each for each in migrations if not each.status.finished_at)
+    return sorted(
+        unfinished, key=lambda m: (not m.status.deployments, m.metadata.creation_timestamp, m.metadata.name)
+    )
+
+
+def is_paused(migration: CUDAMigration) -> bool:
+    return migration.spec.paused or migration.status.pause is not None
+
+
+def direction_for(subject: Subject, migrations: Iterable[CUDAMigration]) -> Direction | None:
+    """It goes by a migration's spec too, so that a commit right after its creation already waits."""
+    uid = subject.deployment.metadata.uid
+    for migration in by_seniority(migrations):
+        name, status = migration.metadata.name, migration.status
+        member = next((each for each in status.deployments if each.uid == uid), None)
+        if member and member.state is State.MOVING:
+            halts = is_paused(migration) or status.course is not Course.FORWARD
+            return Direction(name, "Pause" if halts else "Go")
+        if member and member.state is State.RETURNING:
+            return Direction(name, "Go")
+        if member and member.state.has_started:
+            continue
+        is_paced = migration.spec.spec_changes == "External" and not subject.deployment.spec.pin
+        change = change_for(migration.spec, subject) if is_paced else None
+        if change and has_begun(subject.deployment, change.patch):
+            return Direction(name, "Wait")
+    return None

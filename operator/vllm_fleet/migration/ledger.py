@@ -1,0 +1,92 @@
+"""Books GPUs for rollouts, so that no two count on the same free ones."""
+
+from collections import Counter
+from copy import copy
+from datetime import UTC, datetime
+from itertools import islice
+
+from vllm_fleet.api.deployment import Spec
+from vllm_fleet.api.findings import Finding
+from vllm_fleet.manifests.blueprint import Blueprint, blueprint
+from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.migration.estate import Estate, Subject
+from vllm_fleet.rollout.capacity import Cast, shortfall
+from vllm_fleet.rollout.pacing import obstacle_to_return
+from vllm_fleet.rollout.room import Need, Room
+from vllm_fleet.rollout.world import RevisionState, World
+
+# A rehearsal takes no step in time, and so waits for no terminating pod to be overdue.
+_TIMELESS = datetime.min.replace(tzinfo=UTC)
+
+
+class Ledger:
+    def __init__(self, estate: Estate) -> None:
+        self._estate = estate
+        self._usage = copy(estate.usage)
+        self._usage.held = Counter(estate.usage.held)
+
+    def blueprint(self, subject: Subject, revision: Revision) -> Blueprint:
+        deployment, estate = subject.deployment, self._estate
+        lessons = deployment.status.learned or ()
+        return blueprint(deployment.metadata.name, revision, estate.policy, estate.fleet, lessons=lessons)
+
+    def shortfall(self, subject: Subject, spec: Spec, target: Blueprint) -> Finding | None:
+        """The deployment's own rehearsal, on the GPUs that nobody has booked."""
+        world, stable, new = self._world(subject, spec, target)
+        return shortfall(world, Cast(stable, new)) if stable else None
+
+    def obstacle_to_return(self, subject: Subject, earlier: Blueprint) -> Finding | None:
+        world, stable, old = self._world(subject, subject.deployment.spec, earlier)
+        return obstacle_to_return(world, stable, old) if stable and stable is not old else None
+
+    def book(self, subject: Subject, spec: Spec, target: Blueprint, *, as_if_done: bool = False) -> None:
+        """Takes what its missing pods can get. `as_if_done` then frees what its old pods hold."""
+        world, stable, new = self._world(subject, spec, target)
+        if as_if_done and stable and stable is not new:
+            for pod in stable.pods:
+                self._usage.held.subtract({(pod.node, name): n for name, n in pod.devices if pod.node})
+        need, room = Need.of(new, world), Room(world)
+        missing = max(spec.replicas - sum(pod.node is not None for pod in new.pods), 0)
+        booked: Counter[tuple[str, str]] = Counter()
+        for opening in islice(room.openings(need), missing):
+            room.claim(need, opening)
+            if opening.node:
+                booked[opening.node, need.resource] += need.count
+        self._usage.held.update(booked)
+
+    def book_rollouts(self, *, as_if_done: bool = False) -> None:
+        """For all that are under way, whoever started them."""
+        for subject in self._estate.subjects.values():
+            rollout = subject.deployment.status.rollout
+            if rollout and subject.is_rolling and (record := subject.records.get(rollout.revision)):
+                target = self.blueprint(subject, record)
+                self.book(subject, subject.deployment.spec, target, as_if_done=as_if_done)
+
+    def _world(
+        self, subject: Subject, spec: Spec, target: Blueprint
+    ) -> tuple[World, RevisionState | None, RevisionState]:
+        new = _state(subject, target)
+        revisions = {new.hash: new}
+        # Its own warm pods give way to it too.
+        for name in {pod.revision for pod in subject.pods} | {subject.stable and subject.stable.hash}:
+            if name in subject.records and name not in revisions:
+                revisions[name] = _state(subject, self.blueprint(subject, subject.records[name]))
+        world = World(
+            now=_TIMELESS,
+            deployment=subject.deployment.model_copy(update={"spec": spec}),
+            fleet=self._estate.fleet,
+            revisions=revisions,
+            wanted=new,
+            usage=self._usage,
+            autoscaled_pools=frozenset(pool.name for pool in self._estate.policy.pools if pool.autoscaled),
+        )
+        return world, revisions[subject.stable.hash] if subject.stable else None, new
+
+
+def _state(subject: Subject, plan: Blueprint) -> RevisionState:
+    own = sorted(
+        (pod for pod in subject.pods if pod.revision == plan.revision.hash and not pod.ended),
+        key=lambda pod: (pod.created, pod.name),
+    )
+    pods = tuple(pod for pod in own if not pod.terminating)
+    return RevisionState(plan, pods, tuple(pod for pod in own if pod.terminating), replicas=len(pods))

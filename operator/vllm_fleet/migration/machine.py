@@ -1,0 +1,110 @@
+"""The migration's state machine: from a Situation to its next status. Every write follows from that."""
+
+from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.migration_status import Course, MigrationStatus, State
+from vllm_fleet.migration.commands import obey
+from vllm_fleet.migration.dispatch import send_back, send_forward
+from vllm_fleet.migration.estate import listed, named
+from vllm_fleet.migration.orders import is_delivered
+from vllm_fleet.migration.report import next_status
+from vllm_fleet.migration.rules import has_begun
+from vllm_fleet.migration.situation import MOST_DEPLOYMENTS, Run, Situation, overlap
+from vllm_fleet.migration.tracking import changed, followed, has_gone_ahead
+
+_REVERTED = "Reverted"
+
+
+def decide(situation: Situation) -> MigrationStatus:
+    run = Run(situation)
+    if obey(run):
+        # The command goes on record first, and the next plan takes it in.
+        return next_status(run, may_finish=False)
+    if run.finished_at:
+        return next_status(run)
+    before = dict(run.members)
+    obstacle = _enrol(run)
+    _follow(run)
+    _react(
+        run,
+        fresh=[key for key, m in run.members.items() if key not in before or before[key].state != m.state],
+    )
+    if run.course is Course.FORWARD:
+        if not (obstacle or run.is_paused):
+            send_forward(run)
+    else:
+        send_back(run)
+    return next_status(run, obstacle)
+
+
+def _enrol(run: Run) -> Finding | None:
+    """Those that have started keep their record. The others are what the plan makes of them now."""
+    situation, members = run.situation, {}
+    for key, member in run.members.items():
+        subject = situation.estate.subjects.get(key)
+        if subject is None or subject.deployment.metadata.uid != member.uid:
+            continue
+        if member.state.has_started:
+            members[key] = member
+        elif has_gone_ahead(member, subject):
+            members[key] = changed(member, state=State.MOVING, started_at=situation.now)
+    planned = [item for item in situation.items if item.subject.key not in members]
+    obstacle = overlap(situation, {item.subject.key for item in planned}) or _too_many(
+        len(members) + len(planned)
+    )
+    # One that is in the way of nobody yet must not gain seniority by listing its deployments.
+    for item in planned:
+        key, earlier = item.subject.key, run.members.get(item.subject.key)
+        if obstacle and earlier is None:
+            continue
+        member = changed(item.member, message=item.member.message)
+        if earlier and earlier.patch == member.patch and has_begun(item.subject.deployment, member.patch):
+            member = changed(member, revert=earlier.revert)  # The spec no longer shows the old values.
+        if member.state.is_waiting and (refusal := situation.refused_orders.get(key)):
+            member = changed(member, state=State.NEEDS_CHANGE, message=str(refusal))
+        members[key] = member
+    run.members = dict(sorted(members.items(), key=lambda entry: (entry[1].wave, entry[0])))
+    return obstacle
+
+
+def _follow(run: Run) -> None:
+    situation = run.situation
+    for member in [each for each in run.members.values() if each.state.has_started]:
+        subject, refusal = situation.estate.subjects[member.key], situation.refused_orders.get(member.key)
+        if refusal and member.order and not is_delivered(member, subject.deployment):
+            state = State.NEEDS_CHANGE if member.order.action == "Move" else member.state
+            undone = {"order": None, "started_at": None} if member.order.action == "Move" else {}
+            run.put(changed(member, state=state, message=str(refusal), **undone))
+        else:
+            run.put(followed(member, subject, situation.estate, situation.now))
+
+
+def _react(run: Run, fresh: list[tuple[str, str]]) -> None:
+    """To each failure and revert once, so that `promote` can get past it."""
+    failed, reverted = (
+        [named(key) for key in fresh if run.members[key].state is state]
+        for state in (State.ROLLED_BACK, State.REVERTED)
+    )
+    if run.pause and run.pause.code == _REVERTED and not run.those(State.REVERTED):
+        run.pause = None
+    if run.course is not Course.FORWARD:
+        return
+    if failed and run.spec.on_failure == "RollBack":
+        run.course, run.pause = Course.UNDO, None
+    elif failed and run.spec.on_failure == "Pause":
+        fix = "Go on without it with `promote`, try it again with `retry`, or take all back with `undo`."
+        run.pause = _pause("DeploymentRolledBack", f"{listed(failed)} was rolled back.", fix)
+    elif reverted and not run.pause:
+        message = f"Something else has reverted the spec of {listed(reverted)}, most likely a GitOps tool."
+        fix = "Commit the change, and it goes on. `promote` goes on without it; `retry` patches it again."
+        run.pause = _pause(_REVERTED, message, fix)
+
+
+def _pause(code: str, message: str, fix: str) -> Finding:
+    return Finding(code=code, severity=Severity.WARNING, message=message, fix=fix)
+
+
+def _too_many(count: int) -> Finding | None:
+    if count <= MOST_DEPLOYMENTS:
+        return None
+    message = f"It selects {count} deployments, and one migration's status holds {MOST_DEPLOYMENTS}."
+    return Finding(code="TooManyDeployments", message=message, fix="Split it with spec.selector.")

@@ -1,0 +1,52 @@
+"""JSON merge patches (RFC 7386), which is how a migration says what changes in a spec."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from vllm_fleet.api.base import Manifest
+
+Path = tuple[str, ...]
+
+
+def patched(document: Any, patch: Any) -> Any:
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(document) if isinstance(document, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = patched(result.get(key), value)
+    return result
+
+
+def combined(first: Manifest, second: Manifest) -> Manifest:
+    """One patch that does both. Unlike `patched`, it keeps the nulls."""
+    both = {
+        k for k in first.keys() & second.keys() if isinstance(first[k], dict) and isinstance(second[k], dict)
+    }
+    return first | second | {key: combined(first[key], second[key]) for key in both}
+
+
+def reverse(document: Manifest, patch: Manifest) -> Manifest:
+    """The patch that takes this one back, and spares what others have added beside it."""
+    return {
+        key: reverse(document.get(key) or {}, value)
+        if isinstance(value, dict) and isinstance(document.get(key), dict)
+        else document.get(key)
+        for key, value in patch.items()
+    }
+
+
+def leaves(patch: Manifest, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    for key, value in patch.items():
+        if isinstance(value, dict):
+            yield from leaves(value, (*path, key))
+        else:
+            yield (*path, key), value
+
+
+def value_at(document: Any, path: Path) -> Any:
+    for key in path:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document

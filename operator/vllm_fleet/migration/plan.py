@@ -1,0 +1,171 @@
+"""Sorts a migration's deployments by what each needs. `vllm-fleet plan` and the controller share it."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from vllm_fleet.api.findings import Finding, Refusal, Severity
+from vllm_fleet.api.migration import MigrationSpec
+from vllm_fleet.api.migration_status import Member, Side, State
+from vllm_fleet.compat.fleet import NodeClass
+from vllm_fleet.gating.prospects import Sighting
+from vllm_fleet.gating.workloads import GpuContainer, GpuPod
+from vllm_fleet.manifests.blueprint import Blueprint
+from vllm_fleet.manifests.pod import pod_template
+from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.migration.assessment import Assessment, assess, changed_spec
+from vllm_fleet.migration.estate import Estate, Key, Subject, listed, named
+from vllm_fleet.migration.ledger import Ledger
+from vllm_fleet.migration.rules import Change, applies, change_for, selects, wave_of
+
+# By deployment, what the registries said of the images in its `lookups`.
+Sightings = Mapping[Key, Mapping[str, Sighting]]
+
+MOST_POOLS = 8
+
+
+@dataclass(frozen=True)
+class Item:
+    subject: Subject
+    member: Member
+    assessment: Assessment
+
+
+def changes(
+    spec: MigrationSpec, estate: Estate, started: Collection[Key] = ()
+) -> list[tuple[Subject, Change]]:
+    """In the order in which they move."""
+    subjects = sorted(estate.subjects.values(), key=lambda subject: (wave_of(spec, subject), subject.key))
+    found = ((subject, change_for(spec, subject)) for subject in subjects if subject.key not in started)
+    return [(subject, change) for subject, change in found if change]
+
+
+def lookups(subject: Subject, change: Change) -> GpuPod:
+    """The new image and the way back, with the credentials that its pods would pull them with."""
+    try:
+        spec = changed_spec(subject, change.patch)
+    except Refusal:
+        return GpuPod((), ())
+    pod = pod_template(subject.deployment.metadata.name, Revision(spec))["spec"]
+    images = [spec.image, *([subject.stable.image] if subject.stable else [])]
+    return GpuPod(
+        containers=tuple(map(GpuContainer, images)),
+        gpus=(),
+        pull_secrets=tuple(secret["name"] for secret in pod.get("imagePullSecrets", ())),
+        service_account=pod.get("serviceAccountName"),
+    )
+
+
+def plan(
+    spec: MigrationSpec, estate: Estate, sightings: Sightings, started: Collection[Key] = ()
+) -> Iterator[Item]:
+    """Each is judged on the GPUs that would be free once all before it have moved."""
+    ledger = Ledger(estate)
+    ledger.book_rollouts(as_if_done=True)
+    for subject, change in changes(spec, estate, started):
+        seen = sightings.get(subject.key, {})
+        image = change.patch.get("image", subject.deployment.spec.image)
+        found = assess(subject, change.patch, seen.get(image), estate, ledger)
+        if found.state is State.READY and found.spec and found.target and not subject.is_rolling:
+            if lack := ledger.shortfall(subject, found.spec, found.target):
+                state = State.NEEDS_CHANGE if lack.code == "NoRoomToRoll" else State.NEEDS_GPUS
+                found = replace(found, state=state, cause=lack)
+            else:
+                ledger.book(subject, found.spec, found.target, as_if_done=True)
+        found = replace(found, warnings=[*_way_back(subject, seen), *found.warnings])
+        yield Item(subject, _member(spec, subject, change, found, estate), found)
+
+
+def unmatched(spec: MigrationSpec, estate: Estate, members: Sequence[Member]) -> Iterator[Finding]:
+    """The parts of the spec that concern no deployment, which is most often a typing error."""
+    selected = [subject for subject in estate.subjects.values() if selects(spec, subject)]
+    if not selected:
+        yield _nothing("spec.selector and spec.namespaceSelector select no VLLMDeployment")
+        return
+    for index, move in enumerate(spec.images):
+        if not any(applies(move, s) for s in selected) and all(m.after.image != move.to for m in members):
+            served = sorted({subject.serving.image for subject in selected})
+            source = move.source or f"CUDA {move.from_cuda}"
+            yield _nothing(f"spec.images[{index}] ({source}) matches none of {listed(served)}")
+    left = {pool for member in members for pool in member.before.pools}
+    left |= {pool for subject in selected for pool in subject.serving.placement.pools}
+    for index, pools in enumerate(spec.pools):
+        if pools.source not in left:
+            yield _nothing(f"spec.pools[{index}] leaves {pools.source}, where none of its deployments is")
+    for index in range(len(spec.waves) if members else 0):
+        if all(member.wave != index + 1 for member in members):
+            yield _nothing(f"spec.waves[{index}] selects none of its deployments")
+    keys = {(each.namespace, each.name) for each in spec.overrides} - {member.key for member in members}
+    if keys:
+        yield _nothing(f"spec.overrides names {listed(sorted(map(named, keys)))}, which it does not move")
+
+
+def serving_side(subject: Subject, estate: Estate) -> Side:
+    stable = subject.deployment.status.stable
+    if stable is None:
+        return Side(image=subject.deployment.spec.image)
+    classes = (estate.fleet.class_of(pod.node) for pod in subject.pods if pod.revision == stable.revision)
+    return Side(
+        image=stable.image,
+        revision=stable.revision,
+        digest=stable.digest,
+        cuda=stable.cuda,
+        pools=(stable.pools or subject.serving.placement.pools)[:MOST_POOLS],
+        drivers=_drivers(filter(None, classes)),
+    )
+
+
+def _member(
+    spec: MigrationSpec, subject: Subject, change: Change, found: Assessment, estate: Estate
+) -> Member:
+    metadata = subject.deployment.metadata
+    image = change.patch.get("image", subject.serving.image)
+    return Member(
+        namespace=metadata.namespace,
+        name=metadata.name,
+        uid=metadata.uid,
+        wave=wave_of(spec, subject),
+        state=found.state,
+        message=str(found.cause or ""),
+        before=serving_side(subject, estate),
+        after=_planned_side(found.target) if found.target else Side(image=image),
+        patch=change.patch,
+        revert=change.revert,
+    )
+
+
+def _planned_side(target: Blueprint) -> Side:
+    classes, cuda = (
+        [group.node_class for group in target.groups if group.eligible],
+        target.demand.image.main.cuda,
+    )
+    return Side(
+        image=target.revision.inputs.image,
+        digest=target.revision.digest,
+        cuda=str(cuda.value) if cuda else None,
+        pools=sorted({each.pool.name for each in classes} or target.demand.pools)[:MOST_POOLS],
+        drivers=_drivers(classes),
+    )
+
+
+def _drivers(classes: Iterable[NodeClass]) -> list[str]:
+    return sorted({str(each.facts.driver.value) for each in classes if each.facts.driver})[:MOST_POOLS]
+
+
+def _way_back(subject: Subject, seen: Mapping[str, Sighting]) -> Iterator[Finding]:
+    stable = subject.stable
+    if stable is None:
+        return
+    sighting = seen.get(stable.image)
+    if isinstance(sighting, Finding) or not stable.digest:
+        why = sighting.message if isinstance(sighting, Finding) else "It is not pinned to a digest."
+        yield Finding(
+            code="NoWayBack",
+            severity=Severity.WARNING,
+            message=f"{stable.image} may not be there for a rollback. {why}",
+            fix="Push it again under that digest before you start.",
+        )
+
+
+def _nothing(what: str) -> Finding:
+    fix = "Correct it, or remove it."
+    return Finding(code="MatchesNothing", severity=Severity.WARNING, message=f"{what}.", fix=fix)

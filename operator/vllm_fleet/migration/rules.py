@@ -1,0 +1,130 @@
+"""Which deployments a migration concerns, in which wave, and what it changes in each."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.deployment import Spec, VLLMDeployment
+from vllm_fleet.api.migration import ImageMove, LabelSelector, MigrationSpec, Selection
+from vllm_fleet.compat.reference import ImageReference, InvalidReference
+from vllm_fleet.compat.selectors import Requirement
+from vllm_fleet.manifests.revision import POD_FIELDS, canonical
+from vllm_fleet.migration.estate import Subject
+from vllm_fleet.migration.patches import combined, leaves, patched, reverse, value_at
+
+
+@dataclass(frozen=True)
+class Change:
+    patch: Manifest
+    revert: Manifest
+
+
+def selects(selection: Selection, subject: Subject) -> bool:
+    own = _matches(selection.selector, subject.deployment.metadata.labels)
+    return own and _matches(selection.namespace_selector, subject.namespace_labels)
+
+
+def wave_of(spec: MigrationSpec, subject: Subject) -> int:
+    return next((n for n, wave in enumerate(spec.waves, 1) if selects(wave, subject)), len(spec.waves) + 1)
+
+
+def change_for(spec: MigrationSpec, subject: Subject) -> Change | None:
+    """Goes by what serves, so it stays the same when the spec gets the change. None: nothing to move."""
+    if not selects(spec, subject):
+        return None
+    serving, move = subject.serving, next((m for m in spec.images if applies(m, subject)), None)
+    if spec.images and move is None:
+        return None
+    patch: Manifest = {}
+    if move and not is_same_image(move.to, serving.image, subject.digest):
+        patch["image"] = move.to
+    if pools := _new_pools(spec, subject):
+        patch["placement"] = {"pools": pools}
+    if not patch:
+        return None
+    for override in spec.overrides:
+        if (override.namespace, override.name) == subject.key:
+            patch = combined(override.spec, patch)
+    before = stored(subject.deployment.spec)
+    if has_begun(subject.deployment, patch):
+        before = {key: value for key, value in before.items() if key not in POD_FIELDS} | canonical(serving)
+    return Change(patch, reverse(before, patch))
+
+
+def applies(move: ImageMove, subject: Subject) -> bool:
+    stable = subject.deployment.status.stable
+    if move.from_cuda:
+        return bool(stable and stable.cuda and f"{stable.cuda}.".startswith(f"{move.from_cuda}."))
+    with suppress(InvalidReference):
+        reference = ImageReference.parse(subject.serving.image)
+        pinned = ImageReference.parse(reference.pinned(subject.digest)) if subject.digest else reference
+        return reference.matches(move.source or "") or pinned.matches(move.source or "")
+    return False
+
+
+def is_same_image(wanted: str, found: str, found_digest: str | None = None) -> bool:
+    """A tag with and without its digest is one image, unless both digests are known and differ."""
+    try:
+        one, other = ImageReference.parse(wanted), ImageReference.parse(found)
+    except InvalidReference:
+        return wanted == found
+    digest = other.digest or found_digest
+    return one.name == other.name and (
+        one.digest == digest
+        if one.digest and digest
+        else (one.tag or one.version) == (other.tag or other.version)
+    )
+
+
+def has_begun(deployment: VLLMDeployment, patch: Manifest) -> bool:
+    """Whether the spec has the new image or the new pools."""
+    return any(_arrivals(deployment, patch))
+
+
+def has_arrived(deployment: VLLMDeployment, patch: Manifest) -> bool:
+    """Whether it has both. The overrides may have been committed with other values."""
+    return all(_arrivals(deployment, patch))
+
+
+def is_reverted(deployment: VLLMDeployment, change: Change) -> bool:
+    """Whether a field has its old value again. A third value is somebody's own edit."""
+    now, old = stored(deployment.spec), _as_stored(deployment.spec, change.revert)
+    new = _as_stored(deployment.spec, change.patch)
+    paths = (path for path, _ in leaves(change.patch) if path != ("replicas",))  # An autoscaler's to change.
+    return any(value_at(now, path) == value_at(old, path) != value_at(new, path) for path in paths)
+
+
+def stored(spec: Spec) -> Manifest:
+    return spec.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+def _as_stored(spec: Spec, patch: Manifest) -> Manifest:
+    """Through the model, which spells quantities its own way."""
+    document: Manifest = patched(stored(spec), patch)
+    with suppress(ValidationError):
+        return stored(Spec.model_validate(document))
+    return document
+
+
+def _arrivals(deployment: VLLMDeployment, patch: Manifest) -> list[bool]:
+    spec, pools = deployment.spec, value_at(patch, ("placement", "pools"))
+    found = [is_same_image(patch["image"], spec.image)] if "image" in patch else []
+    return found + ([set(pools) == set(spec.placement.pools)] if pools else [])
+
+
+def _new_pools(spec: MigrationSpec, subject: Subject) -> list[str] | None:
+    """A deployment that names no pools gets them if it runs on one that is being left."""
+    moves = {move.source: move.to for move in reversed(spec.pools)}
+    old = subject.serving.placement.pools or subject.pools
+    new = list(dict.fromkeys(moves.get(pool, pool) for pool in old))
+    return None if set(new) == set(old) else new
+
+
+def _matches(selector: LabelSelector, labels: Mapping[str, str]) -> bool:
+    requirements = (Requirement(r.key, r.operator, tuple(r.values)) for r in selector.match_expressions)
+    return selector.match_labels.items() <= labels.items() and all(
+        r.matches("", labels) for r in requirements
+    )

@@ -1,0 +1,158 @@
+"""Follows one deployment through its rollout, and back."""
+
+import json
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from pydantic import ValidationError
+
+from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.migration import MigrationSpec
+from vllm_fleet.api.migration_status import ORDER_ANNOTATION, Course, Member, State
+from vllm_fleet.api.status import Phase
+from vllm_fleet.migration.estate import Estate, Subject
+from vllm_fleet.migration.orders import is_current, is_delivered
+from vllm_fleet.migration.plan import serving_side
+from vllm_fleet.migration.rules import Change, has_arrived, has_begun, is_reverted
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_LONGEST_MESSAGE = 400
+
+
+def changed(member: Member, **fields: Any) -> Member:
+    if len(fields.get("message", "")) > _LONGEST_MESSAGE:
+        fields["message"] = f"{fields['message'][: _LONGEST_MESSAGE - 3]}..."
+    return member.model_copy(update=fields)
+
+
+def has_gone_ahead(member: Member, subject: Subject) -> bool:
+    """Whether it started out of turn: somebody promoted it, or committed the change beside `Patch`."""
+    stable = subject.deployment.status.stable
+    has_moved = (
+        stable is not None
+        and stable.revision != member.before.revision
+        and not subject.deployment.status.target
+    )
+    is_at_it = subject.is_rolling and stable is not None and subject.rolls_to_its_spec
+    return (
+        is_current(subject.deployment)
+        and has_arrived(subject.deployment, member.patch)
+        and (is_at_it or has_moved)
+    )
+
+
+def followed(member: Member, subject: Subject, estate: Estate, now: datetime) -> Member:
+    """For one that has started."""
+    deployment = subject.deployment
+    if not (is_delivered(member, deployment) and is_current(deployment)) or member.state is State.RETURNED:
+        return member
+    member = changed(member, order=None)
+    if member.state is State.RETURNING:
+        return _on_the_way_back(member, deployment, now)
+    status, rollout = deployment.status, deployment.status.rollout
+    if is_reverted(deployment, Change(member.patch, member.revert)):
+        if member.state is State.ROLLED_BACK:
+            return member
+        message = "Something has put an old value back in its spec, and the migration does not fight it."
+        return changed(member, state=State.REVERTED, message=message)
+    if member.state is State.MOVED and status.stable and status.stable.revision != member.before.revision:
+        return member  # Its later rollouts are not ours.
+    if rollout and rollout.failure:
+        ended = {"finished_at": rollout.finished_at, "checks": _figures(rollout.checks)}
+        message = f"{rollout.failure.code}: {rollout.failure.message}"
+        return changed(_with_target(member, deployment), state=State.ROLLED_BACK, message=message, **ended)
+    if status.stable and status.stable.revision != member.before.revision and not status.target:
+        return changed(
+            member,
+            state=State.MOVED,
+            message="",
+            after=serving_side(subject, estate),
+            finished_at=rollout.finished_at if rollout else now,
+            checks=_figures(rollout.checks) if rollout else [],
+        )
+    return changed(
+        _with_target(member, deployment), state=State.MOVING, message=_doing(deployment), finished_at=None
+    )
+
+
+def is_stalled(member: Member, deployment: VLLMDeployment) -> bool:
+    """Whether it will not get on without a person."""
+    if member.state is State.RETURNING and _refusal(deployment) and member.order is None:
+        return True
+    has_failed = deployment.status.phase is Phase.ROLLED_BACK and not _serves_the_old(member, deployment)
+    return member.state.is_under_way and (deployment.status.phase is Phase.BLOCKED or has_failed)
+
+
+def missing_commit(
+    member: Member, deployment: VLLMDeployment, spec: MigrationSpec, course: Course
+) -> str | None:
+    is_wanted = member.state in (State.MOVING, State.MOVED, State.REVERTED)
+    if spec.spec_changes == "External":
+        is_wanted = is_wanted or (member.state.is_waiting and course is Course.FORWARD)
+        source: VLLMDeployment | None = deployment
+    else:
+        source = _last_applied(deployment)
+    if is_wanted:
+        return None if source and has_arrived(source, member.patch) else "Patch"
+    return "Revert" if source and has_begun(source, member.patch) and not member.state.is_waiting else None
+
+
+def _on_the_way_back(member: Member, deployment: VLLMDeployment, now: datetime) -> Member:
+    status = deployment.status
+    is_whole = status.stable is None or status.stable.ready_replicas >= deployment.spec.replicas
+    is_idle = not (status.rollout and not status.rollout.finished_at) or status.stable is None
+    if _serves_the_old(member, deployment) and is_whole and is_idle:
+        return changed(member, state=State.RETURNED, message="", returned_at=now)
+    refusal = _refusal(deployment) if has_begun(deployment, member.patch) else None
+    return changed(member, message=refusal or _doing(deployment))
+
+
+def _serves_the_old(member: Member, deployment: VLLMDeployment) -> bool:
+    stable, target = deployment.status.stable, deployment.status.target
+    if stable is None or member.before.revision in (None, stable.revision):
+        return True
+    # Other edits since the move make the old image a revision of its own.
+    return not target and stable.revision != member.after.revision and not has_begun(deployment, member.patch)
+
+
+def _refusal(deployment: VLLMDeployment) -> str | None:
+    answer, order = deployment.status.last_command, deployment.metadata.annotations.get(ORDER_ANNOTATION)
+    is_moot = deployment.status.phase is Phase.PROGRESSING
+    return answer.message if answer and answer.id == order and not (answer.accepted or is_moot) else None
+
+
+def _doing(deployment: VLLMDeployment) -> str:
+    """Counts of pods are left out, so that a migration's status is written once a step and not once a pod."""
+    status = deployment.status
+    if status.phase is not Phase.PROGRESSING:
+        return f"{status.phase}: {status.message}"
+    return (
+        f"{status.reason}, at {status.rollout.weight}%."
+        if status.rollout and status.target
+        else f"{status.reason}."
+    )
+
+
+def _with_target(member: Member, deployment: VLLMDeployment) -> Member:
+    target = deployment.status.target
+    known = target.model_dump(include={"image", "revision", "digest", "cuda"}) if target else {}
+    return changed(member, after=member.after.model_copy(update=known))
+
+
+def _figures(checks: list[Check]) -> list[Check]:
+    """A pass needs no words, and a status must hold those of every deployment."""
+    shown = (check for check in checks if check.result is not Result.SKIPPED)
+    return [
+        check.model_copy(
+            update={"message": "" if check.result is Result.PASS else check.message[:_LONGEST_MESSAGE]}
+        )
+        for check in shown
+    ]
+
+
+def _last_applied(deployment: VLLMDeployment) -> VLLMDeployment | None:
+    with suppress(KeyError, ValidationError, ValueError):
+        return VLLMDeployment.model_validate(json.loads(deployment.metadata.annotations[_LAST_APPLIED]))
+    return None
