@@ -1306,6 +1306,23 @@ spec:
               returningTo:
                 description: The revision that `undo` asked for, until its rollout starts.
                 type: string
+              heldBy:
+                properties:
+                  migration:
+                    description: The CUDAMigration's name.
+                    type: string
+                  image:
+                    description: The image that the spec asked for. The hold outlives the migration while the spec
+                      still does.
+                    type: string
+                  released:
+                    description: Whether `promote` has let the rollout start out of turn.
+                    type: boolean
+                required:
+                - migration
+                - image
+                type: object
+                description: Present while a CUDAMigration keeps the spec's rollout from starting.
               lastCommand:
                 properties:
                   id:

@@ -50,6 +50,10 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
+migrations:
+  # Let the operator write to Nodes, which only a CUDAMigration with retireOldPools: Cordon asks for.
+  cordon: false
+
 # The gate for GPU pods that are not a VLLMDeployment's. Its mode is in the CompatibilityPolicy.
 # Its pods share the image and every value above from nodeSelector on.
 webhook:

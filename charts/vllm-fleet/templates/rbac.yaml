@@ -5,9 +5,9 @@ metadata:
   labels:
     {{- include "vllm-fleet.labels" . | nindent 4 }}
 rules:
-  # What to run, and the cluster's settings. The operator never writes a spec.
+  # What to run, what to move, and the cluster's settings.
   - apiGroups: [vllmfleet.io]
-    resources: [vllmdeployments, compatibilitypolicies]
+    resources: [vllmdeployments, cudamigrations, compatibilitypolicies]
     verbs: [list, watch]
   # Make sure that a model still exists before recreating a child that has gone.
   - apiGroups: [vllmfleet.io]
@@ -17,6 +17,24 @@ rules:
   - apiGroups: [vllmfleet.io]
     resources: [vllmdeployments/status]
     verbs: [update]
+  # A CUDAMigration changes its deployments' specs, and sends them commands. Nothing else writes a spec.
+  - apiGroups: [vllmfleet.io]
+    resources: [vllmdeployments]
+    verbs: [patch]
+  # A migration's plan and progress.
+  - apiGroups: [vllmfleet.io]
+    resources: [cudamigrations/status]
+    verbs: [update]
+  # A migration selects namespaces by their labels.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  {{- if dig "migrations" "cordon" false .Values.AsMap }}
+  # Cordon an old pool under retireOldPools: Cordon, and uncordon it for an undo.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+  {{- end }}
   # Whether the policy is in force.
   - apiGroups: [vllmfleet.io]
     resources: [compatibilitypolicies/status]

@@ -6,17 +6,19 @@ from typing import Any
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
+from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.names import DEPLOYMENT_LABEL
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.fleet import Fleet
 from vllm_fleet.controller.pods import PodWatch
 from vllm_fleet.controller.policy_status import PolicyStatusWriter
-from vllm_fleet.controller.records import Child, Key, Unreadable, read_child, read_deployment
+from vllm_fleet.controller.records import Child, Key, Unreadable, kept_revisions, read_child, read_deployment
 from vllm_fleet.kube import resources
 from vllm_fleet.kube.cache import Cache
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.fleet import FleetWatch
 from vllm_fleet.kube.queue import WorkQueue
+from vllm_fleet.migration.estate import Estate, Subject
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.usage import GpuUsage
 
@@ -40,6 +42,20 @@ class Cluster:
         self.counting_gpus: set[Key] = set()
         """The deployments to wake when any pod takes or frees a GPU."""
         self.audit_outdated = asyncio.Event()
+        self.migrations_outdated = asyncio.Event()
+        self.migrations: Cache[CUDAMigration] = Cache(
+            kube,
+            resources.CUDA_MIGRATIONS,
+            trim=CUDAMigration.model_validate,
+            on_change=self._migration_changed,
+            optional=True,
+        )
+        self._namespaces: Cache[dict[str, str]] = Cache(
+            kube,
+            resources.NAMESPACES,
+            trim=lambda manifest: manifest["metadata"].get("labels") or {},
+            on_change=lambda *_: self.migrations_outdated.set(),
+        )
         self.pods = PodWatch(kube, self._pod_changed, self.audit_outdated.set)
         self.children: dict[str, Cache[Child]] = {
             resource.kind: Cache(
@@ -57,7 +73,13 @@ class Cluster:
         self._wake_counting = _Debounced(lambda: self._wake(self.counting_gpus))
         self._policy_status = PolicyStatusWriter(kube, lambda: self._fleet.stored)
         self._fleet: FleetWatch = FleetWatch(kube, self._fleet_changed, self._policy_status.wake)
-        self._caches: list[Cache[Any]] = [*self._fleet.caches, self.pods.cache, *self.children.values()]
+        self._caches: list[Cache[Any]] = [
+            *self._fleet.caches,
+            self.pods.cache,
+            self.migrations,
+            self._namespaces,
+            *self.children.values(),
+        ]
 
     @property
     def policy(self) -> PolicySpec:
@@ -81,6 +103,7 @@ class Cluster:
         old = self.deployments.get(key)
         if old is None or int(old.metadata.resource_version) < int(new.metadata.resource_version):
             self.deployments[key] = new
+            self.migrations_outdated.set()
             self._queue.add(key)
             if old is None or old.metadata.generation != new.metadata.generation:
                 self.audit_outdated.set()  # It may declare its image's facts.
@@ -88,6 +111,7 @@ class Cluster:
     def forget_deployment(self, key: Key, uid: str) -> None:
         if key in self.deployments and self.deployments[key].metadata.uid == uid:
             del self.deployments[key]
+            self.migrations_outdated.set()
             self._queue.add(key)
 
     def children_of(self, owner: Metadata, service_name: str) -> list[Child]:
@@ -96,6 +120,28 @@ class Cluster:
         )
         return [child for child in labelled if child.belongs_to(owner, service_name)]
 
+    def subject(self, deployment: VLLMDeployment) -> Subject:
+        owner = deployment.metadata
+        return Subject(
+            deployment,
+            namespace_labels=self._namespaces.get(owner.namespace) or {},
+            records=kept_revisions(self.children_of(owner, deployment.service_name)),
+            pods=self.pods.indexed((owner.namespace, owner.name)),
+        )
+
+    def estate(self) -> Estate:
+        readable = ((key, each) for key, each in self.deployments.items() if isinstance(each, VLLMDeployment))
+        subjects = {key: self.subject(each) for key, each in readable if not each.metadata.deletion_timestamp}
+        return Estate(self.policy, self.fleet, subjects, self.pods.values(), self.usage)
+
+    def _migration_changed(self, old: CUDAMigration | None, new: CUDAMigration | None) -> None:
+        self.migrations_outdated.set()
+        if old is None or new is None or _bearing(old) != _bearing(new):
+            self._wake(self.deployments)
+        else:
+            before, after = ({(m.key, m.state) for m in each.status.deployments} for each in (old, new))
+            self._wake(key for key, _ in before ^ after)
+
     def _wake_owner(self, old: Pod | Child | None, new: Pod | Child | None) -> None:
         for record in (old, new):
             if record and (key := _owner(record)) in self.deployments:
@@ -103,12 +149,14 @@ class Cluster:
 
     def _fleet_changed(self) -> None:
         self._wake_all()
+        self.migrations_outdated.set()
         self.audit_outdated.set()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._wake_owner(old, new)
         if self.usage.replace(old, new):
             self._wake_counting()
+            self.migrations_outdated.set()
 
     def _wake(self, keys: Iterable[Key]) -> None:
         for key in keys:
@@ -130,6 +178,12 @@ class _Debounced:
     def _fire(self) -> None:
         self._is_due = False
         self._action()
+
+
+def _bearing(migration: CUDAMigration) -> object:
+    """What of it concerns all its deployments."""
+    status = migration.status
+    return migration.spec, status.pause, status.course, status.finished_at
 
 
 def _owner(record: Pod | Child) -> Key:

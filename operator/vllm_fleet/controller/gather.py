@@ -11,18 +11,20 @@ from vllm_fleet.controller.cluster import Cluster
 from vllm_fleet.controller.images import Images
 from vllm_fleet.controller.models import Models
 from vllm_fleet.controller.preflight import Preflight
+from vllm_fleet.controller.records import kept_revisions
 from vllm_fleet.manifests.blueprint import blueprint, facts_of
 from vllm_fleet.manifests.children import replica_set, service
 from vllm_fleet.manifests.references import required_references
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.roles import Role
 from vllm_fleet.manifests.takeover import Takeover
-from vllm_fleet.rollout.commands import lessons_in_force
+from vllm_fleet.migration.direction import direction_for
+from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
 from vllm_fleet.rollout.model_review import HubAnswer, ModelReview, review_new, review_started
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.route import Route
 from vllm_fleet.rollout.selection import draft_revision, settle_revision
-from vllm_fleet.rollout.world import RevisionState, World
+from vllm_fleet.rollout.world import Direction, RevisionState, World
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,7 @@ class Gathering:
         self._preflight = preflight
         self._children = cluster.children_of(self._owner, deployment.service_name)
         self._replica_sets = {c.revision: c for c in self._children if c.kind == "ReplicaSet" and c.revision}
-        # A ControllerRevision is written before its ReplicaSet's copy, so it is the newer of the two.
-        by_age = sorted(self._children, key=lambda child: child.kind == "ControllerRevision")
-        self._kept = {child.record.hash: child.record for child in by_age if child.record}
+        self._kept = kept_revisions(self._children)
         self._started = self._replica_sets.keys() | deployment.status.started_revisions
 
     async def run(self, now: datetime) -> Gathered:
@@ -105,7 +105,8 @@ class Gathering:
             wanted = self._wanted(draft, registry_error)
         except Refusal as refusal:
             obstacle = refusal.finding
-        others = self._started & self._kept.keys() - {wanted.hash if wanted else None}
+        present = self._started | recalled_revisions(self._deployment)
+        others = present & self._kept.keys() - {wanted.hash if wanted else None}
         revisions = [self._pinned(self._kept[name])[0] for name in sorted(others)] + (
             [wanted] if wanted else []
         )
@@ -127,8 +128,13 @@ class Gathering:
             has_service=self._deployment.service_name in services,
             route=next((child.route for child in self._children if child.route), Route()),
             usage=self._cluster.usage,
+            direction=self._direction(),
             autoscaled_pools=frozenset(pool.name for pool in self._cluster.policy.pools if pool.autoscaled),
         )
+
+    def _direction(self) -> Direction | None:
+        migrations = self._cluster.migrations.values()
+        return direction_for(self._cluster.subject(self._deployment), migrations) if migrations else None
 
     def _wanted(self, draft: Revision, registry_error: Finding | None) -> Revision | None:
         """None while the registry may still answer. Raises Refusal if we cannot do without its answer."""

@@ -13,6 +13,7 @@ from vllm_fleet.controller.auditing import Auditing
 from vllm_fleet.controller.cluster import Cluster
 from vllm_fleet.controller.jobs import Jobs
 from vllm_fleet.controller.metrics import Metrics
+from vllm_fleet.controller.migrations import Migrations
 from vllm_fleet.controller.probes import Probes
 from vllm_fleet.controller.reconciler import Reconciler
 from vllm_fleet.controller.records import Key
@@ -47,20 +48,22 @@ async def run(
             return
         queue: WorkQueue[Key] = WorkQueue()
         cluster = Cluster(kube, queue)
-        jobs = Jobs(queue.add)
+        jobs, images = Jobs(queue.add), Images(kube, registry)
         reconciler = Reconciler(kube, cluster, registry, hub, Probes(kube, session, jobs), jobs)
 
         async def work() -> None:
             await cluster.synced()
             ready.set()
             logger.info("Ready: watching VLLMDeployments in all namespaces")
-            await queue.run(reconciler.reconcile, workers=WORKERS)
+            await asyncio.gather(
+                queue.run(reconciler.reconcile, workers=WORKERS), Migrations(kube, cluster, images).run()
+            )
 
         # kopf.operator() in two halves, so that we stop writing as soon as it begins to shut down.
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(job) for job in (*cluster.watches(), work())]
             if health_port is not None:  # Nobody could read the counts otherwise.
-                tasks.append(group.create_task(Auditing(cluster, Images(kube, registry), metrics).run()))
+                tasks.append(group.create_task(Auditing(cluster, images, metrics).run()))
             tasks_of_kopf = await kopf.spawn_tasks(
                 registry=handlers.handlers(kube, cluster),
                 settings=handlers.settings(),

@@ -1,6 +1,7 @@
 """What the caches keep of a VLLMDeployment and of its children."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -101,6 +102,12 @@ def read_child(manifest: Manifest) -> Child:
         route=read_route(manifest) if manifest["kind"] == "HTTPRoute" else None,
         prefetch=_prefetch(manifest) if manifest["kind"] == "Job" else None,
     )
+
+
+def kept_revisions(children: Iterable[Child]) -> dict[str, Revision]:
+    # A ControllerRevision is written before its ReplicaSet's copy, so it is the newer of the two.
+    by_age = sorted(children, key=lambda child: child.kind == "ControllerRevision")
+    return {child.record.hash: child.record for child in by_age if child.record}
 
 
 def comparable(manifest: Manifest) -> Manifest:

@@ -11,6 +11,7 @@ from vllm_fleet.registry import errors
 
 LONGEST_REFERENCE = 1024
 BUSY = "TooManyLookups"
+SLOW = "RegistrySlow"
 
 _INVALID = "InvalidImage"
 _TRY_AGAIN = "Try again in a moment."
@@ -24,7 +25,7 @@ _CAUSES = {
 
 
 def not_yet(image: str) -> Finding:
-    return _unread("RegistrySlow", image, "its registry has not answered yet", _TRY_AGAIN)
+    return _unread(SLOW, image, "its registry has not answered yet", _TRY_AGAIN)
 
 
 def busy(image: str) -> Finding:

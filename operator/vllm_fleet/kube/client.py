@@ -110,6 +110,9 @@ class Kube:
                 else:
                     raise error_for(obj.get("code", 500), obj.get("message", "the watch failed"))
 
+    async def version(self) -> str:
+        return str((await self.transport.request("GET", "/version", {}))["gitVersion"])
+
     async def create(self, obj: Mapping[str, Any], *, dry_run: bool = False) -> Object:
         path = resource_of(obj).path(namespace=obj["metadata"].get("namespace") or self.namespace)
         return await self.transport.request("POST", path, _write_options(dry_run), dict(obj))
@@ -134,11 +137,13 @@ class Kube:
         patch: Object | builtins.list[Any],
         *,
         subresource: str | None = None,
+        manager: str = FIELD_MANAGER,
     ) -> Object:
         """A dict is a merge patch, and a list is a JSON patch."""
         path = resource.path(name, namespace or self.namespace, subresource)
         content_type = f"application/{'merge' if isinstance(patch, dict) else 'json'}-patch+json"
-        return await self.transport.request("PATCH", path, _write_options(), patch, content_type)
+        query = {**_write_options(), "fieldManager": manager}
+        return await self.transport.request("PATCH", path, query, patch, content_type)
 
     async def delete(
         self,

@@ -111,7 +111,7 @@ def _needed_changes(subject: Subject, patch: Manifest, spec: Spec) -> Iterator[F
     if "image" in patch and declared and declared == (stable.pin.declared if stable else None):
         yield Finding(
             code="StaleImageFacts",
-            message="spec.compatibility.imageFacts describes the old image, and would override the new one's.",
+            message="spec.compatibility.imageFacts describes the old image, and would hide the new.",
             fix=_BY_OVERRIDE,
         )
     is_stuck = deployment.status.phase in ("Blocked", "RolledBack") and not subject.is_rolling

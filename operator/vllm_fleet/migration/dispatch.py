@@ -41,7 +41,7 @@ def send_forward(run: Run) -> None:
 
 
 def send_back(run: Run) -> None:
-    """Those under way go back at once, paused or not. Then, for an undo, the last to have moved goes first."""
+    """Those under way go back at once, paused or not. In an undo, the last to have moved is next."""
     for member in run.those(State.MOVING):
         _return(run, member)
     if run.course is not Course.UNDO or run.is_paused:
@@ -101,7 +101,7 @@ def _has_a_slot(run: Run) -> bool:
 
 
 def _ledger(run: Run) -> Ledger | None:
-    """With every rollout's GPUs booked. None for the moment in which one has its order and no revision yet."""
+    """With every rollout's GPUs booked. None while one has its order and no revision yet."""
     situation = run.situation
     theirs = (
         m for other in situation.others if not other.status.finished_at for m in other.status.deployments

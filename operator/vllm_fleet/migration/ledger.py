@@ -68,7 +68,9 @@ class Ledger:
         new = _state(subject, target)
         revisions = {new.hash: new}
         # Its own warm pods give way to it too.
-        for name in {pod.revision for pod in subject.pods} | {subject.stable and subject.stable.hash}:
+        for name in {pod.revision or "" for pod in subject.pods} | {
+            subject.stable.hash if subject.stable else ""
+        }:
             if name in subject.records and name not in revisions:
                 revisions[name] = _state(subject, self.blueprint(subject, subject.records[name]))
         world = World(

@@ -65,12 +65,13 @@ def plan(
         seen = sightings.get(subject.key, {})
         image = change.patch.get("image", subject.deployment.spec.image)
         found = assess(subject, change.patch, seen.get(image), estate, ledger)
-        if found.state is State.READY and found.spec and found.target and not subject.is_rolling:
-            if lack := ledger.shortfall(subject, found.spec, found.target):
+        new_spec, target = found.spec, found.target
+        if found.state is State.READY and new_spec and target and not subject.is_rolling:
+            if lack := ledger.shortfall(subject, new_spec, target):
                 state = State.NEEDS_CHANGE if lack.code == "NoRoomToRoll" else State.NEEDS_GPUS
                 found = replace(found, state=state, cause=lack)
             else:
-                ledger.book(subject, found.spec, found.target, as_if_done=True)
+                ledger.book(subject, new_spec, target, as_if_done=True)
         found = replace(found, warnings=[*_way_back(subject, seen), *found.warnings])
         yield Item(subject, _member(spec, subject, change, found, estate), found)
 

@@ -32,6 +32,12 @@ def pending_command(deployment: VLLMDeployment) -> Command | None:
     return None if command is None or (answered and answered.id == command.id) else command
 
 
+def recalled_revisions(deployment: VLLMDeployment) -> set[str]:
+    """What a pending `rollBack` needs in the World, though neither the spec nor status names it."""
+    command = pending_command(deployment)
+    return {command.revision} if command and command.action is Action.ROLL_BACK else set()
+
+
 def lessons_in_force(deployment: VLLMDeployment) -> list[Lesson]:
     """None once a `retry` has come, so that the decision which obeys it already sees the nodes as open."""
     command = pending_command(deployment)

@@ -1,0 +1,132 @@
+"""The loop for CUDAMigrations. It takes them one by one, so each sees what the last has booked."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.migration import CUDAMigration
+from vllm_fleet.controller.cluster import Cluster
+from vllm_fleet.controller.migration_writer import MigrationWriter
+from vllm_fleet.gate.images import Images
+from vllm_fleet.gate.unread import BUSY, SLOW
+from vllm_fleet.kube.client import Kube
+from vllm_fleet.kube.errors import Conflict, KubeError
+from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
+from vllm_fleet.migration.estate import Estate
+from vllm_fleet.migration.machine import decide
+from vllm_fleet.migration.plan import Item, Sightings, changes, lookups, plan
+from vllm_fleet.migration.situation import Situation, started_keys
+
+logger = logging.getLogger(__name__)
+
+# For what no watch tells us: a registry that has come back, or a new Kubernetes version.
+RECHECK_SECONDS = 15.0
+RETRY_SECONDS = 1.0
+# After a pass it rests this many times as long as the planning took, which bounds its share of the CPU.
+REST_FACTOR = 4
+SETTLING_SECONDS = 0.1
+
+
+class Migrations:
+    def __init__(
+        self, kube: Kube, cluster: Cluster, images: Images, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._kube = kube
+        self._cluster = cluster
+        self._images = images
+        self._clock = clock
+        self._writer = MigrationWriter(kube, cluster, clock)
+        self._has_all_deployments = False
+        self._version: tuple[float, str | None] = (0, None)
+        self._planning_seconds = 0.0
+
+    async def run(self) -> None:
+        outdated = self._cluster.migrations_outdated
+        while True:
+            outdated.clear()
+            self._planning_seconds = 0
+            names = [migration.metadata.name for migration in self._cluster.migrations.values()]
+            delays = [await self._attempt(name) for name in names]
+            await asyncio.sleep(SETTLING_SECONDS + self._planning_seconds * REST_FACTOR)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(outdated.wait(), min(filter(None, delays), default=None))
+
+    async def _attempt(self, name: str) -> float | None:
+        try:
+            return await self.reconcile(name)
+        except Conflict:
+            return RETRY_SECONDS
+        except Exception as error:
+            logger.error(
+                "The migration %s failed: %s", name, error, exc_info=not isinstance(error, KubeError)
+            )
+            return RETRY_SECONDS if isinstance(error, KubeError) else RECHECK_SECONDS
+
+    async def reconcile(self, name: str) -> float | None:
+        """Returns the seconds after which to run again even if nothing changes."""
+        migration = self._cluster.migrations.get(name)
+        if migration is None or migration.metadata.deletion_timestamp:
+            return None
+        await self._list_deployments()
+        is_open = migration.status.finished_at is None
+        sightings = await self._sight(migration) if is_open else {}
+        version = await self._kubernetes_version() if is_open else None
+        estate = self._cluster.estate()
+        situation = Situation(
+            now=datetime.fromtimestamp(self._clock(), UTC),
+            migration=migration,
+            estate=estate,
+            items=await self._plan(migration, estate, sightings) if is_open else (),
+            others=[each for each in self._cluster.migrations.values() if each.metadata.name != name],
+            kubernetes_version=version,
+        )
+        started = time.process_time()
+        status = decide(self._writer.with_outcomes(situation))
+        self._planning_seconds += time.process_time() - started
+        await self._writer.publish(migration, status)
+        await self._writer.carry_out(migration, status)
+
+        unread = (each for seen in sightings.values() for each in seen.values() if isinstance(each, Finding))
+        if any(finding.code in (SLOW, BUSY) for finding in unread):
+            return RETRY_SECONDS
+        return RECHECK_SECONDS if is_open or self._writer.has_refusals(migration) else None
+
+    async def _list_deployments(self) -> None:
+        """kopf cannot say when its first list is complete, and a missing one would look deleted."""
+        if not self._has_all_deployments:
+            async for manifests, _ in self._kube.pages(VLLM_DEPLOYMENTS):
+                for manifest in manifests:
+                    self._cluster.observe_deployment(manifest)
+            self._has_all_deployments = True
+
+    async def _sight(self, migration: CUDAMigration) -> Sightings:
+        estate = self._cluster.estate()
+        wanted = changes(migration.spec, estate, started_keys(migration))
+        found = await asyncio.gather(
+            *(
+                self._images.sightings(subject.key[0], lookups(subject, change), estate.policy.registries)
+                for subject, change in wanted
+            )
+        )
+        return {subject.key: seen for (subject, _), seen in zip(wanted, found, strict=True)}
+
+    async def _plan(self, migration: CUDAMigration, estate: Estate, sightings: Sightings) -> list[Item]:
+        items, started = [], time.process_time()
+        for item in plan(migration.spec, estate, sightings, started_keys(migration)):
+            items.append(item)
+            self._planning_seconds += time.process_time() - started
+            await asyncio.sleep(0)  # Rollouts must not wait for a large plan.
+            started = time.process_time()
+        return items
+
+    async def _kubernetes_version(self) -> str | None:
+        asked, version = self._version
+        if self._clock() >= asked + RECHECK_SECONDS:
+            with suppress(KubeError):
+                version = await self._kube.version()
+            self._version = (self._clock(), version)
+        return version
