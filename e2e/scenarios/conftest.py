@@ -3,7 +3,8 @@ import re
 import pytest
 
 from e2e.deployment import Deployment
-from e2e.installation import Operator, install_chart
+from e2e.installation import CHART, NAMESPACE, RELEASE, Operator, install_chart
+from e2e.migration import Migration
 
 
 @pytest.fixture(scope="session")
@@ -55,3 +56,21 @@ def policy(lab, installation):
     kind = {"apiVersion": "vllmfleet.io/v1alpha1", "kind": "CompatibilityPolicy"}
     yield lambda **spec: lab.api.apply(kind | {"metadata": {"name": "default"}, "spec": spec})
     lab.api.delete("CompatibilityPolicy", "default")
+
+
+@pytest.fixture
+def migration(lab, namespace, operator):
+    """A CUDAMigration named cuda-13, not yet applied. Every migration goes after the test."""
+    yield Migration(lab)
+    for each in lab.api.list("CUDAMigration"):
+        lab.api.delete("CUDAMigration", each["metadata"]["name"])
+
+
+@pytest.fixture
+def allow_cordon(lab, installation):
+    """Call it to set the chart's value migrations.cordon for the rest of the test."""
+    upgrade = ("upgrade", RELEASE, CHART, f"--namespace={NAMESPACE}", "--reuse-values")
+    upgrades = []
+    yield lambda: upgrades.append(lab.helm(*upgrade, "--set=migrations.cordon=true"))
+    if upgrades:
+        lab.helm(*upgrade, "--set=migrations.cordon=false")

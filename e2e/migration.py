@@ -1,0 +1,96 @@
+"""A CUDAMigration in the lab, seen as its user sees it: through kubectl and the API."""
+
+import json
+import subprocess
+from collections.abc import Callable
+from typing import Any
+
+from e2e.deployment import Deployment
+from e2e.lab import Lab, wait_for
+from e2e.lab.api import Object
+
+
+class Migration:
+    def __init__(self, lab: Lab, name: str = "cuda-13") -> None:
+        self.lab = lab
+        self.name = name
+
+    def manifest(self, **spec: Any) -> Object:
+        kind = {"apiVersion": "vllmfleet.io/v1alpha1", "kind": "CUDAMigration"}
+        return kind | {"metadata": {"name": self.name}, "spec": spec}
+
+    def apply(self, **spec: Any) -> "Migration":
+        self.lab.kubectl("apply", "-f", "-", input=json.dumps(self.manifest(**spec)))
+        return self
+
+    def edit(self, **spec: Any) -> None:
+        self.lab.api.patch("CUDAMigration", self.name, None, {"spec": spec})
+
+    def delete(self) -> None:
+        self.lab.api.delete("CUDAMigration", self.name)
+
+    def cli(self, verb: str, *options: str, check: bool = True) -> subprocess.CompletedProcess[str]:
+        return self.lab.run("vllm-fleet", verb, f"migration/{self.name}", *options, check=check)
+
+    def get(self) -> Object:
+        return self.lab.api.get("CUDAMigration", self.name) or {}
+
+    @property
+    def status(self) -> Object:
+        return dict(self.get().get("status", {}))
+
+    def member(self, deployment: Deployment) -> Object:
+        key = (deployment.namespace, deployment.name)
+        return next(each for each in self.status["deployments"] if (each["namespace"], each["name"]) == key)
+
+    def events(self) -> list[Object]:
+        return self.lab.api.list("Event", fields=f"involvedObject.uid={self.get()['metadata']['uid']}")
+
+    def wait_status(self, description: str, holds: Callable[[Object], object], timeout: float = 90) -> Object:
+        """Waits for a status that describes the current spec and satisfies `holds`."""
+
+        def probe() -> Object | None:
+            current = self.get()
+            status: Object = current.get("status", {})
+            is_current = status.get("observedGeneration") == current["metadata"]["generation"]
+            return status if is_current and holds(status) else None
+
+        try:
+            return wait_for(f"the migration {self.name} {description}", probe, timeout)
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}\n{describe(self.status)}") from None
+
+    def wait_phase(self, phase: str, reason: str | None = None, timeout: float = 90) -> Object:
+        def holds(status: Object) -> bool:
+            return status["phase"] == phase and reason in (None, condition(status, "Ready")["reason"])
+
+        return self.wait_status(f"to be {phase} {reason or ''}", holds, timeout)
+
+
+def condition(status: Object, kind: str) -> Object:
+    return next(each for each in status["conditions"] if each["type"] == kind)
+
+
+def states(status: Object) -> dict[str, str]:
+    """By the deployment's name alone, which scenarios keep unique."""
+    return {member["name"]: member["state"] for member in status.get("deployments", ())}
+
+
+def pool_states(status: Object) -> dict[str, str]:
+    return {pool["name"]: pool["state"] for pool in status.get("oldPools", ())}
+
+
+def findings(status: Object) -> dict[str, str]:
+    """Each code's messages and fixes, as one text."""
+    found: dict[str, str] = {}
+    for each in status.get("findings", ()):
+        found[each["code"]] = f"{found.get(each['code'], '')} {each['message']} {each.get('fix', '')}".strip()
+    return found
+
+
+def describe(status: Object) -> str:
+    rows = (*status.get("deployments", ()), *status.get("oldPools", ()))
+    lines = [f"{row['name']}: {row['state']}. {row.get('message', '')}" for row in rows]
+    return "\n  ".join(
+        [f"{status.get('phase')}: {status.get('message')}", *lines, *findings(status).values()]
+    )
