@@ -1,0 +1,1 @@
+"""The steps around a migration that are a person's to take."""
