@@ -31,6 +31,9 @@ NodesFile = Annotated[
 ]
 Recursive = Annotated[bool, typer.Option("--recursive", "-R", help="Read the subfolders of -f too.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A VLLMDeployment: chat, or vllm/chat.")]
+SteeredName = Annotated[
+    str, typer.Argument(metavar="NAME", help="A VLLMDeployment, such as chat, or migration/NAME.")
+]
 Timeout = Annotated[
     str, typer.Option(metavar="DURATION", help="How long to wait, such as 90s or 1h. 0 is without limit.")
 ]

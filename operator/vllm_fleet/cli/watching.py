@@ -1,69 +1,133 @@
-"""`status --watch`: follows a rollout to its end."""
+"""`status` of one rollout or migration: shown once, or followed to its end."""
 
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from datetime import UTC, datetime
+from typing import Protocol
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.live import Live
 
 from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.deployments import Remote
+from vllm_fleet.cli.inputs.migrations import RemoteMigration
+from vllm_fleet.cli.inputs.remote import Kind, RemoteObject
 from vllm_fleet.cli.inputs.replicas import ReplicaReader
 from vllm_fleet.cli.options import Format
-from vllm_fleet.cli.reports.page import print_data
+from vllm_fleet.cli.reports.migration_status import MigrationReport, migration_report
+from vllm_fleet.cli.reports.migration_view import migration_line, migration_view
+from vllm_fleet.cli.reports.page import Page, print_data
 from vllm_fleet.cli.reports.status import Replica, StatusReport, status_report
 from vllm_fleet.cli.reports.status_view import status_line, status_view
 from vllm_fleet.kube.errors import KubeError
 
-_POD_REFRESH_SECONDS = 2.0
+_REFRESH_SECONDS = 2.0
 
-Show = Callable[[VLLMDeployment], Awaitable[None]]
+Report = StatusReport | MigrationReport
+Show = Callable[[Kind], Awaitable[None]]
 
 
-async def watch(remote: Remote, output: Format, limit: float | None) -> StatusReport:
-    """The report that ends the rollout: Healthy or RolledBack."""
+class Subject(Protocol[Kind]):
+    remote: RemoteObject[Kind]
+    title: str
+
+    async def refresh(self) -> None:
+        """Reads what the report shows beside the object's own status."""
+
+    def report(self, latest: Kind) -> Report: ...
+
+
+class RolloutSubject:
+    def __init__(self, remote: Remote) -> None:
+        self.remote: RemoteObject[VLLMDeployment] = remote
+        self.title = f"the rollout of {remote.name}"
+        self._reader = ReplicaReader(remote)
+        self._pods: list[Replica] | None = None
+
+    async def refresh(self) -> None:
+        self._pods = await self._reader.read()
+
+    def report(self, latest: VLLMDeployment) -> Report:
+        return status_report(latest, self._pods)
+
+
+class MigrationSubject:
+    def __init__(self, remote: RemoteMigration) -> None:
+        self.remote: RemoteObject[CUDAMigration] = remote
+        self.title = f"the migration {remote.name}"
+
+    async def refresh(self) -> None:
+        """Its status says it all."""
+
+    def report(self, latest: CUDAMigration) -> Report:
+        return migration_report(latest)
+
+
+async def show(subject: Subject[Kind], output: Format) -> Report:
+    latest = await subject.remote.read()
+    await subject.refresh()
+    report = subject.report(latest)
+    if output is Format.TABLE:
+        Page().show(_view(report))
+    else:
+        print_data(report, output)
+    return report
+
+
+async def watch(subject: Subject[Kind], output: Format, limit: float | None) -> Report:
+    """The report that ends it: Healthy, Completed or RolledBack."""
     try:
         async with (
-            _display(remote, output) as show,
+            _display(subject, output) as update,
             asyncio.timeout(limit),
-            aclosing(remote.follow()) as changes,
+            aclosing(subject.remote.follow()) as changes,
         ):
             while True:
-                deployment = await anext(changes)
-                await show(deployment)
-                if (report := status_report(deployment)).has_ended:
+                latest = await anext(changes)
+                await update(latest)
+                if (report := subject.report(latest)).has_ended:
                     return report
     except TimeoutError:
-        raise CommandError(f"the rollout of {remote.name} did not end within {limit:g}s") from None
+        raise CommandError(f"{subject.title} did not end within {limit:g}s") from None
 
 
-def _display(remote: Remote, output: Format) -> AbstractAsyncContextManager[Show]:
+def _view(report: Report) -> RenderableType:
+    return status_view(report) if isinstance(report, StatusReport) else migration_view(report)
+
+
+def _line(report: Report) -> str:
+    if report.awaiting:
+        return f"Waiting for the operator to see {report.awaiting}."
+    return status_line(report) if isinstance(report, StatusReport) else migration_line(report)
+
+
+def _display(subject: Subject[Kind], output: Format) -> AbstractAsyncContextManager[Show[Kind]]:
     if output is Format.TABLE and Console().is_interactive and sys.stdout.isatty():
-        return _live_view(remote)
-    return _log(output)
+        return _live_view(subject)
+    return _log(subject, output)
 
 
 @asynccontextmanager
-async def _log(output: Format) -> AsyncIterator[Show]:
-    last: StatusReport | str | None = None
+async def _log(subject: Subject[Kind], output: Format) -> AsyncIterator[Show[Kind]]:
+    last: Report | str | None = None
 
-    async def show(deployment: VLLMDeployment) -> None:
+    async def update(latest: Kind) -> None:
         nonlocal last
-        report = status_report(deployment)
-        entry = status_line(report) if output is Format.TABLE else report
+        report = subject.report(latest)
+        entry = _line(report) if output is Format.TABLE else report
         if entry != last:
             _print_entry(entry, output)
         last = entry
 
-    yield show
+    yield update
 
 
-def _print_entry(entry: StatusReport | str, output: Format) -> None:
+def _print_entry(entry: Report | str, output: Format) -> None:
     if isinstance(entry, str):
         terminal.say(f"{datetime.now(UTC):%H:%M:%SZ} {entry}")
     elif output is Format.JSON:
@@ -75,33 +139,31 @@ def _print_entry(entry: StatusReport | str, output: Format) -> None:
 
 
 @asynccontextmanager
-async def _live_view(remote: Remote) -> AsyncIterator[Show]:
-    reader, reading = ReplicaReader(remote), asyncio.Lock()
-    latest: VLLMDeployment | None = None
-    pods: list[Replica] | None = None
+async def _live_view(subject: Subject[Kind]) -> AsyncIterator[Show[Kind]]:
+    reading = asyncio.Lock()
+    latest: Kind | None = None
 
     async def draw() -> None:
-        nonlocal pods
         async with reading:
             with suppress(KubeError):  # The watch reports an outage. Until it ends, the last pods stay.
-                pods = await reader.read()
+                await subject.refresh()
         if latest:
-            live.update(status_view(status_report(latest, pods)), refresh=True)
+            live.update(_view(subject.report(latest)), refresh=True)
 
-    async def show(deployment: VLLMDeployment) -> None:
+    async def update(changed: Kind) -> None:
         nonlocal latest
-        latest = deployment
+        latest = changed
         await draw()
 
-    async def keep_pods_fresh() -> None:
+    async def keep_fresh() -> None:
         """Pods drain and get nodes with no change to status."""
         while True:
-            await asyncio.sleep(_POD_REFRESH_SECONDS)
+            await asyncio.sleep(_REFRESH_SECONDS)
             await draw()
 
     with Live(console=Console(highlight=False, markup=False), auto_refresh=False) as live:
-        refresher = asyncio.create_task(keep_pods_fresh())
+        refresher = asyncio.create_task(keep_fresh())
         try:
-            yield show
+            yield update
         finally:
             refresher.cancel()

@@ -10,7 +10,10 @@ from vllm_fleet.cli.options import Context, Format, Kubeconfig, Namespace, Outpu
 
 def status(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="A VLLMDeployment. Default: list the namespace's.")
+        str | None,
+        typer.Argument(
+            metavar="[NAME]", help="A VLLMDeployment, or migration/NAME. Default: list the namespace's."
+        ),
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Follow the rollout to its end.")] = False,
     timeout: Timeout = "0",
@@ -19,39 +22,36 @@ def status(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Show a rollout: its steps, weights, pods and checks.
+    """Show a rollout: its steps, weights, pods and checks. Or a migration's waves.
 
-    Exits with 1 if it is RolledBack, Blocked or Degraded. With --watch, waits for Healthy (0) or
-    RolledBack (1).
+    Exits with 1 if it is RolledBack, Blocked or Degraded. With --watch, waits for Healthy or
+    Completed (0), or RolledBack (1).
     """
     import asyncio
+    from functools import partial
 
     from vllm_fleet.cli import watching
     from vllm_fleet.cli.inputs.deployments import DeploymentSource
-    from vllm_fleet.cli.inputs.replicas import ReplicaReader
+    from vllm_fleet.cli.inputs.migrations import MigrationSource, names_a_migration
     from vllm_fleet.cli.inputs.timeouts import read_timeout
-    from vllm_fleet.cli.reports.page import Page, print_data
-    from vllm_fleet.cli.reports.status import StatusList, StatusReport, status_report
+    from vllm_fleet.cli.reports.page import print_data
+    from vllm_fleet.cli.reports.status import StatusList, status_report
     from vllm_fleet.cli.reports.status_tables import print_deployments
-    from vllm_fleet.cli.reports.status_view import status_view
 
     source, limit = DeploymentSource(kubeconfig, context, namespace), read_timeout(timeout)
     if limit and not watch:
         raise CommandError("--timeout needs --watch")
 
-    async def show(reference: str) -> StatusReport:
+    async def is_in_trouble(reference: str) -> bool:
+        present = partial(watching.watch, limit=limit) if watch else watching.show
+        if names_a_migration(reference):
+            async with MigrationSource(kubeconfig, context, namespace).open(reference) as migration:
+                return (await present(watching.MigrationSubject(migration), output)).is_in_trouble
         async with source.open(reference) as remote:
-            if watch:
-                return await watching.watch(remote, output, limit)
-            report = status_report(await remote.read(), await ReplicaReader(remote).read())
-        if output is Format.TABLE:
-            Page().show(status_view(report))
-        else:
-            print_data(report, output)
-        return report
+            return (await present(watching.RolloutSubject(remote), output)).is_in_trouble
 
     if name is not None:
-        if asyncio.run(show(name)).is_in_trouble:
+        if asyncio.run(is_in_trouble(name)):
             raise typer.Exit(NEGATIVE_ANSWER)
         return
     if watch:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vllm_fleet.cli.options import Context, Kubeconfig, Name, Namespace, Timeout
+from vllm_fleet.cli.errors import CommandError
+from vllm_fleet.cli.options import Context, Kubeconfig, Name, Namespace, SteeredName, Timeout
 
 if TYPE_CHECKING:
     from vllm_fleet.cli.inputs.deployments import Remote
@@ -14,7 +15,7 @@ _ANSWER_TIMEOUT = "30s"
 
 
 def pause(
-    name: Name,
+    name: SteeredName,
     timeout: Timeout = _ANSWER_TIMEOUT,
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
@@ -25,7 +26,7 @@ def pause(
 
 
 def promote(
-    name: Name,
+    name: SteeredName,
     full: Annotated[bool, typer.Option("--full", help="Skip all the remaining steps.")] = False,
     timeout: Timeout = _ANSWER_TIMEOUT,
     namespace: Namespace = None,
@@ -37,7 +38,7 @@ def promote(
 
 
 def abort(
-    name: Name,
+    name: SteeredName,
     timeout: Timeout = _ANSWER_TIMEOUT,
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
@@ -48,7 +49,7 @@ def abort(
 
 
 def retry(
-    name: Name,
+    name: SteeredName,
     timeout: Timeout = _ANSWER_TIMEOUT,
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
@@ -59,7 +60,7 @@ def retry(
 
 
 def undo(
-    name: Name,
+    name: SteeredName,
     to_revision: Annotated[
         str | None, typer.Option(metavar="HASH", help="A revision from history. Default: the last good one.")
     ] = None,
@@ -69,9 +70,15 @@ def undo(
     context: Context = None,
 ) -> None:
     """Edit the spec back to an earlier revision, and skip the steps."""
+    from vllm_fleet.cli.inputs.migrations import names_a_migration
     from vllm_fleet.cli.inputs.timeouts import read_timeout
     from vllm_fleet.cli.steering import verbs
 
+    if names_a_migration(name):
+        if to_revision is not None:
+            raise CommandError("a migration takes no --to-revision: each deployment returns to its own")
+        _steer("undo", name, timeout, kubeconfig, context, namespace)
+        return
     limit = read_timeout(timeout)
     _run(lambda remote: verbs.undo(remote, to_revision, limit), name, kubeconfig, context, namespace)
 
@@ -91,12 +98,19 @@ def restart(
 def _steer(
     action: str, name: str, timeout: str, kubeconfig: str | None, context: str | None, namespace: str | None
 ) -> None:
+    import asyncio
+
     from vllm_fleet.api.commands import Action
+    from vllm_fleet.cli.inputs.migrations import MigrationSource, names_a_migration
     from vllm_fleet.cli.inputs.timeouts import read_timeout
-    from vllm_fleet.cli.steering import verbs
+    from vllm_fleet.cli.steering import migrations, verbs
 
     limit = read_timeout(timeout)
-    _run(lambda remote: verbs.steer(remote, Action(action), limit), name, kubeconfig, context, namespace)
+    if names_a_migration(name):
+        source = MigrationSource(kubeconfig, context, namespace)
+        asyncio.run(migrations.steer(source, name, Action(action), limit))
+    else:
+        _run(lambda remote: verbs.steer(remote, Action(action), limit), name, kubeconfig, context, namespace)
 
 
 def _run(

@@ -7,8 +7,8 @@ from vllm_fleet.api.base import Model
 from vllm_fleet.api.checks import Check
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.status import HistoryEntry, Phase, RevisionStatus, RolloutStatus, Summary
-from vllm_fleet.cli.freshness import is_behind_spec, queued_command
+from vllm_fleet.api.status import HistoryEntry, Hold, Phase, RevisionStatus, RolloutStatus, Summary
+from vllm_fleet.cli.freshness import awaiting
 
 _FINAL_MOVE = "finish"
 
@@ -54,6 +54,7 @@ class StatusReport(Model):
     failure: Finding | None
     findings: list[Finding]
     pods: list[Replica] | None
+    held_by: Hold | None
 
     @property
     def revisions(self) -> dict[str, RevisionStatus]:
@@ -87,7 +88,7 @@ def status_report(deployment: VLLMDeployment, pods: Sequence[Replica] | None = N
         name=deployment.metadata.name,
         phase=status.phase,
         message=status.message,
-        awaiting=_awaiting(deployment),
+        awaiting=awaiting(deployment),
         summary=status.summary,
         stable=status.stable,
         target=status.target,
@@ -99,19 +100,13 @@ def status_report(deployment: VLLMDeployment, pods: Sequence[Replica] | None = N
         failure=status.rollout.failure if status.rollout else None,
         findings=status.findings or [],
         pods=None if pods is None else list(pods),
+        held_by=status.held_by,
     )
 
 
 def history_report(deployment: VLLMDeployment) -> History:
     stable = deployment.status.stable
     return History(stable=stable.revision if stable else None, history=deployment.status.history)
-
-
-def _awaiting(deployment: VLLMDeployment) -> str | None:
-    if is_behind_spec(deployment):
-        return "the latest edit"
-    command = queued_command(deployment)
-    return f"the command {command.action}" if command else None
 
 
 def _steps(deployment: VLLMDeployment, rollout: RolloutStatus) -> list[StepEntry]:

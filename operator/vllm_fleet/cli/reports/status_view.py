@@ -26,7 +26,7 @@ _NEEDING_ATTENTION = (Result.FAIL, Result.ERROR, Result.INCONCLUSIVE, Result.WAR
 
 
 def status_view(report: StatusReport) -> RenderableType:
-    parts: list[RenderableType] = [_labelled(list(_overview(report)))]
+    parts: list[RenderableType] = [labelled(list(_overview(report)))]
     if report.revisions:
         parts += [Text(), _revisions(report)]
     if report.pods:
@@ -34,13 +34,11 @@ def status_view(report: StatusReport) -> RenderableType:
     if report.checks:
         parts += [Text(), _checks(report.checks)]
     if remarks := [check for check in report.checks if check.message and check.result is not Result.PASS]:
-        parts += [Text(), _labelled([(check.name, cell(check.message)) for check in remarks])]
+        parts += [Text(), labelled([(check.name, cell(check.message)) for check in remarks])]
     return Group(*parts)
 
 
 def status_line(report: StatusReport) -> str:
-    if report.awaiting:
-        return f"Waiting for the operator to see {report.awaiting}."
     count = len(report.steps) - 1  # The last entry is the final move, which status does not count as a step.
     facts = [
         f"step {number}/{count} ({step.name})" if number <= count else step.name
@@ -63,7 +61,7 @@ def phase_cell(phase: Phase | None) -> Text:
     return cell(phase, f"bold {_PHASE_STYLES.get(phase, 'red')}") if phase else cell(None)
 
 
-def _labelled(rows: Sequence[tuple[str, Text]]) -> Table:
+def labelled(rows: Sequence[tuple[str, Text]]) -> Table:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
@@ -79,6 +77,9 @@ def _overview(report: StatusReport) -> Iterator[tuple[str, Text]]:
         yield "Stale", cell(f"The operator has yet to see {report.awaiting}.", "yellow")
     if report.message:
         yield "Message", cell(report.message)
+    if report.held_by and not report.held_by.released:
+        hold = f"migration/{report.held_by.migration}. `promote` starts the rollout out of turn."
+        yield "Held by", cell(hold)
     if report.failure and report.failure.message not in report.message:
         yield "Failure", cell(report.failure)
     for finding in (finding for finding in report.findings if finding.message not in report.message):

@@ -1,21 +1,20 @@
-"""Writing to a VLLMDeployment, and hearing back from the operator."""
+"""Writing to a VLLMDeployment or a CUDAMigration, and hearing back from the operator."""
 
 import asyncio
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.commands import COMMAND_ANNOTATION, Acknowledgement, Action, Command
-from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError, NegativeAnswer
-from vllm_fleet.cli.freshness import is_behind_spec, queued_command
-from vllm_fleet.cli.inputs.deployments import Remote, parse
+from vllm_fleet.cli.freshness import Steered, is_behind_spec, queued_command
+from vllm_fleet.cli.inputs.remote import Kind, RemoteObject
 from vllm_fleet.kube.backoff import backoff
 from vllm_fleet.kube.errors import Conflict
-from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
 
 _ATTEMPTS = 8
 _CATCH_UP_SECONDS = 10.0
@@ -38,12 +37,18 @@ def new_command(action: Action, revision: str) -> Command:
     return Command(id=uuid.uuid4().hex, action=action, revision=revision)
 
 
-async def caught_up(remote: Remote, limit: float | None) -> Manifest:
+async def ask(remote: RemoteObject[Kind], decide: Decide, limit: float | None) -> None:
+    change = await write(remote, partial(caught_up, remote, limit), decide)
+    if change.command:
+        await hear_answer(remote, change.command, limit)
+
+
+async def caught_up(remote: RemoteObject[Kind], limit: float | None) -> Manifest:
     """The object, once its status describes its spec. An older status would name the wrong revision."""
     manifest = await remote.manifest()
     try:
         async with asyncio.timeout(min(limit or _CATCH_UP_SECONDS, _CATCH_UP_SECONDS)):
-            while is_behind_spec(parse(manifest)):
+            while is_behind_spec(remote.parse(manifest)):
                 await asyncio.sleep(_CATCH_UP_POLL_SECONDS)
                 manifest = await remote.manifest()
     except TimeoutError:
@@ -53,17 +58,17 @@ async def caught_up(remote: Remote, limit: float | None) -> Manifest:
     return manifest
 
 
-async def write(remote: Remote, read: Read, decide: Decide) -> Change:
+async def write(remote: RemoteObject[Kind], read: Read, decide: Decide) -> Change:
     """Reads and decides again whenever the object changes before the write lands."""
     for attempt in range(1, _ATTEMPTS + 1):
         manifest = await read()
         change = await decide(manifest)
         try:
-            await remote.kube.patch(VLLM_DEPLOYMENTS, remote.name, remote.namespace, _patch(manifest, change))
+            await remote.kube.patch(remote.resource, remote.name, remote.namespace, _patch(manifest, change))
         except Conflict:
             await asyncio.sleep(backoff(attempt, first=0.01, longest=0.5))
             continue
-        if change.command and (replaced := queued_command(parse(manifest))):
+        if change.command and (replaced := queued_command(remote.parse(manifest))):
             terminal.note(f"this replaces the command {replaced.action}, which was still queued")
         if change.remark:
             terminal.say(change.remark)
@@ -71,7 +76,7 @@ async def write(remote: Remote, read: Read, decide: Decide) -> Change:
     raise CommandError(f"{remote.name} keeps changing, so nothing was written; try again")
 
 
-async def hear_answer(remote: Remote, command: Command, limit: float | None) -> None:
+async def hear_answer(remote: RemoteObject[Kind], command: Command, limit: float | None) -> None:
     """Prints the operator's answer. Raises NegativeAnswer if it is a refusal."""
     try:
         async with asyncio.timeout(limit), aclosing(remote.follow()) as changes:
@@ -86,11 +91,11 @@ async def hear_answer(remote: Remote, command: Command, limit: float | None) -> 
     terminal.say(answer.message)
 
 
-def _answer_to(command: Command, deployment: VLLMDeployment) -> Acknowledgement | None:
-    answer = deployment.status.last_command
+def _answer_to(command: Command, steered: Steered) -> Acknowledgement | None:
+    answer = steered.status.last_command
     if answer and answer.id == command.id:
         return answer
-    if queued_command(deployment) != command:
+    if queued_command(steered) != command:
         raise CommandError("the command was replaced or removed before its answer was seen; check `status`")
     return None
 

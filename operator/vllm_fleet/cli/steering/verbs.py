@@ -10,7 +10,7 @@ from vllm_fleet.api.names import RESTARTED_AT_ANNOTATION
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError, NegativeAnswer
 from vllm_fleet.cli.inputs.deployments import Remote, parse
-from vllm_fleet.cli.steering.exchange import Change, Decide, caught_up, hear_answer, new_command, write
+from vllm_fleet.cli.steering.exchange import Change, ask, new_command, write
 from vllm_fleet.cli.steering.undoing import plan_undo
 
 
@@ -26,7 +26,7 @@ async def steer(remote: Remote, action: Action, limit: float | None) -> None:
         aimed_at = revision
         return Change(new_command(action, revision))
 
-    await _ask(remote, decide, limit)
+    await ask(remote, decide, limit)
     if action is Action.ABORT:
         terminal.say(
             f"The spec is unchanged. To go on, run `vllm-fleet retry {remote.name}` or apply a new one."
@@ -34,7 +34,7 @@ async def steer(remote: Remote, action: Action, limit: float | None) -> None:
 
 
 async def undo(remote: Remote, revision: str | None, limit: float | None) -> None:
-    await _ask(remote, partial(plan_undo, remote, revision), limit)
+    await ask(remote, partial(plan_undo, remote, revision), limit)
 
 
 async def restart(remote: Remote) -> None:
@@ -49,12 +49,6 @@ async def restart(remote: Remote) -> None:
         return Change(spec=spec, remark=remark)
 
     await write(remote, remote.manifest, decide)
-
-
-async def _ask(remote: Remote, decide: Decide, limit: float | None) -> None:
-    change = await write(remote, partial(caught_up, remote, limit), decide)
-    if change.command:
-        await hear_answer(remote, change.command, limit)
 
 
 def _revision_for(action: Action, deployment: VLLMDeployment) -> str:

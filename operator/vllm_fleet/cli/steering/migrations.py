@@ -1,0 +1,65 @@
+"""What the verbs ask of a CUDAMigration."""
+
+import sys
+
+import yaml
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.commands import Action
+from vllm_fleet.api.migration import CUDAMigration
+from vllm_fleet.api.migration_status import Course, Member, State
+from vllm_fleet.cli import terminal
+from vllm_fleet.cli.errors import CommandError, NegativeAnswer
+from vllm_fleet.cli.inputs.migrations import MigrationSource
+from vllm_fleet.cli.reports.discretion import Discretion
+from vllm_fleet.cli.steering.exchange import Change, ask, new_command
+from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
+
+
+async def steer(source: MigrationSource, reference: str, action: Action, limit: float | None) -> None:
+    if action is Action.PROMOTE_FULL:
+        raise CommandError("a migration takes no --full: to skip a rollout's steps, promote its deployment")
+    seen: CUDAMigration | None = None
+
+    async def decide(manifest: Manifest) -> Change:
+        nonlocal seen
+        latest = remote.parse(manifest)
+        if seen and seen.metadata.uid != latest.metadata.uid:
+            raise NegativeAnswer(f"{remote.name} has just been replaced, so nothing was changed.")
+        seen = latest
+        return Change(new_command(action, latest.metadata.uid))
+
+    async with source.open(reference) as remote:
+        await ask(remote, decide, limit)
+    if action is Action.UNDO and seen:
+        _say_what_to_commit(seen)
+
+
+def holds_the_change(member: Member, course: Course) -> bool:
+    """With External, whether its manifest has the patch. One that is still held needs the revert too."""
+    is_wanted = member.state in (State.MOVING, State.MOVED) or (
+        member.state.is_waiting and course is Course.FORWARD
+    )
+    return member.commit == "Revert" or (is_wanted and member.commit is None)
+
+
+def _say_what_to_commit(migration: CUDAMigration) -> None:
+    if migration.spec.spec_changes == "Patch":
+        terminal.say("If you have committed the new values, revert them too, or a sync will bring them back.")
+        return
+    members = [
+        each for each in migration.status.deployments if holds_the_change(each, migration.status.course)
+    ]
+    if not members:
+        return
+    terminal.say("No spec is written. Commit these merge patches, which restore the old values:")
+    discretion = Discretion()
+    reverts = [discretion.patch(member.revert) for member in members]
+    kind = {"apiVersion": VLLM_DEPLOYMENTS.api_version, "kind": VLLM_DEPLOYMENTS.kind}
+    documents = (
+        kind | {"metadata": {"namespace": member.namespace, "name": member.name}, "spec": revert}
+        for member, revert in zip(members, reverts, strict=True)
+    )
+    yaml.safe_dump_all(documents, sys.stdout, sort_keys=False, explicit_start=True)
+    if reverts != [member.revert for member in members]:
+        terminal.note("REDACTED stands for a secret. The migration's status has the value, under revert")
