@@ -344,9 +344,6 @@ spec:
                 - Patch
                 - External
                 type: string
-                x-kubernetes-validations:
-                - message: cannot be changed
-                  rule: self == oldSelf
               retireOldPools:
                 description: 'What becomes of an old pool once no GPU pod is left on it. Default: Keep.'
                 enum:
@@ -357,6 +354,10 @@ spec:
             x-kubernetes-validations:
             - message: set images, pools or both
               rule: (has(self.images) && size(self.images) > 0) || (has(self.pools) && size(self.pools) > 0)
+            - fieldPath: .specChanges
+              message: cannot be changed
+              rule: (has(self.specChanges) && self.specChanges == 'External') == (has(oldSelf.specChanges) && oldSelf.specChanges
+                == 'External')
             description: What moves where, and how fast.
           status:
             properties:

@@ -78,7 +78,14 @@ class MigrationSpec(Selection):
             rule(
                 "(has(self.images) && size(self.images) > 0) || (has(self.pools) && size(self.pools) > 0)",
                 "set images, pools or both",
-            )
+            ),
+            # On the field itself, the rule would not run when the field is added or removed.
+            rule(
+                "(has(self.specChanges) && self.specChanges == 'External')"
+                " == (has(oldSelf.specChanges) && oldSelf.specChanges == 'External')",
+                "cannot be changed",
+                ".specChanges",
+            ),
         )
     )
 
@@ -98,10 +105,7 @@ class MigrationSpec(Selection):
     """How many deployments may be moving at once. Default: 1."""
     on_failure: Literal["Pause", "Continue", "RollBack"] = "Pause"
     """What one deployment's rollback does to the others. RollBack undoes them all. Default: Pause."""
-    spec_changes: Literal["Patch", "External"] = Field(
-        default="Patch",
-        json_schema_extra=validations(rule("self == oldSelf", "cannot be changed")),
-    )
+    spec_changes: Literal["Patch", "External"] = "Patch"
     """Patch edits the specs. External leaves that to Git, and only paces the rollouts. Default: Patch."""
     retire_old_pools: Literal["Keep", "Cordon"] = "Keep"
     """What becomes of an old pool once no GPU pod is left on it. Default: Keep."""
