@@ -13,7 +13,7 @@ from vllm_fleet.cli.reports.page import ABSENT, cell, table
 from vllm_fleet.cli.reports.status_view import labelled
 from vllm_fleet.cli.terminal import some
 
-_STYLES = {
+_STYLES: dict[str, str] = {
     **dict.fromkeys(("Completed", State.MOVED), "green"),
     **dict.fromkeys(("Progressing", State.MOVING, State.RETURNING), "cyan"),
     **dict.fromkeys(("Blocked", State.ROLLED_BACK, State.REVERTED), "red"),

@@ -1,0 +1,141 @@
+"""What the record says, whichever form it takes."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+import yaml
+
+from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.migration import CUDAMigration
+from vllm_fleet.api.migration_status import Member, Side, State
+from vllm_fleet.api.rollout import Thresholds
+from vllm_fleet.cli.freshness import awaiting
+from vllm_fleet.cli.reports.discretion import Discretion
+from vllm_fleet.cli.reports.page import ABSENT
+from vllm_fleet.cli.reports.record.blocks import (
+    Badge,
+    Block,
+    Code,
+    Facts,
+    Figures,
+    Listing,
+    Paragraph,
+    Section,
+    Table,
+    Timeline,
+    lapse,
+    moment,
+)
+from vllm_fleet.cli.reports.record.way_back import WayBack
+from vllm_fleet.migration.estate import named
+
+Deployments = Mapping[tuple[str, str], VLLMDeployment]
+
+
+def record(
+    migration: CUDAMigration, deployments: Deployments, context: str | None, now: datetime | None
+) -> Section:
+    blocks = list(_Writer(migration, deployments, context).blocks(now))
+    return Section(f"CUDA migration {migration.metadata.name}", blocks, migration.status.phase or "")
+
+
+class _Writer:
+    def __init__(self, migration: CUDAMigration, deployments: Deployments, context: str | None) -> None:
+        self._migration, self._status, self._deployments = migration, migration.status, deployments
+        self._way_back = WayBack(migration, context)
+        patches = [override.spec for override in migration.spec.overrides]
+        patches += [patch for member in self._status.deployments for patch in (member.patch, member.revert)]
+        self._discretion = Discretion(*patches, every_variable=True)
+        self._said = self._discretion.text
+
+    def blocks(self, now: datetime | None) -> Iterator[Block]:
+        status, members = self._status, self._status.deployments
+        yield Paragraph(self._said(status.message) or "The operator has not planned it yet.")
+        yield Facts(list(self._overview()))
+        if status.findings:
+            yield Section("Findings", [Paragraph(self._said(f"{f.code}: {f}")) for f in status.findings])
+        if not members:
+            return
+        if times := [t for m in members for t in (m.started_at, m.finished_at, m.returned_at) if t]:
+            if now and any(member.state.is_under_way for member in members):
+                times.append(now)
+            yield Section("Timeline", [Timeline(members, min(times), max(times))])
+        reasons = [(Code(named(m.key)), Badge(m.state), self._reason(m)) for m in members]
+        if others := [row for row in reasons if row[1] != State.MOVED]:
+            yield Section("Not moved", [Table(("Deployment", "State", "Reason"), others)])
+        yield Section("Models", [self._model(member) for member in members if not member.state.is_skipped])
+        if pools := [(Code(p.name), Badge(p.state), self._said(p.message)) for p in status.old_pools]:
+            yield Section("Old pools", [Table(("Pool", "State", "Remark"), pools)])
+        yield Section("Rolling it all back", list(self._way_back.for_all()))
+
+    def _overview(self) -> Iterator[tuple[str, str]]:
+        spec, status, members = self._migration.spec, self._status, self._status.deployments
+        yield "Moved", f"{sum(member.state is State.MOVED for member in members)} of {len(members)}"
+        yield "Owner", Code(spec.owner) if spec.owner else "Nobody: set `spec.owner`"
+        if status.started_at:
+            yield "Started", f"{moment(status.started_at)} UTC"
+        if status.started_at and status.finished_at:
+            yield "Took", lapse(status.started_at, status.finished_at)
+        yield "At once", str(spec.max_concurrent)
+        yield "On failure", spec.on_failure
+        yield "Spec changes", spec.spec_changes
+        if status.kubernetes_version:
+            yield "Kubernetes", status.kubernetes_version
+        if unseen := awaiting(self._migration):
+            yield "Stale", f"The operator has yet to see {unseen}."
+
+    def _reason(self, member: Member) -> str:
+        return self._said(member.message or member.failure or ABSENT)
+
+    def _model(self, member: Member) -> Section:
+        deployment = self._deployments.get(member.key)
+        if deployment and member.uid and deployment.metadata.uid not in ("", member.uid):
+            deployment = None
+        checks = member.checks or _live_checks(member, deployment)
+        blocks: list[Block] = [Facts(list(_circumstances(member, deployment)))]
+        if checks:
+            blocks.append(Figures([c.model_copy(update={"message": self._said(c.message)}) for c in checks]))
+        sides = zip(_LABELS, _side(member.before), _side(member.after), strict=True)
+        blocks += [Table(("", "Old: the way back", "New"), list(sides)), *self._way_back.for_one(member)]
+        if member.revert and (self._migration.spec.spec_changes == "External" or _says_more(member)):
+            revert = yaml.safe_dump({"spec": self._discretion.patch(member.revert)}, sort_keys=False)
+            blocks += [Paragraph("The revert, as a merge patch:"), Listing("yaml", revert.splitlines())]
+        return Section(Code(named(member.key)), blocks, member.state)
+
+
+_LABELS = ("Image", "Digest", "Revision", "CUDA", "Pool", "Driver")
+
+
+def _side(side: Side) -> list[str]:
+    values = side.image, side.digest, side.revision, side.cuda, ", ".join(side.pools), ", ".join(side.drivers)
+    return [Code(value) if value else ABSENT for value in values]
+
+
+def _says_more(member: Member) -> bool:
+    """Than the table of old and new."""
+    return bool(member.revert.keys() - {"image", "placement"})
+
+
+def _live_checks(member: Member, deployment: VLLMDeployment | None) -> list[Check]:
+    rollout = deployment.status.rollout if deployment and member.state is State.MOVING else None
+    is_ours = rollout and rollout.revision == member.after.revision
+    return [c for c in rollout.checks if c.result is not Result.SKIPPED] if rollout and is_ours else []
+
+
+def _circumstances(member: Member, deployment: VLLMDeployment | None) -> Iterator[tuple[str, str]]:
+    if deployment is None:
+        yield "Thresholds", "Unknown: the VLLMDeployment was not found"
+    else:
+        yield "Model", Code(deployment.spec.model.name)
+        yield "Thresholds", _thresholds(deployment.spec.rollout.thresholds)
+        stable = deployment.status.stable
+        if member.state is State.MOVED and stable and stable.revision != member.after.revision:
+            yield "Serves by now", Code(f"{stable.image} (revision {stable.revision})")
+    if member.commit:
+        yield "Manifest", f"Lacks the {member.commit.lower()}"
+
+
+def _thresholds(limits: Thresholds) -> str:
+    tail = f", first token's p95 {limits.max_ttft_p95}" if limits.max_ttft_p95 else ""
+    return f"errors {limits.max_error_rate * 100:g} %, latency +{limits.max_latency_increase * 100:g} %{tail}"
