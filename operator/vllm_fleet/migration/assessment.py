@@ -115,12 +115,7 @@ def _needed_changes(subject: Subject, patch: Manifest, spec: Spec) -> Iterator[F
             fix=_BY_OVERRIDE,
         )
     is_stuck = deployment.status.phase in ("Blocked", "RolledBack") and not subject.is_rolling
-    if (
-        stable
-        and is_stuck
-        and not has_begun(deployment, patch)
-        and canonical(deployment.spec) != canonical(stable.inputs)
-    ):
+    if stable and is_stuck and not has_begun(deployment, patch) and _carries_an_edit(spec, stable, patch):
         yield Finding(
             code="SpecNotServing",
             message=f"Its spec is {deployment.status.phase}, and the migration would carry that edit along.",
@@ -132,6 +127,12 @@ def _needed_changes(subject: Subject, patch: Manifest, spec: Spec) -> Iterator[F
             message="At 0 replicas the new revision cannot be tested.",
             fix="Scale it up, or override rollout.steps with [] to move it untested.",
         )
+
+
+def _carries_an_edit(spec: Spec, stable: Revision, patch: Manifest) -> bool:
+    """Whether the changed spec differs from what serves in more than the change."""
+    old, new = canonical(stable.inputs), canonical(spec)
+    return patched(old, patch) != patched(new, patch)
 
 
 def _placement(target: Blueprint) -> tuple[State, Finding | None]:

@@ -1,8 +1,9 @@
 """Carries out a person's command to a migration, or says why not."""
 
 from vllm_fleet.api.commands import COMMAND_ANNOTATION, Acknowledgement, Action, read_command
-from vllm_fleet.api.migration_status import Course, State
+from vllm_fleet.api.migration_status import Course, Member, State
 from vllm_fleet.manifests.metadata import fingerprint
+from vllm_fleet.migration.dispatch import move
 from vllm_fleet.migration.situation import Run, overlap
 from vllm_fleet.migration.tracking import changed, is_stalled
 from vllm_fleet.rollout.commands import PAUSED_BY_COMMAND
@@ -92,8 +93,16 @@ def _retry(run: Run) -> str:
     _reopen(run)
     run.course = Course.FORWARD
     for member in again:
-        del run.members[member.key]
+        if member.state is State.REVERTED and _still_serves_the_new(run, member):
+            move(run, member)  # No plan would list it, and the order only ends its rollout to the old.
+        else:
+            run.put(changed(member, state=State.READY, message="", started_at=None, order=None))
     return f"Planning again, with {len(again)} back in line."
+
+
+def _still_serves_the_new(run: Run, member: Member) -> bool:
+    subject = run.situation.estate.subjects.get(member.key)
+    return bool(subject and subject.stable and subject.stable.hash == member.after.revision)
 
 
 _HANDLERS = {

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Course, State
 from vllm_fleet.migration.estate import Subject
+from vllm_fleet.migration.orders import is_delivered
 from vllm_fleet.migration.rules import change_for, has_begun
 from vllm_fleet.rollout.world import Direction
 
@@ -31,7 +32,8 @@ def direction_for(subject: Subject, migrations: Iterable[CUDAMigration]) -> Dire
             halts = is_paused(migration) or status.course is not Course.FORWARD
             return Direction(name, "Pause" if halts else "Go")
         if member and member.state is State.RETURNING:
-            return Direction(name, "Go")
+            # Until the order to go back has arrived, it must not go further forward.
+            return Direction(name, "Go" if is_delivered(member, subject.deployment) else "Pause")
         if member and member.state.has_started:
             continue
         is_paced = migration.spec.spec_changes == "External" and not subject.deployment.spec.pin

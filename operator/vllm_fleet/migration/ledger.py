@@ -3,16 +3,16 @@
 from collections import Counter
 from copy import copy
 from datetime import UTC, datetime
-from itertools import islice
 
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.manifests.blueprint import Blueprint, blueprint
 from vllm_fleet.manifests.revision import Revision
-from vllm_fleet.migration.estate import Estate, Subject
+from vllm_fleet.manifests.roles import Role
+from vllm_fleet.migration.estate import Estate, Key, Subject
 from vllm_fleet.rollout.capacity import Cast, shortfall
 from vllm_fleet.rollout.pacing import obstacle_to_return
-from vllm_fleet.rollout.room import Need, Room
+from vllm_fleet.rollout.room import Need, Room, held_by
 from vllm_fleet.rollout.world import RevisionState, World
 
 # A rehearsal takes no step in time, and so waits for no terminating pod to be overdue.
@@ -23,7 +23,8 @@ class Ledger:
     def __init__(self, estate: Estate) -> None:
         self._estate = estate
         self._usage = copy(estate.usage)
-        self._usage.held = Counter(estate.usage.held)
+        self._usage.held, self._usage.warm = Counter(estate.usage.held), Counter(estate.usage.warm)
+        self._booked: set[Key] = set()
 
     def blueprint(self, subject: Subject, revision: Revision) -> Blueprint:
         deployment, estate = subject.deployment, self._estate
@@ -41,24 +42,32 @@ class Ledger:
 
     def book(self, subject: Subject, spec: Spec, target: Blueprint, *, as_if_done: bool = False) -> None:
         """Takes what its missing pods can get. `as_if_done` then frees what its old pods hold."""
+        if subject.key in self._booked:
+            return
+        self._booked.add(subject.key)
         world, stable, new = self._world(subject, spec, target)
         if as_if_done and stable and stable is not new:
-            for pod in stable.pods:
-                self._usage.held.subtract({(pod.node, name): n for name, n in pod.devices if pod.node})
+            self._usage.held.subtract(held_by(stable.pods))
         need, room = Need.of(new, world), Room(world)
-        missing = max(spec.replicas - sum(pod.node is not None for pod in new.pods), 0)
-        booked: Counter[tuple[str, str]] = Counter()
-        for opening in islice(room.openings(need), missing):
-            room.claim(need, opening)
-            if opening.node:
-                booked[opening.node, need.resource] += need.count
-        self._usage.held.update(booked)
+        missing = spec.replicas - sum(pod.node is not None for pod in new.pods)
+        # The scheduler spreads pods, which leaves less room for large ones than packing would.
+        while missing > 0 and need.nodes:
+            node = max(need.nodes, key=lambda name: room.free_soon(need, name))
+            if room.free_soon(need, node) < need.count:
+                break
+            self._usage.held[node, need.resource] += need.count
+            missing -= 1
+        # The warm pods that it goes back to, or whose place it takes, no longer give way to others.
+        own = (pod for r in world.revisions.values() if missing > 0 or r is new for pod in r.pods)
+        self._usage.warm.subtract(held_by(pod for pod in own if pod.role is Role.WARM))
 
     def book_rollouts(self, *, as_if_done: bool = False) -> None:
-        """For all that are under way, whoever started them."""
+        """For all that are under way, whoever started them, and for the old pods of those rolled back."""
         for subject in self._estate.subjects.values():
             rollout = subject.deployment.status.rollout
-            if rollout and subject.is_rolling and (record := subject.records.get(rollout.revision)):
+            if rollout is None or not (subject.is_rolling or rollout.failure):
+                continue
+            if record := subject.stable if rollout.failure else subject.records.get(rollout.revision):
                 target = self.blueprint(subject, record)
                 self.book(subject, subject.deployment.spec, target, as_if_done=as_if_done)
 
@@ -68,9 +77,8 @@ class Ledger:
         new = _state(subject, target)
         revisions = {new.hash: new}
         # Its own warm pods give way to it too.
-        for name in {pod.revision or "" for pod in subject.pods} | {
-            subject.stable.hash if subject.stable else ""
-        }:
+        names = {pod.revision for pod in subject.pods} | {subject.stable.hash if subject.stable else None}
+        for name in filter(None, names):
             if name in subject.records and name not in revisions:
                 revisions[name] = _state(subject, self.blueprint(subject, subject.records[name]))
         world = World(

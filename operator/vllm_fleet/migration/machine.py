@@ -1,11 +1,13 @@
 """The migration's state machine: from a Situation to its next status. Every write follows from that."""
 
 from vllm_fleet.api.findings import Finding, Severity
-from vllm_fleet.api.migration_status import Course, MigrationStatus, State
+from vllm_fleet.api.migration_status import Course, Member, MigrationStatus, State
+from vllm_fleet.manifests.revision import POD_FIELDS
 from vllm_fleet.migration.commands import obey
 from vllm_fleet.migration.dispatch import send_back, send_forward
-from vllm_fleet.migration.estate import listed, named
+from vllm_fleet.migration.estate import Key, listed, named
 from vllm_fleet.migration.orders import is_delivered
+from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.report import next_status
 from vllm_fleet.migration.rules import has_begun
 from vllm_fleet.migration.situation import MOST_DEPLOYMENTS, Run, Situation, overlap
@@ -21,49 +23,58 @@ def decide(situation: Situation) -> MigrationStatus:
         return next_status(run, may_finish=False)
     if run.finished_at:
         return next_status(run)
-    before = dict(run.members)
+    if _forget_the_deleted(run):
+        return next_status(run, may_finish=False)
+    before = {key: member.state for key, member in run.members.items()}
     obstacle = _enrol(run)
     _follow(run)
-    _react(
-        run,
-        fresh=[key for key, m in run.members.items() if key not in before or before[key].state != m.state],
-    )
-    if run.course is Course.FORWARD:
-        if not (obstacle or run.is_paused):
-            send_forward(run)
-    else:
+    _react(run, fresh=[key for key, member in run.members.items() if before.get(key) is not member.state])
+    if run.course is not Course.FORWARD:
         send_back(run)
+    elif not (obstacle or run.is_paused):
+        send_forward(run)
     return next_status(run, obstacle)
+
+
+def _forget_the_deleted(run: Run) -> bool:
+    """Returns whether one has a successor of the same name, which this plan has passed over as started."""
+    uids = {key: subject.deployment.metadata.uid for key, subject in run.situation.estate.subjects.items()}
+    gone = [member for member in run.members.values() if uids.get(member.key) != member.uid]
+    for member in gone:
+        del run.members[member.key]
+    return any(member.state.has_started and member.key in uids for member in gone)
 
 
 def _enrol(run: Run) -> Finding | None:
     """Those that have started keep their record. The others are what the plan makes of them now."""
-    situation, members = run.situation, {}
-    for key, member in run.members.items():
-        subject = situation.estate.subjects.get(key)
-        if subject is None or subject.deployment.metadata.uid != member.uid:
-            continue
-        if member.state.has_started:
-            members[key] = member
-        elif has_gone_ahead(member, subject):
-            members[key] = changed(member, state=State.MOVING, started_at=situation.now)
-    planned = [item for item in situation.items if item.subject.key not in members]
-    obstacle = overlap(situation, {item.subject.key for item in planned}) or _too_many(
-        len(members) + len(planned)
-    )
-    # One that is in the way of nobody yet must not gain seniority by listing its deployments.
-    for item in planned:
-        key, earlier = item.subject.key, run.members.get(item.subject.key)
-        if obstacle and earlier is None:
-            continue
-        member = changed(item.member, message=item.member.message)
-        if earlier and earlier.patch == member.patch and has_begun(item.subject.deployment, member.patch):
-            member = changed(member, revert=earlier.revert)  # The spec no longer shows the old values.
-        if member.state.is_waiting and (refusal := situation.refused_orders.get(key)):
-            member = changed(member, state=State.NEEDS_CHANGE, message=str(refusal))
-        members[key] = member
+    situation = run.situation
+    known = (_noticing_a_start(run, member) for member in run.members.values())
+    members = {member.key: member for member in known if member.state.has_started}
+    planned = {item.subject.key: item for item in situation.items if item.subject.key not in members}
+    obstacle = overlap(situation, planned) or _too_many(len(members) + len(planned))
+    for key, item in planned.items():
+        # One that is blocked must not gain seniority by listing its deployments.
+        if key in run.members or not obstacle:
+            members[key] = _noticing_a_start(run, _replanned(run, item))
     run.members = dict(sorted(members.items(), key=lambda entry: (entry[1].wave, entry[0])))
     return obstacle
+
+
+def _noticing_a_start(run: Run, member: Member) -> Member:
+    if not member.state.has_started and has_gone_ahead(member, run.situation.estate.subjects[member.key]):
+        return changed(member, state=State.MOVING, started_at=run.situation.now)
+    return member
+
+
+def _replanned(run: Run, item: Item) -> Member:
+    member, earlier = changed(item.member, message=item.member.message), run.members.get(item.subject.key)
+    if earlier and has_begun(item.subject.deployment, earlier.patch):
+        # The spec no longer shows the old values, and a revision records only those of the pod.
+        old = {k: v for k, v in earlier.revert.items() if k in member.revert and k not in POD_FIELDS}
+        member = changed(member, revert=member.revert | old)
+    if member.state.is_waiting and (refusal := run.situation.refused_orders.get(member.key)):
+        return changed(member, state=State.NEEDS_CHANGE, message=str(refusal))
+    return member
 
 
 def _follow(run: Run) -> None:
@@ -78,7 +89,7 @@ def _follow(run: Run) -> None:
             run.put(followed(member, subject, situation.estate, situation.now))
 
 
-def _react(run: Run, fresh: list[tuple[str, str]]) -> None:
+def _react(run: Run, fresh: list[Key]) -> None:
     """To each failure and revert once, so that `promote` can get past it."""
     failed, reverted = (
         [named(key) for key in fresh if run.members[key].state is state]

@@ -12,10 +12,11 @@ from vllm_fleet.api.migration_status import (
     State,
 )
 from vllm_fleet.api.status import Phase
-from vllm_fleet.migration.dispatch import has_moved_on
+from vllm_fleet.migration.dispatch import reason_to_stay
 from vllm_fleet.migration.estate import listed, named
 from vllm_fleet.migration.plan import unmatched
 from vllm_fleet.migration.retirement import old_pools
+from vllm_fleet.migration.rules import Change, has_moved_on
 from vllm_fleet.migration.situation import Run
 from vllm_fleet.migration.tracking import changed, is_stalled, missing_commit
 from vllm_fleet.rollout.report import next_conditions
@@ -85,9 +86,10 @@ def _health(run: Run, obstacle: Finding | None, findings: list[Finding]) -> _Hea
         )
     if paused := _paused(run):
         return paused
-    moving = run.those(State.MOVING)
-    if moving:
+    if moving := run.those(State.MOVING):
         return _under_way(run, moving, f"Wave {run.wave}: moving")
+    if returning := run.those(State.RETURNING):
+        return _under_way(run, returning, "Returning")
     if obstacle:
         return MigrationPhase.BLOCKED, obstacle.code, str(obstacle)
     if run.wave is None:
@@ -122,10 +124,11 @@ def _going_back(run: Run) -> _Health:
             "Aborted before any had moved. Start again with `retry`.",
         )
     started = run.those(State.MOVED, State.ROLLED_BACK, State.REVERTED)
-    left = [m for m in started if m.key in subjects and not has_moved_on(m, subjects[m.key])]
+    left = [m for m in started if m.key in subjects and not reason_to_stay(m, subjects[m.key].deployment)]
     if not left:
         failed = [named(member.key) for member in run.members.values() if member.failure]
         why = f" {listed(failed)} had failed." if failed else ""
+        why += f" Left as they are: {listed([named(m.key) for m in started])}." if started else ""
         return (
             MigrationPhase.ROLLED_BACK,
             "Undone",
@@ -178,8 +181,10 @@ def _tally(run: Run) -> str:
 
 def _with_commit(run: Run, member: Member) -> Member:
     subject = run.situation.estate.subjects.get(member.key)
-    if subject is None or member.order or (member.state.has_started and has_moved_on(member, subject)):
-        return member if member.order else changed(member, commit=None)
+    if member.order:
+        return member
+    if subject is None or (member.state.has_started and has_moved_on(subject.deployment, Change.of(member))):
+        return changed(member, commit=None)
     return changed(member, commit=missing_commit(member, subject.deployment, run.spec, run.course))
 
 

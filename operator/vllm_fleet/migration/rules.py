@@ -9,17 +9,24 @@ from pydantic import ValidationError
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Spec, VLLMDeployment
 from vllm_fleet.api.migration import ImageMove, LabelSelector, MigrationSpec, Selection
+from vllm_fleet.api.migration_status import Member
 from vllm_fleet.compat.reference import ImageReference, InvalidReference
 from vllm_fleet.compat.selectors import Requirement
 from vllm_fleet.manifests.revision import POD_FIELDS, canonical
 from vllm_fleet.migration.estate import Subject
 from vllm_fleet.migration.patches import combined, leaves, patched, reverse, value_at
 
+_POOLS = ("placement", "pools")
+
 
 @dataclass(frozen=True)
 class Change:
     patch: Manifest
     revert: Manifest
+
+    @classmethod
+    def of(cls, member: Member) -> "Change":
+        return cls(member.patch, member.revert)
 
 
 def selects(selection: Selection, subject: Subject) -> bool:
@@ -49,9 +56,9 @@ def change_for(spec: MigrationSpec, subject: Subject) -> Change | None:
         if (override.namespace, override.name) == subject.key:
             patch = combined(override.spec, patch)
     before = stored(subject.deployment.spec)
-    if has_begun(subject.deployment, patch):
+    if canonical(subject.deployment.spec) != canonical(serving):
         before = {key: value for key, value in before.items() if key not in POD_FIELDS} | canonical(serving)
-    return Change(patch, reverse(before, patch))
+    return Change(patch, reverse({"placement": {}} | before, patch))
 
 
 def applies(move: ImageMove, subject: Subject) -> bool:
@@ -81,12 +88,12 @@ def is_same_image(wanted: str, found: str, found_digest: str | None = None) -> b
 
 def has_begun(deployment: VLLMDeployment, patch: Manifest) -> bool:
     """Whether the spec has the new image or the new pools."""
-    return any(_arrivals(deployment, patch))
+    return any(_arrivals(deployment, patch).values())
 
 
 def has_arrived(deployment: VLLMDeployment, patch: Manifest) -> bool:
     """Whether it has both. The overrides may have been committed with other values."""
-    return all(_arrivals(deployment, patch))
+    return all(_arrivals(deployment, patch).values())
 
 
 def is_reverted(deployment: VLLMDeployment, change: Change) -> bool:
@@ -95,6 +102,16 @@ def is_reverted(deployment: VLLMDeployment, change: Change) -> bool:
     new = _as_stored(deployment.spec, change.patch)
     paths = (path for path, _ in leaves(change.patch) if path != ("replicas",))  # An autoscaler's to change.
     return any(value_at(now, path) == value_at(old, path) != value_at(new, path) for path in paths)
+
+
+def has_moved_on(deployment: VLLMDeployment, change: Change) -> bool:
+    """To an image or pools that are neither the migration's nor the old ones."""
+    old_image, old_pools = change.revert.get("image"), value_at(change.revert, _POOLS) or ()
+    is_old = {
+        "image": old_image is not None and is_same_image(old_image, deployment.spec.image),
+        "pools": set(old_pools) == set(deployment.spec.placement.pools),
+    }
+    return any(not (is_new or is_old[name]) for name, is_new in _arrivals(deployment, change.patch).items())
 
 
 def stored(spec: Spec) -> Manifest:
@@ -109,10 +126,15 @@ def _as_stored(spec: Spec, patch: Manifest) -> Manifest:
     return document
 
 
-def _arrivals(deployment: VLLMDeployment, patch: Manifest) -> list[bool]:
-    spec, pools = deployment.spec, value_at(patch, ("placement", "pools"))
-    found = [is_same_image(patch["image"], spec.image)] if "image" in patch else []
-    return found + ([set(pools) == set(spec.placement.pools)] if pools else [])
+def _arrivals(deployment: VLLMDeployment, patch: Manifest) -> dict[str, bool]:
+    spec, status, found = deployment.spec, deployment.status, {}
+    if "image" in patch:
+        # A move may keep the tag, and change only the digest.
+        digest = status.stable.digest if status.stable and status.stable.image == spec.image else None
+        found["image"] = is_same_image(patch["image"], spec.image, digest)
+    if pools := value_at(patch, _POOLS):
+        found["pools"] = set(pools) == set(spec.placement.pools)
+    return found
 
 
 def _new_pools(spec: MigrationSpec, subject: Subject) -> list[str] | None:

@@ -15,7 +15,7 @@ from vllm_fleet.api.status import Phase
 from vllm_fleet.migration.estate import Estate, Subject
 from vllm_fleet.migration.orders import is_current, is_delivered
 from vllm_fleet.migration.plan import serving_side
-from vllm_fleet.migration.rules import Change, has_arrived, has_begun, is_reverted
+from vllm_fleet.migration.rules import Change, has_arrived, has_begun, has_moved_on, is_reverted
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _LONGEST_MESSAGE = 400
@@ -25,6 +25,10 @@ def changed(member: Member, **fields: Any) -> Member:
     if len(fields.get("message", "")) > _LONGEST_MESSAGE:
         fields["message"] = f"{fields['message'][: _LONGEST_MESSAGE - 3]}..."
     return member.model_copy(update=fields)
+
+
+def holds_the_change(deployment: VLLMDeployment, member: Member) -> bool:
+    return has_arrived(deployment, member.patch) and not is_reverted(deployment, Change.of(member))
 
 
 def has_gone_ahead(member: Member, subject: Subject) -> bool:
@@ -52,9 +56,10 @@ def followed(member: Member, subject: Subject, estate: Estate, now: datetime) ->
     if member.state is State.RETURNING:
         return _on_the_way_back(member, deployment, now)
     status, rollout = deployment.status, deployment.status.rollout
-    if is_reverted(deployment, Change(member.patch, member.revert)):
-        if member.state is State.ROLLED_BACK:
-            return member
+    change = Change.of(member)
+    if is_reverted(deployment, change) and member.state in (State.ROLLED_BACK, State.REVERTED):
+        return member
+    if is_reverted(deployment, change) and not has_moved_on(deployment, change):
         message = "Something has put an old value back in its spec, and the migration does not fight it."
         return changed(member, state=State.REVERTED, message=message)
     if member.state is State.MOVED and status.stable and status.stable.revision != member.before.revision:
@@ -90,13 +95,14 @@ def missing_commit(
 ) -> str | None:
     is_wanted = member.state in (State.MOVING, State.MOVED, State.REVERTED)
     if spec.spec_changes == "External":
-        is_wanted = is_wanted or (member.state.is_waiting and course is Course.FORWARD)
+        is_wanted = is_wanted or (member.state.is_waiting and course is not Course.UNDO)
         source: VLLMDeployment | None = deployment
     else:
         source = _last_applied(deployment)
     if is_wanted:
-        return None if source and has_arrived(source, member.patch) else "Patch"
-    return "Revert" if source and has_begun(source, member.patch) and not member.state.is_waiting else None
+        return None if source and holds_the_change(source, member) else "Patch"
+    is_due = member.state.is_waiting and course is not Course.UNDO
+    return "Revert" if source and has_begun(source, member.patch) and not is_due else None
 
 
 def _on_the_way_back(member: Member, deployment: VLLMDeployment, now: datetime) -> Member:

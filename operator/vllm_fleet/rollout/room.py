@@ -61,7 +61,7 @@ class Room:
         self._claimed: Counter[Place] = Counter()
         self._released: Counter[Place] = Counter()
         own = (pod for revision in world.revisions.values() for pod in revision.pods)
-        self._own_warm = _devices(pod for pod in own if pod.role is Role.WARM)
+        self._own_warm = held_by(pod for pod in own if pod.role is Role.WARM)
 
     def free(self, need: Need, node: str) -> int:
         place = (node, need.resource)
@@ -89,10 +89,10 @@ class Room:
             self._claimed[opening.node, need.resource] += need.count
 
     def release(self, pod: Pod) -> None:
-        self._released.update(_devices([pod]))
+        self._released.update(held_by([pod]))
 
 
-def _devices(pods: Iterable[Pod]) -> Counter[Place]:
+def held_by(pods: Iterable[Pod]) -> Counter[Place]:
     held: Counter[Place] = Counter()
     for pod in pods:
         held.update({(pod.node, resource): amount for resource, amount in pod.devices if pod.node})
