@@ -13,6 +13,7 @@ from vllm_fleet.cli.commands.diagnose import diagnose
 from vllm_fleet.cli.commands.history import history
 from vllm_fleet.cli.commands.inventory import inventory
 from vllm_fleet.cli.commands.operator import operator
+from vllm_fleet.cli.commands.plan import plan
 from vllm_fleet.cli.commands.report import report
 from vllm_fleet.cli.commands.status import status
 from vllm_fleet.cli.commands.steer import abort, pause, promote, restart, retry, undo
@@ -38,6 +39,7 @@ for command in (
     history,
     report,
     adopt,
+    plan,
     operator,
     webhook,
     crds,

@@ -76,7 +76,7 @@ def assess(
         return Assessment(State.NEEDS_CHANGE, refusal.finding)
     model = target.revision.model or ModelFacts()
     review = review_new(subject.deployment.model_copy(update={"spec": spec}), target, model)
-    state, cause = _placement(target)
+    state, cause = _stranded(subject, target) or _placement(target)
     change = next(_needed_changes(subject, patch, spec), None) or review.refusal
     if change and state is not State.IMPOSSIBLE:
         state, cause = State.NEEDS_CHANGE, change
@@ -133,6 +133,19 @@ def _carries_an_edit(spec: Spec, stable: Revision, patch: Manifest) -> bool:
     """Whether the changed spec differs from what serves in more than the change."""
     old, new = canonical(stable.inputs), canonical(spec)
     return patched(old, patch) != patched(new, patch)
+
+
+def _stranded(subject: Subject, target: Blueprint) -> tuple[State, Finding] | None:
+    """Another kind of card has other speeds and costs, so only a pool move takes a model there."""
+    serving = subject.stable.hash if subject.stable else None
+    nodes = {pod.node for pod in subject.pods if serving and pod.revision == serving and not pod.ended}
+    homes = [group for group in target.groups if not nodes.isdisjoint(group.nodes)]
+    causes = [_reason(group, _HARDWARE) for group in homes]
+    cause = causes[0] if causes and all(causes) else None
+    if cause is None or not any(_is_in_reach(group, target) for group in homes):
+        return None
+    fix = "Set spec.pin, or map its pool to one with other cards under spec.pools."
+    return State.IMPOSSIBLE, cause.model_copy(update={"fix": fix})
 
 
 def _placement(target: Blueprint) -> tuple[State, Finding | None]:

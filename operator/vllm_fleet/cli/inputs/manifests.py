@@ -6,12 +6,13 @@ from pathlib import Path
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.findings import Refusal
+from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.names import API_VERSION, GROUP
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.inputs.files import STDIN, FileError, read_objects
 from vllm_fleet.cli.inputs.pod_templates import RUNTIME_KINDS, pod_templates
-from vllm_fleet.cli.inputs.validation import valid_deployment, valid_policy
+from vllm_fleet.cli.inputs.validation import valid_deployment, valid_migration, valid_policy
 from vllm_fleet.cli.inputs.workloads import Workload, check_placement_fields, vllm_launch
 from vllm_fleet.compat.reference import ImageReference
 from vllm_fleet.gating.workloads import gpu_pod
@@ -21,7 +22,7 @@ from vllm_fleet.manifests.pod import pod_template, vllm_container
 from vllm_fleet.manifests.revision import Revision
 
 _SUFFIXES = (".json", ".yaml", ".yml")
-_OUR_KINDS = ("VLLMDeployment", "CompatibilityPolicy")
+_OUR_KINDS = ("VLLMDeployment", "CompatibilityPolicy", "CUDAMigration")
 # What `helm template oci://...` prints ahead of the manifests.
 _HELM_PULL_REPORT = {"Pulled", "Digest"}
 
@@ -46,11 +47,27 @@ def read_manifests(paths: Sequence[str], namespace: str | None, *, recursive: bo
                 found.workloads += _other_workloads(manifest, namespace, runtimes)
             elif kind == "CompatibilityPolicy":
                 found.policy = valid_policy(manifest, name)
+            elif kind == "CUDAMigration":
+                valid_migration(manifest, name)
             else:
                 found.workloads.append(_our_workload(manifest, namespace))
         except (Refusal, ValueError) as error:
             raise FileError(path, f"{f'{kind} {name}'.strip()}: {error}") from error
     return found
+
+
+def read_migration(path: str) -> CUDAMigration:
+    """The only one in a file, which may hold other kinds too."""
+    found = [(file, each) for file, each in manifests_in([path]) if each["kind"] == "CUDAMigration"]
+    if len(found) != 1:
+        raise FileError(path, f"it holds {len(found) or 'no'} CUDAMigrations, and plan takes one")
+    file, manifest = found[0]
+    name = metadata_text(manifest, "name")
+    try:
+        _is_ours(manifest)
+        return valid_migration(manifest, name)
+    except ValueError as error:
+        raise FileError(file, f"{f'CUDAMigration {name}'.strip()}: {error}") from error
 
 
 def manifests_in(paths: Sequence[str], *, recursive: bool = False) -> Iterator[tuple[str, Manifest]]:
@@ -128,7 +145,7 @@ def _is_ours(manifest: Manifest) -> bool:
     """Raises ValueError for a near miss, which skipping would pass off as fine."""
     kind, api_version = manifest["kind"], str(manifest.get("apiVersion"))
     if api_version.partition("/")[0] == GROUP and kind not in _OUR_KINDS:
-        raise ValueError(f"the kinds of {GROUP} are {' and '.join(_OUR_KINDS)}")
+        raise ValueError(f"the kinds of {GROUP} are {', '.join(_OUR_KINDS[:-1])} and {_OUR_KINDS[-1]}")
     if kind in _OUR_KINDS and api_version != API_VERSION:
         raise ValueError(f"apiVersion must be {API_VERSION}")
     return kind in _OUR_KINDS

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from vllm_fleet.api.base import Manifest, Model, seconds
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.errors import describe
+from vllm_fleet.api.migration import CUDAMigration, MigrationSpec
 from vllm_fleet.api.names import POLICY_NAME
 from vllm_fleet.api.policy import CompatibilityPolicy, DeclaredFacts, PolicySpec
 from vllm_fleet.compat.policy import unusable_parts
@@ -18,6 +19,7 @@ M = TypeVar("M", bound=Model)
 
 _NOT_VALIDATED = ("apiVersion", "kind", "metadata", "status")
 _FREE_FORM = ("podTemplate", "valueFrom")
+_SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 
 
 def valid_deployment(manifest: Manifest, name: str) -> VLLMDeployment:
@@ -39,6 +41,22 @@ def valid_policy(manifest: Manifest, name: str) -> PolicySpec:
     for fault in unusable_parts(spec):
         raise ValueError(str(fault))
     return spec
+
+
+def valid_migration(manifest: Manifest, name: str) -> CUDAMigration:
+    """Raises ValueError with the names of the wrong fields."""
+    if problem := migration_name_problem(name):
+        raise ValueError(f"metadata.name {problem}")
+    migration = _strictly(CUDAMigration, manifest, metadata={"name": name})
+    if broken := list(_broken_migration_rules(migration.spec)):
+        raise ValueError("; ".join(broken))
+    return migration
+
+
+def migration_name_problem(name: str) -> str | None:
+    if not _SUBDOMAIN.fullmatch(name):
+        return "must be lower-case letters, digits, '-' and '.', with a letter or digit at each end"
+    return "must have at most 63 characters" if len(name) > 63 else None
 
 
 def _strictly(model: type[M], manifest: Manifest, **known: Manifest) -> M:
@@ -83,6 +101,23 @@ def _broken_rules(deployment: VLLMDeployment) -> Iterator[str]:
         if sum(action is not None for action in (step.verify, step.weight, step.analyze, step.pause)) != 1:
             yield f"spec.rollout.steps[{index}]: a step has exactly one of verify, weight, analyze and pause"
     yield from _says_nothing(spec.compatibility.image_facts, "spec.compatibility.imageFacts")
+
+
+def _broken_migration_rules(spec: MigrationSpec) -> Iterator[str]:
+    if not (spec.images or spec.pools):
+        yield "spec: set images, pools or both"
+    for index, move in enumerate(spec.images):
+        if (move.source is None) == (move.from_cuda is None):
+            yield f"spec.images[{index}]: set exactly one of from and fromCUDA"
+    for path, selection in [("spec", spec), *((f"spec.waves[{n}]", w) for n, w in enumerate(spec.waves))]:
+        selectors = {"selector": selection.selector, "namespaceSelector": selection.namespace_selector}
+        for field, selector in selectors.items():
+            for index, each in enumerate(selector.match_expressions):
+                if (each.operator in ("In", "NotIn")) != bool(each.values):
+                    yield (
+                        f"{path}.{field}.matchExpressions[{index}]:"
+                        " In and NotIn need values, and Exists and DoesNotExist take none"
+                    )
 
 
 def _says_nothing(facts: DeclaredFacts | None, path: str) -> Iterator[str]:

@@ -1,0 +1,91 @@
+"""Gathers what `plan` needs, and has it sorted by the plan that the operator uses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self
+
+from vllm_fleet.api.migration import CUDAMigration
+from vllm_fleet.cli import terminal
+from vllm_fleet.cli.errors import CommandError
+from vllm_fleet.cli.inputs.census import read_workloads
+from vllm_fleet.cli.inputs.estate import read_estate
+from vllm_fleet.cli.inputs.targets import pulling, read_targets, sight
+from vllm_fleet.cli.reports.plan import Plan, Surroundings, existing_plan, proposed_plan
+from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.kube.client import Kube
+from vllm_fleet.kube.errors import Forbidden, NotFound
+from vllm_fleet.kube.resources import CUDA_MIGRATIONS
+from vllm_fleet.migration.plan import changes, lookups
+from vllm_fleet.migration.runbook.proposal import as_if_copied, has_valid_image, propose, selected
+from vllm_fleet.migration.runbook.routes import questions, route_of
+from vllm_fleet.migration.situation import started_keys
+
+
+@dataclass(frozen=True)
+class Planner:
+    kube: Kube
+    around: Surroundings
+
+    @classmethod
+    async def read(
+        cls, kube: Kube, namespace: str | None, *, provider: str | None, mirror: str | None
+    ) -> Self:
+        estate = await read_estate(kube, namespace)
+        around = Surroundings(
+            estate=estate,
+            migrations=await _migrations(kube),
+            workloads=(await read_workloads(kube, namespace)).subjects,
+            today=datetime.now(UTC).date(),
+            provider=provider,
+            mirror=mirror,
+        )
+        return cls(kube, around)
+
+    def stored(self, name: str) -> CUDAMigration:
+        found = self.around.migrations
+        if name not in found:
+            known = f"there is {terminal.some(sorted(found))}" if found else "--to IMAGE proposes one"
+            raise CommandError(f"no CUDAMigration is named {name}; {known}")
+        return found[name]
+
+    async def propose(
+        self, wished: CUDAMigration, target: ImageReference, rebuilt: Mapping[str, ImageReference]
+    ) -> Plan:
+        kube, estate = self.kube, self.around.estate
+        subjects = list(filter(has_valid_image, selected(wished.spec, estate)))
+        targets = await read_targets(kube, estate, subjects, target, rebuilt)
+        clues = await sight(kube, estate, {s.key: pulling(s, questions(s, targets)) for s in subjects})
+        routes = {subject.key: route_of(subject, targets, clues[subject.key]) for subject in subjects}
+        pods = {
+            s.key: pulling(s, filter(None, [routes[s.key].to, s.stable and s.stable.image])) for s in subjects
+        }
+        sightings = as_if_copied(await sight(kube, estate, pods), routes, targets)
+        proposal = propose(wished.spec, routes, estate, sightings)
+        return proposed_plan(wished.metadata.name, proposal, targets, sightings, self.around)
+
+    async def review(self, migration: CUDAMigration) -> Plan:
+        """A file's migration goes on from where the cluster's of that name stands."""
+        estate = self.around.estate
+        if live := self.around.migrations.get(migration.metadata.name):
+            migration = live.model_copy(update={"spec": migration.spec})
+        pods = {
+            subject.key: lookups(subject, change)
+            for subject, change in changes(migration.spec, estate, started_keys(migration))
+        }
+        for key in {member.key for member in migration.status.deployments} - pods.keys():
+            if (subject := estate.subjects.get(key)) and subject.stable:
+                pods[key] = pulling(subject, [subject.stable.image])
+        return existing_plan(migration, await sight(self.kube, estate, pods), self.around)
+
+
+async def _migrations(kube: Kube) -> dict[str, CUDAMigration]:
+    try:
+        found = await kube.list(CUDA_MIGRATIONS)
+    except Forbidden:
+        terminal.note("you may not list CUDAMigrations, so none that exists is taken into account")
+        return {}
+    except NotFound:
+        terminal.note("the cluster lacks the CUDAMigration CRD: run `vllm-fleet crds | kubectl apply -f -`")
+        return {}
+    return {each["metadata"]["name"]: CUDAMigration.model_validate(each) for each in found}

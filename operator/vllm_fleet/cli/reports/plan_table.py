@@ -1,0 +1,195 @@
+"""`plan` for people: the runbook, with only the steps that have something to say."""
+
+import shlex
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+import yaml
+
+from vllm_fleet.api.migration_status import State
+from vllm_fleet.cli.options import Format
+from vllm_fleet.cli.reports.inventory_table import print_inventory
+from vllm_fleet.cli.reports.page import ABSENT, Page, print_manifest, short_digest
+from vllm_fleet.cli.reports.plan import Plan
+from vllm_fleet.cli.terminal import count, some
+from vllm_fleet.migration.runbook.entries import Entry
+from vllm_fleet.migration.runbook.way_back import EXAMPLE_MIRROR
+
+
+def print_plan(plan: Plan) -> None:
+    page = Page()
+    page.text(f"Migration {plan.name}" + (f" to {plan.target}" if plan.target else ""), style="bold")
+    _heading(page, "Inventory")
+    print_inventory(plan.inventory)
+    for section in (_way_back, _hardware, _new_pools, _deployments, _other_workloads, _commits):
+        section(page, plan)
+    page.gap()
+    for finding in plan.findings:
+        page.text(str(finding), lead="Warning: ")
+    page.text(_tally(plan))
+    if plan.target and plan.migration:
+        page.text("Add -o yaml for the CUDAMigration, and pass that to `kubectl apply -f`.")
+
+
+def print_patches(plan: Plan, output: Format) -> None:
+    patches = [commit.patch for commit in plan.commits]
+    if output is Format.JSON:
+        print_manifest({"patches": patches}, output)
+    elif patches:
+        sys.stdout.writelines(yaml.safe_dump(each, sort_keys=False, explicit_start=True) for each in patches)
+
+
+def remarks(plan: Plan) -> Iterator[str]:
+    """What nobody should miss who prints only the CUDAMigration."""
+    yield from map(str, plan.findings)
+    yield from (f"first copy the new image to its mirror: {command}" for command in plan.copies)
+    for state in (State.NEEDS_POOL, State.NEEDS_GPUS, State.NEEDS_CHANGE, State.IMPOSSIBLE):
+        if names := [_name(entry) for entry in plan.deployments if entry.state is state]:
+            yield f"{state}: {some(names)}; without -o yaml, plan says why"
+    if plan.migration is None:
+        yield "there is nothing that a CUDAMigration could move, so none is printed"
+
+
+def _way_back(page: Page, plan: Plan) -> None:
+    if not plan.way_back:
+        return
+    _heading(page, "The way back")
+    answers = {True: "yes", False: "NO", None: None}
+    page.table(
+        ("IMAGE", "DIGEST", "PULLABLE", "SERVES"),
+        (
+            (
+                way.image.partition("@")[0],
+                short_digest(way.digest),
+                answers[way.pullable],
+                some(way.deployments),
+            )
+            for way in plan.way_back
+        ),
+    )
+    for way in (way for way in plan.way_back if way.problem):
+        page.text(f"{some(way.deployments)} may have no way back. {way.problem}")
+    if commands := list(dict.fromkeys(filter(None, (way.mirror_command for way in plan.way_back)))):
+        hint = ", which --mirror names" if any(f" {EXAMPLE_MIRROR}/" in each for each in commands) else ""
+        page.text(f"Keep copies in your own registry{hint}:")
+        _verbatim(commands)
+
+
+def _hardware(page: Page, plan: Plan) -> None:
+    if plan.dead_ends:
+        _heading(page, "Pools that no driver can save")
+    for end in plan.dead_ends:
+        if end.code == "ArchitectureNotInImage":
+            cause = f"the image has no kernels for {end.card or 'its cards'} ({end.compute_capability})."
+        else:
+            cause = "the image has no build for its CPU or operating system."
+        last = f" The newest release that runs there is {end.last_release}." if end.last_release else ""
+        page.text(f"{end.pool}: {cause}{last}")
+
+
+def _new_pools(page: Page, plan: Plan) -> None:
+    if plan.new_pools:
+        _heading(page, "New pools")
+    for pool in plan.new_pools:
+        page.text(pool.summary)
+
+
+def _deployments(page: Page, plan: Plan) -> None:
+    if not plan.deployments:
+        return
+    _heading(page, "Deployments")
+    page.table(("NAMESPACE", "NAME", "STATE", "DIGEST", "POOLS", "NEXT"), map(_row, plan.deployments))
+    alike: dict[str, list[Entry]] = defaultdict(list)
+    for entry in plan.deployments:
+        if entry.state is not State.READY and (text := f"{entry.message} {entry.next_action}".strip()):
+            alike[text].append(entry)
+        for warning in entry.warnings:
+            alike[f"Warning: {warning}"].append(entry)
+    shown: set[str] = set()
+    for text, entries in alike.items():
+        page.gap()
+        page.text(f"{some([_name(entry) for entry in entries])}: {text}")
+        commands = [e.command for e in entries if e.command and e.command not in shown]
+        _verbatim(dict.fromkeys(commands))
+        shown.update(commands)
+    if rest := [command for command in plan.copies if command not in shown]:
+        page.gap()
+        page.text("The operator needs the new image on every mirror, even to skip a deployment:")
+        _verbatim(rest)
+
+
+def _row(entry: Entry) -> tuple[object, ...]:
+    before, after = (",".join(side.pools) if side else "" for side in (entry.before, entry.after))
+    moves = after and after != before and not entry.state.is_skipped
+    pools = f"{before or ABSENT} -> {after}" if moves else before or ABSENT
+    digest = short_digest(entry.before.digest) or ABSENT
+    return entry.namespace, entry.name, entry.state, digest, pools, _next(entry)
+
+
+def _next(entry: Entry) -> str:
+    by_code = {
+        "OnTarget": "nothing: already there",
+        "OverrideProposed": "review the override",
+        "NotOnMirror": "copy the image",
+        "CustomImage": "rebuild the image",
+    }
+    by_state = {
+        State.READY: f"moves in wave {entry.wave}",
+        State.NEEDS_POOL: "add the pool",
+        State.NEEDS_GPUS: "add GPUs",
+        State.NEEDS_CHANGE: "see below",
+        State.PINNED: "nothing: stays",
+        State.IMPOSSIBLE: "pin it",
+    }
+    return by_code.get(entry.code or "") or by_state.get(entry.state, ABSENT)
+
+
+def _other_workloads(page: Page, plan: Plan) -> None:
+    if not plan.other_workloads:
+        return
+    _heading(page, "Other vLLM workloads, which it will not move")
+    page.table(
+        ("NAMESPACE", "WORKLOAD", "IMAGE"),
+        (
+            (each.namespace, f"{each.kind}/{each.name}", some([i.partition("@")[0] for i in each.images]))
+            for each in plan.other_workloads
+        ),
+    )
+    if adoptable := [each for each in plan.other_workloads if each.kind == "Deployment"]:
+        page.text("A Deployment can become a VLLMDeployment:")
+        _verbatim(shlex.join(["vllm-fleet", "adopt", e.name, "-n", e.namespace]) for e in adoptable[:3])
+
+
+def _commits(page: Page, plan: Plan) -> None:
+    if not plan.commits:
+        return
+    is_external = (plan.migration or {}).get("spec", {}).get("specChanges") == "External"
+    kinds = " and ".join(sorted({"patches" if c.action == "Patch" else "reverts" for c in plan.commits}))
+    _heading(page, f"The {kinds} to commit" if is_external else f"Out-of-date manifests, and their {kinds}")
+    if plan.target:
+        page.text(f"Create the migration first. `vllm-fleet plan {shlex.quote(plan.name)}` then prints them.")
+        return
+    page.text("A list is replaced whole, and null removes a field. --patches prints these alone.")
+    print_patches(plan, Format.YAML)
+
+
+def _tally(plan: Plan) -> str:
+    states = Counter(entry.state for entry in plan.deployments)
+    parts = ", ".join(f"{states[state]} {state}" for state in State if states[state])
+    return f"{count(len(plan.deployments), 'deployment')}{f': {parts}' if parts else ''}."
+
+
+def _heading(page: Page, title: str) -> None:
+    page.gap()
+    page.text(title, lead="== ", style="bold")
+
+
+def _verbatim(lines: Iterable[str]) -> None:
+    """Neither wrapped nor respaced, so that it can be pasted."""
+    for line in lines:
+        print("  " + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line))
+
+
+def _name(entry: Entry) -> str:
+    return f"{entry.namespace}/{entry.name}"

@@ -1,0 +1,37 @@
+"""What Git lacks of a migration: the patches that move the specs, or those that take them back."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from vllm_fleet.api.base import Manifest, Model
+from vllm_fleet.api.migration import CUDAMigration
+from vllm_fleet.api.migration_status import Member
+from vllm_fleet.api.names import API_VERSION
+from vllm_fleet.migration.estate import Estate
+from vllm_fleet.migration.tracking import missing_commit
+
+
+class Commit(Model):
+    namespace: str
+    name: str
+    action: Literal["Patch", "Revert"]
+    patch: Manifest
+    """For kustomize, or for `kubectl patch --type=merge`. A list is replaced whole, and null removes."""
+
+
+def commits(migration: CUDAMigration, members: Iterable[Member], estate: Estate) -> Iterator[Commit]:
+    for member in members:
+        subject = estate.subjects.get(member.key)
+        if subject is None:
+            continue
+        action = member.commit
+        if not member.state.has_started:
+            action = missing_commit(member, subject.deployment, migration.spec, migration.status.course)
+        if action:
+            patch = {
+                "apiVersion": API_VERSION,
+                "kind": "VLLMDeployment",
+                "metadata": {"name": member.name, "namespace": member.namespace},
+                "spec": member.patch if action == "Patch" else member.revert,
+            }
+            yield Commit(namespace=member.namespace, name=member.name, action=action, patch=patch)

@@ -1,0 +1,130 @@
+"""Each deployment's line in a plan: its state, why, and the next action."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from datetime import date
+
+from vllm_fleet.api.base import Model
+from vllm_fleet.api.deployment import Pin
+from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.migration import ImageMove
+from vllm_fleet.api.migration_status import Member, Side, State
+from vllm_fleet.manifests.blueprint import facts_of
+from vllm_fleet.migration.estate import Estate, Subject, listed
+from vllm_fleet.migration.plan import Item, Sightings, plan, serving_side
+from vllm_fleet.migration.runbook.hardware import pin_command, proposed_pin
+from vllm_fleet.migration.runbook.proposal import Proposal, is_there
+from vllm_fleet.migration.runbook.routes import Targets
+
+
+class Entry(Model):
+    namespace: str
+    name: str
+    state: State
+    code: str | None = None
+    message: str = ""
+    next_action: str = ""
+    command: str | None = None
+    """What carries the next action out."""
+    wave: int | None = None
+    """None if the migration leaves it out."""
+    before: Side
+    after: Side | None = None
+    proposed_pin: Pin | None = None
+    warnings: list[Finding] = []
+
+
+def started_entry(member: Member) -> Entry:
+    fields = {name: getattr(member, name) for name in Entry.model_fields.keys() & Member.model_fields.keys()}
+    return Entry(**fields)
+
+
+def member_entry(item: Item, proposal: Proposal, estate: Estate, today: date) -> Entry:
+    key, cause = item.subject.key, item.assessment.cause
+    warnings = [each for each in item.assessment.warnings if each.code != "NoWayBack"]
+    entry = started_entry(item.member).model_copy(update={"warnings": [*_downgrade(item, estate), *warnings]})
+    route, amendment = proposal.routes.get(key), proposal.amendments.get(key)
+    causes = [cause] if cause else []
+    if item.member.state is State.IMPOSSIBLE:
+        return _impossible(_because(entry, causes), item.subject, proposal.spec.owner, estate, today)
+    if item.member.state is State.PINNED:
+        return _because(entry, causes)
+    if amendment:
+        fix = f"Review its override, which {listed(amendment.steps)}."
+        causes.insert(0, Finding(code="OverrideProposed", message="", fix=fix))
+    if route and route.copy:
+        message = "Its mirror lacks the new image."
+        causes.insert(0, Finding(code="NotOnMirror", message=message, fix="Copy it there."))
+        entry = entry.model_copy(update={"command": route.copy})
+    if amendment or entry.command:
+        entry = entry.model_copy(update={"state": State.NEEDS_CHANGE})
+    return _because(entry, causes)
+
+
+def outsider_entry(
+    subject: Subject, proposal: Proposal, targets: Targets, estate: Estate, today: date
+) -> Entry:
+    """For one that `plan --to` selects, and that the proposed migration does not concern."""
+    (namespace, name), route = subject.key, proposal.routes.get(subject.key)
+    entry = Entry(namespace=namespace, name=name, state=State.READY, before=serving_side(subject, estate))
+    if route and is_there(subject, route):
+        phase = subject.deployment.status.phase
+        remark = "" if subject.stable else f" It does not serve yet ({phase or 'no status'})."
+        return entry.model_copy(update={"code": "OnTarget", "message": f"Already on the new image.{remark}"})
+    entry = entry.model_copy(update={"state": State.NEEDS_CHANGE})
+    if route is None:
+        return _because(
+            entry, [Finding(code="InvalidImage", message="spec.image is no image.", fix="Mend it.")]
+        )
+    trial = _on_the_target(subject, proposal, targets, estate)
+    if trial and trial.member.state.is_skipped:
+        return member_entry(trial, proposal, estate, today).model_copy(update={"wave": None, "after": None})
+    custom = Finding(
+        code="CustomImage",
+        message=f"{route.source} is a custom image, and has no rebuilt one.",
+        fix="Rebuild it on the new image, test that with `vllm-fleet check --deep`,"
+        f" and plan again with --image {shlex.quote(f'{route.source}=NEW')}.",
+    )
+    return _because(entry, [custom])
+
+
+def _on_the_target(subject: Subject, proposal: Proposal, targets: Targets, estate: Estate) -> Item | None:
+    """A rebuilt image would run on no card that its base does not, so nobody should rebuild it in vain."""
+    image = targets.main.image
+    spec = proposal.spec.model_copy(update={"images": [ImageMove(source="*", to=image)]})
+    sightings: Sightings = {subject.key: {image: targets.main.sighting}}
+    return next(plan(spec, estate, sightings, started=estate.subjects.keys() - {subject.key}), None)
+
+
+def _because(entry: Entry, causes: Sequence[Finding]) -> Entry:
+    return entry.model_copy(
+        update={
+            "code": causes[0].code if causes else None,
+            "message": " ".join(filter(None, (cause.message for cause in causes))),
+            "next_action": " ".join(cause.fix for cause in causes),
+        }
+    )
+
+
+def _impossible(entry: Entry, subject: Subject, owner: str, estate: Estate, today: date) -> Entry:
+    classes = filter(None, (estate.fleet.class_of(pod.node) for pod in subject.pods))
+    cards = sorted({each.facts.card or each.facts.product or each.pool.name for each in classes})
+    pin = proposed_pin(owner, today, listed(cards or entry.before.pools) or "its nodes")
+    mapping = shlex.quote(f"{next(iter(entry.before.pools), 'OLD')}=NEW")
+    action = f"Pin it, or move it to other cards with --pool {mapping}."
+    return entry.model_copy(
+        update={"next_action": action, "proposed_pin": pin, "command": pin_command(subject.key, pin)}
+    )
+
+
+def _downgrade(item: Item, estate: Estate) -> Iterator[Finding]:
+    stable, target = item.subject.stable, item.assessment.target
+    old = facts_of(stable, estate.policy).main.vllm if stable else None
+    new = target.demand.image.main.vllm if target else None
+    if old and new and new < old:
+        yield Finding(
+            code="Downgrade",
+            severity=Severity.WARNING,
+            message=f"It serves vLLM {old}, and the new image has {new}.",
+            fix="If that is not meant, leave it out by its labels.",
+        )

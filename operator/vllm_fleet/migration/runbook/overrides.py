@@ -1,0 +1,125 @@
+"""The settings that must change with the image, where only one change makes sense.
+
+No patch holds a null: `kubectl apply` would drop it from the CUDAMigration.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import yaml
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.deployment import Spec
+from vllm_fleet.api.pod import EnvVar
+from vllm_fleet.compat.arguments import read_flags
+from vllm_fleet.compat.forward import LIBRARY_PATH, SWITCH
+from vllm_fleet.compat.image import Build
+from vllm_fleet.compat.versions import Version
+
+# Without these the model would answer differently, so their owner has to choose what replaces them.
+_SHAPING_ANSWERS = ("--override-pooler-config", "--prompt-adapters", "--qlora-adapter-name-or-path")
+_BACKEND_VARIABLE, _BACKEND_FLAG = "VLLM_ATTENTION_BACKEND", "--attention-backend"
+
+
+@dataclass(frozen=True)
+class Amendment:
+    patch: Manifest
+    steps: tuple[str, ...]
+    """What it does, such as "drops --swap-space"."""
+
+
+def amendment(spec: Spec, build: Build) -> Amendment | None:
+    """`build` is the new image's, without what the spec declares."""
+    arguments, steps = _without_flags(spec.engine.extra_args, _removable("flags", build.vllm))
+    env = []
+    for variable in spec.env:
+        kept, step, flags = _carried_over(variable, spec, build.vllm)
+        env += [kept] if kept else []
+        steps += [step] if step else []
+        arguments += flags
+    patch: Manifest = {}
+    if arguments != spec.engine.extra_args:
+        patch["engine"] = {"extraArgs": arguments}
+    if env != spec.env:
+        patch["env"] = [variable.manifest() for variable in env]
+    if facts := _restated_facts(spec, build):
+        patch["compatibility"] = {"imageFacts": facts}
+        steps.append("restates imageFacts for the new image")
+    return Amendment(patch, tuple(steps)) if patch else None
+
+
+@cache
+def _dropped() -> Any:
+    text = files("vllm_fleet.compat").joinpath("data", "dropped.yaml").read_text(encoding="utf-8")
+    return yaml.safe_load(text)
+
+
+def _gone(kind: str, release: Version | None) -> Iterator[Any]:
+    return (row for row in _dropped()[kind] if release and release >= Version.of(row["gone"]))
+
+
+def _removable(kind: str, release: Version | None) -> set[str]:
+    """Certainly gone, and with no successor."""
+    rows = (row for row in _gone(kind, release) if row.get("fix", "Remove it").startswith("Remove it"))
+    return {name for row in rows for name in row["names"]}.difference(_SHAPING_ANSWERS)
+
+
+def _without_flags(arguments: Sequence[str], unwanted: set[str]) -> tuple[list[str], list[str]]:
+    """A flag takes its values with it. extraArgs has no positional argument that could be taken for one."""
+    kept, steps, is_dropping = [], [], False
+    for argument in arguments:
+        for flag, _ in read_flags([argument]):
+            is_dropping = flag in unwanted
+            steps += [f"drops {flag}"] if is_dropping else []
+        if not is_dropping:
+            kept.append(argument)
+    return kept, list(dict.fromkeys(steps))
+
+
+def _carried_over(
+    variable: EnvVar, spec: Spec, release: Version | None
+) -> tuple[EnvVar | None, str | None, list[str]]:
+    """What is left of it, what was done, and the flags that take its place."""
+    name, value = variable.name, variable.value or ""
+    dropped: tuple[None, str, list[str]] = None, f"drops {name}", []
+    if _is_referred_to(name, spec):
+        return variable, None, []
+    if name in _removable("fatalVariables", release) | _removable("variables", release):
+        return dropped
+    # On a newer driver the compat libraries stop CUDA. Where ForwardCompat is allowed, we set these.
+    if name == SWITCH and value.strip().lower() in ("1", "true"):
+        return dropped
+    if name == LIBRARY_PATH and (path := _without_compat(value)) != value:
+        kept = variable.model_copy(update={"value": path})
+        return (kept, f"takes cuda-compat out of {name}", []) if path else dropped
+    is_gone = any(name in row["names"] for row in _gone("variables", release))
+    if name == _BACKEND_VARIABLE and is_gone and re.fullmatch(r"\w+", value):
+        flags = dict(read_flags(spec.engine.extra_args))
+        if flags.keys() & {_BACKEND_FLAG, "--attention-config", "-ac"}:
+            return dropped
+        return None, f"turns {name} into {_BACKEND_FLAG}", [f"{_BACKEND_FLAG}={value}"]
+    return variable, None, []
+
+
+def _is_referred_to(name: str, spec: Spec) -> bool:
+    others = (each.value or "" for each in spec.env if each.name != name)
+    return any(f"$({name})" in text for text in (*others, *spec.engine.extra_args))
+
+
+def _without_compat(path: str) -> str:
+    entries = path.split(":")
+    return ":".join(each for each in entries if not ("cuda" in each and each.rstrip("/").endswith("compat")))
+
+
+def _restated_facts(spec: Spec, build: Build) -> Manifest | None:
+    declared = spec.compatibility.image_facts
+    found: Manifest = {"cuda": str(build.cuda.value)} if build.cuda else {}
+    if build.kernels:
+        found["architectures"] = [str(target) for target in build.kernels.targets]
+    if declared is None or not declared.manifest().keys() <= found.keys() or found == declared.manifest():
+        return None
+    return found
