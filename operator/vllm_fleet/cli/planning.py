@@ -10,6 +10,7 @@ from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.census import read_workloads
 from vllm_fleet.cli.inputs.estate import read_estate
+from vllm_fleet.cli.inputs.gpu_stack import read_gpu_stack
 from vllm_fleet.cli.inputs.targets import pulling, read_targets, sight
 from vllm_fleet.cli.reports.plan import Plan, Surroundings, existing_plan, proposed_plan
 from vllm_fleet.compat.reference import ImageReference
@@ -36,6 +37,7 @@ class Planner:
             estate=estate,
             migrations=await _migrations(kube),
             workloads=(await read_workloads(kube, namespace)).subjects,
+            stack=await read_gpu_stack(kube),
             today=datetime.now(UTC).date(),
             provider=provider,
             mirror=mirror,
@@ -58,7 +60,8 @@ class Planner:
         clues = await sight(kube, estate, {s.key: pulling(s, questions(s, targets)) for s in subjects})
         routes = {subject.key: route_of(subject, targets, clues[subject.key]) for subject in subjects}
         pods = {
-            s.key: pulling(s, filter(None, [routes[s.key].to, s.stable and s.stable.image])) for s in subjects
+            s.key: pulling(s, filter(None, [routes[s.key].to, s.stable.image if s.stable else None]))
+            for s in subjects
         }
         sightings = as_if_copied(await sight(kube, estate, pods), routes, targets)
         proposal = propose(wished.spec, routes, estate, sightings)

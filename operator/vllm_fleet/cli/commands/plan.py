@@ -88,7 +88,7 @@ def plan(
     }
     for option in (option for option, value in shaping.items() if value and to is None):
         raise CommandError(f"{option} goes with --to IMAGE: a CUDAMigration says that itself")
-    mirror = wishes.mirror_prefix(mirror)
+    mirror, provider = wishes.mirror_prefix(mirror), wishes.provider_name(provider)
     wanted = None if file is None else read_migration(file)
     stored = None if migration is None else migration_name(migration)
     target = None if to is None else wishes.reference("--to", to)

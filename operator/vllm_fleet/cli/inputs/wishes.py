@@ -12,6 +12,7 @@ from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.estate import NAMESPACE_NAME
 from vllm_fleet.cli.inputs.validation import migration_name_problem
 from vllm_fleet.compat.reference import ImageReference, InvalidReference
+from vllm_fleet.migration.runbook.providers import PROVIDERS
 
 _VALUE = r"(?:[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?)?"
 _REQUIREMENT = re.compile(
@@ -64,6 +65,12 @@ def mirror_prefix(text: str | None) -> str | None:
             f"--mirror starts with a registry's host, as registry.example.com/ml does: {text!r}"
         )
     return prefix
+
+
+def provider_name(text: str | None) -> str | None:
+    if text is not None and text.lower() not in PROVIDERS:
+        raise CommandError(f"--provider takes one of {', '.join(PROVIDERS)}, and not {text!r}")
+    return text
 
 
 def pairs(option: str, assignments: Sequence[str] | None) -> dict[str, str]:

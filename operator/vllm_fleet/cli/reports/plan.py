@@ -14,6 +14,7 @@ from vllm_fleet.cli.inputs.pods import GpuPod
 from vllm_fleet.cli.inputs.validation import valid_migration
 from vllm_fleet.cli.reports.inventory import Inventory, take_inventory
 from vllm_fleet.compat.image import ImageFacts, image_facts
+from vllm_fleet.compat.tables import first_branch_for
 from vllm_fleet.compat.usage import is_gpu
 from vllm_fleet.gating import audit_census
 from vllm_fleet.gating.owners import Owner
@@ -22,9 +23,11 @@ from vllm_fleet.migration.estate import Estate, listed, named
 from vllm_fleet.migration.plan import Item, Sightings, plan, unmatched
 from vllm_fleet.migration.runbook.commits import Commit, commits
 from vllm_fleet.migration.runbook.entries import Entry, member_entry, outsider_entry, started_entry
+from vllm_fleet.migration.runbook.gpu_stack import GpuStack, stack_findings
 from vllm_fleet.migration.runbook.hardware import DeadEnd, dead_ends
 from vllm_fleet.migration.runbook.new_pool import PoolRequest, pool_requests
 from vllm_fleet.migration.runbook.proposal import Proposal, selected
+from vllm_fleet.migration.runbook.providers import Recipe, recipe
 from vllm_fleet.migration.runbook.routes import Targets, unused
 from vllm_fleet.migration.runbook.way_back import WayBack, ways_back
 from vllm_fleet.migration.situation import started_keys
@@ -37,6 +40,7 @@ class Surroundings:
     estate: Estate
     migrations: Mapping[str, CUDAMigration]
     workloads: Mapping[Owner, Sequence[audit_census.Subject]]
+    stack: GpuStack
     today: date
     provider: str | None = None
     mirror: str | None = None
@@ -52,7 +56,17 @@ class NewPool(Model):
     gpus_per_node: int
     peak_gpus: int
     nodes: int
+    cards: int | None
+    cards_at_peak: int | None
     summary: str
+    recipe: Recipe | None
+
+
+class StackVersions(Model):
+    gpu_operator: str | None
+    device_plugin: str | None
+    container_toolkit: str | None
+    findings: list[Finding]
 
 
 class OtherWorkload(Model):
@@ -70,6 +84,7 @@ class Plan(Model):
     deployments: list[Entry]
     findings: list[Finding]
     inventory: Inventory
+    gpu_stack: StackVersions
     way_back: list[WayBack]
     dead_ends: list[DeadEnd]
     new_pools: list[NewPool]
@@ -139,6 +154,7 @@ def _plan(
         deployments=entries,
         findings=[*findings, *_rivals(migration, members, around)],
         inventory=_inventory(estate),
+        gpu_stack=_stack(images, around),
         way_back=ways_back(subjects, sightings, around.mirror),
         dead_ends=dead_ends(dict.fromkeys(images), estate.fleet),
         new_pools=[_new_pool(request, around) for request in pool_requests(items, estate)],
@@ -184,7 +200,17 @@ def _inventory(estate: Estate) -> Inventory:
 
 
 def _new_pool(request: PoolRequest, around: Surroundings) -> NewPool:
-    return NewPool(**asdict(request), summary=request.summary)
+    how = recipe(request, around.estate.fleet, around.provider)
+    return NewPool(**asdict(request), summary=request.summary, recipe=how)
+
+
+def _stack(images: Sequence[ImageFacts], around: Surroundings) -> StackVersions:
+    stack, fleet = around.stack, around.estate.fleet
+    branches = (first_branch_for(image.main.cuda.value) for image in images if image.main.cuda)
+    classes = (fleet.class_of(node) for node, resource in around.estate.usage.held if is_gpu(resource))
+    live = {each.pool.name for each in classes if each}
+    findings = stack_findings(stack, max(filter(None, branches), default=None), live, fleet)
+    return StackVersions(**asdict(stack), findings=findings)
 
 
 def _other_workloads(around: Surroundings) -> Iterator[OtherWorkload]:

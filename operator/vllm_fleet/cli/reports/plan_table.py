@@ -14,6 +14,7 @@ from vllm_fleet.cli.reports.page import ABSENT, Page, print_manifest, short_dige
 from vllm_fleet.cli.reports.plan import Plan
 from vllm_fleet.cli.terminal import count, some
 from vllm_fleet.migration.runbook.entries import Entry
+from vllm_fleet.migration.runbook.providers import PROVIDERS
 from vllm_fleet.migration.runbook.way_back import EXAMPLE_MIRROR
 
 
@@ -22,7 +23,8 @@ def print_plan(plan: Plan) -> None:
     page.text(f"Migration {plan.name}" + (f" to {plan.target}" if plan.target else ""), style="bold")
     _heading(page, "Inventory")
     print_inventory(plan.inventory)
-    for section in (_way_back, _hardware, _new_pools, _deployments, _other_workloads, _commits):
+    page.text(_versions(plan))
+    for section in (_way_back, _hardware, _new_pools, _stack, _deployments, _other_workloads, _commits):
         section(page, plan)
     page.gap()
     for finding in plan.findings:
@@ -93,6 +95,29 @@ def _new_pools(page: Page, plan: Plan) -> None:
         _heading(page, "New pools")
     for pool in plan.new_pools:
         page.text(pool.summary)
+        if pool.recipe:
+            _verbatim(pool.recipe.text.splitlines())
+            for note in pool.recipe.notes:
+                page.text(note, lead="  - ")
+    if any(not (pool.recipe or pool.exists) for pool in plan.new_pools):
+        page.text(f"--provider {'|'.join(PROVIDERS)} prints the command that creates a pool.")
+
+
+def _stack(page: Page, plan: Plan) -> None:
+    if plan.gpu_stack.findings:
+        _heading(page, "GPU stack")
+    for finding in plan.gpu_stack.findings:
+        page.text(str(finding))
+
+
+def _versions(plan: Plan) -> str:
+    stack = plan.gpu_stack
+    parts = {
+        "GPU Operator": stack.gpu_operator,
+        "device plugin": stack.device_plugin,
+        "container toolkit": stack.container_toolkit,
+    }
+    return ", ".join(f"{name} {version or 'not seen'}" for name, version in parts.items()) + "."
 
 
 def _deployments(page: Page, plan: Plan) -> None:

@@ -24,7 +24,7 @@ def commits(migration: CUDAMigration, members: Iterable[Member], estate: Estate)
         subject = estate.subjects.get(member.key)
         if subject is None:
             continue
-        action = member.commit
+        action: str | None = member.commit
         if not member.state.has_started:
             action = missing_commit(member, subject.deployment, migration.spec, migration.status.course)
         if action:

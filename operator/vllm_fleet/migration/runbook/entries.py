@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from datetime import date
 
+from pydantic import Field
+
 from vllm_fleet.api.base import Model
 from vllm_fleet.api.deployment import Pin
 from vllm_fleet.api.findings import Finding, Severity
@@ -31,7 +33,7 @@ class Entry(Model):
     before: Side
     after: Side | None = None
     proposed_pin: Pin | None = None
-    warnings: list[Finding] = []
+    warnings: list[Finding] = Field(default=[])
 
 
 def started_entry(member: Member) -> Entry:
