@@ -7,5 +7,6 @@ first_release:
   550: "23.9.2"
   570: "24.9.2"
   580: "25.3.1"  # Added to its notes later. The default driver is of this branch from 25.3.3.
+  590: "25.10.1"
   595: "26.3.0"
   610: "26.3.3"

@@ -90,7 +90,7 @@ def _running(workloads: Sequence[Manifest], images: Collection[str]) -> str | No
         for container in _at(workload, "spec", "template", "spec").get("containers") or ():
             name, _, tag = container.get("image", "").partition("@")[0].rpartition("/")[2].partition(":")
             # GPU Feature Discovery and the MPS daemon run from the device plugin's image.
-            is_other = re.search("feature-discovery|mps-control|^rocm/", _identity(workload, container))
+            is_other = re.search("feature-discovery|mps-control|rocm/", _identity(workload, container))
             if name in images and not is_other:
                 found.add(_release(tag) or (_labelled(workload) if images is _OPERATOR_IMAGES else _UNKNOWN))
     return ", ".join(sorted(found)) or None
@@ -189,7 +189,7 @@ def _in_place_upgrade(driver: ManagedDriver, pools: Sequence[str]) -> Finding:
         f"{driver.owner} upgrades drivers in place on {listed(pools)}, where models serve. A change of its"
         f" version{f' ({driver.version})' if driver.version else ''} evicts them and ends the way back.",
         f"Set {driver.switch} to false, or label those nodes {_SKIP_UPGRADE}=true."
-        " Give the new pool its driver with an NVIDIADriver that selects it alone.",
+        " Bring the new driver in on a new pool.",
     )
 
 

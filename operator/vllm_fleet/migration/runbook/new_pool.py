@@ -11,6 +11,7 @@ from vllm_fleet.api.findings import Finding, Severity, Verdict
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.compat.fleet import Fleet
 from vllm_fleet.compat.tables import first_branch_for
+from vllm_fleet.compat.usage import is_gpu
 from vllm_fleet.manifests.blueprint import Blueprint
 from vllm_fleet.migration.estate import Estate
 from vllm_fleet.migration.plan import Item
@@ -56,17 +57,18 @@ class PoolRequest:
 @dataclass(frozen=True)
 class _Replica:
     old_pool: str
+    heir: str
+    """The pool that takes the old one's place in the spec."""
     resource: str
     count: int
     target: Blueprint
 
 
-def new_pool_name(old_pool: str, branch: int) -> str:
+def new_pool_name(old_pool: str, branch: int | None) -> str:
     """Valid wherever the old name was: one that AKS could have given stays within AKS's rules."""
-    if re.fullmatch(r"[a-z][a-z0-9]{0,11}", old_pool):
-        suffix, longest = f"r{branch}", _LONGEST_AKS_NAME
-    else:
-        suffix, longest = f"-r{branch}", _LONGEST_GKE_NAME
+    suffix, longest = f"r{branch}" if branch else "new", _LONGEST_AKS_NAME
+    if not re.fullmatch(r"[a-z][a-z0-9]{0,11}", old_pool):
+        suffix, longest = f"-{suffix}", _LONGEST_GKE_NAME
     stem = re.sub(r"[^a-z0-9]+", "-", old_pool.lower())
     stem = re.sub(r"(?<=.)r[4-9][0-9]{2}$", "", stem).strip("-")
     stem = stem if stem[:1].isalpha() else f"gpu-{stem}".strip("-")
@@ -103,8 +105,10 @@ def _replicas(item: Item, fleet: Fleet) -> Iterator[_Replica]:
     old = (fleet.class_of(pod.node) for pod in pods if pod.revision == item.member.before.revision)
     pools = sorted(each.pool.name for each in old if each) or item.member.before.pools
     pools = pools or item.subject.serving.placement.pools or [""]
+    before, after = item.subject.serving.placement.pools or item.subject.pools, spec.placement.pools
+    heirs = dict(zip(before, after, strict=True)) if len(before) == len(after) else {}
     for pool in islice(cycle(pools), max(spec.replicas - started, 0)):
-        yield _Replica(pool, spec.gpus.resource_name, spec.gpus.count, target)
+        yield _Replica(pool, heirs.get(pool, pool), spec.gpus.resource_name, spec.gpus.count, target)
 
 
 def _seat(replica: _Replica, held: Counter[tuple[str, str]]) -> bool:
@@ -119,19 +123,35 @@ def _seat(replica: _Replica, held: Counter[tuple[str, str]]) -> bool:
 
 def _destination(replica: _Replica, fleet: Fleet) -> str:
     target, old = replica.target, replica.old_pool
-    present = {each.pool.name for each in fleet.classes}
-    suitable = [
+    awaited = [name for name in target.demand.pools if _is_awaited(name, replica, fleet)]
+    suitable = sorted(
         group.node_class.pool.name
         for group in target.groups
         if group.eligible or (group.verdict is Verdict.NATIVE and _is_only_away(group.reasons))
-    ]
-    choices = [*(name for name in target.demand.pools if name not in present), *sorted(suitable)]
-    proposed = new_pool_name(old or "gpu", _driver_floor(target) or 0)
-    if not choices:
-        return proposed
-    return next((name for name in (proposed, old) if name in choices), None) or max(
-        choices, key=lambda name: bool(old) and name.startswith(old)
     )
+    if choices := [*awaited, *suitable]:
+        return replica.heir if replica.heir in choices else choices[0]
+    floor = _driver_floor(target)
+    proposed = new_pool_name(old or "gpu", floor)
+    return new_pool_name(proposed, floor) if _will_never_do(proposed, replica, fleet) else proposed
+
+
+def _is_awaited(pool: str, replica: _Replica, fleet: Fleet) -> bool:
+    """It has no node yet, or none whose GPUs have come up."""
+    classes = [each for each in fleet.classes if each.pool.name == pool]
+    is_up = any(count and is_gpu(name) for each in classes for name, count in each.devices)
+    is_left = pool == replica.old_pool and not classes
+    return not (is_up or is_left or _will_never_do(pool, replica, fleet))
+
+
+def _will_never_do(pool: str, replica: _Replica, fleet: Fleet) -> bool:
+    """A node that has only just joined tells neither its driver nor its GPUs."""
+    machine = typical_machine(pool, fleet)
+    if machine is None:
+        return False
+    driver, offered = machine.node_class.facts.driver, machine.node_class.allocatable(replica.resource)
+    is_old = driver is not None and driver.value.major < (_driver_floor(replica.target) or 0)
+    return is_old or 0 < offered < replica.count
 
 
 def _is_only_away(reasons: Sequence[Finding]) -> bool:
@@ -146,7 +166,8 @@ def _driver_floor(target: Blueprint) -> int | None:
 def _request(name: str, replicas: Sequence[_Replica], fleet: Fleet) -> PoolRequest:
     old_pool = Counter(replica.old_pool for replica in replicas).most_common(1)[0][0]
     own = typical_machine(name, fleet)
-    machine = own or typical_machine(old_pool, fleet)
+    is_up = own is not None and own.node_class.allocatable(replicas[0].resource)
+    machine = own if is_up else typical_machine(old_pool, fleet) or own
     floors = [_driver_floor(replica.target) for replica in replicas]
     by_resource: dict[str, list[int]] = defaultdict(list)
     for replica in replicas:

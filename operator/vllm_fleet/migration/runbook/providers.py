@@ -22,6 +22,10 @@ _AMI_DRIVER = (
     "The AMI decides the driver, and no flag or field does. AL2023's NVIDIA AMIs have branch 580;"
     " for a later one, look in the releases of awslabs/amazon-eks-ami. They lack the device plugin."
 )
+_DRIVER_MODE = (
+    "NVIDIADriver objects need driver.nvidiaDriverCRD.enabled in the GPU Operator's chart. Turning that on"
+    " replaces the driver pod of every node: follow NVIDIA's procedure for it first."
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,8 @@ def _gke(order: Order) -> Recipe:
 
 
 def _eks(order: Order) -> Recipe:
-    # Sources: CreateNodegroup in the EKS API, and docs.aws.amazon.com/eks/latest/userguide/ml-eks-optimized-ami.html
+    # Sources: CreateNodegroup in the EKS API, and
+    # docs.aws.amazon.com/eks/latest/userguide/ml-eks-optimized-ami.html
     name, nodes = order.name_within(63), order.request.nodes
     taints = [_taint_fields(taint) | {"effect": _EKS_EFFECTS[taint.effect]} for taint in order.taints]
     text = _command(
@@ -140,7 +145,7 @@ def _karpenter(order: Order) -> Recipe:
     notes = (
         f"{chooser} chooses the driver, and no field does. See that new nodes get {order.driver}."
         if chooser
-        else f"{_AMI_DRIVER} Leave the old node class as it is: a new AMI there replaces the nodes that serve.",
+        else f"{_AMI_DRIVER} Spare the old node class: a new AMI there replaces the nodes that serve.",
         "Karpenter adds a node only for a pending pod, so the migration waits until you declare the pool"
         f" under spec.pools of the CompatibilityPolicy, with the driver that it gets: {declaration}.",
     )
@@ -151,7 +156,7 @@ def _aks(order: Order) -> Recipe:
     # Sources: `az aks nodepool add` in Azure/azure-cli, and learn.microsoft.com/azure/aks/nvidia-gpu-operator
     name = order.name_within(12, separator="")
     # A zone's label is REGION-NUMBER. A bare number is a fault domain.
-    zones = sorted(match[1] for zone in order.zones if (match := re.fullmatch(r".+-([0-9])", zone)))
+    zones = sorted(zone[-1] for zone in order.zones if re.fullmatch(r"-[0-9]", zone[-2:]))
     taints = (taint for taint in order.taints if not taint.key.startswith("kubernetes.azure.com/"))
     is_operators = order.label("nvidia.com/gpu.deploy.driver") == "true"
     labels = [quote("=".join(pair)) for pair in order.labels.items()]
@@ -170,11 +175,12 @@ def _aks(order: Order) -> Recipe:
         else f"AKS takes no driver version: it picks one for the VM size. If that is not {order.driver},"
         " add --gpu-driver=None and install it with the GPU Operator."
     )
-    return Recipe("AKS", "sh", text, (note,), name)
+    return Recipe("AKS", "sh", text, (note, _DRIVER_MODE) if is_operators else (note,), name)
 
 
 def _scaleway(order: Order) -> Recipe:
-    # Sources: `scw k8s pool create` in scaleway/scaleway-cli, and use-nvidia-gpu-operator in scaleway/docs-content
+    # Sources: `scw k8s pool create` in scaleway/scaleway-cli, and
+    # use-nvidia-gpu-operator in scaleway/docs-content
     name = order.name_within(63)
     taints = (
         " ".join(quote(f"taints.{index}.{key}={value}") for key, value in _taint_fields(taint).items())
@@ -188,10 +194,10 @@ def _scaleway(order: Order) -> Recipe:
         *(quote(f"labels.{key}={value}") for key, value in order.labels.items()),
     )
     note = (
-        "A Scaleway pool has no driver setting. The cluster's GPU Operator installs it, and its driver.version"
+        "A pool has no driver setting. The cluster's GPU Operator installs it, and its driver.version"
         f" holds for the old pools too: give this one {order.driver} with an NVIDIADriver that selects it."
     )
-    return Recipe("Scaleway", "sh", text, (note,), name)
+    return Recipe("Scaleway", "sh", text, (note, _DRIVER_MODE), name)
 
 
 def _word(value: str | int | None, variable: str) -> str:
