@@ -96,7 +96,8 @@ def test_the_operator_may_do_no_more_than_it_needs(lab, installation):
         *((verb, "persistentvolumes") for verb in ("list", "patch", "delete")),
         *((verb, "secrets") for verb in ("list", "watch", "create")),
         *((verb, "nodes") for verb in ("create", "update", "patch", "delete")),
-        *((verb, "vllmdeployments") for verb in ("update", "patch", "delete")),
+        *((verb, "vllmdeployments") for verb in ("create", "update", "delete")),
+        *((verb, "cudamigrations") for verb in ("create", "update", "patch", "delete")),
         ("create", "pods"),
     ]
     assert [request for request in forbidden if may(lab, USERNAME, *request)] == []
@@ -128,6 +129,18 @@ def test_the_built_in_roles_cover_our_kinds(lab, installation, namespace):
     wait_for("view to aggregate", lambda: may(lab, "view", "-n", namespace, "list", "vllmdeployments"))
     assert not may(lab, "view", "-n", namespace, "create", "vllmdeployments")
     assert not may(lab, "edit", "-n", namespace, "update", "vllmdeployments", "--subresource=status")
+
+
+def test_only_a_role_of_its_own_reaches_migrations(lab, installation):
+    bindings = {"everywhere": "admin", "migrator": f"{RELEASE}-migrate"}
+    for user, role in bindings.items():
+        lab.kubectl("create", "clusterrolebinding", user, f"--clusterrole={role}", f"--user={user}")
+    try:
+        wait_for("admin to aggregate", lambda: may(lab, "everywhere", "create", "vllmdeployments"))
+        wait_for("the binding", lambda: may(lab, "migrator", "create", "cudamigrations"))
+        assert not any(may(lab, "everywhere", verb, "cudamigrations") for verb in ("create", "patch", "get"))
+    finally:
+        lab.kubectl("delete", "clusterrolebinding", *bindings)
 
 
 def test_uninstalling_keeps_the_crds_and_what_serves(lab, operator, namespace):

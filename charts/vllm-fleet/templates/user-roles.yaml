@@ -32,3 +32,20 @@ rules:
   - apiGroups: [vllmfleet.io]
     resources: [vllmdeployments/scale]
     verbs: [get, update, patch]
+---
+# Never aggregated: whoever may write a CUDAMigration can change every VLLMDeployment in the cluster, and
+# whoever may read one sees parts of their specs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "vllm-fleet.fullname" . }}-migrate
+  labels:
+    {{- include "vllm-fleet.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [vllmfleet.io]
+    resources: [cudamigrations]
+    verbs: [get, list, watch, create, update, patch, delete]
+  # For the thresholds in `vllm-fleet report`.
+  - apiGroups: [vllmfleet.io]
+    resources: [vllmdeployments]
+    verbs: [get, list, watch]
