@@ -28,13 +28,13 @@ def direction_for(subject: Subject, migrations: Iterable[CUDAMigration]) -> Dire
     for migration in by_seniority(migrations):
         name, status = migration.metadata.name, migration.status
         member = next((each for each in status.deployments if each.uid == uid), None)
-        if member and member.state is State.MOVING:
+        has_its_order = member is not None and is_delivered(member, subject.deployment)
+        if member and member.state is State.RETURNING:
+            return Direction(name, "Go" if has_its_order else "Pause")
+        if member and member.state is State.MOVING and has_its_order:
             halts = is_paused(migration) or status.course is not Course.FORWARD
             return Direction(name, "Pause" if halts else "Go")
-        if member and member.state is State.RETURNING:
-            # Until the order to go back has arrived, it must not go further forward.
-            return Direction(name, "Go" if is_delivered(member, subject.deployment) else "Pause")
-        if member and member.state.has_started:
+        if member and member.state.has_started and has_its_order:
             continue
         is_paced = migration.spec.spec_changes == "External" and not subject.deployment.spec.pin
         change = change_for(migration.spec, subject) if is_paced else None

@@ -12,7 +12,7 @@ from vllm_fleet.migration.tracking import changed, holds_the_change
 
 
 def send_forward(run: Run) -> None:
-    wave, ledger = run.wave, _ledger(run)
+    wave, ledger = run.wave, _ledger(run) if run.those(State.READY) else None
     for item in run.situation.items:
         subject, spec, target = item.subject, item.assessment.spec, item.assessment.target
         member = run.members.get(subject.key)
@@ -95,7 +95,9 @@ def _has_a_slot(run: Run) -> bool:
 
 
 def _ledger(run: Run) -> Ledger | None:
-    """With every rollout's GPUs booked. None while one has its order and no revision yet."""
+    """With every rollout's GPUs booked. None while no slot is free, or an order has no revision yet."""
+    if not _has_a_slot(run):
+        return None
     situation = run.situation
     theirs = (
         m for other in situation.others if not other.status.finished_at for m in other.status.deployments

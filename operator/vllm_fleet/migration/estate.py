@@ -45,6 +45,11 @@ class Subject:
         return rollout is not None and rollout.finished_at is None
 
     @property
+    def lacks_pods(self) -> bool:
+        stable = self.deployment.status.stable
+        return stable is not None and stable.ready_replicas < self.deployment.spec.replicas
+
+    @property
     def rolls_to_its_spec(self) -> bool:
         """False while an older rollout goes on because the spec's own cannot start."""
         rollout = self.deployment.status.rollout

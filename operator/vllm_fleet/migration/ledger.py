@@ -65,7 +65,7 @@ class Ledger:
         """For all that are under way, whoever started them, and for the old pods of those rolled back."""
         for subject in self._estate.subjects.values():
             rollout = subject.deployment.status.rollout
-            if rollout is None or not (subject.is_rolling or rollout.failure):
+            if rollout is None or not (subject.is_rolling or (rollout.failure and subject.lacks_pods)):
                 continue
             if record := subject.stable if rollout.failure else subject.records.get(rollout.revision):
                 target = self.blueprint(subject, record)

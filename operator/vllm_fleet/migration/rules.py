@@ -98,8 +98,10 @@ def has_arrived(deployment: VLLMDeployment, patch: Manifest) -> bool:
 
 def is_reverted(deployment: VLLMDeployment, change: Change) -> bool:
     """Whether a field has its old value again. A third value is somebody's own edit."""
-    now, old = stored(deployment.spec), _as_stored(deployment.spec, change.revert)
-    new = _as_stored(deployment.spec, change.patch)
+    now = stored(deployment.spec)
+    if patched(now, change.patch) == now:
+        return False
+    old, new = _as_stored(now, change.revert), _as_stored(now, change.patch)
     paths = (path for path, _ in leaves(change.patch) if path != ("replicas",))  # An autoscaler's to change.
     return any(value_at(now, path) == value_at(old, path) != value_at(new, path) for path in paths)
 
@@ -118,9 +120,9 @@ def stored(spec: Spec) -> Manifest:
     return spec.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
 
-def _as_stored(spec: Spec, patch: Manifest) -> Manifest:
+def _as_stored(spec: Manifest, patch: Manifest) -> Manifest:
     """Through the model, which spells quantities its own way."""
-    document: Manifest = patched(stored(spec), patch)
+    document: Manifest = patched(spec, patch)
     with suppress(ValidationError):
         return stored(Spec.model_validate(document))
     return document

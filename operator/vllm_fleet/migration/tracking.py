@@ -57,9 +57,10 @@ def followed(member: Member, subject: Subject, estate: Estate, now: datetime) ->
         return _on_the_way_back(member, deployment, now)
     status, rollout = deployment.status, deployment.status.rollout
     change = Change.of(member)
-    if is_reverted(deployment, change) and member.state in (State.ROLLED_BACK, State.REVERTED):
+    has_an_old_value = is_reverted(deployment, change)
+    if has_an_old_value and member.state in (State.ROLLED_BACK, State.REVERTED):
         return member
-    if is_reverted(deployment, change) and not has_moved_on(deployment, change):
+    if has_an_old_value and not has_moved_on(deployment, change):
         message = "Something has put an old value back in its spec, and the migration does not fight it."
         return changed(member, state=State.REVERTED, message=message)
     if member.state is State.MOVED and status.stable and status.stable.revision != member.before.revision:
