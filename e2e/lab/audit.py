@@ -11,6 +11,12 @@ _POLICY = {
     "omitStages": ["RequestReceived"],
     "rules": [
         {"level": "None", "users": ["system:apiserver"]},
+        # With the body, which tells a write to a spec from one to an annotation.
+        {
+            "level": "Request",
+            "verbs": ["update", "patch"],
+            "resources": [{"group": "vllmfleet.io", "resources": ["vllmdeployments"]}],
+        },
         {"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]},
     ],
 }

@@ -67,10 +67,12 @@ def migration(lab, namespace, operator):
 
 
 @pytest.fixture
-def allow_cordon(lab, installation):
-    """Call it to set the chart's value migrations.cordon for the rest of the test."""
+def set_cordon_value(lab, installation):
+    """Sets the chart's value migrations.cordon, which is false again after the test."""
     upgrade = ("upgrade", RELEASE, CHART, f"--namespace={NAMESPACE}", "--reuse-values")
-    upgrades = []
-    yield lambda: upgrades.append(lab.helm(*upgrade, "--set=migrations.cordon=true"))
-    if upgrades:
-        lab.helm(*upgrade, "--set=migrations.cordon=false")
+
+    def set_to(value):
+        lab.helm(*upgrade, f"--set=migrations.cordon={value}")
+
+    yield set_to
+    set_to("false")
