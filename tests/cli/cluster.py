@@ -63,6 +63,8 @@ def pod(name, of, node, traffic="serving", **metadata):
 
 
 class Cluster:
+    collection, name = COLLECTION, "chat"
+
     def __init__(self):
         metadata = {"name": "chat", "namespace": "ml", "uid": "1", "generation": 1, "resourceVersion": "1"}
         self.chat = {"metadata": metadata, "spec": deepcopy(SPEC)}
@@ -113,14 +115,17 @@ class Cluster:
         self.requests.append(verb)
         if status := next((code for word, code in self.failures.items() if word in f"{verb} {path}"), None):
             return web.Response(status=status)
-        if verb == "WATCH" and path == COLLECTION:
+        if verb == "WATCH" and path == self.collection:
             return await self._stream(request)
         if verb == "PATCH":
             return self._patch(await request.json())
         version = self.chat and self.chat["metadata"]["resourceVersion"]
         found = {
-            COLLECTION: {"metadata": {"resourceVersion": version}, "items": [self.chat] if self.chat else []},
-            f"{COLLECTION}/chat": self.chat,
+            self.collection: {
+                "metadata": {"resourceVersion": version},
+                "items": [self.chat] if self.chat else [],
+            },
+            f"{self.collection}/{self.name}": self.chat,
             "/api/v1/namespaces/ml/pods": {"items": self.pods},
         }.get(path) or self.others.get(path.rpartition("/")[2])
         return web.json_response(found) if found else web.Response(status=404)

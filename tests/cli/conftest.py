@@ -112,9 +112,14 @@ async def api(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def cluster(tmp_path, monkeypatch):
-    """The current context's API server, with ml/chat in mid-rollout."""
-    cluster = Cluster()
+def operated():
+    return Cluster()
+
+
+@pytest.fixture
+async def cluster(operated, tmp_path, monkeypatch):
+    """The current context's API server, by default with ml/chat in mid-rollout."""
+    cluster = operated
     async with RawTestServer(cluster.handle) as server:
         monkeypatch.setenv("KUBECONFIG", write_kubeconfig(tmp_path / "kubeconfig", str(server.make_url(""))))
         yield cluster

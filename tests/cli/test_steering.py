@@ -76,3 +76,10 @@ async def test_restart_adds_one_annotation_and_loses_no_other_edit(cluster, flee
     assert (await fleet("restart chat")).code == 0
     assert cluster.chat["spec"]["podTemplate"]["metadata"]["annotations"].pop("vllmfleet.io/restartedAt")
     assert cluster.chat["spec"] == SPEC | {"podTemplate": template}
+
+
+async def test_a_held_rollout_names_its_migration_and_can_be_promoted(cluster, fleet):
+    hold = {"migration": "cuda-13", "image": SPEC["image"]}
+    cluster.report(healthy(OLD, phase="Paused", target=revision(NEW, pods=0), heldBy=hold))
+    assert "Held by:  migration/cuda-13" in (await fleet("status chat")).out
+    assert ((await fleet("promote chat")).code, cluster.command["revision"]) == (0, NEW)

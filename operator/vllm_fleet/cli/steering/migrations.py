@@ -35,10 +35,10 @@ async def steer(source: MigrationSource, reference: str, action: Action, limit: 
         _say_what_to_commit(seen)
 
 
-def holds_the_change(member: Member, course: Course) -> bool:
+def _is_committed(member: Member, course: Course) -> bool:
     """With External, whether its manifest has the patch. One that is still held needs the revert too."""
     is_wanted = member.state in (State.MOVING, State.MOVED) or (
-        member.state.is_waiting and course is Course.FORWARD
+        member.state.is_waiting and course is not Course.UNDO
     )
     return member.commit == "Revert" or (is_wanted and member.commit is None)
 
@@ -47,9 +47,7 @@ def _say_what_to_commit(migration: CUDAMigration) -> None:
     if migration.spec.spec_changes == "Patch":
         terminal.say("If you have committed the new values, revert them too, or a sync will bring them back.")
         return
-    members = [
-        each for each in migration.status.deployments if holds_the_change(each, migration.status.course)
-    ]
+    members = [each for each in migration.status.deployments if _is_committed(each, migration.status.course)]
     if not members:
         return
     terminal.say("No spec is written. Commit these merge patches, which restore the old values:")

@@ -64,7 +64,8 @@ class _Writer:
         reasons = [(Code(named(m.key)), Badge(m.state), self._reason(m)) for m in members]
         if others := [row for row in reasons if row[1] != State.MOVED]:
             yield Section("Not moved", [Table(("Deployment", "State", "Reason"), others)])
-        yield Section("Models", [self._model(member) for member in members if not member.state.is_skipped])
+        if models := [self._model(member) for member in members if not member.state.is_skipped]:
+            yield Section("Models", models)
         if pools := [(Code(p.name), Badge(p.state), self._said(p.message)) for p in status.old_pools]:
             yield Section("Old pools", [Table(("Pool", "State", "Remark"), pools)])
         yield Section("Rolling it all back", list(self._way_back.for_all()))
@@ -72,7 +73,7 @@ class _Writer:
     def _overview(self) -> Iterator[tuple[str, str]]:
         spec, status, members = self._migration.spec, self._status, self._status.deployments
         yield "Moved", f"{sum(member.state is State.MOVED for member in members)} of {len(members)}"
-        yield "Owner", Code(spec.owner) if spec.owner else "Nobody: set `spec.owner`"
+        yield "Owner", spec.owner or "Nobody: set `spec.owner`"
         if status.started_at:
             yield "Started", f"{moment(status.started_at)} UTC"
         if status.started_at and status.finished_at:
@@ -133,7 +134,7 @@ def _circumstances(member: Member, deployment: VLLMDeployment | None) -> Iterato
         if member.state is State.MOVED and stable and stable.revision != member.after.revision:
             yield "Serves by now", Code(f"{stable.image} (revision {stable.revision})")
     if member.commit:
-        yield "Manifest", f"Lacks the {member.commit.lower()}"
+        yield "Manifest", f"The {member.commit.lower()} is yet to be committed"
 
 
 def _thresholds(limits: Thresholds) -> str:

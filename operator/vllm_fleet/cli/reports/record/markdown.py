@@ -21,7 +21,8 @@ from vllm_fleet.cli.reports.record.blocks import (
 from vllm_fleet.migration.estate import named
 
 # What starts markup, a link, a mention or a formula anywhere, and what starts a list at the head of a line.
-_MARKUP = re.compile(r"[\\`*_\[\]<>&~#@$]|:(?=//)|(?<=www)\.|^[-+=](?=.)|(?<=\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*_\[\]<>&~#@$]|:(?=//)|(?<=www)\.|^[-+=](?=.)")
+_NUMBERED = re.compile(r"^(\d+)([.)] )")
 
 
 def markdown(record: Section) -> str:
@@ -72,7 +73,7 @@ def _text(text: str) -> str:
     return "".join(
         " " * (at > 0 and isinstance(parts[at - 1], Code)) + _code(span)
         if isinstance(span, Code)
-        else _MARKUP.sub(r"\\\g<0>", span)
+        else _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", span))
         for at, span in enumerate(parts)
     )
 

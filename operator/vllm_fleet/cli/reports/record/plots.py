@@ -12,6 +12,7 @@ from vllm_fleet.cli.reports.record.markup import Html, tag, text, tone
 from vllm_fleet.cli.reports.record.quantities import old_and_new
 from vllm_fleet.cli.terminal import printable
 from vllm_fleet.migration.estate import named
+from vllm_fleet.rollout.comparisons.outputs import OUTPUTS
 from vllm_fleet.rollout.judge.figures import change
 
 _THINNEST = 0.6
@@ -67,20 +68,21 @@ def _marks(member: Member, end: datetime, plot: Timeline) -> Iterator[Html]:
         yield tag("circle.warn", hint, cx=f"{position(member.returned_at):.2f}%", cy=14, r=6)
 
 
+def _bar(side: str, label: str, figure: str | None, share: float | None) -> Html:
+    width = 0 if share is None else max(100 * share, _THINNEST)
+    value = tag("div.value", tag("span.note", label), tag("span", printable(figure or ABSENT)))
+    bar = tag(f"rect.{side}", width=f"{width:.1f}%", height=7, rx=3)
+    return tag("div", value, tag("svg", bar, aria_hidden="true"))
+
+
 def _pair(check: Check) -> Html:
     amounts = old_and_new(check)
     if check.result is not Result.PASS:
         verdict = text(Badge(check.result))
     else:
         verdict = tag("span.note", change(amounts[1] / amounts[0]) if amounts and amounts[0] else "")
-    bars = []
-    for at, (side, figure) in enumerate((("old", check.stable), ("new", check.target))):
-        share = amounts[at] / max(amounts) if amounts and any(amounts) else None
-        bar = (
-            tag(f"rect.{side}", width=f"{max(100 * share, _THINNEST):.1f}%", height=7, rx=3)
-            if share is not None
-            else ""
-        )
-        label = tag("div.value", tag("span.note", side), tag("span", printable(figure or ABSENT)))
-        bars += [label, tag("svg", bar, aria_hidden="true")]
+    shares = [amount / max(amounts) for amount in amounts] if amounts and any(amounts) else [None, None]
+    # That check's figures are distances: the old build from itself, and the new one from the old.
+    labels = ("old to old", "old to new") if check.name == OUTPUTS else ("old", "new")
+    bars = map(_bar, ("old", "new"), labels, (check.stable, check.target), shares)
     return tag("figure", tag("figcaption", tag("span", printable(check.name)), verdict), *bars)
