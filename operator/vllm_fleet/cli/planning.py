@@ -12,7 +12,8 @@ from vllm_fleet.cli.inputs.census import read_workloads
 from vllm_fleet.cli.inputs.estate import read_estate
 from vllm_fleet.cli.inputs.gpu_stack import read_gpu_stack
 from vllm_fleet.cli.inputs.targets import pulling, read_targets, sight
-from vllm_fleet.cli.reports.plan import Plan, Surroundings, existing_plan, proposed_plan
+from vllm_fleet.cli.reports.plan import Plan
+from vllm_fleet.cli.runbook import Surroundings, existing_plan, proposed_plan
 from vllm_fleet.compat.reference import ImageReference
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import Forbidden, NotFound
@@ -20,6 +21,7 @@ from vllm_fleet.kube.resources import CUDA_MIGRATIONS
 from vllm_fleet.migration.plan import changes, lookups
 from vllm_fleet.migration.runbook.proposal import as_if_copied, has_valid_image, propose, selected
 from vllm_fleet.migration.runbook.routes import questions, route_of
+from vllm_fleet.migration.runbook.way_back import pinned_image
 from vllm_fleet.migration.situation import started_keys
 
 
@@ -71,14 +73,18 @@ class Planner:
         """A file's migration goes on from where the cluster's of that name stands."""
         estate = self.around.estate
         if live := self.around.migrations.get(migration.metadata.name):
+            if live.spec.spec_changes != migration.spec.spec_changes:
+                was = f"{live.metadata.name} has {live.spec.spec_changes}"
+                raise CommandError(f"spec.specChanges cannot be changed, and the cluster's {was}")
             migration = live.model_copy(update={"spec": migration.spec})
         pods = {
             subject.key: lookups(subject, change)
             for subject, change in changes(migration.spec, estate, started_keys(migration))
         }
-        for key in {member.key for member in migration.status.deployments} - pods.keys():
-            if (subject := estate.subjects.get(key)) and subject.stable:
-                pods[key] = pulling(subject, [subject.stable.image])
+        for member in migration.status.deployments:
+            subject, image = estate.subjects.get(member.key), pinned_image(member.before)
+            if subject and image and (member.key not in pods or migration.status.finished_at):
+                pods[member.key] = pulling(subject, [image])
         return existing_plan(migration, await sight(self.kube, estate, pods), self.around)
 
 

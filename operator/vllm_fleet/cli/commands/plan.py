@@ -115,6 +115,8 @@ def _print(report: "Plan", output: Format, only_patches: bool) -> bool:
 
     if only_patches:
         print_patches(report, output)
+        if not report.commits:
+            terminal.note("there is nothing to commit")
         return True
     if output is Format.TABLE:
         print_plan(report)

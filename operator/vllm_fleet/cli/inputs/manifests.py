@@ -20,6 +20,7 @@ from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.launch import launch_of
 from vllm_fleet.manifests.pod import pod_template, vllm_container
 from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.migration.patches import leaves
 
 _SUFFIXES = (".json", ".yaml", ".yml")
 _OUR_KINDS = ("VLLMDeployment", "CompatibilityPolicy", "CUDAMigration")
@@ -48,7 +49,7 @@ def read_manifests(paths: Sequence[str], namespace: str | None, *, recursive: bo
             elif kind == "CompatibilityPolicy":
                 found.policy = valid_policy(manifest, name)
             elif kind == "CUDAMigration":
-                valid_migration(manifest, name)
+                _our_migration(manifest, name)
             else:
                 found.workloads.append(_our_workload(manifest, namespace))
         except (Refusal, ValueError) as error:
@@ -65,9 +66,18 @@ def read_migration(path: str) -> CUDAMigration:
     name = metadata_text(manifest, "name")
     try:
         _is_ours(manifest)
-        return valid_migration(manifest, name)
+        return _our_migration(manifest, name)
     except ValueError as error:
         raise FileError(file, f"{f'CUDAMigration {name}'.strip()}: {error}") from error
+
+
+def _our_migration(manifest: Manifest, name: str) -> CUDAMigration:
+    migration = valid_migration(manifest, name)
+    for index, override in enumerate(manifest["spec"].get("overrides") or ()):
+        for path in (path for path, value in leaves(override["spec"]) if value is None):
+            field = f"spec.overrides[{index}].spec.{'.'.join(map(str, path))}"
+            terminal.warn(f"{field} is null, which `kubectl apply` drops: give it a value, such as []")
+    return migration
 
 
 def manifests_in(paths: Sequence[str], *, recursive: bool = False) -> Iterator[tuple[str, Manifest]]:

@@ -59,7 +59,7 @@ def _way_back(page: Page, plan: Plan) -> None:
     _heading(page, "The way back")
     answers = {True: "yes", False: "NO", None: None}
     page.table(
-        ("IMAGE", "DIGEST", "PULLABLE", "SERVES"),
+        ("IMAGE", "DIGEST", "PULLABLE", "FOR"),
         (
             (
                 way.image.partition("@")[0],

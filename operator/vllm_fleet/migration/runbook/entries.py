@@ -48,11 +48,11 @@ def member_entry(item: Item, proposal: Proposal, estate: Estate, today: date) ->
     route, amendment = proposal.routes.get(key), proposal.amendments.get(key)
     causes = [cause] if cause else []
     if item.member.state is State.IMPOSSIBLE:
-        return _impossible(_because(entry, causes), item.subject, proposal.spec.owner, estate, today)
+        return _impossible(_because(entry, causes), item.subject, proposal, estate, today)
     if item.member.state is State.PINNED:
         return _because(entry, causes)
     if amendment:
-        fix = f"Review its override, which {listed(amendment.steps)}."
+        fix = f"Review its override, which {' and '.join(amendment.steps)}."
         causes.insert(0, Finding(code="OverrideProposed", message="", fix=fix))
     if route and route.copy:
         message = "Its mirror lacks the new image."
@@ -108,12 +108,13 @@ def _because(entry: Entry, causes: Sequence[Finding]) -> Entry:
     )
 
 
-def _impossible(entry: Entry, subject: Subject, owner: str, estate: Estate, today: date) -> Entry:
+def _impossible(entry: Entry, subject: Subject, proposal: Proposal, estate: Estate, today: date) -> Entry:
     classes = filter(None, (estate.fleet.class_of(pod.node) for pod in subject.pods))
     cards = sorted({each.facts.card or each.facts.product or each.pool.name for each in classes})
-    pin = proposed_pin(owner, today, listed(cards or entry.before.pools) or "its nodes")
+    pin = proposed_pin(proposal.spec.owner, today, listed(cards or entry.before.pools) or "its nodes")
     mapping = shlex.quote(f"{next(iter(entry.before.pools), 'OLD')}=NEW")
-    action = f"Pin it, or move it to other cards with --pool {mapping}."
+    how = f"with --pool {mapping}" if proposal.routes else "under spec.pools"
+    action = f"Pin it, or move it to other cards {how}."
     return entry.model_copy(
         update={"next_action": action, "proposed_pin": pin, "command": pin_command(subject.key, pin)}
     )

@@ -59,11 +59,8 @@ def propose(
     given = {move.source: move.to for move in wishes.pools}
     spoken_for = given.keys() | given.values()
     moves = given | {old: new for old, new in pool_moves(items).items() if old not in spoken_for}
-    skipped = {item.subject.key for item in items if item.member.state.is_skipped}
-    amendments = {key: each for key, each in amendments.items() if key not in skipped}
     pools = [PoolMove(source=old, to=new) for old, new in moves.items()]
-    spec = spec.model_copy(update={"pools": pools, "overrides": _overrides(amendments)})
-    return Proposal(spec, routes, amendments)
+    return Proposal(spec.model_copy(update={"pools": pools}), routes, amendments)
 
 
 def _image_moves(wishes: MigrationSpec, routes: Mapping[Key, Route], estate: Estate) -> list[ImageMove]:
@@ -80,12 +77,10 @@ def _image_moves(wishes: MigrationSpec, routes: Mapping[Key, Route], estate: Est
 
 def _pattern(subject: Subject, route: Route, routes: Mapping[Key, Route]) -> str:
     """With the digest where one tag stands for builds that go different ways."""
-    is_shared = any(other.source == route.source and other.to != route.to for other in routes.values())
-    return (
-        ImageReference.parse(route.source).pinned(subject.digest)
-        if is_shared and subject.digest
-        else route.source
-    )
+    ways = {other.to for other in routes.values() if other.source.partition("@")[0] == route.source}
+    if len(ways) > 1 and subject.digest:
+        return ImageReference.parse(route.source).pinned(subject.digest)
+    return route.source
 
 
 def _amendment(item: Item, estate: Estate) -> Amendment | None:

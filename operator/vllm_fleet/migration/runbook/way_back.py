@@ -1,12 +1,13 @@
-"""The digests that serve today, and whether a rollback could still pull them."""
+"""The digests that served before the migration, and whether a rollback could still pull them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from vllm_fleet.api.base import Model
 from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.migration_status import Side
 from vllm_fleet.compat.reference import ImageReference
-from vllm_fleet.migration.estate import Subject, named
+from vllm_fleet.migration.estate import Key, named
 from vllm_fleet.migration.plan import Sightings
 from vllm_fleet.migration.runbook.routes import copy_command, is_public, lasting_tag, spelt
 
@@ -24,25 +25,32 @@ class WayBack(Model):
     """Set where the image is not in the user's own registry."""
 
 
-def ways_back(subjects: Iterable[Subject], sightings: Sightings, mirror: str | None) -> list[WayBack]:
+def pinned_image(side: Side) -> str | None:
+    """None for a deployment that has never served."""
+    if side.revision is None:
+        return None
+    return ImageReference.parse(side.image).pinned(side.digest) if side.digest else side.image
+
+
+def ways_back(before: Mapping[Key, Side], sightings: Sightings, mirror: str | None) -> list[WayBack]:
     """`mirror` is the user's own registry. Without it, any but the big public ones counts as theirs."""
-    users: dict[str, list[Subject]] = defaultdict(list)
-    for subject in subjects:
-        if subject.stable:
-            users[subject.stable.image].append(subject)
-    return [_way_back(image, each, sightings, mirror) for image, each in sorted(users.items())]
+    users: dict[str, list[Key]] = defaultdict(list)
+    for key, side in before.items():
+        if image := pinned_image(side):
+            users[image].append(key)
+    return [_way_back(image, keys, sightings, mirror) for image, keys in sorted(users.items())]
 
 
-def _way_back(image: str, users: list[Subject], sightings: Sightings, mirror: str | None) -> WayBack:
+def _way_back(image: str, users: list[Key], sightings: Sightings, mirror: str | None) -> WayBack:
     reference = ImageReference.parse(image)
-    answers = (sightings.get(subject.key, {}).get(image) for subject in users)
+    answers = (sightings.get(key, {}).get(image) for key in users)
     failure = next((answer for answer in answers if isinstance(answer, Finding)), None)
     problem = str(failure) if failure else None if reference.digest else "It is not pinned to a digest."
     is_gone = failure is not None and failure.code in ("ImageNotFound", "ImageAccessDenied")
     return WayBack(
         image=image,
         digest=reference.digest,
-        deployments=[named(subject.key) for subject in users],
+        deployments=[named(key) for key in users],
         pullable=False if is_gone else None if problem else True,
         problem=problem,
         mirror_command=None if is_gone else _mirror_command(reference, mirror),
