@@ -61,8 +61,8 @@ class _Writer:
             if now and any(member.state.is_under_way for member in members):
                 times.append(now)
             yield Section("Timeline", [Timeline(members, min(times), max(times))])
-        reasons = [(Code(named(m.key)), Badge(m.state), self._reason(m)) for m in members]
-        if others := [row for row in reasons if row[1] != State.MOVED]:
+        unmoved = (member for member in members if member.state is not State.MOVED)
+        if others := [(Code(named(m.key)), Badge(m.state), self._reason(m)) for m in unmoved]:
             yield Section("Not moved", [Table(("Deployment", "State", "Reason"), others)])
         if models := [self._model(member) for member in members if not member.state.is_skipped]:
             yield Section("Models", models)
