@@ -82,8 +82,9 @@ def unmatched(spec: MigrationSpec, estate: Estate, members: Sequence[Member]) ->
     if not selected:
         yield _nothing("spec.selector and spec.namespaceSelector select no VLLMDeployment")
         return
+    reached = {member.after.image for member in members if member.state.has_started}
     for index, move in enumerate(spec.images):
-        if not any(applies(move, s) for s in selected) and all(m.after.image != move.to for m in members):
+        if move.to not in reached and not any(applies(move, subject) for subject in selected):
             served = sorted({subject.serving.image for subject in selected})
             source = move.source or f"CUDA {move.from_cuda}"
             yield _nothing(f"spec.images[{index}] ({source}) matches none of {listed(served)}")
