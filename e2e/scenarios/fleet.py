@@ -99,7 +99,7 @@ class Fleet:
 
     @contextmanager
     def under_load(self, what: str) -> Iterator[None]:
-        """Runs the block with two streams open to every deployment, then asserts that none was lost."""
+        """Runs the block with three streams open to every deployment, then asserts that none was lost."""
         self.loads = {name: _load(deployment) for name, deployment in self.deployments.items()}
         try:
             with ExitStack() as running:
@@ -108,6 +108,9 @@ class Fleet:
                 for load in self.loads.values():
                     load.wait_until(lambda counts: counts.lost or counts.reused)
                 yield
+                self._outlast_the_drains()
+                for load in self.loads.values():
+                    load.max_requests = 0  # All at once, since leaving each waits for its long stream.
         finally:
             counts = {name: load.counts for name, load in self.loads.items()}
             sent, lost = [each.sent for each in counts.values()], sum(each.lost for each in counts.values())
@@ -115,16 +118,23 @@ class Fleet:
         assert {name: each.causes for name, each in counts.items() if each.whole != each.sent} == {}
         assert all(each.longest_stream > PROPAGATION for each in counts.values())
 
+    def _outlast_the_drains(self) -> None:
+        for name, each in self.deployments.items():
+            wait_for(f"{name} to be down to one pod", lambda d=each: len(d.children("Pod")) == 1, timeout=180)
+        enough = {name: load.counts.whole + 10 for name, load in self.loads.items()}
+        for name, load in self.loads.items():
+            load.wait_until(lambda counts, n=name: counts.lost or counts.whole >= enough[n])
+
 
 def _token_seconds(name: str) -> float:
     return _FAST_TOKEN if name == BAD_BUILD else _SLOW_TOKEN
 
 
 def _load(deployment: Deployment) -> Load:
-    """Streams of half a second on one connection, and ones that outlast a drain's propagation twice over."""
+    """Streams of half a second, and ones that outlast a drain's propagation twice over."""
     short, long = (round(seconds / _token_seconds(deployment.name)) for seconds in (0.5, 2 * PROPAGATION + 1))
     return Load(
-        deployment.url, MODEL, clients=1, tokens=short, long_streams=1, long_tokens=long, deadline=120
+        deployment.url, MODEL, clients=2, tokens=short, long_streams=1, long_tokens=long, deadline=120
     )
 
 
@@ -174,7 +184,7 @@ class History:
         starts: dict[tuple[str, str], int] = {}
         ends: dict[tuple[str, str], int] = {}
         for position, deployment in enumerate(changes):
-            if (key := _key(deployment)) not in self._earlier:
+            if "rollout" in deployment["status"] and (key := _key(deployment)) not in self._earlier:
                 starts.setdefault(key, position)
                 if "finishedAt" in deployment["status"]["rollout"]:
                     ends.setdefault(key, position)

@@ -132,7 +132,9 @@ def test_nine_of_twelve_move_in_two_waves_and_undo_takes_them_back(lab, operator
         migration.cli("undo")
         move.assert_undone()
     assert specs(fleet) == original
-    assert most_at_once(history.rollouts()) <= MAX_CONCURRENT
+    returns = history.rollouts()
+    assert sorted(rollout.name for rollout in returns) == sorted(MOVERS)
+    assert most_at_once(returns) <= MAX_CONCURRENT
 
 
 def test_the_operator_can_be_killed_in_the_middle_of_each_wave(operator, fleet, migration):
