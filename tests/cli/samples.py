@@ -42,3 +42,8 @@ def plain(*containers, kind="Deployment", **pod):
     if kind == "CronJob":
         spec = {"jobTemplate": {"spec": spec}}
     return {"kind": kind, "metadata": {"name": "plain"}, "spec": spec}
+
+
+def migration(name="cuda13", **spec):
+    kind = {"apiVersion": "vllmfleet.io/v1alpha1", "kind": "CUDAMigration"}
+    return kind | {"metadata": {"name": name}, "spec": {"pools": [{"from": "a", "to": "b"}]} | spec}

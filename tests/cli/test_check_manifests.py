@@ -1,6 +1,8 @@
+import re
+
 import pytest
 
-from tests.cli.samples import CONFIG, DATA, NODES, chat, config, container, plain, policy
+from tests.cli.samples import CONFIG, DATA, NODES, chat, config, container, migration, plain, policy
 from vllm_fleet.api.crds import definitions
 
 
@@ -66,6 +68,11 @@ def test_nothing_to_judge_is_said(check):
     assert "no VLLMDeployment" in result.err
 
 
+def test_a_migration_may_be_among_the_manifests(check):
+    result = check(migration(), chat())
+    assert (result.code, len(result.json["workloads"])) == (0, 1)
+
+
 def test_a_field_left_empty_is_unset(check):
     assert check(chat(env=None, engine=None)).code == 0
 
@@ -80,13 +87,17 @@ BREAKING_A_RULE = [
     chat(rollout={"steps": [{"weight": 0, "pause": {}}]}),
     chat(rollout={"steps": [{}]}),
     policy("mine"),
+    migration("m" * 64),
+    migration(pools=[]),
+    migration(images=[{"to": "new"}]),
+    migration(waves=[{"selector": {"matchExpressions": [{"key": "tier", "operator": "In"}]}}]),
 ]
 
 
 def rule_messages(schema):
-    """Those of the CEL rules that the models do not check themselves, as they do string formats."""
+    """Those of the CEL rules for a new object that the models do not check, as they do string formats."""
     if isinstance(schema, dict):
-        if "rule" in schema and not schema["rule"].startswith("self.matches("):
+        if "rule" in schema and not re.search(r"^self\.matches\(|oldSelf", schema["rule"]):
             yield schema["message"]
         schema = list(schema.values())
     for child in schema if isinstance(schema, list) else ():

@@ -11,7 +11,7 @@ from vllm_fleet.migration.plan import Item, Sightings, plan
 from vllm_fleet.migration.rules import is_same_image, selects
 from vllm_fleet.migration.runbook.overrides import Amendment, amendment
 from vllm_fleet.migration.runbook.pool_moves import pool_moves
-from vllm_fleet.migration.runbook.routes import Route, Targets
+from vllm_fleet.migration.runbook.routes import Route, Targets, spelt
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _pattern(subject: Subject, route: Route, routes: Mapping[Key, Route]) -> str
     """With the digest where one tag stands for builds that go different ways."""
     ways = {other.to for other in routes.values() if other.source.partition("@")[0] == route.source}
     if len(ways) > 1 and subject.digest:
-        return ImageReference.parse(route.source).pinned(subject.digest)
+        return spelt(ImageReference.parse(route.source), digest=subject.digest)
     return route.source
 
 
