@@ -20,6 +20,7 @@ from vllm_fleet.api.status import Status
 from vllm_fleet.manifests.blueprint import blueprint
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.roles import Role
+from vllm_fleet.rollout.commands import recalled_revisions
 from vllm_fleet.rollout.machine import decide
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.probes import due_probe
@@ -44,6 +45,8 @@ class Life:
 
 class Cluster:
     """An image's name says how it behaves: crash, stuck (never ready), garbage (fails verify), or well."""
+
+    name, namespace = "chat", "default"
 
     def __init__(self, nodes, **fields):
         """`nodes` maps a name to its GPUs. The name's first letter is its pool."""
@@ -165,6 +168,7 @@ class Cluster:
         wanted = Revision(deployment.spec, pin=ImagePin(digest=DIGEST, env={"amd64": env()}))
         self.revisions[wanted.hash] = wanted
         names = {wanted.hash} | self.replica_sets.keys() | self.status.started_revisions
+        names |= recalled_revisions(deployment) & self.revisions.keys()
         states = {name: self._state(name) for name in sorted(names)}
         usage = GpuUsage()
         for pod in (*self.strangers, *(life.pod for life in self.lives.values())):
@@ -214,7 +218,8 @@ class Cluster:
                 self.delete_pod(pod)
             for _ in range(replicas - len(pods)):
                 name, gpus = f"pod-{next(self._names):04}", ((GPU, inputs.gpus.count),)
-                pod = Pod(name, "default", devices=gpus, deployment="chat", revision=revision, role=role)
+                owner = {"namespace": self.namespace, "deployment": self.name}
+                pod = Pod(name, devices=gpus, revision=revision, role=role, **owner)
                 self.lives[name] = Life(pod, self.now)
 
     def _schedule(self):

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from vllm_fleet.api.findings import Finding
@@ -16,6 +16,7 @@ from vllm_fleet.gate.unread import BUSY, SLOW
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import Conflict, KubeError
 from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
+from vllm_fleet.migration.direction import oldest_first
 from vllm_fleet.migration.estate import Estate
 from vllm_fleet.migration.machine import decide
 from vllm_fleet.migration.plan import Item, Sightings, changes, lookups, plan
@@ -49,7 +50,7 @@ class Migrations:
         while True:
             outdated.clear()
             self._planning_seconds = 0
-            names = [migration.metadata.name for migration in self._cluster.migrations.values()]
+            names = [each.metadata.name for each in oldest_first(self._cluster.migrations.values())]
             delays = [await self._attempt(name) for name in names]
             await asyncio.sleep(SETTLING_SECONDS + self._planning_seconds * REST_FACTOR)
             with suppress(TimeoutError):
@@ -75,7 +76,8 @@ class Migrations:
         is_open = migration.status.finished_at is None
         sightings = await self._sight(migration) if is_open else {}
         version = await self._kubernetes_version() if is_open else None
-        estate = self._cluster.estate()
+        with self._metered():
+            estate = self._cluster.estate()
         situation = Situation(
             now=datetime.fromtimestamp(self._clock(), UTC),
             migration=migration,
@@ -84,9 +86,8 @@ class Migrations:
             others=[each for each in self._cluster.migrations.values() if each.metadata.name != name],
             kubernetes_version=version,
         )
-        started = time.process_time()
-        status = decide(self._writer.with_outcomes(situation))
-        self._planning_seconds += time.process_time() - started
+        with self._metered():
+            status = decide(self._writer.with_outcomes(situation))
         await self._writer.publish(migration, status)
         await self._writer.carry_out(migration, status)
 
@@ -104,24 +105,32 @@ class Migrations:
             self._has_all_deployments = True
 
     async def _sight(self, migration: CUDAMigration) -> Sightings:
-        estate = self._cluster.estate()
-        wanted = changes(migration.spec, estate, started_keys(migration))
+        with self._metered():
+            estate = self._cluster.estate()
+            due = changes(migration.spec, estate, started_keys(migration))
+            pods = {subject.key: lookups(subject, change) for subject, change in due}
+        registries = estate.policy.registries
         found = await asyncio.gather(
-            *(
-                self._images.sightings(subject.key[0], lookups(subject, change), estate.policy.registries)
-                for subject, change in wanted
-            )
+            *(self._images.sightings(ns, pod, registries) for (ns, _), pod in pods.items())
         )
-        return {subject.key: seen for (subject, _), seen in zip(wanted, found, strict=True)}
+        return dict(zip(pods, found, strict=True))
 
     async def _plan(self, migration: CUDAMigration, estate: Estate, sightings: Sightings) -> list[Item]:
-        items, started = [], time.process_time()
-        for item in plan(migration.spec, estate, sightings, started_keys(migration)):
+        items: list[Item] = []
+        planning = plan(migration.spec, estate, sightings, started_keys(migration))
+        while True:
+            with self._metered():
+                item = next(planning, None)
+            if item is None:
+                return items
             items.append(item)
-            self._planning_seconds += time.process_time() - started
             await asyncio.sleep(0)  # Rollouts must not wait for a large plan.
-            started = time.process_time()
-        return items
+
+    @contextmanager
+    def _metered(self) -> Iterator[None]:
+        started = time.process_time()
+        yield
+        self._planning_seconds += time.process_time() - started
 
     async def _kubernetes_version(self) -> str | None:
         asked, version = self._version

@@ -10,12 +10,14 @@ from vllm_fleet.migration.rules import change_for, has_begun
 from vllm_fleet.rollout.world import Direction
 
 
+def oldest_first(migrations: Iterable[CUDAMigration]) -> list[CUDAMigration]:
+    return sorted(migrations, key=lambda each: (each.metadata.creation_timestamp, each.metadata.name))
+
+
 def by_seniority(migrations: Iterable[CUDAMigration]) -> list[CUDAMigration]:
     """The unfinished ones. One that has listed its deployments keeps them, whatever the timestamps say."""
-    unfinished = (each for each in migrations if not each.status.finished_at)
-    return sorted(
-        unfinished, key=lambda m: (not m.status.deployments, m.metadata.creation_timestamp, m.metadata.name)
-    )
+    unfinished = oldest_first(each for each in migrations if not each.status.finished_at)
+    return sorted(unfinished, key=lambda each: not each.status.deployments)
 
 
 def is_paused(migration: CUDAMigration) -> bool:

@@ -10,6 +10,8 @@ from vllm_fleet.migration.rules import Change, has_moved_on
 from vllm_fleet.migration.situation import Run
 from vllm_fleet.migration.tracking import changed, holds_the_change
 
+_GPUS_ARE_BOOKED = "Waiting for GPUs that other rollouts count on."
+
 
 def send_forward(run: Run) -> None:
     wave, ledger = run.wave, _ledger(run) if run.those(State.READY) else None
@@ -21,8 +23,8 @@ def send_forward(run: Run) -> None:
         if reason := _own_delay(run, member, subject):
             run.put(changed(member, message=reason))
         elif ledger and spec and target and _has_a_slot(run):
-            if ledger.shortfall(subject, spec, target):
-                run.put(changed(member, message="Waiting for GPUs that other rollouts count on."))
+            if ledger.shortfall(subject, spec, target) or ledger.is_contested(subject, spec, target):
+                run.put(changed(member, message=_GPUS_ARE_BOOKED))
             else:
                 ledger.book(subject, spec, target)
                 move(run, member)
@@ -52,10 +54,11 @@ def send_back(run: Run) -> None:
                 f"The record of revision {member.before.revision} is gone. Put its old values back by hand."
             )
             run.put(changed(member, message=message))
-        elif ledger and _has_a_slot(run):
-            earlier = ledger.blueprint(subject, record)
+        elif ledger and _has_a_slot(run) and (earlier := ledger.recorded(subject, record.hash)):
             if obstacle := ledger.obstacle_to_return(subject, earlier):
                 run.put(changed(member, message=f"It cannot go back yet. {obstacle}"))
+            elif ledger.is_contested(subject, deployment.spec, earlier):
+                run.put(changed(member, message=_GPUS_ARE_BOOKED))
             else:
                 ledger.book(subject, deployment.spec, earlier)
                 _return(run, member)
@@ -112,6 +115,6 @@ def _ledger(run: Run) -> Ledger | None:
         if not (is_delivered(member, deployment) and is_current(deployment)) or _is_about_to_roll(subject):
             return None
         awaited = deployment.status.target
-        if awaited and (record := subject.records.get(awaited.revision)):
-            ledger.book(subject, deployment.spec, ledger.blueprint(subject, record))
+        if awaited and (target := ledger.recorded(subject, awaited.revision)):
+            ledger.book(subject, deployment.spec, target)
     return ledger

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from copy import copy
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from vllm_fleet.api.deployment import Spec
@@ -13,10 +14,23 @@ from vllm_fleet.migration.estate import Estate, Key, Subject
 from vllm_fleet.rollout.capacity import Cast, shortfall
 from vllm_fleet.rollout.pacing import obstacle_to_return
 from vllm_fleet.rollout.room import Need, Room, held_by
+from vllm_fleet.rollout.usage import Place
 from vllm_fleet.rollout.world import RevisionState, World
 
 # A rehearsal takes no step in time, and so waits for no terminating pod to be overdue.
 _TIMELESS = datetime.min.replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """Where a rollout has yet to put pods."""
+
+    nodes: frozenset[str]
+    is_in_place: bool
+    """Whether it counts on GPUs that its own old pods will free. Any neighbour might take those first."""
+
+    def clashes_with(self, other: "_Claim") -> bool:
+        return (self.is_in_place or other.is_in_place) and not self.nodes.isdisjoint(other.nodes)
 
 
 class Ledger:
@@ -24,12 +38,20 @@ class Ledger:
         self._estate = estate
         self._usage = copy(estate.usage)
         self._usage.held, self._usage.warm = Counter(estate.usage.held), Counter(estate.usage.warm)
-        self._booked: set[Key] = set()
+        self._claims: dict[Key, _Claim] = {}
+        self._recorded: dict[tuple[Key, str], Blueprint] = {}
 
     def blueprint(self, subject: Subject, revision: Revision) -> Blueprint:
         deployment, estate = subject.deployment, self._estate
         lessons = deployment.status.learned or ()
         return blueprint(deployment.metadata.name, revision, estate.policy, estate.fleet, lessons=lessons)
+
+    def recorded(self, subject: Subject, revision: str) -> Blueprint | None:
+        """The blueprint of one of its kept revisions."""
+        key, record = (subject.key, revision), subject.records.get(revision)
+        if record and key not in self._recorded:
+            self._recorded[key] = self.blueprint(subject, record)
+        return self._recorded.get(key)
 
     def shortfall(self, subject: Subject, spec: Spec, target: Blueprint) -> Finding | None:
         """The deployment's own rehearsal, on the GPUs that nobody has booked."""
@@ -40,25 +62,24 @@ class Ledger:
         world, stable, old = self._world(subject, subject.deployment.spec, earlier)
         return obstacle_to_return(world, stable, old) if stable and stable is not old else None
 
+    def is_contested(self, subject: Subject, spec: Spec, target: Blueprint) -> bool:
+        """Whether it and a booked rollout might each take GPUs that the other has freed for itself."""
+        world, _, new = self._world(subject, spec, target)
+        claim = _claim(world, new, _seats(world, new))
+        return any(claim.clashes_with(other) for key, other in self._claims.items() if key != subject.key)
+
     def book(self, subject: Subject, spec: Spec, target: Blueprint, *, as_if_done: bool = False) -> None:
-        """Takes what its missing pods can get. `as_if_done` then frees what its old pods hold."""
-        if subject.key in self._booked:
+        """Takes what its missing pods can get. `as_if_done` first frees what its old pods hold."""
+        if subject.key in self._claims:
             return
-        self._booked.add(subject.key)
         world, stable, new = self._world(subject, spec, target)
         if as_if_done and stable and stable is not new:
             self._usage.held.subtract(held_by(stable.pods))
-        need, room = Need.of(new, world), Room(world)
-        missing = spec.replicas - sum(pod.node is not None for pod in new.pods)
-        # The scheduler spreads pods, which leaves less room for large ones than packing would.
-        while missing > 0 and need.nodes:
-            node = max(need.nodes, key=lambda name: room.free_soon(need, name))
-            if room.free_soon(need, node) < need.count:
-                break
-            self._usage.held[node, need.resource] += need.count
-            missing -= 1
+        seats = _seats(world, new)
+        self._usage.held.update(seats)
+        claim = self._claims[subject.key] = _claim(world, new, seats)
         # The warm pods that it goes back to, or whose place it takes, no longer give way to others.
-        own = (pod for r in world.revisions.values() if missing > 0 or r is new for pod in r.pods)
+        own = (pod for r in world.revisions.values() if claim.is_in_place or r is new for pod in r.pods)
         self._usage.warm.subtract(held_by(pod for pod in own if pod.role is Role.WARM))
 
     def book_rollouts(self, *, as_if_done: bool = False) -> None:
@@ -67,8 +88,8 @@ class Ledger:
             rollout = subject.deployment.status.rollout
             if rollout is None or not (subject.is_rolling or (rollout.failure and subject.lacks_pods)):
                 continue
-            if record := subject.stable if rollout.failure else subject.records.get(rollout.revision):
-                target = self.blueprint(subject, record)
+            awaited = subject.stable.hash if rollout.failure and subject.stable else rollout.revision
+            if target := self.recorded(subject, awaited):
                 self.book(subject, subject.deployment.spec, target, as_if_done=as_if_done)
 
     def _world(
@@ -79,8 +100,8 @@ class Ledger:
         # Its own warm pods give way to it too.
         names = {pod.revision for pod in subject.pods} | {subject.stable.hash if subject.stable else None}
         for name in filter(None, names):
-            if name in subject.records and name not in revisions:
-                revisions[name] = _state(subject, self.blueprint(subject, subject.records[name]))
+            if name not in revisions and (kept := self.recorded(subject, name)):
+                revisions[name] = _state(subject, kept)
         world = World(
             now=_TIMELESS,
             deployment=subject.deployment.model_copy(update={"spec": spec}),
@@ -91,6 +112,29 @@ class Ledger:
             autoscaled_pools=frozenset(pool.name for pool in self._estate.policy.pools if pool.autoscaled),
         )
         return world, revisions[subject.stable.hash] if subject.stable else None, new
+
+
+def _missing(world: World, new: RevisionState) -> int:
+    return max(world.spec.replicas - sum(pod.node is not None for pod in new.pods), 0)
+
+
+def _seats(world: World, new: RevisionState) -> Counter[Place]:
+    """The free GPUs for its missing pods. The scheduler spreads pods, which leaves large ones less room."""
+    need, room, seats = Need.of(new, world), Room(world), Counter[Place]()
+    for _ in range(_missing(world, new)):
+        node = max(need.nodes, key=lambda name: room.free_soon(need, name), default=None)
+        if node is None or room.free_soon(need, node) < need.count:
+            break
+        room.claim(need, room.opening(need, node))
+        seats[node, need.resource] += need.count
+    return seats
+
+
+def _claim(world: World, new: RevisionState, seats: Counter[Place]) -> _Claim:
+    need, missing = Need.of(new, world), _missing(world, new)
+    is_short = seats.total() < missing * need.count and not need.elastic
+    old_nodes = {pod.node for each in world.revisions.values() if each is not new for pod in each.pods}
+    return _Claim(frozenset(need.nodes if missing else ()), is_short and not old_nodes.isdisjoint(need.nodes))
 
 
 def _state(subject: Subject, plan: Blueprint) -> RevisionState:

@@ -6,7 +6,7 @@ from vllm_fleet.manifests.revision import POD_FIELDS
 from vllm_fleet.migration.commands import obey
 from vllm_fleet.migration.dispatch import send_back, send_forward
 from vllm_fleet.migration.estate import Key, listed, named
-from vllm_fleet.migration.orders import is_delivered
+from vllm_fleet.migration.orders import is_current, is_delivered
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.report import next_status
 from vllm_fleet.migration.rules import has_begun
@@ -33,7 +33,14 @@ def decide(situation: Situation) -> MigrationStatus:
         send_back(run)
     elif not (obstacle or run.is_paused):
         send_forward(run)
-    return next_status(run, obstacle)
+    return next_status(run, obstacle, may_finish=not _has_an_unseen_commit(run))
+
+
+def _has_an_unseen_commit(run: Run) -> bool:
+    """A finished migration holds nothing, so the deployment must first have recorded its hold."""
+    subjects = run.situation.estate.subjects
+    waiting = ((m, subjects[m.key].deployment) for m in run.members.values() if not m.state.has_started)
+    return any(has_begun(deployment, m.patch) and not is_current(deployment) for m, deployment in waiting)
 
 
 def _forget_the_deleted(run: Run) -> bool:

@@ -11,8 +11,8 @@ from vllm_fleet.migration.direction import by_seniority
 from vllm_fleet.migration.estate import Estate, Key, listed, named
 from vllm_fleet.migration.plan import Item
 
-# The API server stores no object much over 1.5 MB.
-MOST_DEPLOYMENTS = 500
+# The API server stores no object much over 1.5 MB, and one deployment's entry can take 4 kB.
+MOST_DEPLOYMENTS = 300
 
 
 @dataclass(frozen=True)

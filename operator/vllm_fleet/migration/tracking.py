@@ -19,6 +19,7 @@ from vllm_fleet.migration.rules import Change, has_arrived, has_begun, has_moved
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _LONGEST_MESSAGE = 400
+_LONGEST_VERDICT = 200
 
 
 def changed(member: Member, **fields: Any) -> Member:
@@ -66,7 +67,7 @@ def followed(member: Member, subject: Subject, estate: Estate, now: datetime) ->
     if member.state is State.MOVED and status.stable and status.stable.revision != member.before.revision:
         return member  # Its later rollouts are not ours.
     if rollout and rollout.failure:
-        ended = {"finished_at": rollout.finished_at, "checks": _figures(rollout.checks)}
+        ended = {"finished_at": rollout.finished_at, "checks": figures(rollout.checks)}
         message = f"{rollout.failure.code}: {rollout.failure.message}"
         return changed(_with_target(member, deployment), state=State.ROLLED_BACK, message=message, **ended)
     if status.stable and status.stable.revision != member.before.revision and not status.target:
@@ -76,7 +77,7 @@ def followed(member: Member, subject: Subject, estate: Estate, now: datetime) ->
             message="",
             after=serving_side(subject, estate),
             finished_at=rollout.finished_at if rollout else now,
-            checks=_figures(rollout.checks) if rollout else [],
+            checks=figures(rollout.checks) if rollout else [],
         )
     return changed(
         _with_target(member, deployment), state=State.MOVING, message=_doing(deployment), finished_at=None
@@ -94,15 +95,11 @@ def is_stalled(member: Member, deployment: VLLMDeployment) -> bool:
 def missing_commit(
     member: Member, deployment: VLLMDeployment, spec: MigrationSpec, course: Course
 ) -> str | None:
-    is_wanted = member.state in (State.MOVING, State.MOVED, State.REVERTED)
-    if spec.spec_changes == "External":
-        is_wanted = is_wanted or (member.state.is_waiting and course is not Course.UNDO)
-        source: VLLMDeployment | None = deployment
-    else:
-        source = _last_applied(deployment)
-    if is_wanted:
+    is_due = member.state.is_waiting and course is Course.FORWARD
+    is_external = spec.spec_changes == "External"
+    source = deployment if is_external else _last_applied(deployment)
+    if member.state in (State.MOVING, State.MOVED, State.REVERTED) or (is_due and is_external):
         return None if source and holds_the_change(source, member) else "Patch"
-    is_due = member.state.is_waiting and course is not Course.UNDO
     return "Revert" if source and has_begun(source, member.patch) and not is_due else None
 
 
@@ -148,12 +145,12 @@ def _with_target(member: Member, deployment: VLLMDeployment) -> Member:
     return changed(member, after=member.after.model_copy(update=known))
 
 
-def _figures(checks: list[Check]) -> list[Check]:
+def figures(checks: list[Check]) -> list[Check]:
     """A pass needs no words, and a status must hold those of every deployment."""
     shown = (check for check in checks if check.result is not Result.SKIPPED)
     return [
         check.model_copy(
-            update={"message": "" if check.result is Result.PASS else check.message[:_LONGEST_MESSAGE]}
+            update={"message": "" if check.result is Result.PASS else check.message[:_LONGEST_VERDICT]}
         )
         for check in shown
     ]

@@ -1,0 +1,138 @@
+"""Sharing the specs with Git, autoscalers and people."""
+
+import json
+
+import pytest
+
+from tests.migration.fleet import EAGER, NEW, OLD, PIN, Fleet, both_modes, override, pair, single
+
+OVERRIDE = override("x", engine=EAGER)
+
+
+def manifests(fleet):
+    return next(each for each in fleet.status.conditions if each.type == "ManifestsCurrent")
+
+
+def test_patch_changes_only_its_own_fields_and_says_which_manifests_lack_them():
+    fleet = single(engine={"extraArgs": ["--max-num-seqs=8"]})
+    original = fleet["x"].fields
+    member = fleet.start(overrides=[OVERRIDE]).until_phase("Completed").member("x")
+    assert member.patch == {"image": NEW, "placement": {"pools": ["b"]}, "engine": EAGER}
+    assert member.revert == {"image": OLD, "placement": {"pools": ["a"]}, "engine": original["engine"]}
+    assert fleet["x"].fields == original | member.patch
+    assert "The manifests of default/x are out of date" in manifests(fleet).message
+
+    applied = {"metadata": {"name": "x"}, "spec": fleet["x"].spec.manifest()}
+    fleet["x"].annotations["kubectl.kubernetes.io/last-applied-configuration"] = json.dumps(applied)
+    assert manifests(fleet.run()).status == "True"
+
+
+@pytest.mark.parametrize("revert", [None, "image", "placement", "engine"])
+def test_a_revert_pauses_it_without_a_fight_and_the_commit_resumes_it(revert):
+    fleet = pair().start(overrides=[OVERRIDE]).until_halfway("x")
+    old = fleet.member("x").revert
+    fleet["x"].edit(**{revert: old[revert]} if revert else old)
+    fields = fleet["x"].fields
+    fleet.until_phase("Paused", "Reverted").run(2)
+    assert (fleet["x"].fields, fleet.states) == (fields, {"x": "Reverted", "y": "Ready"})
+    assert "default/x" in fleet.status.message
+    fleet.commit()
+    assert fleet.until_phase("Completed").images == {"x": NEW, "y": NEW}
+
+
+@pytest.mark.parametrize(("action", "image"), [("promote", OLD), ("retry", NEW)])
+@pytest.mark.parametrize("is_warm", [True, False])
+def test_after_a_revert_it_goes_on_without_that_one_or_patches_it_again(action, image, is_warm):
+    fleet = pair(rollout={"keepPrevious": "30m" if is_warm else "0s"}).start().until_halfway("y")
+    fleet.is_paced = False
+    fleet["x"].edit(**fleet.member("x").revert)
+    fleet.until_phase("Paused", "Reverted").command(action)
+    assert fleet.until_phase("Completed").run(4).images == {"x": image, "y": NEW}
+
+
+def test_scaling_and_a_later_upgrade_are_no_reverts():
+    fleet = Fleet({"a1": 8, "b1": 8}, "x", "y")
+    fleet.start(overrides=[override("x", replicas=3, engine=EAGER)]).until_halfway("x")
+    fleet["x"].edit(replicas=2)
+    fleet.until_halfway("y").is_paced = False
+    fleet["x"].edit(image="example.com/garbage:later", engine=None)
+    assert fleet.until_phase("Completed").run(2).states == {"x": "Moved", "y": "Moved"}
+
+
+def test_external_waits_for_the_whole_commit_and_holds_each_until_its_turn():
+    fleet = pair().migrate(mode="External", overrides=[OVERRIDE]).run()
+    assert [member.commit for member in fleet.status.deployments] == ["Patch", "Patch"]
+    fleet["x"].edit(image=NEW, placement={"pools": ["b"]})
+    assert "committed" in fleet.run(2).status.message
+    assert (fleet.member("x").commit, fleet.most_at_once) == ("Patch", 0)
+
+    fleet.commit()
+    waiting = fleet.until_halfway("x")["y"].status
+    assert (waiting.phase, waiting.held_by.migration) == ("Paused", "cuda13")
+    assert "cuda13" in waiting.message
+    assert manifests(fleet.until_phase("Completed")).status == "True"
+
+
+def test_a_commit_that_lands_before_the_first_status_waits_and_can_be_taken_back():
+    fleet = pair().migrate(mode="External")
+    for model in fleet.models.values():
+        model.edit(image=NEW, placement={"pools": ["b"]})
+        model.reconcile()
+        assert model.status.reason == "AwaitingMigration"
+    assert fleet.until_phase("Completed").member("y").revert == {"image": OLD, "placement": {"pools": ["a"]}}
+
+
+def test_a_held_deployment_that_is_promoted_counts_as_moving():
+    fleet = pair().start("External").run(2)
+    fleet.is_paced = False
+    fleet["y"].command("promote")
+    assert fleet.run().states == {"x": "Moving", "y": "Moving"}
+    fleet.until_phase("Completed")
+
+
+def test_external_lets_other_edits_roll_out():
+    fleet = single().migrate(mode="External").run()
+    fleet["x"].edit(engine=EAGER)
+    fleet.until_halfway("x")
+
+
+@both_modes
+def test_a_move_may_keep_the_tag_and_change_the_digest(mode):
+    digest = "sha256:" + "cd" * 32
+    fleet = single().start(mode, images=[{"from": OLD, "to": f"{OLD}@{digest}"}], pools=[])
+    assert fleet.until_phase("Completed")["x"].digests == {digest}
+
+
+def test_deployments_may_come_go_and_be_pinned_in_mid_migration():
+    fleet = Fleet({"a1": 8, "b1": 8}, "x", "y", "z").start().until_halfway("x")
+    del fleet.models["x"]
+    fleet["y"].edit(pin=PIN)
+    fleet.add("new").until_phase("Completed")
+    assert fleet.states == {"new": "Moved", "y": "Pinned", "z": "Moved"}
+
+
+def test_a_recreated_deployment_is_moved_anew():
+    fleet = pair().start().until_halfway("y")
+    assert fleet.add("y").until_phase("Completed").member("y").uid == fleet["y"].uid
+    assert fleet.images == {"x": NEW, "y": NEW}
+
+
+@both_modes
+def test_a_refused_order_says_why_and_takes_no_slot(mode):
+    fleet = pair()
+    fleet.refuses = {"x"}
+    fleet.start(mode).until_phase("Blocked", "NeedsChange")
+    assert fleet.images == {"x": OLD, "y": NEW}
+    assert "A webhook denies it" in fleet.status.message
+    fleet.refuses = set()
+    fleet.until_phase("Completed")
+
+
+@both_modes
+def test_a_refused_return_blocks_and_lets_the_rollout_go_no_further(mode):
+    fleet = single().start(mode).until_halfway("x")
+    fleet.refuses = {"x"}
+    fleet.command("abort")
+    assert (fleet.run(4).status.phase, fleet["x"].status.rollout.weight) == ("Blocked", 50)
+    fleet.refuses = set()
+    assert fleet.until_phase("RolledBack").images == {"x": OLD}
