@@ -1,6 +1,7 @@
 """`plan` on the toy fleet, whose operator then carries out what it printed."""
 
 import shlex
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +9,6 @@ import yaml
 
 from tests.cli.samples import migration
 from tests.compat.samples import env, labels, node
-from tests.kube.mock import write_kubeconfig
 from tests.migration.fleet import Fleet
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.cli.inputs.wishes import label_selector
@@ -62,7 +62,7 @@ class Site(Fleet):
 
 
 @pytest.fixture
-def site(monkeypatch, tmp_path, closed_port):
+def site(monkeypatch):
     site = Site({"a1": 8, "b1": 8, "v1": 2, "x1": 8})
 
     def answer(name, value):
@@ -74,7 +74,8 @@ def site(monkeypatch, tmp_path, closed_port):
     def sight_all(_kube, _settings, pods):
         return {key: {image: site.look_up(image) for image in key[1].images} for key in pods}
 
-    monkeypatch.setenv("KUBECONFIG", write_kubeconfig(tmp_path / "kubeconfig", f"http://{closed_port}"))
+    kube = SimpleNamespace(namespace="default")
+    monkeypatch.setattr("vllm_fleet.kube.client.Kube.connect", lambda **_: nullcontext(kube))
     answer("planning.read_estate", lambda *_: site.estate)
     answer("planning._migrations", lambda *_: site.migrations)
     answer("planning.read_workloads", lambda *_: SimpleNamespace(subjects=site.workloads))
@@ -262,6 +263,7 @@ def test_a_file_is_told_what_matches_nothing_and_who_came_first(site, plan, cli,
     result = cli("plan", "-f", save(migration("second", images=images, overrides=overrides)), "-o", "json")
     assert [finding["code"] for finding in result.json["findings"]] == ["MatchesNothing", "Overlap"]
     assert "spec.overrides[0].spec.env is null" in result.err
+    assert "it holds Migration" in cli("plan", "-f", save(migration() | {"kind": "Migration"})).failure
     assert "cannot be changed" in cli("plan", "-f", save(migration("cuda13"))).failure
 
 

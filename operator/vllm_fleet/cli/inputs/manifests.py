@@ -59,9 +59,13 @@ def read_manifests(paths: Sequence[str], namespace: str | None, *, recursive: bo
 
 def read_migration(path: str) -> CUDAMigration:
     """The only one in a file, which may hold other kinds too."""
-    found = [(file, each) for file, each in manifests_in([path]) if each["kind"] == "CUDAMigration"]
-    if len(found) != 1:
-        raise FileError(path, f"it holds {len(found) or 'no'} CUDAMigrations, and plan takes one")
+    objects = list(manifests_in([path]))
+    found = [(file, each) for file, each in objects if each["kind"] == "CUDAMigration"]
+    if not found:
+        kinds = terminal.some(sorted({str(each["kind"]) for _, each in objects})) or "nothing"
+        raise FileError(path, f"plan takes the kind CUDAMigration, and it holds {kinds}")
+    if len(found) > 1:
+        raise FileError(path, f"it holds {len(found)} CUDAMigrations, and plan takes one")
     file, manifest = found[0]
     name = metadata_text(manifest, "name")
     try:

@@ -54,6 +54,8 @@ def valid_migration(manifest: Manifest, name: str) -> CUDAMigration:
 
 
 def migration_name_problem(name: str) -> str | None:
+    if not name:
+        return "is missing"
     if not _SUBDOMAIN.fullmatch(name):
         return "must be lower-case letters, digits, '-' and '.', with a letter or digit at each end"
     return "must have at most 63 characters" if len(name) > 63 else None
