@@ -135,6 +135,23 @@ def test_undo_spares_one_that_has_since_been_upgraded_or_pinned(edit):
     assert (fleet["x"].fields, fleet.images["y"]) == (fields, OLD)
 
 
+def test_undo_without_the_record_says_so_and_ends_once_the_old_values_are_back():
+    fleet = single().start().until_phase("Completed").outlast_keep_previous()
+    del fleet["x"].records[fleet.member("x").before.revision]
+    fleet.command("undo")
+    assert "by hand" in fleet.status.message
+    fleet["x"].edit(**fleet.member("x").revert)
+    assert fleet.until_phase("RolledBack").images == {"x": OLD}
+
+
+def test_retry_calls_off_an_undo_that_cannot_go_on():
+    fleet = single().start().until_phase("Completed").outlast_keep_previous()
+    del fleet.nodes["a1"]
+    fleet.command("undo")
+    assert fleet.command("retry").accepted
+    assert (fleet.status.phase, fleet.member("x").message) == ("Completed", "")
+
+
 def test_a_command_that_cannot_be_meant_is_refused_with_its_cause():
     fleet = single().start()
     assert "metadata.uid" in fleet.command("abort", revision="another").message

@@ -29,11 +29,14 @@ def test_two_rollouts_never_count_on_the_same_free_gpus(mode, spare, at_once):
 
 
 def test_nor_do_those_of_two_migrations():
-    fleet = on_one_pool(2, rollout={"keepPrevious": "0s"})
+    fleet = Fleet({"a1": 4, "b1": 3}, "x", "y")
     for name, model in fleet.models.items():
         model.labels = {"team": name}
-        fleet.migrate(name, pools=[], selector={"matchLabels": model.labels})
-    assert finish_unhindered(fleet).most_at_once == 1
+        fleet.migrate(name, selector={"matchLabels": model.labels})
+    assert fleet.until_halfway("x").migrations["y"].status.reason == "NeedsGPUs"
+    assert fleet["y"].generation == 1
+    fleet.nodes["b2"] = 1
+    finish_unhindered(fleet)
 
 
 def test_a_full_pool_is_replaced_in_place():

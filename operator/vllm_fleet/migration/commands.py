@@ -88,10 +88,12 @@ def _undo(run: Run) -> str:
 
 def _retry(run: Run) -> str:
     again = run.those(State.ROLLED_BACK, State.REVERTED, State.RETURNED)
-    if not (again or run.finished_at):
+    if not (again or run.finished_at or run.course is Course.UNDO):
         raise _Refused("No deployment has been rolled back or reverted.")
     _reopen(run)
     run.course = Course.FORWARD
+    for member in run.those(State.MOVED):
+        run.put(changed(member, message=""))  # It may say why it could not go back.
     for member in again:
         if member.state is State.REVERTED and _still_serves_the_new(run, member):
             move(run, member)  # No plan would list it, and the order only ends its rollout to the old.

@@ -44,23 +44,21 @@ def send_back(run: Run) -> None:
     ledger = _ledger(run)
     for member in reversed(run.those(State.MOVED, State.ROLLED_BACK, State.REVERTED)):
         subject = run.situation.estate.subjects[member.key]
-        deployment, record = subject.deployment, subject.records.get(member.before.revision or "")
-        if reason := reason_to_stay(member, deployment):
+        revision = member.before.revision
+        if reason := reason_to_stay(member, subject.deployment):
             run.put(changed(member, message=reason))
-        elif subject.stable is record or member.before.revision is None:
-            _return(run, member)
-        elif record is None:
-            message = (
-                f"The record of revision {member.before.revision} is gone. Put its old values back by hand."
-            )
+        elif revision is None or subject.stable is None or subject.stable.hash == revision:
+            _return(run, member)  # No pod has to start.
+        elif revision not in subject.records:
+            message = f"The record of revision {revision} is gone. Put its old values back by hand."
             run.put(changed(member, message=message))
-        elif ledger and _has_a_slot(run) and (earlier := ledger.recorded(subject, record.hash)):
+        elif ledger and _has_a_slot(run) and (earlier := ledger.recorded(subject, revision)):
             if obstacle := ledger.obstacle_to_return(subject, earlier):
                 run.put(changed(member, message=f"It cannot go back yet. {obstacle}"))
-            elif ledger.is_contested(subject, deployment.spec, earlier):
+            elif ledger.is_contested(subject, subject.deployment.spec, earlier):
                 run.put(changed(member, message=_GPUS_ARE_BOOKED))
             else:
-                ledger.book(subject, deployment.spec, earlier)
+                ledger.book(subject, subject.deployment.spec, earlier)
                 _return(run, member)
 
 
