@@ -106,7 +106,8 @@ def _may_select(selection: Terms, awaited: Prospect, fleet: Fleet) -> bool:
 def _program(container: GpuContainer, sighting: Sighting | None, policy: PolicySpec) -> Program:
     pin = sighting if isinstance(sighting, ImagePin) else ImagePin()
     try:
-        facts = image_facts(ImageReference.parse(container.image), pin.env, policy=policy, digest=pin.digest)
+        reference = ImageReference.parse(container.image)
+        facts = image_facts(reference, pin.env, declared=pin.declared, policy=policy, digest=pin.digest)
     except InvalidReference:
         facts = ImageFacts((Build(ANY_CPU),))
     running = facts.run_with(dict(container.env)).started_with(container.settings)
