@@ -14,22 +14,25 @@ from e2e.lab import Lab, LabError, enter
 from e2e.webhook import Webhook
 
 FEW_NODES = 50
-FULL = 5000, (Load(clients=1, pods_per_turn=25, rounds=60), Load(clients=50, pods_per_turn=250, rounds=15))
+FULL = 5000, (Load(clients=1, pods_per_turn=25, rounds=48), Load(clients=50, pods_per_turn=250, rounds=12))
 QUICK = 500, (Load(clients=1, pods_per_turn=25, rounds=12), Load(clients=50, pods_per_turn=150, rounds=6))
 
 
 def measure(lab: Lab, many_nodes: int, loads: Sequence[Load]) -> tuple[list[Race], list[Race]]:
     install_chart(lab)
     image = lab.registry.push("vllm/vllm-openai:v0.33.0").reference
+    add_nodes(lab, range(FEW_NODES))
     with Webhook(lab) as webhook:
         contenders = line_up(lab, webhook, image)
 
-        def grow_and_race(present: int, nodes: int) -> list[Race]:
+        def races(nodes: int) -> list[Race]:
             print(f"Creating pods on a cluster of {nodes:,} nodes", file=sys.stderr)
-            wait_until_known(lab, contenders[-1].pod, add_nodes(lab, range(present, nodes)))
             return [Race(nodes, load.clients, asyncio.run(race(lab, contenders, load))) for load in loads]
 
-        return grow_and_race(0, FEW_NODES), grow_and_race(FEW_NODES, many_nodes)
+        small = races(FEW_NODES)
+        last_node = add_nodes(lab, range(FEW_NODES, many_nodes))
+        wait_until_known(lab, contenders[-1].pod, last_node)
+        return small, races(many_nodes)
 
 
 def main() -> int:

@@ -1,22 +1,17 @@
-"""Three namespaces, each with another webhook in the way of its pods."""
+"""Four namespaces, each with another webhook in the way of the same pod."""
 
-import sys
-from base64 import b64decode
+import json
+from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 
+from e2e.benchmarks.gate import do_nothing, fixed_answer
 from e2e.benchmarks.gate.figures import Label
-from e2e.installation import NAMESPACE, free_port
+from e2e.benchmarks.gate.rivals import start_rival
 from e2e.lab import Lab, Process, wait_for
-from e2e.lab.api import ApiError, Object
-from e2e.lab.network import HOST_ADDRESS, is_listening
-from e2e.webhook import NAME, Webhook, dry_run, gpu_pod
+from e2e.lab.api import Object
+from e2e.webhook import Webhook, dry_run, gpu_pod
 from vllm_fleet.api.gate import MODE_LABEL, Mode
-from vllm_fleet.gate.certificates.issuing import issue
-
-_DO_NOTHING = "do-nothing"
-_HOOK = f"{_DO_NOTHING}.lab.vllmfleet.io"
 
 
 @dataclass(frozen=True)
@@ -27,24 +22,21 @@ class Contender:
 
 
 def line_up(lab: Lab, webhook: Webhook, image: str) -> list[Contender]:
-    ours = [replica.process for replica in webhook.replicas]
-    unwatched, gated, watched = (
-        _pod(lab, image, mode) for mode in (Mode.DISABLED, Mode.ENFORCE, Mode.DISABLED)
-    )
-    theirs = _start_do_nothing(lab, watched["metadata"]["namespace"], len(ours))
-    wait_for(
-        "the do-nothing webhook to answer", lambda: _is_admitted(lab, watched) and webhook.answers()[_HOOK]
-    )
+    """Ours comes last."""
+    gated = _pod(lab, image, Mode.ENFORCE)
     wait_for("the gate to enforce", lambda: "affinity" in dry_run(lab, gated)["spec"])
+    # The chart's namespaceSelector keeps the gate out of a namespace that is Disabled.
+    free, watched, patched = (_pod(lab, image, Mode.DISABLED) for _ in range(3))
+    answer = json.dumps(_our_answer(lab, gated))
     return [
-        Contender(Label.NONE, unwatched),
-        Contender(Label.DO_NOTHING, watched, theirs),
-        Contender(Label.OURS, gated, ours),
+        Contender(Label.NONE, free),
+        Contender(Label.DO_NOTHING, watched, start_rival(lab, webhook, watched, do_nothing)),
+        Contender(Label.FIXED, patched, start_rival(lab, webhook, patched, fixed_answer, answer)),
+        Contender(Label.OURS, gated, [replica.process for replica in webhook.replicas]),
     ]
 
 
 def _pod(lab: Lab, image: str, mode: Mode) -> Object:
-    """The chart's namespaceSelector keeps the gate out of a namespace that is Disabled."""
     namespace = lab.create_namespace("bench")
     lab.api.patch("Namespace", namespace, None, {"metadata": {"labels": {MODE_LABEL: mode}}})
     pod = gpu_pod(namespace, image)
@@ -52,56 +44,11 @@ def _pod(lab: Lab, image: str, mode: Mode) -> Object:
     return pod
 
 
-def _start_do_nothing(lab: Lab, namespace: str, count: int) -> list[Process]:
-    files = issue(f"{_DO_NOTHING}.{NAMESPACE}.svc", datetime.now(UTC), timedelta(days=1)).to_secret_data()
-    certificate, key = (lab.directory / f"{_DO_NOTHING}.{name}" for name in ("tls.crt", "tls.key"))
-    certificate.write_bytes(b64decode(files["tls.crt"]))
-    key.write_bytes(b64decode(files["tls.key"]))
-    metadata = {"name": _DO_NOTHING, "namespace": NAMESPACE}
-    spec = {"ports": [{"name": "https", "port": 443}]}
-    lab.api.create({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
-
-    def start() -> Process:
-        port = free_port()
-        argv = [sys.executable, "-m", f"{__package__}.do_nothing", str(port), str(certificate), str(key)]
-        process = lab.spawn(_DO_NOTHING, argv)
-        process.wait_until("the do-nothing webhook to listen", lambda: is_listening(port))
-        lab.api.create(_endpoint(port))
-        return process
-
-    replicas = [start() for _ in range(count)]
-    lab.api.create(_configuration(lab, namespace, files["ca.crt"]))
-    return replicas
-
-
-def _endpoint(port: int) -> Object:
-    labels = {"kubernetes.io/service-name": _DO_NOTHING}
+def _our_answer(lab: Lab, pod: Object) -> Object:
+    shown = lab.kubectl("create", "--dry-run=server", "-o=json", "-f", "-", input=json.dumps(pod))
+    patch = [{"op": "add", "path": "/spec/affinity", "value": json.loads(shown.stdout)["spec"]["affinity"]}]
     return {
-        "apiVersion": "discovery.k8s.io/v1",
-        "kind": "EndpointSlice",
-        "metadata": {"name": f"{_DO_NOTHING}-{port}", "namespace": NAMESPACE, "labels": labels},
-        "addressType": "IPv4",
-        "endpoints": [{"addresses": [HOST_ADDRESS], "conditions": {"ready": True}}],
-        "ports": [{"name": "https", "port": port}],
+        "patchType": "JSONPatch",
+        "patch": b64encode(json.dumps(patch).encode()).decode(),
+        "warnings": [line.removeprefix("Warning: ") for line in shown.stderr.splitlines()],
     }
-
-
-def _configuration(lab: Lab, namespace: str, ca_bundle: str) -> Object:
-    """The chart's own, but failing closed: nothing else would show that a pod had skipped this webhook."""
-    ours = wait_for("the chart's configuration", lambda: lab.api.get("MutatingWebhookConfiguration", NAME))
-    service = {"name": _DO_NOTHING, "namespace": NAMESPACE, "path": "/pods"}
-    hook = ours["webhooks"][0] | {
-        "name": _HOOK,
-        "clientConfig": {"service": service, "caBundle": ca_bundle},
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-        "failurePolicy": "Fail",
-        "timeoutSeconds": 30,
-    }
-    return ours | {"metadata": {"name": _DO_NOTHING}, "webhooks": [hook]}
-
-
-def _is_admitted(lab: Lab, pod: Object) -> bool:
-    try:
-        return bool(dry_run(lab, pod))
-    except ApiError:
-        return False

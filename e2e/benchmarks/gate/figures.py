@@ -14,6 +14,7 @@ STANDARD_ERRORS = 3
 class Label(StrEnum):
     NONE = "None"
     DO_NOTHING = "Do-nothing kopf"
+    FIXED = "Fixed answer"
     OURS = "vllm-fleet"
 
 

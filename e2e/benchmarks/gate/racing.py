@@ -1,5 +1,6 @@
-"""The contenders take short turns, in an order that rotates, so that the machine's drift hits all alike."""
+"""The contenders take short turns, in shuffled order, so that the machine's drift hits all alike."""
 
+import random
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,13 +22,12 @@ class Load:
 
 async def race(lab: Lab, contenders: Sequence[Contender], load: Load) -> dict[Label, Samples]:
     samples = {contender.label: Samples() for contender in contenders}
-    api_server = _api_server_pid()
+    api_server, order = _api_server_pid(), random.Random(0)
     async with connect(lab.kubeconfig) as session:
         for contender in contenders:  # Opens the connections, and counts for nothing.
             await create_pods(session, contender.pod, max(20, 2 * load.clients), load.clients)
-        for number in range(load.rounds):
-            first = number % len(contenders)
-            for contender in (*contenders[first:], *contenders[:first]):
+        for _ in range(load.rounds):
+            for contender in order.sample(contenders, len(contenders)):
                 before = _cpu_ticks(api_server, contender)
                 seconds, pods = await create_pods(session, contender.pod, load.pods_per_turn, load.clients)
                 own = samples[contender.label]
