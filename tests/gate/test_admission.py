@@ -169,3 +169,29 @@ async def test_updates_leave_no_record_in_kopf(rig):
         workload = rig.workload(metadata={"uid": str(uid)})
         await rig.ask("workloads", workload, workload)
     assert records() - before <= 1
+
+
+async def test_an_edit_that_changes_only_the_verdict_is_warned_and_never_denied(rig):
+    def annotated(annotations):
+        workload = rig.workload(**ON_OLD_DRIVER)
+        workload["spec"]["template"]["metadata"] = {"annotations": annotations}
+        return workload
+
+    await rig.start(**STRICT)
+    compat = container(rig.image, env=[{"name": "LD_LIBRARY_PATH", "value": "/usr/local/cuda/compat"}])
+    for old in (annotated({EXEMPT_ANNOTATION: "why"}), rig.workload(containers=[compat], **ON_OLD_DRIVER)):
+        answer = await rig.ask("workloads", annotated({}), old)
+        assert answer["allowed"]
+        assert "h100-r575" in " ".join(answer.get("warnings", ()))
+
+
+async def test_a_huge_pod_is_admitted_unjudged(rig):
+    def with_path(value):
+        return container(rig.image, env=[{"name": "LD_LIBRARY_PATH", "value": value}])
+
+    await rig.start(mode="Enforce")
+    assert "patch" in await rig.ask("pods", rig.pod(containers=[with_path("x" * 10**4)]))
+    for containers in ([with_path("x" * 10**5)], [with_path(str(n)) for n in range(65)]):
+        answer = await rig.ask("pods", rig.pod(containers=containers))
+        assert answer["allowed"]
+        assert "could not check" in answer["warnings"][0]

@@ -152,3 +152,22 @@ async def test_a_registry_that_hangs_takes_only_its_share(bench, monkeypatch):
     assert cuda(await bench.see(f"{other.host}/ml/trainer:v1")) == "13.0"
     assert len(bench.registry.requests) == images.RUNNING_PER_REGISTRY
     await other.stop()
+
+
+async def test_after_a_long_pause_a_tag_is_read_again_before_it_is_judged(bench):
+    await bench.see()
+    bench.registry.push(cuda="12.8")
+    bench.time.now += 24 * 3600
+    assert cuda(await bench.see()) == "12.8"
+
+    bench.hang()
+    bench.time.now += 24 * 3600
+    assert cuda(await bench.see(wait=0.01)) == "12.8"
+
+
+async def test_an_outage_of_long_ago_is_not_held_against_an_image(bench):
+    bench.answer(503)
+    await bench.see()
+    bench.registry.intercept = None
+    bench.time.now += 24 * 3600
+    assert cuda(await bench.see()) == "13.0"

@@ -7,6 +7,7 @@ from tests.compat.samples import GKE_POOL, env, fleet, labels, node
 from tests.gating.pods import IMAGE, POOLS, admitted, container, pod, ruling, seen
 from tests.manifests.worlds import generate_nodes, generate_workload
 from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.compat.selectors import HOSTNAME
 from vllm_fleet.gating.prospects import Outlook, Standing
 from vllm_fleet.gating.workloads import gpu_pod
 from vllm_fleet.manifests.revision import ImagePin
@@ -67,3 +68,16 @@ def test_a_pool_without_discovery_labels_is_left_out_by_its_own_label():
 
 def test_an_affinity_that_selects_nothing_is_not_widened():
     assert ruling(pod([{}]), POOLS).terms is None
+
+
+@pytest.mark.parametrize("card", ["nvidia-l4", "nvidia-tesla-t4"])
+def test_the_old_nodes_of_a_pool_without_discovery_labels_do_not_bar_its_declared_new_ones(card):
+    def gke(name, accelerator):
+        marks = {GKE_POOL: "a", "cloud.google.com/gke-accelerator": accelerator, HOSTNAME: name}
+        return node(name, {"kubernetes.io/arch": "amd64"} | marks)
+
+    old = gke("old", card)
+    old["metadata"]["annotations"] = {"cloud.google.com/cuda.driver-version.full": "535.104.05"}
+    upgraded = {"name": "a", "product": "L4", "driver": "580", "autoscaled": True}
+    terms = ruling(nodes=[old], policy={"pools": [upgraded]}).terms
+    assert admitted(terms, [gke("old", card), gke("next", "nvidia-l4")]) == {"next"}

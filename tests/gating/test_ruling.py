@@ -168,3 +168,15 @@ def test_warnings_fit_in_headers_whatever_the_image_is_called():
     warnings = ruling(pod(containers=list(map(container, images))), mode=Mode.WARN).warnings
     assert all(line.isprintable() for line in warnings)
     assert 0 < sum(map(len, warnings)) < 4096
+
+
+def test_a_node_that_has_yet_to_show_its_facts_is_not_held_against_a_pod():
+    before = node("late", {"kubernetes.io/arch": "amd64", GKE_POOL: "late"}, gpus=0)
+    found = ruling(nodes=[*FAILING, before], unknown="Deny", whenNoneFit="Deny")
+    assert found.denial is None
+    assert admitted(found.terms, [*FAILING, node("late", labels(pool="late"))]) == {"late"}
+
+
+def test_nor_is_a_declared_pool_whose_driver_is_not_stated():
+    found = ruling(nodes=FAILING, policy={"pools": [L4_POOL]}, unknown="Deny", whenNoneFit="Deny")
+    assert found.denial is None

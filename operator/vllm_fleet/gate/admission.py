@@ -24,6 +24,9 @@ from vllm_fleet.manifests.revision import Revision
 
 logger = logging.getLogger(__name__)
 
+MOST_CONTAINERS = 64
+LARGEST_CONTAINERS_BYTES = 32 * 2**10
+
 _WORKLOADS = ("Deployment", "StatefulSet", "Job", "CronJob")
 _KINDS = ("Pod", *_WORKLOADS, "VLLMDeployment")
 _NOT_JUDGED = "vllm-fleet could not check that this can run on the cluster's GPUs"
@@ -68,17 +71,20 @@ class Admission:
         self._fail_closed = fail_closed
 
     async def of_pod(self, review: Review) -> Ruling:
-        return await self._decide(review, self._judge_pod, may_deny=True)
+        return await self._decide(review, self._judge_pod, may_deny=lambda _: True)
 
     async def of_workload(self, review: Review) -> Ruling:
-        # Nobody would see the denial of a CronJob's Job. The CronJob was judged, and the pod will be.
-        return await self._decide(review, self._judge_workload, may_deny=not edits.is_scheduled(review.new))
+        return await self._decide(review, self._judge_workload, may_deny=_may_deny_workload)
 
     async def of_deployment(self, review: Review) -> Ruling:
-        return await self._decide(review, self._judge_deployment, may_deny=False)
+        return await self._decide(review, self._judge_deployment, may_deny=lambda _: False)
 
     async def _decide(
-        self, review: Review, judge: Callable[[Review], Awaitable[Ruling | None]], *, may_deny: bool
+        self,
+        review: Review,
+        judge: Callable[[Review], Awaitable[Ruling | None]],
+        *,
+        may_deny: Callable[[Review], bool],
     ) -> Ruling:
         mode = self._view.mode_in(review.namespace)
         try:
@@ -93,7 +99,7 @@ class Admission:
             self._metrics.internal_errors.inc()
             ruling, outcome = self._unjudged("it met an error of its own, which is in its log"), "Error"
         ruling = ruling or Ruling()
-        if ruling.denial and not may_deny:
+        if ruling.denial and not may_deny(review):
             ruling = Ruling(as_warnings([ruling.denial]))
         elif ruling.denial:
             logger.info("Denied %r: %r", str(review), ruling.denial)
@@ -113,7 +119,7 @@ class Admission:
 
     async def _judge_workload(self, review: Review) -> Ruling | None:
         template = pod_template_of(review.new) if review.kind in _WORKLOADS else None
-        if template is None or (review.old and edits.keeps_images_and_placement(review.old, review.new)):
+        if template is None or (review.old and edits.keeps_its_ruling(review.old, review.new)):
             return None
         ruling = await self._judge_template(review, template)
         return ruling and replace(ruling, terms=None)
@@ -128,6 +134,7 @@ class Admission:
             raise _Unreadable(error) from error
         if pod is None:
             return None
+        _check_size(pod)
         sightings = await self._images.sightings(review.namespace, pod, policy.registries)
         ruling = self._view.ruling(review.namespace, pod, spec.get("nodeName") or None, sightings)
         if notes := exemption_notes(review.new, policy.gate):
@@ -148,6 +155,13 @@ class Admission:
         return Ruling(warn_of_deployment(deployment, sightings[image], watch.policy, watch.fleet))
 
 
+def _may_deny_workload(review: Review) -> bool:
+    # Nobody would see the denial of a CronJob's Job. The CronJob was judged, and the pod will be.
+    if edits.is_scheduled(review.new):
+        return False
+    return review.old is None or not edits.keeps_images_and_placement(review.old, review.new)
+
+
 def _puller(deployment: VLLMDeployment) -> GpuPod:
     """As much of its pod as a lookup needs: the image, and whose credentials to use."""
     name, spec = deployment.metadata.name, deployment.spec
@@ -157,4 +171,11 @@ def _puller(deployment: VLLMDeployment) -> GpuPod:
     except Refusal:
         return bare
     pod = gpu_pod(pod_template(name, Revision(spec))["spec"]) or bare
+    _check_size(pod)
     return replace(pod, containers=bare.containers)
+
+
+def _check_size(pod: GpuPod) -> None:
+    """Each container takes time in which nobody else is answered, and the verdict's caches keep it."""
+    if len(pod.containers) > MOST_CONTAINERS or len(repr(pod.containers)) > LARGEST_CONTAINERS_BYTES:
+        raise _Unreadable("its GPU containers are too many, or their flags and CUDA variables too long")

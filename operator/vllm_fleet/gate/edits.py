@@ -2,6 +2,7 @@
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.pod import PodInputs
+from vllm_fleet.gating.scope import asks_for_exemption
 from vllm_fleet.gating.workloads import gpu_pod, pod_template_of
 
 _DECIDING_FIELDS = (*(field.alias or name for name, field in PodInputs.model_fields.items()), "compatibility")
@@ -11,6 +12,18 @@ def keeps_images_and_placement(old: Manifest, new: Manifest) -> bool:
     before, after = ((pod_template_of(each) or {}).get("spec", {}) for each in (old, new))
     try:
         return bool(before == after) or _images_and_placement(before) == _images_and_placement(after)
+    except ValueError:
+        return False
+
+
+def keeps_its_ruling(old: Manifest, new: Manifest) -> bool:
+    """Beside images and placement, a ruling rests on the exemption, some variables and vLLM's flags."""
+    before, after = (pod_template_of(each) or {"spec": {}} for each in (old, new))
+    is_moved = before["spec"].get("nodeName") != after["spec"].get("nodeName")
+    if is_moved or asks_for_exemption(before) != asks_for_exemption(after):
+        return False
+    try:
+        return bool(before["spec"] == after["spec"]) or gpu_pod(before["spec"]) == gpu_pod(after["spec"])
     except ValueError:
         return False
 

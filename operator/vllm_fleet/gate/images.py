@@ -1,4 +1,4 @@
-"""What the registries have said of pods' images. A request waits only for what has never been asked."""
+"""What the registries have said of pods' images. A request waits only if no recent answer is at hand."""
 
 import asyncio
 import logging
@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 
 WAIT_SECONDS = 2.0
 TAG_SECONDS = 60.0
+# How long past its time an answer serves unchecked. A nightly Job must not get yesterday's.
+GRACE_SECONDS = 60.0
 FIRST_RETRY_SECONDS = 2.0
 LONGEST_RETRY_SECONDS = 60.0
 REMEMBERED_IMAGES = 2048
@@ -100,7 +102,7 @@ class Images:
             lookup = self._lookups.get(question) or self._start(question, answer)
             if isinstance(lookup, Finding):
                 found[image] = answer.sighting if answer else lookup
-            elif answer and not answer.is_mendable:
+            elif answer and not answer.is_mendable and self._clock() < answer.fresh_until + GRACE_SECONDS:
                 found[image] = answer.sighting
             else:
                 awaited[question] = lookup

@@ -2,8 +2,6 @@
 
 import math
 import time
-from collections.abc import AsyncIterator
-from typing import Any
 
 from vllm_fleet.api.gate import MODE_LABEL, Mode
 from vllm_fleet.gating.prospects import Sightings
@@ -12,27 +10,12 @@ from vllm_fleet.gating.scope import mode_in
 from vllm_fleet.gating.workloads import GpuPod
 from vllm_fleet.kube.cache import Cache
 from vllm_fleet.kube.client import Kube
-from vllm_fleet.kube.errors import NotFound
 from vllm_fleet.kube.fleet import FleetWatch
-from vllm_fleet.kube.resources import COMPATIBILITY_POLICIES, NAMESPACES, Object, Resource
+from vllm_fleet.kube.resources import NAMESPACES
 from vllm_fleet.registry.expiring import ExpiringCache
 
 REMEMBERED_RULINGS = 1024
 LARGEST_REMEMBERED_POD = 16 * 2**10
-
-
-class _PolicyOptional(Kube):
-    """Without its CRD there is no policy, and the defaults hold. The watch retries until the CRD comes."""
-
-    async def pages(
-        self, resource: Resource, *args: Any, **kwargs: Any
-    ) -> AsyncIterator[tuple[list[Object], str]]:
-        try:
-            async for page in super().pages(resource, *args, **kwargs):
-                yield page
-        except NotFound:
-            if resource != COMPATIBILITY_POLICIES:
-                raise
 
 
 class View:
@@ -40,7 +23,7 @@ class View:
 
     def __init__(self, kube: Kube) -> None:
         self._forget_rulings()
-        self.watch = FleetWatch(_PolicyOptional(kube.transport), self._forget_rulings)
+        self.watch = FleetWatch(kube, self._forget_rulings)
         self._mode_labels: Cache[str] = Cache(
             kube,
             NAMESPACES,

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from vllm_fleet.compat.cards import known_capabilities
+from vllm_fleet.compat.declarations import other_cards
 from vllm_fleet.compat.fleet import Fleet, NodeClass
 from vllm_fleet.compat.gfd import CAPABILITY, CPU, CUDA_SPELLINGS, DRIVER_SPELLINGS, PRODUCT, read_labels
 from vllm_fleet.compat.nodes import Node
@@ -40,7 +41,7 @@ _NO_NODE: Terms = ()
 
 def exclusion(outlook: Outlook, fleet: Fleet, barred: Collection[Standing]) -> Terms:
     """By the labels' values, which holds for nodes that join later; then by whatever marks the rest."""
-    avoided = [each for each in fleet.classes if outlook.on(each).standing in barred]
+    avoided = [each for each in fleet.classes if outlook.on(each).is_among(barred)]
     spared = [_sample(each, fleet).labels for each in fleet.classes if each not in avoided]
     by_facts = _by_value(CPU, {cpu: _on_cpu(outlook.programs, cpu, spared) for cpu in _CPUS}, is_closed=True)
 
@@ -51,7 +52,7 @@ def exclusion(outlook: Outlook, fleet: Fleet, barred: Collection[Standing]) -> T
         if awaited.standing is Standing.FAILS:
             doomed += [{key: awaited.node_class.pool.name} for key in keys]
         else:
-            spared.append(dict.fromkeys(keys, awaited.node_class.pool.name))
+            spared.append(_next_labels(awaited.node_class.pool.name, keys, fleet))
     marks = [mark for mark in doomed if _is_label(*mark.values()) and _spares(mark, spared)]
 
     unmarked: list[Node] = []
@@ -73,6 +74,13 @@ def narrowed(own: Terms, ours: Terms) -> Terms:
             for each in ((term,) if any(set(our) <= set(term) for our in ours) else all_of((term,), ours))
         )
     )
+
+
+def _next_labels(pool: str, keys: Iterable[str], fleet: Fleet) -> Labels:
+    """A new driver leaves the provider's label for the card as it is on the pool's old nodes."""
+    marks = (mark for each in fleet.classes if each.pool.name == pool for mark in each.marks)
+    lasting = {mark.key: mark.values[0] for mark in marks if not other_cards(fleet.declared[pool], [mark])}
+    return dict.fromkeys(keys, pool) | lasting
 
 
 def _on_cpu(programs: tuple[Program, ...], cpu: str, spared: Sequence[Labels]) -> Terms:

@@ -1,6 +1,6 @@
 """How a pod would fare on each kind of node that it could use."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from vllm_fleet.api.findings import Finding, Severity
@@ -43,6 +43,11 @@ class Prospect:
     reasons: tuple[Finding, ...]
     image: str
     """The one that fares worst."""
+
+    def is_among(self, barred: Collection[Standing]) -> bool:
+        """A node that is starting, or has yet to be made, lacks its facts only for now."""
+        is_early = self.standing is Standing.UNKNOWN and not _offers_gpus(self.node_class)
+        return self.standing in barred and not is_early
 
 
 class Outlook:
@@ -89,9 +94,13 @@ class Outlook:
 
     def _has_gpus(self, prospect: Prospect) -> bool:
         node_class = prospect.node_class
-        if not any(count for resource, count in node_class.devices if is_gpu(resource)):
+        if not _offers_gpus(node_class):
             return prospect.standing is not Standing.FAILS  # Its device plugin has yet to start.
         return all(node_class.allocatable(resource) >= count for resource, count in self.pod.gpus)
+
+
+def _offers_gpus(node_class: NodeClass) -> bool:
+    return any(count for resource, count in node_class.devices if is_gpu(resource))
 
 
 def _may_select(selection: Terms, awaited: Prospect, fleet: Fleet) -> bool:

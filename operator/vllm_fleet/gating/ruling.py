@@ -66,12 +66,12 @@ def rule(
     else:
         prospects = outlook.candidates(fleet)
     barred = {Standing.FAILS, Standing.UNKNOWN} if gate.unknown == "Deny" and not gaps else {Standing.FAILS}
-    none_fit = bool(prospects) and all(prospect.standing in barred for prospect in prospects)
+    none_fit = bool(prospects) and all(prospect.is_among(barred) for prospect in prospects)
     lines = [*_explained(prospects, node_name), *gaps]
     if none_fit and enforces and (node_name or gate.when_none_fit == "Deny"):
         return _deny(lines if node_name else ["No node that it could use can run it.", *lines], none_fit=True)
 
-    if not node_name and any(prospect.standing in barred for prospect in prospects):
+    if not node_name and any(prospect.is_among(barred) for prospect in prospects):
         lines.insert(0, _consequence(enforces=enforces, none_fit=none_fit))
     terms = _new_terms(outlook, fleet, barred) if enforces and not node_name else None
     return Ruling(as_warnings(lines), terms=terms, none_fit=none_fit)

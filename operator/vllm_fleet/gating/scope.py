@@ -25,18 +25,18 @@ def is_left_alone(template: Manifest, gate: Gate) -> bool:
         or labels.get("app") in _VALIDATORS
         or labels.get("app.kubernetes.io/managed-by") == "gpu-operator"
         or (DEPLOYMENT_LABEL in labels and REVISION_LABEL in labels)  # Ours have a stricter affinity.
-        or (gate.exemptions == "Allow" and _asks_for_exemption(template))
+        or (gate.exemptions == "Allow" and asks_for_exemption(template))
     )
 
 
 def exemption_notes(manifest: Manifest, gate: Gate) -> list[str]:
     """Warnings about an exemption that has no effect."""
     template = pod_template_of(manifest) or {}
-    if not (_asks_for_exemption(manifest) or _asks_for_exemption(template)):
+    if not (asks_for_exemption(manifest) or asks_for_exemption(template)):
         return []
     if gate.exemptions == "Forbid":
         return [f"{EXEMPT_ANNOTATION} is ignored: the CompatibilityPolicy forbids exemptions."]
-    if not _asks_for_exemption(template):
+    if not asks_for_exemption(template):
         return [f"{EXEMPT_ANNOTATION} is ignored here: put it in the pod template's annotations."]
     return []
 
@@ -46,6 +46,6 @@ def _is_a_node_service(owner: Manifest) -> bool:
     return owner.get("kind") == "DaemonSet" or (is_nvidias and owner.get("kind") == "ClusterPolicy")
 
 
-def _asks_for_exemption(manifest: Manifest) -> bool:
+def asks_for_exemption(manifest: Manifest) -> bool:
     reason = ((manifest.get("metadata") or {}).get("annotations") or {}).get(EXEMPT_ANNOTATION)
     return str(reason or "").strip().lower() not in ("", "false")

@@ -45,7 +45,11 @@ class FleetWatch:
         )
         # Not through kopf, which cannot say when a list is complete: we must not judge without the policy.
         policies = Cache(
-            kube, resources.COMPATIBILITY_POLICIES, trim=self._read_policy, on_change=self._policy_changed
+            kube,
+            resources.COMPATIBILITY_POLICIES,
+            trim=self._read_policy,
+            on_change=self._policy_changed,
+            optional=True,  # Without its CRD there is no policy, and the defaults hold.
         )
         self.caches: list[Cache[Any]] = [self._nodes, self._slices, policies]
 
