@@ -39,6 +39,12 @@ class World:
         }
         self.api[f"/{kind.lower()}s"]["items"].append(manifest | {"status": status or {}})
 
+    def declare(self, name, image, **facts):
+        spec = {"image": image, "compatibility": {"imageFacts": facts}}
+        self.api["/vllmdeployments"]["items"].append(
+            {"metadata": {"name": name, "namespace": "ml"}, "spec": spec}
+        )
+
     async def audit(self, *arguments):
         self.result = await self.cli("audit", "-o", "json", *arguments)
         self.entries = {f"{each['kind']}/{each['name']}": each for each in self.result.json["workloads"]}
@@ -105,15 +111,45 @@ async def test_a_pod_is_judged_by_the_digest_that_it_runs(world):
 
 
 async def test_a_vllm_deployment_goes_by_its_declared_facts_and_newest_template(world):
-    facts = {"imageFacts": {"cuda": "13.0", "architectures": ["9.0"]}}
+    facts = {"cuda": "13.0", "architectures": ["9.0"]}
     for name in ("chat", "blocked"):
-        manifest = {"metadata": {"name": name, "namespace": "ml"}, "spec": {"compatibility": facts}}
-        world.api["/vllmdeployments"]["items"].append(manifest)
+        world.declare(name, f"{world.registry.host}/ml/vllm:missing", **facts)
     unread = {"image": f"{world.registry.host}/ml/vllm:missing", "of": "VLLMDeployment/chat"}
     world.add("ReplicaSet", "new", metadata={"creationTimestamp": "2027"}, **unread, **NEW_ONLY)
     world.add("ReplicaSet", "old", metadata={"creationTimestamp": "2026"}, **unread)
     assert await world.audit() == {"VLLMDeployment/chat": "Safe", "VLLMDeployment/blocked": "Safe"}
     assert world.result.code == 0
+
+
+async def test_declared_facts_are_about_the_specs_image_alone(world):
+    world.declare("chat", f"{world.registry.host}/ml/vllm:next", cuda="12.9", architectures=["9.0"])
+    world.add("Pod", "before", of="VLLMDeployment/chat", nodeName="h100-old")
+    assert await world.audit() == {"VLLMDeployment/chat": "Misplaced"}
+
+
+async def test_declared_facts_go_before_the_policys_and_leave_it_the_rest(world):
+    image = f"{world.registry.host}/ml/vllm:missing"
+    world.declare("chat", image, cuda="13.0")
+    world.add("Pod", "a", of="VLLMDeployment/chat", image=image, nodeName="h100-new", **NEW_ONLY)
+    assert await world.audit() == {"VLLMDeployment/chat": "Unknown"}
+    assert world.entries["VLLMDeployment/chat"]["reasons"][0]["code"] == "ImageNotFound"
+    world.policy(images=[{"match": "*", "cuda": "14.0", "architectures": ["9.0"]}])
+    assert await world.audit() == {"VLLMDeployment/chat": "Safe"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [
+        ("StatefulSet", "updatedReplicas"),
+        ("Deployment", "updatedReplicas"),
+        ("DaemonSet", "updatedNumberScheduled"),
+    ],
+)
+async def test_a_template_that_no_pod_has_yet_counts_beside_the_pods(world, kind, count):
+    for name, status in (("waits", {}), ("done", {count: 1})):
+        world.add(kind, name, status={"observedGeneration": 2, **status})
+        world.add("Pod", name, of=f"{kind}/{name}", nodeName="h100-new", **NEW_ONLY)
+    assert await world.audit() == {f"{kind}/waits": "AtRisk", f"{kind}/done": "Safe"}
 
 
 async def test_a_namespace_reads_with_its_own_pull_secrets_only(world):

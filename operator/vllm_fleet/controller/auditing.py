@@ -9,12 +9,12 @@ from typing import TypeVar
 
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.policy import DeclaredFacts
 from vllm_fleet.controller.cluster import Cluster
 from vllm_fleet.controller.metrics import Metrics
 from vllm_fleet.gate.images import Images
 from vllm_fleet.gating.audit import Auditor, Risk
 from vllm_fleet.gating.audit_census import Subject
+from vllm_fleet.gating.audit_declared import Declaration
 from vllm_fleet.gating.owners import Owner
 from vllm_fleet.gating.prospects import Sightings
 from vllm_fleet.gating.workloads import GpuPod
@@ -87,10 +87,12 @@ class Auditing:
         await asyncio.gather(*(work() for _ in range(LOOKUPS_AT_ONCE)))
         return seen
 
-    def _declared(self, owner: Owner) -> DeclaredFacts | None:
+    def _declared(self, owner: Owner) -> Declaration | None:
         ours = self._cluster.deployments.get((owner.namespace, owner.name))
-        is_it = owner.kind == "VLLMDeployment"
-        return ours.spec.compatibility.image_facts if is_it and isinstance(ours, VLLMDeployment) else None
+        if owner.kind != "VLLMDeployment" or not isinstance(ours, VLLMDeployment):
+            return None
+        facts = ours.spec.compatibility.image_facts
+        return Declaration(ours.spec.image, facts) if facts else None
 
 
 async def _taking_turns(items: Iterable[T]) -> AsyncIterator[T]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from vllm_fleet.api.findings import Finding, Severity
-from vllm_fleet.api.policy import DeclaredFacts, ImageRule, PolicySpec
+from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.fleet import Fleet, NodeClass
 from vllm_fleet.compat.selectors import selects
 from vllm_fleet.gating.audit_census import Subject
+from vllm_fleet.gating.audit_declared import Declaration
 from vllm_fleet.gating.audit_reach import NAMES_KEPT, NodeIndex
 from vllm_fleet.gating.prospects import Outlook, Prospect, Sightings, Standing
 from vllm_fleet.gating.workloads import GpuPod
@@ -55,17 +56,15 @@ class Auditor:
         self,
         subjects: Iterable[Subject],
         sightings: Callable[[GpuPod], Sightings],
-        declared: DeclaredFacts | None = None,
+        declared: Declaration | None = None,
     ) -> Assessment:
-        """`declared` is what a VLLMDeployment says of its own image."""
         replicas: dict[GpuPod, list[Subject]] = defaultdict(list)
         for subject in subjects:
             replicas[subject.pod].append(subject)
-        policy = _declaring(declared, self.policy) if declared else self.policy
         parts = [
             part
             for pod, alike in replicas.items()
-            for part in self._parts(Outlook(pod, sightings(pod), policy), alike)
+            for part in self._parts(self._outlook(pod, sightings(pod), declared), alike)
         ]
         parts.sort(key=lambda part: part.risk.rank)
         return Assessment(
@@ -74,6 +73,15 @@ class Auditor:
             tuple(sorted({pool for part in parts for pool in part.pools})),
             any(part.is_stranded for part in parts),
         )
+
+    def _outlook(self, pod: GpuPod, seen: Sightings, declared: Declaration | None) -> Outlook:
+        plain = Outlook(pod, seen, self.policy)
+        if declared is None:
+            return plain
+        informed = Outlook(pod, declared.added_to(seen), self.policy)
+        if informed.findings and any(isinstance(sighting, Finding) for sighting in seen.values()):
+            informed.findings = plain.findings  # Only these say why the registry did not tell the rest.
+        return informed
 
     def _parts(self, outlook: Outlook, subjects: Sequence[Subject]) -> Iterator[Assessment]:
         placed = [subject for subject in subjects if self._stays(subject)]
@@ -137,10 +145,6 @@ def _part(prospect: Prospect, outlook: Outlook, if_it_fails: Risk, where: str) -
         # What the image does not say is said once, not for every pool.
         return Assessment(Risk.UNKNOWN, outlook.findings or reasons)
     return Assessment(Risk.SAFE, reasons)
-
-
-def _declaring(facts: DeclaredFacts, policy: PolicySpec) -> PolicySpec:
-    return policy.model_copy(update={"images": [ImageRule(match="*", **facts.manifest())]})
 
 
 def _place(node_class: NodeClass, names: Sequence[str], count: int) -> str:

@@ -14,6 +14,12 @@ from vllm_fleet.gating.workloads import GpuPod, gpu_containers, gpu_pod, pod_tem
 _FINISHED = ("Succeeded", "Failed")
 # What these have made is history, and their own template says what comes next.
 _TEMPLATE_HOLDERS = ("Deployment", "CronJob")
+# The field of a status that counts the pods with the present template.
+_UPDATED = {
+    "DaemonSet": "updatedNumberScheduled",
+    "Deployment": "updatedReplicas",
+    "StatefulSet": "updatedReplicas",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +61,7 @@ class Census:
         self._controllers: dict[Owner, Owner] = {}
         self._live: list[tuple[Owner | None, Subject]] = []
         self._orphans: set[Owner] = set()
+        self._ahead_of_pods: set[Owner] = set()
         self._templates: dict[Owner, tuple[str, Subject]] = {}
 
     def add(self, manifest: Manifest) -> None:
@@ -64,6 +71,8 @@ class Census:
             self._controllers[me] = controller
         elif me.kind == "ReplicaSet":
             self._orphans.add(me)
+        if _is_ahead_of_its_pods(manifest):
+            self._ahead_of_pods.add(me)
         if me.kind == "Pod":
             if subject := live_subject(manifest):
                 self._live.append((controller_of(metadata), subject))
@@ -80,7 +89,7 @@ class Census:
         templates = (
             subject
             for owner, (_, subject) in self._templates.items()
-            if owner not in running or owner.kind == "CronJob"
+            if owner not in running or owner in self._ahead_of_pods
         )
         found: dict[Owner, list[Subject]] = defaultdict(list)
         for subject in (*live, *templates):
@@ -121,6 +130,14 @@ def _names_its_node(metadata: Manifest) -> bool:
     """The scheduler's binding leaves no trace in managedFields. A nodeName in the template does."""
     entries = metadata.get("managedFields") or ()
     return any("f:nodeName" in (entry.get("fieldsV1") or {}).get("f:spec", ()) for entry in entries)
+
+
+def _is_ahead_of_its_pods(manifest: Manifest) -> bool:
+    """Its next pod may be unlike any that it has, as when it is paused or updates OnDelete."""
+    kind, status = manifest["kind"], manifest.get("status") or {}
+    if kind in _UPDATED:
+        return "observedGeneration" in status and not status.get(_UPDATED[kind])
+    return bool(kind == "CronJob")
 
 
 def _has_ended(manifest: Manifest) -> bool:

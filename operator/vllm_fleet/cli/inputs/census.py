@@ -12,6 +12,7 @@ from vllm_fleet.api.policy import DeclaredFacts
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.gating.audit_census import Census, Subject
+from vllm_fleet.gating.audit_declared import Declaration
 from vllm_fleet.gating.owners import Owner, itself
 from vllm_fleet.kube import resources
 from vllm_fleet.kube.errors import Forbidden, NotFound
@@ -36,12 +37,12 @@ _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 class Workloads:
     subjects: dict[Owner, list[Subject]]
     """By top owner. Empty for a VLLMDeployment that has not been able to start."""
-    declared: dict[Owner, DeclaredFacts]
+    declared: dict[Owner, Declaration]
 
 
 async def read_workloads(kube: "Kube", namespace: str | None) -> Workloads:
     census = Census()
-    ours: dict[Owner, DeclaredFacts | None] = {}
+    ours: dict[Owner, Declaration | None] = {}
 
     def take(manifest: Manifest) -> None:
         if manifest["kind"] == resources.VLLM_DEPLOYMENTS.kind:
@@ -84,8 +85,9 @@ async def _must_exist(kube: "Kube", namespace: str) -> None:
             raise CommandError(f"the namespace {namespace} does not exist")
 
 
-def _declared(deployment: Manifest) -> DeclaredFacts | None:
-    facts = ((deployment.get("spec") or {}).get("compatibility") or {}).get("imageFacts")
+def _declared(deployment: Manifest) -> Declaration | None:
+    spec = deployment.get("spec") or {}
+    facts = (spec.get("compatibility") or {}).get("imageFacts")
     with suppress(ValidationError):
-        return DeclaredFacts.model_validate(facts)
+        return Declaration(spec.get("image", ""), DeclaredFacts.model_validate(facts))
     return None
