@@ -145,6 +145,22 @@ def test_an_api_key_stays_in_its_secret(old):
         script(f"export HF_TOKEN={SECRET}; hf auth login --token {SECRET}; vllm serve m"),
         deployment(sidecars=[{"name": "s", "env": env(AWS_SECRET_ACCESS_KEY=SECRET)}]),
         deployment(sidecars=[{"name": "s", "args": ["--client-secret", SECRET]}]),
+        deployment(env=env(AZURE_STORAGE_CONNECTION_STRING=f"AccountName=a;AccountKey={SECRET}")),
+        deployment(env=env(API_KEYS=SECRET)),
+        deployment(env=env(GITHUB_PAT=SECRET)),
+        deployment(env=env(PEM=f"-----BEGIN RSA PRIVATE KEY-----\n{SECRET}\n-----END RSA PRIVATE KEY-----")),
+        *(
+            deployment(pod={"initContainers": [{"name": "i", "args": [line]}]})
+            for line in (
+                f"git clone https://{SECRET}@example.com/a",
+                f"export SECRET_KEY={SECRET}",
+                f"curl -u me:{SECRET} example.com",
+                f"curl -H 'Authorization: Basic {SECRET}'",
+                f"curl -H 'X-API-Key: {SECRET}'",
+                f"azcopy copy 'https://example.com/b?sv=1&sig={SECRET}' /data",
+                f"aws configure set aws_secret_access_key {SECRET}",
+            )
+        ),
         deployment(
             pod={"initContainers": [{"name": "i", "args": [f"curl -H 'Authorization: Bearer {SECRET}'"]}]}
         ),
@@ -158,6 +174,7 @@ def test_a_literal_secret_is_never_printed(old):
 
 def test_settings_that_only_sound_secret_are_kept():
     variables = env(HF_HUB_DISABLE_IMPLICIT_TOKEN="1", MAX_TOKENS="512", HF_TOKEN_PATH="/token")
+    variables += env(GOOGLE_APPLICATION_CREDENTIALS="/keys/gcp.json", REPO="ssh://git@example.com/a")
     arguments = ["--max-num-batched-tokens", "1024", "--hf-overrides", '{"eos_token": "x"}']
     spec = convert(deployment(args=["m", *arguments], env=variables)).manifest["spec"]
     assert (spec["env"], spec["engine"]["extraArgs"]) == (variables, arguments)
@@ -213,6 +230,37 @@ def test_what_points_at_the_deployment_is_named():
     assert adoption.manifest["spec"]["traffic"] == {"service": {"name": "chat-fleet"}}
 
 
+def test_a_tilde_is_the_home_folder_where_a_shell_takes_it_so():
+    old = script("export A=~/a B='~/b'; vllm serve ~/m --x '*' a~", env=env(HOME="/home/u"))
+    spec = convert(old).manifest["spec"]
+    assert (spec["model"]["name"], spec["engine"]["extraArgs"]) == ("/home/u/m", ["--x", "*", "a~"])
+    assert spec["env"] == env(HOME="/home/u", A="/home/u/a", B="~/b")
+
+
+def test_an_image_that_may_never_be_pulled_stays_so():
+    assert (
+        vllm_container(new_template(convert(deployment(imagePullPolicy="Never"))))["imagePullPolicy"]
+        == "Never"
+    )
+
+
+def test_what_also_selects_another_workloads_pods_is_left_to_it():
+    tier = {"tier": "gpu"}
+    old = deployment(labels=LABELS | tier)
+    neighbours = [
+        old,
+        beside("Deployment", "other", template={"metadata": {"labels": tier}}),
+        beside("Service", "all", selector=tier, ports=[{"port": 8000}]),
+        beside("PodDisruptionBudget", selector={"matchLabels": tier}, minAvailable=10),
+    ]
+    adoption = convert(old, neighbours)
+    assert adoption.manifest["spec"].keys().isdisjoint({"traffic", "disruption"})
+    assert "The Service all also selects the pods of the Deployment other" in warnings(adoption)
+    assert "Delete it" not in warnings(adoption)
+    own = beside("Service", "own", selector=LABELS, ports=[{"port": 8000}])
+    assert convert(old, [*neighbours, own]).manifest["spec"]["traffic"]["service"]["name"] == "own"
+
+
 def test_a_helm_release_is_warned_of():
     old = deployment()
     old["metadata"]["labels"] = {"app.kubernetes.io/managed-by": "Helm"}
@@ -233,6 +281,9 @@ def test_a_helm_release_is_warned_of():
         (script("vllm serve m -tp $(nproc)"), r"--tensor-parallel-size depends on \$\("),
         (script("if true; then vllm serve m; fi"), "`if`"),
         (script("vllm serve 'm"), "not closed"),
+        (script("[ -d /fast ] && export HF_HOME=/fast; vllm serve m"), r"`\[`"),
+        (script("vllm serve m --download-dir ~/models"), "--download-dir depends on HOME"),
+        (script("vllm serve /models/snapshots/*"), "depends on the files that match"),
         (deployment(sidecars=[{"name": "proxy", "ports": [{"containerPort": 8000}]}]), "container proxy"),
         (deployment(env=[*env(A="1"), {"value": "2"}]), r"env\[1\].name"),
     ],

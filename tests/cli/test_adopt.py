@@ -36,6 +36,16 @@ async def test_a_cluster_gives_the_same_as_a_file(cli_beside_servers, api):
     assert "you may not list configmaps" in result.err
 
 
+async def test_a_cluster_is_asked_who_else_is_behind_the_service(cli_beside_servers, api):
+    deployment, service = yaml.safe_load_all(PLAIN.read_text())
+    canary = deployment | {"metadata": {"name": "canary"}}
+    api |= {"/ml/deployments/chat": deployment, "/ml/services": {"items": [service]}}
+    api["/ml/deployments"] = {"items": [deployment, canary]}
+    result = await cli_beside_servers("adopt", "chat", "-n", "ml", "-o", "json")
+    assert "traffic" not in result.json["spec"]
+    assert "Deployment canary" in result.err
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

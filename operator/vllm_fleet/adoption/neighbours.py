@@ -90,7 +90,7 @@ class Neighbours:
         def leads_to_vllm(port: Manifest) -> bool:
             return target_of(port) in to_vllm
 
-        found = [service for service, _ in self._selecting("Service")]
+        found = self._unshared("Service", "is not adopted: that would take their traffic away")
         free = [s for s in found if s["spec"].get("ports") and not controller_of(s)]
         free.sort(key=lambda s: (not any(map(leads_to_vllm, s["spec"]["ports"])), _is_headless(s)))
         for other in (service for service in found if service not in free[:1]):
@@ -114,7 +114,7 @@ class Neighbours:
         return options | ({"annotations": annotations} if annotations else {})
 
     def disruption(self, replicas: int) -> Manifest:
-        for budget, _ in self._selecting("PodDisruptionBudget"):
+        for budget in self._unshared("PodDisruptionBudget", "is not carried over. Check its numbers"):
             self._warn(budget, "becomes spec.disruption. Delete it with the Deployment.")
             if "maxUnavailable" in (spec := budget["spec"]):
                 return {"maxUnavailable": spec["maxUnavailable"]}
@@ -152,6 +152,24 @@ class Neighbours:
     @property
     def _serving(self) -> str:
         return ",".join(f"{key}={value}" for key, value in serving_selector(self._name).items())
+
+    def _unshared(self, kind: str, consequence: str) -> list[Manifest]:
+        """Those that select the old pods alone. The rest are warned of."""
+        itself = ("Deployment", self._deployment["metadata"]["name"])
+        workloads = {
+            f"{each['kind']} {each['metadata']['name']}": each["spec"].get("template", {}).get("metadata", {})
+            for each in (*self._of_kind("Deployment"), *self._of_kind("StatefulSet"))
+            if (each["kind"], each["metadata"]["name"]) != itself
+        }
+        unshared = []
+        for found, selector in self._selecting(kind):
+            if others := [
+                name for name, pod in workloads.items() if _matches(selector, pod.get("labels", {}))
+            ]:
+                self._warn(found, f"also selects the pods of the {others[0]}, so it {consequence}.")
+            else:
+                unshared.append(found)
+        return unshared
 
     def _selecting(self, kind: str) -> Iterator[tuple[Manifest, Manifest]]:
         for found in self._of_kind(kind):

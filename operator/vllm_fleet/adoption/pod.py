@@ -178,6 +178,8 @@ class PodConversion:
         if pod.get("hostNetwork"):
             self._notes.warnings.append("With hostNetwork, no node can hold both an old pod and a new one.")
         rest = without_defaults({k: v for k, v in self._container.items() if k not in _IN_FIELDS})
+        if self._container.get("imagePullPolicy") == "Never":  # Always says nothing of a pinned image.
+            rest["imagePullPolicy"] = "Never"
         ours = [{"name": CONTAINER, **rest}] if rest else []
         pod["containers"] = [*ours, *map(without_defaults, pod["containers"])]
         pod["initContainers"] = [*map(without_defaults, pod.get("initContainers", ()))]

@@ -8,16 +8,25 @@ from vllm_fleet.api.base import Manifest
 
 REDACTED = "REDACTED"
 
-_SECRET_NAME = re.compile(r"(?i)(^|[-_])(token|(api)?key|key_id|secret|pass(word|wd)?|credentials?)$")
+_SECRET_NAME = re.compile(
+    r"(?i)(^|[-_])(token|(api)?key|api_keys|key_id|pat|secret|pass(word|wd)?|credentials?)$"
+)
 _SWITCH_OR_REFERENCE = re.compile(r"(?i)|[01]|true|false|yes|no|on|off|\$\(\w+\)")
-_SECRET_WORD = r"(?:(?<![be]os_)(?<!pad_)(?<!end_)(?<!start_)token|api[-_]?key|access[-_]key|password|secret)"
+_KEY_FILE = re.compile(r"(/[\w.-]+)+\.(json|pem|key)")
+_TOKEN = r"(?<![be]os_)(?<!pad_)(?<!end_)(?<!start_)token"
+_SECRET_WORD = rf"(?:{_TOKEN}|(?:api|access|account|secret)[-_]?key|password|secret)"
 # Each has one group: the secret. None matches a reference, which starts with a dollar sign.
 _SECRET_TEXTS = [
     re.compile(pattern)
     for pattern in (
         r"\b(hf_[A-Za-z0-9]{20,})",
         r"://[^/\s:@]*:([^/\s@$][^/\s@]*)@",
-        r"\bBearer ([^\s\"'$][^\s\"']*)",
+        r"\bhttps?://([^/\s:@$]{8,})@",
+        r"(?i)[?&](?:sig|[\w-]*signature)=([^\s\"'&$]+)",
+        r"\bcurl\b[^\n;|]*? (?:-u|--user) *[\"']?[^\s:]+:([^\s\"'$][^\s\"']*)",
+        r"(?:\bBearer|(?i:authorization[:=] *(?:basic|token)|api-key:|configure set \w*key))"
+        r" +([^\s\"'$][^\s\"']*)",
+        r"(?s)PRIVATE KEY-----\s*(.+?)\s*-----END",
         rf"(?i)(?:--(?:[\w-]*[-_])?{_SECRET_WORD} +|{_SECRET_WORD}(?:=|\": *))[\"']?([^\s\"'$-][^\s\"'&]*)",
     )
 ]
@@ -27,7 +36,7 @@ _SHORTEST_TRACEABLE = 8
 
 
 def is_secret(name: str, value: str) -> bool:
-    if _SWITCH_OR_REFERENCE.fullmatch(value):
+    if _SWITCH_OR_REFERENCE.fullmatch(value) or _KEY_FILE.fullmatch(value):
         return False
     return bool(_SECRET_NAME.search(name)) or any(pattern.search(value) for pattern in _SECRET_TEXTS)
 

@@ -17,7 +17,8 @@ _TOKEN = re.compile(
 )
 _IN_DOUBLE_QUOTES = re.compile(rf'\\\n|\\([$`"\\])|({_EXPANSION})')
 _PARAMETER = re.compile(r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?:(:?-)([^$`]*))?\}")
-_COMPOUND = ("if", "for", "while", "until", "case", "{", "function")
+_COMPOUND = ("if", "for", "while", "until", "case", "{", "function", "test", "[", "[[")
+_HOME = re.compile(r"^([A-Za-z_]\w*=)?~(?=/|$)")
 
 
 def commands(script: str, variables: Variables, notes: Notes) -> Iterator[list[str]]:
@@ -43,8 +44,11 @@ def commands(script: str, variables: Variables, notes: Notes) -> Iterator[list[s
 def _fields(word: str, variables: Variables) -> list[str]:
     """Spaces in an unquoted variable part words, except in an assignment."""
     fields: list[str | None] = [None]
-    for piece in re.findall(_PIECE, word, re.DOTALL):
-        if re.fullmatch(_EXPANSION, piece) and not ASSIGNMENT.fullmatch(word):
+    is_assignment = ASSIGNMENT.fullmatch(word)
+    for piece in re.findall(_PIECE, _HOME.sub(r'\1"$HOME"', word), re.DOTALL):
+        if piece == "*" and not is_assignment and word.startswith(("/", "./", "~/", "$")):
+            fields[-1] = (fields[-1] or "") + unknown("the files that match a *")
+        elif re.fullmatch(_EXPANSION, piece) and not is_assignment:
             first, *others = re.split(r"[ \t\n]+", _expansion(piece, variables))
             fields[-1] = (fields[-1] or "") + first if first else fields[-1]
             fields += (other or None for other in others)

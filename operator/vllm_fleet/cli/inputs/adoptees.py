@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 _KINDS = ("deploy", "deployment", "deployments")
 _NEIGHBOURS = (
     resources.SERVICES,
+    resources.DEPLOYMENTS,
+    resources.STATEFUL_SETS,
     resources.DISRUPTION_BUDGETS,
     resources.PERSISTENT_VOLUME_CLAIMS,
     resources.CONFIG_MAPS,
