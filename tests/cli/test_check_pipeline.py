@@ -81,6 +81,51 @@ def test_a_kserve_model_gets_the_image_of_its_runtime(check):
     assert check(service, runtime).code == 1
 
 
+def serving_runtime(name, image, gpus=0, **spec):
+    containers = [container(image, gpus) | {"name": "kserve-container"}]
+    return custom("ClusterServingRuntime", name, containers=containers, **spec)
+
+
+@pytest.mark.parametrize(
+    ("runtime", "version", "model", "judged"),
+    [
+        ("own", ":v1", {}, ":v1"),
+        ("own", ":v1", {"runtimeVersion": "v2"}, ":v2"),
+        ("kserve-huggingfaceserver", ":v1", {}, ":v1-gpu"),
+        ("kserve-huggingfaceserver", ":v1-gpu", {}, ":v1-gpu"),
+        ("kserve-huggingfaceserver", ":v1", {"runtimeVersion": "v2"}, ":v2"),
+        ("kserve-huggingfaceserver", f"@sha256:{'0' * 64}", {"runtimeVersion": "v2"}, f"@sha256:{'0' * 64}"),
+    ],
+)
+def test_a_kserve_model_gets_the_tag_that_kserve_would_give_it(check, runtime, version, model, judged):
+    model = {"runtime": runtime, "resources": container()["resources"], **model}
+    service = custom("InferenceService", predictor={"model": model})
+    [workload] = check(service, serving_runtime(runtime, f"registry.invalid/a{version}")).json["workloads"]
+    assert workload["image"]["reference"] == f"registry.invalid/a{judged}"
+
+
+def test_a_kserve_model_gets_the_gpus_of_its_runtime(check):
+    service = custom("InferenceService", predictor={"model": {"runtime": "own"}, **ON_V100})
+    assert check(service, serving_runtime("own", "registry.invalid/a:v1", gpus=1)).code == 1
+
+
+def test_what_was_skipped_is_not_said_to_be_absent(check):
+    result = check(custom("InferenceService", predictor={"model": {"resources": container()["resources"]}}))
+    assert (result.code, "nothing to judge" in result.err, "hold no" in result.err) == (0, True, False)
+
+
+def test_an_odd_custom_kind_fails_no_pipeline(check):
+    result = check(custom("HelmRelease", values={"app": container(), "serviceAccountName": {"create": True}}))
+    assert (result.code, "skipped spec.values.app" in result.err) == (0, True)
+
+
+@pytest.mark.parametrize("kind", ["DEPLOYMENT", "deployment", "Statefulset"])
+def test_a_misspelt_kind_is_an_error(check, kind):
+    manifest = plain(container(), kind=kind)
+    assert "the kind is spelt" in check(manifest | {"apiVersion": "apps/v1"}).failure
+    assert check(manifest | {"apiVersion": "example.com/v1"}).code == 0
+
+
 @pytest.mark.parametrize(
     ("manifests", "code", "outcome", "nodes"),
     [

@@ -44,7 +44,9 @@ async def check_manifests(
 ) -> list[Answer]:
     references = {image for workload in manifests.workloads for image in workload.images}
     if not references:
-        terminal.note("the manifests hold no VLLMDeployment and no workload that asks for an NVIDIA GPU")
+        terminal.note(
+            "there is nothing to judge: no VLLMDeployment, and no pod with an image and an NVIDIA GPU"
+        )
         return []
     if config_file is not None and len(references) > 1:
         raise CommandError(f"--image-config describes one image, and the manifests use {len(references)}")

@@ -10,7 +10,8 @@ from vllm_fleet.api.names import API_VERSION, GROUP
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.inputs.files import STDIN, FileError, read_objects
-from vllm_fleet.cli.inputs.pod_templates import RUNTIME_KINDS, pod_templates
+from vllm_fleet.cli.inputs.kserve import RUNTIME_KINDS
+from vllm_fleet.cli.inputs.pod_templates import pod_templates
 from vllm_fleet.cli.inputs.validation import valid_deployment, valid_policy
 from vllm_fleet.cli.inputs.workloads import Workload, check_placement_fields, vllm_launch
 from vllm_fleet.compat.reference import ImageReference
@@ -35,7 +36,7 @@ class Manifests:
 def read_manifests(paths: Sequence[str], namespace: str | None, *, recursive: bool = False) -> Manifests:
     found, objects = Manifests(), list(manifests_in(paths, recursive=recursive))
     runtimes = {
-        metadata_text(each, "name"): each["spec"]
+        metadata_text(each, "name"): each
         for _, each in objects
         if each["kind"] in RUNTIME_KINDS and isinstance(each.get("spec"), dict)
     }
@@ -105,6 +106,8 @@ def _other_workloads(
             if path and found and not all(found.images):
                 raise ValueError("it asks for a GPU, and its image is not in the manifests")
             images = dict.fromkeys(map(ImageReference.parse, found.images if found else ()))
+            if found:
+                check_placement_fields(pod)
         except ValueError as error:
             if path is None:
                 raise
@@ -112,7 +115,6 @@ def _other_workloads(
             terminal.note(f"skipped {path} of {subject}: {error}")
             continue
         if found:
-            check_placement_fields(pod)
             yield Workload(
                 *(kind, name, _namespace(manifest, namespace), tuple(images), pod),
                 gpu_pod=found,

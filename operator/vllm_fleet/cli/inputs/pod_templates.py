@@ -3,19 +3,31 @@
 from collections.abc import Iterator, Mapping
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.cli.inputs.kserve import in_runtime
 from vllm_fleet.gating.workloads import pod_template_of
-from vllm_fleet.manifests.merge import merge
 
-RUNTIME_KINDS = ("ClusterServingRuntime", "ServingRuntime")
-_RUNTIME_CONTAINER = "kserve-container"
+_BUILT_IN = {
+    "": ("Pod", "PodTemplate", "ReplicationController"),
+    "apps": ("DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"),
+    "batch": ("CronJob", "Job"),
+}
 
 
 def pod_templates(manifest: Manifest, runtimes: Mapping[str, Manifest]) -> list[tuple[str | None, Manifest]]:
     """Each with its path, which is None for Kubernetes' own kinds. `runtimes` are KServe's, by name."""
+    _check_spelling(manifest)
     if (template := pod_template_of(manifest)) and "containers" in template["spec"]:
         return [(None, template)]
     found = _walk(manifest.get("spec"), "spec", manifest, set())
-    return [(path, _in_runtime(template, runtimes)) for path, template in found]
+    return [(path, in_runtime(template, runtimes)) for path, template in found]
+
+
+def _check_spelling(manifest: Manifest) -> None:
+    """The API server would refuse it, so it is no custom kind."""
+    kind, group = str(manifest["kind"]), str(manifest.get("apiVersion")).rpartition("/")[0]
+    for known in _BUILT_IN.get(group, ()):
+        if kind != known and kind.lower() == known.lower():
+            raise ValueError(f"the kind is spelt {known}")
 
 
 def _walk(value: object, path: str, parent: Manifest, seen: set[int]) -> Iterator[tuple[str, Manifest]]:
@@ -29,7 +41,7 @@ def _walk(value: object, path: str, parent: Manifest, seen: set[int]) -> Iterato
     is_pod = isinstance(value.get("containers"), list)
     if is_pod:
         yield path, {"metadata": parent.get("metadata"), "spec": value}
-    elif isinstance(resources := value.get("resources"), dict) and resources.keys() & {"limits", "requests"}:
+    elif _is_container(value):
         # A container on its own, such as KServe's `model`, with the pod's fields beside it.
         yield path, {"spec": parent | {"containers": [value], "initContainers": []}}
     for key, child in value.items():
@@ -37,10 +49,7 @@ def _walk(value: object, path: str, parent: Manifest, seen: set[int]) -> Iterato
             yield from _walk(child, f"{path}.{key}", value, seen)
 
 
-def _in_runtime(template: Manifest, runtimes: Mapping[str, Manifest]) -> Manifest:
-    """KServe lays a model over the container of the runtime that it names."""
-    match template["spec"]:
-        case {"containers": [{"runtime": str(name)} as model]} if name in runtimes:
-            pod = template["spec"] | {"containers": [model | {"name": _RUNTIME_CONTAINER}]}
-            return {"spec": merge(runtimes[name], pod)}
-    return template
+def _is_container(value: Manifest) -> bool:
+    resources = value.get("resources")
+    has_resources = isinstance(resources, dict) and bool(resources.keys() & {"limits", "requests"})
+    return has_resources or isinstance(value.get("runtime"), str)  # A runtime may be what asks for the GPU.
