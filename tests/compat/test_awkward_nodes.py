@@ -72,3 +72,11 @@ def test_a_sick_gpu_in_nvidia_smis_csv_harms_no_other():
     )
 
     assert [each.reports[0].product for each in smi_nodes(text)] == ["NVIDIA L4", None, None]
+
+
+def test_the_random_labels_that_karpenter_writes_for_a_not_in_are_no_facts():
+    made_up = ("cuda.runtime-version.major", "gpu.compute.major", "gpu.compute.minor")
+    node_labels = {f"nvidia.com/{key}": "5577006791947779410" for key in made_up}
+    node_labels |= {"karpenter.sh/nodepool": "gpu", "node.kubernetes.io/instance-type": "p3.2xlarge"}
+    [node_class] = fleet(node("new", node_labels)).classes
+    assert (str(node_class.facts.capability.value), node_class.facts.cuda) == ("7.0", None)

@@ -6,7 +6,11 @@ from dataclasses import dataclass, replace
 from vllm_fleet.compat import gfd
 from vllm_fleet.compat.cards import card_of, is_datacenter, nominal_memory_mib
 from vllm_fleet.compat.gfd import NodeFacts
+from vllm_fleet.compat.selectors import label_integer
 from vllm_fleet.compat.versions import Fact, Version
+
+_KARPENTER = "karpenter.sh/nodepool"
+_SMALLEST_PLACEHOLDER = 10**12
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ def combine(labels: Mapping[str, str], reports: Sequence[Report]) -> NodeFacts:
 
     A label that holds nonsense is no gap: something is wrong with that node, and it stays unknown.
     """
+    labels = _without_placeholders(labels)
     facts = gfd.read_labels(labels)
     cpu, os = (labels.get(key, labels.get(f"beta.{key}")) for key in (gfd.CPU, gfd.OS))
     facts = _with_card(replace(facts, cpu=cpu, os=os), reports)
@@ -41,6 +46,17 @@ def combine(labels: Mapping[str, str], reports: Sequence[Report]) -> NodeFacts:
     if not gfd.spelling_in_use(labels, (*gfd.CUDA_SPELLINGS, *gfd.DRIVER_SPELLINGS)):
         facts = _with_driver(facts, reports)
     return facts
+
+
+def _without_placeholders(labels: Mapping[str, str]) -> Mapping[str, str]:
+    """Karpenter gives a new node a random 63-bit number for each label that its pod's NotIn names."""
+    if _KARPENTER not in labels or gfd.COUNT in labels:  # Discovery has since written the real values.
+        return labels
+    return {
+        key: value
+        for key, value in labels.items()
+        if not (key.startswith("nvidia.com/") and (label_integer(value) or 0) >= _SMALLEST_PLACEHOLDER)
+    }
 
 
 def _with_card(facts: NodeFacts, reports: Sequence[Report]) -> NodeFacts:
