@@ -1,0 +1,1 @@
+"""Reads layers, folders and wheels into records. Nothing that it reads is imported, run or written out."""
