@@ -1,0 +1,31 @@
+"""Past these, a scan is refused. All are far above what an image of 30 GB needs."""
+
+from dataclasses import dataclass
+
+from vllm_fleet.scanning.errors import ScanError
+
+MIB, GIB = 2**20, 2**30
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    what: str
+
+    def check(self, found: int) -> None:
+        if found > self.most:
+            raise ScanError(f"it is over the limit of {self.what}")
+
+
+LAYERS = Limit(500, "500 layers")
+COMPRESSED = Limit(200 * GIB, "200 GiB compressed")
+UNPACKED = Limit(500 * GIB, "500 GiB unpacked")
+ENTRIES = Limit(5_000_000, "5,000,000 files and folders")
+NAME = Limit(4096, "4,096 characters in a name")
+HEADER = Limit(MIB, "1 MiB of tar headers for one file")
+ZSTD_WINDOW_BYTES = 128 * MIB  # The most that `zstd -d` accepts unasked.
+
+
+def expansion(compressed_bytes: int) -> Limit:
+    """Stops a small archive long before UNPACKED would. Real ones grow less than tenfold."""
+    return Limit(4 * GIB + 200 * compressed_bytes, "4 GiB unpacked plus 200 times its compressed size")
