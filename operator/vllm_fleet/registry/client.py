@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from vllm_fleet.registry.errors import (
     RegistryUnavailable,
 )
 from vllm_fleet.registry.expiring import Clock, ExpiringCache
+from vllm_fleet.registry.platforms import Platform, find_platform
 from vllm_fleet.registry.repository import Repository
 from vllm_fleet.registry.settings import Location, RegistrySettings
 from vllm_fleet.registry.throttle import Sleep, Throttle
@@ -109,18 +110,39 @@ class RegistryClient:
                         return await repository.digest(reference.version)
         return None
 
+    async def platform(
+        self, reference: ImageReference, keychain: Keychain, settings: RegistrySettings, cpu: str | None
+    ) -> Platform:
+        """One platform's layers, and the repository that serves them. Raises a RegistryError."""
+        location = settings.locate(reference)
+        *others, last = (
+            Repository(self._transport, self._tokens, location, credential)
+            for credential in keychain.credentials_for(location.host, location.repository) or (None,)
+        )
+        async with self._in_time(location, reference):
+            for repository in others:
+                with suppress(ImageAccessDenied, ImageNotFound):
+                    return await find_platform(repository, reference.version, cpu)
+            return await find_platform(last, reference.version, cpu)
+
     async def _fetch_in_time(self, lookup: _Lookup, reference: ImageReference) -> ResolvedImage:
         try:
-            async with asyncio.timeout(self._timeout):
+            async with self._in_time(lookup.location, reference):
                 return await self._fetch_with_each_credential(lookup)
+        finally:
+            del self._in_flight[lookup]
+
+    @asynccontextmanager
+    async def _in_time(self, location: Location, reference: ImageReference) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._timeout):
+                yield
         except TimeoutError:
-            problem = f"{lookup.location.host} did not answer within {self._timeout:g} s"
+            problem = f"{location.host} did not answer within {self._timeout:g} s"
             raise RegistryUnavailable(f"{reference}: {problem}") from None
         except RegistryError as error:
             error.args = (f"{reference}: {error}",)
             raise
-        finally:
-            del self._in_flight[lookup]
 
     async def _fetch_with_each_credential(self, lookup: _Lookup) -> ResolvedImage:
         # Like the kubelet, do not fall back to an anonymous pull: the pod would not get the image either.

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from vllm_fleet.compat.reference import DIGEST
@@ -21,6 +22,13 @@ MAX_TRIMMED_CONFIG_BYTES = 256 * 2**10
 
 _CONFIG_TYPES = ("application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json")
 _GPU_ARCHITECTURES = ("amd64", "arm64")
+
+
+@dataclass(frozen=True)
+class Layer:
+    digest: str
+    size: int
+    media_type: str
 
 
 def digest_of(content: bytes, algorithm: str = "sha256") -> str:
@@ -77,6 +85,17 @@ def config_digest(manifest: Document) -> str:
     if config.get("mediaType") not in _CONFIG_TYPES:
         raise ImageInvalid("it is not a container image")
     return _digest(config)
+
+
+def layers(manifest: Document) -> tuple[Layer, ...]:
+    """Lowest first."""
+    found = tuple(
+        Layer(_digest(layer), _field(layer, "size", int), _field(layer, "mediaType", str))
+        for layer in _field(manifest, "layers", list)
+    )
+    if any(layer.size < 0 for layer in found):
+        raise ImageInvalid("its metadata is malformed at 'size'")
+    return found
 
 
 def trimmed_config(document: Document) -> Document:

@@ -1,5 +1,7 @@
 """Verified content from one repository, under one credential."""
 
+from functools import partial
+
 from yarl import URL
 
 from vllm_fleet.compat.reference import DIGEST
@@ -53,16 +55,20 @@ class Repository:
         documents.verify(reply.body, digest)
         return documents.trimmed_config(documents.parse(reply.body))
 
-    async def _get(self, path: str, *, accept: str, method: str = "GET") -> Reply:
+    async def open_blob(self, digest: str, part: range) -> Reply:
+        """An unverified stream. It is `part` if its status is 206, and otherwise the whole blob."""
+        return await self._get(f"blobs/{digest}", accept="*/*", part=part)
+
+    async def _get(self, path: str, *, accept: str, method: str = "GET", part: range | None = None) -> Reply:
         host = self._location.host
         try:
-            reply = await self._get_authorized(method, path, accept)
+            reply = await self._get_authorized(method, path, accept, part)
         except NoConnection:
             if self._registry.scheme == "http" or not is_loopback(split_port(host)[0]):
                 raise
             self._registry = self._registry.with_scheme("http")  # As Docker does for loopback registries.
-            reply = await self._get_authorized(method, path, accept)
-        if reply.status == 200:
+            reply = await self._get_authorized(method, path, accept, part)
+        if reply.status == 200 or reply.stream:
             return reply
         if reply.status in (401, 403):
             who = "with the credentials given" if self._credential else "without credentials"
@@ -71,14 +77,17 @@ class Repository:
             raise ImageNotFound(f"not found at {host} (HTTP {reply.status})")
         raise RegistryUnavailable(f"{host} answered HTTP {reply.status}")
 
-    async def _get_authorized(self, method: str, path: str, accept: str) -> Reply:
+    async def _get_authorized(self, method: str, path: str, accept: str, part: range | None) -> Reply:
         registry, repository = self._registry, self._location.repository
         url = registry.with_path(f"/v2/{repository}/{path}")
         key = (registry, repository, self._credential)
-        headers = {"Accept": accept}
+        headers = {"Accept": accept} | (
+            {"Range": f"bytes={part[0]}-{part[-1]}"} if part and part.start else {}
+        )
+        fetch = partial(self._transport.fetch, registry=registry, method=method, stream=part is not None)
         if authorization := self._tokens.get(key):
             headers["Authorization"] = authorization
-        reply = await self._transport.fetch(url, registry=registry, headers=headers, method=method)
+        reply = await fetch(url, headers=headers)
         # A host that we were redirected to does not get to choose where credentials go.
         if reply.status != 401 or not same_origin(reply.url, registry):
             return reply
@@ -91,4 +100,4 @@ class Repository:
             return reply
         self._tokens.put(key, grant.authorization, grant.seconds)
         headers["Authorization"] = grant.authorization
-        return await self._transport.fetch(url, registry=registry, headers=headers, method=method)
+        return await fetch(url, headers=headers)

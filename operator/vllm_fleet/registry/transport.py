@@ -18,6 +18,7 @@ MAX_BODY_BYTES = 4 * 2**20  # The manifest size that the distribution spec asks 
 MAX_REDIRECTS = 5
 THROTTLED_ATTEMPTS = 4
 CONNECT_SECONDS = 5.0
+CHUNK_BYTES = 2**20
 
 
 class NoConnection(RegistryUnavailable):
@@ -35,6 +36,8 @@ class Reply:
     headers: Mapping[str, str]
     challenges: list[str]
     body: bytes
+    stream: aiohttp.ClientResponse | None = None
+    """In place of the body, if that was asked for. The caller closes it."""
 
 
 class _VettingResolver(aiohttp.ThreadedResolver):
@@ -58,6 +61,7 @@ class Transport:
             headers={"User-Agent": "vllm-fleet", "Accept-Encoding": "identity"},
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
             auto_decompress=False,
+            read_bufsize=CHUNK_BYTES,
         )
 
     async def close(self) -> None:
@@ -71,12 +75,13 @@ class Transport:
         headers: Mapping[str, str],
         form: Mapping[str, str] | None = None,
         method: str = "GET",
+        stream: bool = False,
     ) -> Reply:
         """GET, HEAD, or POST `form`, on behalf of `registry`. Rate limits and server errors raise."""
         name = registry.raw_authority if registry.explicit_port else str(registry.host)
         for _ in range(THROTTLED_ATTEMPTS):
             await self._throttle.wait(name)
-            reply = await self._follow(method, url, registry, headers, form)
+            reply = await self._follow(method, url, registry, headers, form, stream)
             if reply.status >= 500 or reply.status == 408:
                 raise RegistryUnavailable(f"{name} answered HTTP {reply.status}")
             if reply.status != 429:
@@ -85,11 +90,17 @@ class Transport:
         raise self._throttle.refusal(name)
 
     async def _follow(
-        self, method: str, url: URL, registry: URL, headers: Mapping[str, str], form: Mapping[str, str] | None
+        self,
+        method: str,
+        url: URL,
+        registry: URL,
+        headers: Mapping[str, str],
+        form: Mapping[str, str] | None,
+        stream: bool,
     ) -> Reply:
         for _ in range(MAX_REDIRECTS + 1):
             check_destination(url, registry=registry)
-            reply = await self._send(method if form is None else "POST", url, headers, form)
+            reply = await self._send(method if form is None else "POST", url, headers, form, stream)
             if reply.status not in (301, 302, 303, 307, 308) or "Location" not in reply.headers:
                 return reply
             try:
@@ -105,13 +116,16 @@ class Transport:
         raise RegistryUnavailable(f"{registry.host} redirected more than {MAX_REDIRECTS} times")
 
     async def _send(
-        self, method: str, url: URL, headers: Mapping[str, str], form: Mapping[str, str] | None
+        self, method: str, url: URL, headers: Mapping[str, str], form: Mapping[str, str] | None, stream: bool
     ) -> Reply:
         # aiohttp's own messages can quote signed URLs and proxy passwords, so none is passed on.
         try:
-            async with self._session.request(
+            response = await self._session.request(
                 method, url, headers=headers, data=form, allow_redirects=False, proxy=proxy_for(url)
-            ) as response:
+            )
+            if stream and response.status in (200, 206):
+                return Reply(url, response.status, response.headers, [], b"", response)
+            async with response:
                 body = await _read(response) if response.status == 200 else b""
                 challenges = response.headers.getall("WWW-Authenticate", [])
                 return Reply(url, response.status, response.headers, challenges, body)

@@ -1,0 +1,87 @@
+"""Forward-only streams: from a layer's compressed chunks to the files in it."""
+
+from collections.abc import Iterator
+from typing import BinaryIO, cast
+
+import zstandard
+from isal import igzip, isal_zlib
+
+from vllm_fleet.scanning import limits
+from vllm_fleet.scanning.errors import ScanError
+
+PIECE_BYTES = 2**19  # Small enough to stay in the processor's cache.
+
+_GZIP, _ZSTD = b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd"
+_ZSTD_SKIPPABLE = b"\x2a\x4d\x18"  # After any of the bytes 0x50 to 0x5f.
+_OTHER_FORMATS = {b"\xfd7zXZ\0": "xz", b"BZh91AY&SY": "bzip2"}
+
+
+class Reader:
+    """Reads across chunks, and skips without copying."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._rest = memoryview(b"")
+
+    def take(self, most: int) -> memoryview:
+        """From one chunk. Empty only at the end."""
+        if not self._rest:
+            self._rest = memoryview(next(self._chunks, b""))
+        piece, self._rest = self._rest[:most], self._rest[most:]
+        return piece
+
+    def read(self, size: int) -> bytes:
+        pieces = []
+        while size and (piece := self.take(size)):
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
+
+    def readinto(self, buffer: memoryview) -> int:
+        piece = self.take(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
+
+    def peek(self, size: int) -> bytes:
+        while len(self._rest) < size and (chunk := next(self._chunks, b"")):
+            self._rest = memoryview(bytes(self._rest) + chunk)
+        return bytes(self._rest[:size])
+
+    def skip(self, size: int) -> int:
+        """Returns how many bytes were missing."""
+        while size and (piece := self.take(size)):
+            size -= len(piece)
+        return size
+
+
+def unpacked(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """By content, as runtimes do, since media types are often wrong. No piece is empty or large."""
+    source = Reader(chunks)
+    start = source.peek(10)
+    for magic, name in _OTHER_FORMATS.items():
+        if start.startswith(magic):
+            raise ScanError(f"it is compressed with {name}, where gzip or zstd is expected")
+    if start.startswith(_GZIP):
+        return _gunzip(source)
+    if start.startswith(_ZSTD) or (start[1:4] == _ZSTD_SKIPPABLE and start[0] >> 4 == 5):
+        return _unzstd(source)
+    return iter(lambda: bytes(source.take(PIECE_BYTES)), b"")
+
+
+def _gunzip(source: Reader) -> Iterator[bytes]:
+    try:
+        with igzip.IGzipFile(fileobj=cast(BinaryIO, source), mode="rb") as stream:
+            yield from iter(lambda: stream.read(PIECE_BYTES), b"")
+    except EOFError:
+        raise ScanError("it is truncated: its gzip stream ends early") from None
+    except (OSError, isal_zlib.error) as error:
+        raise ScanError(f"its gzip stream is corrupt ({error})") from None
+
+
+def _unzstd(source: Reader) -> Iterator[bytes]:
+    decompressor = zstandard.ZstdDecompressor(max_window_size=limits.ZSTD_WINDOW_BYTES)
+    try:
+        with decompressor.stream_reader(cast(BinaryIO, source), read_across_frames=True) as stream:
+            yield from iter(lambda: stream.read(PIECE_BYTES), b"")
+    except zstandard.ZstdError as error:
+        raise ScanError(f"its zstd stream is corrupt, or needs a window over 128 MiB ({error})") from None
