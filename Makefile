@@ -4,6 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
+FUZZ_ARGS ?=
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
@@ -20,7 +21,7 @@ CHECK_PYTHON = \
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .NOTPARALLEL:
-.PHONY: help test test-unit test-e2e test-slow test-real-vllm lint format crds constraints demo lab bench bench-gate bench-judge
+.PHONY: help test test-unit test-e2e test-slow test-real-vllm fuzz lint format crds constraints demo lab bench bench-gate bench-judge
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1 /p' Makefile | while read -r target text; do \
@@ -55,6 +56,9 @@ test-slow: $(INSTALLED) ## Run the rollout scenarios that `make test` leaves out
 test-real-vllm: $(INSTALLED) ## Check verify and a migration against a real vLLM on the CPU; installs it first
 	$(BIN)/python -m e2e.real_vllm.cpu_build
 	$(IN_LAB) python -m pytest -ra -s e2e/real_vllm $(PYTEST_ARGS)
+
+fuzz: $(INSTALLED) ## Feed damaged libraries to the ELF and fatbin readers; FUZZ_ARGS='CASES SEED'
+	$(BIN)/python -m tests.scanning.fuzz $(FUZZ_ARGS)
 
 lint: $(INSTALLED) ## Check style, types, import layers and the generated CRDs
 	$(BIN)/ruff check .
