@@ -12,7 +12,7 @@ from unittest.mock import patch
 from tests.scanning.binaries import LINKED, fatbin, library
 from vllm_fleet.inspection.symbols import demangled
 from vllm_fleet.scanning import elf_stream
-from vllm_fleet.scanning.elf import read_library
+from vllm_fleet.scanning.elf import MAGIC, read_library
 
 CODE = fatbin(["80", "90a", "ptx80"], payload=bytes(8)) + fatbin(["100f"]) + fatbin(["120"], payload=b"")
 SAMPLES = [
@@ -85,8 +85,8 @@ def fatbin_bytes(rng):
 
 def truncation(rng):
     sample = rng.choice(SAMPLES)
-    found = read(sample[: rng.randrange(4, len(sample))], rng, rng.choice((None, len(sample))))
-    assert found is None or found.damage
+    found = read(sample[: rng.randrange(len(MAGIC), len(sample))], rng, rng.choice((None, len(sample))))
+    assert found.damage
     return found
 
 

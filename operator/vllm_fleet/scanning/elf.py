@@ -22,11 +22,15 @@ from vllm_fleet.scanning.fatbin import FatbinFinder
 
 MAX_TABLE_SIZE = 32 << 20
 """Also how much of the file's start is kept. Triton's tables, the largest seen, end at 18 MiB."""
+MAX_SYMBOLS_SIZE = 12 << 20
 KEPT_BEFORE_DYNAMIC = 16 << 20
 MAX_ENTRIES = 4096
 """Of segments, sections or dynamic tags. Libraries have a few dozen of each."""
+MAX_RANGES = 16
+"""Of those that every page or container is compared with."""
 
 MAGIC = b"\x7fELF"
+TAG_SIZE = 16
 CPUS = {("EM_X86_64", 64): "amd64", ("EM_AARCH64", 64): "arm64"}
 TABLE_TAGS = (
     "DT_STRTAB",
@@ -41,7 +45,7 @@ TABLE_TAGS = (
 
 
 def read_library(stream: BinaryIO, size: int) -> Library | None:
-    """None if the file is no shared object. Faults of the file become `damage`; the stream's own are raised."""
+    """None if it is no shared object. The file's faults become `damage`; the stream's own are raised."""
     reader = _Reader(stream, size)
     try:
         return reader.read()
@@ -61,10 +65,18 @@ def _span(start: int, size: int) -> range:
     return range(start, start + size)
 
 
+def _exact_symbols(at_most: range, sections: list[Any]) -> range:
+    size = next((each.sh_size for each in sections if each.sh_type == "SHT_DYNSYM"), len(at_most))
+    if size > len(at_most):
+        raise DamageError(f"its dynamic symbol table overruns its place or {MAX_SYMBOLS_SIZE >> 20} MiB")
+    return at_most[:size]
+
+
 class _Reader:
     def __init__(self, stream: BinaryIO, size: int) -> None:
         self.library: Library | None = None
         """What is known so far."""
+        self._size = size
         self._fatbins = FatbinFinder(size)
         self._file = SparseFile(stream, size, self._fatbins.watch)
 
@@ -83,22 +95,20 @@ class _Reader:
         self.library = library = self._with_names(tags, strings)
 
         sections = list(self._parse(self._structs.Elf_Shdr, self._section_headers, "section headers"))
-        symbols_size = next((each.sh_size for each in sections if each.sh_type == "SHT_DYNSYM"), None)
         imports, exports = torch_symbols(
-            self._file.read(symbols_span[:symbols_size], "dynamic symbol table"),
+            self._file.read(_exact_symbols(symbols_span, sections), "dynamic symbol table"),
             strings,
             bits=self._structs.elfclass,
             little_endian=self._structs.little_endian,
         )
         self.library = library = replace(library, torch_imports=imports, torch_exports=exports)
 
-        self._file.advance_to(self._file.size)
-        if any(load.p_offset + load.p_filesz > self._file.size for load in self._loads if load.p_filesz):
-            raise DamageError(f"the file ends at byte {self._file.size}, before the end of its segments")
+        ends = [load.p_offset + load.p_filesz for load in self._loads if load.p_filesz]
+        self._file.advance_to(max([*ends, self._size]), "content")
         return self._fatbins.add_to(library, self._fatbin_sections(sections))
 
     def _read_header(self) -> bool:
-        start = self._file.read(range(min(self._file.size, 6)), "header")
+        start = self._file.read(range(min(self._size, 6)), "header")
         if not start.startswith(MAGIC):
             return False
         self.library = Library(cpu="unknown")
@@ -112,7 +122,7 @@ class _Reader:
         return bool(self._header.e_type == "ET_DYN")
 
     def _read_segments(self) -> bool:
-        size, layout = self._file.size, self._structs.Elf_Phdr
+        size, layout = self._size, self._structs.Elf_Phdr
         # Program headers that were moved to the end leave nothing to go by until then.
         last = range(size - KEPT_BEFORE_DYNAMIC, size)
         self._file.keep_only([range(MAX_TABLE_SIZE), last, self._section_headers])
@@ -127,13 +137,12 @@ class _Reader:
         data_start = min((load.p_offset for load in loads if load.p_flags & P_FLAGS.PF_W), default=0)
         before = range(max(data_start, dynamic.p_offset - KEPT_BEFORE_DYNAMIC), dynamic.p_offset)
         first = _span(loads[0].p_offset, loads[0].p_filesz)[:MAX_TABLE_SIZE]
-        # A tool that moved the dynamic segment may have left it in a page that has gone by.
-        self._file.keep_only([first, before, self._dynamic[: MAX_ENTRIES * 16], self._section_headers])
+        self._file.keep_only([first, before, self._dynamic[: MAX_ENTRIES * TAG_SIZE], self._section_headers])
 
         # A linker that keeps the headers out of executable segments keeps constants out of them too.
         pure_code = 0 if loads[0].p_flags & P_FLAGS.PF_X else P_FLAGS.PF_X
         searched = [_span(load.p_offset, load.p_filesz) for load in loads if not load.p_flags & pure_code]
-        if len(searched) <= 16:
+        if len(searched) <= MAX_RANGES:
             self._fatbins.code_ranges = searched
         self._fatbins.names_from = data_start
         return bool(self._dynamic)  # It is empty in a file of debug symbols.
@@ -155,7 +164,7 @@ class _Reader:
         # Only a section header has the symbol table's size, but it ends before the next table begins.
         address = values["DT_SYMTAB"]
         distances = [values[tag] - address for tag in TABLE_TAGS if values.get(tag, 0) > address]
-        return strings, self._loaded_from(address)[: min([*distances, MAX_TABLE_SIZE])]
+        return strings, self._loaded_from(address)[: min([*distances, MAX_SYMBOLS_SIZE])]
 
     def _loaded_from(self, address: int) -> range:
         """The bytes of the file from this address to the end of its segment."""
@@ -188,7 +197,7 @@ class _Reader:
             raise DamageError("it has no table of section names")
         names, seen = sections[self._header.e_shstrndx].sh_offset, set(self._fatbins.name_offsets)
         found = [_span(each.sh_offset, each.sh_size) for each in sections if names + each.sh_name in seen]
-        if len(found) > 16:
+        if len(found) > MAX_RANGES:
             raise DamageError(f"it has {len(found)} sections named .nv_fatbin")
         return found
 

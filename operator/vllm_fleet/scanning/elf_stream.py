@@ -15,10 +15,11 @@ def overlap(first: range, second: range) -> bool:
 
 
 class SparseFile:
-    """Reads forward on demand, shows each page to `watch`, and can go back only to what it was told to keep."""
+    """Reads forward on demand and shows each page to `watch`. It can go back only to what it keeps."""
 
     def __init__(self, stream: BinaryIO, size: int, watch: Callable[[int, bytes], None]) -> None:
         self.size = size
+        """As declared, until the stream ends sooner."""
         self._stream = stream
         self._watch = watch
         self._position = 0
@@ -30,10 +31,8 @@ class SparseFile:
         self._pages = {start: page for start, page in self._pages.items() if self._is_wanted(start)}
 
     def read(self, span: range, what: str) -> bytes:
-        if span.stop > self.size:
-            raise DamageError(f"the file ends at byte {self.size}, before the end of its {what}")
         self._wanted.append(span)
-        self.advance_to(span.stop)
+        self.advance_to(span.stop, what)
         parts = []
         for start in range(span.start - span.start % PAGE_SIZE, span.stop, PAGE_SIZE) if span else ():
             if start not in self._pages:
@@ -41,13 +40,15 @@ class SparseFile:
             parts.append(self._pages[start][max(span.start - start, 0) : span.stop - start])
         return b"".join(parts)
 
-    def advance_to(self, end: int) -> None:
-        while self._position < end:
+    def advance_to(self, end: int, what: str) -> None:
+        while self._position < end <= self.size:
             start = self._position
             page = self._next_page()
             if self._is_wanted(start):
                 self._pages[start] = page
             self._watch(start, page)
+        if end > self.size:
+            raise DamageError(f"the file ends at byte {self.size}, before the end of its {what}")
 
     def _next_page(self) -> bytes:
         end = min(self._position + PAGE_SIZE, self.size)
@@ -55,7 +56,8 @@ class SparseFile:
         while self._position < end:
             parts.append(self._stream.read(end - self._position))
             if not parts[-1]:
-                raise DamageError(f"the file ends after {self._position} of its {self.size} bytes")
+                self.size = self._position
+                break
             self._position += len(parts[-1])
         return b"".join(parts)
 

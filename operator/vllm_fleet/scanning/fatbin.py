@@ -24,6 +24,7 @@ SUFFIXES = {0: "", 0x100000: "a", 0x200000: "f"}
 SUFFIX_FLAGS = 0x300000
 HIGHEST_ARCHITECTURE = 999
 LARGEST_PADDING = 63
+NAMES_PER_PAGE = 16
 
 MAX_HEADERS = 250_000
 """Of containers and objects together, real or not."""
@@ -56,7 +57,7 @@ class FatbinFinder:
         """Takes the file's pages, in order."""
         span = range(offset - len(self._carried), offset + len(page))
         inside_payload = self._next >= span.stop
-        has_names = not inside_payload and span.stop > self.names_from
+        has_names = span.stop > self.names_from
         has_code = not inside_payload and (self._open or any(overlap(span, r) for r in self.code_ranges))
         data = self._carried + page if has_names or has_code else b""
         if has_names:
@@ -81,7 +82,7 @@ class FatbinFinder:
 
     def _find_name(self, base: int, data: bytes) -> None:
         at = len(data)
-        for _ in range(16):
+        for _ in range(NAMES_PER_PAGE):
             if (at := data.rfind(SECTION_NAME, 0, at)) < 0:
                 return
             self.name_offsets.append(base + at)
