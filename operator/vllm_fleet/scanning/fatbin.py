@@ -7,6 +7,7 @@ Which bytes are the .nv_fatbin section is known only at the end of the file. So 
 and those elsewhere are left out afterwards. __nv_relfatbin, for one, is input for a linker and never runs.
 """
 
+import re
 import struct
 from array import array
 from collections import Counter, deque
@@ -16,7 +17,8 @@ from vllm_fleet.inspection.records import DeviceCode, Library
 from vllm_fleet.scanning.elf_stream import DamageError, overlap
 
 SECTION_NAME = b".nv_fatbin\0"
-SIGNATURE = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # Magic, version and the header's size.
+SIGNATURE = re.compile(re.escape(struct.pack("<IHH", 0xBA55ED50, 1, 16)))
+"""Magic, version and the header's size. bytes.find is several times slower over runs of zeros."""
 CONTAINER = struct.Struct("<8xQ")
 OBJECT = struct.Struct("<H2xIQ8xHHI8xQ")
 PTX, MACHINE_CODE = 1, 2
@@ -95,8 +97,8 @@ class FatbinFinder:
                     return
                 self._read_object(self._open, data, at)
             else:
-                at = data.find(SIGNATURE, at)
-                if at < 0 or at + CONTAINER.size > len(data):
+                found = SIGNATURE.search(data, at)
+                if not found or (at := found.start()) + CONTAINER.size > len(data):
                     return
                 self._next = base + at + CONTAINER.size
                 end = self._next + CONTAINER.unpack_from(data, at)[0]
