@@ -1,6 +1,24 @@
 """The GPU architectures that are compiled in."""
 
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+from vllm_fleet.api.findings import Finding
+from vllm_fleet.compat.kernels import Target
+from vllm_fleet.inspection.records import DeviceCode, Library
+from vllm_fleet.inspection.stack import Stack
+from vllm_fleet.inspection.wording import reinstalling, titled
+
+# The libraries that hold the kernels every model needs. The others serve some cards or some models.
+_GENERAL = {
+    "vllm": re.compile(r"vllm/_(moe_)?C(_stable_libtorch)?\.[^/]*"),
+    "torch": re.compile(r"torch/lib/libtorch_cuda\.so"),
+}
+# A target is general if it has this share of the objects that the library's commonest target has.
+_GENERAL_SHARE = 0.2
+# The share of a target's objects that must come with PTX too. PyTorch links in a few that do not.
+_PTX_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -10,3 +28,110 @@ class LibraryCode:
     machine_code: tuple[str, ...]
     """Such as "9.0" and "9.0a"."""
     ptx: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class GeneralKernels:
+    machine_code: tuple[Target, ...] = ()
+    ptx: tuple[Target, ...] = ()
+    origin: str | None = None
+    conflict: Finding | None = None
+
+    def serve(self, target: Target) -> bool:
+        by_jit = (ptx for ptx in self.ptx if not ptx.suffix and ptx <= target)
+        return _covers(self.machine_code, target) or any(by_jit)
+
+
+def library_code(stack: Stack) -> tuple[LibraryCode, ...]:
+    """Every target of each library that has any. NVIDIA's own libraries are left out."""
+    return tuple(
+        LibraryCode(
+            path,
+            stack.owner_of(path) or "",
+            names(_target(code) for code in library.device_code if not code.is_ptx),
+            names(_target(code) for code in library.device_code if code.is_ptx),
+        )
+        for path, library in stack.libraries.items()
+        if library.device_code and not stack.name_of(path).startswith("nvidia/")
+    )
+
+
+def names(targets: Iterable[Target]) -> tuple[str, ...]:
+    return tuple(map(str, sorted(set(targets))))
+
+
+def general_kernels(stack: Stack) -> GeneralKernels:
+    """vLLM's, less those that PyTorch has no kernels for. PyTorch's, if there is no vLLM."""
+    vllm, torch = _of_package(stack, "vllm"), _of_package(stack, "torch")
+    if "vllm" not in stack.distributions and not stack.libraries_of("vllm"):
+        return torch
+    if not vllm.machine_code or not torch.machine_code:
+        return vllm
+    both = _common([vllm, torch])
+    ptx = tuple(filter(torch.serve, vllm.ptx))
+    if both == vllm.machine_code:
+        return GeneralKernels(both, ptx, vllm.origin)
+    origin = f"{vllm.origin}, less what {titled(stack, 'torch')} has no kernels for"
+    return GeneralKernels(both, ptx, origin, None if both else _conflict(stack, vllm, torch))
+
+
+def _of_package(stack: Stack, package: str) -> GeneralKernels:
+    libraries = {
+        name: library
+        for path, library in stack.libraries_of(package).items()
+        if _GENERAL[package].fullmatch(name := stack.name_of(path))
+    }
+    # A list that we know in part would condemn cards that the rest of it covers.
+    if any(library.damage for library in libraries.values()):
+        return GeneralKernels()
+    parts = {name: part for name, lib in libraries.items() if (part := _of_library(lib)).machine_code}
+    if not parts:
+        return GeneralKernels()
+    ptx = set.intersection(*(set(part.ptx) for part in parts.values()))
+    return GeneralKernels(_common(list(parts.values())), tuple(sorted(ptx)), ", ".join(parts))
+
+
+def _of_library(library: Library) -> GeneralKernels:
+    counts = {_target(c): c.objects for c in library.device_code if not c.is_ptx and _is_card(c)}
+    most = max(counts.values(), default=0)
+    general = {t: count for t, count in counts.items() if count >= max(most * _GENERAL_SHARE, min(most, 2))}
+    plain = [target for target in general if not target.suffix]
+    ptx = (
+        _target(code)
+        for code in library.device_code
+        if code.is_ptx and _is_card(code) and code.objects >= general.get(_target(code), most) * _PTX_SHARE
+    )
+    machine_code = (target for target in general if not target.suffix or not _covers(plain, target))
+    return GeneralKernels(tuple(sorted(machine_code)), tuple(sorted(ptx)))
+
+
+def _common(parts: Sequence[GeneralKernels]) -> tuple[Target, ...]:
+    """The first's targets that all serve, and what the others add: 8.0 and 8.6 have 8.6 in common."""
+    common: list[Target] = []
+    for part in parts:
+        served = [target for target in part.machine_code if all(other.serve(target) for other in parts)]
+        common += [t for t in served if _covers(parts[0].machine_code, t) and not _covers(common, t)]
+    return tuple(sorted(common))
+
+
+def _covers(built: Iterable[Target], target: Target) -> bool:
+    return any(t.major == target.major and set(target.minors) <= set(t.minors) for t in built)
+
+
+def _is_card(code: DeviceCode) -> bool:
+    return 10 <= code.architecture < 1000
+
+
+def _target(code: DeviceCode) -> Target:
+    return Target(*divmod(code.architecture, 10), code.suffix)
+
+
+def _conflict(stack: Stack, vllm: GeneralKernels, torch: GeneralKernels) -> Finding:
+    return Finding(
+        code="ArchitectureNotInImage",
+        message=(
+            f"No card can run both {titled(stack, 'vllm')}, with kernels for {' '.join(names(vllm.machine_code))}, "
+            f"and {titled(stack, 'torch')}, with kernels for {' '.join(names(torch.machine_code))}."
+        ),
+        fix=f"Build both with your cards in TORCH_CUDA_ARCH_LIST, or install the released builds: {reinstalling(stack, 'vllm', 'torch')}",
+    )

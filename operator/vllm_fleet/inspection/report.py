@@ -2,11 +2,18 @@
 
 from dataclasses import dataclass
 
-from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.settings import NO_SETTINGS, Settings
-from vllm_fleet.inspection.architectures import LibraryCode
-from vllm_fleet.inspection.compat_libraries import CompatLibrary
+from vllm_fleet.inspection.abi import abi_findings
+from vllm_fleet.inspection.architectures import LibraryCode, general_kernels, library_code, names
+from vllm_fleet.inspection.compat_libraries import CompatLibrary, compat_libraries
+from vllm_fleet.inspection.cuda_version import cuda_version
+from vllm_fleet.inspection.damage import damage_findings
+from vllm_fleet.inspection.features import feature_findings
+from vllm_fleet.inspection.pins import pin_findings
+from vllm_fleet.inspection.runtimes import runtime_findings
 from vllm_fleet.inspection.stack import Stack
+from vllm_fleet.inspection.startup import start
 from vllm_fleet.inspection.tree import Tree
 
 
@@ -31,4 +38,27 @@ class Inspection:
 
 
 def inspect(tree: Tree, settings: Settings = NO_SETTINGS) -> Inspection:
-    return Inspection(site=Stack(tree).site)
+    stack = Stack(tree)
+    startup = start(stack)
+    cuda, kernels = cuda_version(stack, startup.process), general_kernels(stack)
+    findings = [
+        *runtime_findings(stack, startup),
+        *abi_findings(stack, startup),
+        *filter(None, [kernels.conflict]),
+        *damage_findings(stack, startup),
+        *pin_findings(stack, settings),
+        *feature_findings(stack, settings),
+    ]
+    return Inspection(
+        site=stack.site,
+        vllm=stack.version_of("vllm"),
+        torch=stack.version_of("torch"),
+        cuda=str(cuda.value) if cuda else None,
+        cuda_origin=cuda.origin if cuda else None,
+        architectures=names(kernels.machine_code),
+        architectures_origin=kernels.origin,
+        ptx=names(kernels.ptx),
+        libraries=library_code(stack),
+        compat=compat_libraries(tree),
+        findings=tuple(sorted(findings, key=lambda finding: finding.severity != Severity.ERROR)),
+    )

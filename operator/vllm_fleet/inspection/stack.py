@@ -38,6 +38,9 @@ class Stack:
         }
         """By canonical name."""
 
+    def version_of(self, package: str) -> str | None:
+        return self.distributions[package].version if package in self.distributions else None
+
     def text(self, path: str) -> str:
         found = self.tree.resolve(path)
         return found[1].content if found and isinstance(found[1], Text) else ""
@@ -60,9 +63,15 @@ class Stack:
 
     def libraries_of(self, package: str) -> dict[str, Library]:
         """Those in the folder that `import package` would find."""
-        found = {p: lib for p, lib in self.libraries.items() if self.name_of(p).startswith(f"{package}/")}
-        first = min(map(self._root_of, found), key=self._roots.index, default="")
-        return {path: library for path, library in found.items() if self._root_of(path) == first}
+        return {
+            path: library
+            for path, library in self.libraries.items()
+            if self.name_of(path).startswith(f"{package}/") and not self.is_shadowed(path)
+        }
+
+    def is_shadowed(self, path: str) -> bool:
+        """Whether a folder earlier on the import path has a package of the same name as this library's."""
+        return self._first_roots[self.name_of(path).split("/")[0]] != self._root_of(path)
 
     def name_of(self, path: str) -> str:
         """A file's path below its site-packages, such as vllm/_C.abi3.so. Empty if Python cannot see it."""
@@ -82,6 +91,11 @@ class Stack:
         root = max((root for root in self._roots if path.startswith(root)), key=len, default="")
         # A folder on PYTHONPATH may hold whole environments, which that does not make importable.
         return "" if "-packages/" in path[len(root) :] else root
+
+    @cached_property
+    def _first_roots(self) -> dict[str, str]:
+        latest_first = sorted(self.libraries, key=lambda path: -self._roots.index(self._root_of(path)))
+        return {self.name_of(path).split("/")[0]: self._root_of(path) for path in latest_first}
 
     @cached_property
     def _roots(self) -> list[str]:
