@@ -21,7 +21,7 @@ CHECK_PYTHON = \
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .NOTPARALLEL:
-.PHONY: help test test-unit test-e2e test-slow test-real-vllm fuzz lint format crds constraints demo lab bench bench-gate bench-judge
+.PHONY: help test test-unit test-e2e test-slow test-real-vllm fuzz lint format crds constraints demo lab bench bench-gate bench-inspect bench-judge
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1 /p' Makefile | while read -r target text; do \
@@ -38,6 +38,9 @@ bench: $(INSTALLED) ## Measure lost requests and the operator's delay, beside a 
 
 bench-gate: $(INSTALLED) ## Measure what the gate adds to a GPU pod's creation; BENCH_ARGS=--quick is shorter
 	@$(IN_LAB) python -m e2e.benchmarks.gate $(BENCH_ARGS)
+
+bench-inspect: $(INSTALLED) ## Time check --deep on an image of 5 GB, beside crane export; builds the image first
+	@$(BIN)/python -m e2e.benchmarks.inspection
 
 bench-judge: $(INSTALLED) ## Measure how often the analysis is wrong, in seeded simulations
 	@$(BIN)/python -m e2e.benchmarks.judge
