@@ -4,6 +4,7 @@ import hashlib
 import posixpath
 import tarfile
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 from typing import BinaryIO, cast
@@ -25,14 +26,13 @@ class Budget:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._bytes = self._entries = 0
+        self._spent: Counter[limits.Limit] = Counter()
         self.is_cancelled = False
 
-    def spend(self, *, size: int = 0, entries: int = 0) -> None:
+    def spend(self, limit: limits.Limit, amount: int) -> None:
         with self._lock:
-            limits.UNPACKED.check(total_bytes := self._bytes + size)
-            limits.ENTRIES.check(total_entries := self._entries + entries)
-            self._bytes, self._entries = total_bytes, total_entries
+            self._spent[limit] += amount
+            limit.check(self._spent[limit])
         if self.is_cancelled:
             raise ScanError("the scan was cancelled")
 
@@ -61,16 +61,18 @@ def _counted(pieces: Iterator[bytes], limit: limits.Limit, budget: Budget) -> It
     size = 0
     for piece in pieces:
         limit.check(size := size + len(piece))
-        budget.spend(size=len(piece))
+        budget.spend(limits.UNPACKED, len(piece))
         yield piece
 
 
 def _changes(source: Reader, layer: Layer, budget: Budget) -> Iterator[Change]:
     expansion = limits.expansion(layer.size)
     for member, content in members(source):
-        budget.spend(entries=1)
+        budget.spend(limits.ENTRIES, 1)
         expansion.check(content.unread)
-        yield _change(member, content)
+        change = _change(member, content)
+        budget.spend(limits.RECORDS, len(repr(change)))
+        yield change
 
 
 def _change(member: tarfile.TarInfo, content: Content) -> Change:

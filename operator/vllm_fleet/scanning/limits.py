@@ -20,7 +20,8 @@ class Limit:
 LAYERS = Limit(500, "500 layers")
 COMPRESSED = Limit(200 * GIB, "200 GiB compressed")
 UNPACKED = Limit(500 * GIB, "500 GiB unpacked")
-ENTRIES = Limit(5_000_000, "5,000,000 files and folders")
+ENTRIES = Limit(2_000_000, "2,000,000 files and folders")
+RECORDS = Limit(GIB, "1 GiB of names, symbols and metadata")
 NAME = Limit(4096, "4,096 characters in a name")
 HEADER = Limit(MIB, "1 MiB of tar headers for one file")
 ZSTD_WINDOW_BYTES = 128 * MIB  # The most that `zstd -d` accepts unasked.

@@ -12,7 +12,8 @@ from vllm_fleet.scanning.errors import ScanError
 PIECE_BYTES = 2**19  # Small enough to stay in the processor's cache.
 
 _GZIP, _ZSTD = b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd"
-_ZSTD_SKIPPABLE = b"\x2a\x4d\x18"  # After any of the bytes 0x50 to 0x5f.
+_ZSTD_SKIPPABLE = range(0x184D2A50, 0x184D2A60)
+_LONGEST_FRAME_HEADER = 18
 _OTHER_FORMATS = {b"\xfd7zXZ\0": "xz", b"BZh91AY&SY": "bzip2"}
 
 
@@ -63,7 +64,7 @@ def unpacked(chunks: Iterator[bytes]) -> Iterator[bytes]:
             raise ScanError(f"it is compressed with {name}, where gzip or zstd is expected")
     if start.startswith(_GZIP):
         return _gunzip(source)
-    if start.startswith(_ZSTD) or (start[1:4] == _ZSTD_SKIPPABLE and start[0] >> 4 == 5):
+    if start.startswith(_ZSTD) or _is_skippable(start):
         return _unzstd(source)
     return iter(lambda: bytes(source.take(PIECE_BYTES)), b"")
 
@@ -81,7 +82,39 @@ def _gunzip(source: Reader) -> Iterator[bytes]:
 def _unzstd(source: Reader) -> Iterator[bytes]:
     decompressor = zstandard.ZstdDecompressor(max_window_size=limits.ZSTD_WINDOW_BYTES)
     try:
-        with decompressor.stream_reader(cast(BinaryIO, source), read_across_frames=True) as stream:
-            yield from iter(lambda: stream.read(PIECE_BYTES), b"")
+        while start := source.peek(_LONGEST_FRAME_HEADER):
+            if _is_skippable(start):
+                if source.skip(8 + int.from_bytes(start[4:8], "little")):
+                    raise EOFError
+            else:
+                frame = decompressor.decompressobj()
+                yield from filter(None, map(frame.decompress, _zstd_blocks(source)))
+    except EOFError:
+        raise ScanError("it is truncated: its zstd stream ends early") from None
     except zstandard.ZstdError as error:
         raise ScanError(f"its zstd stream is corrupt, or needs a window over 128 MiB ({error})") from None
+
+
+def _zstd_blocks(source: Reader) -> Iterator[bytes]:
+    """One frame, in parts that each unpack to at most 128 KiB (RFC 8878, section 3.1.1).
+
+    zstandard's readers bound their output too, but take a truncated frame for a whole one.
+    """
+
+    def exactly(size: int) -> bytes:
+        if len(content := source.read(size)) < size:
+            raise EOFError
+        return content
+
+    yield (header := exactly(zstandard.frame_header_size(source.peek(_LONGEST_FRAME_HEADER))))
+    is_last = False
+    while not is_last:
+        fields = int.from_bytes(source.peek(3), "little")
+        is_last, is_one_byte_repeated = bool(fields & 1), fields >> 1 & 3 == 1
+        yield exactly(3 + (1 if is_one_byte_repeated else fields >> 3))
+    if zstandard.get_frame_parameters(header).has_checksum:
+        yield exactly(4)
+
+
+def _is_skippable(start: bytes) -> bool:
+    return int.from_bytes(start[:4], "little") in _ZSTD_SKIPPABLE

@@ -1,0 +1,1 @@
+"""Times `check --deep` on a large image of real wheels, beside `crane export`."""
