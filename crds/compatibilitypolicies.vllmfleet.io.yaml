@@ -117,7 +117,8 @@ spec:
                 maxItems: 256
                 type: array
               images:
-                description: Facts about images, which override what the images say. The first match wins.
+                description: Facts about images, which override what the images say. For each platform, the first
+                  match wins.
                 items:
                   properties:
                     cuda:
@@ -143,6 +144,18 @@ spec:
                       maxLength: 512
                       minLength: 1
                       type: string
+                    cpu:
+                      description: 'The one platform that the entry is about, such as "arm64". Default: all.'
+                      maxLength: 16
+                      pattern: ^[a-z0-9]+$
+                      type: string
+                    compatBranches:
+                      description: The older driver branches that its cuda-compat libraries load on; [] if it has
+                        none.
+                      items:
+                        type: integer
+                      maxItems: 64
+                      type: array
                   required:
                   - match
                   type: object

@@ -38,6 +38,10 @@ class DeclaredFacts(Model):
 class ImageRule(DeclaredFacts):
     match: str = Field(min_length=1, max_length=512)
     """A glob over image references, such as "registry.example.com/ml/*", or a digest."""
+    cpu: str | None = Field(default=None, pattern=r"^[a-z0-9]+$", max_length=16)
+    """The one platform that the entry is about, such as "arm64". Default: all."""
+    compat_branches: list[int] | None = Field(default=None, max_length=64)
+    """The older driver branches that its cuda-compat libraries load on; [] if it has none."""
 
 
 class Registries(Model):
@@ -68,7 +72,7 @@ class PolicySpec(Model):
     pools: list[DeclaredPool] = Field(default=[], max_length=256)
     """Facts about pools that have no GPU Feature Discovery, or no nodes yet."""
     images: list[ImageRule] = Field(default=[], max_length=256)
-    """Facts about images, which override what the images say. The first match wins."""
+    """Facts about images, which override what the images say. For each platform, the first match wins."""
     registries: Registries = Registries()
     """How the operator reaches image registries."""
 

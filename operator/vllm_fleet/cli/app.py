@@ -11,6 +11,7 @@ from vllm_fleet.cli.commands.check import check
 from vllm_fleet.cli.commands.crds import crds
 from vllm_fleet.cli.commands.diagnose import diagnose
 from vllm_fleet.cli.commands.history import history
+from vllm_fleet.cli.commands.inspect import inspect
 from vllm_fleet.cli.commands.inventory import inventory
 from vllm_fleet.cli.commands.operator import operator
 from vllm_fleet.cli.commands.plan import plan
@@ -27,6 +28,7 @@ app = typer.Typer(
 for command in (
     inventory,
     check,
+    inspect,
     audit,
     diagnose,
     status,

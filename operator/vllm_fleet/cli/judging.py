@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from vllm_fleet.api.deployment import Spec
-from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.cli.inputs.cluster import Cluster
 from vllm_fleet.cli.inputs.images import Image
 from vllm_fleet.cli.inputs.workloads import Workload
@@ -35,12 +35,22 @@ class Answer:
     model_findings: Sequence[Finding] = ()
     ruling: Ruling | None = None
     """The gate's, if it was asked."""
+    has_cluster: bool = True
+    """Without one there are no groups, and the findings alone decide."""
 
     @property
     def eligible(self) -> bool:
+        if not self.has_cluster:
+            return not has_errors(self.findings)
+        if self.has_broken_image:
+            return False
         if self.ruling:
             return not (self.ruling.denial or self.ruling.none_fit)
         return any(group.eligible for group in self.groups)
+
+    @property
+    def has_broken_image(self) -> bool:
+        return any(has_errors(image.findings) for image in self.images)
 
     @property
     def wanted_pools(self) -> Sequence[str]:
@@ -50,7 +60,15 @@ class Answer:
     def findings(self) -> list[Finding]:
         """Those that concern no single node."""
         about_images = [finding for image in self.images for finding in image.findings]
-        return [*about_images, *self.model_findings, *([] if self.groups else [_NO_NODES])]
+        return [
+            *about_images,
+            *self.model_findings,
+            *([_NO_NODES] if self.has_cluster and not self.groups else []),
+        ]
+
+
+def has_errors(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity is Severity.ERROR for finding in findings)
 
 
 def judge_image(image: Image, cluster: Cluster) -> Answer:

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from vllm_fleet.cli.errors import CommandError
+
 
 class Format(StrEnum):
     TABLE = "table"
@@ -29,6 +31,10 @@ NodesFile = Annotated[
         help="Use this output of `kubectl get nodes -o json`, or nvidia-smi's CSV, instead of a cluster.",
     ),
 ]
+Variables = Annotated[
+    list[str] | None,
+    typer.Option("--env", metavar="K=V", help="A variable that the pod would set. May be repeated."),
+]
 Recursive = Annotated[bool, typer.Option("--recursive", "-R", help="Read the subfolders of -f too.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A VLLMDeployment: chat, or vllm/chat.")]
 SteeredName = Annotated[
@@ -37,3 +43,11 @@ SteeredName = Annotated[
 Timeout = Annotated[
     str, typer.Option(metavar="DURATION", help="How long to wait, such as 90s or 1h. 0 is without limit.")
 ]
+
+
+def read_variables(assignments: list[str]) -> dict[str, str]:
+    parts = [assignment.partition("=") for assignment in assignments]
+    for name, equals, _ in parts:
+        if not name or not equals:
+            raise CommandError(f"--env takes NAME=VALUE, and {name or equals!r} is not that")
+    return {name: value for name, _, value in parts}

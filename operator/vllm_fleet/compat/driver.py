@@ -76,7 +76,8 @@ def _without_libraries(build: Build, cuda: Fact, node: NodeFacts) -> Judgement:
 
 def bars_consumer_cards(build: Build) -> bool:
     """On an older minor the legacy runtime refuses them, and newer ones load the libraries unasked."""
-    return forward.has_libraries(build) and not Requirements.read(build.effective_env).are_disabled
+    is_nvidias = forward.has_marks(build) or forward.has_libraries(build)
+    return is_nvidias and not Requirements.read(build.effective_env).are_disabled
 
 
 def admitted_branches(build: Build, cuda: Version) -> tuple[int, ...] | None:

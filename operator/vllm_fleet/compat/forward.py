@@ -29,7 +29,11 @@ def brands_of(is_datacenter: bool | None) -> frozenset[str] | None:
 
 
 def has_libraries(build: Build) -> bool:
-    """We read no layers, so this goes by the marks of vLLM's images and of NVIDIA's base images."""
+    return has_marks(build) if build.compat_branches is None else bool(build.compat_branches)
+
+
+def has_marks(build: Build) -> bool:
+    """Those of vLLM's images and of NVIDIA's base images, which come with the libraries."""
     env = dict(build.env)
     return build.vllm is not None or SWITCH in env or Requirements.read(env).name_drivers
 
@@ -38,7 +42,8 @@ def switched_on_by(build: Build) -> str | None:
     """The variable, of the image or of the pod, that loads the libraries."""
     env = build.effective_env
     has_switch = SWITCH in dict(build.env) or build.vllm is None or build.vllm >= _FIRST_RELEASE_WITH_SWITCH
-    if has_switch and env.get(SWITCH, "").strip().lower() in ("1", "true"):
+    # The switch does nothing if it finds no libraries of PyTorch's CUDA.
+    if has_switch and build.compat_branches != () and env.get(SWITCH, "").strip().lower() in ("1", "true"):
         return SWITCH
     for directory in (entry.rstrip("/") for entry in env.get(LIBRARY_PATH, "").split(":")):
         if _HOST_DRIVER_DIRECTORY.fullmatch(directory):
@@ -66,6 +71,8 @@ def own_branch(cuda: Version) -> int | None:
 
 def loading_branches(build: Build, cuda: Version) -> tuple[int, ...]:
     """The older driver branches that the libraries load on."""
+    if build.compat_branches is not None:
+        return build.compat_branches
     listed = listed_branches(Requirements.read(dict(build.env)), cuda)
     return compat_branches(cuda) if listed is None else listed
 

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vllm_fleet.api.policy import DeclaredFacts, PolicySpec
+from vllm_fleet.api.policy import DeclaredFacts, ImageRule, PolicySpec
 from vllm_fleet.compat.kernels import Kernels
+from vllm_fleet.compat.measured import Measured
 from vllm_fleet.compat.reference import ImageReference
 from vllm_fleet.compat.settings import NO_SETTINGS, Settings
 from vllm_fleet.compat.tables import release_of, release_platforms
@@ -43,13 +44,18 @@ class Build:
     """What the pod sets. That cannot change what was compiled, only what is loaded and checked."""
     settings: Settings = NO_SETTINGS
     """What the pod starts vLLM with."""
+    compat_branches: tuple[int, ...] | None = None
+    """The older driver branches that its cuda-compat libraries serve, if measured or declared."""
 
     @property
     def effective_env(self) -> Mapping[str, str]:
         return dict(self.env + self.pod_env)
 
     def completed_by(self, weaker: "Build") -> "Build":
-        return Build(self.cpu, self.cuda or weaker.cuda, self.kernels or weaker.kernels)
+        branches = weaker.compat_branches if self.compat_branches is None else self.compat_branches
+        return Build(
+            self.cpu, self.cuda or weaker.cuda, self.kernels or weaker.kernels, compat_branches=branches
+        )
 
 
 @dataclass(frozen=True)
@@ -105,27 +111,50 @@ def image_facts(
     declared: DeclaredFacts | None = None,
     policy: PolicySpec | None = None,
     digest: str | None = None,
+    measured: Sequence[Measured] = (),
 ) -> ImageFacts:
-    """Each fact comes from the spec, else the policy, else the config (`env`), else the release table."""
-    declarations = [(declared, _SPEC)] if declared else []
+    """Each fact comes from the spec, the policy, the files, the config (`env`) or else the release table."""
     names = [reference, ImageReference.parse(reference.pinned(digest))] if digest else [reference]
-    for entry in policy.images if policy else []:
-        if any(name.matches(entry.match) for name in names):
-            declarations.append((entry, f"{_POLICY} for {entry.match}"))
-            break
-    cpus = list(env or release_platforms(_official_tag(reference, {})) or [ANY_CPU])
-    return ImageFacts(tuple(_build(cpu, reference, (env or {}).get(cpu, {}), declarations) for cpu in cpus))
+    entries = [e for e in (policy.images if policy else []) if any(name.matches(e.match) for name in names)]
+    cpus = list(env or release_platforms(_official_tag(reference, {})) or _declared_cpus(entries))
+
+    def stronger_sources(cpu: str) -> list[Build]:
+        return [
+            *([_declared(cpu, declared, _SPEC)] if declared else []),
+            *[_from_entry(cpu, entry) for entry in entries if entry.cpu in (None, cpu)][:1],
+            *(measured_build(each) for each in measured if each.cpu == cpu),
+        ]
+
+    return ImageFacts(
+        tuple(_build(cpu, reference, (env or {}).get(cpu, {}), stronger_sources(cpu)) for cpu in cpus)
+    )
 
 
-def _build(
-    cpu: str,
-    reference: ImageReference,
-    env: Mapping[str, str],
-    declarations: Sequence[tuple[DeclaredFacts, str]],
-) -> Build:
+def measured_build(found: Measured) -> Build:
+    kernels = Kernels.parse(" ".join(found.architectures), found.architectures_origin)
+    cuda = _cuda(found.cuda, found.cuda_origin)
+    return Build(found.cpu, cuda, kernels, compat_branches=found.compat_branches)
+
+
+def _declared_cpus(entries: Sequence[ImageRule]) -> list[str]:
+    """The platforms of an image that only the policy describes."""
+    named = list(dict.fromkeys(entry.cpu for entry in entries if entry.cpu))
+    return named if named and all(entry.cpu for entry in entries) else [*named, ANY_CPU]
+
+
+def _declared(cpu: str, facts: DeclaredFacts, origin: str) -> Build:
+    return _stated(cpu, facts.cuda, " ".join(facts.architectures or []), origin)
+
+
+def _from_entry(cpu: str, entry: ImageRule) -> Build:
+    branches = None if entry.compat_branches is None else tuple(sorted(set(entry.compat_branches)))
+    return replace(_declared(cpu, entry, f"{_POLICY} for {entry.match}"), compat_branches=branches)
+
+
+def _build(cpu: str, reference: ImageReference, env: Mapping[str, str], stronger: Sequence[Build]) -> Build:
     build = Build(cpu)
-    for facts, origin in declarations:
-        build = build.completed_by(_stated(cpu, facts.cuda, " ".join(facts.architectures or []), origin))
+    for source in stronger:
+        build = build.completed_by(source)
     found = _from_config(cpu, env)
     if listed := release_platforms(_official_tag(reference, env)).get(cpu):
         origin = "the table of vLLM releases"

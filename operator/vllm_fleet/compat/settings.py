@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from vllm_fleet.api.base import Manifest
@@ -16,12 +16,14 @@ class Settings:
     flags: _Pairs = ()
     env: _Pairs = ()
     """The value is None where it comes from a Secret or the like."""
+    arguments: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """As written. `flags` keeps only the last of several dotted flags."""
 
     @classmethod
     def read(cls, arguments: Sequence[str], env: Iterable[Manifest] = ()) -> Self:
         """From what follows `vllm serve`, and a container's env."""
         variables = {v["name"]: None if v.get("valueFrom") else str(v.get("value") or "") for v in env}
-        return cls(tuple(dict(read_flags(arguments)).items()), tuple(variables.items()))
+        return cls(tuple(dict(read_flags(arguments)).items()), tuple(variables.items()), tuple(arguments))
 
     def has(self, *flags: str) -> bool:
         return any(flag in flags for flag, _ in self.flags)

@@ -8,7 +8,7 @@ from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.declarations import expected_facts, expected_labels
 from vllm_fleet.compat.fleet import Fleet, NodeClass
 from vllm_fleet.compat.gfd import OS
-from vllm_fleet.compat.image import ANY_CPU, Build, ImageFacts, image_facts
+from vllm_fleet.compat.image import ANY_CPU, Build, ImageFacts
 from vllm_fleet.compat.pools import Pool
 from vllm_fleet.compat.reference import ImageReference, InvalidReference
 from vllm_fleet.compat.selectors import Terms, selects
@@ -116,7 +116,7 @@ def _program(container: GpuContainer, sighting: Sighting | None, policy: PolicyS
     pin = sighting if isinstance(sighting, ImagePin) else ImagePin()
     try:
         reference = ImageReference.parse(container.image)
-        facts = image_facts(reference, pin.env, declared=pin.declared, policy=policy, digest=pin.digest)
+        facts = pin.facts(reference, policy)
     except InvalidReference:
         facts = ImageFacts((Build(ANY_CPU),))
     running = facts.run_with(dict(container.env)).started_with(container.settings)

@@ -50,7 +50,9 @@ def flashinfer_findings(stack: Stack, settings: Settings) -> Iterator[Finding]:
 
 def mixed_cuda_findings(stack: Stack, dependencies: Dependencies) -> Iterator[Finding]:
     """Warnings, since metadata does not tell whose files survived."""
-    pins = {need.name: str(need.requirement.specifier) for need in dependencies.needs if need.owner == "torch"}
+    pins = {
+        need.name: str(need.requirement.specifier) for need in dependencies.needs if need.owner == "torch"
+    }
     for family in _SHARING_FILES:
         builds = [name for major in _MAJORS if (name := f"{family}-cu{major}") in stack.distributions]
         if len(builds) < 2:

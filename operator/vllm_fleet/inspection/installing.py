@@ -3,8 +3,9 @@
 import shlex
 from collections.abc import Sequence
 
-# The CUDA values of uv's --torch-backend, from TorchMode in its crates/uv-torch/src/backend.rs.
-_TORCH_BACKENDS = ("11.8", "12.1", "12.4", "12.6", "12.8", "12.9", "13.0")
+# The values of --torch-backend in `uv pip install --help` that vLLM's PyTorch releases are built for.
+_TORCH_BACKENDS = ("11.8", "12.1", "12.4", "12.6", "12.8", "12.9", "13.0", "13.2")
+_USUAL = {"11": "11.8", "12": "12.8", "13": "13.0"}
 
 
 def install_command(name: str, version: str | None, cuda: str | None) -> str:
@@ -34,10 +35,8 @@ def _command(start: Sequence[str], operands: Sequence[str]) -> str:
 
 
 def _torch_backend(cuda: str | None) -> str | None:
-    """That of this CUDA, or else the newest of its major."""
+    """That of this CUDA, or else the one that most releases of its major have."""
     major, _, rest = (cuda or "").partition(".")
-    same_major = [each for each in _TORCH_BACKENDS if each.startswith(f"{major}.")]
-    if not same_major:
-        return None
     exact = f"{major}.{rest.partition('.')[0]}"
-    return "cu" + (exact if exact in same_major else same_major[-1]).replace(".", "")
+    chosen = exact if exact in _TORCH_BACKENDS else _USUAL.get(major)
+    return chosen and "cu" + chosen.replace(".", "")

@@ -54,6 +54,10 @@ class NoKubeConfig(KubeError):
     """There is no usable description of a cluster to connect to."""
 
 
+class NoCluster(NoKubeConfig):
+    """Nothing names a cluster at all."""
+
+
 _BY_STATUS = {kind.status: kind for kind in (Unauthorized, Forbidden, NotFound, Conflict, Expired, Invalid)}
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from vllm_fleet.kube.errors import NoKubeConfig
+from vllm_fleet.kube.errors import NoCluster, NoKubeConfig
 
 SERVICE_ACCOUNT_DIRECTORY = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
@@ -46,7 +46,7 @@ def load_profile(kubeconfig: str | None = None, context: str | None = None) -> P
         return _from_files(paths, context)
     if context is None and os.environ.get("KUBERNETES_SERVICE_HOST"):
         return _in_cluster()
-    raise NoKubeConfig(f"no kubeconfig at {listed}; set KUBECONFIG or pass --kubeconfig")
+    raise NoCluster(f"no kubeconfig at {listed}; set KUBECONFIG or pass --kubeconfig")
 
 
 def read_pem(section: Section, key: str) -> bytes | None:
@@ -110,7 +110,7 @@ def _in_cluster() -> Profile:
     try:
         namespace = (SERVICE_ACCOUNT_DIRECTORY / "namespace").read_text().strip()
     except OSError:
-        raise NoKubeConfig("there is no kubeconfig, and this pod has no service account token") from None
+        raise NoCluster("there is no kubeconfig, and this pod has no service account token") from None
     cluster = {
         "server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
         "certificate-authority": str(SERVICE_ACCOUNT_DIRECTORY / "ca.crt"),

@@ -11,7 +11,7 @@ from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.arguments import serve_arguments
 from vllm_fleet.compat.fleet import Fleet
 from vllm_fleet.compat.gfd import PRODUCT
-from vllm_fleet.compat.image import ImageFacts, image_facts
+from vllm_fleet.compat.image import ImageFacts
 from vllm_fleet.compat.lessons import avoiding, heeding
 from vllm_fleet.compat.model_fit import refusing, unfit_products
 from vllm_fleet.compat.placement import Demand, Group, required_affinity, survey
@@ -79,8 +79,7 @@ def blueprint(
 
 
 def facts_of(revision: Revision, policy: PolicySpec) -> ImageFacts:
-    pin = revision.pin
-    return image_facts(revision.reference, pin.env, declared=pin.declared, policy=policy, digest=pin.digest)
+    return revision.pin.facts(revision.reference, policy)
 
 
 def demand_of(revision: Revision, template: Manifest, policy: PolicySpec) -> Demand:

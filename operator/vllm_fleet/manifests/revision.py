@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 from pydantic.alias_generators import to_camel
 
 from vllm_fleet.api.base import Manifest, Model
@@ -11,7 +11,9 @@ from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.names import GROUP
 from vllm_fleet.api.pod import PodInputs
-from vllm_fleet.api.policy import DeclaredFacts
+from vllm_fleet.api.policy import DeclaredFacts, PolicySpec
+from vllm_fleet.compat.image import ImageFacts, image_facts
+from vllm_fleet.compat.measured import Measured
 from vllm_fleet.compat.model import ModelFacts
 from vllm_fleet.compat.reference import ImageReference
 from vllm_fleet.manifests.metadata import fingerprint, owned_by_revision
@@ -34,6 +36,18 @@ class ImagePin(Model):
     env: dict[str, dict[str, str]] | None = None
     """By CPU architecture, the telling variables of its config. None until the registry has answered."""
     declared: DeclaredFacts | None = None
+    measured: tuple[Measured, ...] = Field(default=(), exclude=True)
+    """From its layers, which only `check --deep` reads. It is never stored."""
+
+    def facts(self, reference: ImageReference, policy: PolicySpec) -> ImageFacts:
+        return image_facts(
+            reference,
+            self.env,
+            declared=self.declared,
+            policy=policy,
+            digest=self.digest,
+            measured=self.measured,
+        )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 from vllm_fleet.cli.errors import NEGATIVE_ANSWER, CommandError
-from vllm_fleet.cli.options import Context, Format, Kubeconfig, NodesFile, Output, Recursive
+from vllm_fleet.cli.options import (
+    Context,
+    Format,
+    Kubeconfig,
+    NodesFile,
+    Output,
+    Recursive,
+    Variables,
+    read_variables,
+)
 
 
 def check(
@@ -38,14 +47,27 @@ def check(
             help="Use this output of crane config, or docker or skopeo inspect, instead of a registry.",
         ),
     ] = None,
-    env: Annotated[
-        list[str] | None,
-        typer.Option(metavar="K=V", help="A variable that the pod would set. May be repeated."),
-    ] = None,
+    env: Variables = None,
     model: Annotated[
         str | None,
         typer.Option(metavar="ID", help="A model on the hub, whose shape and size are then checked too."),
     ] = None,
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Read the image's layers too, and judge what is installed in them.")
+    ] = False,
+    platforms: Annotated[
+        list[str] | None,
+        typer.Option("--platform", metavar="CPU", help="With --deep, read only this, such as linux/arm64."),
+    ] = None,
+    policy_entry: Annotated[
+        bool, typer.Option("--policy-entry", help="With --deep, print the facts for the CompatibilityPolicy.")
+    ] = False,
+    no_cache: Annotated[
+        bool, typer.Option("--no-cache", help="With --deep, neither use nor fill the cache of layers.")
+    ] = False,
+    no_cluster: Annotated[
+        bool, typer.Option("--no-cluster", help="With --deep, judge no nodes, though there is a kubeconfig.")
+    ] = False,
     nodes: NodesFile = None,
     output: Output = Format.TABLE,
     namespace: Annotated[
@@ -58,6 +80,7 @@ def check(
     """Say where an image can run, and why not elsewhere.
 
     Exits with 0 if some node is eligible (with -f, for every workload), 1 if none is, and 2 on an error.
+    --deep needs no cluster: without one, it exits with 1 on an Error finding.
     """
     import asyncio
 
@@ -68,7 +91,7 @@ def check(
     from vllm_fleet.cli.inputs.models import described_launch
     from vllm_fleet.cli.reports.check import check_report, manifests_report
     from vllm_fleet.cli.reports.check_table import print_answers
-    from vllm_fleet.cli.reports.page import print_data
+    from vllm_fleet.cli.reports.page import print_data, print_manifest
 
     files = files or []
     if (image is None) == (not files):
@@ -82,26 +105,42 @@ def check(
     if model and files:
         raise CommandError("--model goes with an IMAGE: manifests name their own models")
 
-    source = ClusterSource(kubeconfig, context, nodes)
+    for_deep = {
+        "--platform": platforms,
+        "--policy-entry": policy_entry,
+        "--no-cache": no_cache,
+        "--no-cluster": no_cluster,
+    }
+    if not deep and (stray := next((option for option, given in for_deep.items() if given), None)):
+        raise CommandError(f"{stray} goes with --deep")
+    if deep and image_config is not None:
+        raise CommandError("--deep reads the layers from the registry, so it takes no --image-config")
+    if no_cluster and (nodes is not None or kubeconfig or context):
+        raise CommandError("--no-cluster takes no --nodes, --kubeconfig or --context")
+
+    source = ClusterSource(kubeconfig, context, nodes, is_optional=deep, is_unwanted=no_cluster)
+    layers = None
+    if deep:
+        from vllm_fleet.cli.inputs.layers import LayerReader
+        from vllm_fleet.cli.reports.deep import deep_report, print_policy_entries
+        from vllm_fleet.scanning.cache import default_cache_dir
+
+        layers = LayerReader(None if no_cache else default_cache_dir(), platforms or (), policy_entry)
     if image is None:
         manifests = read_manifests(files, namespace, recursive=recursive)
-        answers = asyncio.run(check_manifests(manifests, image_config, source, as_gate=gate))
+        answers = asyncio.run(check_manifests(manifests, image_config, source, layers, as_gate=gate))
     else:
-        variables = _variables(env or [])
+        variables = read_variables(env or [])
         launch = described_launch(model, arguments or [], variables)
-        answers = [asyncio.run(check_image(image, image_config, source, variables, launch))]
+        answers = [asyncio.run(check_image(image, image_config, source, variables, launch, layers))]
 
+    if policy_entry:
+        raise typer.Exit(0 if print_policy_entries(answers, output) else NEGATIVE_ANSWER)
     if output is Format.TABLE:
         print_answers(answers)
+    elif deep:
+        print_manifest(deep_report(answers, of_manifests=bool(files)), output)
     else:
         print_data(manifests_report(answers) if files else check_report(answers[0]), output)
     if not all(answer.eligible for answer in answers):
         raise typer.Exit(NEGATIVE_ANSWER)
-
-
-def _variables(assignments: list[str]) -> dict[str, str]:
-    parts = [assignment.partition("=") for assignment in assignments]
-    for name, equals, _ in parts:
-        if not name or not equals:
-            raise CommandError(f"--env takes NAME=VALUE, and {name or equals!r} is not that")
-    return {name: value for name, _, value in parts}

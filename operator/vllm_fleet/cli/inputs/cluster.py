@@ -1,5 +1,6 @@
 """The cluster that a command asks about: a live one, or a file of its nodes."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from vllm_fleet.compat.fleet import Fleet
 from vllm_fleet.compat.gfd import read_labels
 from vllm_fleet.compat.nodes import Node, gpu_node
 from vllm_fleet.compat.policy import read_policy
-from vllm_fleet.kube.errors import Forbidden, NoKubeConfig, NotFound
+from vllm_fleet.kube.errors import Forbidden, NoCluster, NoKubeConfig, NotFound
 from vllm_fleet.kube.resources import COMPATIBILITY_POLICIES, NODES, RESOURCE_SLICES
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Cluster:
     policy: PolicySpec
     kube: "Kube | None" = None
     """None when a file stands in for the cluster."""
+    is_absent: bool = False
+    """There is neither a cluster nor a file."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class ClusterSource:
     kubeconfig: str | None
     context: str | None
     nodes_file: str | None
+    is_optional: bool = False
+    """Whether to go on without a kubeconfig."""
+    is_unwanted: bool = False
 
     @asynccontextmanager
     async def open(self, policy: PolicySpec | None = None) -> AsyncIterator[Cluster]:
@@ -43,13 +49,24 @@ class ClusterSource:
             policy = policy or PolicySpec()
             yield Cluster(Fleet.under(policy, read_nodes(self.nodes_file)), policy)
             return
+        if self.is_unwanted:
+            yield _no_cluster(policy or PolicySpec())
+            return
         from vllm_fleet.kube.client import Kube  # Slow to import, and a file has no use for it.
 
         try:
             async with Kube.connect(kubeconfig=self.kubeconfig, context=self.context) as kube:
                 yield await live_cluster(kube, policy)
         except NoKubeConfig as error:
-            raise CommandError(f"{error}; --nodes FILE needs no cluster") from error
+            is_named = self.kubeconfig or self.context or os.environ.get("KUBECONFIG")
+            if is_named or not (self.is_optional and isinstance(error, NoCluster)):
+                raise CommandError(f"{error}; --nodes FILE needs no cluster") from error
+            terminal.note("there is no kubeconfig and no --nodes, so the image is judged against no node")
+            yield _no_cluster(policy or PolicySpec())
+
+
+def _no_cluster(policy: PolicySpec) -> Cluster:
+    return Cluster(Fleet.under(PolicySpec(), []), policy, is_absent=True)
 
 
 async def live_cluster(kube: "Kube", policy: PolicySpec | None = None) -> Cluster:

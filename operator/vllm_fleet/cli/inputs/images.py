@@ -1,6 +1,8 @@
 """Finds out what an image was built for."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.policy import DeclaredFacts
@@ -14,6 +16,9 @@ from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.registry.client import RegistryClient, RegistrySettings
 from vllm_fleet.registry.errors import ImageAccessDenied, RegistryError, RegistryUnavailable
 
+if TYPE_CHECKING:
+    from vllm_fleet.inspection.report import Inspection
+
 
 @dataclass(frozen=True)
 class Image:
@@ -23,6 +28,8 @@ class Image:
     findings: tuple[Finding, ...] = ()
     unread: Finding | None = None
     """Why the registry said nothing of it."""
+    inspections: "Mapping[str, Inspection]" = field(default_factory=dict)
+    """By CPU architecture, with --deep."""
 
 
 @dataclass(frozen=True)

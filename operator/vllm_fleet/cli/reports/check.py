@@ -65,7 +65,7 @@ class ManifestsReport(Model):
     workloads: list[WorkloadReport]
 
 
-def check_report(answer: Answer) -> CheckReport:
+def node_verdicts(answer: Answer) -> list[NodeVerdict]:
     nodes = (
         NodeVerdict(
             name=name,
@@ -77,12 +77,16 @@ def check_report(answer: Answer) -> CheckReport:
         for group in answer.groups
         for name in group.nodes
     )
+    return sorted(nodes, key=lambda node: node.name)
+
+
+def check_report(answer: Answer) -> CheckReport:
     return CheckReport(
         eligible=answer.eligible,
         image=_image(answer.images[0]),
         findings=answer.findings,
         pools=by_pool(answer.groups, answer.wanted_pools),
-        nodes=sorted(nodes, key=lambda node: node.name),
+        nodes=node_verdicts(answer),
     )
 
 

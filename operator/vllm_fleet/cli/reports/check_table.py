@@ -7,6 +7,7 @@ from vllm_fleet.api.findings import Finding, Verdict
 from vllm_fleet.api.status import PoolStatus
 from vllm_fleet.cli.inputs.images import Image
 from vllm_fleet.cli.judging import Answer
+from vllm_fleet.cli.reports.inspection import print_contents, print_tally
 from vllm_fleet.cli.reports.page import Page, cell
 from vllm_fleet.cli.terminal import count, some
 from vllm_fleet.compat.image import ANY_CPU
@@ -24,8 +25,9 @@ def print_answers(answers: Sequence[Answer]) -> None:
     if len(answers) > 1:
         page.gap()
         stuck = [answer.workload.name for answer in answers if answer.workload and not answer.eligible]
-        is_gated = any(answer.ruling for answer in answers)
-        which = f" Without {'a node' if is_gated else 'one'}: {some(stuck)}." if stuck else ""
+        is_gated = any(answer.ruling or not answer.has_cluster for answer in answers)
+        lacking = f"Without {'a node' if is_gated else 'one'}" if answers[0].has_cluster else "With errors"
+        which = f" {lacking}: {some(stuck)}." if stuck else ""
         claim = "pass" if is_gated else "have a node"
         page.text(f"{len(answers) - len(stuck)} of {len(answers)} workloads {claim}.{which}", style="bold")
 
@@ -36,8 +38,19 @@ def _print_answer(page: Page, answer: Answer) -> None:
         page.text(f"{workload.kind} {name} {workload.path or ''}", lead="== ", style="bold")
     for image in answer.images:
         _print_image(page, image)
-    for finding in answer.findings:
+    print_findings(page, answer.findings)
+    if answer.has_cluster:
+        print_nodes(page, answer)
+    else:
+        print_tally(page, answer.findings)
+
+
+def print_findings(page: Page, findings: Sequence[Finding]) -> None:
+    for finding in findings:
         _print_findings(page, f"{finding.severity}: {finding.code}", [finding])
+
+
+def print_nodes(page: Page, answer: Answer) -> None:
     pools = by_pool(answer.groups, answer.wanted_pools)
     if pools:
         page.gap()
@@ -69,6 +82,8 @@ def _print_image(page: Page, image: Image) -> None:
         cuda, kernels = build.cuda, build.kernels
         page.text(f"{cuda.value}{cpu} (from {cuda.origin})" if cuda else f"unknown{cpu}", lead="CUDA     ")
         page.text(f"{kernels} (from {kernels.origin})" if kernels else "unknown", lead="Kernels  ")
+        if inspection := image.inspections.get(build.cpu):
+            print_contents(page, inspection)
 
 
 def _row(pool: PoolStatus) -> Sequence[object]:

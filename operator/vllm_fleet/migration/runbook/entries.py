@@ -84,7 +84,7 @@ def outsider_entry(
     custom = Finding(
         code="CustomImage",
         message=f"{route.source} is a custom image, and has no rebuilt one.",
-        fix="Rebuild it on the new image, test that with `vllm-fleet check --deep`,"
+        fix="Rebuild it on the new image, test that with `vllm-fleet check --deep NEW`,"
         f" and plan again with --image {shlex.quote(f'{route.source}=NEW')}.",
     )
     return _because(entry, [custom])

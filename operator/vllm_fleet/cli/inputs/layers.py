@@ -1,0 +1,112 @@
+"""`check --deep`: reads the layers of images, and lets what they hold correct their facts."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from vllm_fleet.api.findings import Finding
+from vllm_fleet.cli.errors import CommandError
+from vllm_fleet.cli.inputs.cluster import Cluster
+from vllm_fleet.cli.inputs.credentials import keychain_for
+from vllm_fleet.cli.inputs.images import Image
+from vllm_fleet.cli.inputs.workloads import Workload
+from vllm_fleet.cli.progress import showing
+from vllm_fleet.compat.image import image_facts
+from vllm_fleet.compat.measured import Measured
+from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.compat.settings import Settings
+from vllm_fleet.inspection.measuring import disagreements, measured
+from vllm_fleet.inspection.report import inspect
+from vllm_fleet.inspection.tree import Tree
+from vllm_fleet.registry.errors import RegistryError
+from vllm_fleet.registry.settings import RegistrySettings
+from vllm_fleet.scanning.errors import ScanError
+from vllm_fleet.scanning.images import scan_image
+
+
+@dataclass(frozen=True)
+class LayerReader:
+    cache_dir: Path | None
+    platforms: Sequence[str] = ()
+    """From --platform."""
+    every_platform: bool = False
+    """Otherwise, those that the nodes need."""
+    _trees: dict[tuple[str, str], Tree] = field(default_factory=dict)
+
+    async def inspected(
+        self, image: Image, uses: Sequence[Settings], cluster: Cluster, workload: Workload | None = None
+    ) -> Image:
+        """`uses` has the settings of each container that runs the image."""
+        if image.unread:
+            raise CommandError(f"--deep needs the image's layers. {image.unread}")
+        inspections, found, findings = {}, [], {}
+        for cpu in self._cpus(image, cluster):
+            tree = await self._tree(image, cpu, cluster, workload)
+            inspections[cpu], *others = (inspect(tree, settings) for settings in uses)
+            found.append(measured(inspections[cpu], cpu))
+            findings[cpu] = [
+                *(finding for each in (inspections[cpu], *others) for finding in each.findings),
+                *_disagreements(image, found[-1], cluster),
+            ]
+        pin = image.pin.model_copy(update={"measured": tuple(found)})
+        facts = pin.facts(image.reference, cluster.policy)
+        merged = (*image.findings, *_merged(findings))
+        return replace(image, pin=pin, facts=facts, findings=merged, inspections=inspections)
+
+    def _cpus(self, image: Image, cluster: Cluster) -> list[str]:
+        built = [build.cpu for build in image.facts.builds]
+        asked = [platform.removeprefix("linux/").partition("/")[0] for platform in self.platforms]
+        if absent := [cpu for cpu in asked if cpu not in built]:
+            raise CommandError(f"{image.reference} is built for {' and '.join(built)}, not for {absent[0]!r}")
+        needed = {node_class.facts.cpu for node_class in cluster.fleet.classes}
+        wanted = asked or (built if self.every_platform or not needed else needed)
+        return [cpu for cpu in built if cpu in wanted] or [image.facts.main.cpu]
+
+    async def _tree(self, image: Image, cpu: str, cluster: Cluster, workload: Workload | None) -> Tree:
+        assert image.pin.digest
+        key = (image.pin.digest, cpu)
+        if key not in self._trees:
+            # By digest, since the tag may move between the two reads.
+            pinned = ImageReference.parse(image.reference.pinned(image.pin.digest))
+            keychain = await keychain_for(workload, cluster.kube)
+            registries = RegistrySettings.of(cluster.policy.registries)
+            try:
+                with showing(f"Reading the {cpu} layers") as progress:
+                    scanned = await scan_image(
+                        pinned, keychain, registries, cpu=cpu, cache_dir=self.cache_dir, progress=progress
+                    )
+            except RegistryError as error:
+                raise CommandError(f"{error}. {error.fix}") from error
+            except ScanError as error:
+                raise CommandError(str(error)) from error
+            self._trees[key] = scanned.tree
+        return self._trees[key]
+
+
+def _disagreements(image: Image, found: Measured, cluster: Cluster) -> Iterator[Finding]:
+    reference, pin = image.reference, image.pin
+    with_files = pin.model_copy(update={"measured": (found,)})
+    in_force = with_files.facts(reference, cluster.policy).build_for(found.cpu)
+    labelled, known = image_facts(reference, pin.env).build_for(found.cpu), image.facts.build_for(found.cpu)
+    assert in_force
+    assert labelled
+    assert known
+    yield from disagreements(found, in_force, is_declared=True)
+    # What a declaration replaces misleads nobody.
+    yield from disagreements(
+        found,
+        replace(
+            labelled,
+            cuda=labelled.cuda if labelled.cuda == known.cuda else None,
+            kernels=labelled.kernels if labelled.kernels == known.kernels else None,
+        ),
+        is_declared=False,
+    )
+
+
+def _merged(by_cpu: Mapping[str, Sequence[Finding]]) -> Iterator[Finding]:
+    """Each once, with its platform unless all have it."""
+    for finding in dict.fromkeys(finding for findings in by_cpu.values() for finding in findings):
+        cpus = [cpu for cpu, findings in by_cpu.items() if finding in findings]
+        where = "" if len(cpus) == len(by_cpu) else f"On {' and '.join(cpus)}: "
+        yield finding.model_copy(update={"message": where + finding.message})

@@ -1,0 +1,78 @@
+"""Whether the packages that vLLM's arguments call for are installed, by data/features.yaml."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import yaml
+
+from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.compat.settings import Settings
+from vllm_fleet.compat.versions import Version
+from vllm_fleet.inspection.installing import install_command
+from vllm_fleet.inspection.stack import Stack
+
+_KV_TRANSFER = "--kv-transfer-config"
+# At any depth, since MultiConnector holds the configs of others.
+_CONNECTOR = re.compile(r"""["']kv_connector["']\s*:\s*["'](\w+)["']""")
+_RELEASE = re.compile(r"0\.[1-9][0-9]?\.[0-9]{1,3}")  # A build without Git's tags calls itself 0.1.dev1.
+
+
+@cache
+def _table() -> Any:
+    return yaml.safe_load(files(__package__).joinpath("data", "features.yaml").read_text(encoding="utf-8"))
+
+
+def feature_findings(stack: Stack, settings: Settings) -> list[Finding]:
+    vllm = stack.distributions.get("vllm")
+    match = _RELEASE.match(vllm.version) if vllm else None
+    release = Version.parse(match[0]) if match else None
+    variables = {**stack.tree.env, **dict(settings.env)}
+    findings = []
+    for row in _table():
+        if any(package in stack.distributions for package in row["packages"]):
+            continue
+        if release and "builtIn" in row and release <= Version.of(row["builtIn"]["last"]):
+            continue
+        given = [(flag, value) for flag in row["flags"] for value in _values(settings, flag)]
+        if "variable" in row and release and release <= Version.of(row["variableLast"]):
+            given.append((row["variable"], variables.get(row["variable"])))
+        causes = [f"{value} (from {source})" for source, value in given if value in row["values"]]
+        findings += [_missing(row, cause, release) for cause in causes[:1]]
+    return findings
+
+
+def is_settled_by_inspection(finding: Finding) -> bool:
+    """Whether this is a guess about a plugin, which `feature_findings` looks for."""
+    methods = (value for row in _table() if "builtIn" in row for value in row["values"])
+    return finding.code == "PluginRequired" and any(f"method {name}," in finding.message for name in methods)
+
+
+def _values(settings: Settings, flag: str) -> list[str | None]:
+    return list(_connectors(settings)) if flag == _KV_TRANSFER else [settings.value(flag)]
+
+
+def _connectors(settings: Settings) -> Iterator[str]:
+    """From JSON, and from flags such as --kv-transfer-config.kv_connector, of which there may be several."""
+    words = settings.arguments
+    for word, following in zip(words, (*words[1:], ""), strict=False):
+        name, equals, value = word.partition("=")
+        flag, *keys = name.split(".")
+        if flag.replace("_", "-") == _KV_TRANSFER:
+            value = value if equals else following
+            yield from [value] if keys[-1:] == ["kv_connector"] else _CONNECTOR.findall(value)
+
+
+def _missing(row: Any, cause: str, release: Version | None) -> Finding:
+    gone = row["builtIn"]["gone"] if "builtIn" in row else None
+    is_certain = gone is None or (release is not None and release >= Version.of(gone))
+    needs = "needs" if is_certain else "may need"
+    history = f" By {gone} vLLM had dropped its own code for it." if gone else ""
+    return Finding(
+        code=row.get("code", "PackageMissing"),
+        severity=Severity.ERROR if is_certain else Severity.WARNING,
+        message=f"{cause} {needs} {row['what']}, which is not installed.{history}",
+        fix=row.get("fix") or f"Run `{install_command(row['install'], None, None)}`.",
+    )
