@@ -67,12 +67,13 @@ def _fix(stack: Stack, package: str) -> str:
     wanted = pinned_version(stack, "vllm", "torch")
     if wanted and wanted.partition("+")[0] != installed:
         command = install_command("torch", wanted, torch_build_for(stack, "vllm"))
-        return f"Install the PyTorch that {titled(stack, 'vllm')} pins: {command}"
+        return f"Install the PyTorch that {titled(stack, 'vllm')} pins: `{command}`."
     if package == "vllm":
-        return (
-            f"Rebuild vLLM against this PyTorch, or install both anew: {reinstalling(stack, 'vllm', 'torch')}"
-        )
+        command = reinstalling(stack, "vllm", "torch")
+        return f"Rebuild vLLM against this PyTorch, or install both anew: `{command}`."
     if version := pinned_version(stack, "vllm", package):
         command = install_command(package, version, str(stack.torch_cuda) if stack.torch_cuda else None)
-        return f"Install the {package} that {titled(stack, 'vllm')} pins: {command}"
-    return f"Install a build of {package} for {titled(stack, 'torch')}, or compile one: {compiling(package)}"
+        return f"Install the {package} that {titled(stack, 'vllm')} pins: `{command}`."
+    return (
+        f"Install a build of {package} for {titled(stack, 'torch')}, or compile one: `{compiling(package)}`."
+    )

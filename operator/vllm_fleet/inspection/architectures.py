@@ -127,11 +127,11 @@ def _target(code: DeviceCode) -> Target:
 
 
 def _conflict(stack: Stack, vllm: GeneralKernels, torch: GeneralKernels) -> Finding:
+    ours, theirs = (" ".join(names(kernels.machine_code)) for kernels in (vllm, torch))
     return Finding(
         code="ArchitectureNotInImage",
-        message=(
-            f"No card can run both {titled(stack, 'vllm')}, with kernels for {' '.join(names(vllm.machine_code))}, "
-            f"and {titled(stack, 'torch')}, with kernels for {' '.join(names(torch.machine_code))}."
-        ),
-        fix=f"Build both with your cards in TORCH_CUDA_ARCH_LIST, or install the released builds: {reinstalling(stack, 'vllm', 'torch')}",
+        message=f"No card can run both {titled(stack, 'vllm')}, with kernels for {ours},"
+        f" and {titled(stack, 'torch')}, with kernels for {theirs}.",
+        fix="Build both with your cards in TORCH_CUDA_ARCH_LIST, or install the released builds:"
+        f" `{reinstalling(stack, 'vllm', 'torch')}`.",
     )

@@ -26,7 +26,7 @@ def damage_findings(stack: Stack, startup: Startup) -> list[Finding]:
                 f"{path} ({damaged[path]})" for path in sorted(damaged, key=lambda p: (p not in essential, p))
             )
             + ".",
-            fix=f"Install it again: {reinstalling(stack, package)}"
+            fix=f"Install it again: `{reinstalling(stack, package)}`."
             if package and package in stack.distributions
             else "Install the package that it belongs to again.",
         )

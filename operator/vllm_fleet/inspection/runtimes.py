@@ -91,11 +91,11 @@ def _takes_cuda_from_wheels(stack: Stack) -> bool:
 def _matching_builds(stack: Stack, package: str, major: int) -> str:
     if package != "vllm" and (cuda := cuda_of_torch(stack)):
         if package.startswith("torch"):
-            return f"Install its build for CUDA {cuda}: {reinstalling(stack, package)}"
-        return f"Install a build of {package} for CUDA {cuda.major}, or compile one: {compiling(package)}"
+            return f"Install its build for CUDA {cuda}: `{reinstalling(stack, package)}`."
+        return f"Install a build of {package} for CUDA {cuda.major}, or compile one: `{compiling(package)}`."
     version = pinned_version(stack, package, "torch") or stack.version_of("torch")
     command = install_command("torch", version, torch_build_for(stack, package))
-    return f"No node cures this. Install PyTorch for CUDA {major}: {command}"
+    return f"No node cures this. Install PyTorch for CUDA {major}: `{command}`."
 
 
 def _supplying(stack: Stack, absent: Sequence[str], astray: Sequence[str]) -> str:
@@ -104,9 +104,9 @@ def _supplying(stack: Stack, absent: Sequence[str], astray: Sequence[str]) -> st
         steps.append(f"Add {':'.join(dict.fromkeys(map(dirname, astray)))} to LD_LIBRARY_PATH.")
     packages = list(dict.fromkeys(_package_with(stack, name) for name in absent))
     if packages and stack.torch_cuda and (len(packages) <= 3 or set(packages) <= set(stack.distributions)):
-        steps.append(f"Install what is absent: {reinstalling(stack, *packages)}")
+        steps.append(f"Install what is absent: `{reinstalling(stack, *packages)}`.")
     elif packages:
-        steps.append(f"Install PyTorch with its dependencies: {installing(stack, 'torch')}")
+        steps.append(f"Install PyTorch with its dependencies: `{installing(stack, 'torch')}`.")
     return " ".join(steps)
 
 

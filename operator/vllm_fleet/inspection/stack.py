@@ -110,13 +110,16 @@ class Stack:
             roots += [root for root in checkouts if "-packages/" not in root][:1]
         return roots
 
-    def _rank(self, site: str) -> tuple[bool, bool, bool, int, int, str]:
+    def _rank(self, site: str) -> tuple[bool, int, bool, int, int, str]:
         """First comes the site with vLLM, or else PyTorch, whose commands are earliest on PATH."""
         held, match = self._sites[site], _SITE.fullmatch(site)
         commands = self.folders_in("PATH") or _USUAL_PATH.split(":")
         folder = f"{match['prefix']}/bin" if match else None
         position = commands.index(folder) if folder in commands else len(commands)
-        return "vllm" not in held, "torch" not in held, match is None, position, site.count("/"), site
+        holding = 0 if "vllm" in held else 1 if "torch" in held else 2
+        # Such a folder adds to an interpreter's own packages, and does not stand in for them.
+        is_addition = match is None and site in self.folders_in("PYTHONPATH")
+        return is_addition, holding, match is None, position, site.count("/"), site
 
     def _import_path(self) -> Iterator[str]:
         yield from self.folders_in("PYTHONPATH")
