@@ -1,5 +1,6 @@
 """Builds the image once, as the blobs that crane's registry serves from disk."""
 
+import gzip
 import hashlib
 import json
 import os
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tarfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -32,6 +33,8 @@ BASE = (
 )
 """These stand for the CUDA toolkit of a base image."""
 SITE = "usr/local/lib/python3.12/dist-packages"
+
+_open_gzip: Callable[[Path, str], gzip.GzipFile] = igzip.open  # Many times faster than zlib.
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,7 @@ def _pip(verb: str, *arguments: str) -> bytes:
 
 def _layer(place: str, wheels: Sequence[Path]) -> _Layer:
     draft, files = folder() / f"{wheels[0].stem}.tar.gz", 0
-    with igzip.IGzipFile(draft, "wb", mtime=0) as output, tarfile.TarFile(fileobj=output, mode="w") as layer:
+    with _open_gzip(draft, "wb") as output, tarfile.TarFile(fileobj=output, mode="w") as layer:
         for wheel in wheels:
             with zipfile.ZipFile(wheel) as archive:
                 for member in archive.infolist():
@@ -124,7 +127,7 @@ def _layer(place: str, wheels: Sequence[Path]) -> _Layer:
                         header.size = member.file_size
                         layer.addfile(header, archive.open(member))
                         files += 1
-    with igzip.IGzipFile(draft, "rb") as content:
+    with _open_gzip(draft, "rb") as content:
         diff_id, size = f"sha256:{hashlib.file_digest(content, 'sha256').hexdigest()}", content.tell()
     return _Layer(_store(draft, "application/vnd.oci.image.layer.v1.tar+gzip"), diff_id, size, files)
 

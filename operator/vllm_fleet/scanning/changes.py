@@ -17,7 +17,9 @@ Change = (
 """An action, a normalised absolute path, and a detail. A file that is not kept still replaces one that is."""
 
 _BATCH = 256
-_RECORDS = {record.__name__: record for record in (DeviceCode, Distribution, Library, Link, Text)}
+_RECORDS: dict[str, type] = {
+    record.__name__: record for record in (DeviceCode, Distribution, Library, Link, Text)
+}
 
 
 def packed(changes: Iterable[Change]) -> bytes:

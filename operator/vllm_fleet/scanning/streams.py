@@ -1,10 +1,9 @@
 """Forward-only streams: from a layer's compressed chunks to the files in it."""
 
 from collections.abc import Iterator
-from typing import BinaryIO, cast
 
 import zstandard
-from isal import igzip, isal_zlib
+from isal import igzip, igzip_lib
 
 from vllm_fleet.scanning import limits
 from vllm_fleet.scanning.errors import ScanError
@@ -71,11 +70,11 @@ def unpacked(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _gunzip(source: Reader) -> Iterator[bytes]:
     try:
-        with igzip.IGzipFile(fileobj=cast(BinaryIO, source), mode="rb") as stream:
+        with igzip.open(source) as stream:  # type: ignore[no-untyped-call]
             yield from iter(lambda: stream.read(PIECE_BYTES), b"")
     except EOFError:
         raise ScanError("it is truncated: its gzip stream ends early") from None
-    except (OSError, isal_zlib.error) as error:
+    except (OSError, igzip_lib.IsalError) as error:
         raise ScanError(f"its gzip stream is corrupt ({error})") from None
 
 
