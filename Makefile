@@ -63,6 +63,9 @@ test-real-vllm: $(INSTALLED) ## Check verify and a migration against a real vLLM
 fuzz: $(INSTALLED) ## Feed damaged libraries to the ELF and fatbin readers; FUZZ_ARGS='CASES SEED'
 	$(BIN)/python -m tests.scanning.fuzz $(FUZZ_ARGS)
 
+test-wheels: $(INSTALLED) ## Check inspect against real wheels; downloads 8 GB, unless REAL_WHEELS names a folder
+	$(BIN)/python -m pytest -ra e2e/real_wheels $(PYTEST_ARGS)
+
 lint: $(INSTALLED) ## Check style, types, import layers and the generated CRDs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -1,19 +1,14 @@
 """Records shaped like those of real installs."""
 
+from vllm_fleet.inspection.pins import pin_findings
 from vllm_fleet.inspection.records import DeviceCode, Distribution, Library, Text
 from vllm_fleet.inspection.report import inspect
+from vllm_fleet.inspection.stack import Stack
 from vllm_fleet.inspection.tree import Tree
 
 SITE = "/usr/local/lib/python3.12/dist-packages"
 CHECK = "_ZN3c106detail14torchCheckFailEPKcS2_jS2_"
 GONE = "_ZN3c104cuda9SetDeviceEi"
-NATIVE_CODES = {
-    "CUDARuntimeMissing",
-    "CUDALibraryMissing",
-    "TorchABIMismatch",
-    "ArchitectureNotInImage",
-    "LibraryDamaged",
-}
 
 
 def lib(*needed, cpu="amd64", **fields):
@@ -66,7 +61,9 @@ def without(entries, ending):
 
 
 def found(entries, kind="image", **env):
-    return [finding for finding in inspect(Tree(entries, env, kind)).findings if finding.code in NATIVE_CODES]
+    """The findings that come from the libraries, not from the metadata."""
+    tree = Tree(entries, env, kind)
+    return [finding for finding in inspect(tree).findings if finding not in pin_findings(Stack(tree))]
 
 
 def verdicts(entries, kind="image", **env):

@@ -1,0 +1,1 @@
+"""Checks the inspector against vLLM and PyTorch as they are released."""
