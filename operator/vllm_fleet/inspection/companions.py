@@ -43,7 +43,8 @@ def flashinfer_findings(stack: Stack, settings: Settings) -> Iterator[Finding]:
             yield Finding(
                 code="MixedCUDAPackages",
                 severity=Severity.WARNING,
-                message=f"{name} {companion.version} is for CUDA {built[1]}, and PyTorch for {stack.torch_cuda}.",
+                message=f"{name} {companion.version} is for CUDA {built[1]},"
+                f" and PyTorch for {stack.torch_cuda}.",
                 fix=removal,
             )
 

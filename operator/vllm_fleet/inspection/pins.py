@@ -96,7 +96,7 @@ def _absent(stack: Stack, needs: Sequence[Need]) -> Iterator[Finding]:
         yield Finding(
             code="DependencyMissing",
             severity=Severity.WARNING,
-            message=f"vLLM requires packages that are not installed: {', '.join(names[:_NAMES_SHOWN])}{rest}.",
+            message=f"vLLM requires packages that are absent: {', '.join(names[:_NAMES_SHOWN])}{rest}.",
             fix=f"Unless that is on purpose, run `{command}`.",
         )
 

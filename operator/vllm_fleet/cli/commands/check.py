@@ -1,5 +1,6 @@
 """vllm-fleet check"""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 import typer
@@ -111,12 +112,7 @@ def check(
         "--no-cache": no_cache,
         "--no-cluster": no_cluster,
     }
-    if not deep and (stray := next((option for option, given in for_deep.items() if given), None)):
-        raise CommandError(f"{stray} goes with --deep")
-    if deep and image_config is not None:
-        raise CommandError("--deep reads the layers from the registry, so it takes no --image-config")
-    if no_cluster and (nodes is not None or kubeconfig or context):
-        raise CommandError("--no-cluster takes no --nodes, --kubeconfig or --context")
+    _refuse_misuse_of_deep(deep, for_deep, image_config, bool(nodes or kubeconfig or context))
 
     source = ClusterSource(kubeconfig, context, nodes, is_optional=deep, is_unwanted=no_cluster)
     layers = None
@@ -144,3 +140,14 @@ def check(
         print_data(manifests_report(answers) if files else check_report(answers[0]), output)
     if not all(answer.eligible for answer in answers):
         raise typer.Exit(NEGATIVE_ANSWER)
+
+
+def _refuse_misuse_of_deep(
+    deep: bool, for_deep: Mapping[str, object], image_config: str | None, names_nodes: bool
+) -> None:
+    if not deep and (stray := next((option for option, given in for_deep.items() if given), None)):
+        raise CommandError(f"{stray} goes with --deep")
+    if deep and image_config is not None:
+        raise CommandError("--deep reads the layers from the registry, so it takes no --image-config")
+    if for_deep["--no-cluster"] and names_nodes:
+        raise CommandError("--no-cluster takes no --nodes, --kubeconfig or --context")
