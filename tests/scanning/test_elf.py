@@ -165,7 +165,8 @@ def test_a_truncated_library_keeps_what_could_be_read():
 
 def test_a_stream_that_ends_early_is_damage():
     data = library(**CONTENT)
-    assert "the file ends at byte 500" in read_library(Pipe(data[:500]), len(data)).damage
+    for end in (4, 5, 500):
+        assert f"the file ends at byte {end}," in read_library(Pipe(data[:end]), len(data)).damage
     assert f"the file ends at byte {len(data)}" in read_library(Pipe(data), len(data) + 1).damage
 
 

@@ -108,13 +108,13 @@ class _Reader:
         return self._fatbins.add_to(library, self._fatbin_sections(sections))
 
     def _read_header(self) -> bool:
-        start = self._file.read(range(min(self._size, 6)), "header")
-        if not start.startswith(MAGIC):
+        if self._file.read(range(len(MAGIC)), "header") != MAGIC:
             return False
         self.library = Library(cpu="unknown")
-        if len(start) < 6 or not {start[4], start[5]} <= {1, 2}:
+        word_size, byte_order = self._file.read(_span(len(MAGIC), 2), "header")
+        if not {word_size, byte_order} <= {1, 2}:
             raise DamageError("its header names no valid word size and byte order")
-        self._structs = structs = _structs(32 * start[4], start[5] == 1)
+        self._structs = structs = _structs(32 * word_size, byte_order == 1)
         [self._header] = self._parse(structs.Elf_Ehdr, range(structs.Elf_Ehdr.sizeof()), "header")
         machine = self._header.e_machine
         self.library = Library(cpu=CPUS.get((machine, structs.elfclass), str(machine)))
