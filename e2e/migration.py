@@ -41,7 +41,8 @@ class Migration:
 
     def member(self, deployment: Deployment) -> Object:
         key = (deployment.namespace, deployment.name)
-        return next(each for each in self.status["deployments"] if (each["namespace"], each["name"]) == key)
+        members: list[Object] = self.status["deployments"]
+        return next(each for each in members if (each["namespace"], each["name"]) == key)
 
     def events(self) -> list[Object]:
         return self.lab.api.list("Event", fields=f"involvedObject.uid={self.get()['metadata']['uid']}")
@@ -68,7 +69,7 @@ class Migration:
 
 
 def condition(status: Object, kind: str) -> Object:
-    return next(each for each in status["conditions"] if each["type"] == kind)
+    return dict(next(each for each in status["conditions"] if each["type"] == kind))
 
 
 def states(status: Object) -> dict[str, str]:
