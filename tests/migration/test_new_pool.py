@@ -11,7 +11,8 @@ from vllm_fleet.api.status import RevisionStatus, Status
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.migration.estate import Estate, Subject
 from vllm_fleet.migration.plan import plan
-from vllm_fleet.migration.runbook.new_pool import new_pool_name, pool_requests
+from vllm_fleet.migration.runbook.new_pool import pool_requests
+from vllm_fleet.migration.runbook.pool_names import new_pool_name
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.usage import GpuUsage
 

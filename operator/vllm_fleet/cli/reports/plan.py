@@ -6,7 +6,7 @@ from vllm_fleet.cli.reports.inventory import Inventory
 from vllm_fleet.migration.runbook.commits import Commit
 from vllm_fleet.migration.runbook.entries import Entry
 from vllm_fleet.migration.runbook.hardware import DeadEnd
-from vllm_fleet.migration.runbook.providers import Recipe
+from vllm_fleet.migration.runbook.order import Recipe
 from vllm_fleet.migration.runbook.way_back import WayBack
 
 

@@ -1,9 +1,9 @@
-"""A pool to order, in the terms that all providers share."""
+"""A pool to order and the recipe for it, in the terms that all providers share."""
 
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 from vllm_fleet.compat.fleet import Fleet
 from vllm_fleet.compat.nodes import Taint
@@ -68,3 +68,17 @@ class Order:
         """The request's name, if the provider takes it."""
         name = re.sub(r"[^a-z0-9]+", separator, self.request.name.lower()).strip("-")
         return (name if name[:1].isalpha() else f"gpu{name}")[:longest].strip("-")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    provider: str
+    language: Literal["sh", "yaml"]
+    text: str
+    notes: tuple[str, ...]
+    pool: str = ""
+    """The name that the provider gets."""
+
+
+def taint_fields(taint: Taint) -> dict[str, str]:
+    return {"key": taint.key} | ({"value": taint.value} if taint.value else {}) | {"effect": taint.effect}

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.compat.placement import Group
-from vllm_fleet.compat.tables import first_branch_for
+from vllm_fleet.compat.usage import is_gpu
 from vllm_fleet.manifests.blueprint import Blueprint
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.runbook.hardware import is_beyond_drivers
-from vllm_fleet.migration.runbook.new_pool import new_pool_name
+from vllm_fleet.migration.runbook.pool_names import usable_name
+from vllm_fleet.migration.runbook.seating import driver_floor
 
 
 def pool_moves(items: Sequence[Item]) -> dict[str, str]:
@@ -61,9 +62,16 @@ def _twin(old: str, target: Blueprint) -> str | None:
 
 
 def _to_create(old: str, target: Blueprint) -> str | None:
-    cuda = target.demand.image.main.cuda
-    branch = first_branch_for(cuda.value) if cuda else None
-    return new_pool_name(old, branch) if branch and not target.has_eligible_node else None
+    def is_unfit(name: str) -> bool:
+        """It is no twin, and has been up long enough to show that."""
+        return any(group.node_class.facts.driver and _is_up(group) for group in _of_pool(name, target))
+
+    branch = driver_floor(target)
+    return usable_name(old, branch, is_unfit) if branch and not target.has_eligible_node else None
+
+
+def _is_up(group: Group) -> bool:
+    return any(count and is_gpu(resource) for resource, count in group.node_class.devices)
 
 
 def _of_pool(name: str, target: Blueprint) -> list[Group]:
