@@ -288,3 +288,47 @@ def test_a_file_is_told_what_matches_nothing_and_who_came_first(site, plan, cli,
 )
 def test_bad_input_is_named(site, cli, line, cause):
     assert cause in cli("plan", *line.split()).failure
+
+
+@pytest.mark.parametrize(("mirror", "release"), [(MIRROR, "v0.33.0"), (FLAT, NEW_TAG)])
+def test_a_mirror_needs_no_copy_for_a_deployment_to_be_skipped(site, plan, mirror, release):
+    """The release table tells what the image is, or else the same digest in another repository."""
+    site.push(f"{HUB}:{release}", NEW_DIGEST)
+    site.serve("volta", "v", image=f"{mirror}:{OLD_TAG}")
+    site.serve("chat", image=OLD if mirror == FLAT else f"{mirror}:{OLD_TAG}")
+    site.apply(plan("-o", "yaml", to=f"{HUB}:{release}").out).run(2)
+    assert site.states["volta"] == "Impossible"
+
+
+def test_the_pool_to_create_is_the_one_that_the_migration_waits_for(site, plan):
+    site.nodes = {"a1": 8, "taken": 8}
+    unfit = labels(pool="ar580", cuda="12.9", driver="575.57.08")
+    site._node = lambda name: node(name, unfit, 8) if name == "taken" else Site._node(site, name)
+    report = site.serve("chat") and plan("-o", "json").json
+    [move], [pool] = report["migration"]["spec"]["pools"], report["newPools"]
+    assert move["to"] == pool["name"] != "ar580"
+
+
+def test_a_secret_that_an_override_would_copy_is_warned_of_and_not_shown(site, plan, cli):
+    variables = {"VLLM_ENABLE_CUDA_COMPATIBILITY": "1", "WANDB_API_KEY": "hunter2hunter2"}
+    site.serve("chat", env=[{"name": name, "value": value} for name, value in variables.items()])
+    printed = plan("-o", "yaml", "--spec-changes", "External")
+    assert "default/chat spells out a secret" in printed.err
+    site.apply(printed.out).run()
+    table = cli("plan", "cuda13").out
+    assert ("REDACTED" in table, "hunter2" in table) == (True, False)
+    assert "hunter2" in cli("plan", "cuda13", "--patches").out
+
+
+def test_it_is_not_ready_with_more_deployments_than_the_operator_takes(site, plan, monkeypatch):
+    monkeypatch.setattr("vllm_fleet.migration.situation.MOST_DEPLOYMENTS", 1)
+    result = site.serve("one").serve("two") and plan("-o", "json")
+    assert (result.code, [each["code"] for each in result.json["findings"]]) == (1, ["TooManyDeployments"])
+
+
+def test_of_two_that_were_applied_together_it_blocks_the_one_that_the_operator_does(site, plan, cli):
+    spec = yaml.safe_load(site.serve("chat") and plan("-o", "yaml").out)["spec"] | {"paused": True}
+    site.migrate("cuda13", **spec).migrate("later", **spec).run()
+    assert site.migrations["later"].status.reason == "Overlap"
+    for name, codes in (("cuda13", []), ("later", ["Overlap"])):
+        assert [each["code"] for each in cli("plan", name, "-o", "json").json["findings"]] == codes

@@ -61,7 +61,7 @@ class Model(Cluster):
         super().__init__({}, **usual | fields)
         self.home, self.name, self.namespace, self.labels = home, name, namespace, labels or {}
         self.uid, self.nodes, self.now, self._names = f"uid-{next(home.ids)}", home.nodes, home.now, home.ids
-        self.records = {}
+        self.records, self.managed_fields = {}, []
         self.spec = spec(**self.fields)
         self._seen = None
 
@@ -79,6 +79,7 @@ class Model(Cluster):
     @property
     def subject(self):
         identity = {"name": self.name, "namespace": self.namespace, "uid": self.uid, "labels": self.labels}
+        identity["managedFields"] = self.managed_fields
         metadata = Metadata(**identity, generation=self.generation, annotations=self.annotations)
         deployment = VLLMDeployment(metadata=metadata, spec=self.spec, status=self.status)
         pods = [life.pod for life in self.lives.values()]
@@ -143,6 +144,8 @@ class Fleet:
         self.version = "v1.34.0"
         self.refuses = set()
         """The deployments that the API server lets no migration write to."""
+        self.unreadable = set()
+        """The deployments whose spec the operator cannot parse."""
         self.writes, self.dies_after = 0, None
         self.is_paced = True
         """False where something else starts rollouts, so that waves and maxConcurrent do not hold."""
@@ -239,8 +242,13 @@ class Fleet:
 
     @property
     def estate(self):
-        subjects = (model.subject for model in self.models.values())
-        return Estate(PolicySpec(), self.fleet, {s.key: s for s in subjects}, self.pods(), self.usage())
+        subjects = {model.subject.key: model.subject for model in self.models.values()}
+        unreadable = {
+            key: subjects.pop(key).deployment.metadata.uid
+            for key in list(subjects)
+            if key[1] in self.unreadable
+        }
+        return Estate(PolicySpec(), self.fleet, subjects, self.pods(), self.usage(), unreadable)
 
     def look_up(self, image):
         if "missing" in image or self.pushes.get(image.partition("@")[0]) == "deleted":
@@ -259,7 +267,7 @@ class Fleet:
     def _facts(self):
         """What would wake the migrations' loop."""
         models = [(m.uid, m.generation, dict(m.annotations), m.status) for m in self.models.values()]
-        outside = (self.fleet, self.version, set(self.refuses), dict(self.pushes))
+        outside = (self.fleet, self.version, set(self.refuses), set(self.unreadable), dict(self.pushes))
         return models, dict(self.migrations), self.pods(), outside
 
     def until(self, holds, ticks=80):
@@ -348,7 +356,7 @@ class Fleet:
 
     def _deliver(self, migration, member):
         model = self.models.get(member.name)
-        if model is None or is_delivered(member, model.subject.deployment):
+        if model is None or member.name in self.unreadable or is_delivered(member, model.subject.deployment):
             return
         if member.name in self.refuses:
             self._refused[member.key] = REFUSAL

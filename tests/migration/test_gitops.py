@@ -136,3 +136,27 @@ def test_a_refused_return_blocks_and_lets_the_rollout_go_no_further(mode):
     assert (fleet.run(4).status.phase, fleet["x"].status.rollout.weight) == ("Blocked", 50)
     fleet.refuses = set()
     assert fleet.until_phase("RolledBack").images == {"x": OLD}
+
+
+@pytest.mark.parametrize("is_committed", [True, False])
+def test_server_side_apply_shows_the_commit_and_after_undo_its_revert(is_committed):
+    def owns(manager, **fields):
+        return {"manager": manager, "fieldsV1": {"f:spec": {f"f:{k}": v for k, v in fields.items()}}}
+
+    both = {"image": {}, "placement": {".": {}, "f:pools": {}}}
+    ours, fleet = owns("vllm-fleet-migration", **both), single()
+
+    def commit_with(*others):
+        fleet["x"].managed_fields = [ours, *others]
+        fleet.reconcile()
+        return fleet.member("x").commit
+
+    fleet["x"].managed_fields = [ours]
+    fleet.start().until_phase("Completed")
+    assert commit_with(owns("flux", image={}, model={})) == "Patch"
+    if is_committed:
+        assert commit_with(owns("flux", image={}, placement={"f:pools": {}})) is None
+    fleet.command("undo")
+    fleet["x"].managed_fields = [ours]
+    assert fleet.until_phase("RolledBack").member("x").commit == ("Revert" if is_committed else None)
+    assert commit_with(owns("flux", **both)) is None

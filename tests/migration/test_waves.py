@@ -162,3 +162,18 @@ def test_it_writes_nothing_while_nothing_changes():
         fleet.run(4).reconcile()
         assert fleet.writes == writes
         fleet.nodes["b1"] = 2
+
+
+def test_a_pool_that_runs_the_new_image_is_not_retired_because_the_pods_landed_elsewhere():
+    fleet = Fleet({"b1": 2}, "x", placement={"pools": []})
+    fleet.nodes["c1"] = 2
+    fleet.start(pools=[], retireOldPools="Cordon").until_phase("Completed").outlast_keep_previous()
+    assert fleet.member("x").after.pools == ["c"]
+    assert (fleet.cordoned, fleet.status.old_pools) == ({}, [])
+
+
+def test_a_pool_that_nothing_was_moved_off_is_not_cordoned():
+    fleet = Fleet({"a1": 2, "b1": 2, "v1": 2}, "x").add("volta", placement={"pools": ["v"]})
+    fleet.start(retireOldPools="Cordon").until_phase("Completed")
+    del fleet.models["volta"]
+    assert list(fleet.outlast_keep_previous().cordoned) == ["a1"]

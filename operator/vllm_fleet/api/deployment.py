@@ -1,11 +1,12 @@
 """The VLLMDeployment resource."""
 
 from datetime import date
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from vllm_fleet.api.base import CountOrPercent, Model, rule, validations
+from vllm_fleet.api.ownership import none_is_ours_alone
 from vllm_fleet.api.pod import PodInputs
 from vllm_fleet.api.policy import DeclaredFacts
 from vllm_fleet.api.rollout import Drain, Rollout
@@ -73,6 +74,9 @@ class Metadata(Model):
     annotations: dict[str, str] = Field(default={})
     creation_timestamp: str = ""
     deletion_timestamp: str | None = None
+    is_all_declared: Annotated[bool, BeforeValidator(none_is_ours_alone)] = Field(
+        default=False, validation_alias="managedFields", exclude=True
+    )
 
 
 class VLLMDeployment(Model):

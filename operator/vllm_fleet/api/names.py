@@ -14,6 +14,8 @@ RESTARTED_AT_ANNOTATION = f"{GROUP}/restartedAt"
 # The driver on a pod's node when the operator first saw the pod there.
 DRIVER_ANNOTATION = f"{GROUP}/driver"
 
+MIGRATION_MANAGER = "vllm-fleet-migration"
+
 CONTAINER = "vllm"
 PORT_NAME = "http"
 PORT = 8000

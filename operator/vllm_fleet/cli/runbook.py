@@ -12,6 +12,7 @@ from vllm_fleet.api.names import API_VERSION
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.pods import GpuPod
 from vllm_fleet.cli.inputs.validation import valid_migration
+from vllm_fleet.cli.reports.discretion import Discretion
 from vllm_fleet.cli.reports.inventory import Inventory, take_inventory
 from vllm_fleet.cli.reports.plan import NewPool, OtherWorkload, Plan, StackVersions
 from vllm_fleet.compat.image import ImageFacts, image_facts
@@ -20,7 +21,7 @@ from vllm_fleet.compat.usage import is_gpu
 from vllm_fleet.gating import audit_census
 from vllm_fleet.gating.owners import Owner
 from vllm_fleet.manifests.revision import ImagePin
-from vllm_fleet.migration.estate import Estate, listed, named
+from vllm_fleet.migration.estate import Estate, named
 from vllm_fleet.migration.plan import Item, Sightings, plan, unmatched
 from vllm_fleet.migration.runbook.commits import commits
 from vllm_fleet.migration.runbook.entries import Entry, member_entry, outsider_entry, started_entry
@@ -31,7 +32,7 @@ from vllm_fleet.migration.runbook.proposal import Proposal, selected
 from vllm_fleet.migration.runbook.providers import recipe
 from vllm_fleet.migration.runbook.routes import Targets, unused
 from vllm_fleet.migration.runbook.way_back import ways_back
-from vllm_fleet.migration.situation import started_keys
+from vllm_fleet.migration.situation import overlap, started_keys, too_many
 
 _WANTING_NOTHING = (State.READY, State.PINNED, State.MOVING, State.MOVED)
 
@@ -98,12 +99,18 @@ def _plan(
     estate, name = around.estate, migration.metadata.name
     keys = ((entry.namespace, entry.name) for entry in entries)
     before = {key: entry.before for key, entry in zip(keys, entries, strict=True) if key in estate.subjects}
+    excess = too_many(len(members))
     return Plan(
         name=name,
         target=None,
-        ready=bool(entries) and all(entry.state in _WANTING_NOTHING for entry in entries),
+        ready=bool(entries) and not excess and all(entry.state in _WANTING_NOTHING for entry in entries),
         deployments=entries,
-        findings=[*findings, *_rivals(migration, members, around)],
+        findings=[
+            *findings,
+            *filter(None, [excess]),
+            *_rivals(migration, members, around),
+            *_exposures(members),
+        ],
         inventory=_inventory(estate),
         gpu_stack=_stack(images, around),
         way_back=ways_back(before, sightings, around.mirror),
@@ -129,14 +136,23 @@ def _manifest(name: str, spec: MigrationSpec) -> Manifest | None:
 
 
 def _rivals(migration: CUDAMigration, members: Sequence[Member], around: Surroundings) -> Iterator[Finding]:
-    keys, created = {member.key for member in members}, migration.metadata.creation_timestamp
-    for name, rival in around.migrations.items():
-        is_ahead = not created or rival.metadata.creation_timestamp < created
-        is_open = not (rival.status.finished_at or migration.status.finished_at)
-        shared = sorted(named(member.key) for member in rival.status.deployments if member.key in keys)
-        if shared and is_ahead and is_open and name != migration.metadata.name:
-            message = f"The CUDAMigration {name} has {listed(shared)} too."
-            yield _warning("Overlap", message, "This one is Blocked until that has ended or is deleted.")
+    others = [each for name, each in around.migrations.items() if name != migration.metadata.name]
+    keys, is_new = {member.key for member in members}, not migration.metadata.creation_timestamp
+    if not migration.status.finished_at and (found := overlap(migration, others, keys, as_newcomer=is_new)):
+        yield _warning(found.code, found.message, "This one is Blocked until that has ended or is deleted.")
+
+
+def _exposures(members: Sequence[Member]) -> Iterator[Finding]:
+    """A list is replaced whole, so a change to one variable carries the others along."""
+    for member in members:
+        patches = [member.patch, member.revert]
+        if not member.state.is_skipped and Discretion().patch(patches) != patches:
+            yield _warning(
+                "SecretInOverride",
+                f"{named(member.key)} spells out a secret in a list that the migration replaces,"
+                " so whoever reads the CUDAMigration sees it.",
+                "Move it to a Secret, and plan again.",
+            )
 
 
 def _inventory(estate: Estate) -> Inventory:

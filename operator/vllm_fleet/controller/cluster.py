@@ -132,7 +132,10 @@ class Cluster:
     def estate(self) -> Estate:
         readable = ((key, each) for key, each in self.deployments.items() if isinstance(each, VLLMDeployment))
         subjects = {key: self.subject(each) for key, each in readable if not each.metadata.deletion_timestamp}
-        return Estate(self.policy, self.fleet, subjects, self.pods.values(), self.usage)
+        unreadable = {
+            k: each.metadata.uid for k, each in self.deployments.items() if isinstance(each, Unreadable)
+        }
+        return Estate(self.policy, self.fleet, subjects, self.pods.values(), self.usage, unreadable)
 
     def _migration_changed(self, old: CUDAMigration | None, new: CUDAMigration | None) -> None:
         self.migrations_outdated.set()

@@ -13,14 +13,13 @@ from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import (
     CORDON_ANNOTATION,
     Member,
-    MigrationPhase,
     MigrationStatus,
     OldPool,
     PoolState,
-    State,
 )
-from vllm_fleet.api.names import API_VERSION
+from vllm_fleet.api.names import API_VERSION, MIGRATION_MANAGER
 from vllm_fleet.controller.cluster import Cluster
+from vllm_fleet.controller.migration_news import news
 from vllm_fleet.controller.records import Key
 from vllm_fleet.controller.refusals import refusal
 from vllm_fleet.kube.client import Kube
@@ -33,8 +32,9 @@ from vllm_fleet.migration.situation import Situation
 
 logger = logging.getLogger(__name__)
 
-MIGRATION_MANAGER = "vllm-fleet-migration"
 REFUSAL_SECONDS = 300.0
+# An order that fails for longer counts as refused: until then, no other rollout can book its GPUs.
+PATIENCE_SECONDS = 15.0
 
 _MAY_NOT_CORDON = Finding(
     code="CordonRefused",
@@ -50,6 +50,7 @@ class _Outcomes:
 
     generation: int = 0
     refused: dict[Key, tuple[Finding, float]] = field(default_factory=dict)
+    failing_since: dict[Key, float] = field(default_factory=dict)
     node_work_done: set[tuple[str, PoolState]] = field(default_factory=set)
     may_not_cordon: bool = False
 
@@ -82,6 +83,9 @@ class MigrationWriter:
         outcomes = self._outcomes[migration.metadata.uid]
         return bool(outcomes.refused) or outcomes.may_not_cordon
 
+    def is_retrying(self, migration: CUDAMigration) -> bool:
+        return bool(self._outcomes[migration.metadata.uid].failing_since)
+
     async def publish(self, migration: CUDAMigration, status: MigrationStatus) -> None:
         """Raises Conflict if the object has changed since we read it, which makes our decision void."""
         before = migration.status
@@ -94,16 +98,20 @@ class MigrationWriter:
         except NotFound as error:
             raise Conflict("the migration has been deleted") from error
         self._cluster.migrations.observe(reply)
-        for reason, message, warning in _news(before, status):
+        for reason, message, warning in news(before, status):
             logger.info("The migration %s: %s", migration.metadata.name, message)
             await self._events.record(stub, reason=reason, message=message, warning=warning)
 
     async def carry_out(self, migration: CUDAMigration, status: MigrationStatus) -> None:
         outcomes = self._outcomes[migration.metadata.uid]
+        failing_since, outcomes.failing_since = outcomes.failing_since, {}
         for member in status.deployments:
             if member.order and member.key not in outcomes.refused:
-                with suppress(Conflict, NotFound):  # The change that got in first wakes us again.
-                    await self._deliver(migration, member, outcomes)
+                try:
+                    with suppress(Conflict):  # The change that got in first wakes us again.
+                        await self._deliver(migration, member, outcomes)
+                except Exception as error:
+                    self._failed(member, error, failing_since.get(member.key, self._clock()), outcomes)
         due = [pool for pool in status.old_pools if pool.state in (PoolState.CORDONING, PoolState.REOPENING)]
         known = (set(outcomes.node_work_done), outcomes.may_not_cordon)
         outcomes.node_work_done &= {(pool.name, pool.state) for pool in due}
@@ -131,11 +139,23 @@ class MigrationWriter:
         except NotFound:  # kopf does not report a deletion that happened while its watch was down.
             self._cluster.forget_deployment(member.key, member.uid)
         except KubeError as error:
-            finding = refusal("VLLMDeployment", member.name, error)
-            outcomes.refused[member.key] = (finding, self._clock() + REFUSAL_SECONDS)
-            self._cluster.migrations_outdated.set()
+            self._refuse(member, refusal("VLLMDeployment", member.name, error), outcomes)
         else:
             self._cluster.observe_deployment(reply)
+
+    def _failed(self, member: Member, error: Exception, since: float, outcomes: _Outcomes) -> None:
+        is_ours = not isinstance(error, KubeError)
+        logger.error("The order for %s failed: %s", named(member.key), error, exc_info=is_ours)
+        if self._clock() < since + PATIENCE_SECONDS:
+            outcomes.failing_since[member.key] = since
+            return
+        message = f"Writing to it keeps failing: {type(error).__name__ if is_ours else error}."
+        fix = f"The operator's log says more. It tries again in {REFUSAL_SECONDS / 60:g} minutes."
+        self._refuse(member, Finding(code="OrderFailed", message=message, fix=fix), outcomes)
+
+    def _refuse(self, member: Member, finding: Finding, outcomes: _Outcomes) -> None:
+        outcomes.refused[member.key] = (finding, self._clock() + REFUSAL_SECONDS)
+        self._cluster.migrations_outdated.set()
 
     async def _set_cordon(self, migration: str, pool: OldPool) -> None:
         """A node that somebody else has cordoned gets no mark, and so stays cordoned after an undo."""
@@ -157,28 +177,3 @@ def _cordon(node: Manifest, by: str | None) -> Manifest:
         "annotations": {CORDON_ANNOTATION: by},
     }
     return {"metadata": metadata, "spec": {"unschedulable": True if by else None}}
-
-
-def _news(before: MigrationStatus, status: MigrationStatus) -> list[tuple[str, str, bool]]:
-    """Each as an Event's reason, its message, and whether it is a warning."""
-    states = {member.key: member.state for member in before.deployments}
-    news = [
-        (
-            f"Deployment{member.state}",
-            f"{named(member.key)} is {member.state}. {member.message}".strip(),
-            member.state in (State.ROLLED_BACK, State.REVERTED),
-        )
-        for member in status.deployments
-        if member.state.has_started and states.get(member.key) != member.state
-    ]
-    news += [(each.code, str(each), True) for each in status.findings if each not in before.findings]
-    pools = {pool.name: pool.state for pool in before.old_pools}
-    news += [
-        (f"Pool{pool.state}", f"{pool.name}: {pool.message}", False)
-        for pool in status.old_pools
-        if pool.state in (PoolState.FREE, PoolState.CORDONED) and pools.get(pool.name) != pool.state
-    ]
-    if (status.phase, status.reason) != (before.phase, before.reason):
-        is_trouble = status.phase in (MigrationPhase.BLOCKED, MigrationPhase.ROLLED_BACK)
-        news.append((status.reason, status.message, is_trouble))
-    return news

@@ -92,7 +92,7 @@ class Migrations:
         await self._writer.carry_out(migration, status)
 
         unread = (each for seen in sightings.values() for each in seen.values() if isinstance(each, Finding))
-        if any(finding.code in (SLOW, BUSY) for finding in unread):
+        if self._writer.is_retrying(migration) or any(each.code in (SLOW, BUSY) for each in unread):
             return RETRY_SECONDS
         return RECHECK_SECONDS if is_open or self._writer.has_refusals(migration) else None
 

@@ -26,7 +26,7 @@ from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.model_review import review_new
 
 # No driver and no setting gets the image onto such a node.
-_HARDWARE = ("ArchitectureNotInImage", "WrongCPUArchitecture", "WrongOperatingSystem")
+HARDWARE = ("ArchitectureNotInImage", "WrongCPUArchitecture", "WrongOperatingSystem")
 _DRIVER = (
     "DriverTooOld",
     "MinorVersionCompatibility",
@@ -62,8 +62,14 @@ def changed_spec(subject: Subject, patch: Manifest) -> Spec:
 
 
 def assess(
-    subject: Subject, patch: Manifest, sighting: Sighting | None, estate: Estate, ledger: Ledger
+    subject: Subject,
+    patch: Manifest,
+    sighting: Sighting | None,
+    estate: Estate,
+    ledger: Ledger,
+    twin: ImagePin | None = None,
 ) -> Assessment:
+    """`twin` is the image of the same digest in another repository."""
     if pin := subject.deployment.spec.pin:
         message = f"{pin.owner} has pinned it until {pin.until}{f': {pin.reason}' if pin.reason else ''}."
         return Assessment(
@@ -71,9 +77,12 @@ def assess(
         )
     try:
         spec = changed_spec(subject, patch)
-        target = _target(subject, spec, sighting, estate, ledger)
+        target = _target(subject, spec, sighting if isinstance(sighting, ImagePin) else twin, estate, ledger)
     except Refusal as refusal:
         return Assessment(State.NEEDS_CHANGE, refusal.finding)
+    if error := _unread(subject, target, sighting, estate):
+        # An image that could never run there need not be copied to its mirror to prove that.
+        return Assessment(*_stranded(subject, target) or (State.NEEDS_CHANGE, error))
     model = target.revision.model or ModelFacts()
     review = review_new(subject.deployment.model_copy(update={"spec": spec}), target, model)
     state, cause = _stranded(subject, target) or _placement(target)
@@ -83,11 +92,8 @@ def assess(
     return Assessment(state, cause, spec, target, [f for f in review.findings if f is not review.refusal])
 
 
-def _target(
-    subject: Subject, spec: Spec, sighting: Sighting | None, estate: Estate, ledger: Ledger
-) -> Blueprint:
-    stable = subject.stable
-    pin = sighting if isinstance(sighting, ImagePin) else ImagePin()
+def _target(subject: Subject, spec: Spec, seen: ImagePin | None, estate: Estate, ledger: Ledger) -> Blueprint:
+    stable, pin = subject.stable, seen or ImagePin()
     if stable and stable.inputs.image == spec.image:
         pin = stable.pin
     revision = Revision(
@@ -95,14 +101,23 @@ def _target(
         pin=pin.model_copy(update={"declared": spec.compatibility.image_facts}),
         model=stable.model if stable and stable.inputs.model == spec.model else None,
     )
-    error = sighting if pin.env is None and isinstance(sighting, Finding) else None
-    if error and not facts_of(revision, estate.policy).suffice_despite(error.code):
-        raise Refusal(error.code, error.message, error.fix)
     native = ledger.blueprint(subject, revision)
     mode = (
         best_mode(native.demand, spec.compatibility.allow, estate.fleet) if spec.compatibility.allow else None
     )
     return ledger.blueprint(subject, replace(revision, mode=mode)) if mode else native
+
+
+def _unread(subject: Subject, target: Blueprint, sighting: Sighting | None, estate: Estate) -> Finding | None:
+    """The registry's error, if the deployment's own rollout would stop at it."""
+    stable, revision = subject.stable, target.revision
+    is_known = (
+        stable is not None and stable.inputs.image == revision.inputs.image and stable.pin.env is not None
+    )
+    if is_known or not isinstance(sighting, Finding):
+        return None
+    blind = replace(revision, pin=revision.pin.model_copy(update={"env": None}))
+    return None if facts_of(blind, estate.policy).suffice_despite(sighting.code) else sighting
 
 
 def _needed_changes(subject: Subject, patch: Manifest, spec: Spec) -> Iterator[Finding]:
@@ -132,7 +147,7 @@ def _needed_changes(subject: Subject, patch: Manifest, spec: Spec) -> Iterator[F
 def _carries_an_edit(spec: Spec, stable: Revision, patch: Manifest) -> bool:
     """Whether the changed spec differs from what serves in more than the change."""
     old, new = canonical(stable.inputs), canonical(spec)
-    return patched(old, patch) != patched(new, patch)
+    return bool(patched(old, patch) != patched(new, patch))
 
 
 def _stranded(subject: Subject, target: Blueprint) -> tuple[State, Finding] | None:
@@ -140,7 +155,7 @@ def _stranded(subject: Subject, target: Blueprint) -> tuple[State, Finding] | No
     serving = subject.stable.hash if subject.stable else None
     nodes = {pod.node for pod in subject.pods if serving and pod.revision == serving and not pod.ended}
     homes = [group for group in target.groups if not nodes.isdisjoint(group.nodes)]
-    causes = [_reason(group, _HARDWARE) for group in homes]
+    causes = [_reason(group, HARDWARE) for group in homes]
     cause = causes[0] if causes and all(causes) else None
     if cause is None or not any(_is_in_reach(group, target) for group in homes):
         return None
@@ -157,12 +172,12 @@ def _placement(target: Blueprint) -> tuple[State, Finding | None]:
     if missing := sorted(set(target.demand.pools) - present):
         message = f"No GPU node is in the pool {listed(missing)}."
         return State.NEEDS_POOL, Finding(code="PoolNotFound", message=message, fix="Create it.")
-    if usable and all(_reason(group, _HARDWARE) for group in usable):
-        cause = _reason(usable[0], _HARDWARE)
+    if usable and all(_reason(group, HARDWARE) for group in usable):
+        cause = _reason(usable[0], HARDWARE)
         assert cause
         return State.IMPOSSIBLE, cause.model_copy(update={"fix": f"{cause.fix} Until then, set spec.pin."})
     # The nearest to working decides.
-    hopeful = [group for group in usable if not _reason(group, _HARDWARE + _DRIVER)]
+    hopeful = [group for group in usable if not _reason(group, HARDWARE + _DRIVER)]
     for group in hopeful:
         if group.verdict is Verdict.NATIVE and (cause := _reason(group, _CAPACITY)):
             return State.NEEDS_GPUS, cause

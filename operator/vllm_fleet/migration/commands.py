@@ -43,7 +43,8 @@ def _require_unfinished(run: Run) -> None:
 
 
 def _reopen(run: Run) -> None:
-    if run.finished_at and (rival := overlap(run.situation, run.members, as_newcomer=True)):
+    me, others = run.situation.migration, run.situation.others
+    if run.finished_at and (rival := overlap(me, others, run.members, as_newcomer=True)):
         raise _Refused(rival.message)
     run.finished_at = run.pause = None
 

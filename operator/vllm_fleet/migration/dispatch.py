@@ -43,8 +43,10 @@ def send_back(run: Run) -> None:
         return
     ledger = _ledger(run)
     for member in reversed(run.those(State.MOVED, State.ROLLED_BACK, State.REVERTED)):
-        subject = run.situation.estate.subjects[member.key]
+        subject = run.situation.estate.subjects.get(member.key)
         revision = member.before.revision
+        if subject is None or (member.state is State.MOVED and member.key in run.situation.refused_orders):
+            continue
         if reason := reason_to_stay(member, subject.deployment):
             run.put(changed(member, message=reason))
         elif revision is None or subject.stable is None or subject.stable.hash == revision:
@@ -74,6 +76,9 @@ def reason_to_stay(member: Member, deployment: VLLMDeployment) -> str | None:
 def _return(run: Run, member: Member) -> None:
     cause = member.message if member.state is State.ROLLED_BACK else member.failure
     order = new_order(run.situation.migration, "Return")
+    # Our write will wipe out the trace that a server-side apply of the patch has left.
+    if member.state in (State.MOVING, State.MOVED) and not (member.commit or member.order):
+        member = changed(member, commit="Revert")
     run.put(changed(member, state=State.RETURNING, message="Going back.", order=order, failure=cause))
 
 
@@ -92,7 +97,13 @@ def _is_about_to_roll(subject: Subject) -> bool:
 
 
 def _has_a_slot(run: Run) -> bool:
-    return len(run.those(State.MOVING, State.RETURNING)) < run.spec.max_concurrent
+    busy = [m for m in run.those(State.MOVING, State.RETURNING) if not _is_refused_at_rest(run, m)]
+    return len(busy) < run.spec.max_concurrent
+
+
+def _is_refused_at_rest(run: Run, member: Member) -> bool:
+    subject = run.situation.estate.subjects.get(member.key)
+    return member.key in run.situation.refused_orders and subject is not None and not subject.is_rolling
 
 
 def _ledger(run: Run) -> Ledger | None:

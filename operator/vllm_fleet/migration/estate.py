@@ -75,6 +75,8 @@ class Estate:
     pods: Sequence[Pod]
     """Ours, and anyone's that hold a GPU."""
     usage: GpuUsage
+    unreadable: Mapping[Key, str] = field(default_factory=dict)
+    """The UIDs of the deployments that exist, and whose specs our models refuse."""
 
 
 def named(key: Key) -> str:

@@ -9,7 +9,7 @@ from vllm_fleet.api.status import Phase
 from vllm_fleet.migration.dispatch import reason_to_stay
 from vllm_fleet.migration.estate import listed, named
 from vllm_fleet.migration.situation import Run
-from vllm_fleet.migration.tracking import is_stalled
+from vllm_fleet.migration.tracking import UNREADABLE, is_stalled
 
 # A paused deployment's reasons that are its own, and no migration's.
 _OWN_PAUSES = (
@@ -65,9 +65,11 @@ def _under_way(run: Run) -> Health | None:
 
 def _is_stuck(run: Run, member: Member) -> bool:
     subject = run.situation.estate.subjects.get(member.key)
+    if subject is None:
+        return member.key in run.situation.estate.unreadable
     if member.order:
         return member.key in run.situation.refused_orders
-    return subject is not None and is_stalled(member, subject.deployment)
+    return is_stalled(member, subject.deployment)
 
 
 def _pauses_itself(run: Run, member: Member) -> bool:
@@ -82,8 +84,10 @@ def _waiting(run: Run) -> Health | None:
     if not waiting:
         return None
     first = next((member for member in waiting if member.state is not State.READY), waiting[0])
-    alike = _names([member for member in waiting if member.state is first.state])
-    message = f"Wave {wave} waits for {alike}. {first.message}".strip()
+    alike = [member for member in waiting if member.state is first.state]
+    is_shared = not first.message or all(member.message == first.message for member in alike)
+    cause = first.message if is_shared else f"{named(first.key)}: {first.message}"
+    message = f"Wave {wave} waits for {_names(alike)}. {cause}".strip()
     if first.state is State.READY:
         return Health(MigrationPhase.PROGRESSING, "Waiting", message)
     return Health(MigrationPhase.BLOCKED, first.state.value, message)
@@ -110,7 +114,8 @@ def _undoing(run: Run) -> Health:
         run.those(State.MOVED, State.ROLLED_BACK, State.REVERTED),
     )
     left = [m for m in started if m.key in subjects and not reason_to_stay(m, subjects[m.key].deployment)]
-    if not left:
+    unread = [member for member in started if member.key in run.situation.estate.unreadable]
+    if not (left or unread):
         failed = [member for member in run.members.values() if member.failure]
         message = f"{len(run.those(State.RETURNED))} are back as they were."
         message += f" {_names(failed)} had failed." if failed else ""
@@ -118,6 +123,8 @@ def _undoing(run: Run) -> Health:
         return Health(MigrationPhase.ROLLED_BACK, "Undone", message)
     if paused := _paused(run):
         return paused
+    if not left:
+        return Health(MigrationPhase.BLOCKED, "CannotReturn", f"{_names(unread)}: {UNREADABLE}")
     if stuck := next((member for member in left if member.message and member.state is State.MOVED), None):
         return Health(MigrationPhase.BLOCKED, "CannotReturn", f"{named(stuck.key)}: {stuck.message}")
     return Health(MigrationPhase.PROGRESSING, "Returning", f"{len(left)} have yet to go back.")

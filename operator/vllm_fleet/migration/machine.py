@@ -5,13 +5,13 @@ from vllm_fleet.api.migration_status import Course, Member, MigrationStatus, Sta
 from vllm_fleet.manifests.revision import POD_FIELDS
 from vllm_fleet.migration.commands import obey
 from vllm_fleet.migration.dispatch import send_back, send_forward
-from vllm_fleet.migration.estate import Key, listed, named
+from vllm_fleet.migration.estate import Key, Subject, listed, named
 from vllm_fleet.migration.orders import is_current, is_delivered
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.report import next_status
 from vllm_fleet.migration.rules import has_begun
-from vllm_fleet.migration.situation import MOST_DEPLOYMENTS, Run, Situation, overlap
-from vllm_fleet.migration.tracking import changed, followed, has_gone_ahead
+from vllm_fleet.migration.situation import Run, Situation, overlap, too_many
+from vllm_fleet.migration.tracking import UNREADABLE, changed, followed, has_gone_ahead
 
 _REVERTED = "Reverted"
 
@@ -39,13 +39,15 @@ def decide(situation: Situation) -> MigrationStatus:
 def _has_an_unseen_commit(run: Run) -> bool:
     """A finished migration holds nothing, so the deployment must first have recorded its hold."""
     subjects = run.situation.estate.subjects
-    waiting = ((m, subjects[m.key].deployment) for m in run.members.values() if not m.state.has_started)
+    readable = (member for member in run.members.values() if member.key in subjects)
+    waiting = ((m, subjects[m.key].deployment) for m in readable if not m.state.has_started)
     return any(has_begun(deployment, m.patch) and not is_current(deployment) for m, deployment in waiting)
 
 
 def _forget_the_deleted(run: Run) -> bool:
     """Returns whether one has a successor of the same name, which this plan has passed over as started."""
     uids = {key: subject.deployment.metadata.uid for key, subject in run.situation.estate.subjects.items()}
+    uids |= run.situation.estate.unreadable
     gone = [member for member in run.members.values() if uids.get(member.key) != member.uid]
     for member in gone:
         del run.members[member.key]
@@ -56,9 +58,11 @@ def _enrol(run: Run) -> Finding | None:
     """Those that have started keep their record. The others are what the plan makes of them now."""
     situation = run.situation
     known = (_noticing_a_start(run, member) for member in run.members.values())
-    members = {member.key: member for member in known if member.state.has_started}
+    members = {m.key: m for m in known if m.state.has_started or m.key in situation.estate.unreadable}
     planned = {item.subject.key: item for item in situation.items if item.subject.key not in members}
-    obstacle = overlap(situation, planned) or _too_many(len(members) + len(planned))
+    obstacle = overlap(situation.migration, situation.others, planned) or too_many(
+        len(members) + len(planned)
+    )
     for key, item in planned.items():
         # One that is blocked must not gain seniority by listing its deployments.
         if key in run.members or not obstacle:
@@ -68,7 +72,14 @@ def _enrol(run: Run) -> Finding | None:
 
 
 def _noticing_a_start(run: Run, member: Member) -> Member:
-    if not member.state.has_started and has_gone_ahead(member, run.situation.estate.subjects[member.key]):
+    subject = run.situation.estate.subjects.get(member.key)
+    if subject is None:
+        return (
+            changed(member, state=State.NEEDS_CHANGE, message=UNREADABLE)
+            if member.state.is_waiting
+            else member
+        )
+    if not member.state.has_started and has_gone_ahead(member, subject):
         return changed(member, state=State.MOVING, started_at=run.situation.now)
     return member
 
@@ -87,13 +98,28 @@ def _replanned(run: Run, item: Item) -> Member:
 def _follow(run: Run) -> None:
     situation = run.situation
     for member in [each for each in run.members.values() if each.state.has_started]:
-        subject, refusal = situation.estate.subjects[member.key], situation.refused_orders.get(member.key)
-        if refusal and member.order and not is_delivered(member, subject.deployment):
-            state = State.NEEDS_CHANGE if member.order.action == "Move" else member.state
-            undone = {"order": None, "started_at": None} if member.order.action == "Move" else {}
-            run.put(changed(member, state=state, message=str(refusal), **undone))
+        subject, refusal = situation.estate.subjects.get(member.key), situation.refused_orders.get(member.key)
+        if subject is None:
+            run.put(changed(member, message=UNREADABLE) if member.state.is_under_way else member)
+        elif refusal and not is_delivered(member, subject.deployment):
+            run.put(_without_its_turn(changed(member, message=str(refusal)), subject))
+        elif _is_pinned_before_its_order(member, subject):
+            run.put(changed(member, state=State.PINNED, message="", order=None, started_at=None))
         else:
             run.put(followed(member, subject, situation.estate, situation.now))
+
+
+def _is_pinned_before_its_order(member: Member, subject: Subject) -> bool:
+    is_due = member.state is State.MOVING and not is_delivered(member, subject.deployment)
+    return is_due and subject.deployment.spec.pin is not None
+
+
+def _without_its_turn(member: Member, subject: Subject) -> Member:
+    """A refused order that would start pods must book their GPUs anew. Any other is simply sent again."""
+    if member.order and member.order.action == "Move":
+        return changed(member, state=State.NEEDS_CHANGE, order=None, started_at=None)
+    has_moved = subject.stable is not None and subject.stable.hash != member.before.revision
+    return changed(member, state=State.MOVED, order=None) if has_moved else member
 
 
 def _react(run: Run, fresh: list[Key]) -> None:
@@ -119,10 +145,3 @@ def _react(run: Run, fresh: list[Key]) -> None:
 
 def _pause(code: str, message: str, fix: str) -> Finding:
     return Finding(code=code, severity=Severity.WARNING, message=message, fix=fix)
-
-
-def _too_many(count: int) -> Finding | None:
-    if count <= MOST_DEPLOYMENTS:
-        return None
-    message = f"It selects {count} deployments, and one migration's status holds {MOST_DEPLOYMENTS}."
-    return Finding(code="TooManyDeployments", message=message, fix="Split it with spec.selector.")

@@ -1,9 +1,10 @@
 """Sorts a migration's deployments by what each needs. `vllm-fleet plan` and the controller share it."""
 
+import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from vllm_fleet.api.findings import Finding, Refusal, Severity
+from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration import MigrationSpec
 from vllm_fleet.api.migration_status import Member, Side, State
 from vllm_fleet.compat.fleet import NodeClass
@@ -11,11 +12,13 @@ from vllm_fleet.gating.prospects import Sighting
 from vllm_fleet.gating.workloads import GpuContainer, GpuPod
 from vllm_fleet.manifests.blueprint import Blueprint
 from vllm_fleet.manifests.pod import pod_template
-from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.migration.assessment import Assessment, assess, changed_spec
 from vllm_fleet.migration.estate import Estate, Key, Subject, listed, named
 from vllm_fleet.migration.ledger import Ledger
 from vllm_fleet.migration.rules import Change, applies, change_for, selects, wave_of
+
+logger = logging.getLogger(__name__)
 
 # By deployment, what the registries said of the images in its `lookups`.
 Sightings = Mapping[Key, Mapping[str, Sighting]]
@@ -43,9 +46,9 @@ def lookups(subject: Subject, change: Change) -> GpuPod:
     """The new image and the way back, with the credentials that its pods would pull them with."""
     try:
         spec = changed_spec(subject, change.patch)
-    except Refusal:
+        pod = pod_template(subject.deployment.metadata.name, Revision(spec))["spec"]
+    except Exception:  # `plan` meets it again, and reports it.
         return GpuPod((), ())
-    pod = pod_template(subject.deployment.metadata.name, Revision(spec))["spec"]
     images = [spec.image, *([subject.stable.image] if subject.stable else [])]
     return GpuPod(
         containers=tuple(map(GpuContainer, images)),
@@ -61,19 +64,43 @@ def plan(
     """Each is judged on the GPUs that would be free once all before it have moved."""
     ledger = Ledger(estate)
     ledger.book_rollouts(as_if_done=True)
+    pins = _by_digest(estate, sightings)
     for subject, change in changes(spec, estate, started):
         seen = sightings.get(subject.key, {})
         image = change.patch.get("image", subject.deployment.spec.image)
-        found = assess(subject, change.patch, seen.get(image), estate, ledger)
-        new_spec, target = found.spec, found.target
-        if found.state is State.READY and new_spec and target and not subject.is_rolling:
-            if lack := ledger.shortfall(subject, new_spec, target):
-                state = State.NEEDS_CHANGE if lack.code == "NoRoomToRoll" else State.NEEDS_GPUS
-                found = replace(found, state=state, cause=lack)
-            else:
-                ledger.book(subject, new_spec, target, as_if_done=True)
+        try:
+            twin = pins.get(image.partition("@")[2])
+            found = assess(subject, change.patch, seen.get(image), estate, ledger, twin)
+            found = _with_gpus(subject, found, ledger)
+        except Exception as error:
+            found = _faulted(subject, error)
         found = replace(found, warnings=[*_way_back(subject, seen), *found.warnings])
         yield Item(subject, _member(spec, subject, change, found, estate), found)
+
+
+def _by_digest(estate: Estate, sightings: Sightings) -> dict[str, ImagePin]:
+    """A deployment that has started is no longer looked up, but its revision has recorded the image."""
+    recorded = (record.pin for subject in estate.subjects.values() for record in subject.records.values())
+    seen = (each for answers in sightings.values() for each in answers.values() if isinstance(each, ImagePin))
+    return {pin.digest: pin for pin in (*recorded, *seen) if pin.digest and pin.env}
+
+
+def _with_gpus(subject: Subject, found: Assessment, ledger: Ledger) -> Assessment:
+    spec, target = found.spec, found.target
+    if found.state is State.READY and spec and target and not subject.is_rolling:
+        if lack := ledger.shortfall(subject, spec, target):
+            state = State.NEEDS_CHANGE if lack.code == "NoRoomToRoll" else State.NEEDS_GPUS
+            return replace(found, state=state, cause=lack)
+        ledger.book(subject, spec, target, as_if_done=True)
+    return found
+
+
+def _faulted(subject: Subject, error: Exception) -> Assessment:
+    """A fault of ours must not stop the others, nor an `undo`. Only the log gets its text."""
+    logger.error("Planning %s failed", named(subject.key), exc_info=error)
+    message = f"vllm-fleet failed to plan it ({type(error).__name__}), and has logged why."
+    fix = "Report that, and pin it or leave it out meanwhile."
+    return Assessment(State.NEEDS_CHANGE, Finding(code="InternalError", message=message, fix=fix))
 
 
 def unmatched(spec: MigrationSpec, estate: Estate, members: Sequence[Member]) -> Iterator[Finding]:

@@ -72,7 +72,7 @@ def next_status(run: Run, obstacle: Finding | None = None, *, may_finish: bool =
 
 def _with_commit(run: Run, member: Member) -> Member:
     subject = run.situation.estate.subjects.get(member.key)
-    if member.order:
+    if member.order or member.key in run.situation.estate.unreadable:
         return member
     if subject is None or (member.state.has_started and has_moved_on(subject.deployment, Change.of(member))):
         return changed(member, commit=None)
@@ -89,6 +89,13 @@ def _stale(run: Run, names: list[str]) -> str:
 def _planning_findings(run: Run, members: list[Member]) -> Iterator[Finding]:
     if members or not run.situation.items:  # A blocked one lists none, though it matches some.
         yield from unmatched(run.spec, run.situation.estate, members)
+    if unreadable := sorted(map(named, run.situation.estate.unreadable)):
+        yield Finding(
+            code="UnreadableDeployment",
+            severity=Severity.WARNING,
+            message=f"The operator cannot read the spec of {listed(unreadable)}, so it moves none of these.",
+            fix="Each one's status says what to mend.",
+        )
     warnings = (warning for item in run.situation.items for warning in item.assessment.warnings)
     yield from dict.fromkeys(warning for warning in warnings if warning.code == "NoWayBack")
 

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Course, Member, OldPool, PoolState, State
 from vllm_fleet.migration.estate import Estate, listed, named
+from vllm_fleet.migration.ledger import Ledger
 
 _MOST_POOLS = 100
 
@@ -19,17 +21,15 @@ def old_pools(
 ) -> list[OldPool]:
     """`done` holds the node writes that have been carried out, as the pool and the state that asked."""
     before = {pool.name: pool.state for pool in migration.status.old_pools}
-    wanted = {pool for member in members if not member.state.is_skipped for pool in member.after.pools}
-    names = ({pool for member in members for pool in member.before.pools} - wanted) | {
-        name for name, state in before.items() if state in _TOUCHED
-    }
+    names = _outgrown(migration, members, estate) | {name for name, was in before.items() if was in _TOUCHED}
     present = {node_class.pool.name for node_class in estate.fleet.classes}
     tenants = _tenants(members, estate)
-    has_moved = any(member.state is State.MOVED for member in members)
-    may_cordon = migration.spec.retire_old_pools == "Cordon" and course is Course.FORWARD and has_moved
+    left = {pool for member in members if member.state is State.MOVED for pool in member.before.pools}
+    cordons = migration.spec.retire_old_pools == "Cordon" and course is Course.FORWARD and bool(left)
 
     def state_of(name: str) -> PoolState:
         was = before.get(name)
+        may_cordon = cordons and (name in left or was is PoolState.CORDONED)
         if name not in present:
             return PoolState.GONE
         if was in (PoolState.CORDONING, PoolState.CORDONED) and not may_cordon:
@@ -47,6 +47,23 @@ def old_pools(
 
 
 _TOUCHED = (PoolState.CORDONING, PoolState.CORDONED, PoolState.REOPENING)
+
+
+def _outgrown(migration: CUDAMigration, members: Sequence[Member], estate: Estate) -> set[str]:
+    """Not a pool that runs the new image too, and that the scheduler has merely passed over."""
+    wanted = {pool for member in members if not member.state.is_skipped for pool in member.after.pools}
+    names = {pool for member in members for pool in member.before.pools} - wanted
+    unnamed, ledger = names - {move.source for move in migration.spec.pools}, Ledger(estate)
+    for member in members:
+        subject = estate.subjects.get(member.key)
+        if member.state is not State.MOVED or unnamed.isdisjoint(member.before.pools):
+            continue
+        moved = ledger.recorded(subject, member.after.revision or "") if subject else None
+        if moved is None:  # Nothing tells any more, so what was said stands.
+            names -= unnamed.intersection(member.before.pools) - {p.name for p in migration.status.old_pools}
+        else:
+            names -= unnamed & {g.node_class.pool.name for g in moved.groups if g.verdict is Verdict.NATIVE}
+    return names
 
 
 def _message(state: PoolState, tenants: Collection[str]) -> str:
@@ -71,7 +88,7 @@ def _tenants(members: Sequence[Member], estate: Estate) -> dict[str, set[str]]:
             tenants[pool].add(named(subject.key))
     for member in members:
         mover = estate.subjects.get(member.key)
-        keeps_previous = mover is not None and mover.deployment.status.previous is not None
+        keeps_previous = mover.deployment.status.previous if mover else member.key in estate.unreadable
         if member.state.is_under_way or (member.state is State.MOVED and keeps_previous):
             for pool in member.before.pools:
                 tenants[pool].add(named(member.key))

@@ -64,10 +64,11 @@ def started_keys(migration: CUDAMigration) -> set[Key]:
     return {member.key for member in migration.status.deployments if member.state.has_started}
 
 
-def overlap(situation: Situation, keys: Collection[Key], *, as_newcomer: bool = False) -> Finding | None:
+def overlap(
+    me: CUDAMigration, others: Sequence[CUDAMigration], keys: Collection[Key], *, as_newcomer: bool = False
+) -> Finding | None:
     """With a migration that comes before it."""
-    me = situation.migration
-    queue = by_seniority([*situation.others, me])
+    queue = by_seniority([*others, me])
     for rival in queue if as_newcomer or me not in queue else queue[: queue.index(me)]:
         shared = sorted(named(member.key) for member in rival.status.deployments if member.key in keys)
         if shared and rival is not me:
@@ -77,3 +78,10 @@ def overlap(situation: Situation, keys: Collection[Key], *, as_newcomer: bool = 
                 fix="This one goes on once that has ended or is deleted.",
             )
     return None
+
+
+def too_many(count: int) -> Finding | None:
+    if count <= MOST_DEPLOYMENTS:
+        return None
+    message = f"It selects {count} deployments, and one migration's status holds {MOST_DEPLOYMENTS}."
+    return Finding(code="TooManyDeployments", message=message, fix="Split it with spec.selector.")

@@ -18,6 +18,7 @@ from vllm_fleet.migration.plan import serving_side
 from vllm_fleet.migration.rules import Change, has_arrived, has_begun, has_moved_on, is_reverted
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+UNREADABLE = "The operator cannot read its spec. The deployment's own status says why."
 _LONGEST_MESSAGE = 400
 _LONGEST_VERDICT = 200
 
@@ -97,9 +98,11 @@ def missing_commit(
 ) -> str | None:
     is_due = member.state.is_waiting and course is Course.FORWARD
     is_external = spec.spec_changes == "External"
-    source = deployment if is_external else _last_applied(deployment)
+    source = deployment if is_external or deployment.metadata.is_all_declared else _last_applied(deployment)
     if member.state in (State.MOVING, State.MOVED, State.REVERTED) or (is_due and is_external):
         return None if source and holds_the_change(source, member) else "Patch"
+    if source is None and member.state in (State.RETURNING, State.RETURNED):
+        return "Revert" if member.commit == "Revert" else None  # As noted when it was sent back.
     return "Revert" if source and has_begun(source, member.patch) and not is_due else None
 
 

@@ -9,6 +9,7 @@ import yaml
 
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.cli.options import Format
+from vllm_fleet.cli.reports.discretion import Discretion
 from vllm_fleet.cli.reports.inventory_table import print_inventory
 from vllm_fleet.cli.reports.page import ABSENT, Page, print_manifest, short_digest
 from vllm_fleet.cli.reports.plan import Plan
@@ -140,7 +141,7 @@ def _deployments(page: Page, plan: Plan) -> None:
         shown.update(commands)
     if rest := [command for command in plan.copies if command not in shown]:
         page.gap()
-        page.text("The operator needs the new image on every mirror, even to skip a deployment:")
+        page.text("The operator may need the new image on the mirror even to skip a deployment:")
         _verbatim(rest)
 
 
@@ -196,7 +197,11 @@ def _commits(page: Page, plan: Plan) -> None:
         page.text(f"Create the migration first. `vllm-fleet plan {shlex.quote(plan.name)}` then prints them.")
         return
     page.text("A list is replaced whole, and null removes a field. --patches prints these alone.")
-    print_patches(plan, Format.YAML)
+    discretion = Discretion()
+    shown = [commit.model_copy(update={"patch": discretion.patch(commit.patch)}) for commit in plan.commits]
+    print_patches(plan.model_copy(update={"commits": shown}), Format.YAML)
+    if shown != plan.commits:
+        page.text("REDACTED stands for a secret, which only --patches prints.")
 
 
 def _tally(plan: Plan) -> str:

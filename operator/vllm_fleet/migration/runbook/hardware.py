@@ -14,6 +14,7 @@ from vllm_fleet.compat.kernels import Kernels
 from vllm_fleet.compat.placement import Demand, Group, survey
 from vllm_fleet.compat.tables import release_rows
 from vllm_fleet.compat.versions import Version
+from vllm_fleet.migration.assessment import HARDWARE
 from vllm_fleet.migration.estate import Key
 
 PIN_LASTS = timedelta(days=90)
@@ -69,8 +70,7 @@ def pin_command(key: Key, pin: Pin) -> str:
 
 
 def _cause(group: Group) -> str | None:
-    codes = (_NO_KERNELS, "WrongCPUArchitecture", "WrongOperatingSystem")
-    return next((reason.code for reason in group.reasons if reason.code in codes), None)
+    return next((reason.code for reason in group.reasons if reason.code in HARDWARE), None)
 
 
 def _dead_end(group: Group) -> DeadEnd:
