@@ -62,6 +62,23 @@ async def test_the_patch_sets_the_required_terms_and_nothing_else(rig):
     assert "patch" not in await rig.ask("pods", patched(pod, answer))
 
 
+@pytest.mark.parametrize("affinity", [None, {"podAffinity": {}}, {"nodeAffinity": {}}])
+async def test_the_patch_starts_where_the_pods_own_affinity_ends(rig, affinity):
+    await rig.start(mode="Enforce")
+    pod = rig.pod(affinity=affinity)
+    result = patched(pod, await rig.ask("pods", pod))
+    assert nodes_for(result) == {"new", "volta"}
+    assert result["spec"]["affinity"].keys() == {"nodeAffinity", *(affinity or ())}
+
+
+async def test_a_narrowed_pod_gets_one_line_and_its_workload_the_reasons(rig):
+    rig.registry.push(env=["TORCH_CUDA_ARCH_LIST=9.0"])
+    await rig.start(mode="Enforce")
+    (line,) = (await rig.ask("pods", rig.pod()))["warnings"]
+    assert "h100-r575" in line
+    assert "DriverTooOld" in " ".join((await rig.ask("workloads", rig.workload()))["warnings"])
+
+
 async def test_only_the_creation_of_a_gpu_pod_can_be_denied(rig):
     await rig.start(mode="Enforce", exemptions="Forbid")
     pod = rig.pod({"annotations": {EXEMPT_ANNOTATION: "please"}}, nodeName="old")

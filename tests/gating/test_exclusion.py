@@ -7,6 +7,7 @@ from tests.compat.samples import GKE_POOL, env, fleet, labels, node
 from tests.gating.pods import IMAGE, POOLS, admitted, container, pod, ruling, seen
 from tests.manifests.worlds import generate_nodes, generate_workload
 from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.compat.gfd import FAMILY
 from vllm_fleet.compat.selectors import HOSTNAME
 from vllm_fleet.gating.prospects import Outlook, Standing
 from vllm_fleet.gating.workloads import gpu_pod
@@ -81,3 +82,41 @@ def test_the_old_nodes_of_a_pool_without_discovery_labels_do_not_bar_its_declare
     upgraded = {"name": "a", "product": "L4", "driver": "580", "autoscaled": True}
     terms = ruling(nodes=[old], policy={"pools": [upgraded]}).terms
     assert admitted(terms, [gke("old", card), gke("next", "nvidia-l4")]) == {"next"}
+
+
+def discovered(name, capability="9.0", family="hopper", cuda="13.0", driver="580.65.06"):
+    """With all the labels that today's GPU Feature Discovery writes."""
+    spellings = labels(cuda, driver, capability) | labels(cuda, driver, capability, deprecated=True)
+    return node(name, spellings | ({FAMILY: family} if family else {}))
+
+
+def test_one_short_term_is_enough_where_the_nodes_have_todays_labels():
+    (term,) = ruling(nodes=[discovered("hopper")]).terms
+    assert "nvidia.com/cuda.runtime.major" not in {each["key"] for each in term["matchExpressions"]}
+    late = [
+        discovered("pascal", "6.0", "pascal"),
+        discovered("volta", "7.0", "volta"),
+        discovered("turing", "7.5", "turing"),
+        discovered("r535", cuda="12.2", driver="535.104.05"),
+    ]
+    assert admitted([term], late) == {"turing"}
+
+
+def test_one_node_with_only_the_deprecated_spelling_keeps_it_in_the_affinity():
+    nodes = [discovered("hopper"), node("dated", labels(deprecated=True))]
+    late = node("r535", labels("12.2", "535.104.05", deprecated=True))
+    assert admitted(ruling(nodes=nodes).terms, [*nodes, late]) == {"hopper", "dated"}
+
+
+@pytest.mark.parametrize("odd", [discovered("odd", family=None), discovered("odd", family="volta")])
+def test_the_family_is_not_relied_on_where_a_node_lacks_it_or_has_a_wrong_one(odd):
+    nodes = [discovered("hopper"), odd]
+    late = discovered("volta", "7.0", family=None)
+    assert admitted(ruling(nodes=nodes).terms, [*nodes, late]) == {"hopper", "odd"}
+
+
+def test_only_a_pod_that_is_simply_narrowed_has_a_summary():
+    assert "the pools h100-r575, v100-r580" in ruling().summary
+    assert ruling(nodes=POOLS[1:]).summary is None
+    assert ruling(nodes=[*POOLS, node("unknown", labels(None, None))]).summary is None
+    assert ruling(sightings=seen({"CUDA_VERSION": "13.0.0"})).summary is None

@@ -69,8 +69,8 @@ class Registry:
         self.content[digest] = self.content[tag or digest] = body
         return digest
 
-    def push(self, tag="v1", *, architecture="amd64", os="linux", cuda="13.0"):
-        config = {"Env": [f"CUDA_VERSION={cuda}"], "Labels": None, "User": "root"}
+    def push(self, tag="v1", *, architecture="amd64", os="linux", cuda="13.0", env=()):
+        config = {"Env": [f"CUDA_VERSION={cuda}", *env], "Labels": None, "User": "root"}
         blob = self.store({"architecture": architecture, "os": os, "config": config, "history": []})
         return self.store({"schemaVersion": 2, "config": {"mediaType": CONFIG_TYPE, "digest": blob}}, tag)
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pydantic import ValidationError
 
@@ -13,6 +13,7 @@ from vllm_fleet.api.gate import Mode
 from vllm_fleet.gate import edits
 from vllm_fleet.gate.images import Images
 from vllm_fleet.gate.metrics import Metrics
+from vllm_fleet.gate.reviews import Review
 from vllm_fleet.gate.view import View
 from vllm_fleet.gating.own import warn_of_deployment
 from vllm_fleet.gating.ruling import Ruling, as_warnings
@@ -30,31 +31,6 @@ LARGEST_CONTAINERS_BYTES = 32 * 2**10
 _WORKLOADS = ("Deployment", "StatefulSet", "Job", "CronJob")
 _KINDS = ("Pod", *_WORKLOADS, "VLLMDeployment")
 _NOT_JUDGED = "vllm-fleet could not check that this can run on the cluster's GPUs"
-
-
-@dataclass(frozen=True)
-class Review:
-    operation: str
-    new: Manifest
-    old: Manifest | None
-
-    @property
-    def kind(self) -> str:
-        return str(self.new["kind"])
-
-    @property
-    def namespace(self) -> str:
-        return str(self.new["metadata"]["namespace"])
-
-    @property
-    def writes_a_live_object(self) -> bool:
-        """Never so for a deletion, or for the removal of a finalizer that holds one up."""
-        is_leaving = self.old is not None and "deletionTimestamp" in self.old["metadata"]
-        return self.operation in ("CREATE", "UPDATE") and not is_leaving
-
-    def __str__(self) -> str:
-        metadata = self.new["metadata"]
-        return f"{self.kind} {self.namespace}/{metadata.get('name') or metadata.get('generateName')}"
 
 
 class _Unreadable(Exception):
@@ -137,6 +113,8 @@ class Admission:
         _check_size(pod)
         sightings = await self._images.sightings(review.namespace, pod, policy.registries)
         ruling = self._view.ruling(review.namespace, pod, spec.get("nodeName") or None, sightings)
+        if ruling.summary and review.kind == "Pod":  # Mostly for a controller's log, once for each replica.
+            ruling = Ruling((ruling.summary,), terms=ruling.terms)
         if notes := exemption_notes(review.new, policy.gate):
             return replace(ruling, warnings=(*notes, *ruling.warnings))
         return ruling

@@ -1,18 +1,15 @@
 """Checks an AdmissionReview, and cuts it down to what the gate reads."""
 
-import json
+from dataclasses import dataclass
 from typing import Any, TypeVar
+
+import orjson
 
 from vllm_fleet.api.base import Manifest
 
 T = TypeVar("T")
 
-# kopf discovers resources once, and would refuse a kind whose CRD came later. The path alone picks the
-# handler, so every review is filed under a resource that every cluster has.
-ANY_RESOURCE = {"group": "", "version": "v1", "resource": "pods"}
-
 _OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
-# Without the uid: for each one that it sees in an UPDATE, kopf keeps a record for ever.
 _METADATA = ("name", "generateName", "labels", "annotations", "ownerReferences", "deletionTimestamp")
 
 
@@ -20,11 +17,38 @@ class MalformedReview(ValueError):
     """The message names the cause."""
 
 
-def read_review(body: bytes) -> Manifest:
-    """kopf copies and compares whole objects for each request, so it gets no status and no managedFields."""
+@dataclass(frozen=True)
+class Review:
+    uid: str
+    operation: str
+    subresource: str | None
+    new: Manifest
+    """For a deletion, the object that goes."""
+    old: Manifest | None
+
+    @property
+    def kind(self) -> str:
+        return str(self.new["kind"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.new["metadata"]["namespace"])
+
+    @property
+    def writes_a_live_object(self) -> bool:
+        """Never so for a deletion, or for the removal of a finalizer that holds one up."""
+        is_leaving = self.old is not None and "deletionTimestamp" in self.old["metadata"]
+        return self.operation in ("CREATE", "UPDATE") and not is_leaving
+
+    def __str__(self) -> str:
+        metadata = self.new["metadata"]
+        return f"{self.kind} {self.namespace}/{metadata.get('name') or metadata.get('generateName')}"
+
+
+def read_review(body: bytes) -> Review:
     try:
-        review = json.loads(body)
-    except (RecursionError, ValueError):
+        review = orjson.loads(body)
+    except orjson.JSONDecodeError:
         raise MalformedReview("the body is not JSON") from None
     if not isinstance(review, dict) or review.get("kind") != "AdmissionReview":
         raise MalformedReview("its kind is not AdmissionReview")
@@ -35,19 +59,9 @@ def read_review(body: bytes) -> Manifest:
     if operation not in _OPERATIONS:
         raise MalformedReview(f"request.operation is not one of {', '.join(_OPERATIONS)}")
     namespace = _optional(request, "request.namespace", str)
-    new = None if operation == "DELETE" else _object(request, "request.object", namespace)
-    old = _object(request, "request.oldObject", namespace) if operation in ("UPDATE", "DELETE") else None
-    return review | {
-        "request": {
-            "uid": uid,
-            "operation": operation,
-            "resource": ANY_RESOURCE,
-            "subResource": _optional(request, "request.subResource", str) or None,
-            "userInfo": {},
-            "object": new,
-            "oldObject": old,
-        }
-    }
+    new = _object(request, "request.oldObject" if operation == "DELETE" else "request.object", namespace)
+    old = _object(request, "request.oldObject", namespace) if operation == "UPDATE" else None
+    return Review(uid, operation, _optional(request, "request.subResource", str) or None, new, old)
 
 
 def _object(request: Manifest, path: str, namespace: str) -> Manifest:

@@ -5,11 +5,12 @@ import logging
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Collection
-from typing import Any, cast
 
 import kopf
+import orjson
 from aiohttp import web
 
+from vllm_fleet.gate.handlers import answer
 from vllm_fleet.gate.metrics import Metrics
 from vllm_fleet.gate.reviews import MalformedReview, read_review
 
@@ -77,7 +78,8 @@ class Server:
         except MalformedReview as error:
             return self._refuse(400, "Malformed", f"not a valid AdmissionReview: {error}")
         try:
-            return web.json_response(await admit(cast(Any, review), webhook=webhook))
+            reply = orjson.dumps(await answer(admit, webhook, review))
+            return web.Response(body=reply, content_type="application/json")
         except Exception:
             logger.exception("Failed to answer a review at /%s", webhook)
             self._metrics.internal_errors.inc()
@@ -91,5 +93,7 @@ class Server:
 async def _body(request: web.Request) -> bytes:
     if (size := request.content_length or 0) > LARGEST_REVIEW_BYTES:
         raise web.HTTPRequestEntityTooLarge(LARGEST_REVIEW_BYTES, size)
+    if request.content.is_eof():  # It came with the headers, as most do, and needs no timer.
+        return await request.read()
     async with asyncio.timeout(BODY_SECONDS):
         return await request.read()

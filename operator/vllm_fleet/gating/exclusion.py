@@ -27,6 +27,7 @@ from vllm_fleet.compat.selectors import (
 from vllm_fleet.compat.tables import cuda_of_branch, known_branches
 from vllm_fleet.compat.versions import Version
 from vllm_fleet.gating.prospects import Outlook
+from vllm_fleet.gating.shorthand import VOLTA, Shorthand
 from vllm_fleet.gating.standing import Program, Standing
 
 Labels = Mapping[str, str]
@@ -43,7 +44,9 @@ def exclusion(outlook: Outlook, fleet: Fleet, barred: Collection[Standing]) -> T
     """By the labels' values, which holds for nodes that join later; then by whatever marks the rest."""
     avoided = [each for each in fleet.classes if outlook.on(each).is_among(barred)]
     spared = [_sample(each, fleet).labels for each in fleet.classes if each not in avoided]
-    by_facts = _by_value(CPU, {cpu: _on_cpu(outlook.programs, cpu, spared) for cpu in _CPUS}, is_closed=True)
+    shorthand = Shorthand.of(fleet)
+    by_cpu = {cpu: _on_cpu(outlook.programs, cpu, spared, shorthand) for cpu in _CPUS}
+    by_facts = _by_value(CPU, by_cpu, is_closed=True)
 
     # What the next node of a declared pool will be like.
     keys = sorted({each.pool.label for each in fleet.classes} - {""}) or fleet.pool_labels
@@ -83,24 +86,28 @@ def _next_labels(pool: str, keys: Iterable[str], fleet: Fleet) -> Labels:
     return dict.fromkeys(keys, pool) | lasting
 
 
-def _on_cpu(programs: tuple[Program, ...], cpu: str, spared: Sequence[Labels]) -> Terms:
+def _on_cpu(programs: tuple[Program, ...], cpu: str, spared: Sequence[Labels], shorthand: Shorthand) -> Terms:
     """A value is left out only if it fails in itself, and no node that is to be spared carries it."""
     if _fails(programs, cpu, ()) and _spares({CPU: cpu}, spared):
         return _NO_NODE
     spared = [labels for labels in spared if labels.get(CPU, cpu) == cpu]
-    drivers = [mark for mark in _failing_drivers(programs, cpu) if _spares(mark, spared)]
+    drivers = (mark for mark in _failing_drivers(programs, cpu) if shorthand.redundant.isdisjoint(mark))
+    marks = [mark for mark in drivers if _spares(mark, spared)]
     minors: dict[str, dict[str, Terms]] = defaultdict(dict)
     for capability in known_capabilities():
         card = {_MAJOR: str(capability.major), _MINOR: str(capability.minor)}
         fails = _fails(programs, cpu, tuple(card.items())) and _spares(card, spared)
         minors[card[_MAJOR]][card[_MINOR]] = _NO_NODE if fails else EVERY_NODE
+    if shorthand.names_volta and minors["7"] == {"0": _NO_NODE, "5": EVERY_NODE}:
+        del minors["7"]
+        marks.append(VOLTA)
     cards = {
         major: _by_value(_MINOR, each)
         if any(each.values()) or not _spares({_MAJOR: major}, spared)
         else _NO_NODE
         for major, each in minors.items()
     }
-    return all_of(_without(drivers), _by_value(_MAJOR, cards))
+    return all_of(_without(marks), _by_value(_MAJOR, cards))
 
 
 def _failing_drivers(programs: tuple[Program, ...], cpu: str) -> Iterator[Labels]:

@@ -19,6 +19,7 @@ from vllm_fleet.gating.workloads import GpuPod
 _MOST_LINES = 6
 _LONGEST_LINE = 600
 _POOLS_IN_A_LINE = 5
+_ASK_WHY = "`vllm-fleet check -f` says why."
 _CLAIMS = {
     Standing.FAILS: "cannot run on",
     Standing.UNKNOWN: "is not known to run on",
@@ -41,6 +42,8 @@ class Ruling:
     """The pod's whole new nodeSelectorTerms. None changes nothing."""
     none_fit: bool = False
     """It has somewhere to go, and must avoid all of it."""
+    summary: str | None = None
+    """One line for all the warnings, where they only say which pools the new terms leave out."""
 
     @property
     def outcome(self) -> Outcome:
@@ -74,7 +77,8 @@ def rule(
     if not node_name and any(prospect.is_among(barred) for prospect in prospects):
         lines.insert(0, _consequence(enforces=enforces, none_fit=none_fit))
     terms = _new_terms(outlook, fleet, barred) if enforces and not node_name else None
-    return Ruling(as_warnings(lines), terms=terms, none_fit=none_fit)
+    summary = _summary(prospects) if terms and not (none_fit or gaps) else None
+    return Ruling(as_warnings(lines), terms=terms, none_fit=none_fit, summary=summary)
 
 
 def as_warnings(lines: Sequence[str]) -> tuple[str, ...]:
@@ -104,6 +108,14 @@ def _consequence(*, enforces: bool, none_fit: bool) -> str:
     if none_fit:
         return "No node that it could use can run it: its pods stay pending until one joins."
     return "The gate keeps its pods off the nodes that cannot run it."
+
+
+def _summary(prospects: Sequence[Prospect]) -> str | None:
+    if {prospect.standing for prospect in prospects} != {Standing.RUNS, Standing.FAILS}:
+        return None
+    pools = {each.node_class.pool.name for each in prospects if each.standing is Standing.FAILS}
+    (line,) = as_warnings([f"Kept off the nodes that cannot run it, in {_listed(pools)}. {_ASK_WHY}"])
+    return line
 
 
 def _explained(prospects: Iterable[Prospect], node_name: str | None) -> list[str]:

@@ -46,7 +46,9 @@ def webhook(
     if any(self_managed) if tls_dir else not all(self_managed):
         raise CommandError(f"give either --tls-dir, or all of {_SELF_MANAGED}")
 
-    import asyncio
+    import gc
+
+    import uvloop
 
     from vllm_fleet.gate.certificates import Certificates, ManagedCertificates, MountedCertificates
     from vllm_fleet.gate.process import Options, run
@@ -69,4 +71,6 @@ def webhook(
         kubeconfig=kubeconfig,
         context=context,
     )
-    asyncio.run(run(options))
+    # A full collection stalls every review in flight, and most of what it would walk is imported code.
+    gc.freeze()
+    uvloop.run(run(options))
