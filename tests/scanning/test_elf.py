@@ -139,6 +139,11 @@ def test_a_container_inside_a_payload_does_not_count():
     assert [code.architecture for code in found.device_code] == [90]
 
 
+def test_only_alignment_may_lie_between_containers():
+    assert read(library(fatbins=[fatbin(["90"], payload=b"x"), bytes(7), ["80"]])).damage is None
+    assert "corrupt" in read(library(fatbins=[["90"], bytes(8), ["80"]])).damage
+
+
 def test_the_newest_ptx_version_is_compared_as_numbers():
     containers = [fatbin(["ptx80"], ptx_isa=version) for version in ((9, 2), (10, 0), (8, 8))]
     assert read(library(fatbins=containers)).ptx_isa == "10.0"
