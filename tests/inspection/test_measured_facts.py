@@ -19,6 +19,8 @@ def measured(entries, **env):
         ({"75": 2, "80": 40, "ptx80": 15, "100": 25, "100f": 9, "90a": 3}, "8.0 10.0", ""),
         ({"90a": 30, "120f": 30}, "9.0a 12.0f", ""),
         ({"80": 30, "90": 30, "ptx90": 30}, "8.0 9.0", "9.0"),
+        ({"80": 19, "ptx80": 19, "90": 38, "90a": 21, "ptx90": 8}, "9.0", ""),
+        ({"120f": 19, "121": 8}, "12.1", ""),
         ({"89": 1}, "8.9", ""),
         ({"0": 9, "4000000000": 9, "90": 9}, "9.0", ""),
     ],
@@ -28,6 +30,11 @@ def test_the_general_kernels_leave_out_strays_and_special_kernels(kernels, archi
     assert (" ".join(facts.architectures), " ".join(facts.ptx)) == (architectures, ptx)
     declared = DeclaredFacts(cuda=facts.cuda, architectures=list(facts.architectures))
     assert str(Kernels.parse(" ".join(declared.architectures), "")) == architectures
+
+
+def test_an_older_target_with_ptx_is_general_if_every_source_file_has_it():
+    facts = measured(vllm(kernels={"80": 30, "ptx80": 30, "90": 30}, fatbins=30))
+    assert (facts.architectures, facts.ptx) == (("8.0", "9.0"), ("8.0",))
 
 
 def test_a_special_library_is_listed_but_neither_widens_nor_narrows():

@@ -16,9 +16,9 @@ _GENERAL = {
     "torch": re.compile(r"torch/lib/libtorch_cuda\.so"),
 }
 # A target is general if it has this share of the objects that the library's commonest target has.
-_GENERAL_SHARE = 0.2
-# The share of a target's objects that must come with PTX too. PyTorch links in a few that do not.
-_PTX_SHARE = 0.9
+# In released wheels a general target has 0.28 or more, and a stray one 0.02.
+_GENERAL_SHARE = 0.1
+_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -92,17 +92,25 @@ def _of_package(stack: Stack, package: str) -> GeneralKernels:
 
 
 def _of_library(library: Library) -> GeneralKernels:
-    counts = {_target(c): c.objects for c in library.device_code if not c.is_ptx and _is_card(c)}
+    code = [each for each in library.device_code if _is_card(each)]
+    counts = {_target(each): each.objects for each in code if not each.is_ptx}
+    ptx_counts = {_target(each): each.objects for each in code if each.is_ptx}
     most = max(counts.values(), default=0)
-    general = {t: count for t, count in counts.items() if count >= max(most * _GENERAL_SHARE, min(most, 2))}
-    plain = [target for target in general if not target.suffix]
-    ptx = (
-        _target(code)
-        for code in library.device_code
-        if code.is_ptx and _is_card(code) and code.objects >= general.get(_target(code), most) * _PTX_SHARE
-    )
-    machine_code = (target for target in general if not target.suffix or not _covers(plain, target))
-    return GeneralKernels(tuple(sorted(machine_code)), tuple(sorted(ptx)))
+    frequent = [
+        target for target, count in counts.items() if count >= max(most * _GENERAL_SHARE, min(most, 2))
+    ]
+
+    def is_special(target: Target) -> bool:
+        if target.suffix:
+            return any(other.major == target.major and not other.suffix for other in frequent)
+        # Marlin's kernels are built for 8.0+PTX, even where the build asks only for newer cards.
+        has_newer = any((other.major, other.minor) > (target.major, target.minor) for other in frequent)
+        is_everywhere = 0 < library.fatbins * _NEARLY_ALL <= counts[target]
+        return ptx_counts.get(target, 0) >= counts[target] and has_newer and not is_everywhere
+
+    general = {target: counts[target] for target in frequent if not is_special(target)}
+    ptx = (target for target, count in ptx_counts.items() if count >= general.get(target, most) * _NEARLY_ALL)
+    return GeneralKernels(tuple(sorted(general)), tuple(sorted(ptx)))
 
 
 def _common(parts: Sequence[GeneralKernels]) -> tuple[Target, ...]:

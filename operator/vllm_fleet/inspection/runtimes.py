@@ -95,7 +95,7 @@ def _matching_builds(stack: Stack, package: str, major: int) -> str:
         return f"Install a build of {package} for CUDA {cuda.major}, or compile one: `{compiling(package)}`."
     version = pinned_version(stack, package, "torch") or stack.version_of("torch")
     command = install_command("torch", version, torch_build_for(stack, package))
-    return f"No node cures this. Install PyTorch for CUDA {major}: `{command}`."
+    return f"Install PyTorch for CUDA {major}: `{command}`."
 
 
 def _supplying(stack: Stack, absent: Sequence[str], astray: Sequence[str]) -> str:
