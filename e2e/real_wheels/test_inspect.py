@@ -58,7 +58,7 @@ def test_vllm_as_pip_installs_it(environment):
 def test_a_cuda_12_vllm_beside_its_own_pytorch(tmp_path):
     report = inspect(gather(tmp_path, vllm("0.14.1") + wheels("torch==2.9.1")))
     assert (report["cuda"], report["architectures"]) == ("12.9", CUDA_12_CARDS)
-    assert report["findings"] == []
+    assert errors(report) == []
 
 
 def test_a_cuda_13_vllm_beside_a_cuda_12_pytorch(tmp_path):

@@ -1,7 +1,10 @@
+import io
+
 import pytest
 
 from tests.inspection.native import SITE, extension, found, lib, package, torch, verdicts, vllm, without
 from vllm_fleet.inspection.records import Text
+from vllm_fleet.scanning.elf_stream import PAGE_SIZE, DamageError, SparseFile
 
 KINDS = ["image", "environment", "wheels"]
 CUDA_12 = torch(cuda="12.8")
@@ -107,3 +110,12 @@ def test_a_damaged_library_is_an_error_if_vllm_loads_it(path, severity):
     (finding,) = found(vllm() | torch() | {f"{SITE}/{path}": extension(damage="it ends early")})
     assert (finding.code, finding.severity) == ("LibraryDamaged", severity)
     assert f"{path} (it ends early)" in finding.message
+
+
+def test_a_library_beyond_the_readers_limit_is_not_called_damaged():
+    file = SparseFile(io.BytesIO(bytes(2 * PAGE_SIZE)), 2 * PAGE_SIZE, lambda *_: None)
+    file.advance_to(2 * PAGE_SIZE, "content")
+    with pytest.raises(DamageError) as limit:
+        file.read(range(8), "dynamic string table")
+    cudnn = {f"{SITE}/nvidia/cudnn/lib/libcudnn.so.9": lib(damage=str(limit.value))}
+    assert verdicts(vllm() | torch() | cudnn) == [("LibraryNotChecked", "Warning")]

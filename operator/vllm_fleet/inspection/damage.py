@@ -7,28 +7,41 @@ from vllm_fleet.inspection.stack import Stack
 from vllm_fleet.inspection.startup import Startup, is_needed_at_start
 from vllm_fleet.inspection.wording import a_few, reinstalling
 
+# How the reader says that a library, which may well be sound, is laid out in a way that it cannot follow.
+_READERS_LIMIT = "within the memory limit"
+
 
 def damage_findings(stack: Stack, startup: Startup) -> list[Finding]:
     essential = {path for path in stack.libraries if is_needed_at_start(stack.name_of(path))}
-    essential.update(
-        startup.process.libraries, *(e.load.libraries for e in startup.extensions if e.is_essential)
-    )
+    essential.update(startup.process.libraries)
+    essential.update(*(each.load.libraries for each in startup.extensions if each.is_essential))
     by_package: dict[str | None, dict[str, str]] = defaultdict(dict)
+    unread = []
     for path, library in stack.tree.libraries():
-        if library.damage:
+        if library.damage and _READERS_LIMIT in library.damage:
+            unread.append(f"{path} ({library.damage})")
+        elif library.damage:
             by_package[stack.owner_of(path)][path] = library.damage
-    return [
-        Finding(
-            code="LibraryDamaged",
-            severity=Severity.WARNING if essential.isdisjoint(damaged) else Severity.ERROR,
-            message="Damaged, and so checked only in part: "
-            + a_few(
-                f"{path} ({damaged[path]})" for path in sorted(damaged, key=lambda p: (p not in essential, p))
-            )
-            + ".",
-            fix=f"Install it again: `{reinstalling(stack, package)}`."
-            if package and package in stack.distributions
-            else "Install the package that it belongs to again.",
-        )
-        for package, damaged in by_package.items()
-    ]
+    findings = [_damaged(stack, package, reasons, essential) for package, reasons in by_package.items()]
+    return [*findings, _not_checked(unread)] if unread else findings
+
+
+def _damaged(stack: Stack, package: str | None, reasons: dict[str, str], essential: set[str]) -> Finding:
+    paths = sorted(reasons, key=lambda path: (path not in essential, path))
+    return Finding(
+        code="LibraryDamaged",
+        severity=Severity.ERROR if paths[0] in essential else Severity.WARNING,
+        message=f"Damaged, and so checked only in part: {a_few(f'{p} ({reasons[p]})' for p in paths)}.",
+        fix=f"Install it again: `{reinstalling(stack, package)}`."
+        if package and package in stack.distributions
+        else "Install the package that it belongs to again.",
+    )
+
+
+def _not_checked(libraries: list[str]) -> Finding:
+    return Finding(
+        code="LibraryNotChecked",
+        severity=Severity.WARNING,
+        message=f"Not checked, though possibly sound: {a_few(libraries)}.",
+        fix="Run `ldd` on it where it is installed, to see whether it finds what it needs.",
+    )
