@@ -64,7 +64,8 @@ fuzz: $(INSTALLED) ## Feed damaged libraries to the ELF and fatbin readers; FUZZ
 	$(BIN)/python -m tests.scanning.fuzz $(FUZZ_ARGS)
 
 test-wheels: $(INSTALLED) ## Check inspect against real wheels; downloads 8 GB, unless REAL_WHEELS names a folder
-	$(BIN)/python -m pytest -ra e2e/real_wheels $(PYTEST_ARGS)
+	$(BIN)/python -m e2e.real_wheels.wheels
+	$(IN_LAB) python -m pytest -ra e2e/real_wheels $(PYTEST_ARGS)
 
 lint: $(INSTALLED) ## Check style, types, import layers and the generated CRDs
 	$(BIN)/ruff check .

@@ -13,12 +13,27 @@ from urllib.request import url2pathname
 from e2e.lab import LabError
 from e2e.lab.programs import cache_directory
 
+DOWNLOADS = (
+    ("vllm==0.33.0",),
+    ("torch==2.9.1",),
+    ("--no-deps", "vllm==0.14.1"),
+    ("--no-deps", "vllm==0.20.0"),
+)
+
+
+def store() -> Path:
+    return Path(os.environ.get("REAL_WHEELS") or cache_directory() / "real-wheels")
+
+
+def download() -> None:
+    """Before the tests, because the lab has no network."""
+    for requirements in () if os.environ.get("REAL_WHEELS") else DOWNLOADS:
+        print(f"Downloading {requirements[-1]} to {store()}", file=sys.stderr)
+        _pip("download", "--only-binary=:all:", f"--dest={store()}", *requirements)
+
 
 def wheels(*requirements: str) -> list[Path]:
-    store = Path(os.environ.get("REAL_WHEELS") or cache_directory() / "real-wheels")
-    if not os.environ.get("REAL_WHEELS"):
-        _pip("download", "--only-binary=:all:", f"--dest={store}", *requirements)
-    links = {f"--find-links={wheel.parent}" for wheel in store.rglob("*.whl")}
+    links = {f"--find-links={wheel.parent}" for wheel in store().rglob("*.whl")}
     dry_run = ("install", "--dry-run", "--ignore-installed", "--report=-", "--no-index")
     urls = (
         item["download_info"]["url"] for item in json.loads(_pip(*dry_run, *links, *requirements))["install"]
@@ -45,3 +60,7 @@ def _pip(*arguments: str) -> bytes:
     if result.returncode:
         raise LabError("pip failed. The wheels are for Linux on x86-64, and take about 20 GB once installed.")
     return result.stdout
+
+
+if __name__ == "__main__":
+    download()
