@@ -18,6 +18,7 @@ from e2e.lab.registry import MANIFEST_TYPE
 
 PORT = 5000
 REFERENCE = f"127.0.0.1:{PORT}/bench/vllm:v1"
+VERDICTS = (0, 1)  # The exit codes of a check that read the image.
 MB, GB = 10**6, 10**9
 
 
@@ -30,16 +31,17 @@ class Run:
     output: bytes
 
 
-def timed(argv: Argv, scratch: Path) -> Run:
+def timed(argv: Argv, scratch: Path, codes: tuple[int, ...] = (0,)) -> Run:
     # Temporary files go to the scratch folder too, since writes to a /tmp in memory would not be counted.
     env = os.environ | {"XDG_CACHE_HOME": str(scratch), "TMPDIR": str(scratch)}
+    print("Running", *argv[:2], file=sys.stderr)
     started = time.monotonic()
     with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE) as child:
         assert child.stdout
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     seconds = time.monotonic() - started
-    if code := os.waitstatus_to_exitcode(status):
+    if (code := os.waitstatus_to_exitcode(status)) not in codes:
         raise LabError(f"{argv[0]} exited with {code}: {output.decode(errors='replace')[:4000]}")
     return Run(
         seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, usage.ru_oublock * 512, output
@@ -69,7 +71,7 @@ def measure(image: Image, scratch: Path) -> tuple[Run, Run, Run]:
     try:
         serve(processes, image)
         export = timed(["crane", "export", REFERENCE, os.devnull], scratch)
-        return export, timed(check, scratch), timed(check, scratch)
+        return export, timed(check, scratch, VERDICTS), timed(check, scratch, VERDICTS)
     finally:
         processes.kill_all()
 

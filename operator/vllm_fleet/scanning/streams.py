@@ -74,7 +74,7 @@ def _gunzip(source: Reader) -> Iterator[bytes]:
             yield from iter(lambda: stream.read(PIECE_BYTES), b"")
     except EOFError:
         raise ScanError("it is truncated: its gzip stream ends early") from None
-    except (OSError, igzip_lib.IsalError) as error:
+    except (OSError, igzip_lib.IsalError) as error:  # type: ignore[misc]
         raise ScanError(f"its gzip stream is corrupt ({error})") from None
 
 
