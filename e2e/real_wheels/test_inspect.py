@@ -43,7 +43,7 @@ def test_a_vllm_wheel_alone(version, cuda, cards):
     report = inspect(*vllm(version))
     assert (report["cuda"], report["architectures"], report["ptx"]) == (cuda, cards, [])
     assert report["findings"] == []
-    code = {Path(each["path"]).name: (each["machine_code"], each["ptx"]) for each in report["libraries"]}
+    code = {Path(each["path"]).name: (each["machineCode"], each["ptx"]) for each in report["libraries"]}
     assert code["_vllm_fa2_C.abi3.so"] == (["8.0"], ["8.0"])
     assert code["_vllm_fa3_C.abi3.so"] == (["9.0a"], [])
     assert code["_flashmla_C.abi3.so"] == (["9.0a", "10.0f"], [])
