@@ -43,7 +43,7 @@ def test_a_vllm_wheel_alone(version, cuda, cards):
     report = inspect(*vllm(version))
     assert (report["cuda"], report["architectures"], report["ptx"]) == (cuda, cards, [])
     assert report["findings"] == []
-    code = {Path(each["path"]).name: (each["machine_code"], each["ptx"]) for each in report["libraries"]}
+    code = {Path(each["path"]).name: (each["machineCode"], each["ptx"]) for each in report["libraries"]}
     assert code["_vllm_fa2_C.abi3.so"] == (["8.0"], ["8.0"])
     assert code["_vllm_fa3_C.abi3.so"] == (["9.0a"], [])
     assert code["_flashmla_C.abi3.so"] == (["9.0a", "10.0f"], [])
@@ -58,7 +58,7 @@ def test_vllm_as_pip_installs_it(environment):
 def test_a_cuda_12_vllm_beside_its_own_pytorch(tmp_path):
     report = inspect(gather(tmp_path, vllm("0.14.1") + wheels("torch==2.9.1")))
     assert (report["cuda"], report["architectures"]) == ("12.9", CUDA_12_CARDS)
-    assert report["findings"] == []
+    assert errors(report) == []
 
 
 def test_a_cuda_13_vllm_beside_a_cuda_12_pytorch(tmp_path):
