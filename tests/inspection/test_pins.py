@@ -142,6 +142,8 @@ MISSING, PLUGIN = ["Error PackageMissing"], ["Error PluginRequired"]
         ("0.33.0", f"--kv-transfer-config {MULTI % 'OffloadingConnector'}", [], []),
         ("0.33.0", "--kv-transfer-config.kv_connector NixlConnector --kv-transfer-config.a b", [], MISSING),
         ("0.33.0", "--kv-transfer-config.engine_id NixlConnector", [], []),
+        ("0.33.0", f"--kv-transfer-config {MULTI % 'LMCacheConnectorV1'}", [], MISSING),
+        ("0.33.0", f"--kv-transfer-config {MULTI % 'LMCacheConnectorV1'}", ["lmcache"], []),
         ("0.33.0", "--all2all-backend deepep_v2", [], MISSING),
         ("0.33.0", "--all2all-backend deepep_v2", ["deep_ep"], []),
         ("0.20.0", "-q bitsandbytes", [], MISSING),

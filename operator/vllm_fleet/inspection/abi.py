@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from posixpath import basename
 
 from vllm_fleet.api.findings import Finding, Severity
-from vllm_fleet.inspection.cuda_version import torch_build_for
+from vllm_fleet.inspection.cuda_version import cuda_of_torch, torch_build_for
 from vllm_fleet.inspection.installing import install_command
 from vllm_fleet.inspection.stack import Stack
 from vllm_fleet.inspection.startup import Extension, Startup, at_fault
@@ -15,10 +15,11 @@ from vllm_fleet.inspection.wording import a_few, compiling, pinned_version, rein
 _SYMBOLS_SHOWN = 3
 
 
-def abi_findings(stack: Stack, startup: Startup) -> list[Finding]:
+def abi_findings(stack: Stack, startup: Startup) -> dict[str, Finding]:
+    """By package."""
     torch = stack.libraries_of("torch").values()
     if any(library.damage for library in torch):
-        return []  # Its symbols are known only in part, and the damage is a finding of its own.
+        return {}  # Its symbols are known only in part, and the damage is a finding of its own.
     loaded = (*torch, *startup.process.libraries.values())
     provided = {symbol for library in loaded for symbol in library.torch_exports}
     lacking = {
@@ -29,7 +30,7 @@ def abi_findings(stack: Stack, startup: Startup) -> list[Finding]:
     by_package = defaultdict(list)
     for extension in at_fault(startup.extensions, set(lacking)):
         by_package[extension.package].append(extension)
-    return [_finding(stack, extensions, lacking) for extensions in by_package.values()]
+    return {package: _finding(stack, extensions, lacking) for package, extensions in by_package.items()}
 
 
 def _lacking(stack: Stack, extension: Extension, provided: set[str]) -> set[str]:
@@ -68,6 +69,8 @@ def _fix(stack: Stack, package: str) -> str:
     if wanted and wanted.partition("+")[0] != installed:
         command = install_command("torch", wanted, torch_build_for(stack, "vllm"))
         return f"Install the PyTorch that {titled(stack, 'vllm')} pins: `{command}`."
+    if cuda_of_torch(stack) is None and (cuda := torch_build_for(stack, "vllm")):
+        return f"This PyTorch is built without CUDA. Run `{install_command('torch', installed, cuda)}`."
     if package == "vllm":
         command = reinstalling(stack, "vllm", "torch")
         return f"Rebuild vLLM against this PyTorch, or install both anew: `{command}`."

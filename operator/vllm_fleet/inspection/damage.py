@@ -1,11 +1,11 @@
-"""Libraries that could not be read to their end."""
+"""Libraries that could not be read to their end, or that are gone."""
 
 from collections import defaultdict
 
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.inspection.stack import Stack
 from vllm_fleet.inspection.startup import Startup, is_needed_at_start
-from vllm_fleet.inspection.wording import a_few, reinstalling
+from vllm_fleet.inspection.wording import a_few, reinstalling, titled
 
 # How the reader says that a library, which may well be sound, is laid out in a way that it cannot follow.
 _READERS_LIMIT = "within the memory limit"
@@ -24,6 +24,23 @@ def damage_findings(stack: Stack, startup: Startup) -> list[Finding]:
             by_package[stack.owner_of(path)][path] = library.damage
     findings = [_damaged(stack, package, reasons, essential) for package, reasons in by_package.items()]
     return [*findings, _not_checked(unread)] if unread else findings
+
+
+def kernel_findings(stack: Stack) -> list[Finding]:
+    """A warning, since the checkout of an editable install may be mounted at start."""
+    has_kernels = any("/vllm/_C" in path for path in stack.tree.entries)
+    if has_kernels or "vllm" not in stack.distributions or not stack.torch_cuda:
+        return []
+    return [
+        Finding(
+            code="KernelsNotFound",
+            severity=Severity.WARNING,
+            message=f"{titled(stack, 'vllm')} has no compiled kernels here, so they were not checked."
+            " Without them it cannot start on an NVIDIA GPU.",
+            fix="If it is an editable install, include its checkout."
+            f" Else run `{reinstalling(stack, 'vllm')}`.",
+        )
+    ]
 
 
 def _damaged(stack: Stack, package: str | None, reasons: dict[str, str], essential: set[str]) -> Finding:

@@ -26,22 +26,35 @@ def _table() -> Any:
 
 
 def feature_findings(stack: Stack, settings: Settings) -> list[Finding]:
-    vllm = stack.distributions.get("vllm")
-    match = _RELEASE.match(vllm.version) if vllm else None
-    release = Version.parse(match[0]) if match else None
-    variables = {**stack.tree.env, **dict(settings.env)}
-    findings = []
+    return [
+        _missing(row, cause, _release(stack))
+        for row, cause in _called_for(stack, settings)
+        if not any(package in stack.distributions for package in row["packages"])
+    ]
+
+
+def requested_packages(stack: Stack, settings: Settings) -> set[str]:
+    """Those whose native libraries must load for these arguments."""
+    return {name for row, _ in _called_for(stack, settings) if row.get("native") for name in row["packages"]}
+
+
+def _release(stack: Stack) -> Version | None:
+    match = _RELEASE.match(stack.version_of("vllm") or "")
+    return Version.parse(match[0]) if match else None
+
+
+def _called_for(stack: Stack, settings: Settings) -> Iterator[tuple[Any, str]]:
+    """Each row that applies, with the argument that makes it so."""
+    release, variables = _release(stack), {**stack.tree.env, **dict(settings.env)}
     for row in _table():
-        if any(package in stack.distributions for package in row["packages"]):
-            continue
         if release and "builtIn" in row and release <= Version.of(row["builtIn"]["last"]):
             continue
         given = [(flag, value) for flag in row["flags"] for value in _values(settings, flag)]
         if "variable" in row and release and release <= Version.of(row["variableLast"]):
             given.append((row["variable"], variables.get(row["variable"])))
         causes = [f"{value} (from {source})" for source, value in given if value in row["values"]]
-        findings += [_missing(row, cause, release) for cause in causes[:1]]
-    return findings
+        if causes:
+            yield row, causes[0]
 
 
 def is_settled_by_inspection(finding: Finding) -> bool:

@@ -35,6 +35,8 @@ class Process:
         self._tree = stack.tree
         self._library_path = stack.folders_in("LD_LIBRARY_PATH")
         self._system_folders = [*_configured_folders(stack), *_DEFAULT_FOLDERS]
+        # conda's Python has this RPATH, which serves every library that it opens.
+        self._interpreter_rpath = [f"{stack.conda_prefix}/lib"] if stack.conda_prefix else []
         self.libraries: dict[str, Library] = {}
         self._names: set[str] = set()
 
@@ -50,7 +52,7 @@ class Process:
         libraries: dict[str, Library] = {}
         names: set[str] = set()
         missing: dict[str, str] = {}
-        ahead: deque[tuple[str, Sequence[str]]] = deque([(path, ())])
+        ahead: deque[tuple[str, Sequence[str]]] = deque([(path, self._interpreter_rpath)])
         while ahead:
             opened_as, inherited = ahead.popleft()
             real, library = self._tree.resolve(opened_as) or (opened_as, None)

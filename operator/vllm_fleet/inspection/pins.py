@@ -1,6 +1,6 @@
 """Requirements in the packages' own metadata that the installed versions break."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from packaging.version import InvalidVersion, Version
 
@@ -27,10 +27,14 @@ _CODES = {("vllm", "flashinfer-python"): "FlashInferMismatch", **_BINDING}
 _NAMES_SHOWN = 8
 
 
-def pin_findings(stack: Stack, settings: Settings = NO_SETTINGS) -> list[Finding]:
+def pin_findings(
+    stack: Stack, settings: Settings = NO_SETTINGS, *, lacking_symbols: Collection[str] = ()
+) -> list[Finding]:
+    """The packages in `lacking_symbols` have a finding about their PyTorch already."""
     dependencies = Dependencies(stack)
+    needs = (need for need in dependencies.needs if need.name != "torch" or need.owner not in lacking_symbols)
     findings = [
-        *(_broken(stack, need) for need in dependencies.needs if _is_broken(stack, need)),
+        *(_broken(stack, need) for need in needs if _is_broken(stack, need)),
         *_absent(stack, dependencies.needs),
         *flashinfer_findings(stack, settings),
         *mixed_cuda_findings(stack, dependencies),
@@ -93,12 +97,18 @@ def _absent(stack: Stack, needs: Sequence[Need]) -> Iterator[Finding]:
         rest = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
         wanted = [f"vllm=={stack.distributions['vllm'].version}"] if rest else [absent[n] for n in names]
         command = install_requirements(wanted, _cuda_for_torch(stack) if "torch" in absent else None)
+        is_fatal = "torch" in absent and _is_without_torch(stack)
         yield Finding(
             code="DependencyMissing",
-            severity=Severity.WARNING,
+            severity=Severity.ERROR if is_fatal else Severity.WARNING,
             message=f"vLLM requires packages that are absent: {', '.join(names[:_NAMES_SHOWN])}{rest}.",
-            fix=f"Unless that is on purpose, run `{command}`.",
+            fix=f"Run `{command}`." if is_fatal else f"Unless that is on purpose, run `{command}`.",
         )
+
+
+def _is_without_torch(stack: Stack) -> bool:
+    """Only an image is read whole. Its PyTorch may lack metadata, or be put on the path at start."""
+    return stack.tree.kind == "image" and not any("/libtorch" in path for path in stack.tree.entries)
 
 
 def _unreadable(name: str, why: str) -> Finding:

@@ -1,6 +1,6 @@
 """Everything that a tree says about its CUDA stack."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.settings import NO_SETTINGS, Settings
@@ -8,13 +8,15 @@ from vllm_fleet.inspection.abi import abi_findings
 from vllm_fleet.inspection.architectures import LibraryCode, general_kernels, library_code, names
 from vllm_fleet.inspection.compat_libraries import CompatLibrary, compat_libraries
 from vllm_fleet.inspection.cuda_version import cuda_version
-from vllm_fleet.inspection.damage import damage_findings
-from vllm_fleet.inspection.features import feature_findings
+from vllm_fleet.inspection.damage import damage_findings, kernel_findings
+from vllm_fleet.inspection.features import feature_findings, requested_packages
 from vllm_fleet.inspection.pins import pin_findings
 from vllm_fleet.inspection.runtimes import runtime_findings
 from vllm_fleet.inspection.stack import Stack
 from vllm_fleet.inspection.startup import start
 from vllm_fleet.inspection.tree import Tree
+
+_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,19 @@ class Inspection:
 
 
 def inspect(tree: Tree, settings: Settings = NO_SETTINGS) -> Inspection:
-    stack = Stack(tree)
-    startup = start(stack)
+    given = {name: value for name, value in settings.env if name in _LOADER_VARIABLES and value is not None}
+    stack = Stack(replace(tree, env={**tree.env, **given}))
+    startup = start(stack, requested_packages(stack, settings))
+    mismatches = abi_findings(stack, startup)
+    proven = {package for package, finding in mismatches.items() if finding.severity == Severity.ERROR}
     cuda, kernels = cuda_version(stack, startup.process), general_kernels(stack)
     findings = [
         *runtime_findings(stack, startup),
-        *abi_findings(stack, startup),
+        *mismatches.values(),
         *filter(None, [kernels.conflict]),
         *damage_findings(stack, startup),
-        *pin_findings(stack, settings),
+        *kernel_findings(stack),
+        *pin_findings(stack, settings, lacking_symbols=proven),
         *feature_findings(stack, settings),
     ]
     return Inspection(

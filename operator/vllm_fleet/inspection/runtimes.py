@@ -93,8 +93,11 @@ def _matching_builds(stack: Stack, package: str, major: int) -> str:
         if package.startswith("torch"):
             return f"Install its build for CUDA {cuda}: `{reinstalling(stack, package)}`."
         return f"Install a build of {package} for CUDA {cuda.major}, or compile one: `{compiling(package)}`."
+    build = torch_build_for(stack, package)
+    if build and build.partition(".")[0] != str(major):
+        return f"Its libraries are of different builds. Remove it, then run `{installing(stack, package)}`."
     version = pinned_version(stack, package, "torch") or stack.version_of("torch")
-    command = install_command("torch", version, torch_build_for(stack, package))
+    command = install_command("torch", version, build)
     return f"Install PyTorch for CUDA {major}: `{command}`."
 
 

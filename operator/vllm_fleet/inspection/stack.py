@@ -17,7 +17,8 @@ _USUAL_PATH = "/usr/local/bin:/usr/bin"
 _SITE = re.compile(r"(?P<prefix>.*)/lib(64)?/(?P<python>python[0-9.]*t?)/(site|dist)-packages")
 _SEES_SYSTEM = re.compile(r"^include-system-site-packages *= *true", re.IGNORECASE | re.MULTILINE)
 _HOME = re.compile(r"^home *= *(\S+)", re.MULTILINE)
-_TORCH_CUDA = re.compile(r"""^cuda\b[^=\n]*= *['"]([0-9.]+)['"]""", re.MULTILINE)
+_TORCH_CUDA = re.compile(r"""^cuda\b[^=\n]*= *['"]([1-9][0-9]?(\.[0-9]{1,2})?)['".]""", re.MULTILINE)
+_OWN_VERSION = re.compile(r"""^__version__\b[^'"\n]*['"]([^'"\n]+)""", re.MULTILINE)
 _VLLM_KERNELS = re.compile(r"(.*/vllm)/_C(_stable_libtorch)?\.[^/]*so")
 
 
@@ -25,7 +26,7 @@ class Stack:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self._sites: dict[str, dict[str, Distribution]] = defaultdict(dict)
-        for path, distribution in sorted(tree.distributions(), key=lambda item: item[0]):
+        for path, distribution in sorted(tree.distributions(), key=self._currency):
             self._sites[dirname(dirname(path))][canonicalize_name(distribution.name)] = distribution
         self.site: str | None = min(self._sites, key=self._rank, default=None)
         """The site-packages that is judged."""
@@ -48,6 +49,13 @@ class Stack:
     def folders_in(self, variable: str) -> list[str]:
         """The absolute folders in one of the image's search paths."""
         return [normpath(part) for part in self.tree.env.get(variable, "").split(":") if part.startswith("/")]
+
+    @cached_property
+    def conda_prefix(self) -> str | None:
+        match = _SITE.fullmatch(self.site or "")
+        return (
+            match["prefix"] if match and self.tree.resolve(f"{match['prefix']}/conda-meta/history") else None
+        )
 
     @cached_property
     def torch_cuda(self) -> Version | None:
@@ -86,6 +94,14 @@ class Stack:
         prefixes = ["-".join(words[:count]) for count in range(len(words), 0, -1)]
         candidates = [*prefixes, f"{prefixes[0]}-python"]
         return next((candidate for candidate in candidates if candidate in self.distributions), prefixes[0])
+
+    def _currency(self, item: tuple[str, Distribution]) -> tuple[bool, tuple[int, ...], str]:
+        """Copying one site-packages over another leaves the metadata of both. The greatest is believed."""
+        path, distribution = item
+        folder = f"{dirname(dirname(path))}/{distribution.name}"
+        own = _OWN_VERSION.search(self.text(f"{folder}/_version.py") or self.text(f"{folder}/version.py"))
+        is_confirmed = own is not None and own[1].partition("+")[0] == distribution.version.partition("+")[0]
+        return is_confirmed, tuple(map(int, re.findall("[0-9]{1,9}", distribution.version))), path
 
     def _root_of(self, path: str) -> str:
         root = max((root for root in self._roots if path.startswith(root)), key=len, default="")

@@ -1,8 +1,8 @@
 """What a process holds once it has imported torch, and how each package's libraries would load in it."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from posixpath import basename, dirname
 
 from vllm_fleet.compat.versions import Version
@@ -50,6 +50,8 @@ class Extension:
     load: Load
     family: str
     """Shared by builds of one library, of which a package picks one: bitsandbytes has one for each CUDA."""
+    is_requested: bool = False
+    """Whether vLLM's arguments call for its package."""
 
 
 @dataclass(frozen=True)
@@ -67,20 +69,24 @@ def is_needed_at_start(name: str) -> bool:
     return bool(_NEEDED_AT_START.fullmatch(name))
 
 
-def start(stack: Stack) -> Startup:
+def start(stack: Stack, requested: Collection[str] = ()) -> Startup:
     process, torch = Process(stack), stack.libraries_of("torch")
     if not torch:
         return Startup(process, ())
     for path in re.findall(r"/[^:\s]+", stack.tree.env.get("LD_PRELOAD", "")):
         process.keep(process.attempt(path))
     own = list(_import_torch(stack, process, torch))
-    return Startup(process, (*own, *_extensions(stack, process)))
+    return Startup(process, (*own, *_extensions(stack, process, requested)))
 
 
 def at_fault(extensions: tuple[Extension, ...], failing: set[str]) -> list[Extension]:
-    """Those at the failing paths, but for optional ones with another build that does not fail."""
+    """Those at the failing paths, but for optional ones with another build that does not fail.
+
+    Those that the arguments call for come back as essential.
+    """
     sound = {extension.family for extension in extensions if extension.path not in failing}
-    return [e for e in extensions if e.path in failing and (e.is_essential or e.family not in sound)]
+    culprits = (e for e in extensions if e.path in failing and (e.is_essential or e.family not in sound))
+    return [replace(e, is_essential=True) if e.is_requested else e for e in culprits]
 
 
 def _import_torch(stack: Stack, process: Process, torch: dict[str, Library]) -> Iterator[Extension]:
@@ -115,7 +121,7 @@ def _preload(stack: Stack, process: Process, stems: tuple[str, ...]) -> None:
                 process.keep(load)
 
 
-def _extensions(stack: Stack, process: Process) -> Iterator[Extension]:
+def _extensions(stack: Stack, process: Process, requested: Collection[str]) -> Iterator[Extension]:
     release = _torch_release(stack)
     for path in stack.libraries:
         name, package = stack.name_of(path), stack.owner_of(path)
@@ -123,8 +129,8 @@ def _extensions(stack: Stack, process: Process) -> Iterator[Extension]:
             continue
         if (built_for := _FOR_ONE_TORCH.search(name)) and Version.of(*built_for.groups()) != release:
             continue
-        is_essential = is_needed_at_start(name)
-        yield Extension(path, package, is_essential, process.attempt(path), re.sub(r"[0-9]+", "", name))
+        is_essential, family = is_needed_at_start(name), re.sub(r"[0-9]+", "", name)
+        yield Extension(path, package, is_essential, process.attempt(path), family, package in requested)
 
 
 def _torch_release(stack: Stack) -> Version | None:

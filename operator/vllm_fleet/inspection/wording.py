@@ -27,7 +27,7 @@ def pinned_version(stack: Stack, package: str, dependency: str) -> str | None:
     for line in stack.distributions[package].requires if package in stack.distributions else ():
         try:
             requirement = Requirement(line)
-        except InvalidRequirement:
+        except (InvalidRequirement, RecursionError):
             continue
         if canonicalize_name(requirement.name) == dependency:
             exact = (s.version for s in requirement.specifier if s.operator == "==" and "*" not in s.version)

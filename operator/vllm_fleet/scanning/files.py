@@ -17,6 +17,7 @@ _METADATA = re.compile(r"(\.dist-info/METADATA|\.egg-info/PKG-INFO)\Z")
 _TEXT = re.compile(
     r"(/ld\.so\.conf(\.d/[^/]+)?|/pyvenv\.cfg|\.pth|/torch/version\.py|/vllm/_?version\.py)\Z",
 )
+_MARKER = "/conda-meta/history"  # It tells a conda prefix. What it says does not matter.
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 
 
@@ -25,11 +26,15 @@ def is_library_name(path: str) -> bool:
 
 
 def is_wanted(path: str) -> bool:
-    return bool(_LIBRARY.search(path) or _METADATA.search(path) or _TEXT.search(path))
+    return bool(_LIBRARY.search(path) or _METADATA.search(path) or _TEXT.search(path)) or path.endswith(
+        _MARKER
+    )
 
 
 def read_entry(path: str, stream: BinaryIO, size: int) -> Entry | None:
     """None if the file is not what its name suggests, such as a linker script or weights in a .pth file."""
+    if path.endswith(_MARKER):
+        return Text("")
     if _METADATA.search(path):
         return _distribution(path, stream.read(MAX_METADATA_BYTES))
     if _TEXT.search(path):
