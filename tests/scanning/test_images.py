@@ -1,5 +1,6 @@
 import asyncio
 import hashlib
+import os
 import random
 
 import pytest
@@ -212,3 +213,16 @@ async def test_a_corrupt_or_unwritable_cache_is_no_error(registry, tmp_path):
     assert await scan(registry, cache_dir=tmp_path) == expected
     assert registry.count(BASE_DIGEST) == 2
     assert await scan(registry, cache_dir=cached) == expected
+
+
+async def test_records_that_go_unused_are_dropped(registry, tmp_path):
+    push(registry, BASE, TOP)
+    await scan(registry, cache_dir=tmp_path)
+    (of_another_release := tmp_path / "layers" / "0123").mkdir()
+    (of_another_release / "sha256-0").touch()
+    for record in tmp_path.rglob("sha256-*"):
+        os.utime(record, (0, 0))
+    push(registry, BASE)
+    await scan(registry, cache_dir=tmp_path)
+    assert [record.name for record in tmp_path.rglob("sha256-*")] == [BASE_DIGEST.replace(":", "-")]
+    assert not of_another_release.exists()

@@ -190,3 +190,11 @@ def test_random_damage_is_read_or_refused(name):
         except ScanError:
             refused += 1
     assert refused > 10
+
+
+def test_a_small_layer_of_countless_files_is_refused_long_before_the_images_limit(monkeypatch):
+    assert limits.crowding(20_000_000).most < limits.ENTRIES.most / 5
+    monkeypatch.setattr(limits, "crowding", lambda _: limits.Limit(2, "this test"))
+    assert applied(tar(file("a"), file("b"))) == {}
+    with pytest.raises(ScanError, match="limit of this test"):
+        applied(tar(file("a"), file("b"), file("c")))

@@ -1,5 +1,6 @@
 import os
 import struct
+import threading
 import zipfile
 
 import pytest
@@ -8,6 +9,7 @@ from tests.scanning.binaries import library
 from tests.scanning.packing import metadata, wheel
 from vllm_fleet.inspection.records import Distribution, Link, Text
 from vllm_fleet.inspection.tree import Tree
+from vllm_fleet.scanning import limits, wheels
 from vllm_fleet.scanning.errors import ScanError
 from vllm_fleet.scanning.local import scan_path
 
@@ -124,3 +126,40 @@ def test_nothing_to_read_is_an_error(tmp_path):
         scan_path(tmp_path)
     with pytest.raises(ScanError, match="No such file"):
         scan_path(tmp_path / "absent")
+
+
+def test_a_conda_prefix_is_marked_however_long_its_history(tmp_path):
+    tree = scan_path(lay_out(tmp_path, {"conda-meta/history": bytes(2**17), "lib/a.so": LIBRARY}))
+    assert tree.entries[f"{tmp_path}/conda-meta/history"] == Text("")
+
+
+def test_too_many_files_are_refused_before_the_directory_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1)
+    path = wheel(tmp_path, "a", "1", {"b": b"", "c": b""})
+    monkeypatch.setattr(limits, "ENTRIES", limits.Limit(3, "this test"))
+    assert scan_path(path).entries
+    monkeypatch.setattr(limits, "ENTRIES", limits.Limit(2, "this test"))
+    monkeypatch.delattr(zipfile, "ZipFile")
+    with pytest.raises(ScanError, match="limit of this test"):
+        scan_path(path)
+
+
+def test_an_interrupt_stops_the_wheels_that_are_being_read(tmp_path, monkeypatch):
+    for name in "ab":
+        wheel(tmp_path, name, "1", {f"{name}.so": bytes(2**16)}, zipfile.ZIP_STORED)
+    begun, stop, outcome = threading.Event(), threading.Event(), []
+
+    def read_entry(path, stream, size):
+        if path.endswith("/a.so"):
+            begun.wait(5)
+            raise KeyboardInterrupt
+        begun.set()
+        stop.wait(5)
+        outcome.append("resumed")
+        outcome.append(len(stream.read(size)))
+
+    monkeypatch.setattr(wheels, "read_entry", read_entry)
+    monkeypatch.setattr(wheels, "Event", lambda: stop)
+    with pytest.raises(KeyboardInterrupt):
+        scan_path(tmp_path)
+    assert outcome == ["resumed"]

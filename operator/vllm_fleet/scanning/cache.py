@@ -9,6 +9,7 @@ from pathlib import Path
 from vllm_fleet.inspection import records
 
 _SEAL_BYTES = hashlib.sha256().digest_size
+_KEPT_UNUSED_SECONDS = 30 * 24 * 3600
 
 
 def default_cache_dir() -> Path | None:
@@ -27,6 +28,8 @@ class LayerCache:
             if (file := self._file(digest)) and file.is_file():
                 content = file.read_bytes()
                 seal, listing = content[:_SEAL_BYTES], content[_SEAL_BYTES:]
+                with suppress(OSError):  # A read-only cache still serves.
+                    os.utime(file)
                 return listing if seal == _seal(digest, listing) else None
         return None
 
@@ -38,6 +41,18 @@ class LayerCache:
                     draft = Path(scratch, file.name)
                     draft.write_bytes(_seal(digest, listing) + listing)
                     draft.replace(file)
+
+    def prune(self, now: float) -> None:
+        """Drops the records that no scan has used for long, also those that other releases left."""
+        if self._folder is None:
+            return
+        oldest = now - _KEPT_UNUSED_SECONDS
+        with suppress(OSError):
+            for file in list(self._folder.parent.glob("*/sha[0-9]*-*")):
+                with suppress(OSError):
+                    if file.stat().st_mtime < oldest:
+                        file.unlink()
+                        file.parent.rmdir()  # Only with its last record.
 
     def _file(self, digest: str) -> Path | None:
         return self._folder / digest.replace(":", "-") if self._folder else None

@@ -23,7 +23,8 @@ from vllm_fleet.scanning.fatbin import FatbinFinder
 MAX_TABLE_SIZE = 32 << 20
 """Also how much of the file's start is kept. Triton's tables, the largest seen, end at 18 MiB."""
 MAX_SYMBOLS_SIZE = 12 << 20
-KEPT_BEFORE_DYNAMIC = 16 << 20
+KEPT_BEFORE_DYNAMIC = 32 << 20
+"""The libcusparseLt of PyTorch 2.9.1 needs more than 16 MiB."""
 MAX_ENTRIES = 4096
 """Of segments, sections or dynamic tags. Libraries have a few dozen of each."""
 MAX_RANGES = 16

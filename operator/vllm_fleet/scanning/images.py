@@ -1,6 +1,7 @@
 """Scans an image's layers as they stream from its registry."""
 
 import asyncio
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -84,6 +85,7 @@ class _Scan:
         missing = sorted(
             (distinct[digest] for digest in distinct.keys() - found), key=lambda layer: layer.size
         )
+        self.cache.prune(time.time())
         self.progress.begin(sum(layer.size for layer in missing))
 
         async def work() -> None:

@@ -66,8 +66,9 @@ def _counted(pieces: Iterator[bytes], limit: limits.Limit, budget: Budget) -> It
 
 
 def _changes(source: Reader, layer: Layer, budget: Budget) -> Iterator[Change]:
-    expansion = limits.expansion(layer.size)
-    for member, content in members(source):
+    expansion, crowding = limits.expansion(layer.size), limits.crowding(layer.size)
+    for count, (member, content) in enumerate(members(source), 1):
+        crowding.check(count)
         budget.spend(limits.ENTRIES, 1)
         expansion.check(content.unread)
         change = _change(member, content)

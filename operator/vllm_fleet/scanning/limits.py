@@ -30,3 +30,8 @@ ZSTD_WINDOW_BYTES = 128 * MIB  # The most that `zstd -d` accepts unasked.
 def expansion(compressed_bytes: int) -> Limit:
     """Stops a small archive long before UNPACKED would. Real ones grow less than tenfold."""
     return Limit(4 * GIB + 200 * compressed_bytes, "4 GiB unpacked plus 200 times its compressed size")
+
+
+def crowding(compressed_bytes: int) -> Limit:
+    """Likewise for ENTRIES. An empty file takes a few compressed bytes, and real ones average thousands."""
+    return Limit(300_000 + compressed_bytes // 500, "300,000 files plus one for every 500 compressed bytes")

@@ -1,5 +1,6 @@
 """Reads wheels as if they were installed together in /site-packages."""
 
+import io
 import posixpath
 import re
 import zipfile
@@ -8,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import BinaryIO, cast
 
 from packaging.utils import canonicalize_name
@@ -27,15 +29,34 @@ _INSTALLED_IN_PREFIX = re.compile(r"/[^/]+\.data/data(/.+)")
 _OWN_METADATA = re.compile(rf"{SITE}/[^/]+\.dist-info/METADATA")
 # zipfile has no one error for a damaged archive.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, OverflowError, RuntimeError, ValueError)
+_ZIP64_END = re.compile(rb"PK\x06\x06.{28}(.{8}).{16}PK\x06\x07", re.DOTALL)
+_LONGEST_END = 2**16 + 100  # The end records, and a comment.
+
+
+class _Stoppable(io.BufferedReader):
+    """A thread cannot be interrupted, so its file gives up for it."""
+
+    def __init__(self, path: Path, stop: Event) -> None:
+        super().__init__(io.FileIO(path))
+        self._stop = stop
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if self._stop.is_set():
+            raise ScanError("the scan was cancelled")
+        return super().read(size)
 
 
 def scan_wheels(wheels: Sequence[Path], progress: Progress) -> Tree:
     _refuse_rivals(wheels)
     progress.begin(sum(wheel.stat().st_size for wheel in wheels))
     entries: dict[str, Entry] = {}
+    stop = Event()
     with ThreadPoolExecutor(WHEELS_AT_ONCE) as pool:
-        for found in pool.map(partial(_scan_wheel, progress=progress), wheels):
-            entries |= found
+        try:
+            for found in pool.map(partial(_scan_wheel, progress=progress, stop=stop), wheels):
+                entries |= found
+        finally:
+            stop.set()
     return Tree(dict(sorted(entries.items())), kind="wheels")
 
 
@@ -50,10 +71,11 @@ def _refuse_rivals(wheels: Sequence[Path]) -> None:
             )
 
 
-def _scan_wheel(wheel: Path, progress: Progress) -> dict[str, Entry]:
+def _scan_wheel(wheel: Path, progress: Progress, stop: Event) -> dict[str, Entry]:
     if not wheel.is_file():
         raise ScanError(f"{wheel} is not a regular file")
-    with wheel.open("rb") as file, naming(str(wheel)):
+    with _Stoppable(wheel, stop) as file, naming(str(wheel)):
+        _check_count(file)
         try:
             with zipfile.ZipFile(file) as archive:
                 entries = dict(_read(archive, wheel.stat().st_size, progress))
@@ -62,6 +84,13 @@ def _scan_wheel(wheel: Path, progress: Progress) -> dict[str, Entry]:
         if not any(isinstance(entries[path], Distribution) for path in filter(_OWN_METADATA.match, entries)):
             raise ScanError("it is not a wheel: it has no .dist-info/METADATA")
     return entries
+
+
+def _check_count(file: BinaryIO) -> None:
+    """Before zipfile holds the whole directory in memory. Only zip64 can count past 65,535."""
+    file.seek(max(file.seek(0, io.SEEK_END) - _LONGEST_END, 0))
+    if end := _ZIP64_END.search(file.read()):
+        limits.ENTRIES.check(int.from_bytes(end[1], "little"))
 
 
 def _read(archive: zipfile.ZipFile, size: int, progress: Progress) -> Iterator[tuple[str, Entry]]:
