@@ -21,7 +21,7 @@ CHECK_PYTHON = \
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .NOTPARALLEL:
-.PHONY: help test test-unit test-e2e test-slow test-real-vllm fuzz lint format crds constraints demo lab bench bench-gate bench-inspect bench-judge
+.PHONY: help test test-unit test-e2e test-slow test-real-vllm test-wheels fuzz lint format crds constraints demo lab bench bench-gate bench-inspect bench-judge
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1 /p' Makefile | while read -r target text; do \

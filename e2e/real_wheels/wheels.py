@@ -25,9 +25,8 @@ def store() -> Path:
     return Path(os.environ.get("REAL_WHEELS") or cache_directory() / "real-wheels")
 
 
-def download() -> None:
-    """Before the tests, because the lab has no network."""
-    for requirements in () if os.environ.get("REAL_WHEELS") else DOWNLOADS:
+def download(*requirements: str) -> None:
+    if not os.environ.get("REAL_WHEELS"):
         print(f"Downloading {requirements[-1]} to {store()}", file=sys.stderr)
         _pip("download", "--only-binary=:all:", f"--dest={store()}", *requirements)
 
@@ -63,4 +62,5 @@ def _pip(*arguments: str) -> bytes:
 
 
 if __name__ == "__main__":
-    download()
+    for each in DOWNLOADS:  # Before the tests, because the lab has no network.
+        download(*each)

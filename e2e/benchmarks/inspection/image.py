@@ -3,9 +3,7 @@
 import gzip
 import hashlib
 import json
-import os
 import shutil
-import subprocess
 import sys
 import tarfile
 import zipfile
@@ -13,15 +11,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from isal import igzip
 
-from e2e.lab import LabError
 from e2e.lab.api import Object
 from e2e.lab.programs import cache_directory
 from e2e.lab.registry import MANIFEST_TYPE
+from e2e.real_wheels import wheels as real_wheels
 
 VLLM = ("vllm==0.33.0",)
 BASE = (
@@ -67,7 +63,6 @@ def ensure_built() -> Image:
         shutil.rmtree(folder() / "sha256", ignore_errors=True)
         (folder() / "sha256").mkdir(parents=True)
         description.write_text(json.dumps(asdict(_build())))
-        shutil.rmtree(folder() / "wheels", ignore_errors=True)
     return Image(**json.loads(description.read_text()))
 
 
@@ -96,24 +91,8 @@ def _build() -> Image:
 
 
 def _wheels(requirements: Sequence[str]) -> list[Path]:
-    """From the folder that BENCH_WHEELS names and those below it, or else downloaded."""
-    store = Path(os.environ.get("BENCH_WHEELS") or folder() / "wheels")
-    if not os.environ.get("BENCH_WHEELS"):
-        _pip("download", f"--dest={store}", *requirements)
-    links = {f"--find-links={wheel.parent}" for wheel in store.rglob("*.whl")}
-    report = _pip(
-        "install", "--dry-run", "--ignore-installed", "--report=-", "--no-index", *links, *requirements
-    )
-    urls = (item["download_info"]["url"] for item in json.loads(report)["install"])
-    return sorted(Path(url2pathname(urlsplit(url).path)) for url in urls)
-
-
-def _pip(verb: str, *arguments: str) -> bytes:
-    command = [sys.executable, "-m", "pip", verb, "--quiet", "--only-binary=:all:", *arguments]
-    result = subprocess.run(command, stdout=subprocess.PIPE, check=False)
-    if result.returncode:
-        raise LabError("pip could not find the benchmark's wheels. They are for Linux on x86-64.")
-    return result.stdout
+    real_wheels.download(*requirements)
+    return real_wheels.wheels(*requirements)
 
 
 def _layer(place: str, wheels: Sequence[Path]) -> _Layer:
