@@ -59,6 +59,7 @@ def test_a_cuda_12_vllm_beside_its_own_pytorch(tmp_path):
     report = inspect(gather(tmp_path, vllm("0.14.1") + wheels("torch==2.9.1")))
     assert (report["cuda"], report["architectures"]) == ("12.9", CUDA_12_CARDS)
     assert errors(report) == []
+    assert "LibraryNotChecked" not in {finding["code"] for finding in report["findings"]}
 
 
 def test_a_cuda_13_vllm_beside_a_cuda_12_pytorch(tmp_path):
@@ -72,6 +73,7 @@ def test_a_cuda_13_vllm_beside_a_cuda_12_pytorch(tmp_path):
 def test_vllm_beside_a_pytorch_of_another_release(tmp_path):
     report = inspect(gather(tmp_path, vllm("0.20.0") + wheels("torch==2.14.0")))
     assert {finding["code"] for finding in errors(report)} == {"TorchABIMismatch"}
-    (finding,) = (each for each in errors(report) if "vllm/_C.abi3.so" in each["message"])
+    (finding,) = errors(report)
+    assert "vllm/_C.abi3.so" in finding["message"]
     assert "c10::" in finding["message"]
     assert "torch==2.11.0" in finding["fix"]
