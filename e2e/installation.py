@@ -52,6 +52,8 @@ class Operator:
         self._command = command
         self._env = env or {}
         self._runs: list[Process] = []
+        self.port = 0
+        """The health port of the latest run."""
 
     @property
     def running(self) -> bool:
@@ -71,7 +73,7 @@ class Operator:
         """Start it and wait until it is ready."""
         if self.running:
             raise LabError("The operator is running already")
-        port = free_port()
+        port = self.port = free_port()
         env = {"KUBECONFIG": str(self._lab.kubeconfig_for(NAMESPACE, SERVICE_ACCOUNT))}
         env |= {"HF_ENDPOINT": f"http://127.0.0.1:{HUB_PORT}", **self._env}
         self._runs.append(self._lab.spawn("operator", [*self._command, f"--health-port={port}"], env))
