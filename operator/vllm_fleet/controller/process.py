@@ -56,7 +56,8 @@ async def run(
             ready.set()
             logger.info("Ready: watching VLLMDeployments in all namespaces")
             await asyncio.gather(
-                queue.run(reconciler.reconcile, workers=WORKERS), Migrations(kube, cluster, images).run()
+                queue.run(metrics.measured(reconciler.reconcile), workers=WORKERS),
+                Migrations(kube, cluster, images).run(),
             )
 
         # kopf.operator() in two halves, so that we stop writing as soon as it begins to shut down.
