@@ -29,8 +29,10 @@ from e2e.lab.waiting import wait_for
 class Lab:
     """A cluster that runs for the length of a `with` block. It starts with no nodes."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, runs_pods: bool = True) -> None:
+        """Without `runs_pods` there is no node agent and no kube-proxy, so pods are only scheduled."""
         isolation.require_inside()
+        self._runs_pods = runs_pods
         parent = Path(os.environ.get("LAB_RUNS") or tempfile.gettempdir()).resolve()
         parent.mkdir(parents=True, exist_ok=True)
         self.directory = Path(tempfile.mkdtemp(prefix="vllm-fleet-lab-", dir=parent))
@@ -72,6 +74,9 @@ class Lab:
         self.registry.start()
         self._teardown.callback(self.registry.stop)
         control_plane.start_api_server(processes, credentials, self._audit, self.api, self.directory / "etcd")
+        if not self._runs_pods:
+            control_plane.start_controllers(processes, credentials, self.api)
+            return
         if uses_kube_proxy():
             self._kube_proxy = KubeProxy(processes, self.api, credentials.kubeconfig("kube-proxy"))
         agent = processes.spawn(
