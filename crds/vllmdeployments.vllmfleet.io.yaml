@@ -1503,6 +1503,11 @@ spec:
                   - finishedAt
                   type: object
                 type: array
+              rollbacks:
+                additionalProperties:
+                  type: integer
+                description: How many rollbacks there have been, by the code of their cause.
+                type: object
               summary:
                 properties:
                   ready:

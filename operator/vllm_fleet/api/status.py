@@ -209,6 +209,8 @@ class Status(Model):
     """What is wrong or doubtful in the spec's model and settings, at most 12. An Error stops it starting."""
     history: list[HistoryEntry] = Field(default=[])
     """The latest rollouts, oldest first."""
+    rollbacks: dict[str, int] | None = None
+    """How many rollbacks there have been, by the code of their cause."""
     summary: Summary | None = None
     """The columns of kubectl get."""
 

@@ -23,6 +23,7 @@ class Progress:
         self.world = world
         self.rollout: RolloutStatus | None = status.rollout
         self.history = list(status.history)
+        self.rollbacks = dict(status.rollbacks or {})
         self.learned = learn(world)
         self.last_command = status.last_command
         self.returning_to = status.returning_to
@@ -183,6 +184,8 @@ class Progress:
             finished_at=now,
         )
         self.history = _bounded([*self.history, entry])
+        if cause:
+            self.rollbacks[cause.code] = self.rollbacks.get(cause.code, 0) + 1
         self.update(finished_at=now, failure=cause, pause=None, evidence=None, step_clock=StepClock())
         self.update(achieved_weight=None)
 

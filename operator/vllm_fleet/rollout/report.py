@@ -67,6 +67,7 @@ def next_status(progress: Progress, layout: Layout, activity: Health | None) -> 
         learned=progress.learned or None,
         findings=_findings(world),
         history=progress.history,
+        rollbacks=progress.rollbacks or None,
         summary=_summary(world, layout, ready, stable_status, target_status),
     )
 
