@@ -1,10 +1,14 @@
 """What the two commands that run until they are stopped have in common."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Annotated
 
 import typer
+
+from vllm_fleet.cli.errors import FAILURE
 
 
 class LogLevel(StrEnum):
@@ -14,6 +18,12 @@ class LogLevel(StrEnum):
     ERROR = "error"
 
 
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+LogStyle = Annotated[LogFormat, typer.Option(case_sensitive=False, help="json logs one object a line.")]
 Verbosity = Annotated[LogLevel, typer.Option(case_sensitive=False, help="How much to log.")]
 HealthPort = Annotated[
     int | None,
@@ -31,3 +41,24 @@ def start_logging(level: LogLevel) -> None:
     )
     # kopf reports each event that it handles.
     logging.getLogger("kopf").setLevel(max(logging.WARNING, logging.getLogger().level))
+
+
+@contextmanager
+def logging_as(log_format: LogFormat) -> Iterator[None]:
+    """After `start_logging`. In JSON, the error that ends the process is a line like any other."""
+    if log_format is LogFormat.TEXT:
+        yield
+        return
+    from vllm_fleet.cli.json_logs import JsonFormatter, capture_stray_output
+
+    for handler in logging.getLogger().handlers:
+        handler.setFormatter(JsonFormatter())
+    capture_stray_output()
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException = error
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        logging.getLogger(__name__).critical("Stopping: %s", cause, exc_info=error)
+        raise typer.Exit(FAILURE) from error

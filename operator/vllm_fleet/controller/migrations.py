@@ -15,6 +15,7 @@ from vllm_fleet.gate.images import Images
 from vllm_fleet.gate.unread import BUSY, SLOW
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import Conflict, KubeError
+from vllm_fleet.kube.log_context import log_about
 from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
 from vllm_fleet.migration.direction import oldest_first
 from vllm_fleet.migration.estate import Estate
@@ -57,6 +58,7 @@ class Migrations:
                 await asyncio.wait_for(outdated.wait(), min(filter(None, delays), default=None))
 
     async def _attempt(self, name: str) -> float | None:
+        log_about("CUDAMigration", None, name)
         try:
             return await self.reconcile(name)
         except Conflict:

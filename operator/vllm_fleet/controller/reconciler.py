@@ -27,6 +27,7 @@ from vllm_fleet.hub.client import HubClient
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import KubeError, NotFound
 from vllm_fleet.kube.events import Recorder
+from vllm_fleet.kube.log_context import log_about
 from vllm_fleet.registry.client import RegistryClient
 from vllm_fleet.rollout.changes import CHANGE_CONDITIONS
 from vllm_fleet.rollout.machine import decide
@@ -59,10 +60,11 @@ class Reconciler:
         self._probes = probes
         self._autopsies = Autopsies(kube, cluster, jobs)
         self._refused: dict[Key, Finding] = {}
-        self._events = Recorder(kube, clock)
+        self._events = Recorder(kube, clock, fold=True)
 
     async def reconcile(self, key: Key) -> float | None:
         """Returns the seconds after which to run again even if nothing changes."""
+        log_about("VLLMDeployment", *key)
         deployment = self._cluster.deployments.get(key)
         if deployment is None or deployment.metadata.deletion_timestamp:
             # The garbage collector removes the children.

@@ -19,6 +19,7 @@ from vllm_fleet.gating.own import warn_of_deployment
 from vllm_fleet.gating.ruling import Ruling, as_warnings
 from vllm_fleet.gating.scope import exemption_notes, is_left_alone
 from vllm_fleet.gating.workloads import GpuContainer, GpuPod, gpu_pod, pod_template_of
+from vllm_fleet.kube.log_context import log_about
 from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.pod import pod_template
 from vllm_fleet.manifests.revision import Revision
@@ -62,6 +63,7 @@ class Admission:
         *,
         may_deny: Callable[[Review], bool],
     ) -> Ruling:
+        log_about(review.kind, review.namespace, review.name)
         mode = self._view.mode_in(review.namespace)
         try:
             ruling = (

@@ -40,9 +40,13 @@ class Review:
         is_leaving = self.old is not None and "deletionTimestamp" in self.old["metadata"]
         return self.operation in ("CREATE", "UPDATE") and not is_leaving
 
-    def __str__(self) -> str:
+    @property
+    def name(self) -> str:
         metadata = self.new["metadata"]
-        return f"{self.kind} {self.namespace}/{metadata.get('name') or metadata.get('generateName')}"
+        return str(metadata.get("name") or metadata.get("generateName"))
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
 
 
 def read_review(body: bytes) -> Review:

@@ -1,50 +1,85 @@
 """Kubernetes Events, for `kubectl describe`."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from vllm_fleet.kube.client import FIELD_MANAGER, Kube
-from vllm_fleet.kube.resources import Object
+from vllm_fleet.kube.errors import Forbidden, NotFound
+from vllm_fleet.kube.resources import EVENTS, Object
 
 logger = logging.getLogger(__name__)
 
 REPEAT_SECONDS = 120.0
+# The API server's default lifetime of an Event.
+FORGET_SECONDS = 3600.0
+MOST_MESSAGES = 10
 MAX_REMEMBERED = 4096
 MAX_MESSAGE_BYTES = 1024
 
 
-class Recorder:
-    """Posts an Event unless the same one went out in the last two minutes. `clock` gives Unix time."""
+@dataclass
+class _Series:
+    """One Event object, and how often what it tells has happened."""
 
-    def __init__(self, kube: Kube, clock: Callable[[], float] = time.time) -> None:
+    name: str | None = None
+    count: int = 0
+    sent_at: float = -math.inf
+
+
+class Recorder:
+    """A repeat raises the count of the earlier Event, with one write in two minutes at most.
+
+    With `fold`, an object gets ten Events for one reason, and further messages count as repeats of the last.
+    `clock` gives Unix time.
+    """
+
+    def __init__(self, kube: Kube, clock: Callable[[], float] = time.time, *, fold: bool = False) -> None:
         self._kube = kube
         self._clock = clock
-        self._sent: dict[Hashable, float] = {}  # Oldest first.
+        self._fold = fold
+        self._topics: dict[Hashable, dict[int, _Series]] = {}  # Least recently used first.
 
     async def record(
         self, involved: Mapping[str, Any], *, reason: str, message: str, warning: bool = False
     ) -> None:
         """Never raises: an Event is a courtesy, and must not fail the work it describes."""
-        key: Hashable = None
+        series = _Series()
         try:
             now, reference, message = self._clock(), _reference(involved), _shortened(message)
-            key = (*reference.values(), reason, message, warning)
-            if key in self._sent and now - self._sent[key] < REPEAT_SECONDS:
-                return
-            self._remember(key, now)  # Before sending, so that concurrent calls make one Event.
-            await self._kube.create(_event(reference, reason, message, warning, now))
+            topic = (*reference.values(), reason, warning, None if self._fold else hash(message))
+            series = self._series(topic, message, now)
+            series.count += 1
+            if now - series.sent_at >= REPEAT_SECONDS:
+                series.sent_at = now  # Before sending, so that concurrent calls make one Event.
+                await self._send(series, _event(reference, reason, message, warning, now))
         except Exception as error:
-            self._sent.pop(key, None)
+            series.sent_at = -math.inf
             logger.warning("Cannot record the event %s: %s", reason, error)
 
-    def _remember(self, key: Hashable, now: float) -> None:
-        self._sent.pop(key, None)
-        self._sent[key] = now
-        if len(self._sent) > MAX_REMEMBERED:
-            del self._sent[next(iter(self._sent))]
+    def _series(self, topic: Hashable, message: str, now: float) -> _Series:
+        earlier = self._topics.pop(topic, {})
+        known = self._topics[topic] = {k: s for k, s in earlier.items() if now - s.sent_at < FORGET_SECONDS}
+        if len(self._topics) > MAX_REMEMBERED:
+            del self._topics[next(iter(self._topics))]
+        if hash(message) not in known and len(known) >= MOST_MESSAGES:
+            return next(reversed(known.values()))
+        return known.setdefault(hash(message), _Series())
+
+    async def _send(self, series: _Series, event: Object) -> None:
+        event["count"] = series.count
+        if series.name:
+            changes = {field: event[field] for field in ("count", "lastTimestamp", "message")}
+            # It may have expired, and a role from before an upgrade may not patch.
+            with suppress(NotFound, Forbidden):
+                await self._kube.patch(EVENTS, series.name, event["metadata"]["namespace"], changes)
+                return
+        series.name = (await self._kube.create(event))["metadata"].get("name")
 
 
 def _reference(obj: Mapping[str, Any]) -> dict[str, str]:
@@ -77,5 +112,4 @@ def _event(reference: dict[str, str], reason: str, message: str, warning: bool, 
         "reportingComponent": FIELD_MANAGER,
         "firstTimestamp": timestamp,
         "lastTimestamp": timestamp,
-        "count": 1,
     }

@@ -7,7 +7,15 @@ import typer
 
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.options import Context, Kubeconfig
-from vllm_fleet.cli.serving import HealthPort, LogLevel, Verbosity, start_logging
+from vllm_fleet.cli.serving import (
+    HealthPort,
+    LogFormat,
+    LogLevel,
+    LogStyle,
+    Verbosity,
+    logging_as,
+    start_logging,
+)
 
 _SELF_MANAGED = "--tls-secret, --service, --configuration and --own-namespace"
 
@@ -38,6 +46,7 @@ def webhook(
         str | None, typer.Option(metavar="NAME", help="With --tls-secret: where Secret and Service are.")
     ] = None,
     log_level: Verbosity = LogLevel.INFO,
+    log_format: LogStyle = LogFormat.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -73,4 +82,5 @@ def webhook(
     )
     # A full collection stalls every review in flight, and most of what it would walk is imported code.
     gc.freeze()
-    uvloop.run(run(options))
+    with logging_as(log_format):
+        uvloop.run(run(options))
