@@ -1,7 +1,7 @@
 """The operator's picture of the cluster, and which deployments each change wakes."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from vllm_fleet.api.base import Manifest
@@ -71,9 +71,9 @@ class Cluster:
         }
         self._wake_all = _Debounced(lambda: self._wake(self.deployments))
         self._wake_counting = _Debounced(lambda: self._wake(self.counting_gpus))
-        self._policy_status = PolicyStatusWriter(kube, lambda: self._fleet.stored)
-        self._fleet: FleetWatch = FleetWatch(kube, self._fleet_changed, self._policy_status.wake)
-        self._caches: list[Cache[Any]] = [
+        self.policy_status = PolicyStatusWriter(kube, lambda: self._fleet.stored)
+        self._fleet: FleetWatch = FleetWatch(kube, self._fleet_changed, self.policy_status.wake)
+        self.caches: list[Cache[Any]] = [
             *self._fleet.caches,
             self.pods.cache,
             self.migrations,
@@ -89,20 +89,17 @@ class Cluster:
     def fleet(self) -> Fleet:
         return self._fleet.fleet
 
-    def watches(self) -> list[Coroutine[None, None, None]]:
-        return [*(cache.run() for cache in self._caches), self._policy_status.run()]
-
     async def synced(self) -> None:
-        for cache in self._caches:
+        for cache in self.caches:
             await cache.synced.wait()
 
     def observe_deployment(self, manifest: Manifest) -> None:
         """Takes a watch event or the reply to our own write, whichever is newer."""
-        new = read_deployment(manifest)
-        key = (new.metadata.namespace, new.metadata.name)
+        metadata = manifest["metadata"]
+        key = (metadata["namespace"], metadata["name"])
         old = self.deployments.get(key)
-        if old is None or int(old.metadata.resource_version) < int(new.metadata.resource_version):
-            self.deployments[key] = new
+        if old is None or int(old.metadata.resource_version) < int(metadata["resourceVersion"]):
+            new = self.deployments[key] = read_deployment(manifest)
             self.migrations_outdated.set()
             self._queue.add(key)
             if old is None or old.metadata.generation != new.metadata.generation:

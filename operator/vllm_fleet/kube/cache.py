@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Generic, TypeVar
 
 from vllm_fleet.kube.backoff import backoff
@@ -11,6 +11,7 @@ from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import Expired, KubeError, NotFound, Silent
 from vllm_fleet.kube.resources import Object, Resource
 from vllm_fleet.kube.store import Key, Store
+from vllm_fleet.kube.tasks import together
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 FIRST_RETRY_SECONDS = 0.2
 LONGEST_RETRY_SECONDS = 15.0
+# The watch of a busy kind passes any version within this, and those are the kinds that are slow to list.
+CATCH_UP_SECONDS = 0.2
 
 
 class Cache(Generic[T]):
@@ -37,6 +40,8 @@ class Cache(Generic[T]):
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
         self.synced = asyncio.Event()
+        self.turns = 0
+        """Grows with each event, page and attempt, so it stands still only if the cache is stuck."""
         self._kube = kube
         self._resource = resource
         self._trim = trim
@@ -47,6 +52,12 @@ class Cache(Generic[T]):
         self._store = Store(on_change, index)
         self._position = 0  # The store reflects every change up to this resourceVersion.
         self._ahead: dict[Key, int] = {}  # Our own writes that the watch has yet to reach.
+        self._moved = asyncio.Event()
+        self._must_list = asyncio.Event()
+
+    @property
+    def resource(self) -> Resource:
+        return self._resource
 
     def get(self, name: str, namespace: str | None = None) -> T | None:
         return self._store.records.get((namespace if self._resource.namespaced else None, name))
@@ -65,10 +76,41 @@ class Cache(Generic[T]):
             self._ahead[key] = version
             self._store.put(key, self._record(obj))
 
+    async def catch_up(self) -> None:
+        """Returns once the records reflect every write that anyone had finished before the call."""
+        version = await self._latest_version()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CATCH_UP_SECONDS):
+                await self._reach(version)
+        if self._position < version:  # A quiet watch does not say how far it has come.
+            self._must_list.set()
+            await self._reach(version)
+
     async def run(self) -> None:
         """Follow the cluster until cancelled. Through an outage the last known records stay readable."""
+        while True:
+            self._must_list.clear()
+            await together(self._follow(), self._must_list.wait())
+
+    async def _latest_version(self) -> int:
+        while True:
+            try:
+                return await self._kube.latest_version(self._resource)
+            except KubeError as error:
+                if self._optional and isinstance(error, NotFound):
+                    return 0
+                logger.warning("Cannot catch up with %s, will retry: %s", self._resource.plural, error)
+                await self._sleep(1)
+
+    async def _reach(self, version: int) -> None:
+        while self._position < version:
+            self._moved.clear()
+            await self._moved.wait()
+
+    async def _follow(self) -> None:
         must_list, failures = True, 0
         while True:
+            self.turns += 1
             start = self._position
             try:
                 if must_list:
@@ -104,6 +146,7 @@ class Cache(Generic[T]):
             self._resource, labels=self._labels, fields=self._fields
         ):
             position = int(version)
+            self.turns += 1
             listed.update((_key(obj), record) for obj in items if (record := self._record(obj)) is not None)
 
         # Only a write made while we listed can be newer than the list, even if versions went backwards.
@@ -115,6 +158,7 @@ class Cache(Generic[T]):
         }
         for key in (self._store.records.keys() | listed.keys()) - self._ahead.keys():
             self._store.put(key, listed.get(key))
+        self._moved.set()
         self.synced.set()
 
     async def _watch(self) -> None:
@@ -130,6 +174,8 @@ class Cache(Generic[T]):
 
     def _advance(self, version: int) -> None:
         self._position = max(self._position, version)
+        self.turns += 1
+        self._moved.set()
         # A write that the watch passed in silence is outside our selectors: no event would ever remove it.
         for key in [key for key, written in self._ahead.items() if written <= version]:
             del self._ahead[key]

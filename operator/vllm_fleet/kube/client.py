@@ -78,6 +78,11 @@ class Kube:
                 return
             query = {**query, "continue": metadata["continue"]}
 
+    async def latest_version(self, resource: Resource) -> int:
+        """A resourceVersion that no finished write to this kind is newer than."""
+        page = await self.transport.request("GET", resource.path(), {"limit": 1})
+        return int(page["metadata"]["resourceVersion"])
+
     async def watch(
         self,
         resource: Resource,

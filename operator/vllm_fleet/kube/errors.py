@@ -50,6 +50,10 @@ class Silent(Unreachable):
     """A stream opened and then went quiet. Either the connection is dead, or nothing has happened."""
 
 
+class NotLeader(KubeError):
+    """A write was not sent, because this process does not hold the Lease."""
+
+
 class NoKubeConfig(KubeError):
     """There is no usable description of a cluster to connect to."""
 

@@ -1,5 +1,6 @@
 """The endpoints that the kubelet probes, and that Prometheus scrapes."""
 
+import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -8,15 +9,22 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
+logger = logging.getLogger(__name__)
+
 
 @asynccontextmanager
 async def health_endpoints(
-    port: int | None, is_ready: Callable[[], bool], metrics: CollectorRegistry | None = None
+    port: int | None,
+    is_ready: Callable[[], bool],
+    metrics: CollectorRegistry | None = None,
+    problem: Callable[[], str | None] = lambda: None,
 ) -> AsyncIterator[None]:
-    """/healthz answers while the event loop turns, and /readyz once the caches are full."""
+    """/healthz answers while there is no `problem`, and /readyz once the caches are full."""
 
     async def alive(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+        if stuck := problem():
+            logger.error("Asking for a restart: %s", stuck)
+        return web.Response(text=f"{stuck or 'ok'}\n", status=500 if stuck else 200)
 
     async def ready(_: web.Request) -> web.Response:
         return web.Response(text="ok\n") if is_ready() else web.Response(text="starting\n", status=503)

@@ -53,6 +53,7 @@ CONTROLLER_REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevi
 DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 PERSISTENT_VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
 JOBS = Resource("batch/v1", "Job", "jobs")
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 GATEWAYS = Resource("gateway.networking.k8s.io/v1", "Gateway", "gateways")
 HTTP_ROUTES = Resource("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes")
 MUTATING_WEBHOOKS = Resource(

@@ -3,13 +3,14 @@
 import asyncio
 import json
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import aiohttp
 from kubernetes.aio.client import ApiClient, Configuration
 
 from vllm_fleet.kube.errors import KubeError, Silent, Unreachable, error_for
+from vllm_fleet.kube.fence import Fence
 from vllm_fleet.kube.identity import Authenticator, Identity
 from vllm_fleet.kube.kubeconfig import Profile
 from vllm_fleet.kube.network import proxy_for, tls_context
@@ -26,6 +27,7 @@ class Transport:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
         self.authenticator = Authenticator(profile)
+        self.fence = Fence()
         self._client: Any = None
         self._certificate: bytes | None = None
 
@@ -40,7 +42,7 @@ class Transport:
     async def request(
         self, method: str, path: str, query: Query, body: Any = None, content_type: str = "application/json"
     ) -> Object:
-        with self._network_errors():
+        with nullcontext() if method == "GET" else self.fence.writing(), self._network_errors():
             async with await self._send(method, path, query, body, content_type, REQUEST_TIMEOUT) as response:
                 return self._decode(await response.read())
 
@@ -105,6 +107,7 @@ class Transport:
                 host=self.profile.server,
                 proxy=proxy_for(self.profile),
                 client_session_kwargs={"trust_env": False},  # Or ~/.netrc would compete with our token.
+                trace_configs=[self._last_check()],
             )
             client = ApiClient(configuration)
             client.user_agent = "vllm-fleet"
@@ -113,6 +116,19 @@ class Transport:
             if previous is not None:
                 await previous.close()  # Its connections would go on presenting the old certificate.
         return self._client
+
+    def _last_check(self) -> aiohttp.TraceConfig:
+        """A write may wait long for credentials, a connection or a retry. This runs as its body leaves."""
+
+        async def check(
+            _session: object, _context: object, sent: aiohttp.TraceRequestChunkSentParams
+        ) -> None:
+            if sent.method != "GET":
+                self.fence.check()
+
+        trace = aiohttp.TraceConfig()
+        trace.on_request_chunk_sent.append(check)
+        return trace
 
     def _decode(self, payload: bytes) -> Object:
         if (document := _json_object(payload)) is None:

@@ -1,5 +1,10 @@
 """vllm-fleet operator"""
 
+import re
+from typing import Annotated
+
+import typer
+
 from vllm_fleet.cli.options import Context, Kubeconfig
 from vllm_fleet.cli.serving import (
     HealthPort,
@@ -11,19 +16,42 @@ from vllm_fleet.cli.serving import (
     start_logging,
 )
 
+_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+
+Lease = Annotated[
+    str | None,
+    typer.Option(metavar="NAMESPACE/NAME", help="Write only while holding this Lease. Default: no election."),
+]
+YieldTo = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SELECTOR", help="Do not take the Lease while pods with these labels run in its namespace."
+    ),
+]
+
 
 def operator(
     health_port: HealthPort = None,
     log_level: Verbosity = LogLevel.INFO,
     log_format: LogStyle = LogFormat.TEXT,
+    lease: Lease = None,
+    yield_to: YieldTo = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Run the operator, for all namespaces."""
+    if lease is not None and not re.fullmatch(rf"{_LABEL}/{_LABEL}(\.{_LABEL})*", lease):
+        raise typer.BadParameter(f"{lease!r} is not NAMESPACE/NAME, in lower case", param_hint="--lease")
+    if yield_to is not None and not (lease and yield_to.strip()):
+        raise typer.BadParameter("it needs a label selector, and --lease", param_hint="--yield-to")
+
     import asyncio
 
     from vllm_fleet.controller.process import run
+    from vllm_fleet.kube.lease import Candidacy
 
     start_logging(log_level)
     with logging_as(log_format):
-        asyncio.run(run(kubeconfig=kubeconfig, context=context, health_port=health_port))
+        namespace, _, name = (lease or "").partition("/")
+    candidacy = Candidacy(namespace, name, yield_to) if lease else None
+    asyncio.run(run(kubeconfig=kubeconfig, context=context, health_port=health_port, candidacy=candidacy))

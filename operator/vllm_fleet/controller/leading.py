@@ -1,0 +1,67 @@
+"""What the leader does, and what a standby does instead."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+
+from vllm_fleet.controller.cluster import Cluster
+from vllm_fleet.controller.jobs import Jobs
+from vllm_fleet.controller.migrations import Migrations
+from vllm_fleet.controller.probes import Probes
+from vllm_fleet.controller.reconciler import Reconciler
+from vllm_fleet.controller.records import Key
+from vllm_fleet.gate.images import Images
+from vllm_fleet.hub.client import HubClient
+from vllm_fleet.kube.cache import Cache
+from vllm_fleet.kube.client import Kube
+from vllm_fleet.kube.queue import WorkQueue
+from vllm_fleet.kube.tasks import together
+from vllm_fleet.registry.client import RegistryClient
+
+WORKERS = 16
+
+Reconcile = Callable[[Key], Awaitable[float | None]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Duties:
+    """Holds what outlives a term as the leader. All that remembers a decision is made anew for each."""
+
+    kube: Kube
+    cluster: Cluster
+    queue: WorkQueue[Key]
+    registry: RegistryClient
+    hub: HubClient
+    images: Images
+    session: aiohttp.ClientSession
+    instrument: Callable[[Reconcile], Reconcile]
+    shared_caches: Sequence[Cache[Any]]
+    """Those that may lag behind what another replica wrote."""
+
+    async def lead(self) -> None:
+        await asyncio.gather(*(cache.catch_up() for cache in self.shared_caches))
+        kube, cluster, jobs = self.kube, self.cluster, Jobs(self.queue.add)
+        reconciler = Reconciler(
+            kube, cluster, self.registry, self.hub, Probes(kube, self.session, jobs), jobs
+        )
+        for key in cluster.deployments:
+            self.queue.add(key)
+        cluster.policy_status.wake()
+        try:
+            await together(
+                self.queue.run(self.instrument(reconciler.reconcile), workers=WORKERS),
+                Migrations(kube, cluster, self.images).run(),
+                cluster.policy_status.run(),
+            )
+        finally:
+            jobs.cancel_all()
+            cluster.counting_gpus.clear()
+
+    async def stand_by(self) -> None:
+        async def discard(_: Key) -> None:
+            """The leader sees to it. Here the queue would only grow."""
+
+        await self.queue.run(discard, workers=1)

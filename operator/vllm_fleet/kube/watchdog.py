@@ -1,0 +1,45 @@
+"""Tells a process that is stuck from one that only waits for the API server."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from vllm_fleet.kube.cache import Cache
+
+K = TypeVar("K")
+R = TypeVar("R")
+
+# Every request has a deadline, and a quiet watch reconnects, well within this.
+STUCK_SECONDS = 300.0
+
+
+class Watchdog:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.caches: list[Cache[Any]] = []
+        self._clock = clock
+        self._running: dict[Any, float] = {}
+        self._last_moved: dict[Cache[Any], tuple[int, float]] = {}
+
+    def watched(self, work: Callable[[K], Awaitable[R]]) -> Callable[[K], Awaitable[R]]:
+        async def run(key: K) -> R:
+            self._running[key] = self._clock()
+            try:
+                return await work(key)
+            finally:
+                del self._running[key]
+
+        return run
+
+    def problem(self) -> str | None:
+        """What is stuck, if anything. A watch that fails and tries again is moving."""
+        now = self._clock()
+        for cache in self.caches:
+            turns, since = self._last_moved.get(cache, (None, now))
+            if turns != cache.turns:
+                self._last_moved[cache] = (cache.turns, now)
+            elif now - since > STUCK_SECONDS:
+                return f"the watch of {cache.resource.plural} has not moved for {now - since:.0f} s"
+        for key, since in self._running.items():
+            if now - since > STUCK_SECONDS:
+                return f"the reconcile of {key} has run for {now - since:.0f} s"
+        return None
