@@ -1,6 +1,7 @@
 """What the leader does, and what a standby does instead."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,12 +41,13 @@ class Duties:
     instrument: Callable[[Reconcile], Reconcile]
     shared_caches: Sequence[Cache[Any]]
     """Those that may lag behind what another replica wrote."""
+    clock: Callable[[], float] = time.time
 
     async def lead(self) -> None:
         await asyncio.gather(*(cache.catch_up() for cache in self.shared_caches))
         kube, cluster, jobs = self.kube, self.cluster, Jobs(self.queue.add)
         reconciler = Reconciler(
-            kube, cluster, self.registry, self.hub, Probes(kube, self.session, jobs), jobs
+            kube, cluster, self.registry, self.hub, Probes(kube, self.session, jobs), jobs, self.clock
         )
         for key in cluster.deployments:
             self.queue.add(key)
@@ -53,7 +55,7 @@ class Duties:
         try:
             await together(
                 self.queue.run(self.instrument(reconciler.reconcile), workers=WORKERS),
-                Migrations(kube, cluster, self.images).run(),
+                Migrations(kube, cluster, self.images, self.clock).run(),
                 cluster.policy_status.run(),
             )
         finally:
