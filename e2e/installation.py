@@ -65,12 +65,17 @@ class Operator:
         return "".join(run.log.read_text(errors="replace") for run in self._runs)
 
     @property
+    def process(self) -> Process:
+        """The latest run."""
+        return self._runs[-1]
+
+    @property
     def log_file(self) -> Path:
         """Where the latest run writes."""
         return self._runs[-1].log
 
-    def start(self) -> None:
-        """Start it and wait until it is ready."""
+    def start(self, probe: str = "/readyz") -> None:
+        """Start it and wait until it passes the probe."""
         if self.running:
             raise LabError("The operator is running already")
         port = self.port = free_port()
@@ -78,7 +83,7 @@ class Operator:
         env |= {"HF_ENDPOINT": f"http://127.0.0.1:{HUB_PORT}", **self._env}
         self._runs.append(self._lab.spawn("operator", [*self._command, f"--health-port={port}"], env))
         self._runs[-1].wait_until(
-            "the operator to be ready", lambda: answers_ok("127.0.0.1", port, "/readyz"), timeout=60
+            f"the operator's {probe}", lambda: answers_ok("127.0.0.1", port, probe), timeout=60
         )
 
     def stop(self) -> None:

@@ -10,8 +10,13 @@ image:
 # For the operator's own image, as in [{name: registry-login}]. Models name theirs in their own namespace.
 imagePullSecrets: []
 
+# Of the operator. One leads, and the others stand by with full caches.
+replicas: 2
+
 # debug, info, warning or error.
 logLevel: info
+# json or text.
+logFormat: json
 
 # Serves /healthz and /readyz to the kubelet, and /metrics.
 healthPort: 8081
@@ -53,6 +58,28 @@ extraVolumeMounts: []
 migrations:
   # Let the operator write to Nodes, which only a CUDAMigration with retireOldPools: Cordon asks for.
   cordon: false
+
+# See docs/observability.md. Monitors and rules need the Prometheus Operator's CRDs.
+monitoring:
+  # For the monitors and the rules: what your Prometheus selects them by, as in {release: kube-prometheus-stack}.
+  labels: {}
+  podMonitors:
+    enabled: false
+    # Scrape the vLLM pods too, beside the operator and the webhook.
+    models: true
+    interval: 30s
+  rules:
+    enabled: false
+    # The names of alerts to leave out.
+    disabled: []
+    # Where your team reads that page. Each alert's runbook_url is a section of it.
+    docsUrl: docs/observability.md
+  dashboard:
+    # A ConfigMap for Grafana's sidecar.
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
 
 # The gate for GPU pods that are not a VLLMDeployment's. Its mode is in the CompatibilityPolicy.
 # Its pods share the image and every value above from nodeSelector on.

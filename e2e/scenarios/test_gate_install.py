@@ -11,6 +11,7 @@ from e2e import plain
 from e2e.installation import CHART, NAMESPACE, RELEASE, install_chart
 from e2e.lab import wait_for
 from e2e.lab.api import ApiError
+from e2e.replicas import DEPLOYMENT
 from e2e.scenarios.test_install import may, model, render
 from e2e.webhook import CONFIGURATIONS, NAME, POD_HOOK, SECRET, USERNAME, Webhook, dry_run, gpu_pod
 from vllm_fleet.gate.handlers import WEBHOOKS
@@ -160,7 +161,7 @@ class TestDeadAndFailingClosed:
 
         wait_for("two pods under restricted Pod Security", lambda: len(pods_of(NAME)) == 2)
         assert all("--fail-closed" in each["spec"]["containers"][0]["args"] for each in pods_of(NAME))
-        assert [each["spec"]["containers"][0]["name"] for each in pods_of(RELEASE)] == ["operator"]
+        assert [each["spec"]["containers"][0]["name"] for each in pods_of(DEPLOYMENT)] == ["operator"] * 2
 
     def test_it_may_do_no_more_than_it_needs(self, lab):
         assert may(lab, USERNAME, "update", f"secret/{SECRET}", "-n", NAMESPACE)
@@ -232,7 +233,7 @@ def test_cert_manager_takes_the_place_of_the_webhooks_writes(lab):
         assert by_name[kind, NAME]["metadata"]["annotations"] == {
             "cert-manager.io/inject-ca-from": f"default/{NAME}"
         }
-    assert not {"Secret", "Role"} & {obj["kind"] for obj in objects}
+    assert not [name for kind, name in by_name if kind in ("Secret", "Role") and NAME in name]
     assert not any("update" in rule["verbs"] for rule in by_name["ClusterRole", NAME]["rules"])
 
 

@@ -16,6 +16,7 @@ from e2e.installation import CHART, NAMESPACE, RELEASE, USERNAME, answers_ok, in
 from e2e.lab import wait_for
 from e2e.lab.network import HOST_ADDRESS
 from e2e.load import chat
+from e2e.replicas import DEPLOYMENT
 from vllm_fleet.api.crds import definitions
 
 IMAGE = "--set=image.repository=registry.example.com:5000/vllm-fleet"
@@ -72,7 +73,7 @@ def test_the_pod_is_admitted_under_restricted_pod_security(lab, installation):
 
 
 def test_the_pods_command_runs_and_passes_its_probes(lab, installation):
-    [container] = lab.api.get("Deployment", RELEASE, NAMESPACE)["spec"]["template"]["spec"]["containers"]
+    [container] = lab.api.get("Deployment", DEPLOYMENT, NAMESPACE)["spec"]["template"]["spec"]["containers"]
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
     installation.stop()
     kubeconfig = lab.kubeconfig_for(NAMESPACE, RELEASE)
@@ -189,7 +190,14 @@ def test_values_reach_the_pod(lab, installation, tmp_path):
     flag = f"--values={tmp_path / 'values.json'}"
     objects = {obj["kind"]: obj for obj in render(lab, flag, "--set=webhook.enabled=false")}
 
-    assert set(objects) == {"ClusterRole", "ClusterRoleBinding", "Deployment"}
+    assert set(objects) == {
+        "ClusterRole",
+        "ClusterRoleBinding",
+        "Deployment",
+        "Role",
+        "RoleBinding",
+        "PodDisruptionBudget",
+    }
     lab.kubectl("create", "--dry-run=server", "-f", "-", input=json.dumps(objects["Deployment"]))
     pod = objects["Deployment"]["spec"]["template"]["spec"]
     [container] = pod["containers"]
@@ -214,7 +222,7 @@ def test_values_reach_the_pod(lab, installation, tmp_path):
         ("image.repository=example.com/vllm-fleet:1", "image.tag"),
         ("serviceAccount.create=false", "serviceAccount.name"),
         ("logLevel=loud", "logLevel"),
-        ("replicas=2", "replicas"),
+        ("replicas=-1", "replicas"),
         ("webhook.failurePolicy=Closed", "failurePolicy"),
         ("webhook.timeoutSeconds=2", "timeoutSeconds"),
         ("webhook.port=8081", "must differ"),

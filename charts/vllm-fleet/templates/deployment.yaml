@@ -1,22 +1,23 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ include "vllm-fleet.fullname" . }}
+  # Not the name that it had without an election. Given more replicas and a new template at once, a Deployment
+  # first scales up its old pods, and those would all write.
+  name: {{ include "vllm-fleet.fullname" . }}-operator
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "vllm-fleet.labels" . | nindent 4 }}
 spec:
-  # There is no leader election, so two operators must not overlap. Models serve while none runs.
-  replicas: 1
+  replicas: {{ dig "replicas" 2 .Values.AsMap }}
   strategy:
-    type: Recreate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels:
-      {{- include "vllm-fleet.operatorLabels" . | nindent 6 }}
+      {{- include "vllm-fleet.electingLabels" . | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- merge (include "vllm-fleet.operatorLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "vllm-fleet.electingLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -29,6 +30,15 @@ spec:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
+      # A preference, so that a cluster of one node still runs both.
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "vllm-fleet.electingLabels" . | nindent 14 }}
       containers:
         - name: operator
           image: {{ include "vllm-fleet.image" . | quote }}
@@ -36,8 +46,11 @@ spec:
           command: [vllm-fleet]
           args:
             - operator
+            - --lease={{ .Release.Namespace }}/{{ include "vllm-fleet.fullname" . }}-operator
+            - --yield-to={{ range $key, $value := include "vllm-fleet.operatorLabels" . | fromYaml }}{{ $key }}={{ $value }},{{ end }}!vllmfleet.io/election
             - --health-port={{ .Values.healthPort }}
             - --log-level={{ .Values.logLevel }}
+            - --log-format={{ .Values.logFormat | default "json" }}
           ports:
             - name: health
               containerPort: {{ .Values.healthPort }}
