@@ -54,7 +54,9 @@ class Application:
             await self._replace_stranded_pods(revision)
         await self._prefetch()
         has_service = with_service and bool(self._decision.wants) and await self._serve(takeover)
-        for child in self._cluster.children_of(self._owner, self._deployment.service_name):
+        children = self._cluster.children_of(self._owner, self._deployment.service_name)
+        # A ReplicaSet goes last: after a crash, it is what shows that its budget and Service are left over.
+        for child in sorted(children, key=lambda child: child.kind == "ReplicaSet"):
             if self._is_obsolete(child, has_service=has_service):
                 await self._attempt(child.kind, child.name, self._writer.delete(self._owner, child))
 
