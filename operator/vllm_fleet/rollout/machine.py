@@ -50,7 +50,7 @@ def decide(world: World) -> Decision:
 
     is_rolling = progress.target is not None and progress.stable is not None
     layout = _lay_out(progress, _aim(progress, hold) if is_rolling else Aim())
-    activity = hold or (describe_step(progress) if is_rolling else None)
+    activity = hold or (describe_step(progress, layout) if is_rolling else None)
     status = next_status(progress, layout, activity)
     timers = [step_timer(progress) if is_rolling else None, *route_timers(world, layout.route)]
     timers += (pod.gone_by for revision in world.revisions.values() for pod in revision.terminating)

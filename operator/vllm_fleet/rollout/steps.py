@@ -14,6 +14,7 @@ from vllm_fleet.rollout.limits import Limits
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.progress import Progress
 from vllm_fleet.rollout.routing import is_in_force
+from vllm_fleet.rollout.wants import Layout
 from vllm_fleet.rollout.warmup import finish_warm_up
 from vllm_fleet.rollout.world import World
 
@@ -130,7 +131,7 @@ def step_timer(progress: Progress) -> datetime | None:
     return progress.world.now + timedelta(seconds=limit - progress.step_seconds)
 
 
-def describe_step(progress: Progress) -> Health:
+def describe_step(progress: Progress, layout: Layout) -> Health:
     step, rollout, target = progress.step, progress.current, progress.target
     assert target
     if not rollout.warmed_up:
@@ -142,7 +143,9 @@ def describe_step(progress: Progress) -> Health:
     reason = "Promoting" if step is None else "Verifying" if step.verify else "Analyzing"
     if step and step.weight is not None:
         reason = "ShiftingTraffic"
-    cause = "Waiting for terminating pods to make room." if _awaits_room(progress) else trouble(target)
+    # The ReplicaSet has yet to hear of the pods that this very decision adds.
+    is_waiting = _awaits_room(progress) and layout.wants[target.hash].replicas <= len(target.ready)
+    cause = "Waiting for terminating pods to make room." if is_waiting else trouble(target)
     return Health(Phase.PROGRESSING, reason, f"{where}: {_pod_count(progress)} {cause or ''}".strip())
 
 
