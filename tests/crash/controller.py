@@ -1,0 +1,67 @@
+"""The real controller, without kopf or an election, on a transport that can die after a write."""
+
+import asyncio
+
+from vllm_fleet.controller.cluster import Cluster
+from vllm_fleet.controller.leading import Duties
+from vllm_fleet.controller.roll import roll
+from vllm_fleet.gate.images import Images
+from vllm_fleet.kube.client import Kube
+from vllm_fleet.kube.queue import WorkQueue
+
+
+class Mortal:
+    """`is_fatal` hears of each write that the server took. If it says so, the reply never arrives."""
+
+    def __init__(self, transport, is_fatal):
+        self.died = asyncio.Event()
+        self._transport, self._is_fatal = transport, is_fatal
+        self._one_at_a_time = asyncio.Lock()
+
+    def __getattr__(self, name):
+        return getattr(self._transport, name)
+
+    async def request(self, method, path, query, *content, **options):
+        if method == "GET" or query.get("dryRun"):
+            return await self._transport.request(method, path, query, *content, **options)
+        async with self._one_at_a_time:
+            reply = await self._transport.request(method, path, query, *content, **options)
+            if self._is_fatal(f"{method} {path}"):
+                self.died.set()
+                await asyncio.Future()
+            return reply
+
+
+async def live(transport, registry, hub, session, clock):
+    """Until the transport dies. Every other task of the loop is taken to be the controller's, and ends."""
+    kube, queue = Kube(transport), WorkQueue()
+    cluster = Cluster(kube, queue)
+    caches = [*cluster.caches, roll(kube, cluster)]
+    duties = Duties(
+        kube=kube,
+        cluster=cluster,
+        queue=queue,
+        registry=registry,
+        hub=hub,
+        images=Images(kube, registry, clock=clock),
+        session=session,
+        instrument=lambda reconcile: reconcile,
+        shared_caches=(),
+        clock=clock,
+    )
+
+    async def work():
+        for cache in caches:
+            await cache.synced.wait()
+        await duties.lead()
+
+    parts = (*(cache.run() for cache in caches), work(), transport.died.wait())
+    try:
+        ended, _ = await asyncio.wait(map(asyncio.create_task, parts), return_when=asyncio.FIRST_COMPLETED)
+        for task in ended:
+            task.result()
+    finally:
+        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)

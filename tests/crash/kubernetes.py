@@ -1,0 +1,136 @@
+"""The rest of a cluster: ReplicaSet controller, garbage collector, scheduler, kubelet and Gateway."""
+
+from collections import Counter
+
+from tests.crash.objects import admits, is_ready, is_terminating, name_of
+
+REACTION_SECONDS = 0.1
+LOAD_SECONDS = 20
+DRAIN_SECONDS = 10
+
+# The simulated engine's switch, so that a story means the same in the lab.
+FAULT = "LAB_FAULT"
+
+
+def fault_of(pod):
+    env = pod["spec"]["containers"][0].get("env", ())
+    return next((variable["value"] for variable in env if variable["name"] == FAULT), None)
+
+
+def _worth(pod):
+    """A ReplicaSet gives up the least first, and of equals the newest."""
+    cost = int(pod["metadata"]["annotations"].get("controller.kubernetes.io/pod-deletion-cost", 0))
+    return "nodeName" in pod["spec"], is_ready(pod), cost
+
+
+def _owner(pod):
+    return pod["metadata"]["ownerReferences"][0]["uid"]
+
+
+class Kubernetes:
+    """Each pod takes one GPU."""
+
+    def __init__(self, api, loop, after_acting):
+        self._api, self._loop, self._after_acting = api, loop, after_acting
+        self._is_due = False
+        self._timed = set()
+        api.on_change = self._wake
+
+    def _wake(self):
+        if not self._is_due:
+            self._is_due = True
+            self._loop.call_later(REACTION_SECONDS, self._act)
+
+    def _act(self):
+        self._collect_garbage()
+        for replica_set in self._api.list("ReplicaSet"):
+            self._replicate(replica_set)
+        self._schedule()
+        for pod in self._api.list("Pod"):
+            if is_terminating(pod):
+                self._once(DRAIN_SECONDS, self._remove, pod)
+            elif "nodeName" in pod["spec"] and not is_ready(pod):
+                self._once(LOAD_SECONDS, self._finish_loading, pod)
+        for route in self._api.list("HTTPRoute"):
+            self._accept(route)
+        self._is_due = False
+        self._after_acting()
+
+    def _collect_garbage(self):
+        owners = {each["metadata"]["uid"] for each in self._api.list("ReplicaSet")}
+        nodes = {None, *map(name_of, self._api.list("Node"))}
+        for pod in self._api.list("Pod"):
+            if pod["spec"].get("nodeName") not in nodes:
+                self._remove(pod)
+            elif _owner(pod) not in owners:
+                self._api.delete("Pod", name_of(pod), pod["metadata"]["namespace"])
+
+    def _replicate(self, replica_set):
+        metadata, spec = replica_set["metadata"], replica_set["spec"]
+        pods = [p for p in self._api.list("Pod") if _owner(p) == metadata["uid"] and not is_terminating(p)]
+        for pod in sorted(pods[::-1], key=_worth)[: max(len(pods) - spec["replicas"], 0)]:
+            self._api.delete("Pod", name_of(pod), metadata["namespace"])
+        for _ in range(spec["replicas"] - len(pods)):
+            own = {
+                "generateName": f"{metadata['name']}-",
+                "namespace": metadata["namespace"],
+                "ownerReferences": [{"kind": "ReplicaSet", "uid": metadata["uid"], "controller": True}],
+            }
+            pod = {"apiVersion": "v1", "kind": "Pod", "spec": spec["template"]["spec"]}
+            self._api.create(pod | {"metadata": spec["template"]["metadata"] | own})
+
+    def _schedule(self):
+        taken = Counter(pod["spec"].get("nodeName") for pod in self._api.list("Pod"))
+        for pod in self._api.list("Pod"):
+            if "nodeName" in pod["spec"]:
+                continue
+            fitting = (
+                name_of(node)
+                for node in self._api.list("Node")
+                if taken[name_of(node)] < int(node["status"]["allocatable"]["nvidia.com/gpu"])
+                and not node["spec"].get("unschedulable")
+                and admits(pod["spec"], node)
+            )
+            if node := next(fitting, None):
+                taken[node] += 1
+                self._patch(pod, {"spec": {"nodeName": node}, "status": {"conditions": []}})
+            else:
+                refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+                self._patch(pod, {"status": {"phase": "Pending", "conditions": [refusal]}})
+
+    def _once(self, seconds, action, pod):
+        def fire():
+            if live := self._api.get("Pod", name_of(pod), pod["metadata"]["namespace"]):
+                action(live)
+
+        if (action, name_of(pod)) not in self._timed:
+            self._timed.add((action, name_of(pod)))
+            self._loop.call_later(seconds, fire)
+
+    def _finish_loading(self, pod):
+        is_up = fault_of(pod) != "crash"
+        running = {"restartCount": 0, "state": {"running": {}}}
+        looping = {
+            "restartCount": 2,
+            "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+            "lastState": {"terminated": {"exitCode": 1, "reason": "Error"}},
+        }
+        status = {
+            "phase": "Running",
+            "podIP": "127.0.0.1",
+            "conditions": [{"type": "Ready", "status": str(is_up)}],
+            "containerStatuses": [{"name": "vllm", "ready": is_up, **(running if is_up else looping)}],
+        }
+        self._patch(pod, {"status": status})
+
+    def _remove(self, pod):
+        self._api.delete("Pod", name_of(pod), pod["metadata"]["namespace"], grace=0)
+
+    def _accept(self, route):
+        generation = route["metadata"]["generation"]
+        accepted = [{"type": "Accepted", "status": "True", "observedGeneration": generation}]
+        parents = [{"parentRef": parent, "conditions": accepted} for parent in route["spec"]["parentRefs"]]
+        self._patch(route, {"status": {"parents": parents}})
+
+    def _patch(self, obj, patch):
+        self._api.patch(obj["kind"], name_of(obj), obj["metadata"]["namespace"], patch)

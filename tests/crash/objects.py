@@ -1,0 +1,47 @@
+"""What Kubernetes would make of an object. Nothing here asks the product."""
+
+DEPLOYMENT, REVISION, TRAFFIC = (f"vllmfleet.io/{name}" for name in ("deployment", "revision", "traffic"))
+
+_OPERATORS = {
+    "In": lambda value, values: value in values,
+    "NotIn": lambda value, values: value not in values,
+    "Exists": lambda value, _: value is not None,
+    "DoesNotExist": lambda value, _: value is None,
+    "Gt": lambda value, values: value is not None and int(value) > int(values[0]),
+    "Lt": lambda value, values: value is not None and int(value) < int(values[0]),
+}
+
+
+def name_of(obj):
+    return obj["metadata"]["name"]
+
+
+def label(obj, key):
+    return obj["metadata"].get("labels", {}).get(key)
+
+
+def is_terminating(pod):
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def is_ready(pod):
+    conditions = pod.get("status", {}).get("conditions", ())
+    return not is_terminating(pod) and any((c["type"], c["status"]) == ("Ready", "True") for c in conditions)
+
+
+def selects(service, pod):
+    return service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+
+
+def admits(pod_spec, node):
+    affinity = pod_spec.get("affinity", {}).get("nodeAffinity", {})
+    if (required := affinity.get("requiredDuringSchedulingIgnoredDuringExecution")) is None:
+        return True
+    facts = node["metadata"]["labels"] | {"metadata.name": name_of(node)}
+    return any(
+        all(
+            _OPERATORS[each["operator"]](facts.get(each["key"]), each.get("values"))
+            for each in (*term.get("matchExpressions", ()), *term.get("matchFields", ()))
+        )
+        for term in required["nodeSelectorTerms"]
+    )

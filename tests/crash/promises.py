@@ -1,0 +1,135 @@
+"""The design's first four promises, judged from the cluster's objects alone."""
+
+import json
+from collections import defaultdict
+
+from e2e.lab.nodes import HARDWARE_ANNOTATION
+from tests.crash.objects import (
+    DEPLOYMENT,
+    REVISION,
+    admits,
+    is_ready,
+    is_terminating,
+    label,
+    name_of,
+    selects,
+)
+
+
+class Broken(AssertionError):
+    pass
+
+
+def _require(holds, complaint):
+    if not holds:
+        raise Broken(complaint)
+
+
+class Promises:
+    """`oldest_drivers` gives the driver branch that each image needs, by digest."""
+
+    def __init__(self, api, namespace, oldest_drivers):
+        self._api, self._namespace, self._oldest_drivers = api, namespace, oldest_drivers
+        self._deployments = defaultdict(_Deployment)
+        self.unnoticed_losses = 0
+        """Pods lost with their nodes so lately that the controller cannot know. They count as serving."""
+
+    def check(self):
+        nodes = {name_of(node): node for node in self._api.list("Node")}
+        kinds = ("Pod", "ReplicaSet", "Service", "HTTPRoute", "VLLMDeployment")
+        *children, deployments = (self._api.list(kind, self._namespace) for kind in kinds)
+        pods, replica_sets, *_ = children
+        self._no_pod_lands_where_it_cannot_run(nodes, pods, replica_sets)
+        for deployment in deployments:
+            name = name_of(deployment)
+            own = ([each for each in kind if label(each, DEPLOYMENT) == name] for kind in children)
+            self._deployments[name].check(deployment, nodes, self.unnoticed_losses, *own)
+
+    def _no_pod_lands_where_it_cannot_run(self, nodes, pods, replica_sets):
+        placements = [(pod, pod["spec"], nodes.get(pod["spec"].get("nodeName"))) for pod in pods]
+        for each in replica_sets:
+            spec = each["spec"]["template"]["spec"]
+            placements += [(each, spec, node) for node in nodes.values() if admits(spec, node)]
+        for obj, spec, node in placements:
+            if node:
+                driver = json.loads(node["metadata"]["annotations"][HARDWARE_ANNOTATION])["driver"]
+                needed = self._oldest_drivers[spec["containers"][0]["image"].partition("@")[2]]
+                _require(int(driver.split(".")[0]) >= needed, f"1: {name_of(obj)} may run on {name_of(node)}")
+
+
+class _Deployment:
+    """Compares each look with the one before."""
+
+    def __init__(self):
+        self._specs, self._serving, self._weights = {}, {}, {}
+
+    def check(self, deployment, nodes, unnoticed, pods, _, services, routes):
+        self._status, self._unnoticed = deployment.get("status", {}), unnoticed
+        self._specs[deployment["metadata"]["generation"]] = deployment["spec"]
+        # The controller may still be acting on any spec since the one that it last answered.
+        since = self._status.get("observedGeneration", 0)
+        specs = [spec for generation, spec in self._specs.items() if generation >= since]
+        self._replicas, self._floor = min(spec["replicas"] for spec in specs), min(map(_floor, specs))
+
+        entrance = [service for service in services if name_of(service) == name_of(deployment)]
+        in_traffic = {
+            name_of(pod): pod
+            for pod in pods
+            if not is_terminating(pod) and any(selects(service, pod) for service in entrance)
+        }
+        before = self._serving
+        # One that turns unready by itself is no fault of the controller's, so it goes on counting.
+        self._serving = {name: pod for name, pod in in_traffic.items() if is_ready(pod) or name in before}
+        withdrawn = [
+            pod for name, pod in before.items() if name not in in_traffic and pod["spec"]["nodeName"] in nodes
+        ]
+        weights = {
+            backend["name"].rpartition("-")[2]: backend["weight"]
+            for route in routes
+            for backend in route["spec"]["rules"][0]["backendRefs"]
+        }
+        self._capacity_comes_before_traffic(withdrawn, weights)
+        self._what_serves_keeps_serving(withdrawn)
+        self._no_request_is_lost(pods, withdrawn, services, weights)
+        self._weights = weights
+
+    def _serving_of(self, revision):
+        return sum(label(pod, REVISION) == revision for pod in self._serving.values()) + self._unnoticed
+
+    def _what_serves_keeps_serving(self, withdrawn):
+        stable = self._status.get("stable", {}).get("revision")
+        is_alone = all(label(pod, REVISION) == stable for pod in self._serving.values())
+        for pod in withdrawn:
+            if label(pod, REVISION) == stable and is_alone and "target" not in self._status:
+                complaint = f"2: {name_of(pod)} lost its traffic to no rollout or scale-down"
+                _require(self._serving_of(stable) >= self._replicas, complaint)
+
+    def _no_request_is_lost(self, pods, withdrawn, services, weights):
+        for pod in filter(is_terminating, pods):
+            drains = "preStop" in pod["spec"]["containers"][0].get("lifecycle", {})
+            _require(drains, f"3: {name_of(pod)} stops without draining")
+        for pod in withdrawn:
+            _require(name_of(pod) in map(name_of, pods), f"3: {name_of(pod)} had no time to drain")
+        for revision in weights:
+            has_service = any(label(service, REVISION) == revision for service in services)
+            _require(has_service, f"3: the route leads to {revision}, which has no Service")
+            own = [pod for pod in pods if label(pod, REVISION) == revision]
+            is_emptied = own and all(map(is_terminating, own)) and any(map(is_ready, pods))
+            if is_emptied and self._floor and not self._unnoticed:
+                raise Broken(f"3: the route leads to {revision}, whose last pod is stopping")
+
+    def _capacity_comes_before_traffic(self, withdrawn, weights):
+        serving = len(self._serving) + self._unnoticed
+        if withdrawn:
+            names = ", ".join(map(name_of, withdrawn))
+            _require(serving >= self._floor, f"4: without {names}, {serving} serve of {self._floor} needed")
+        for revision, weight in weights.items():
+            if weight > self._weights.get(revision, 0):
+                pods, needed = self._serving_of(revision), min(self._floor, len(self._serving))
+                # A weight is a whole percentage, so it may be rounded up.
+                _require(100 * pods >= (weight - 2) * needed, f"4: {pods} of {revision} get {weight} %")
+
+
+def _floor(spec):
+    replicas = spec["replicas"]
+    return max(replicas - spec.get("rollout", {}).get("maxUnavailable", 0), min(replicas, 1))

@@ -1,0 +1,177 @@
+"""The real controller on a cluster in memory, with the promises checked after every change."""
+
+import asyncio
+import hashlib
+import logging
+import random
+from contextlib import ExitStack, suppress
+from unittest.mock import patch
+
+from e2e.lab.hardware import CARDS, discovery_labels
+from e2e.lab.nodes import POOL_LABEL, node_manifest
+from tests.crash.api import Api, Transport
+from tests.crash.clock import VirtualLoop
+from tests.crash.controller import Mortal, live
+from tests.crash.kubernetes import Kubernetes, fault_of
+from tests.crash.promises import Broken, Promises
+from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.compat.model import ModelFacts
+from vllm_fleet.registry.client import ResolvedImage
+from vllm_fleet.registry.errors import ImageNotFound
+
+OLD_IMAGE, NEW_IMAGE = "example.com/vllm:v0.32.0-cu129", "example.com/vllm:v0.33.0"
+EPOCH = 1_800_000_000
+RESTART_SECONDS = 0.5
+_VERIFY_SECONDS = 5
+
+
+def _digest(tag):
+    return f"sha256:{hashlib.sha256(tag.encode()).hexdigest()}"
+
+
+class _Registry:
+    async def resolve(self, reference, *_):
+        cuda = {"v0.32.0-cu129": "12.9", "v0.33.0": "13.0"}.get(reference.tag)
+        if cuda is None:
+            raise ImageNotFound(f"{reference} does not exist")
+        env = [f"CUDA_VERSION={cuda}.1", f"NVIDIA_REQUIRE_CUDA=cuda>={cuda}", "TORCH_CUDA_ARCH_LIST=9.0"]
+        return ResolvedImage(_digest(reference.tag), {"amd64": {"config": {"Env": env}}})
+
+    async def digest_of(self, *_):
+        return None
+
+
+class _Hub:
+    endpoint = "https://hub.example.com"
+
+    async def describe(self, *_):
+        return ModelFacts(commit="c" * 40)
+
+
+class _Errors(logging.Handler):
+    """The controller logs its own exceptions and carries on. A test must not."""
+
+    def __init__(self, fail):
+        super().__init__(logging.ERROR)
+        self.emit = lambda record: fail(AssertionError(self.format(record)))
+
+
+class Simulation(ExitStack):
+    """`is_fatal` says whether the controller dies after its nth write, counted from 1."""
+
+    namespace = "ml"
+    old_image, new_image = OLD_IMAGE, NEW_IMAGE
+    analysis = ({"pause": {"duration": "30s"}},)
+    """Its pods have no metrics, so a timer takes the place of an analysis."""
+
+    def __init__(self, is_fatal=lambda _: False, epoch=EPOCH):
+        super().__init__()
+        self.is_fatal, self.writes, self.deaths = is_fatal, [], 0
+        self.gateway_traffic = {"gateway": {"parentRefs": [{"name": "public"}]}}
+        self.loop = VirtualLoop(epoch)
+        self.api = Api(self.loop.unix_time)
+        self.oldest_drivers = {_digest("v0.32.0-cu129"): 575, _digest("v0.33.0"): 580}
+        self.promises = Promises(self.api, self.namespace, self.oldest_drivers)
+        self._failure = None
+
+    def __enter__(self):
+        self.callback(random.setstate, random.getstate())
+        random.seed(0)
+        self.enter_context(patch("vllm_fleet.controller.probes.verify", self._verify))
+        self.enter_context(patch("vllm_fleet.controller.probes.monitor", lambda *_: asyncio.Future()))
+        # It rests for a multiple of real CPU time, which would make no two runs alike.
+        self.enter_context(patch("vllm_fleet.controller.migrations.REST_FACTOR", 0))
+        for logger in map(logging.getLogger, ("vllm_fleet", "asyncio")):
+            logger.addHandler(errors := _Errors(self._fail))
+            self.callback(logger.removeHandler, errors)
+        Kubernetes(self.api, self.loop, self._check)
+        self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})
+        gateway = {"name": "public", "namespace": self.namespace}
+        self.api.create(
+            {"apiVersion": "gateway.networking.k8s.io/v1", "kind": "Gateway", "metadata": gateway}
+        )
+        self._controller = self.loop.create_task(self._keep_restarting())
+        self._controller.add_done_callback(lambda task: task.cancelled() or self._fail(task.exception()))
+        self.callback(self._stop)
+        return self
+
+    def add_node(self, name, pool, driver="580.65.06", gpus=8):
+        card = CARDS["H100"]
+        labels = {POOL_LABEL: pool, **discovery_labels(card, driver, gpus, "both")}
+        self.api.create(
+            node_manifest(name, card=card, driver=driver, gpus=gpus, arch="amd64", labels=labels, taints=())
+        )
+
+    def lose_node(self, name, noticed_within):
+        def excuse(count):
+            self.promises.unnoticed_losses += count
+
+        pods = sum(pod["spec"].get("nodeName") == name for pod in self.api.list("Pod"))
+        excuse(pods)
+        self.loop.call_later(noticed_within, excuse, -pods)
+        self.api.delete("Node", name)
+
+    def run(self, seconds):
+        self._check()
+        timer = self.loop.call_later(seconds, self.loop.stop)
+        self.loop.run_forever()
+        timer.cancel()
+        if failure := self._failure:
+            failure.add_note("\n  ".join([f"After write {len(self.writes)}. The last:", *self.writes[-8:]]))
+            raise failure
+
+    def wait_for(self, description, probe, timeout=3600):
+        for _ in range(timeout):
+            if found := probe():
+                return found
+            self.run(1)
+        messages = [each.get("status", {}).get("message") for each in self.api.list("VLLMDeployment")]
+        raise TimeoutError(f"Waited in vain for {description}: {messages}")
+
+    def assert_idle(self):
+        writes = len(self.writes)
+        self.run(300)
+        assert self.writes[writes:] == [], "It should have come to rest"
+
+    async def _keep_restarting(self):
+        while True:
+            transport = Mortal(Transport(self.api), self._wrote)
+            await live(transport, _Registry(), _Hub(), None, self.loop.unix_time)
+            self.deaths += 1
+            await asyncio.sleep(RESTART_SECONDS)
+
+    def _wrote(self, write):
+        self.writes.append(write)
+        self._check()
+        return self.is_fatal(len(self.writes))
+
+    async def _verify(self, _, *, target, **__):
+        pod = self.api.get("Pod", target.name, self.namespace)
+        await asyncio.sleep(_VERIFY_SECONDS)
+        result = Result.ERROR if pod is None else Result.FAIL if fault_of(pod) else Result.PASS
+        return [Check(name="smoke", result=result, message="As simulated.")]
+
+    def _check(self):
+        try:
+            self.promises.check()
+        except Broken as broken:
+            self._fail(broken)
+
+    def _fail(self, error):
+        self._failure = self._failure or error
+
+    def _stop(self):
+        self._controller.cancel()
+        with suppress(asyncio.CancelledError):
+            self.loop.run_until_complete(self._controller)
+        self.loop.run_until_complete(self.loop.shutdown_asyncgens())
+        self.loop.close()
+
+
+def play(story, is_fatal=lambda _: False):
+    """Returns the simulation once it has come to rest."""
+    with Simulation(is_fatal) as stage:
+        story(stage)
+        stage.run(120)
+        stage.assert_idle()
+    return stage

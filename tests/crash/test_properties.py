@@ -1,0 +1,160 @@
+"""Whatever users and the cluster do, in any order, the promises hold and the deployment settles."""
+
+from collections import Counter
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from tests.crash import stories
+from tests.crash.kubernetes import FAULT
+from tests.crash.objects import REVISION, TRAFFIC, is_ready, label, name_of
+from tests.crash.simulation import NEW_IMAGE, OLD_IMAGE, Simulation
+
+LONGEST_LAG = 8
+WATCHED = ("VLLMDeployment", "Pod", "ReplicaSet", "ControllerRevision", "Service", "HTTPRoute", "Node")
+STEPS = [
+    [stories.VERIFY, {"weight": 50}],
+    [{"weight": 25}, {"pause": {"duration": "20s"}}, {"weight": 75}],
+    [{"weight": 50}, {"pause": {}}],
+]
+
+pauses = st.sampled_from([30, 0, 1, 6, 21, 120])
+drivers = st.sampled_from(["580.65.06", stories.OLD_DRIVER, "535.104.05"])
+
+
+class Operations(RuleBasedStateMachine):
+    """The simulation checks the promises itself, after every write."""
+
+    def __init__(self):
+        super().__init__()
+        self.stage = Simulation().__enter__()
+        self.api, self.chat, self.nodes, self.has_failed = self.stage.api, None, 0, False
+
+    @initialize(
+        replicas=st.integers(1, 4),
+        spare=st.integers(0, 4),
+        unavailable=st.integers(0, 1),
+        steps=st.sampled_from(STEPS),
+        keep=st.sampled_from(["5s", "5m"]),
+        by_gateway=st.booleans(),
+        lagging=st.sets(st.sampled_from(WATCHED)),
+    )
+    def install(self, replicas, spare, unavailable, steps, keep, by_gateway, lagging):
+        self._add_node("580.65.06", replicas)
+        self._add_node("580.65.06", spare)
+        rollout = {"steps": steps, "maxUnavailable": unavailable, "keepPrevious": keep}
+        traffic = self.stage.gateway_traffic if by_gateway else {}
+        self.chat = stories.deploy(self.stage, replicas=replicas, rollout=rollout, traffic=traffic)
+        self.chat.wait_phase("Healthy")
+        self.api.lag.update(dict.fromkeys(lagging, LONGEST_LAG))
+
+    @rule(
+        image=st.sampled_from([NEW_IMAGE, OLD_IMAGE, "example.com/vllm:missing"]),
+        fault=st.sampled_from([None, None, "crash", "garbage"]),
+        pause=pauses,
+    )
+    def change_the_build(self, image, fault, pause):
+        self.chat.edit(image=image, env=[{"name": FAULT, "value": fault}] if fault else None)
+        self._run(pause)
+
+    @rule(seed=st.integers(0, 2), pause=pauses)
+    def change_a_setting(self, seed, pause):
+        self.chat.edit(engine={"extraArgs": [f"--seed={seed}"]})
+        self._run(pause)
+
+    @rule(steps=st.sampled_from(STEPS), paused=st.booleans(), unavailable=st.integers(0, 1), pause=pauses)
+    def edit_the_rollout(self, steps, paused, unavailable, pause):
+        self.chat.edit(rollout={"steps": steps, "paused": paused, "maxUnavailable": unavailable})
+        self._run(pause)
+
+    @rule(replicas=st.sampled_from([3, 1, 2, 4, 5, 0]), pause=pauses)
+    def scale(self, replicas, pause):
+        self.chat.edit(replicas=replicas)
+        self._run(pause)
+
+    @precondition(lambda self: "rollout" in self.chat.status)
+    @rule(action=st.sampled_from(["abort", "promote", "promoteFull", "pause", "retry"]), pause=pauses)
+    def command(self, action, pause):
+        self.chat.command(action, self.chat.status["rollout"]["revision"])
+        self._run(pause)
+
+    @rule(which=st.integers(0, 9), pause=pauses)
+    def roll_back(self, which, pause):
+        promoted = [entry for entry in self.chat.status["history"] if entry["outcome"] == "Promoted"]
+        self.chat.command("rollBack", promoted[which % len(promoted)]["revision"])
+        self._run(pause)
+
+    @rule(driver=drivers, gpus=st.integers(1, 2), pause=pauses)
+    def add_a_node(self, driver, gpus, pause):
+        self._add_node(driver, gpus)
+        self._run(pause)
+
+    @precondition(lambda self: self.api.list("Node"))
+    @rule(which=st.integers(0, 9), pause=pauses)
+    def lose_a_node(self, which, pause):
+        nodes = self.api.list("Node")
+        self.stage.lose_node(name_of(nodes[which % len(nodes)]), noticed_within=LONGEST_LAG + 1)
+        self._run(pause)
+
+    @rule(kind=st.sampled_from(WATCHED), seconds=st.sampled_from([LONGEST_LAG, 2, 0]))
+    def let_a_watch_lag(self, kind, seconds):
+        self.api.lag[kind] = seconds
+
+    @rule(every=st.integers(1, 7))
+    def keep_crashing(self, every):
+        self.stage.is_fatal = lambda write: write % every == 0
+
+    def teardown(self):
+        try:
+            if self.chat and not self.has_failed:
+                self._settle()
+        finally:
+            self.stage.close()
+
+    def _settle(self):
+        """With GPUs to spare and a spec that can run, it must come to serve exactly that."""
+        self._add_node("580.65.06", 16)
+        replicas = max(self.chat.get()["spec"]["replicas"], 1)
+        rollout = {"steps": STEPS[0], "paused": False, "keepPrevious": "5s"}
+        self.chat.edit(
+            image=NEW_IMAGE, env=[{"name": "LAST", "value": "1"}], rollout=rollout, replicas=replicas
+        )
+        self.chat.wait_phase("Healthy")
+        self.stage.run(120)
+        self.stage.assert_idle()
+        stable = self.chat.status["stable"]
+        pods = Counter((label(p, REVISION), label(p, TRAFFIC), is_ready(p)) for p in self.api.list("Pod"))
+        assert (stable["image"], pods) == (NEW_IMAGE, {(stable["revision"], "serving", True): replicas})
+        assert len(self.api.list("ReplicaSet")) == len(self.api.list("PodDisruptionBudget")) == 1
+
+    def _add_node(self, driver, gpus):
+        self.nodes += 1
+        if gpus:
+            self.stage.add_node(f"node-{self.nodes}", f"r{driver[:3]}", driver, gpus)
+
+    def _run(self, seconds):
+        self.has_failed = True
+        self.stage.run(seconds)
+        self.has_failed = False
+
+
+def explore(**options):
+    lenient = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+    run_state_machine_as_test(Operations, settings=settings(report_multiple_bugs=False, **lenient, **options))
+
+
+def test_the_promises_hold_in_a_few_fixed_histories():
+    explore(max_examples=4, stateful_step_count=12, derandomize=True)
+
+
+@pytest.mark.slow
+def test_the_promises_hold_in_many_histories():
+    explore(max_examples=200, stateful_step_count=25)
