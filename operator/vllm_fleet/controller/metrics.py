@@ -1,23 +1,39 @@
-"""What the operator exports on its health port."""
+"""What the operator exports on its health port: its own workings here, and the fleet in metrics_fleet."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import TypeVar
+import platform
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram, Info, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
 
+from vllm_fleet.controller.cluster import Cluster
+from vllm_fleet.controller.metrics_fleet import fleet_metrics, gauge
+from vllm_fleet.controller.records import Key
 from vllm_fleet.gating.audit import Risk
+from vllm_fleet.kube.cache import Cache
 from vllm_fleet.kube.errors import Conflict
+from vllm_fleet.kube.lease import Leadership
+from vllm_fleet.kube.queue import WorkQueue
 
-K = TypeVar("K")
-R = TypeVar("R")
+Reconcile = Callable[[Key], Awaitable[float | None]]
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.registry = CollectorRegistry()
+        self._clock = clock
+        self._risks: dict[Risk, int] = {}
         ProcessCollector(registry=self.registry)
+        Info("vllmfleet_build", "The operator's version.", registry=self.registry).info(
+            {"version": version("vllm-fleet"), "python": platform.python_version()}
+        )
         self._reconciles = Counter(
             "vllmfleet_reconciles_total",
             "Reconciles of VLLMDeployments, by result. A conflict is a stale read, and is retried at once.",
@@ -32,27 +48,82 @@ class Metrics:
             buckets=_SECONDS,
             registry=self.registry,
         )
-        self._workloads = Gauge(
-            "vllmfleet_audit_workloads",
-            "GPU workloads that have pods, by whether one is or could be on a node that cannot run it.",
-            ["risk"],
+        self._wait = Histogram(
+            "vllmfleet_queue_wait_seconds",
+            "How long a deployment was due before its reconcile began.",
+            buckets=_SECONDS,
             registry=self.registry,
         )
 
-    def measured(self, reconcile: Callable[[K], Awaitable[R]]) -> Callable[[K], Awaitable[R]]:
-        async def run(key: K) -> R:
+    def follow(
+        self, cluster: Cluster, caches: Sequence[Cache[Any]], queue: WorkQueue[Key], leadership: Leadership
+    ) -> None:
+        def waited(seconds: float) -> None:
+            if leadership.is_leader:
+                self._wait.observe(seconds)
+
+        def state() -> Iterator[Metric]:
+            is_leader = leadership.is_leader
+            yield gauge("vllmfleet_leader", "1 on the replica that writes.", [], {(): is_leader})
+            yield from _caches(caches)
+            # A standby would double every sum, and a half-filled cache would look like a loss.
+            if is_leader and all(cache.synced.is_set() for cache in caches):
+                yield from self._of_the_leader(cluster, queue)
+
+        queue.on_wait = waited
+        self.registry.register(_AtScrapeTime(state))
+
+    def measured(self, reconcile: Reconcile) -> Reconcile:
+        async def run(key: Key) -> float | None:
             try:
                 with self._duration.time():
-                    outcome = await reconcile(key)
+                    delay = await reconcile(key)
             except Exception as error:
                 self._reconciles.labels("conflict" if isinstance(error, Conflict) else "error").inc()
                 raise
             self._reconciles.labels("success").inc()
-            return outcome
+            return delay
 
         return run
 
     def audited(self, counts: Mapping[Risk, int]) -> None:
         """There is no sample before the first audit, since a zero would read as good news."""
-        for risk in Risk:
-            self._workloads.labels(risk.value).set(counts.get(risk, 0))
+        self._risks = {risk: counts.get(risk, 0) for risk in Risk}
+
+    def _of_the_leader(self, cluster: Cluster, queue: WorkQueue[Key]) -> Iterator[Metric]:
+        yield gauge(
+            "vllmfleet_queue_depth", "Deployments that are due for a reconcile.", [], {(): queue.depth}
+        )
+        yield gauge(
+            "vllmfleet_audit_workloads",
+            "GPU workloads that have pods, by whether one is or could be on a node that cannot run it.",
+            ["risk"],
+            {(risk.value,): count for risk, count in self._risks.items()},
+        )
+        yield from fleet_metrics(
+            cluster.fleet, cluster.deployments, cluster.migrations.values(), self._clock()
+        )
+
+
+def _caches(caches: Sequence[Cache[Any]]) -> Iterator[Metric]:
+    synced: dict[tuple[str], bool] = {}
+    failed: dict[tuple[str], int] = defaultdict(int)
+    for cache in caches:  # Several may follow one kind.
+        key = (cache.resource.plural,)
+        synced[key] = synced.get(key, True) and cache.synced.is_set()
+        failed[key] += cache.failures
+    yield gauge("vllmfleet_cache_synced", "1 once the cache has listed its kind.", ["resource"], synced)
+    failures = CounterMetricFamily(
+        "vllmfleet_cache_failures_total", "Lists and watches that failed.", labels=["resource"]
+    )
+    for key, count in failed.items():
+        failures.add_metric(key, count)
+    yield failures
+
+
+class _AtScrapeTime(Collector):
+    def __init__(self, read: Callable[[], Iterable[Metric]]) -> None:
+        self._read = read
+
+    def collect(self) -> Iterable[Metric]:
+        return self._read()

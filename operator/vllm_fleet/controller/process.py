@@ -55,6 +55,7 @@ async def run(
         queue: WorkQueue[Key] = WorkQueue()
         cluster, images = Cluster(kube, queue), Images(kube, registry)
         caches = watchdog.caches = [*cluster.caches, roll(kube, cluster)]
+        metrics.follow(cluster, caches, queue, leadership)
         duties = Duties(
             kube=kube,
             cluster=cluster,

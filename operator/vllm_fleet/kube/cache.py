@@ -42,6 +42,8 @@ class Cache(Generic[T]):
         self.synced = asyncio.Event()
         self.turns = 0
         """Grows with each event, page and attempt, so it stands still only if the cache is stuck."""
+        self.failures = 0
+        """How many lists and watches have failed."""
         self._kube = kube
         self._resource = resource
         self._trim = trim
@@ -128,8 +130,10 @@ class Cache(Generic[T]):
                     must_list = True
                     self.synced.set()
                 else:
+                    self.failures += 1
                     logger.warning("Cannot follow %s, will retry: %s", self._resource.plural, error)
             except Exception:
+                self.failures += 1
                 logger.exception("Cannot follow %s, will list again", self._resource.plural)
                 must_list = True
             if self._position != start:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -22,10 +23,12 @@ class WorkQueue(Generic[K]):
 
     def __init__(self) -> None:
         self._ready: asyncio.Queue[K] = asyncio.Queue()
-        self._wanted: set[K] = set()
+        self._wanted: dict[K, float] = {}  # Since when.
         self._running: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
+        self.on_wait: Callable[[float], None] = lambda _: None
+        """Hears for how many seconds each key was due before its work began."""
 
     @property
     def depth(self) -> int:
@@ -34,7 +37,7 @@ class WorkQueue(Generic[K]):
 
     def add(self, key: K) -> None:
         if key not in self._wanted:
-            self._wanted.add(key)
+            self._wanted[key] = time.monotonic()
             if key not in self._running:
                 self._ready.put_nowait(key)
 
@@ -65,7 +68,7 @@ class WorkQueue(Generic[K]):
     async def _serve(self, work: Callable[[K], Awaitable[float | None]]) -> None:
         while True:
             key = await self._ready.get()
-            self._wanted.remove(key)
+            self.on_wait(time.monotonic() - self._wanted.pop(key))
             self._running.add(key)
             try:
                 delay = await work(key)
