@@ -54,6 +54,7 @@ spec:
             - --port={{ $webhook.port }}
             - --health-port={{ .Values.healthPort }}
             - --log-level={{ .Values.logLevel }}
+            - --log-format={{ .Values.logFormat | default "json" }}
             {{- if eq $webhook.failurePolicy "Fail" }}
             - --fail-closed
             {{- end }}
