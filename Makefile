@@ -54,6 +54,7 @@ test-e2e: $(INSTALLED) ## Run the scenarios in the lab; pick some with PYTEST_AR
 	$(BIN)/python -m e2e.distributions $(IN_LAB) python -m pytest -ra e2e/scenarios -m 'not slow' $(PYTEST_ARGS)
 
 test-slow: $(INSTALLED) ## Run the rollout scenarios that `make test` leaves out
+	$(BIN)/python -m e2e.prometheus
 	$(IN_LAB) python -m pytest -ra e2e/scenarios -m slow $(PYTEST_ARGS)
 
 test-real-vllm: $(INSTALLED) ## Check verify and a migration against a real vLLM on the CPU; installs it first
@@ -67,7 +68,7 @@ test-wheels: $(INSTALLED) ## Check inspect against real wheels; downloads 8 GB, 
 	$(BIN)/python -m e2e.real_wheels.wheels
 	$(IN_LAB) python -m pytest -ra e2e/real_wheels $(PYTEST_ARGS)
 
-lint: $(INSTALLED) ## Check style, types, import layers and the generated CRDs
+lint: $(INSTALLED) ## Check style, types, import layers, and the generated CRDs and API page
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -78,7 +79,7 @@ format: $(INSTALLED) ## Format the code, and fix what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-crds: $(INSTALLED) ## Regenerate crds/ from the models
+crds: $(INSTALLED) ## Regenerate crds/ and docs/api.md from the models
 	$(BIN)/python -m hack.crds
 
 constraints: ## Pin the newest versions that pyproject.toml allows

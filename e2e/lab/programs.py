@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from e2e.lab.errors import LabError
@@ -28,38 +29,47 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vllm-fleet"
 
 
-def ensure_installed() -> Path:
+def _prefix(packages: Sequence[str]) -> Path:
+    return cache_directory() / f"programs-{hashlib.sha256(' '.join(packages).encode()).hexdigest()[:12]}"
+
+
+def is_installed(packages: Sequence[str]) -> bool:
+    return (_prefix(packages) / ".complete").exists()
+
+
+def ensure_installed(packages: Sequence[str] = PACKAGES) -> Path:
     """Return the directory that holds the programs, installing them first if need be."""
-    prefix = cache_directory() / f"programs-{hashlib.sha256(' '.join(PACKAGES).encode()).hexdigest()[:12]}"
+    prefix = _prefix(packages)
     complete = prefix / ".complete"
     if not complete.exists():
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with (prefix.parent / "install.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
-                _install_in_child(prefix)
+                _install_in_child(prefix, packages)
                 complete.touch()
     return prefix / "bin"
 
 
-def _install_in_child(prefix: Path) -> None:
+def _install_in_child(prefix: Path, packages: Sequence[str]) -> None:
     # The installer leaves threads behind, and a process with threads cannot enter a user namespace.
     print(f"Installing the lab's programs in {prefix}", file=sys.stderr)
     shutil.rmtree(prefix, ignore_errors=True)
-    child = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(_install(prefix)))
+    fork = multiprocessing.get_context("fork")
+    child = fork.Process(target=lambda: asyncio.run(_install(prefix, packages)))
     child.start()
     child.join()
     if child.exitcode != 0:
         raise LabError("Could not install the lab's programs. The first run needs access to conda-forge.")
 
 
-async def _install(prefix: Path) -> None:
+async def _install(prefix: Path, packages: Sequence[str]) -> None:
     import rattler
 
     downloads = prefix.parent / "downloads"
     records = await rattler.solve(
         ["conda-forge"],
-        PACKAGES,
+        packages,
         gateway=rattler.Gateway(cache_dir=downloads / "repodata"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
