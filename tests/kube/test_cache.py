@@ -125,3 +125,20 @@ async def test_a_relist_keeps_only_writes_made_during_it(cache, server):
     watch.expire()
     await server.next_watch()
     assert (cache.get("p", "ml"), cache.get("lost-in-a-restore", "ml")) == (("p", "ours"), None)
+
+
+async def test_catching_up_lists_again_when_the_watch_lags(cache, server):
+    await server.next_watch()
+    server.pods, server.version = [pod("p", 11, "b")], 12
+    await cache.catch_up()
+    assert cache.values() == [("p", "b")]
+
+
+async def test_catching_up_needs_no_list_when_the_watch_gets_there(cache, server, monkeypatch):
+    monkeypatch.setattr("vllm_fleet.kube.cache.CATCH_UP_SECONDS", 20)
+    watch = await server.next_watch()
+    server.version, server.before_page = 12, lambda: watch.send("MODIFIED", pod("p", 12, "b"))
+    server.requests.clear()
+    await cache.catch_up()
+    assert cache.get("p", "ml") == ("p", "b")
+    assert [request.query for request in server.requests] == [{"limit": "1"}]
