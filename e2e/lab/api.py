@@ -91,9 +91,8 @@ class Api:
         path = self.path("ServiceAccount", service_account, namespace, "token")
         return str(self.request("POST", path, {"spec": {"expirationSeconds": 7 * 86400}})["status"]["token"])
 
-    def watch(self, kind: str) -> Iterator[tuple[str, Object]]:
+    def watch(self, kind: str, version: str = "") -> Iterator[tuple[str, Object]]:
         """Yield (event type, object): ADDED for what exists, then every change while the server lives."""
-        version = ""
         while True:
             connection = http.client.HTTPSConnection(self._server, context=self._tls)
             query = f"watch=true&allowWatchBookmarks=true&resourceVersion={version}"
@@ -101,7 +100,7 @@ class Api:
             for line in connection.getresponse():
                 event = json.loads(line)
                 if event.get("type", "ERROR") == "ERROR":
-                    raise LabError(f"The watch on {kind} failed: {event}")
+                    raise ApiError(event.get("object", event).get("code", 500), f"Watching {kind}: {event}")
                 version = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
                     yield event["type"], event["object"]

@@ -6,16 +6,14 @@ from e2e.lab.api import Api, ApiError
 from e2e.lab.audit import AuditLog
 from e2e.lab.credentials import API_PORT, Credentials
 from e2e.lab.network import HOST_ADDRESS, SERVICE_NETWORK, is_listening
-from e2e.lab.process import Processes
+from e2e.lab.process import Process, Processes
 
 _ETCD_PORT = 2379
 _ETCD_URL = f"http://127.0.0.1:{_ETCD_PORT}"
 _CONTROLLER_FLAGS = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000")
 
 
-def start_api_server(
-    processes: Processes, credentials: Credentials, audit: AuditLog, api: Api, etcd_directory: Path
-) -> None:
+def start_etcd(processes: Processes, etcd_directory: Path) -> None:
     etcd = processes.spawn(
         "etcd",
         [
@@ -28,6 +26,9 @@ def start_api_server(
         ],
     )
     etcd.wait_until("etcd to listen", lambda: is_listening(_ETCD_PORT))
+
+
+def start_api_server(processes: Processes, credentials: Credentials, audit: AuditLog, api: Api) -> Process:
     server = processes.spawn(
         "kube-apiserver",
         [
@@ -55,6 +56,7 @@ def start_api_server(
         ],
     )
     server.wait_until("the API server to be ready", lambda: _is_ready(api))
+    return server
 
 
 def start_controllers(processes: Processes, credentials: Credentials, api: Api) -> None:

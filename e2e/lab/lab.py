@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +20,7 @@ from e2e.lab.gateway import Gateway, start_gateway
 from e2e.lab.hardware import Spelling, discovery_labels, find_card
 from e2e.lab.layout import Layout
 from e2e.lab.nodes import GPU_TAINT, KUBELET_PORT, POOL_LABEL, node_manifest
+from e2e.lab.patient import PatientApi
 from e2e.lab.process import Argv, Process, Processes
 from e2e.lab.registry import Registry
 from e2e.lab.services import KubeProxy, TraefikProxies, uses_kube_proxy
@@ -44,7 +45,9 @@ class Lab:
         self.api = Api(self.kubeconfig)
         self._audit = AuditLog(self.directory)
         self._processes = Processes(self.directory / "logs")
-        self._traefik_proxies = TraefikProxies(self._processes, self.api, self.directory / "services")
+        self._traefik_proxies = TraefikProxies(
+            self._processes, PatientApi(self.kubeconfig), self.directory / "services"
+        )
         self._kube_proxy: KubeProxy | None = None
         self._gateway: Gateway | None = None
         self._teardown = contextlib.ExitStack()
@@ -73,7 +76,8 @@ class Lab:
         self.registry = Registry(processes)
         self.registry.start()
         self._teardown.callback(self.registry.stop)
-        control_plane.start_api_server(processes, credentials, self._audit, self.api, self.directory / "etcd")
+        control_plane.start_etcd(processes, self.directory / "etcd")
+        self._start_api_server()
         if not self._runs_pods:
             control_plane.start_controllers(processes, credentials, self.api)
             return
@@ -89,6 +93,19 @@ class Lab:
         agent.wait_until("the node agent to listen", lambda: network.is_listening(KUBELET_PORT))
         if self._kube_proxy:
             self._kube_proxy.finish_starting()
+
+    def _start_api_server(self) -> None:
+        start = control_plane.start_api_server
+        self._api_server = start(self._processes, self._credentials, self._audit, self.api)
+
+    @contextlib.contextmanager
+    def api_server_down(self) -> Iterator[None]:
+        """Kill the API server, and start another after the block, at which older watches have expired."""
+        self._api_server.kill()
+        try:
+            yield
+        finally:
+            self._start_api_server()
 
     @property
     def environment(self) -> dict[str, str]:

@@ -121,7 +121,7 @@ class TraefikProxies:
         return _Proxy(port, config, process)
 
     def _follow_endpoints(self) -> None:
-        with contextlib.suppress(OSError, http.client.HTTPException):  # Ends with the API server.
+        with contextlib.suppress(OSError, http.client.HTTPException):  # Once the lab has ended.
             for _, endpoint_slice in self._api.watch("EndpointSlice"):
                 with self._lock:
                     for target, proxy in self._proxies.items():

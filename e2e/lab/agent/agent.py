@@ -11,10 +11,11 @@ from e2e.lab.agent import commands, log_server
 from e2e.lab.agent.images import ImageStore
 from e2e.lab.agent.pod import PodWorker
 from e2e.lab.agent.sandbox import Sandbox
-from e2e.lab.api import Api, Object
+from e2e.lab.api import Object
 from e2e.lab.credentials import Credentials
 from e2e.lab.layout import Layout
 from e2e.lab.nodes import HARDWARE_ANNOTATION
+from e2e.lab.patient import PatientApi
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ class Agent:
     def __init__(self, run_directory: Path) -> None:
         self._layout = Layout(run_directory)
         self._credentials = Credentials(run_directory)
-        self._api = Api(self._credentials.kubeconfig("node-agent"))
+        self._api = PatientApi(self._credentials.kubeconfig("node-agent"))
         self._images = ImageStore()
         self._pod_numbers = itertools.count()
         self._workers: dict[str, PodWorker | None] = {}  # By pod UID; None for pods on other nodes.
