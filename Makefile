@@ -22,7 +22,7 @@ CHECK_PYTHON = \
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .NOTPARALLEL:
-.PHONY: help test test-unit test-e2e test-slow test-real-vllm fuzz lint format crds constraints demo lab bench bench-failover bench-gate bench-inspect bench-judge
+.PHONY: help test test-unit test-e2e test-slow test-crash test-real-vllm fuzz lint format crds constraints demo lab bench bench-failover bench-gate bench-inspect bench-judge
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1 /p' Makefile | while read -r target text; do \
@@ -52,7 +52,7 @@ bench-judge: $(INSTALLED) ## Measure how often the analysis is wrong, in seeded 
 test: test-unit test-e2e ## Run all tests but the slow scenarios
 
 test-unit: $(INSTALLED) ## Run the fast tests
-	$(BIN)/python -m pytest -ra tests $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -ra tests -m 'not slow' $(PYTEST_ARGS)
 
 test-e2e: $(INSTALLED) ## Run the scenarios in the lab; pick some with PYTEST_ARGS='-k install'
 	$(BIN)/python -m e2e.distributions $(IN_LAB) python -m pytest -ra e2e/scenarios -m 'not slow' $(PYTEST_ARGS)
@@ -60,6 +60,10 @@ test-e2e: $(INSTALLED) ## Run the scenarios in the lab; pick some with PYTEST_AR
 test-slow: $(INSTALLED) ## Run the rollout scenarios that `make test` leaves out
 	$(BIN)/python -m e2e.prometheus
 	$(IN_LAB) python -m pytest -ra e2e/scenarios -m slow $(PYTEST_ARGS)
+
+test-crash: $(INSTALLED) ## Stop the controller after each write, in memory and in the lab; try random histories
+	$(BIN)/python -m pytest -ra tests/crash $(PYTEST_ARGS)
+	$(IN_LAB) python -m pytest -ra e2e/scenarios/test_every_write.py $(PYTEST_ARGS)
 
 test-real-vllm: $(INSTALLED) ## Check verify and a migration against a real vLLM on the CPU; installs it first
 	$(BIN)/python -m e2e.real_vllm.cpu_build

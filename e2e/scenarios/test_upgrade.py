@@ -124,3 +124,23 @@ def wait_until_seen(*deployments, max_unavailable):
         return {budget["spec"]["maxUnavailable"] for budget in budgets}
 
     wait_for("the budgets to follow", lambda: allowances() == {max_unavailable})
+
+
+def test_orphaned_models_outlive_the_operator_and_its_crds(lab, installation, chat, image):
+    lab.add_node("new", "h100-r580")
+    chat.apply(image.reference, replicas=2).wait_phase("Healthy")
+    processes = chat.processes()
+    installation.stop()
+    lab.helm("uninstall", RELEASE, f"--namespace={NAMESPACE}")
+    try:
+        lab.kubectl("delete", "vllm", "--all", "--all-namespaces", "--cascade=orphan")
+        lab.kubectl("delete", "-f", "-", input=lab.run("vllm-fleet", "crds").stdout)
+
+        children = [*chat.children("ReplicaSet"), *chat.children("Service")]
+        assert [child["metadata"].get("ownerReferences") for child in children] == [None, None]
+        assert chat.processes() == processes
+        lab.api.evict(chat.pods()[0]["metadata"]["name"], chat.namespace)
+        wait_for("a replacement", lambda: len(chat.ready_pods()) == 2 and chat.processes() != processes)
+        assert chat.ask()
+    finally:
+        install_chart(lab)

@@ -18,7 +18,7 @@ def fault_of(pod):
 
 
 def _worth(pod):
-    """A ReplicaSet gives up the least first, and of equals the newest."""
+    """A ReplicaSet gives up the least first."""
     cost = int(pod["metadata"]["annotations"].get("controller.kubernetes.io/pod-deletion-cost", 0))
     return "nodeName" in pod["spec"], is_ready(pod), cost
 
@@ -68,7 +68,8 @@ class Kubernetes:
     def _replicate(self, replica_set):
         metadata, spec = replica_set["metadata"], replica_set["spec"]
         pods = [p for p in self._api.list("Pod") if _owner(p) == metadata["uid"] and not is_terminating(p)]
-        for pod in sorted(pods[::-1], key=_worth)[: max(len(pods) - spec["replicas"], 0)]:
+        newest_first = pods[::-1]
+        for pod in sorted(newest_first, key=_worth)[: max(len(pods) - spec["replicas"], 0)]:
             self._api.delete("Pod", name_of(pod), metadata["namespace"])
         for _ in range(spec["replicas"] - len(pods)):
             own = {

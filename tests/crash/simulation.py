@@ -59,14 +59,14 @@ class _Errors(logging.Handler):
 class Simulation(ExitStack):
     """`is_fatal` says whether the controller dies after its nth write, counted from 1."""
 
-    namespace = "ml"
     old_image, new_image = OLD_IMAGE, NEW_IMAGE
     analysis = ({"pause": {"duration": "30s"}},)
     """Its pods have no metrics, so a timer takes the place of an analysis."""
 
-    def __init__(self, is_fatal=lambda _: False, epoch=EPOCH):
+    def __init__(self, is_fatal=lambda _: False, epoch=EPOCH, namespace="ml"):
         super().__init__()
         self.is_fatal, self.writes, self.deaths = is_fatal, [], 0
+        self.namespace = namespace
         self.gateway_traffic = {"gateway": {"parentRefs": [{"name": "public"}]}}
         self.loop = VirtualLoop(epoch)
         self.api = Api(self.loop.unix_time)

@@ -121,6 +121,8 @@ class Operations(RuleBasedStateMachine):
 
     def _settle(self):
         """With GPUs to spare and a spec that can run, it must come to serve exactly that."""
+        # As the command line does, wait for the answer to a command. A late rollBack would undo this edit.
+        self.stage.run(60)
         self._add_node("580.65.06", 16)
         replicas = max(self.chat.get()["spec"]["replicas"], 1)
         rollout = {"steps": STEPS[0], "paused": False, "keepPrevious": "5s"}
