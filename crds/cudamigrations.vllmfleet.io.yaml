@@ -545,6 +545,12 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       description: The merge patch that restores the old values.
                       type: object
+                    withheld:
+                      description: Fields left out of revert because they may hold a secret. The revision in before
+                        has their values.
+                      items:
+                        type: string
+                      type: array
                     commit:
                       description: Which of the two its manifest still lacks, as far as the cluster shows.
                       enum:

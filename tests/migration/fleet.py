@@ -29,6 +29,7 @@ from vllm_fleet.migration.orders import delivery, is_delivered
 from vllm_fleet.migration.patches import patched
 from vllm_fleet.migration.plan import changes, lookups, plan
 from vllm_fleet.migration.situation import Situation, started_keys
+from vllm_fleet.migration.withholding import restored
 from vllm_fleet.rollout.commands import recalled_revisions
 from vllm_fleet.rollout.limits import Limits
 from vllm_fleet.rollout.selection import draft_revision, settle_revision
@@ -361,7 +362,7 @@ class Fleet:
         if member.name in self.refuses:
             self._refused[member.key] = REFUSAL
             return
-        patch = delivery(migration.spec, member, model.subject.deployment)
+        patch = delivery(migration.spec, restored(member, model.subject), model.subject.deployment)
         assert "spec" not in patch or migration.spec.spec_changes == "Patch"
         model.annotations = model.annotations | patch["metadata"]["annotations"]
         model.edit(**patch.get("spec", {}))

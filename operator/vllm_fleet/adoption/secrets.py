@@ -10,6 +10,7 @@ REDACTED = "REDACTED"
 
 _SECRET_NAME = re.compile(
     r"(?i)(^|[-_])(token|(api)?key|api_keys|key_id|pat|secret|pass(word|wd)?|credentials?)$"
+    r"|(^|_)(hf_token|(access|auth|api)_token|api_?key|secret|password)_(?!\w*(file|path|dir|name)$)\w+$"
 )
 _SWITCH_OR_REFERENCE = re.compile(r"(?i)|[01]|true|false|yes|no|on|off|\$\(\w+\)")
 _KEY_FILE = re.compile(r"(/[\w.-]+)+\.(json|pem|key)")

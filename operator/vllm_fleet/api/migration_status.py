@@ -109,6 +109,8 @@ class Member(Model):
     """The merge patch that moves its spec."""
     revert: dict[str, Any] = Field(default={})
     """The merge patch that restores the old values."""
+    withheld: list[str] = Field(default=[])
+    """Fields left out of revert because they may hold a secret. The revision in before has their values."""
     commit: Literal["Patch", "Revert"] | None = None
     """Which of the two its manifest still lacks, as far as the cluster shows."""
     order: Order | None = None

@@ -145,8 +145,7 @@ def _rivals(migration: CUDAMigration, members: Sequence[Member], around: Surroun
 def _exposures(members: Sequence[Member]) -> Iterator[Finding]:
     """A list is replaced whole, so a change to one variable carries the others along."""
     for member in members:
-        patches = [member.patch, member.revert]
-        if not member.state.is_skipped and Discretion().patch(patches) != patches:
+        if not member.state.is_skipped and Discretion().patch(member.patch) != member.patch:
             yield _warning(
                 "SecretInOverride",
                 f"{named(member.key)} spells out a secret in a list that the migration replaces,"

@@ -29,6 +29,7 @@ from vllm_fleet.kube.resources import NODES, VLLM_DEPLOYMENTS
 from vllm_fleet.migration.estate import named
 from vllm_fleet.migration.orders import delivery, is_delivered
 from vllm_fleet.migration.situation import Situation
+from vllm_fleet.migration.withholding import restored
 
 logger = logging.getLogger(__name__)
 
@@ -131,7 +132,8 @@ class MigrationWriter:
             return
         if deployment.metadata.uid != member.uid:
             return
-        patch = delivery(migration.spec, member, deployment)
+        whole = restored(member, self._cluster.subject(deployment)) if member.withheld else member
+        patch = delivery(migration.spec, whole, deployment)
         try:
             reply = await self._kube.patch(
                 VLLM_DEPLOYMENTS, member.name, member.namespace, patch, manager=MIGRATION_MANAGER

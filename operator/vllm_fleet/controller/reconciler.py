@@ -14,6 +14,7 @@ from vllm_fleet.api.status import Phase, Status
 from vllm_fleet.controller.apply import Application
 from vllm_fleet.controller.autopsies import Autopsies
 from vllm_fleet.controller.cluster import Cluster
+from vllm_fleet.controller.discretion import Discretion
 from vllm_fleet.controller.gather import Gathering
 from vllm_fleet.controller.images import Images
 from vllm_fleet.controller.jobs import Jobs
@@ -30,12 +31,15 @@ from vllm_fleet.kube.events import Recorder
 from vllm_fleet.kube.log_context import log_about
 from vllm_fleet.registry.client import RegistryClient
 from vllm_fleet.rollout.changes import CHANGE_CONDITIONS
+from vllm_fleet.rollout.holds import READING
 from vllm_fleet.rollout.machine import decide
 from vllm_fleet.rollout.report import blocked_status
 
 logger = logging.getLogger(__name__)
 
 _AFTER_A_REFUSED_WRITE_SECONDS = 15.0
+# A registry and a hub that answer at once are not worth a status and an Event.
+_FIRST_STATUS_SECONDS = 1.0
 
 
 class Reconciler:
@@ -59,7 +63,9 @@ class Reconciler:
         self._models = Models(kube, hub, jobs)
         self._probes = probes
         self._autopsies = Autopsies(kube, cluster, jobs)
+        self._discretion = Discretion(kube, clock)
         self._refused: dict[Key, Finding] = {}
+        self._first_status_due: dict[Key, float] = {}
         self._events = Recorder(kube, clock, fold=True)
 
     async def reconcile(self, key: Key) -> float | None:
@@ -70,7 +76,9 @@ class Reconciler:
             # The garbage collector removes the children.
             for memory in (self._jobs, self._writer, self._preflight, self._autopsies, self._probes):
                 memory.forget(key)
+            self._discretion.forget(key)
             self._refused.pop(key, None)
+            self._first_status_due.pop(key, None)
             self._cluster.counting_gpus.discard(key)
             return None
         try:
@@ -93,12 +101,16 @@ class Reconciler:
         world = replace(self._probes.with_results(world), refused_write=self._refused.get(key))
         self._jobs.sweep(key)
         decision = decide(world)
+        if deployment.status.phase is None and decision.status.reason in READING:
+            due = self._first_status_due.setdefault(key, self._clock() + _FIRST_STATUS_SECONDS)
+            if self._clock() < due:
+                return due - self._clock()
         watchers = self._cluster.counting_gpus
         (watchers.add if decision.counts_gpus else watchers.discard)(key)
 
         application = Application(world, decision, self._cluster, self._writer)
         await application.record_revisions()
-        await self._publish(deployment, decision.status)
+        await self._publish(deployment, await self._discretion.applied_to(decision.status, world))
         await application.run(with_service=not gathered.service_is_refused, takeover=gathered.takeover)
 
         delays = [RECHECK_SECONDS] if gathered.must_look_again else []

@@ -1,6 +1,7 @@
 """Tells a write that was refused, which status must explain, from one that only needs another try."""
 
 from vllm_fleet.api.findings import Finding
+from vllm_fleet.compat.diagnosis.quoting import redact
 from vllm_fleet.kube.errors import Forbidden, Invalid, KubeError, NotFound
 
 _FIXES = {
@@ -48,7 +49,7 @@ def refusal(kind: str, name: str, error: NotOurs | KubeError) -> Finding:
 
 def _abridged(text: str) -> str:
     """The server may quote the whole object, and then names the cause last."""
-    line = " ".join(text.split()).rstrip(".")
+    line = " ".join(redact(text).split()).rstrip(".")
     return line if len(line) <= 800 else f"{line[:400]} ... {line[-400:]}"
 
 

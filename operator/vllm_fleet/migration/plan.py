@@ -17,6 +17,7 @@ from vllm_fleet.migration.assessment import Assessment, assess, changed_spec
 from vllm_fleet.migration.estate import Estate, Key, Subject, listed, named
 from vllm_fleet.migration.ledger import Ledger
 from vllm_fleet.migration.rules import Change, applies, change_for, selects, wave_of
+from vllm_fleet.migration.withholding import unrecorded
 
 logger = logging.getLogger(__name__)
 
@@ -71,6 +72,8 @@ def plan(
         try:
             twin = pins.get(image.partition("@")[2])
             found = assess(subject, change.patch, seen.get(image), estate, ledger, twin)
+            if not found.state.is_skipped and (refusal := unrecorded(subject, change)):
+                found = replace(found, state=State.NEEDS_CHANGE, cause=refusal)
             found = _with_gpus(subject, found, ledger)
         except Exception as error:
             found = _faulted(subject, error)

@@ -17,6 +17,7 @@ from vllm_fleet.migration.retirement import old_pools
 from vllm_fleet.migration.rules import Change, has_moved_on
 from vllm_fleet.migration.situation import Run
 from vllm_fleet.migration.tracking import changed, missing_commit
+from vllm_fleet.migration.withholding import concealed
 from vllm_fleet.rollout.report import next_conditions
 
 MOST_FINDINGS = 20
@@ -54,7 +55,7 @@ def next_status(run: Run, obstacle: Finding | None = None, *, may_finish: bool =
         conditions=next_conditions(before.conditions, claims, generation, now),
         course=run.course,
         pause=run.pause,
-        deployments=members,
+        deployments=[concealed(member, situation.estate) for member in members],
         old_pools=old_pools(
             situation.migration, members, run.course, situation.estate, situation.node_work_done
         ),

@@ -10,6 +10,7 @@ from vllm_fleet.api.migration_status import Member, PoolState, State
 from vllm_fleet.migration.direction import by_seniority
 from vllm_fleet.migration.estate import Estate, Key, listed, named
 from vllm_fleet.migration.plan import Item
+from vllm_fleet.migration.withholding import restored
 
 # The API server stores no object much over 1.5 MB, and one deployment's entry can take 4 kB.
 MOST_DEPLOYMENTS = 300
@@ -37,7 +38,10 @@ class Run:
         status = situation.migration.status
         self.situation = situation
         self.spec = situation.migration.spec
-        self.members: dict[Key, Member] = {member.key: member for member in status.deployments}
+        self.members: dict[Key, Member] = {
+            member.key: restored(member, situation.estate.subjects.get(member.key))
+            for member in status.deployments
+        }
         self.course = status.course
         self.pause = status.pause
         self.last_command = status.last_command

@@ -1,5 +1,7 @@
 """Why an image could not be resolved. Each error is fit to show in a status condition."""
 
+from vllm_fleet.compat.diagnosis.quoting import redact
+
 
 class RegistryError(Exception):
     """`str()` says what happened, `code` is a condition reason, and `fix` says what to do about it."""
@@ -7,7 +9,7 @@ class RegistryError(Exception):
     fix = "Check the image name and its registry."
 
     def __init__(self, message: str, *, fix: str | None = None) -> None:
-        super().__init__(message)
+        super().__init__(redact(message))  # It may quote what a registry sent.
         if fix is not None:
             self.fix = fix
 

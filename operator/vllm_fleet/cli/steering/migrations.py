@@ -61,3 +61,8 @@ def _say_what_to_commit(migration: CUDAMigration) -> None:
     yaml.safe_dump_all(documents, sys.stdout, sort_keys=False, explicit_start=True)
     if reverts != [member.revert for member in members]:
         terminal.note("REDACTED stands for a secret. The migration's status has the value, under revert")
+    if fields := sorted({field for member in members for field in member.withheld}):
+        terminal.note(
+            f"These lack {', '.join(fields)}, which may hold a secret."
+            f" `vllm-fleet plan {migration.metadata.name} --patches` prints them whole"
+        )

@@ -1,8 +1,10 @@
 """Makes a line of a log fit to show: short, bare and without secrets."""
 
 import re
+from collections.abc import Iterator
 
 LONGEST_QUOTE = 400
+MASK = "[redacted]"
 
 _SECRET = re.compile(
     r"""
@@ -20,7 +22,13 @@ _SECRET = re.compile(
     | (?P<label>(?i:
           \bbearer\s+ | authorization["']?:\s*["']?(?:basic|token)\s+
         | (?:key|token|secret|password|passwd|signature|credential|\bsig)\\?["']?(?:=|%3D|:\ ?(?=[\\"'\[]))
-        | (?:[-_]key|apikey|[-_]token|secret|password):\s+
+        | (?:[-_]key|apikey|[-_]token|secret|password|passwd)(?::\s*|\s+=\s+)
+          # A variable whose name goes on, such as HF_TOKEN_RO, and not vLLM's token_ids.
+        | (?-i:(?:KEY|TOKEN|SECRET|PASSWORD)(?:_[A-Z0-9_]{1,30}|\d{1,3}))\\?["']?(?:=|:\s*)
+          # After a bare word, only what is no word itself: long, with a letter and a digit.
+        | \b(?:token|password|secret|api[-_\ ]?key)\s+(?:is\s+)?
+          (?=["']?(?![-\w+=]{0,200}[./:]\w)(?=[-\w+=]{0,200}\d)(?=[-\w+=]{0,200}[a-z])
+             (?!(?-i:[a-z0-9]{1,12}(?:-[a-z0-9]{1,12})+)(?![-\w]))[-\w+=]{12})
           # Prose goes on with a short word, as in "Invalid user token: see ...".
         | token:\s+(?!(?-i:[a-z]{1,5})\ )
       )) (?:\[[^\]]{0,2000}\] | \\?"[^"]{0,2000}" | '[^']{0,2000}' | [^\s&]+)
@@ -39,9 +47,19 @@ _PREFIX = re.compile(
 
 
 def redact(text: str) -> str:
-    return _SECRET.sub(
-        lambda match: f"{match['item'] or match['flag'] or match['label'] or ''}[redacted]", text
-    )
+    return _SECRET.sub(lambda match: f"{_lead(match)}{MASK}", text)
+
+
+def secrets_in(text: str) -> Iterator[str]:
+    """What `redact` would hide. Of a URL's login, also the password by itself."""
+    for match in _SECRET.finditer(text):
+        yield (secret := match[0].removeprefix(_lead(match)).strip("\"'"))
+        if text[: match.start()].endswith("://") and (password := secret.partition(":")[2]):
+            yield password
+
+
+def _lead(match: re.Match[str]) -> str:
+    return match["item"] or match["flag"] or match["label"] or ""
 
 
 def quote(line: str, phrase: str = "") -> str:

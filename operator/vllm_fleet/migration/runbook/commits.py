@@ -9,6 +9,7 @@ from vllm_fleet.api.migration_status import Member
 from vllm_fleet.api.names import API_VERSION
 from vllm_fleet.migration.estate import Estate
 from vllm_fleet.migration.tracking import missing_commit
+from vllm_fleet.migration.withholding import restored
 
 
 class Commit(Model):
@@ -32,6 +33,6 @@ def commits(migration: CUDAMigration, members: Iterable[Member], estate: Estate)
                 "apiVersion": API_VERSION,
                 "kind": "VLLMDeployment",
                 "metadata": {"name": member.name, "namespace": member.namespace},
-                "spec": member.patch if action == "Patch" else member.revert,
+                "spec": member.patch if action == "Patch" else restored(member, subject).revert,
             }
             yield Commit(namespace=member.namespace, name=member.name, action=action, patch=patch)

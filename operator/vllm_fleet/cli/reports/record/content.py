@@ -102,6 +102,11 @@ class _Writer:
         if member.revert and (self._migration.spec.spec_changes == "External" or _says_more(member)):
             revert = yaml.safe_dump({"spec": self._discretion.patch(member.revert)}, sort_keys=False)
             blocks += [Paragraph("The revert, as a merge patch:"), Listing("yaml", revert.splitlines())]
+        if member.withheld:
+            fields = ", ".join(member.withheld)
+            blocks.append(
+                Paragraph(f"The revert also restores {fields}, which only the old revision records.")
+            )
         return Section(Code(named(member.key)), blocks, member.state)
 
 

@@ -1,0 +1,66 @@
+"""Masks a deployment's own secrets wherever its status quotes a pod or the API server.
+
+Events, log lines and a migration's messages are all made from status, so they follow.
+"""
+
+import base64
+from collections.abc import Callable
+from contextlib import suppress
+
+from vllm_fleet.api.status import Status
+from vllm_fleet.compat.confidences import SHORTEST_TRACEABLE, masked, secret_references, spelled_out
+from vllm_fleet.compat.diagnosis.quoting import MASK
+from vllm_fleet.controller.records import Key
+from vllm_fleet.kube.client import Kube
+from vllm_fleet.kube.errors import Forbidden, Invalid
+from vllm_fleet.kube.resources import SECRETS
+from vllm_fleet.manifests.revision import canonical
+from vllm_fleet.rollout.world import World
+
+REREAD_SECONDS = 60.0
+
+Reference = tuple[str, str | None]
+
+
+class Discretion:
+    def __init__(self, kube: Kube, clock: Callable[[], float]) -> None:
+        self._kube = kube
+        self._clock = clock
+        # Earlier values stay, because a running pod keeps the one that it started with.
+        self._values: dict[Key, set[str]] = {}
+        self._fresh_until: dict[tuple[Key, Reference], float] = {}
+
+    async def applied_to(self, status: Status, world: World) -> Status:
+        if status == world.status:
+            return status
+        owner, spec = world.deployment.metadata, world.spec
+        key = (owner.namespace, owner.name)
+        revisions = (state.blueprint.revision.inputs for state in world.revisions.values())
+        inputs = [canonical(each) for each in (spec, *revisions)]
+        for reference in set(secret_references(inputs)):
+            await self._read(key, reference)
+        # A variable may repeat a name that messages cannot do without.
+        public = " ".join((*key, spec.image, spec.model.name, *(pool.name for pool in status.pools), MASK))
+        found = (each.strip() for each in (*spelled_out(inputs), *self._values.get(key, ())))
+        secrets = {each for each in found if len(each) >= SHORTEST_TRACEABLE and each not in public}
+        if not secrets:
+            return status
+        plain = status.manifest()
+        discreet = masked(plain, secrets)
+        return status if discreet == plain else Status.model_validate(discreet)
+
+    def forget(self, key: Key) -> None:
+        if self._values.pop(key, None) is not None:
+            self._fresh_until = {read: time for read, time in self._fresh_until.items() if read[0] != key}
+
+    async def _read(self, key: Key, reference: Reference) -> None:
+        if self._clock() < self._fresh_until.get((key, reference), 0):
+            return
+        (name, wanted), secret = reference, None
+        with suppress(Forbidden, Invalid):
+            secret = await self._kube.get(SECRETS, name, key[0])
+        data = (secret or {}).get("data") or {}
+        values = [base64.b64decode(text) for field, text in data.items() if wanted in (None, field)]
+        if values:  # One that is missing may appear at any moment.
+            self._values.setdefault(key, set()).update(each.decode(errors="replace") for each in values)
+            self._fresh_until[key, reference] = self._clock() + REREAD_SECONDS
