@@ -1,20 +1,25 @@
-"""Writes crds/ from the models, or with --check fails if that would change anything."""
+"""Writes crds/ and docs/api.md from the models, or with --check fails if that would change anything."""
 
 import argparse
 import sys
 from pathlib import Path
 
+from hack import api_reference
 from vllm_fleet.api.crds import as_yaml, definitions
 
-DIRECTORY = Path(__file__).resolve().parents[1] / "crds"
+ROOT = Path(__file__).resolve().parents[1]
+PAGE = "docs/api.md"
 
 
 def generated() -> dict[str, str]:
-    return {f"{definition['metadata']['name']}.yaml": as_yaml(definition) for definition in definitions()}
+    kinds = definitions()
+    files = {f"crds/{kind['metadata']['name']}.yaml": as_yaml(kind) for kind in kinds}
+    return files | {PAGE: api_reference.render(kinds)}
 
 
 def on_disk() -> dict[str, str]:
-    return {path.name: path.read_text(encoding="utf-8") for path in DIRECTORY.glob("*.yaml")}
+    paths = [*ROOT.glob("crds/*.yaml"), *ROOT.glob(PAGE)]
+    return {str(path.relative_to(ROOT)): path.read_text(encoding="utf-8") for path in paths}
 
 
 def main() -> None:
@@ -24,12 +29,12 @@ def main() -> None:
     wanted, found = generated(), on_disk()
     stale = sorted(name for name in wanted.keys() | found.keys() if wanted.get(name) != found.get(name))
     if check and stale:
-        sys.exit(f"crds/ does not match the models ({', '.join(stale)}). Run: make crds")
+        sys.exit(f"The models no longer match {', '.join(stale)}. Run: make crds")
     for name in stale:
         if name in wanted:
-            (DIRECTORY / name).write_text(wanted[name], encoding="utf-8")
+            (ROOT / name).write_text(wanted[name], encoding="utf-8")
         else:
-            (DIRECTORY / name).unlink()
+            (ROOT / name).unlink()
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ def test_the_source_root_does_not_shadow_the_standard_library():
     assert not (ROOT / "operator" / "__init__.py").exists()
 
 
-def test_the_crds_match_the_models():
+def test_the_crds_and_the_api_page_match_the_models():
     assert crds.on_disk() == crds.generated(), "Run: make crds"
 
 
