@@ -93,5 +93,5 @@ def test_operator_hands_on_its_options(cli, monkeypatch):
 
     monkeypatch.setattr("vllm_fleet.controller.process.run", run)
     assert cli("--context", "prod", "operator", "--health-port", "8081", "--log-level", "DEBUG").code == 0
-    assert calls == [{"kubeconfig": None, "context": "prod", "health_port": 8081}]
+    assert calls == [{"kubeconfig": None, "context": "prod", "health_port": 8081, "candidacy": None}]
     assert logging.getLogger("kopf").level == logging.WARNING

@@ -142,3 +142,12 @@ async def test_catching_up_needs_no_list_when_the_watch_gets_there(cache, server
     await cache.catch_up()
     assert cache.get("p", "ml") == ("p", "b")
     assert [request.query for request in server.requests] == [{"limit": "1"}]
+
+
+async def test_catching_up_ends_when_an_optional_kind_is_removed_meanwhile(kube, server, background):
+    cache = Cache(kube, PODS, trim=trim, on_change=print, optional=True)
+    background(cache.run())
+    await server.next_watch()
+    server.version, server.before_page = 12, lambda: server.failures.extend([404] * 9)
+    await asyncio.wait_for(cache.catch_up(), 20)
+    assert len(server.failures) < 9

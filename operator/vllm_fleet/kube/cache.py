@@ -54,6 +54,7 @@ class Cache(Generic[T]):
         self._store = Store(on_change, index)
         self._position = 0  # The store reflects every change up to this resourceVersion.
         self._ahead: dict[Key, int] = {}  # Our own writes that the watch has yet to reach.
+        self._kind_is_gone = False
         self._moved = asyncio.Event()
         self._must_list = asyncio.Event()
 
@@ -81,6 +82,7 @@ class Cache(Generic[T]):
     async def catch_up(self) -> None:
         """Returns once the records reflect every write that anyone had finished before the call."""
         version = await self._latest_version()
+        self._kind_is_gone = False
         with suppress(TimeoutError):
             async with asyncio.timeout(CATCH_UP_SECONDS):
                 await self._reach(version)
@@ -105,7 +107,7 @@ class Cache(Generic[T]):
                 await self._sleep(1)
 
     async def _reach(self, version: int) -> None:
-        while self._position < version:
+        while self._position < version and not self._kind_is_gone:
             self._moved.clear()
             await self._moved.wait()
 
@@ -127,7 +129,8 @@ class Cache(Generic[T]):
                 must_list = True
             except KubeError as error:
                 if self._optional and isinstance(error, NotFound):  # Its CRD may be installed later.
-                    must_list = True
+                    must_list = self._kind_is_gone = True
+                    self._moved.set()
                     self.synced.set()
                 else:
                     self.failures += 1
