@@ -55,6 +55,27 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
+# Serve only this namespace, with a Role there. There is then no webhook, and no CUDAMigration is run.
+watchNamespace: ""
+
+networkPolicy:
+  # Confine the operator's and the webhook's pods. Each list named ...From holds NetworkPolicy peers.
+  enabled: false
+  # Who may scrape them, and the models below.
+  metricsFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+  # The API server, as in [{ipBlock: {cidr: 172.16.0.0/28}}]. Empty admits anyone to webhook.port.
+  webhookFrom: []
+  # TCP ports of the API server, registries, the hub and any proxy. DNS and the models' pods are always open.
+  egressPorts: [443, 6443]
+  models:
+    # In these namespaces, model pods admit only the operator, metricsFrom and clientsFrom.
+    namespaces: []
+    # By default the pods of the same namespace. Add your Gateway's.
+    clientsFrom:
+      - podSelector: {}
+
 migrations:
   # Let the operator write to Nodes, which only a CUDAMigration with retireOldPools: Cordon asks for.
   cordon: false

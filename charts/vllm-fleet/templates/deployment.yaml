@@ -48,6 +48,9 @@ spec:
             - operator
             - --lease={{ .Release.Namespace }}/{{ include "vllm-fleet.fullname" . }}-operator
             - --yield-to={{ range $key, $value := include "vllm-fleet.operatorLabels" . | fromYaml }}{{ $key }}={{ $value }},{{ end }}!vllmfleet.io/election
+            {{- with .Values.watchNamespace }}
+            - --watch-namespace={{ . }}
+            {{- end }}
             - --health-port={{ .Values.healthPort }}
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat | default "json" }}

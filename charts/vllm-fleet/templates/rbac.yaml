@@ -1,112 +1,42 @@
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ include "vllm-fleet.fullname" . }}-operator
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
-rules:
-  # What to run, what to move, and the cluster's settings.
-  - apiGroups: [vllmfleet.io]
-    resources: [vllmdeployments, cudamigrations, compatibilitypolicies]
-    verbs: [list, watch]
-  # Make sure that a model still exists before recreating a child that has gone.
-  - apiGroups: [vllmfleet.io]
-    resources: [vllmdeployments]
-    verbs: [get]
-  # The phase, and the verdict for each pool.
-  - apiGroups: [vllmfleet.io]
-    resources: [vllmdeployments/status]
-    verbs: [update]
-  # A CUDAMigration changes its deployments' specs, and sends them commands. Nothing else writes a spec.
-  - apiGroups: [vllmfleet.io]
-    resources: [vllmdeployments]
-    verbs: [patch]
-  # A migration's plan and progress.
-  - apiGroups: [vllmfleet.io]
-    resources: [cudamigrations/status]
-    verbs: [update]
-  # A migration selects namespaces by their labels.
-  - apiGroups: [""]
-    resources: [namespaces]
-    verbs: [list, watch]
-  {{- if dig "migrations" "cordon" false .Values.AsMap }}
-  # Cordon an old pool under retireOldPools: Cordon, and uncordon it for an undo.
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [get, patch]
-  {{- end }}
-  # Whether the policy is in force.
-  - apiGroups: [vllmfleet.io]
-    resources: [compatibilitypolicies/status]
-    verbs: [update]
-  # Clusters that enforce owner references ask for this before a child may block its owner's deletion.
-  - apiGroups: [vllmfleet.io]
-    resources: [vllmdeployments/finalizers]
-    verbs: [update]
-  # Cards and drivers are read from node labels.
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list, watch]
-  # Or from what NVIDIA's DRA driver publishes.
-  - apiGroups: [resource.k8s.io]
-    resources: [resourceslices]
-    verbs: [list, watch]
-  # Count free GPUs, follow readiness, move pods in and out of traffic, and replace stranded pods.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch, patch, delete]
-  # Each revision's pods, and its stored inputs. Server-side apply needs create as well as patch.
-  - apiGroups: [apps]
-    resources: [replicasets, controllerrevisions]
-    verbs: [get, list, watch, create, patch, delete]
-  # Each revision's disruption budget.
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
-    verbs: [get, list, watch, create, patch, delete]
-  # Each model's Service, and noticing when someone else holds its name.
-  - apiGroups: [""]
-    resources: [services]
-    verbs: [get, list, watch, create, patch, delete]
-  # Fetch a model's weights before its new pods hold a GPU.
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [get, list, watch, create, patch, delete]
-  # Exact traffic weights, for models with spec.traffic.gateway.
-  - apiGroups: [gateway.networking.k8s.io]
-    resources: [httproutes]
-    verbs: [get, list, watch, create, patch, delete]
-  # Say that a route's Gateway is missing.
-  - apiGroups: [gateway.networking.k8s.io]
-    resources: [gateways]
-    verbs: [get]
-  # Say that a cache's volume cannot attach to the new pool.
-  - apiGroups: [""]
-    resources: [persistentvolumes]
-    verbs: [get]
-  # Read pull secrets, API keys and prompts, and check that what a spec names exists. None can be listed.
-  - apiGroups: [""]
-    resources: [secrets, configmaps, serviceaccounts, persistentvolumeclaims]
-    verbs: [get]
-  # Say why a pod crashed.
-  - apiGroups: [""]
-    resources: [pods/log]
-    verbs: [get]
-  # Explain decisions in `kubectl describe`, and read a crashed pod's Events.
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, list]
+{{- $only := .Values.watchNamespace }}
+{{- if and $only (dig "migrations" "cordon" false .Values.AsMap) }}
+{{- fail "migrations.cordon cannot go with watchNamespace, under which no CUDAMigration is run." }}
+{{- end }}
+{{- $name := printf "%s-operator" (include "vllm-fleet.fullname" .) }}
+{{- range $kind := $only | empty | ternary (list "ClusterRole") (list "ClusterRole" "Role") }}
+{{- $metadata := dict "name" $name "labels" (include "vllm-fleet.labels" $ | fromYaml) }}
+{{- if eq $kind "Role" }}
+{{- $_ := set $metadata "namespace" $only }}
+{{- else if $only }}
+{{- /* Releases in different namespaces may have the same name. */}}
+{{- $_ := set $metadata "name" (printf "%s-%s" $name $only) }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+kind: {{ $kind }}
 metadata:
-  name: {{ include "vllm-fleet.fullname" . }}-operator
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- if eq $kind "ClusterRole" }}
+  {{- include "vllm-fleet.verdictRules" $ | nindent 2 }}
+  {{- end }}
+  {{- if or (eq $kind "Role") (not $only) }}
+  {{- include "vllm-fleet.namespaceRules" $ | nindent 2 }}
+  {{- end }}
+  {{- if not $only }}
+  {{- include "vllm-fleet.clusterRules" $ | nindent 2 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "vllm-fleet.fullname" . }}-operator
+  kind: {{ $kind }}
+  name: {{ $metadata.name }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "vllm-fleet.serviceAccountName" . }}
-    namespace: {{ .Release.Namespace }}
+    name: {{ include "vllm-fleet.serviceAccountName" $ }}
+    namespace: {{ $.Release.Namespace }}
+{{- end }}

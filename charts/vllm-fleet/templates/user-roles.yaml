@@ -1,10 +1,14 @@
+{{- $only := .Values.watchNamespace }}
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: {{ $only | empty | ternary "ClusterRole" "Role" }}
 metadata:
   name: {{ include "vllm-fleet.fullname" . }}-view
+  {{- with $only }}
+  namespace: {{ quote . }}
+  {{- end }}
   labels:
     {{- include "vllm-fleet.labels" . | nindent 4 }}
-    {{- if .Values.rbac.aggregateToDefaultRoles }}
+    {{- if and .Values.rbac.aggregateToDefaultRoles (not $only) }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
     {{- end }}
 rules:
@@ -16,12 +20,15 @@ rules:
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: {{ $only | empty | ternary "ClusterRole" "Role" }}
 metadata:
   name: {{ include "vllm-fleet.fullname" . }}-edit
+  {{- with $only }}
+  namespace: {{ quote . }}
+  {{- end }}
   labels:
     {{- include "vllm-fleet.labels" . | nindent 4 }}
-    {{- if .Values.rbac.aggregateToDefaultRoles }}
+    {{- if and .Values.rbac.aggregateToDefaultRoles (not $only) }}
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     {{- end }}
 rules:
@@ -32,6 +39,7 @@ rules:
   - apiGroups: [vllmfleet.io]
     resources: [vllmdeployments/scale]
     verbs: [get, update, patch]
+{{- if not $only }}
 ---
 # Never aggregated: whoever may write a CUDAMigration can change every VLLMDeployment in the cluster, and
 # whoever may read one sees parts of their specs.
@@ -49,3 +57,4 @@ rules:
   - apiGroups: [vllmfleet.io]
     resources: [vllmdeployments]
     verbs: [get, list, watch]
+{{- end }}

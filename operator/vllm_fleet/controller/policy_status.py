@@ -59,6 +59,8 @@ class PolicyStatusWriter:
                     logger.warning("Cannot write the CompatibilityPolicy's status: %s.%s", error, hint)
 
     async def _write(self) -> None:
+        if self._kube.scope:  # The policy is every installation's.
+            return
         stored = self._stored()
         if stored is None or (status := stored.status_at(self._clock())) == stored.status:
             return

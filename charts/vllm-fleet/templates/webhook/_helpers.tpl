@@ -16,6 +16,10 @@ resources: {requests: {cpu: 100m, memory: 192Mi}}
 {{/* The webhook's values, and the names of its objects. Read it with fromYaml. */}}
 {{- define "vllm-fleet.webhook" -}}
 {{- $webhook := mergeOverwrite (include "vllm-fleet.webhookDefaults" . | fromYaml) (.Values.webhook | default dict) -}}
+{{- /* It needs cluster-wide rights, and gates every namespace. */ -}}
+{{- if .Values.watchNamespace -}}
+{{- $_ := set $webhook "enabled" false -}}
+{{- end -}}
 {{- $name := printf "%s-webhook" (include "vllm-fleet.fullname" .) -}}
 {{- $account := $webhook.serviceAccount.name | default (ternary $name "" $webhook.serviceAccount.create) -}}
 {{- $secret := printf "%s-%s" $name (ternary "issued" "tls" $webhook.certificates.certManager.enabled) -}}

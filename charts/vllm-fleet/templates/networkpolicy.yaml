@@ -1,0 +1,82 @@
+{{- $policy := .Values.networkPolicy | default dict }}
+{{- if $policy.enabled }}
+{{- $name := include "vllm-fleet.fullname" . }}
+{{- $webhook := include "vllm-fleet.webhook" . | fromYaml }}
+{{- /* As in values.yaml, which `helm upgrade --reuse-values` replaces with that of the release before. */}}
+{{- $monitoring := dict "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" "monitoring")) }}
+{{- $scrapers := dig "metricsFrom" (list $monitoring) $policy }}
+{{- $clients := dig "models" "clientsFrom" (list (dict "podSelector" dict)) $policy }}
+{{- range $component := ternary (list "operator" "webhook") (list "operator") $webhook.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $name }}-{{ $component }}
+  namespace: {{ $.Release.Namespace }}
+  labels:
+    {{- include "vllm-fleet.labels" $ | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include (printf "vllm-fleet.%sLabels" $component) $ | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    {{- /* A rule with no peers would admit everyone. */}}
+    {{- with $scrapers }}
+    - from: {{ toJson . }}
+      ports: [{port: {{ $.Values.healthPort }}}]
+    {{- end }}
+    {{- if eq $component "webhook" }}
+    # The API server is no pod that a selector could name.
+    - ports: [{port: {{ $webhook.port }}}]
+      {{- with $policy.webhookFrom }}
+      from: {{ toJson . }}
+      {{- end }}
+    {{- end }}
+  egress:
+    # Names, then the API server, registries and the hub. Their addresses differ from cluster to cluster.
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53}
+        {{- range dig "egressPorts" (list 443 6443) $policy }}
+        - {port: {{ . }}}
+        {{- end }}
+    {{- if eq $component "operator" }}
+    # Verify new pods, and read their metrics.
+    - to:
+        - podSelector:
+            matchExpressions: [{key: vllmfleet.io/deployment, operator: Exists}]
+          namespaceSelector:
+            {{- with $.Values.watchNamespace }}
+            matchLabels: {kubernetes.io/metadata.name: {{ quote . }}}
+            {{- else }} {}
+            {{- end }}
+      ports: [{port: 8000}]
+    {{- end }}
+{{- end }}
+{{- range dig "models" "namespaces" list $policy }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $name }}-models
+  namespace: {{ quote . }}
+  labels:
+    {{- include "vllm-fleet.labels" $ | nindent 4 }}
+spec:
+  podSelector:
+    matchExpressions: [{key: vllmfleet.io/deployment, operator: Exists}]
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8000}]
+      from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ quote $.Release.Namespace }}}
+          podSelector:
+            matchLabels:
+              {{- include "vllm-fleet.operatorLabels" $ | nindent 14 }}
+        {{- range concat $scrapers $clients }}
+        - {{ toJson . }}
+        {{- end }}
+{{- end }}
+{{- end }}
