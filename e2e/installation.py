@@ -74,13 +74,24 @@ class Operator:
         """Where the latest run writes."""
         return self._runs[-1].log
 
-    def start(self, probe: str = "/readyz") -> None:
-        """Start it and wait until it passes the probe."""
+    def start(self) -> None:
+        """Start it and wait until it is ready."""
         if self.running:
             raise LabError("The operator is running already")
+        self._kubeconfig = self._lab.kubeconfig_for(NAMESPACE, SERVICE_ACCOUNT)
+        self._spawn("/readyz")
+
+    def revive(self) -> None:
+        """Start it again with no new token, which needs no API server, and wait only until it is live."""
+        self._spawn("/healthz")
+
+    def _spawn(self, probe: str) -> None:
         port = self.port = free_port()
-        env = {"KUBECONFIG": str(self._lab.kubeconfig_for(NAMESPACE, SERVICE_ACCOUNT))}
-        env |= {"HF_ENDPOINT": f"http://127.0.0.1:{HUB_PORT}", **self._env}
+        env = {
+            "KUBECONFIG": str(self._kubeconfig),
+            "HF_ENDPOINT": f"http://127.0.0.1:{HUB_PORT}",
+            **self._env,
+        }
         self._runs.append(self._lab.spawn("operator", [*self._command, f"--health-port={port}"], env))
         self._runs[-1].wait_until(
             f"the operator's {probe}", lambda: answers_ok("127.0.0.1", port, probe), timeout=60

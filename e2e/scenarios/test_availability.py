@@ -127,7 +127,7 @@ def test_the_api_server_is_down_for_two_minutes(lab, replicas, chat, rolling_out
             end = time.monotonic() + OUTAGE_SECONDS
             wait_for("the leader to step down", lambda: "Stepping down" in leader.log)
             standby.kill()
-            standby.start(probe="/healthz")
+            standby.revive()
             assert not answers_ok("127.0.0.1", standby.port, "/readyz")
 
             def is_over():

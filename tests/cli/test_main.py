@@ -93,5 +93,6 @@ def test_operator_hands_on_its_options(cli, monkeypatch):
 
     monkeypatch.setattr("vllm_fleet.controller.process.run", run)
     assert cli("--context", "prod", "operator", "--health-port", "8081", "--log-level", "DEBUG").code == 0
-    assert calls == [{"kubeconfig": None, "context": "prod", "health_port": 8081, "candidacy": None}]
+    unset = dict.fromkeys(("kubeconfig", "candidacy", "namespace"))
+    assert calls == [unset | {"context": "prod", "health_port": 8081}]
     assert logging.getLogger("kopf").level == logging.WARNING

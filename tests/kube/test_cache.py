@@ -151,3 +151,9 @@ async def test_catching_up_ends_when_an_optional_kind_is_removed_meanwhile(kube,
     server.version, server.before_page = 12, lambda: server.failures.extend([404] * 9)
     await asyncio.wait_for(cache.catch_up(), 20)
     assert len(server.failures) < 9
+
+
+async def test_catching_up_stays_in_the_one_namespace_that_may_be_read(kube, server):
+    kube.scope = "ml"
+    assert await kube.latest_version(PODS) == server.version
+    assert [request.path for request in server.requests] == ["/api/v1/namespaces/ml/pods"]

@@ -14,7 +14,7 @@ from vllm_fleet.kube.resources import Object, Resource, resource_of
 from vllm_fleet.kube.transport import Query, Transport
 
 FIELD_MANAGER = "vllm-fleet"
-PAGE_SIZE = 500
+PAGE_SIZE = 100  # Parsed, a page of model pods takes 10 MB, and several kinds are listed at once.
 WATCH_SECONDS = (240, 360)  # A range, so that watches opened together do not reconnect together.
 WATCH_SILENCE_SECONDS = 90.0  # A healthy server sends a bookmark every minute.
 
@@ -22,19 +22,21 @@ WATCH_SILENCE_SECONDS = 90.0  # A healthy server sends a bookmark every minute.
 class Kube:
     """Without a namespace, calls on one object use the context's, and lists and watches span all of them."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, scope: str | None = None) -> None:
         self.transport = transport
+        self.scope = scope
+        """The one namespace that lists and watches span, in place of all."""
         self.namespace = transport.profile.namespace
 
     @classmethod
     @asynccontextmanager
     async def connect(
-        cls, *, kubeconfig: str | None = None, context: str | None = None
+        cls, *, kubeconfig: str | None = None, context: str | None = None, scope: str | None = None
     ) -> AsyncIterator[Self]:
         transport = Transport(load_profile(kubeconfig, context))
         try:
             await transport.open()
-            yield cls(transport)
+            yield cls(transport, scope)
         finally:
             await transport.close()
 
@@ -64,7 +66,7 @@ class Kube:
         fields: str | None = None,
     ) -> AsyncIterator[tuple[builtins.list[Object], str]]:
         """Each page of one consistent list, with the list's resourceVersion."""
-        path = resource.path(namespace=namespace or None)
+        path = resource.path(namespace=namespace or self.scope)
         query: Query = {"limit": PAGE_SIZE, "labelSelector": labels, "fieldSelector": fields}
         type_fields = {"apiVersion": resource.api_version, "kind": resource.kind}  # Lists omit them.
         while True:
@@ -80,7 +82,7 @@ class Kube:
 
     async def latest_version(self, resource: Resource) -> int:
         """A resourceVersion that no finished write to this kind is newer than."""
-        page = await self.transport.request("GET", resource.path(), {"limit": 1})
+        page = await self.transport.request("GET", resource.path(namespace=self.scope), {"limit": 1})
         return int(page["metadata"]["resourceVersion"])
 
     async def watch(
@@ -104,7 +106,7 @@ class Kube:
         }
         timeout = aiohttp.ClientTimeout(total=seconds + 30, sock_connect=10, sock_read=WATCH_SILENCE_SECONDS)
         async with aclosing(
-            self.transport.stream(resource.path(namespace=namespace), query, timeout)
+            self.transport.stream(resource.path(namespace=namespace or self.scope), query, timeout)
         ) as events:
             async for event in events:
                 obj = event["object"]
