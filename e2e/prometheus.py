@@ -2,10 +2,15 @@
 
 import json
 import re
+import shutil
+import subprocess
+import sys
+import tempfile
 import time
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from e2e.installation import answers_ok, free_port
@@ -16,10 +21,41 @@ PACKAGES = ("prometheus==2.34.0",)
 _POD = "__meta_kubernetes_pod"
 
 
-def program(name: str) -> Path:
-    if isolation.is_inside() and not programs.is_installed(PACKAGES):
+def server() -> Path:
+    if not programs.is_installed(PACKAGES):
+        _require_network()
+    return programs.ensure_installed(PACKAGES) / "prometheus"
+
+
+def promtool() -> Path:
+    """conda-forge's package lacks it, so it is the one on PATH, or else unpacked from the distribution's."""
+    if found := shutil.which("promtool"):
+        return Path(found)
+    unpacked = programs.cache_directory() / "promtool"
+    if not unpacked.exists():
+        _require_network()
+        # Debian 12 has it in the server's package.
+        if not (
+            shutil.which("apt-get") and any(_unpack(each, unpacked) for each in ("promtool", "prometheus"))
+        ):
+            raise LabError("Put promtool on PATH. On Debian and Ubuntu, `apt-get update` is enough.")
+    return unpacked
+
+
+def _unpack(package: str, target: Path) -> bool:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        subprocess.run(["apt-get", "download", package], cwd=scratch, capture_output=True)
+        for archive in Path(scratch).glob("*.deb"):
+            subprocess.run(["dpkg-deb", "--extract", archive, scratch], check=True)
+        with suppress(FileNotFoundError):
+            Path(scratch, "usr/bin/promtool").rename(target)
+    return target.exists()
+
+
+def _require_network() -> None:
+    if isolation.is_inside():
         raise LabError("Nothing can be installed from inside the lab. First run: python -m e2e.prometheus")
-    return programs.ensure_installed(PACKAGES) / name
 
 
 class Prometheus:
@@ -46,7 +82,7 @@ class Prometheus:
         (directory / "config.json").write_text(json.dumps(config))
         flags = [f"--config.file={directory}/config.json", f"--storage.tsdb.path={directory}/data"]
         self.process = lab.spawn(
-            "prometheus", [program("prometheus"), *flags, f"--web.listen-address=127.0.0.1:{self._port}"]
+            "prometheus", [server(), *flags, f"--web.listen-address=127.0.0.1:{self._port}"]
         )
         self.process.wait_until("Prometheus", lambda: answers_ok("127.0.0.1", self._port, "/-/ready"))
 
@@ -113,4 +149,7 @@ def _snake_case(name: str) -> str:
 
 
 if __name__ == "__main__":
-    print(program("prometheus"))
+    try:
+        print(server(), promtool(), sep="\n")
+    except LabError as error:
+        sys.exit(str(error))

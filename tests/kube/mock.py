@@ -103,6 +103,8 @@ class ApiServer:
             return await self._stream(raw, Watch(request))
         if raw.method == "GET" and raw.path.endswith("/pods"):
             return self._page(int(raw.query.get("continue", 0)))
+        if raw.method == "POST" and (prefix := (body or {}).get("metadata", {}).get("generateName")):
+            body = body | {"metadata": body["metadata"] | {"name": f"{prefix}{len(self.requests)}"}}
         return web.json_response(DISCOVERY.get(raw.path, body if isinstance(body, dict) else {}))
 
     def _page(self, start):
