@@ -1,9 +1,9 @@
 """The cluster's GPU nodes, folded into classes so that a verdict costs the same for 5 nodes or 5,000."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import DeclaredPool, PolicySpec
@@ -16,7 +16,10 @@ from vllm_fleet.compat.providers import CARD_LABELS
 from vllm_fleet.compat.reports import combine
 from vllm_fleet.compat.selectors import Term, one_of
 
+T = TypeVar("T")
+
 _LONGEST_LABEL_VALUE = 63
+_MOST_ANSWERS = 128
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,33 @@ class Fleet:
         """By autoscaled pool, the node that a pending pod would bring."""
         self.classes: dict[NodeClass, dict[str, Node]] = defaultdict(dict)
         self._class_by_name: dict[str, NodeClass] = {}
+        self._answers: dict[Hashable, Any] = {}
         for node in nodes:
             self.put(node)
 
     @classmethod
     def under(cls, policy: PolicySpec, nodes: Iterable[Node] = ()) -> Self:
         return cls(pool_labels(policy), nodes, policy.pools)
+
+    def __copy__(self) -> Self:
+        """Whoever copies it means to give it other nodes, so the answers stay behind."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _answers={})
+        return twin
+
+    @property
+    def is_told_by_labels(self) -> bool:
+        """If so, an affinity depends on which classes there are, and never on a single node."""
+        return not (self.forecasts or any(each.label_facts or each.contradiction for each in self.classes))
+
+    def remembered(self, question: Hashable, answer: Callable[[], T]) -> T:
+        """One answer for all who ask, until any node changes."""
+        if question not in self._answers:
+            if len(self._answers) >= _MOST_ANSWERS:
+                del self._answers[next(iter(self._answers))]
+            self._answers[question] = answer()
+        found: T = self._answers[question]
+        return found
 
     def put(self, node: Node) -> None:
         self.remove(node.name)
@@ -75,6 +99,7 @@ class Fleet:
         self._class_by_name[node.name] = node_class
 
     def remove(self, name: str) -> None:
+        self._answers.clear()
         if node_class := self._class_by_name.pop(name, None):
             del self.classes[node_class][name]
             if not self.classes[node_class]:

@@ -47,6 +47,12 @@ class Group:
     reasons: tuple[Finding, ...]
 
 
+def placement_of(demand: Demand, fleet: Fleet) -> tuple[Affinity, Sequence[Group]]:
+    """The affinity and the survey, worked out once for all who demand the same."""
+    question = replace(demand, pools=tuple(demand.pools), tolerations=()), repr(demand.tolerations)
+    return fleet.remembered(question, lambda: (required_affinity(demand, fleet), survey(demand, fleet)))
+
+
 def required_affinity(demand: Demand, fleet: Fleet) -> Affinity:
     """The node affinity for the verdict and the pools. The user's own selection is not included."""
     image, mode, products = demand.image, demand.mode, products_of(fleet)

@@ -32,6 +32,8 @@ CHILD_RESOURCES = (
 )
 # Nodes and pods come and go in bursts, and each one concerns many deployments.
 SETTLING_SECONDS = 0.2
+# Every status counts the nodes, so a node that joins costs a write for each deployment.
+RECOUNT_SECONDS_PER_DEPLOYMENT = 0.06
 
 
 class Cluster:
@@ -71,13 +73,17 @@ class Cluster:
         }
         self._wake_all = _Debounced(lambda: self._wake(self.deployments))
         self._wake_counting = _Debounced(lambda: self._wake(self.counting_gpus))
+        self._wake_attentive = _Debounced(lambda: self._wake(filter(self._is_attentive, self.deployments)))
+        self._recount = _Debounced(lambda: self._wake(self.deployments, can_wait=True))
         self.policy_status = PolicyStatusWriter(kube, lambda: self._fleet.stored)
-        self._fleet: FleetWatch = FleetWatch(kube, self._fleet_changed, self.policy_status.wake)
+        self._fleet: FleetWatch = FleetWatch(
+            kube, self._fleet_changed, self.policy_status.wake, self._node_detail_changed
+        )
         self.caches: list[Cache[Any]] = [
             *self._fleet.caches,
             self.pods.cache,
-            self.migrations,
-            self._namespaces,
+            # Migrations span namespaces. Left unwatched, these two stay empty.
+            *(() if kube.scope else (self.migrations, self._namespaces)),
             *self.children.values(),
         ]
 
@@ -152,15 +158,28 @@ class Cluster:
         self.migrations_outdated.set()
         self.audit_outdated.set()
 
+    def _node_detail_changed(self, alters_counts: bool) -> None:
+        self._wake_attentive()
+        if alters_counts:
+            self._recount(SETTLING_SECONDS + RECOUNT_SECONDS_PER_DEPLOYMENT * len(self.deployments))
+        self.migrations_outdated.set()
+        self.audit_outdated.set()
+
+    def _is_attentive(self, key: Key) -> bool:
+        """Whether a single node may change what it does, and not only what it reports."""
+        each = self.deployments[key]
+        selects_nodes = isinstance(each, VLLMDeployment) and (each.spec.pod_template or each.status.learned)
+        return bool(selects_nodes) or not each.status.is_healthy or key in self.counting_gpus
+
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._wake_owner(old, new)
         if self.usage.replace(old, new):
             self._wake_counting()
             self.migrations_outdated.set()
 
-    def _wake(self, keys: Iterable[Key]) -> None:
+    def _wake(self, keys: Iterable[Key], *, can_wait: bool = False) -> None:
         for key in keys:
-            self._queue.add(key)
+            self._queue.add(key, can_wait=can_wait)
 
 
 class _Debounced:
@@ -170,10 +189,10 @@ class _Debounced:
         self._action = action
         self._is_due = False
 
-    def __call__(self) -> None:
+    def __call__(self, seconds: float = SETTLING_SECONDS) -> None:
         if not self._is_due:
             self._is_due = True
-            asyncio.get_running_loop().call_later(SETTLING_SECONDS, self._fire)
+            asyncio.get_running_loop().call_later(seconds, self._fire)
 
     def _fire(self) -> None:
         self._is_due = False

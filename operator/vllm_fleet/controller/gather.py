@@ -19,6 +19,7 @@ from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.roles import Role
 from vllm_fleet.manifests.takeover import Takeover
 from vllm_fleet.migration.direction import direction_for
+from vllm_fleet.rollout.changes import TAG_MOVED
 from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
 from vllm_fleet.rollout.model_review import HubAnswer, ModelReview, review_new, review_started
 from vllm_fleet.rollout.pods import Pod
@@ -58,6 +59,7 @@ class Gathering:
         self._replica_sets = {c.revision: c for c in self._children if c.kind == "ReplicaSet" and c.revision}
         self._kept = kept_revisions(self._children)
         self._started = self._replica_sets.keys() | deployment.status.started_revisions
+        self._is_new = deployment.status.phase is None and not self._children
 
     async def run(self, now: datetime) -> Gathered:
         world = self._from_caches(now)
@@ -65,7 +67,9 @@ class Gathering:
             service_refusal = takeover.obstacle
             world = replace(world, has_service=takeover.is_in_force)
         else:
-            service_refusal = await self._preflight.refused(self._owner, service(self._deployment))
+            service_refusal = await self._preflight.refused(
+                self._owner, service(self._deployment), is_new=self._is_new
+            )
         stop = service_refusal or await self._stops(world)
         warning, stop = (stop, None) if stop and stop.severity is Severity.WARNING else (None, stop)
         route, gateway = world.route, self._deployment.spec.traffic.gateway
@@ -122,14 +126,18 @@ class Gathering:
             obstacle=obstacle or review.refusal,
             model_review=review,
             registry_error=registry_error,
-            tag_digest=self._images.tag_digest(self._owner, wanted, self._cluster.policy.registries)
-            if wanted
-            else None,
+            tag_digest=self._tag_digest(wanted) if wanted else None,
             has_service=self._deployment.service_name in services,
             route=next((child.route for child in self._children if child.route), Route()),
             usage=self._cluster.usage,
             direction=self._direction(),
             autoscaled_pools=frozenset(pool.name for pool in self._cluster.policy.pools if pool.autoscaled),
+        )
+
+    def _tag_digest(self, wanted: Revision) -> str | None:
+        had_moved = any((c.type, c.status) == (TAG_MOVED, "True") for c in self._deployment.status.conditions)
+        return self._images.tag_digest(
+            self._owner, wanted, self._cluster.policy.registries, had_moved=had_moved
         )
 
     def _direction(self) -> Direction | None:
@@ -200,9 +208,11 @@ class Gathering:
         wanted, namespace = world.wanted, self._owner.namespace
         if wanted is None or wanted.hash in self._started:
             return None
+        if world.model_review.is_pending and self._is_new:
+            return None  # The hub's answer is about to change the pod, and status has no refusal to uphold.
         manifest = replica_set(self._deployment, wanted.blueprint, 0, Role.STANDBY)
         return (
-            await self._preflight.refused(self._owner, manifest)
+            await self._preflight.refused(self._owner, manifest, is_new=self._is_new)
             or await self._preflight.missing(
                 namespace, required_references(wanted.blueprint.template["spec"])
             )

@@ -6,7 +6,7 @@ import kopf
 
 from vllm_fleet.api.names import GROUP, VERSION
 from vllm_fleet.controller.cluster import Cluster
-from vllm_fleet.kube.client import Kube
+from vllm_fleet.kube.client import PAGE_SIZE, Kube
 from vllm_fleet.kube.embedding import kopf_registry, kopf_settings
 from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
 
@@ -27,5 +27,15 @@ def handlers(kube: Kube, cluster: Cluster) -> kopf.OperatorRegistry:
     return registry
 
 
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """kopf copies and compares each event's object for the handlers of changes, of which we have none."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
 def settings() -> kopf.OperatorSettings:
-    return kopf_settings()
+    tuned = kopf_settings()
+    tuned.persistence.diffbase_storage = _NoDiffs()
+    tuned.watching.chunk_size = PAGE_SIZE
+    return tuned

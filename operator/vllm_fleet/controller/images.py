@@ -2,11 +2,13 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
+from weakref import WeakValueDictionary
 
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.findings import Finding
@@ -17,15 +19,18 @@ from vllm_fleet.gate.pulling import keychain_of, pin_of, unreadable_secrets
 from vllm_fleet.kube.backoff import backoff
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import KubeError
-from vllm_fleet.manifests.pod import pod_template
+from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.registry.client import RegistryClient, RegistrySettings, ResolvedImage
 from vllm_fleet.registry.credentials import Keychain
 from vllm_fleet.registry.errors import ImageNotFound, RegistryError, RegistryUnavailable
+from vllm_fleet.registry.expiring import ExpiringCache
 
 FIRST_RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 60.0
 TAG_CHECK_SECONDS = (480, 720)  # A range, so that a fleet does not ask all at once.
+SHARED_TAG_SECONDS = 60.0
+_SHARED_TAGS = 1024
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class Images:
         self._kube = kube
         self._registry = registry
         self._jobs = jobs
+        self._tags: ExpiringCache[str] = ExpiringCache(_SHARED_TAGS, time.monotonic)
+        self._turns: WeakValueDictionary[_Lookup, asyncio.Lock] = WeakValueDictionary()
 
     def pin(
         self, owner: Metadata, revision: Revision, registries: Registries, running_digest: str | None
@@ -56,21 +63,32 @@ class Images:
             return outcome.model_copy(update={"declared": revision.pin.declared})
         return outcome
 
-    def tag_digest(self, owner: Metadata, revision: Revision, registries: Registries) -> str | None:
-        """Where the tag of a pinned image was last seen to point."""
+    def tag_digest(
+        self, owner: Metadata, revision: Revision, registries: Registries, *, had_moved: bool
+    ) -> str | None:
+        """Where the tag of a pinned image was last seen to point. None until that is news."""
         if revision.reference.digest or not revision.digest:
             return None
         lookup = _lookup(owner, revision, revision.reference, registries, revision.digest)
         name = (owner.uid, "tag", lookup)
-        return self._jobs.result((owner.namespace, owner.name), name, partial(self._follow_tag, lookup))
+        work = partial(self._follow_tag, lookup, None if had_moved else revision.digest)
+        return self._jobs.result((owner.namespace, owner.name), name, work)
 
-    async def _follow_tag(self, lookup: _Lookup, report: Callable[[str], None]) -> None:
+    async def _follow_tag(self, lookup: _Lookup, known: str | None, report: Callable[[str], None]) -> None:
         while True:
             with suppress(RegistryError, KubeError):  # What serves does not depend on the answer.
-                keychain = await self._keychain(lookup)
-                if digest := await self._registry.digest_of(lookup.reference, keychain, lookup.settings):
-                    report(digest)
+                if (digest := await self._tag(lookup)) and digest != known:
+                    report(known := digest)
             await asyncio.sleep(random.uniform(*TAG_CHECK_SECONDS))
+
+    async def _tag(self, lookup: _Lookup) -> str:
+        """Asks once for all with the same image and credentials. Empty if the registry does not say."""
+        async with self._turns.setdefault(lookup, asyncio.Lock()):
+            if (digest := self._tags.get(lookup)) is None:
+                keychain = await self._keychain(lookup)
+                digest = await self._registry.digest_of(lookup.reference, keychain, lookup.settings) or ""
+                self._tags.put(lookup, digest, SHARED_TAG_SECONDS)
+            return digest
 
     async def _keep_trying(self, lookup: _Lookup, report: Callable[[ImagePin | Finding], None]) -> None:
         for failures in count(1):
@@ -110,7 +128,7 @@ def _lookup(
     registries: Registries,
     running_digest: str | None,
 ) -> _Lookup:
-    pod = pod_template(owner.name, revision)["spec"]
+    pod = merge({}, revision.inputs.pod_template).get("spec", {})
     return _Lookup(
         namespace=owner.namespace,
         reference=reference,

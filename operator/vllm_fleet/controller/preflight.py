@@ -40,13 +40,15 @@ class Preflight:
         findings = await asyncio.gather(*(self._missing(namespace, reference) for reference in references))
         return next(filter(None, findings), None)
 
-    async def refused(self, owner: Metadata, manifest: Manifest) -> Finding | None:
+    async def refused(self, owner: Metadata, manifest: Manifest, *, is_new: bool) -> Finding | None:
         if self._writer.is_current(owner, manifest):
             return None
         kind, name = manifest["kind"], manifest["metadata"]["name"]
-        found = await self._kube.get(resources.resource_of(manifest), name, owner.namespace)
-        if found and not read_child(found).belongs_to(owner, name):
-            return conflict(kind, name)
+        # A new deployment's first dry run finds a stranger too. From then on we look, which is no write.
+        if not is_new or kind in self._answers.get((owner.namespace, owner.name), ()):
+            found = await self._kube.get(resources.resource_of(manifest), name, owner.namespace)
+            if found and not read_child(found).belongs_to(owner, name):
+                return conflict(kind, name)
         return await self._dry_run(owner, manifest)
 
     async def foreign_service(self, owner: Metadata, name: str) -> Manifest | None:
@@ -56,6 +58,8 @@ class Preflight:
     async def missing_gateway(self, owner: Metadata, options: GatewayOptions) -> Finding | None:
         for parent in options.parent_refs:
             namespace = parent.namespace or owner.namespace
+            if self._kube.scope not in (None, namespace):
+                continue  # Beyond our rights. The route's own status will tell.
             if await self._kube.get(resources.GATEWAYS, parent.name, namespace) is None:
                 message = f"Gateway {parent.name} does not exist in the namespace {namespace}."
                 fix = "Create it, or correct spec.traffic.gateway.parentRefs."
@@ -72,7 +76,7 @@ class Preflight:
         claim = await self._kube.get(resources.PERSISTENT_VOLUME_CLAIMS, name, namespace)
         if claim is None:
             return None
-        bound_to = claim["spec"].get("volumeName")
+        bound_to = None if self._kube.scope else claim["spec"].get("volumeName")  # Volumes are cluster-wide.
         volume = await self._kube.get(resources.PERSISTENT_VOLUMES, bound_to) if bound_to else None
         in_use_on = {pod.node for r in users if _claim_of(r) == name for pod in r.pods if pod.node}
         eligible = [
@@ -106,7 +110,9 @@ class Preflight:
             await self._writer.ensure(owner, manifest, dry_run=True)
         except (NotOurs, KubeError) as error:
             finding = refusal(kind, manifest["metadata"]["name"], error)
-            if not is_misspelt(error):  # A quota or an admission rule may change.
+            if isinstance(error, NotOurs):
+                expiry = 0
+            elif not is_misspelt(error):  # A quota or an admission rule may change.
                 expiry = self._clock() + _REFUSAL_LIFETIME_SECONDS
         answers[kind] = (stamp, finding, expiry)
         return finding

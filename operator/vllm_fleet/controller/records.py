@@ -1,10 +1,11 @@
 """What the caches keep of a VLLMDeployment and of its children."""
 
-import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
+import orjson
 from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
@@ -91,7 +92,7 @@ def read_child(manifest: Manifest) -> Child:
         revision=labels.get(REVISION_LABEL),
         owner_uid=controller_uid(metadata),
         deleting="deletionTimestamp" in metadata,
-        content=json.dumps(comparable(manifest), separators=(",", ":")),
+        content=orjson.dumps(comparable(manifest)).decode(),
         edited=any(
             entry["manager"] != FIELD_MANAGER and "f:spec" in entry.get("fieldsV1", {})
             for entry in metadata.get("managedFields") or ()
@@ -130,5 +131,13 @@ def _prefetch(job: Manifest) -> Prefetch:
 def _record(manifest: Manifest) -> Revision | None:
     copy = (manifest["metadata"].get("annotations") or {}).get(RECORD_ANNOTATION)
     with suppress(ValueError, KeyError, AttributeError):
-        return read_revision(json.loads(copy) if copy else manifest)
+        if copy:
+            return _copied_record(copy)
+        return read_revision(manifest) if "data" in manifest else None
     return None
+
+
+@lru_cache(maxsize=64)
+def _copied_record(copy: str) -> Revision:
+    """A new ReplicaSet changes several times in a row, and this stays the same."""
+    return read_revision(orjson.loads(copy))

@@ -21,11 +21,16 @@ logger = logging.getLogger(__name__)
 class FleetWatch:
     """Its owner runs the `caches`. A node's heartbeat is no change, nor is a write to the policy's status.
 
-    `on_stored` hears of every write to the policy.
+    `on_stored` hears of every write to the policy. `on_detail`, if given, hears instead of `on_change` of
+    a node's change that can alter no verdict and no affinity of ours, and is told whether counts changed.
     """
 
     def __init__(
-        self, kube: Kube, on_change: Callable[[], None], on_stored: Callable[[], None] = lambda: None
+        self,
+        kube: Kube,
+        on_change: Callable[[], None],
+        on_stored: Callable[[], None] = lambda: None,
+        on_detail: Callable[[bool], None] | None = None,
     ) -> None:
         self.stored: StoredPolicy | None = None
         self.policy = PolicySpec()
@@ -33,6 +38,7 @@ class FleetWatch:
         self.fleet = Fleet.under(self.policy)
         self._on_change = on_change
         self._on_stored = on_stored
+        self._on_detail = on_detail
         self._nodes = Cache(kube, resources.NODES, trim=gpu_node, on_change=self._node_changed)
         self._slices: Cache[Slice] = Cache(
             kube,
@@ -54,11 +60,17 @@ class FleetWatch:
         self.caches: list[Cache[Any]] = [self._nodes, self._slices, policies]
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        node, fleet = new or old, self.fleet
+        assert node
+        classes, former = set(fleet.classes), fleet.class_of(node.name)
         if new:
-            self.fleet.put(self._with_slices(new))
-        elif old:
-            self.fleet.remove(old.name)
-        self._on_change()
+            fleet.put(self._with_slices(new))
+        else:
+            fleet.remove(node.name)
+        if self._on_detail and classes == set(fleet.classes) and fleet.is_told_by_labels:
+            self._on_detail(fleet.class_of(node.name) != former)
+        else:
+            self._on_change()
 
     def _slice_changed(self, old: Slice | None, new: Slice | None) -> None:
         for each in (old, new):

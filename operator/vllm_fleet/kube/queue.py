@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -19,10 +20,16 @@ LONGEST_RETRY_SECONDS = 60.0
 
 
 class WorkQueue(Generic[K]):
-    """Runs each key once at a time, and once more if it was added meanwhile."""
+    """Runs each key once at a time, and once more if it was added meanwhile.
+
+    A key that can wait runs when no other is ready.
+    """
 
     def __init__(self) -> None:
-        self._ready: asyncio.Queue[K] = asyncio.Queue()
+        self._turns: asyncio.Queue[None] = asyncio.Queue()  # One for each key in a lane.
+        self._prompt: OrderedDict[K, None] = OrderedDict()
+        self._patient: OrderedDict[K, None] = OrderedDict()
+        self._can_wait: set[K] = set()
         self._wanted: dict[K, float] = {}  # Since when.
         self._running: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
@@ -35,11 +42,17 @@ class WorkQueue(Generic[K]):
         """How many keys are due and waiting."""
         return len(self._wanted)
 
-    def add(self, key: K) -> None:
+    def add(self, key: K, *, can_wait: bool = False) -> None:
         if key not in self._wanted:
             self._wanted[key] = time.monotonic()
+            if can_wait:
+                self._can_wait.add(key)
             if key not in self._running:
-                self._ready.put_nowait(key)
+                self._line_up(key)
+        elif not can_wait:
+            self._can_wait.discard(key)
+            if key in self._patient:
+                self._prompt[key] = self._patient.pop(key)
 
     def add_after(self, key: K, seconds: float) -> None:
         """Add the key later. Of several timers for one key, only the earliest is kept."""
@@ -61,13 +74,19 @@ class WorkQueue(Generic[K]):
             while self._timers:
                 self._timers.popitem()[1].cancel()
 
+    def _line_up(self, key: K) -> None:
+        (self._patient if key in self._can_wait else self._prompt)[key] = None
+        self._turns.put_nowait(None)
+
     def _fire(self, key: K) -> None:
         del self._timers[key]
         self.add(key)
 
     async def _serve(self, work: Callable[[K], Awaitable[float | None]]) -> None:
         while True:
-            key = await self._ready.get()
+            await self._turns.get()
+            key, _ = (self._prompt or self._patient).popitem(last=False)
+            self._can_wait.discard(key)
             self.on_wait(time.monotonic() - self._wanted.pop(key))
             self._running.add(key)
             try:
@@ -78,7 +97,7 @@ class WorkQueue(Generic[K]):
             finally:
                 self._running.remove(key)
                 if key in self._wanted:
-                    self._ready.put_nowait(key)
+                    self._line_up(key)
             if delay is not None:
                 self.add_after(key, delay)
             await asyncio.sleep(0)  # Work that only reads caches never yields, and would starve the watches.

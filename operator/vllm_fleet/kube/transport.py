@@ -1,12 +1,12 @@
 """The one place that calls the official client. JSON in, JSON or a KubeError out."""
 
 import asyncio
-import json
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import aiohttp
+import orjson
 from kubernetes.aio.client import ApiClient, Configuration
 
 from vllm_fleet.kube.errors import KubeError, Silent, Unreachable, error_for
@@ -155,7 +155,7 @@ async def _error_from(response: aiohttp.ClientResponse) -> KubeError:
 
 def _json_object(payload: bytes) -> Object | None:
     try:
-        document = json.loads(payload)
+        document = orjson.loads(payload)
     except ValueError:
         return None
     return document if isinstance(document, dict) else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.findings import Enforcement
@@ -14,7 +15,7 @@ from vllm_fleet.compat.gfd import PRODUCT
 from vllm_fleet.compat.image import ImageFacts
 from vllm_fleet.compat.lessons import avoiding, heeding
 from vllm_fleet.compat.model_fit import refusing, unfit_products
-from vllm_fleet.compat.placement import Demand, Group, required_affinity, survey
+from vllm_fleet.compat.placement import Demand, Group, placement_of
 from vllm_fleet.compat.selectors import (
     EVERY_NODE,
     REQUIRED,
@@ -51,6 +52,15 @@ class Blueprint:
     def has_eligible_node(self) -> bool:
         return any(group.eligible for group in self.groups)
 
+    @cached_property
+    def allocatable(self) -> dict[str, int]:
+        """Of the pod's kind of GPU, on each eligible node, in order of name."""
+        resource, amounts = self.revision.inputs.gpus.resource_name, dict[str, int]()
+        for group in self.groups:
+            if group.eligible:
+                amounts |= dict.fromkeys(group.nodes, group.node_class.allocatable(resource))
+        return {name: amounts[name] for name in sorted(amounts)}
+
     @property
     def affinity_stamp(self) -> str:
         return str(self.template["metadata"]["annotations"][AFFINITY_ANNOTATION])
@@ -62,8 +72,8 @@ def blueprint(
     lessons = [lesson for lesson in lessons if lesson.concerns(revision.digest, revision.hash)]
     template = pod_template(deployment, revision)
     demand = demand_of(revision, template, policy)
-    affinity = required_affinity(demand, fleet)
-    groups = fitting = heeding(survey(demand, fleet), lessons, deployment)
+    affinity, surveyed = placement_of(demand, fleet)
+    groups = fitting = heeding(surveyed, lessons, deployment)
     selections = [affinity.terms, avoiding(lessons), _their_affinity(template["spec"])]
     if revision.model and (unfit := unfit_products(revision.model, demand.image, groups)):
         selections.append(((Requirement(PRODUCT, "NotIn", tuple(unfit)),),))

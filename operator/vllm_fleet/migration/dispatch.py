@@ -9,6 +9,7 @@ from vllm_fleet.migration.orders import is_current, is_delivered, new_order
 from vllm_fleet.migration.rules import Change, has_moved_on
 from vllm_fleet.migration.situation import Run
 from vllm_fleet.migration.tracking import changed, holds_the_change
+from vllm_fleet.rollout.holds import READING
 
 _GPUS_ARE_BOOKED = "Waiting for GPUs that other rollouts count on."
 
@@ -93,7 +94,7 @@ def _own_delay(run: Run, member: Member, subject: Subject) -> str | None:
 
 def _is_about_to_roll(subject: Subject) -> bool:
     status = subject.deployment.status
-    return status.phase is Phase.PROGRESSING and status.reason in ("ReadingImage", "ReadingModel")
+    return status.phase is Phase.PROGRESSING and status.reason in READING
 
 
 def _has_a_slot(run: Run) -> bool:

@@ -18,6 +18,7 @@ MAX_BODY_BYTES = 4 * 2**20  # The manifest size that the distribution spec asks 
 MAX_REDIRECTS = 5
 THROTTLED_ATTEMPTS = 4
 CONNECT_SECONDS = 5.0
+CONNECTIONS_PER_HOST = 100
 CHUNK_BYTES = 2**20
 
 
@@ -56,7 +57,10 @@ class Transport:
     def __init__(self, throttle: Throttle) -> None:
         self._throttle = throttle
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(resolver=_VettingResolver()),
+            # A limit on all hosts together would let one that hangs take every connection.
+            connector=aiohttp.TCPConnector(
+                resolver=_VettingResolver(), limit=0, limit_per_host=CONNECTIONS_PER_HOST
+            ),
             cookie_jar=aiohttp.DummyCookieJar(),  # A session cookie would carry one login over to another.
             headers={"User-Agent": "vllm-fleet", "Accept-Encoding": "identity"},
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),

@@ -12,6 +12,8 @@ from vllm_fleet.rollout.routing import route_problem
 from vllm_fleet.rollout.troubles import UNSCHEDULABLE, is_crash
 from vllm_fleet.rollout.world import RevisionState, World
 
+READING = ("ReadingImage", "ReadingModel")
+
 _SPEC_PAUSED = Health(Phase.PAUSED, "PausedInSpec", "spec.rollout.paused is true.")
 _NO_REPLICAS = Health(
     Phase.PAUSED,

@@ -28,9 +28,8 @@ class Need:
     def of(cls, revision: RevisionState, world: World) -> "Need":
         gpus = revision.blueprint.revision.inputs.gpus
         groups = [group for group in revision.blueprint.groups if group.eligible]
-        nodes = {name: g.node_class.allocatable(gpus.resource_name) for g in groups for name in g.nodes}
         elastic = any(group.node_class.pool.name in world.autoscaled_pools for group in groups)
-        return cls(gpus.resource_name, gpus.count, dict(sorted(nodes.items())), elastic)
+        return cls(gpus.resource_name, gpus.count, revision.blueprint.allocatable, elastic)
 
     @classmethod
     def of_stranger(cls, pod: Pod, world: World) -> "Need":

@@ -28,6 +28,10 @@ YieldTo = Annotated[
         metavar="SELECTOR", help="Do not take the Lease while pods with these labels run in its namespace."
     ),
 ]
+WatchNamespace = Annotated[
+    str | None,
+    typer.Option(metavar="NAMESPACE", help="Serve only this namespace, and no CUDAMigration. Default: all."),
+]
 
 
 def operator(
@@ -36,22 +40,39 @@ def operator(
     log_format: LogStyle = LogFormat.TEXT,
     lease: Lease = None,
     yield_to: YieldTo = None,
+    watch_namespace: WatchNamespace = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Run the operator, for all namespaces."""
+    """Run the operator, for all namespaces or for one."""
+    if watch_namespace is not None and not re.fullmatch(_LABEL, watch_namespace):
+        problem = f"{watch_namespace!r} is not the name of one namespace"
+        raise typer.BadParameter(problem, param_hint="--watch-namespace")
     if lease is not None and not re.fullmatch(rf"{_LABEL}/{_LABEL}(\.{_LABEL})*", lease):
         raise typer.BadParameter(f"{lease!r} is not NAMESPACE/NAME, in lower case", param_hint="--lease")
     if yield_to is not None and not (lease and yield_to.strip()):
         raise typer.BadParameter("it needs a label selector, and --lease", param_hint="--yield-to")
 
-    import asyncio
+    import gc
+
+    import uvloop
 
     from vllm_fleet.controller.process import run
     from vllm_fleet.kube.lease import Candidacy
 
     start_logging(log_level)
-    with logging_as(log_format):
-        namespace, _, name = (lease or "").partition("/")
+    namespace, _, name = (lease or "").partition("/")
     candidacy = Candidacy(namespace, name, yield_to) if lease else None
-    asyncio.run(run(kubeconfig=kubeconfig, context=context, health_port=health_port, candidacy=candidacy))
+    # Parsing one page of objects would set off many collections, which walk imported code and every cache.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    with logging_as(log_format):
+        uvloop.run(
+            run(
+                kubeconfig=kubeconfig,
+                context=context,
+                health_port=health_port,
+                candidacy=candidacy,
+                namespace=watch_namespace,
+            )
+        )
