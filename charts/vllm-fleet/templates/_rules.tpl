@@ -66,10 +66,10 @@
 - apiGroups: [""]
   resources: [pods/log]
   verbs: [get]
-# Explain decisions in `kubectl describe`, and read a crashed pod's Events.
+# Explain decisions in `kubectl describe`, count their repeats, and read a crashed pod's Events.
 - apiGroups: [""]
   resources: [events]
-  verbs: [create, list]
+  verbs: [create, patch, list]
 {{- end -}}
 
 {{/* Only for an operator that serves the whole cluster. */}}
