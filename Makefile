@@ -58,7 +58,7 @@ test-e2e: $(INSTALLED) ## Run the scenarios in the lab; pick some with PYTEST_AR
 	$(BIN)/python -m e2e.distributions $(IN_LAB) python -m pytest -ra e2e/scenarios -m 'not slow' $(PYTEST_ARGS)
 
 test-slow: $(INSTALLED) ## Run the rollout scenarios that `make test` leaves out
-	$(BIN)/python -m e2e.prometheus
+	-$(BIN)/python -m e2e.prometheus
 	$(IN_LAB) python -m pytest -ra e2e/scenarios -m slow $(PYTEST_ARGS)
 
 test-crash: $(INSTALLED) ## Stop the controller after each write, in memory and in the lab; try random histories

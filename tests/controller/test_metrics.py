@@ -7,11 +7,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 
+import aiohttp
 import pytest
 import yaml
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from e2e.installation import free_port
 from tests.cli import samples
 from tests.compat.samples import labels, node
 from tests.rollout.cluster import serving
@@ -21,6 +23,7 @@ from vllm_fleet.controller.metrics import Metrics
 from vllm_fleet.controller.metrics_fleet import ROLLBACK_CAUSES
 from vllm_fleet.gate.metrics import Metrics as GateMetrics
 from vllm_fleet.kube.errors import Conflict
+from vllm_fleet.kube.health import health_endpoints
 from vllm_fleet.kube.queue import WorkQueue
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -195,6 +198,18 @@ async def test_a_deleted_deployment_leaves_no_series(busy):
     assert any("deployment" in each.labels for each in busy.samples())
     busy.cluster.forget_deployment(("ml", "chat"), "u")
     assert [each for each in busy.samples() if "deployment" in each.labels] == []
+
+
+async def test_a_scrape_by_name_does_not_walk_the_fleet(busy):
+    busy.cluster.deployments = None
+    port = free_port()
+    url = f"http://127.0.0.1:{port}/metrics?name[]=vllmfleet_reconciles_total&name[]=vllmfleet_queue_depth"
+    async with (
+        health_endpoints(port, lambda: True, busy.metrics.registry),
+        aiohttp.request("GET", url) as reply,
+    ):
+        families = text_string_to_metric_families(await reply.text())
+    assert {family.name for family in families} == {"vllmfleet_reconciles", "vllmfleet_queue_depth"}
 
 
 def documented(text):

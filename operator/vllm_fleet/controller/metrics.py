@@ -62,16 +62,18 @@ class Metrics:
             if leadership.is_leader:
                 self._wait.observe(seconds)
 
-        def state() -> Iterator[Metric]:
-            is_leader = leadership.is_leader
-            yield gauge("vllmfleet_leader", "1 on the replica that writes.", [], {(): is_leader})
-            yield from _caches(caches)
-            # A standby would double every sum, and a half-filled cache would look like a loss.
-            if is_leader and all(cache.synced.is_set() for cache in caches):
-                yield from self._of_the_leader(cluster, queue)
+        def speaks_for_the_fleet() -> bool:
+            """A standby would double every sum, and a half-filled cache would look like a loss."""
+            return leadership.is_leader and all(cache.synced.is_set() for cache in caches)
+
+        def fleet() -> Iterable[Metric]:
+            migrations = cluster.migrations.values()
+            return fleet_metrics(cluster.fleet, cluster.deployments, migrations, self._clock())
 
         queue.on_wait = waited
-        self.registry.register(_AtScrapeTime(state))
+        self.registry.register(_AtScrapeTime(lambda: _replica(leadership, caches)))
+        self.registry.register(_AtScrapeTime(lambda: self._workload(queue), speaks_for_the_fleet))
+        self.registry.register(_AtScrapeTime(fleet, speaks_for_the_fleet))
 
     def measured(self, reconcile: Reconcile) -> Reconcile:
         async def run(key: Key) -> float | None:
@@ -90,7 +92,7 @@ class Metrics:
         """There is no sample before the first audit, since a zero would read as good news."""
         self._risks = {risk: counts.get(risk, 0) for risk in Risk}
 
-    def _of_the_leader(self, cluster: Cluster, queue: WorkQueue[Key]) -> Iterator[Metric]:
+    def _workload(self, queue: WorkQueue[Key]) -> Iterator[Metric]:
         yield gauge(
             "vllmfleet_queue_depth", "Deployments that are due for a reconcile.", [], {(): queue.depth}
         )
@@ -100,12 +102,10 @@ class Metrics:
             ["risk"],
             {(risk.value,): count for risk, count in self._risks.items()},
         )
-        yield from fleet_metrics(
-            cluster.fleet, cluster.deployments, cluster.migrations.values(), self._clock()
-        )
 
 
-def _caches(caches: Sequence[Cache[Any]]) -> Iterator[Metric]:
+def _replica(leadership: Leadership, caches: Sequence[Cache[Any]]) -> Iterator[Metric]:
+    yield gauge("vllmfleet_leader", "1 on the replica that writes.", [], {(): leadership.is_leader})
     synced: dict[tuple[str], bool] = {}
     failed: dict[tuple[str], int] = defaultdict(int)
     for cache in caches:  # Several may follow one kind.
@@ -122,8 +122,13 @@ def _caches(caches: Sequence[Cache[Any]]) -> Iterator[Metric]:
 
 
 class _AtScrapeTime(Collector):
-    def __init__(self, read: Callable[[], Iterable[Metric]]) -> None:
+    def __init__(self, read: Callable[[], Iterable[Metric]], when: Callable[[], bool] = lambda: True) -> None:
         self._read = read
+        self._when = when
+
+    def describe(self) -> Iterable[Metric]:
+        """Lets a scrape that asks for other metrics by name skip these."""
+        return self._read()
 
     def collect(self) -> Iterable[Metric]:
-        return self._read()
+        return self._read() if self._when() else ()

@@ -45,4 +45,6 @@ async def health_endpoints(
 
 async def _expose(metrics: CollectorRegistry, request: web.Request) -> web.Response:
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-    return web.Response(body=encode(metrics), headers={"Content-Type": content_type})
+    names = request.query.getall("name[]", [])
+    chosen = metrics.restricted_registry(names) if names else metrics
+    return web.Response(body=encode(chosen), headers={"Content-Type": content_type})
