@@ -73,6 +73,7 @@ def start_controllers(processes: Processes, credentials: Credentials, api: Api) 
             f"--service-account-private-key-file={credentials.key}",
             # The lab's nodes send no heartbeats, so this controller would evict every pod.
             "--controllers=*,-node-lifecycle-controller",
+            "--horizontal-pod-autoscaler-sync-period=2s",
             # By default it creates a directory on the host for these.
             f"--flex-volume-plugin-dir={credentials.certificate.parent / 'flex-volumes'}",
             *_CONTROLLER_FLAGS,

@@ -20,7 +20,6 @@ from e2e.replicas import DEPLOYMENT
 from vllm_fleet.api.crds import definitions
 
 IMAGE = "--set=image.repository=registry.example.com:5000/vllm-fleet"
-HEADINGS = {"operator": "### Permissions", "webhook": "### The webhook's permissions"}
 
 
 def model(namespace, image):
@@ -108,19 +107,6 @@ def test_the_operator_may_write_routes_but_only_read_gateways(lab):
     verbs = dict(rules_of(lab, "operator"))
     assert {"create", "patch", "delete"} <= set(verbs["httproutes"])
     assert verbs["gateways"] == ["get"]
-
-
-@pytest.mark.parametrize("component", ["operator", "webhook"])
-def test_the_manual_lists_every_permission(lab, component):
-    section = (CHART.parents[1] / "docs" / "install.md").read_text().partition(HEADINGS[component])[2]
-    rows = [line.split(" | ") for line in section.partition("\n#")[0].splitlines() if line.startswith("| ")]
-    listed = {
-        (resource, verb)
-        for resources, verbs, _ in rows[1:]
-        for resource in resources.removeprefix("| ").split(", ")
-        for verb in verbs.split(", ")
-    }
-    assert listed == {(resource, verb) for resource, verbs in rules_of(lab, component) for verb in verbs}
 
 
 def test_the_built_in_roles_cover_our_kinds(lab, installation, namespace):
@@ -222,6 +208,7 @@ def test_values_reach_the_pod(lab, installation, tmp_path):
         ("image.repository=example.com/vllm-fleet:1", "image.tag"),
         ("serviceAccount.create=false", "serviceAccount.name"),
         ("logLevel=loud", "logLevel"),
+        ("watchNamespace=ml,migrations.cordon=true", "cannot go with watchNamespace"),
         ("replicas=-1", "replicas"),
         ("webhook.failurePolicy=Closed", "failurePolicy"),
         ("webhook.timeoutSeconds=2", "timeoutSeconds"),

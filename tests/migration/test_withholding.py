@@ -11,7 +11,7 @@ SIDECAR = {"spec": {"containers": [{"name": "proxy", "image": "proxy", "env": LO
 CASES = {
     "env": ({"env": LOGIN}, {"env": []}),
     "engine.extraArgs": (
-        {"engine": {"dtype": "float16", "extraArgs": ["--hf-token", SECRET]}},
+        {"engine": {"dtype": "float16", "extraArgs": ["--upstream-key", SECRET]}},
         {"engine": {"dtype": "bfloat16", "extraArgs": []}},
     ),
     "podTemplate": ({"podTemplate": SIDECAR}, {"podTemplate": {"spec": {"containers": []}}}),
