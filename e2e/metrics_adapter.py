@@ -68,10 +68,9 @@ def _answer(lab: Lab, target: str) -> Object | None:
 
 
 def _reading(pod: Object, metric: str) -> Iterator[Object]:
-    text = ""
-    with suppress(OSError):  # It may have ended since the list.
-        with urllib.request.urlopen(f"http://{pod['status']['podIP']}:8000/metrics", timeout=5) as reply:
-            text = reply.read().decode()
+    text, url = "", f"http://{pod['status']['podIP']}:8000/metrics"
+    with suppress(OSError), urllib.request.urlopen(url, timeout=5) as reply:  # It may have ended by now.
+        text = reply.read().decode()
     identity = {key: pod["metadata"][key] for key in ("namespace", "name")}
     for family in text_string_to_metric_families(text):
         if family.name.replace(":", "_") == metric:

@@ -32,6 +32,7 @@ def completed(field, mode="Patch"):
 @pytest.mark.parametrize("field", CASES)
 def test_undo_restores_what_status_never_held(field):
     fleet, original = completed(field)
+    fleet.outlast_keep_previous()
     assert SECRET not in str(fleet["x"].fields)
     fleet.command("undo")
     assert fleet.until_phase("RolledBack")["x"].fields == original

@@ -35,8 +35,7 @@ class Discretion:
             return status
         owner, spec = world.deployment.metadata, world.spec
         key = (owner.namespace, owner.name)
-        revisions = (state.blueprint.revision.inputs for state in world.revisions.values())
-        inputs = [canonical(each) for each in (spec, *revisions)]
+        inputs = [canonical(spec), *(state.blueprint.revision.content for state in world.revisions.values())]
         for reference in set(secret_references(inputs)):
             await self._read(key, reference)
         # A variable may repeat a name that messages cannot do without.

@@ -39,10 +39,11 @@ async def run(
     context: str | None = None,
     health_port: int | None = None,
     candidacy: Candidacy | None = None,
+    namespace: str | None = None,
 ) -> None:
     ready, metrics, watchdog = asyncio.Event(), Metrics(), Watchdog()
     async with (
-        Kube.connect(kubeconfig=kubeconfig, context=context) as kube,
+        Kube.connect(kubeconfig=kubeconfig, context=context, scope=namespace) as kube,
         _leadership(kube, candidacy) as leadership,
         RegistryClient() as registry,
         HubClient() as hub,
@@ -72,7 +73,7 @@ async def run(
             for cache in caches:
                 await cache.synced.wait()
             ready.set()
-            logger.info("Ready: watching VLLMDeployments in all namespaces")
+            logger.info("Ready: watching VLLMDeployments in %s", namespace or "all namespaces")
             await leadership.run(duties.lead, duties.stand_by)
 
         # kopf.operator() in two halves, so that we stop writing as soon as it begins to shut down.
@@ -83,7 +84,8 @@ async def run(
             tasks_of_kopf = await kopf.spawn_tasks(
                 registry=handlers.handlers(kube, cluster),
                 settings=handlers.settings(),
-                clusterwide=True,
+                clusterwide=namespace is None,
+                namespaces=[namespace] if namespace else [],
                 standalone=True,
             )
             await asyncio.wait(tasks_of_kopf, return_when=asyncio.FIRST_COMPLETED)

@@ -48,7 +48,7 @@ def concealed(member: Member, estate: Estate) -> Member:
 
 
 def restored(member: Member, subject: Subject | None) -> Member:
-    """Unchanged if the revision is no longer kept. An undo then leaves those fields as they are."""
+    """Unchanged if the revision is no longer kept. No undo is then ordered anyway."""
     if not member.withheld or (record := _record(member, subject)) is None:
         return member
     whole, revert = reverse(canonical(record.inputs), member.patch), member.revert
