@@ -58,11 +58,8 @@ class Kubernetes:
 
     def _collect_garbage(self):
         owners = {each["metadata"]["uid"] for each in self._api.list("ReplicaSet")}
-        nodes = {None, *map(name_of, self._api.list("Node"))}
         for pod in self._api.list("Pod"):
-            if pod["spec"].get("nodeName") not in nodes:
-                self._remove(pod)
-            elif _owner(pod) not in owners:
+            if _owner(pod) not in owners:
                 self._api.delete("Pod", name_of(pod), pod["metadata"]["namespace"])
 
     def _replicate(self, replica_set):

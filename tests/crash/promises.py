@@ -32,7 +32,7 @@ class Promises:
         self._api, self._namespace, self._oldest_drivers = api, namespace, oldest_drivers
         self._deployments = defaultdict(_Deployment)
         self.unnoticed_losses = 0
-        """Pods lost with their nodes so lately that the controller cannot know. They count as serving."""
+        """Serving pods lost so lately that the controller cannot know. They count as serving."""
 
     def check(self):
         nodes = {name_of(node): node for node in self._api.list("Node")}
@@ -63,11 +63,14 @@ class _Deployment:
     def __init__(self):
         self._specs, self._serving, self._weights = {}, {}, {}
 
-    def check(self, deployment, nodes, unnoticed, pods, _, services, routes):
-        self._status, self._unnoticed = deployment.get("status", {}), unnoticed
+    def check(self, deployment, nodes, unnoticed, pods, replica_sets, services, routes):
+        self._asked = {label(each, REVISION): each["spec"]["replicas"] for each in replica_sets}
+        status, self._unnoticed = deployment.get("status", {}), unnoticed
+        self._stable = status.get("stable", {}).get("revision")
+        self._is_rolling = "rollout" in status and "finishedAt" not in status["rollout"]
         self._specs[deployment["metadata"]["generation"]] = deployment["spec"]
         # The controller may still be acting on any spec since the one that it last answered.
-        since = self._status.get("observedGeneration", 0)
+        since = status.get("observedGeneration", 0)
         specs = [spec for generation, spec in self._specs.items() if generation >= since]
         self._replicas, self._floor = min(spec["replicas"] for spec in specs), min(map(_floor, specs))
 
@@ -88,7 +91,7 @@ class _Deployment:
             for route in routes
             for backend in route["spec"]["rules"][0]["backendRefs"]
         }
-        self._capacity_comes_before_traffic(withdrawn, weights)
+        self._capacity_comes_before_traffic(pods, withdrawn, weights)
         self._what_serves_keeps_serving(withdrawn)
         self._no_request_is_lost(pods, withdrawn, services, weights)
         self._weights = weights
@@ -97,10 +100,10 @@ class _Deployment:
         return sum(label(pod, REVISION) == revision for pod in self._serving.values()) + self._unnoticed
 
     def _what_serves_keeps_serving(self, withdrawn):
-        stable = self._status.get("stable", {}).get("revision")
+        stable = self._stable
         is_alone = all(label(pod, REVISION) == stable for pod in self._serving.values())
         for pod in withdrawn:
-            if label(pod, REVISION) == stable and is_alone and "target" not in self._status:
+            if label(pod, REVISION) == stable and is_alone and not self._is_rolling:
                 complaint = f"2: {name_of(pod)} lost its traffic to no rollout or scale-down"
                 _require(self._serving_of(stable) >= self._replicas, complaint)
 
@@ -118,9 +121,9 @@ class _Deployment:
             if is_emptied and self._floor and not self._unnoticed:
                 raise Broken(f"3: the route leads to {revision}, whose last pod is stopping")
 
-    def _capacity_comes_before_traffic(self, withdrawn, weights):
+    def _capacity_comes_before_traffic(self, pods, withdrawn, weights):
         serving = len(self._serving) + self._unnoticed
-        if withdrawn:
+        if withdrawn and not self._makes_way_for_a_rollback(pods, withdrawn):
             names = ", ".join(map(name_of, withdrawn))
             _require(serving >= self._floor, f"4: without {names}, {serving} serve of {self._floor} needed")
         for revision, weight in weights.items():
@@ -128,6 +131,16 @@ class _Deployment:
                 pods, needed = self._serving_of(revision), min(self._floor, len(self._serving))
                 # A weight is a whole percentage, so it may be rounded up.
                 _require(100 * pods >= (weight - 2) * needed, f"4: {pods} of {revision} get {weight} %")
+
+    def _makes_way_for_a_rollback(self, pods, withdrawn):
+        """The manual's one exception: with no GPU to spare, a failed build's pods stop one at a time."""
+        pod = withdrawn[0]
+        is_failed = not self._is_rolling and label(pod, REVISION) != self._stable
+        placed = (each for each in pods if "nodeName" in each["spec"] and name_of(each) != name_of(pod))
+        is_quiet = all(map(is_ready, placed)) and len(withdrawn) == 1
+        stable_pods = sum(label(each, REVISION) == self._stable for each in pods)
+        is_stuck = stable_pods >= self._asked.get(self._stable, 0)
+        return is_failed and is_quiet and is_stuck and len(self._serving) + self._unnoticed > 0
 
 
 def _floor(spec):

@@ -13,6 +13,7 @@ from tests.crash.api import Api, Transport
 from tests.crash.clock import VirtualLoop
 from tests.crash.controller import Mortal, live
 from tests.crash.kubernetes import Kubernetes, fault_of
+from tests.crash.objects import TRAFFIC, is_ready, label, name_of
 from tests.crash.promises import Broken, Promises
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.compat.model import ModelFacts
@@ -106,10 +107,13 @@ class Simulation(ExitStack):
         def excuse(count):
             self.promises.unnoticed_losses += count
 
-        pods = sum(pod["spec"].get("nodeName") == name for pod in self.api.list("Pod"))
-        excuse(pods)
-        self.loop.call_later(noticed_within, excuse, -pods)
+        pods = [pod for pod in self.api.list("Pod") if pod["spec"].get("nodeName") == name]
+        serving = sum(is_ready(pod) and label(pod, TRAFFIC) == "serving" for pod in pods)
+        excuse(serving)
+        self.loop.call_later(noticed_within, excuse, -serving)
         self.api.delete("Node", name)
+        for pod in pods:
+            self.api.delete("Pod", name_of(pod), self.namespace, grace=0)
 
     def run(self, seconds):
         self._check()

@@ -10,7 +10,7 @@ from vllm_fleet.controller.cluster import Cluster
 from vllm_fleet.controller.records import NODE_ANNOTATION, RECORD_ANNOTATION, Child
 from vllm_fleet.controller.refusals import NotOurs, refusal
 from vllm_fleet.controller.writer import Writer
-from vllm_fleet.kube.errors import KubeError
+from vllm_fleet.kube.errors import Conflict, KubeError
 from vllm_fleet.manifests.children import disruption_budget, replica_set, service
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, drain_settings
 from vllm_fleet.manifests.gateway import http_route, revision_service
@@ -81,7 +81,10 @@ class Application:
             driver = pod.first_driver or driver_under(pod, self._world.fleet)
             if (pod.role, pod.drain_settings, pod.first_driver) != (role, drain, driver):
                 annotations = {DRAIN_ANNOTATION: drain, DRIVER_ANNOTATION: driver}
-                await self._writer.patch_pod(pod, merge(role_metadata(role), {"annotations": annotations}))
+                metadata = merge(role_metadata(role), {"annotations": annotations})
+                live = await self._writer.patch_pod(pod, metadata)
+                if pod.ready and role is Role.SERVING and not (live and live.ready and not live.terminating):
+                    raise Conflict(f"the decision counted on pod {pod.name}, which can no longer serve")
 
     async def _route(self) -> None:
         gateway, route = self._deployment.spec.traffic.gateway, self._decision.status.route

@@ -15,7 +15,7 @@ from vllm_fleet.kube.resources import PODS, SERVICES, VLLM_DEPLOYMENTS, resource
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.manifests.takeover import Takeover
-from vllm_fleet.rollout.pods import Pod
+from vllm_fleet.rollout.pods import Pod, read_pod
 
 _RESOURCES = {resource.kind: resource for resource in CHILD_RESOURCES}
 # Load balancer controllers add to a Service's spec. The other kinds' specs are ours alone.
@@ -117,12 +117,14 @@ class Writer:
         reply = await self._kube.patch(SERVICES, name, namespace, takeover.patch())
         self._cluster.children[SERVICES.kind].observe(reply)
 
-    async def patch_pod(self, pod: Pod, metadata: Manifest) -> None:
+    async def patch_pod(self, pod: Pod, metadata: Manifest) -> Pod | None:
+        """Returns the pod as it really is, or None if it has gone."""
         try:
             reply = await self._kube.patch(PODS, pod.name, pod.namespace, {"metadata": metadata})
         except NotFound:
-            return
+            return None
         self._cluster.pods.observe(reply)
+        return read_pod(reply)
 
     async def delete_pod(self, pod: Pod) -> None:
         await self._kube.delete(PODS, pod.name, pod.namespace, uid=pod.uid)

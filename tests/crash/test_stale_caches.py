@@ -1,0 +1,25 @@
+"""Histories in which a watch that was behind once broke a promise."""
+
+import pytest
+
+from tests.crash import stories
+from tests.crash.objects import REVISION, TRAFFIC, is_ready, label, name_of
+from tests.crash.simulation import Simulation
+
+
+@pytest.mark.parametrize("grace", [0, 30], ids=["gone", "terminating"])
+def test_a_rollback_does_not_count_on_a_warm_pod_that_has_just_been_deleted(grace):
+    with Simulation() as stage:
+        chat = stories.install(stage, rollout={"keepPrevious": "1h"})
+        stage.add_node("new", "r580")
+        chat.edit(image=stage.new_image)
+        chat.wait_phase("Healthy")
+        warm = next(pod for pod in stage.api.list("Pod") if label(pod, TRAFFIC) == "warm")
+
+        stage.api.lag["Pod"] = 8
+        stage.api.delete("Pod", name_of(warm), stage.namespace, grace=grace)
+        chat.command("abort", chat.status["stable"]["revision"])
+        stage.run(120)
+
+    pods = [(label(pod, REVISION), label(pod, TRAFFIC), is_ready(pod)) for pod in stage.api.list("Pod")]
+    assert pods == [(label(warm, REVISION), "serving", True)] * 2
