@@ -4,7 +4,7 @@ from tests.compat.samples import GKE_POOL, fleet, image, labels, node
 from vllm_fleet.api.pod import Gpus
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.nodes import gpu_node
-from vllm_fleet.compat.placement import Demand, best_mode, by_pool, required_affinity, survey
+from vllm_fleet.compat.placement import Demand, best_mode, by_pool, placement_of, required_affinity, survey
 from vllm_fleet.compat.pools import pool_labels, pool_of
 from vllm_fleet.compat.selectors import selects
 
@@ -87,3 +87,21 @@ def test_equal_nodes_share_a_class_until_one_changes():
 
 def test_a_node_without_gpus_is_left_out():
     assert gpu_node({"metadata": {"name": "n", "labels": {"nvidia.com/gpu.deploy.driver": "true"}}}) is None
+
+
+def test_equal_demands_share_a_placement_until_a_node_changes():
+    nodes = fleet(node("a", labels(), taints=[TAINT]))
+
+    def placed(*tolerations):
+        return placement_of(Demand(image(), gpus=Gpus(), tolerations=list(tolerations)), nodes)
+
+    def eligible(*tolerations):
+        return sorted(name for group in placed(*tolerations)[1] if group.eligible for name in group.nodes)
+
+    assert placed() is placed()
+    assert (eligible(), eligible({"operator": "Exists"})) == ([], ["a"])
+    nodes.put(gpu_node(node("b", labels())))
+    assert eligible() == ["b"]
+    nodes.remove("b")
+    assert eligible() == []
+    assert not any(group.eligible for group in placed()[1])

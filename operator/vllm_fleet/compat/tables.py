@@ -20,7 +20,8 @@ _TAG_PLATFORMS = {"x86_64": "amd64", "aarch64": "arm64"}
 
 @cache
 def _table(name: str) -> Any:
-    return yaml.safe_load(files(__package__).joinpath("data", f"{name}.yaml").read_text(encoding="utf-8"))
+    text = files(__package__).joinpath("data", f"{name}.yaml").read_text(encoding="utf-8")
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 @cache

@@ -19,6 +19,7 @@ from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.fleet import FleetWatch
 from vllm_fleet.kube.queue import WorkQueue
 from vllm_fleet.migration.estate import Estate, Subject
+from vllm_fleet.rollout.commands import pending_command
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.usage import GpuUsage
 
@@ -39,6 +40,7 @@ RECOUNT_SECONDS_PER_DEPLOYMENT = 0.06
 class Cluster:
     def __init__(self, kube: Kube, queue: WorkQueue[Key]) -> None:
         self._queue = queue
+        queue.is_patient = self._is_only_loading
         self.deployments: dict[Key, VLLMDeployment | Unreadable] = {}
         self.usage = GpuUsage()
         self.counting_gpus: set[Key] = set()
@@ -161,7 +163,7 @@ class Cluster:
     def _node_detail_changed(self, alters_counts: bool) -> None:
         self._wake_attentive()
         if alters_counts:
-            self._recount(SETTLING_SECONDS + RECOUNT_SECONDS_PER_DEPLOYMENT * len(self.deployments))
+            self._recount(RECOUNT_SECONDS_PER_DEPLOYMENT * len(self.deployments))
         self.migrations_outdated.set()
         self.audit_outdated.set()
 
@@ -170,6 +172,17 @@ class Cluster:
         each = self.deployments[key]
         selects_nodes = isinstance(each, VLLMDeployment) and (each.spec.pod_template or each.status.learned)
         return bool(selects_nodes) or not each.status.is_healthy or key in self.counting_gpus
+
+    def _is_only_loading(self, key: Key) -> bool:
+        """A first install that has its children, and no pod ready or in trouble, has only status to write."""
+        each = self.deployments.get(key)
+        if not isinstance(each, VLLMDeployment) or each.status.stable or pending_command(each):
+            return False
+        if not each.status.rollout or each.status.observed_generation != each.metadata.generation:
+            return False
+        kinds = {child.kind for child in self.children_of(each.metadata, each.service_name)}
+        has_news = any(pod.ready or pod.trouble for pod in self.pods.indexed(key))
+        return {"ReplicaSet", "Service"} <= kinds and not has_news
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._wake_owner(old, new)
@@ -189,10 +202,10 @@ class _Debounced:
         self._action = action
         self._is_due = False
 
-    def __call__(self, seconds: float = SETTLING_SECONDS) -> None:
+    def __call__(self, extra_seconds: float = 0) -> None:
         if not self._is_due:
             self._is_due = True
-            asyncio.get_running_loop().call_later(seconds, self._fire)
+            asyncio.get_running_loop().call_later(SETTLING_SECONDS + extra_seconds, self._fire)
 
     def _fire(self) -> None:
         self._is_due = False

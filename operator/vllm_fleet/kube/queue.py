@@ -36,6 +36,8 @@ class WorkQueue(Generic[K]):
         self._failures: dict[K, int] = {}
         self.on_wait: Callable[[float], None] = lambda _: None
         """Hears for how many seconds each key was due before its work began."""
+        self.is_patient: Callable[[K], bool] = lambda _: False
+        """Whether a key can wait as things stand, whatever it was added for."""
 
     @property
     def depth(self) -> int:
@@ -51,7 +53,7 @@ class WorkQueue(Generic[K]):
                 self._line_up(key)
         elif not can_wait:
             self._can_wait.discard(key)
-            if key in self._patient:
+            if key in self._patient and not self.is_patient(key):
                 self._prompt[key] = self._patient.pop(key)
 
     def add_after(self, key: K, seconds: float) -> None:
@@ -75,7 +77,7 @@ class WorkQueue(Generic[K]):
                 self._timers.popitem()[1].cancel()
 
     def _line_up(self, key: K) -> None:
-        (self._patient if key in self._can_wait else self._prompt)[key] = None
+        (self._patient if key in self._can_wait or self.is_patient(key) else self._prompt)[key] = None
         self._turns.put_nowait(None)
 
     def _fire(self, key: K) -> None:
