@@ -3,10 +3,12 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from tests.kube.mock import until
 from vllm_fleet.compat.reference import ImageReference
 from vllm_fleet.registry.client import RegistrySettings
 from vllm_fleet.registry.errors import RegistryNotAllowed, RegistryUnavailable
 from vllm_fleet.registry.expiring import ExpiringCache
+from vllm_fleet.registry.transport import CONNECTIONS_PER_HOST
 
 
 def answer_first(registry, *statuses, headers=None):
@@ -130,3 +132,18 @@ async def test_a_tag_is_followed_without_a_request_that_counts_as_a_pull(client,
 
     assert await client.digest_of(registry.reference()) == digest
     assert [request.method for request in registry.requests] == ["HEAD"]
+
+
+async def test_a_registry_that_hangs_leaves_connections_for_the_others(client, registry, other):
+    registry.intercept = lambda _: asyncio.Future()
+    settings = RegistrySettings(insecure=(registry.host,))
+    stuck = [
+        asyncio.create_task(client.resolve(registry.reference(f"ml/vllm:{n}"), settings=settings))
+        for n in range(CONNECTIONS_PER_HOST)
+    ]
+    await until(lambda: len(registry.requests) == len(stuck))
+    digest = other.push()
+    assert (await client.resolve(other.reference())).digest == digest
+    assert not any(task.done() for task in stuck)
+    for task in stuck:
+        task.cancel()
