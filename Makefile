@@ -22,7 +22,7 @@ CHECK_PYTHON = \
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .NOTPARALLEL:
-.PHONY: help test test-unit test-e2e test-slow test-crash test-real-vllm fuzz lint format crds constraints demo lab bench bench-failover bench-gate bench-inspect bench-judge
+.PHONY: help test test-unit test-e2e test-slow test-crash test-real-vllm fuzz lint format crds constraints demo lab bench bench-failover bench-gate bench-scale bench-inspect bench-judge
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1 /p' Makefile | while read -r target text; do \
@@ -34,14 +34,17 @@ demo: $(INSTALLED) ## Watch the operator place a model, move it to CUDA 13 under
 lab: $(INSTALLED) ## Open a shell on a sample cluster, with the operator running
 	@$(IN_LAB) python -m e2e.shell
 
-bench: $(INSTALLED) ## Measure lost requests and the operator's delay, beside a plain Deployment; then the gate and takeovers
-	@$(IN_LAB) python -m e2e.benchmarks.rollout; rollout=$$?; $(MAKE) -sk bench-gate bench-failover && exit $$rollout
+bench: $(INSTALLED) ## Measure lost requests and the operator's delay, beside a plain Deployment; then the gate, takeovers and scale
+	@$(IN_LAB) python -m e2e.benchmarks.rollout; rollout=$$?; $(MAKE) -sk bench-gate bench-failover bench-scale && exit $$rollout
 
 bench-gate: $(INSTALLED) ## Measure what the gate adds to a GPU pod's creation; BENCH_ARGS=--quick is shorter
 	@$(IN_LAB) python -m e2e.benchmarks.gate $(BENCH_ARGS)
 
 bench-failover: $(INSTALLED) ## Measure how soon a standby takes over, after a kill and after a clean stop
 	@$(IN_LAB) python -m e2e.benchmarks.failover $(FAILOVER_ARGS)
+
+bench-scale: $(INSTALLED) ## Measure 1,000 deployments on 5,000 nodes; BENCH_ARGS=--quick is shorter
+	@$(IN_LAB) python -m e2e.benchmarks.scale $(BENCH_ARGS)
 
 bench-inspect: $(INSTALLED) ## Time check --deep on an image of 5 GB, beside crane export; builds the image first
 	@$(BIN)/python -m e2e.benchmarks.inspection

@@ -1,0 +1,90 @@
+import argparse
+import asyncio
+import os
+import sys
+import time
+from collections.abc import Collection
+
+from e2e.benchmarks.scale import gauges, report, rows
+from e2e.benchmarks.scale.figures import Figures, Install, Size
+from e2e.benchmarks.scale.stage import new_stage
+from e2e.installation import Operator
+from e2e.lab import LabError, enter
+
+FULL, QUICK = Size(1000, 5000), Size(100, 500)
+ROWS = ("install", "one-more", "restart", "memory", "idle", "growth")
+IDLE_SECONDS = 30
+_FEWEST = 10
+
+
+def measure_plain(size: Size) -> Install:
+    print(f"Plain: {size}", file=sys.stderr)
+    with new_stage(size.nodes) as stage:
+        return asyncio.run(rows.install(stage, stage.workloads.plain, size.deployments))
+
+
+def measure_ours(size: Size, wanted: Collection[str]) -> Figures:
+    """Every row needs the deployments installed, so that and the memory are always measured."""
+    print(f"Ours: {size}", file=sys.stderr)
+    with new_stage(size.nodes) as stage:
+        operator = Operator(stage.lab)
+        operator.start()
+        gauges.wait_until_calm()
+        started = time.monotonic()
+        install = asyncio.run(rows.install(stage, stage.workloads.ours, size.deployments))
+        settled = gauges.wait_until_reconciled(operator, size.deployments) - started
+        figures = Figures(install, settled, gauges.writes(stage.lab), gauges.operator_peak_bytes())
+        if "restart" in wanted or "memory" in wanted:
+            figures.restart = rows.restart(stage, operator, size.deployments)
+        if "idle" in wanted:
+            figures.idle = rows.idle(stage, operator, IDLE_SECONDS)
+        if "one-more" in wanted:
+            gauges.wait_until_calm()
+            figures.one_more = asyncio.run(rows.one_more(stage, size.deployments))
+        figures.peak_bytes = max(figures.peak_bytes, gauges.operator_peak_bytes())
+        return figures
+
+
+def read_arguments() -> tuple[Size, Collection[str]]:
+    parser = argparse.ArgumentParser(description="Measure the operator at scale, beside plain Deployments.")
+    parser.add_argument("--quick", action="store_true", help=str(QUICK))
+    parser.add_argument("--deployments", type=int, help=f"default: {FULL.deployments}")
+    parser.add_argument("--nodes", type=int, help=f"default: {FULL.nodes}")
+    parser.add_argument("--row", action="append", choices=ROWS, help="may be repeated; default: all")
+    options = parser.parse_args()
+    wanted, default = options.row or ROWS, QUICK if options.quick else FULL
+    size = Size(
+        default.deployments if options.deployments is None else options.deployments,
+        default.nodes if options.nodes is None else options.nodes,
+    )
+    if min(size) < _FEWEST:
+        parser.error(f"--deployments and --nodes must be at least {_FEWEST}")
+    for each in (size, *(size.corners if "growth" in wanted else ())):
+        extra = 2 * rows.ONE_MORE_ROUNDS if each == size and "one-more" in wanted else 0
+        if each.deployments + extra > 16 * (each.nodes // 5):  # Of five nodes, two fit, with 8 GPUs each.
+            parser.error(f"there are too few GPUs for {each}")
+    return size, wanted
+
+
+def main() -> int:
+    size, wanted = read_arguments()
+    enter()
+    plain = measure_plain(size) if "install" in wanted else None
+    runs = {size: measure_ours(size, wanted)}
+    if "growth" in wanted:
+        runs |= {corner: measure_ours(corner, ()) for corner in size.corners}
+    print("", *report.tables(runs, size, plain), "", sep="\n")
+    print(f"{len(os.sched_getaffinity(0))} cores, five-minute load average {os.getloadavg()[1]:.1f}. {size}:")
+    targets = dict(report.targets(runs, size, plain))
+    for target, met in targets.items():
+        print(f"{'Met' if met else 'MISSED'}: {target}")
+    return 0 if all(targets.values()) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (LabError, TimeoutError) as error:
+        sys.exit(f"The benchmark failed. {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

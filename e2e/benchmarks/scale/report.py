@@ -1,0 +1,78 @@
+"""The figures as Markdown tables, and the targets that they must meet."""
+
+from collections.abc import Iterator, Mapping
+from itertools import permutations
+from statistics import median
+
+from e2e.benchmarks.scale.figures import Figures, Install, Size
+from e2e.benchmarks.scale.gauges import PROGRAMS
+from e2e.benchmarks.scale.rows import UPDATES_PER_SECOND
+
+MEGABYTE = 10**6
+
+# What was measured, with its target, and whether that was met.
+Target = tuple[str, bool]
+
+
+def tables(runs: Mapping[Size, Figures], size: Size, plain: Install | None) -> Iterator[str]:
+    yield from _header("Kind", "Deployments", "Nodes", "All scheduled", "At rest", "Peak memory")
+    for each, run in sorted(runs.items()):
+        times = (f"{run.install.seconds:.1f} s", f"{run.settled_seconds:.1f} s")
+        yield _row("Ours", *(f"{n:,}" for n in each), *times, f"{run.peak_bytes / MEGABYTE:.0f} MB")
+    installs = {"Ours": runs[size].install}
+    if plain:
+        installs["Plain"] = plain
+        yield _row("Plain", *(f"{n:,}" for n in size), f"{plain.seconds:.1f} s", "", "")
+    yield ""
+    yield from _header("CPU for a deployment, until all are scheduled", *PROGRAMS.values())
+    for kind, install in installs.items():
+        shares = (install.cpu_seconds[program] / size.deployments for program in PROGRAMS.values())
+        yield _row(kind, *(f"{1000 * share:.1f} ms" for share in shares))
+    yield ""
+    yield from _header("The operator's writes, until it is at rest", "For a deployment")
+    for write, count in runs[size].writes.most_common():
+        yield _row(write, f"{count / size.deployments:.2f}")
+
+
+def targets(runs: Mapping[Size, Figures], size: Size, plain: Install | None) -> Iterator[Target]:
+    run = runs[size]
+    if plain:
+        yield _ratio("all pods scheduled, over plain Deployments", run.install.seconds, plain.seconds, 1.5)
+    if turns := run.one_more:
+        yield _ratio("one more, over a plain Deployment", median(turns.ours), median(turns.plain), 2)
+    if restart := run.restart:
+        yield _ratio("restart, over kubectl's listing", restart.seconds, restart.kubectl_seconds, 3)
+        yield f"restart: {restart.writes} writes, for none", restart.writes == 0
+    yield f"peak memory: {run.peak_bytes / MEGABYTE:.0f} MB, for under 250", run.peak_bytes < 250 * MEGABYTE
+    if idle := run.idle:
+        rate = f"idle: {idle.updates_per_second:.1f} node updates a second, for {UPDATES_PER_SECOND}"
+        yield rate, idle.updates_per_second >= 0.95 * UPDATES_PER_SECOND
+        yield f"idle: {idle.writes} writes, for none", idle.writes == 0
+        yield f"idle: {idle.reconciles} reconciles, for none", idle.reconciles == 0
+        yield f"idle: {idle.core_share:.1%} of a core, for under 10%", idle.core_share < 0.1
+    yield from _growth(runs)
+
+
+def _growth(runs: Mapping[Size, Figures]) -> Iterator[Target]:
+    """Linear in deployments and nodes together: ten times as many of either, or of both, cost ten times."""
+    for small, large in permutations(sorted(runs), 2):
+        if small.deployments <= large.deployments and small.nodes <= large.nodes:
+            limit = max(large.deployments / small.deployments, large.nodes / small.nodes)
+            time = runs[large].install.seconds / runs[small].install.seconds
+            memory = runs[large].peak_bytes / runs[small].peak_bytes
+            figures = f"time x{time:.1f} and memory x{memory:.1f}, for at most x{limit:g}"
+            yield f"from {small} to {large}: {figures}", max(time, memory) <= limit
+
+
+def _ratio(what: str, ours: float, theirs: float, limit: float) -> Target:
+    figures = f"{ours:.3g} s / {theirs:.3g} s = {ours / theirs:.2f}"
+    return f"{what}: {figures}, for at most {limit}", ours <= limit * theirs
+
+
+def _header(*cells: str) -> Iterator[str]:
+    yield _row(*cells)
+    yield "|---" * len(cells) + "|"
+
+
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
