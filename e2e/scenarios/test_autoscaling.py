@@ -88,9 +88,7 @@ def test_to_zero_and_back(lab, chat, old_image, image):
     def rest():
         scale(0)
         wait_for("every GPU to be free", lambda: not chat.children("Pod"), timeout=120)
-        status = chat.wait_status("to count no pod", lambda status: not status.get("replicas"))
-        print("At zero:", status["phase"], status["message"])
-        return status
+        return chat.wait_status("to count no pod", lambda status: not status.get("replicas"))
 
     lab.add_node("gpu")
     stable = chat.apply(old_image.reference, rollout=ROLLOUT).wait_phase("Healthy")["stable"]
@@ -103,12 +101,10 @@ def test_to_zero_and_back(lab, chat, old_image, image):
 
     chat.edit(image=image.reference)
     outcome(chat, "Paused")
-    rest()
+    assert "At 0 replicas the new revision cannot be tested" in rest()["message"]
     scale(2)
     wait_serving(chat, 2)
-    status = chat.wait_status("to rest", lambda status: status["phase"] in ("Healthy", "Paused"))
-    print("Back:", status["phase"], status["stable"]["image"])
-    if status["phase"] == "Paused":
-        chat.cli("promote")
+    chat.wait_status("to resume its step", lambda status: status["rollout"]["weight"] == 50)
+    chat.cli("promote")
     assert chat.wait_phase("Healthy")["stable"]["digest"] == image.digest
     assert chat.ask(url=address)
