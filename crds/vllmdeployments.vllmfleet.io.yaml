@@ -753,8 +753,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved
-                        or PinExpired.
+                      description: Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved,
+                        PinExpired or PoolDeclarationContradicted.
                       type: string
                     status:
                       description: True, False or Unknown.

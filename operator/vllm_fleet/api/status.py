@@ -30,7 +30,8 @@ class Outcome(StrEnum):
 
 class Condition(Model):
     type: str
-    """Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved or PinExpired."""
+    """Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved, PinExpired or
+    PoolDeclarationContradicted."""
     status: Literal["True", "False", "Unknown"]
     """True, False or Unknown."""
     reason: str
