@@ -12,9 +12,9 @@ LOOKS_LIKE_A_CODE = re.compile(r"(?=.*[a-z]{2})[A-Z][a-z]*([A-Z][a-z]*)+")
 # Other projects' words, in places where they cannot be told from a code.
 NOT_OURS = {
     *("AKSNodeClass", "ClusterServingRuntime", "NodeClass", "PersistentVolumeClaim", "PodTemplate"),
-    *("ReplicationController", "ScaledObject", "ServingRuntime"),
+    *("PodMonitor", "ReplicationController", "ScaledObject", "ServingRuntime"),
     *("ContainerCreating", "CreateContainerError", "PodInitializing", "PodScheduled", "RunContainerError"),
-    *("GatedRepo", "ReadOnlyMany", "ToBeDeletedByClusterAutoscaler"),
+    *("CSafeLoader", "GatedRepo", "ReadOnlyMany", "ToBeDeletedByClusterAutoscaler"),
 }
 # Each code that the source puts together, by its template.
 COMPOSED = {
