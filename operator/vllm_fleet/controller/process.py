@@ -123,8 +123,8 @@ async def _wait_for_crds(kube: Kube, *, through_outage: bool) -> bool:
             if await _crds_exist(kube):
                 break
             awaited = "the CRDs: vllm-fleet crds | kubectl apply --server-side -f -"
-        except KubeError as error:
-            if not (through_outage and (error.status in (0, 429) or error.status >= 500)):
+        except KubeError as error:  # Refusals too: a server that has just started knows no roles yet.
+            if not through_outage:
                 raise
             awaited = f"the API server: {error}"
         if awaited != announced:
