@@ -55,7 +55,9 @@ class Migrations:
             delays = [await self._attempt(name) for name in names]
             await asyncio.sleep(SETTLING_SECONDS + self._planning_seconds * REST_FACTOR)
             with suppress(TimeoutError):
-                await asyncio.wait_for(outdated.wait(), min(filter(None, delays), default=None))
+                # Not wait_for(), which before Python 3.12 can swallow a cancellation and so go on writing.
+                async with asyncio.timeout(min(filter(None, delays), default=None)):
+                    await outdated.wait()
 
     async def _attempt(self, name: str) -> float | None:
         log_about("CUDAMigration", None, name)
