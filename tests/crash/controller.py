@@ -25,6 +25,8 @@ class Mortal:
         if method == "GET" or query.get("dryRun"):
             return await self._transport.request(method, path, query, *content, **options)
         async with self._one_at_a_time:
+            if self.died.is_set():
+                await asyncio.Future()
             reply = await self._transport.request(method, path, query, *content, **options)
             if self._is_fatal(f"{method} {path}"):
                 self.died.set()
@@ -64,4 +66,4 @@ async def live(transport, registry, hub, session, clock):
         while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
             for task in tasks:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.wait(tasks, timeout=0.1)

@@ -91,9 +91,9 @@ class _Deployment:
             for route in routes
             for backend in route["spec"]["rules"][0]["backendRefs"]
         }
-        self._capacity_comes_before_traffic(pods, withdrawn, weights)
         self._what_serves_keeps_serving(withdrawn)
         self._no_request_is_lost(pods, withdrawn, services, weights)
+        self._capacity_comes_before_traffic(pods, withdrawn, weights)
         self._weights = weights
 
     def _serving_of(self, revision):

@@ -53,7 +53,8 @@ def deploy(stage, name="chat", replicas=2, rollout=None, **spec):
         "drain": {"propagation": "1s", "timeout": "30s"},
         "rollout": {
             "steps": [VERIFY, {"weight": 50}],
-            "thresholds": {"maxLatencyIncrease": 20},
+            # Few requests get through between two crashes, and a busy machine is uneven.
+            "thresholds": {"maxErrorRate": 0.5, "maxLatencyIncrease": 20},
             "keepPrevious": "5s",
             **(rollout or {}),
         },

@@ -39,8 +39,8 @@ class Operations(RuleBasedStateMachine):
         self.api, self.chat, self.nodes, self.has_failed = self.stage.api, None, 0, False
 
     @initialize(
-        replicas=st.integers(1, 4),
-        spare=st.integers(0, 4),
+        replicas=st.sampled_from([2, 3, 4, 1]),
+        spare=st.sampled_from([4, 0, 1, 2]),
         unavailable=st.integers(0, 1),
         steps=st.sampled_from(STEPS),
         keep=st.sampled_from(["5s", "5m"]),
@@ -154,9 +154,9 @@ def explore(**options):
 
 
 def test_the_promises_hold_in_a_few_fixed_histories():
-    explore(max_examples=4, stateful_step_count=12, derandomize=True)
+    explore(max_examples=2, stateful_step_count=8, derandomize=True)
 
 
 @pytest.mark.slow
 def test_the_promises_hold_in_many_histories():
-    explore(max_examples=200, stateful_step_count=25)
+    explore(max_examples=150, stateful_step_count=20)

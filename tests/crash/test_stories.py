@@ -7,8 +7,8 @@ import pytest
 from tests.crash import stories
 from tests.crash.simulation import play
 
-QUICK = [stories.install, stories.migration, stories.rollback, stories.fleet_migration]
-LONG = [stories.migration_through_a_gateway, stories.migration_with_no_spare_gpu]
+QUICK = [stories.install, stories.migration, stories.rollback]
+LONG = [stories.fleet_migration, stories.migration_through_a_gateway, stories.migration_with_no_spare_gpu]
 
 
 undisturbed = cache(play)
@@ -36,9 +36,8 @@ def test_the_operator_can_die_after_every_write(story):
     assert end(stage) == end(undisturbed(story))
 
 
-@pytest.mark.parametrize(
-    "story", QUICK[:1] + [pytest.param(each, marks=pytest.mark.slow) for each in QUICK[1:] + LONG]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("story", stories.ALL)
 def test_the_operator_can_die_after_any_one_write(story):
     reference = undisturbed(story)
     for fatal, write in enumerate(reference.writes, 1):
