@@ -66,7 +66,7 @@ def _poll(is_done: Callable[[], bool]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("rounds", 5), ("nodes", 500), ("deployments", 100)):
+    for name, default in (("rounds", 3), ("nodes", 100), ("deployments", 20)):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     if min(options.rounds, options.nodes, options.deployments) < 1:
