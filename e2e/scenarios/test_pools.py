@@ -37,5 +37,5 @@ def test_a_pool_at_zero_gets_a_pending_pod_that_only_the_declared_node_takes(lab
 
     assert [pod["spec"]["nodeName"] for pod in chat.pods()] == ["declared"]
     assert status["stable"]["enforcement"] == "PoolLabel"
-    assert any(event["reason"] == "PoolDeclarationContradicted" for event in chat.events())
+    wait_for("an Event", lambda: any(e["reason"] == "PoolDeclarationContradicted" for e in chat.events()))
     lab.api.delete("ResourceSlice", "stray")

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from e2e.deployment import MODEL, Deployment
+from e2e.lab import wait_for
 from e2e.load import Load
 from e2e.scenarios.rollouts import (
     ANY_SPEED,
@@ -44,7 +45,7 @@ class Trial:
         assert status["history"][-1]["digest"] == self.image.digest
         assert self.deployment.get()["spec"]["image"] == self.image.reference
         assert self.deployment.get()["metadata"]["generation"] == 2
-        assert any(event["reason"] == reason for event in self.deployment.events())
+        wait_for("an Event", lambda: any(event["reason"] == reason for event in self.deployment.events()))
         assert results(status)[check] == "Fail", status["message"]
         return checks(status)[check]
 

@@ -87,6 +87,7 @@ class Reconciler:
             cause = Finding(code="InvalidSpec", message=f"{deployment.problem}.", fix="Correct the spec.")
             status = blocked_status(deployment.status, deployment.metadata.generation, cause, self._now())
             await self._publish(deployment, status)
+            await self._announce(deployment, status)
         except OwnerGone:
             self._cluster.forget_deployment(key, deployment.metadata.uid)
         except KubeError as error:
@@ -110,8 +111,15 @@ class Reconciler:
 
         application = Application(world, decision, self._cluster, self._writer)
         await application.record_revisions()
-        await self._publish(deployment, await self._discretion.applied_to(decision.status, world))
-        await application.run(with_service=not gathered.service_is_refused, takeover=gathered.takeover)
+        status = await self._discretion.applied_to(decision.status, world)
+        await self._publish(deployment, status)
+        # Events come last, since pods and traffic should not wait for them.
+        try:
+            await application.run(with_service=not gathered.service_is_refused, takeover=gathered.takeover)
+        except KubeError:
+            await self._announce(deployment, status)
+            raise
+        await self._announce(deployment, status)
 
         delays = [RECHECK_SECONDS] if gathered.must_look_again else []
         if decision.wake_at:
@@ -140,6 +148,9 @@ class Reconciler:
         except NotFound as error:  # kopf does not report a deletion that happened while its watch was down.
             raise OwnerGone from error
         self._cluster.observe_deployment(reply)
+
+    async def _announce(self, deployment: VLLMDeployment | Unreadable, status: Status) -> None:
+        owner = deployment.metadata
         known = {(condition.type, condition.message) for condition in deployment.status.conditions}
         for change in (c for c in status.conditions if c.type in CHANGE_CONDITIONS and c.status == "True"):
             if (change.type, change.message) not in known:
