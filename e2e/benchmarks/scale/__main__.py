@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from e2e.benchmarks.scale import gauges, report, rows
 from e2e.benchmarks.scale.figures import Figures, Install, Size
-from e2e.benchmarks.scale.stage import new_stage
+from e2e.benchmarks.scale.stage import Stage, new_stage
 from e2e.installation import Operator
 from e2e.lab import LabError, enter
 
@@ -20,7 +20,7 @@ _FEWEST = 10
 def measure_plain(size: Size) -> Install:
     print(f"Plain: {size}", file=sys.stderr)
     with new_stage(size.nodes) as stage:
-        return asyncio.run(rows.install(stage, stage.workloads.plain, size.deployments))
+        return _install(stage, stage.workloads.plain, size)
 
 
 def measure_ours(size: Size, wanted: Collection[str]) -> Figures:
@@ -31,7 +31,7 @@ def measure_ours(size: Size, wanted: Collection[str]) -> Figures:
         operator.start()
         gauges.wait_until_calm()
         started = time.monotonic()
-        install = asyncio.run(rows.install(stage, stage.workloads.ours, size.deployments))
+        install = _install(stage, stage.workloads.ours, size)
         settled = gauges.wait_until_reconciled(operator, size.deployments) - started
         figures = Figures(install, settled, gauges.writes(stage.lab), gauges.operator_peak_bytes())
         if "restart" in wanted or "memory" in wanted:
@@ -43,6 +43,13 @@ def measure_ours(size: Size, wanted: Collection[str]) -> Figures:
             figures.one_more = asyncio.run(rows.one_more(stage, size.deployments))
         figures.peak_bytes = max(figures.peak_bytes, gauges.operator_peak_bytes())
         return figures
+
+
+def _install(stage: Stage, build: rows.Builder, size: Size) -> Install:
+    install = asyncio.run(rows.install(stage, build, size.deployments))
+    share = install.cpu_seconds.total() / install.seconds
+    print(f"  all scheduled in {install.seconds:.1f} s, on {share:.1f} cores", file=sys.stderr)
+    return install
 
 
 def read_arguments() -> tuple[Size, Collection[str]]:
