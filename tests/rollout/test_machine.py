@@ -155,6 +155,19 @@ def test_at_zero_replicas_an_untested_build_is_not_promoted():
     assert cluster.until_phase("RolledBack").settle().serving == {"old": 2}
 
 
+def test_back_from_zero_a_rollout_resumes_its_step():
+    cluster = at_the_pause()
+    before = (cluster.status.rollout.weight, cluster.serving)
+    replicas = cluster.fields["replicas"]
+
+    cluster.edit(replicas=0)
+    assert cluster.run(40).pods() == []
+    cluster.edit(replicas=replicas)
+    cluster.run(40)
+
+    assert (cluster.status.rollout.weight, cluster.serving) == before
+
+
 def test_a_lost_canary_hands_its_traffic_back_until_it_is_replaced():
     cluster = at_the_pause()
 

@@ -29,7 +29,9 @@ def aim_of(progress: Progress, *, held: bool) -> Aim:
     limits, so_far = Limits.of(world.spec), progress.steps[: rollout.step + 1]
     weight = _last_weight(so_far) if progress.step else 100
     # Old pods that are merely unready may be back in a moment, and the split covers for them meanwhile.
-    if weight and all(pod.trouble or world.is_lost(pod) for pod in stable.pods) and not stable.ready:
+    is_down = all(pod.trouble or world.is_lost(pod) for pod in stable.pods) and not stable.ready
+    # After a scale to zero neither revision has a pod, which says nothing against the old one.
+    if weight and is_down and (stable.pods or target.ready):
         weight = 100
     to_test = min(limits.replicas, 1) if any(step.verify or step.analyze for step in so_far) else 0
     pods = max(limits.pods_for(weight), to_test)
