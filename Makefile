@@ -4,6 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
+FAILOVER_ARGS ?=
 FUZZ_ARGS ?=
 
 BIN := $(VENV)/bin
@@ -21,7 +22,7 @@ CHECK_PYTHON = \
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .NOTPARALLEL:
-.PHONY: help test test-unit test-e2e test-slow test-real-vllm test-wheels fuzz lint format crds constraints demo lab bench bench-gate bench-inspect bench-judge
+.PHONY: help test test-unit test-e2e test-slow test-crash test-real-vllm test-wheels fuzz lint format crds constraints demo lab bench bench-failover bench-gate bench-scale bench-inspect bench-judge
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1 /p' Makefile | while read -r target text; do \
@@ -33,11 +34,17 @@ demo: $(INSTALLED) ## Watch the operator place a model, move it to CUDA 13 under
 lab: $(INSTALLED) ## Open a shell on a sample cluster, with the operator running
 	@$(IN_LAB) python -m e2e.shell
 
-bench: $(INSTALLED) ## Measure lost requests and the operator's delay, beside a plain Deployment; then the gate
-	@$(IN_LAB) python -m e2e.benchmarks.rollout; rollout=$$?; $(MAKE) -s bench-gate && exit $$rollout
+bench: $(INSTALLED) ## Measure lost requests and the operator's delay, beside a plain Deployment; then the gate, takeovers and scale
+	@$(IN_LAB) python -m e2e.benchmarks.rollout; rollout=$$?; $(MAKE) -sk bench-gate bench-failover bench-scale && exit $$rollout
 
 bench-gate: $(INSTALLED) ## Measure what the gate adds to a GPU pod's creation; BENCH_ARGS=--quick is shorter
 	@$(IN_LAB) python -m e2e.benchmarks.gate $(BENCH_ARGS)
+
+bench-failover: $(INSTALLED) ## Measure how soon a standby takes over, after a kill and after a clean stop
+	@$(IN_LAB) python -m e2e.benchmarks.failover $(FAILOVER_ARGS)
+
+bench-scale: $(INSTALLED) ## Measure 1,000 deployments on 5,000 nodes; BENCH_ARGS=--quick is shorter
+	@$(IN_LAB) python -m e2e.benchmarks.scale $(BENCH_ARGS)
 
 bench-inspect: $(INSTALLED) ## Time check --deep on an image of 5 GB, beside crane export; builds the image first
 	@$(BIN)/python -m e2e.benchmarks.inspection
@@ -45,16 +52,25 @@ bench-inspect: $(INSTALLED) ## Time check --deep on an image of 5 GB, beside cra
 bench-judge: $(INSTALLED) ## Measure how often the analysis is wrong, in seeded simulations
 	@$(BIN)/python -m e2e.benchmarks.judge
 
-test: test-unit test-e2e ## Run all tests but the slow scenarios
+# The scenarios mostly wait, so the fast tests use the time between. Their output comes last.
+test: $(INSTALLED) ## Run all tests but the slow scenarios
+	@log=$$(mktemp); nice $(MAKE) -s test-unit >"$$log" 2>&1 & unit=$$!; \
+	trap 'kill $$unit 2>/dev/null; rm -f "$$log"' EXIT; trap 'exit 130' INT TERM; \
+	$(MAKE) -s test-e2e; scenarios=$$?; wait $$unit; fast=$$?; cat "$$log"; exit $$((scenarios | fast))
 
 test-unit: $(INSTALLED) ## Run the fast tests
-	$(BIN)/python -m pytest -ra tests $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -ra tests -m 'not slow' $(PYTEST_ARGS)
 
 test-e2e: $(INSTALLED) ## Run the scenarios in the lab; pick some with PYTEST_ARGS='-k install'
 	$(BIN)/python -m e2e.distributions $(IN_LAB) python -m pytest -ra e2e/scenarios -m 'not slow' $(PYTEST_ARGS)
 
 test-slow: $(INSTALLED) ## Run the rollout scenarios that `make test` leaves out
+	-$(BIN)/python -m e2e.prometheus
 	$(IN_LAB) python -m pytest -ra e2e/scenarios -m slow $(PYTEST_ARGS)
+
+test-crash: $(INSTALLED) ## Stop the controller after each write, in memory and in the lab; try random histories
+	$(BIN)/python -m pytest -ra tests/crash $(PYTEST_ARGS)
+	$(IN_LAB) python -m pytest -ra e2e/scenarios/test_every_write.py $(PYTEST_ARGS)
 
 test-real-vllm: $(INSTALLED) ## Check verify and a migration against a real vLLM on the CPU; installs it first
 	$(BIN)/python -m e2e.real_vllm.cpu_build
@@ -67,7 +83,7 @@ test-wheels: $(INSTALLED) ## Check inspect against real wheels; downloads 8 GB, 
 	$(BIN)/python -m e2e.real_wheels.wheels
 	$(IN_LAB) python -m pytest -ra e2e/real_wheels $(PYTEST_ARGS)
 
-lint: $(INSTALLED) ## Check style, types, import layers and the generated CRDs
+lint: $(INSTALLED) ## Check style, types, import layers, and the generated CRDs and API page
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -78,7 +94,7 @@ format: $(INSTALLED) ## Format the code, and fix what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-crds: $(INSTALLED) ## Regenerate crds/ from the models
+crds: $(INSTALLED) ## Regenerate crds/ and docs/api.md from the models
 	$(BIN)/python -m hack.crds
 
 constraints: ## Pin the newest versions that pyproject.toml allows

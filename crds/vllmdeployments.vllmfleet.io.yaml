@@ -753,8 +753,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved
-                        or PinExpired.
+                      description: Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved,
+                        PinExpired or PoolDeclarationContradicted.
                       type: string
                     status:
                       description: True, False or Unknown.
@@ -1503,6 +1503,11 @@ spec:
                   - finishedAt
                   type: object
                 type: array
+              rollbacks:
+                additionalProperties:
+                  type: integer
+                description: How many rollbacks there have been, by the code of their cause.
+                type: object
               summary:
                 properties:
                   ready:

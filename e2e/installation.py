@@ -52,6 +52,8 @@ class Operator:
         self._command = command
         self._env = env or {}
         self._runs: list[Process] = []
+        self.port = 0
+        """The health port of the latest run."""
 
     @property
     def running(self) -> bool:
@@ -63,6 +65,11 @@ class Operator:
         return "".join(run.log.read_text(errors="replace") for run in self._runs)
 
     @property
+    def process(self) -> Process:
+        """The latest run."""
+        return self._runs[-1]
+
+    @property
     def log_file(self) -> Path:
         """Where the latest run writes."""
         return self._runs[-1].log
@@ -71,12 +78,23 @@ class Operator:
         """Start it and wait until it is ready."""
         if self.running:
             raise LabError("The operator is running already")
-        port = free_port()
-        env = {"KUBECONFIG": str(self._lab.kubeconfig_for(NAMESPACE, SERVICE_ACCOUNT))}
-        env |= {"HF_ENDPOINT": f"http://127.0.0.1:{HUB_PORT}", **self._env}
+        self._kubeconfig = self._lab.kubeconfig_for(NAMESPACE, SERVICE_ACCOUNT)
+        self._spawn("/readyz")
+
+    def revive(self) -> None:
+        """Start it again with no new token, which needs no API server, and wait only until it is live."""
+        self._spawn("/healthz")
+
+    def _spawn(self, probe: str) -> None:
+        port = self.port = free_port()
+        env = {
+            "KUBECONFIG": str(self._kubeconfig),
+            "HF_ENDPOINT": f"http://127.0.0.1:{HUB_PORT}",
+            **self._env,
+        }
         self._runs.append(self._lab.spawn("operator", [*self._command, f"--health-port={port}"], env))
         self._runs[-1].wait_until(
-            "the operator to be ready", lambda: answers_ok("127.0.0.1", port, "/readyz"), timeout=60
+            f"the operator's {probe}", lambda: answers_ok("127.0.0.1", port, probe), timeout=60
         )
 
     def stop(self) -> None:

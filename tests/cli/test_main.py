@@ -46,6 +46,9 @@ def test_an_option_may_come_before_the_command_and_the_later_one_wins(cli):
         ("inventory", "--nodes FILE needs no cluster"),
         ("-n ml operator", "operator takes no --namespace"),
         ("operator", "no kubeconfig"),
+        ("operator --lease lock", "is not NAMESPACE/NAME"),
+        ("operator --lease ops/a/b", "is not NAMESPACE/NAME"),
+        ("operator --yield-to app=old", "needs a label selector, and --lease"),
         ("check", "either an IMAGE or -f"),
         ("check a -f b", "either an IMAGE or -f"),
         ("check -f - --nodes -", "read once"),
@@ -90,5 +93,6 @@ def test_operator_hands_on_its_options(cli, monkeypatch):
 
     monkeypatch.setattr("vllm_fleet.controller.process.run", run)
     assert cli("--context", "prod", "operator", "--health-port", "8081", "--log-level", "DEBUG").code == 0
-    assert calls == [{"kubeconfig": None, "context": "prod", "health_port": 8081}]
+    unset = dict.fromkeys(("kubeconfig", "candidacy", "namespace"))
+    assert calls == [unset | {"context": "prod", "health_port": 8081}]
     assert logging.getLogger("kopf").level == logging.WARNING

@@ -30,7 +30,8 @@ class Outcome(StrEnum):
 
 class Condition(Model):
     type: str
-    """Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved or PinExpired."""
+    """Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved, PinExpired or
+    PoolDeclarationContradicted."""
     status: Literal["True", "False", "Unknown"]
     """True, False or Unknown."""
     reason: str
@@ -209,6 +210,8 @@ class Status(Model):
     """What is wrong or doubtful in the spec's model and settings, at most 12. An Error stops it starting."""
     history: list[HistoryEntry] = Field(default=[])
     """The latest rollouts, oldest first."""
+    rollbacks: dict[str, int] | None = None
+    """How many rollbacks there have been, by the code of their cause."""
     summary: Summary | None = None
     """The columns of kubectl get."""
 

@@ -10,7 +10,7 @@ from vllm_fleet.controller.cluster import Cluster
 from vllm_fleet.controller.records import NODE_ANNOTATION, RECORD_ANNOTATION, Child
 from vllm_fleet.controller.refusals import NotOurs, refusal
 from vllm_fleet.controller.writer import Writer
-from vllm_fleet.kube.errors import KubeError
+from vllm_fleet.kube.errors import Conflict, KubeError
 from vllm_fleet.manifests.children import disruption_budget, replica_set, service
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, drain_settings
 from vllm_fleet.manifests.gateway import http_route, revision_service
@@ -54,7 +54,9 @@ class Application:
             await self._replace_stranded_pods(revision)
         await self._prefetch()
         has_service = with_service and bool(self._decision.wants) and await self._serve(takeover)
-        for child in self._cluster.children_of(self._owner, self._deployment.service_name):
+        children = self._cluster.children_of(self._owner, self._deployment.service_name)
+        # A ReplicaSet goes last: after a crash, it is what shows that its budget and Service are left over.
+        for child in sorted(children, key=lambda child: child.kind == "ReplicaSet"):
             if self._is_obsolete(child, has_service=has_service):
                 await self._attempt(child.kind, child.name, self._writer.delete(self._owner, child))
 
@@ -79,7 +81,10 @@ class Application:
             driver = pod.first_driver or driver_under(pod, self._world.fleet)
             if (pod.role, pod.drain_settings, pod.first_driver) != (role, drain, driver):
                 annotations = {DRAIN_ANNOTATION: drain, DRIVER_ANNOTATION: driver}
-                await self._writer.patch_pod(pod, merge(role_metadata(role), {"annotations": annotations}))
+                metadata = merge(role_metadata(role), {"annotations": annotations})
+                live = await self._writer.patch_pod(pod, metadata)
+                if pod.ready and role is Role.SERVING and not (live and live.ready and not live.terminating):
+                    raise Conflict(f"the decision counted on pod {pod.name}, which can no longer serve")
 
     async def _route(self) -> None:
         gateway, route = self._deployment.spec.traffic.gateway, self._decision.status.route

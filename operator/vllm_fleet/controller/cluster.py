@@ -1,7 +1,7 @@
 """The operator's picture of the cluster, and which deployments each change wakes."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from vllm_fleet.api.base import Manifest
@@ -19,6 +19,7 @@ from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.fleet import FleetWatch
 from vllm_fleet.kube.queue import WorkQueue
 from vllm_fleet.migration.estate import Estate, Subject
+from vllm_fleet.rollout.commands import pending_command
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.usage import GpuUsage
 
@@ -32,11 +33,14 @@ CHILD_RESOURCES = (
 )
 # Nodes and pods come and go in bursts, and each one concerns many deployments.
 SETTLING_SECONDS = 0.2
+# Every status counts the nodes, so a node that joins costs a write for each deployment.
+RECOUNT_SECONDS_PER_DEPLOYMENT = 0.06
 
 
 class Cluster:
     def __init__(self, kube: Kube, queue: WorkQueue[Key]) -> None:
         self._queue = queue
+        queue.is_patient = self._is_only_loading
         self.deployments: dict[Key, VLLMDeployment | Unreadable] = {}
         self.usage = GpuUsage()
         self.counting_gpus: set[Key] = set()
@@ -71,13 +75,17 @@ class Cluster:
         }
         self._wake_all = _Debounced(lambda: self._wake(self.deployments))
         self._wake_counting = _Debounced(lambda: self._wake(self.counting_gpus))
-        self._policy_status = PolicyStatusWriter(kube, lambda: self._fleet.stored)
-        self._fleet: FleetWatch = FleetWatch(kube, self._fleet_changed, self._policy_status.wake)
-        self._caches: list[Cache[Any]] = [
+        self._wake_attentive = _Debounced(lambda: self._wake(filter(self._is_attentive, self.deployments)))
+        self._recount = _Debounced(lambda: self._wake(self.deployments, can_wait=True))
+        self.policy_status = PolicyStatusWriter(kube, lambda: self._fleet.stored)
+        self._fleet: FleetWatch = FleetWatch(
+            kube, self._fleet_changed, self.policy_status.wake, self._node_detail_changed
+        )
+        self.caches: list[Cache[Any]] = [
             *self._fleet.caches,
             self.pods.cache,
-            self.migrations,
-            self._namespaces,
+            # Migrations span namespaces. Left unwatched, these two stay empty.
+            *(() if kube.scope else (self.migrations, self._namespaces)),
             *self.children.values(),
         ]
 
@@ -89,20 +97,17 @@ class Cluster:
     def fleet(self) -> Fleet:
         return self._fleet.fleet
 
-    def watches(self) -> list[Coroutine[None, None, None]]:
-        return [*(cache.run() for cache in self._caches), self._policy_status.run()]
-
     async def synced(self) -> None:
-        for cache in self._caches:
+        for cache in self.caches:
             await cache.synced.wait()
 
     def observe_deployment(self, manifest: Manifest) -> None:
         """Takes a watch event or the reply to our own write, whichever is newer."""
-        new = read_deployment(manifest)
-        key = (new.metadata.namespace, new.metadata.name)
+        metadata = manifest["metadata"]
+        key = (metadata["namespace"], metadata["name"])
         old = self.deployments.get(key)
-        if old is None or int(old.metadata.resource_version) < int(new.metadata.resource_version):
-            self.deployments[key] = new
+        if old is None or int(old.metadata.resource_version) < int(metadata["resourceVersion"]):
+            new = self.deployments[key] = read_deployment(manifest)
             self.migrations_outdated.set()
             self._queue.add(key)
             if old is None or old.metadata.generation != new.metadata.generation:
@@ -155,15 +160,39 @@ class Cluster:
         self.migrations_outdated.set()
         self.audit_outdated.set()
 
+    def _node_detail_changed(self, alters_counts: bool) -> None:
+        self._wake_attentive()
+        if alters_counts:
+            self._recount(RECOUNT_SECONDS_PER_DEPLOYMENT * len(self.deployments))
+        self.migrations_outdated.set()
+        self.audit_outdated.set()
+
+    def _is_attentive(self, key: Key) -> bool:
+        """Whether a single node may change what it does, and not only what it reports."""
+        each = self.deployments[key]
+        selects_nodes = isinstance(each, VLLMDeployment) and (each.spec.pod_template or each.status.learned)
+        return bool(selects_nodes) or not each.status.is_healthy or key in self.counting_gpus
+
+    def _is_only_loading(self, key: Key) -> bool:
+        """A first install that has its children, and no pod ready or in trouble, has only status to write."""
+        each = self.deployments.get(key)
+        if not isinstance(each, VLLMDeployment) or each.status.stable or pending_command(each):
+            return False
+        if not each.status.rollout or each.status.observed_generation != each.metadata.generation:
+            return False
+        kinds = {child.kind for child in self.children_of(each.metadata, each.service_name)}
+        has_news = any(pod.ready or pod.trouble for pod in self.pods.indexed(key))
+        return {"ReplicaSet", "Service"} <= kinds and not has_news
+
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._wake_owner(old, new)
         if self.usage.replace(old, new):
             self._wake_counting()
             self.migrations_outdated.set()
 
-    def _wake(self, keys: Iterable[Key]) -> None:
+    def _wake(self, keys: Iterable[Key], *, can_wait: bool = False) -> None:
         for key in keys:
-            self._queue.add(key)
+            self._queue.add(key, can_wait=can_wait)
 
 
 class _Debounced:
@@ -173,10 +202,10 @@ class _Debounced:
         self._action = action
         self._is_due = False
 
-    def __call__(self) -> None:
+    def __call__(self, extra_seconds: float = 0) -> None:
         if not self._is_due:
             self._is_due = True
-            asyncio.get_running_loop().call_later(SETTLING_SECONDS, self._fire)
+            asyncio.get_running_loop().call_later(SETTLING_SECONDS + extra_seconds, self._fire)
 
     def _fire(self) -> None:
         self._is_due = False

@@ -15,6 +15,7 @@ from vllm_fleet.gate.images import Images
 from vllm_fleet.gate.unread import BUSY, SLOW
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import Conflict, KubeError
+from vllm_fleet.kube.log_context import log_about
 from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
 from vllm_fleet.migration.direction import oldest_first
 from vllm_fleet.migration.estate import Estate
@@ -54,9 +55,12 @@ class Migrations:
             delays = [await self._attempt(name) for name in names]
             await asyncio.sleep(SETTLING_SECONDS + self._planning_seconds * REST_FACTOR)
             with suppress(TimeoutError):
-                await asyncio.wait_for(outdated.wait(), min(filter(None, delays), default=None))
+                # Not wait_for(), which before Python 3.12 can swallow a cancellation and so go on writing.
+                async with asyncio.timeout(min(filter(None, delays), default=None)):
+                    await outdated.wait()
 
     async def _attempt(self, name: str) -> float | None:
+        log_about("CUDAMigration", None, name)
         try:
             return await self.reconcile(name)
         except Conflict:

@@ -14,6 +14,7 @@ from vllm_fleet.api.status import Phase, Status
 from vllm_fleet.controller.apply import Application
 from vllm_fleet.controller.autopsies import Autopsies
 from vllm_fleet.controller.cluster import Cluster
+from vllm_fleet.controller.discretion import Discretion
 from vllm_fleet.controller.gather import Gathering
 from vllm_fleet.controller.images import Images
 from vllm_fleet.controller.jobs import Jobs
@@ -27,14 +28,18 @@ from vllm_fleet.hub.client import HubClient
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import KubeError, NotFound
 from vllm_fleet.kube.events import Recorder
+from vllm_fleet.kube.log_context import log_about
 from vllm_fleet.registry.client import RegistryClient
 from vllm_fleet.rollout.changes import CHANGE_CONDITIONS
+from vllm_fleet.rollout.holds import READING
 from vllm_fleet.rollout.machine import decide
 from vllm_fleet.rollout.report import blocked_status
 
 logger = logging.getLogger(__name__)
 
 _AFTER_A_REFUSED_WRITE_SECONDS = 15.0
+# A registry and a hub that answer at once are not worth a status and an Event.
+_FIRST_STATUS_SECONDS = 1.0
 
 
 class Reconciler:
@@ -58,17 +63,22 @@ class Reconciler:
         self._models = Models(kube, hub, jobs)
         self._probes = probes
         self._autopsies = Autopsies(kube, cluster, jobs)
+        self._discretion = Discretion(kube, clock)
         self._refused: dict[Key, Finding] = {}
-        self._events = Recorder(kube, clock)
+        self._first_status_due: dict[Key, float] = {}
+        self._events = Recorder(kube, clock, fold=True)
 
     async def reconcile(self, key: Key) -> float | None:
         """Returns the seconds after which to run again even if nothing changes."""
+        log_about("VLLMDeployment", *key)
         deployment = self._cluster.deployments.get(key)
         if deployment is None or deployment.metadata.deletion_timestamp:
             # The garbage collector removes the children.
             for memory in (self._jobs, self._writer, self._preflight, self._autopsies, self._probes):
                 memory.forget(key)
+            self._discretion.forget(key)
             self._refused.pop(key, None)
+            self._first_status_due.pop(key, None)
             self._cluster.counting_gpus.discard(key)
             return None
         try:
@@ -77,6 +87,7 @@ class Reconciler:
             cause = Finding(code="InvalidSpec", message=f"{deployment.problem}.", fix="Correct the spec.")
             status = blocked_status(deployment.status, deployment.metadata.generation, cause, self._now())
             await self._publish(deployment, status)
+            await self._announce(deployment, status)
         except OwnerGone:
             self._cluster.forget_deployment(key, deployment.metadata.uid)
         except KubeError as error:
@@ -91,13 +102,24 @@ class Reconciler:
         world = replace(self._probes.with_results(world), refused_write=self._refused.get(key))
         self._jobs.sweep(key)
         decision = decide(world)
+        if deployment.status.phase is None and decision.status.reason in READING:
+            due = self._first_status_due.setdefault(key, self._clock() + _FIRST_STATUS_SECONDS)
+            if self._clock() < due:
+                return due - self._clock()
         watchers = self._cluster.counting_gpus
         (watchers.add if decision.counts_gpus else watchers.discard)(key)
 
         application = Application(world, decision, self._cluster, self._writer)
         await application.record_revisions()
-        await self._publish(deployment, decision.status)
-        await application.run(with_service=not gathered.service_is_refused, takeover=gathered.takeover)
+        status = await self._discretion.applied_to(decision.status, world)
+        await self._publish(deployment, status)
+        # Events come last, since pods and traffic should not wait for them.
+        try:
+            await application.run(with_service=not gathered.service_is_refused, takeover=gathered.takeover)
+        except KubeError:
+            await self._announce(deployment, status)
+            raise
+        await self._announce(deployment, status)
 
         delays = [RECHECK_SECONDS] if gathered.must_look_again else []
         if decision.wake_at:
@@ -126,6 +148,9 @@ class Reconciler:
         except NotFound as error:  # kopf does not report a deletion that happened while its watch was down.
             raise OwnerGone from error
         self._cluster.observe_deployment(reply)
+
+    async def _announce(self, deployment: VLLMDeployment | Unreadable, status: Status) -> None:
+        owner = deployment.metadata
         known = {(condition.type, condition.message) for condition in deployment.status.conditions}
         for change in (c for c in status.conditions if c.type in CHANGE_CONDITIONS and c.status == "True"):
             if (change.type, change.message) not in known:

@@ -14,6 +14,7 @@ from vllm_fleet.rollout.limits import Limits
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.progress import Progress
 from vllm_fleet.rollout.routing import is_in_force
+from vllm_fleet.rollout.wants import Layout
 from vllm_fleet.rollout.warmup import finish_warm_up
 from vllm_fleet.rollout.world import World
 
@@ -28,7 +29,9 @@ def aim_of(progress: Progress, *, held: bool) -> Aim:
     limits, so_far = Limits.of(world.spec), progress.steps[: rollout.step + 1]
     weight = _last_weight(so_far) if progress.step else 100
     # Old pods that are merely unready may be back in a moment, and the split covers for them meanwhile.
-    if weight and all(pod.trouble or world.is_lost(pod) for pod in stable.pods) and not stable.ready:
+    is_down = all(pod.trouble or world.is_lost(pod) for pod in stable.pods) and not stable.ready
+    # After a scale to zero neither revision has a pod, which says nothing against the old one.
+    if weight and is_down and (stable.pods or target.ready):
         weight = 100
     to_test = min(limits.replicas, 1) if any(step.verify or step.analyze for step in so_far) else 0
     pods = max(limits.pods_for(weight), to_test)
@@ -130,7 +133,7 @@ def step_timer(progress: Progress) -> datetime | None:
     return progress.world.now + timedelta(seconds=limit - progress.step_seconds)
 
 
-def describe_step(progress: Progress) -> Health:
+def describe_step(progress: Progress, layout: Layout) -> Health:
     step, rollout, target = progress.step, progress.current, progress.target
     assert target
     if not rollout.warmed_up:
@@ -142,7 +145,9 @@ def describe_step(progress: Progress) -> Health:
     reason = "Promoting" if step is None else "Verifying" if step.verify else "Analyzing"
     if step and step.weight is not None:
         reason = "ShiftingTraffic"
-    cause = "Waiting for terminating pods to make room." if _awaits_room(progress) else trouble(target)
+    # The ReplicaSet has yet to hear of the pods that this very decision adds.
+    is_waiting = _awaits_room(progress) and layout.wants[target.hash].replicas <= len(target.ready)
+    cause = "Waiting for terminating pods to make room." if is_waiting else trouble(target)
     return Health(Phase.PROGRESSING, reason, f"{where}: {_pod_count(progress)} {cause or ''}".strip())
 
 
