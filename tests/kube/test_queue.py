@@ -67,3 +67,18 @@ async def test_cancelling_stops_the_work(background):
     await asyncio.wait([task])
     assert task.cancelled()
     assert running[0].cancelled()
+
+
+async def test_a_key_that_can_wait_runs_though_others_are_always_due(background):
+    queue, started = WorkQueue(), []
+
+    async def work(key):
+        started.append(key)
+        if key == "busy" and len(started) < 100:
+            queue.add(key)
+
+    queue.add("patient", can_wait=True)
+    queue.add("busy")
+    background(queue.run(work, workers=1))
+    await until(lambda: "patient" in started)
+    assert 0 < started.index("patient") < 50

@@ -17,18 +17,20 @@ K = TypeVar("K", bound=Hashable)
 FIRST_RETRY_SECONDS = 0.5
 FIRST_CONFLICT_RETRY_SECONDS = 0.02  # The watch is usually just about to deliver the newer object.
 LONGEST_RETRY_SECONDS = 60.0
+MOST_OVERTAKINGS = 20
 
 
 class WorkQueue(Generic[K]):
     """Runs each key once at a time, and once more if it was added meanwhile.
 
-    A key that can wait runs when no other is ready.
+    A key that can wait runs when no other is ready, or else now and then, so that it cannot starve.
     """
 
     def __init__(self) -> None:
         self._turns: asyncio.Queue[None] = asyncio.Queue()  # One for each key in a lane.
         self._prompt: OrderedDict[K, None] = OrderedDict()
         self._patient: OrderedDict[K, None] = OrderedDict()
+        self._overtakings = 0
         self._can_wait: set[K] = set()
         self._wanted: dict[K, float] = {}  # Since when.
         self._running: set[K] = set()
@@ -80,6 +82,13 @@ class WorkQueue(Generic[K]):
         (self._patient if key in self._can_wait or self.is_patient(key) else self._prompt)[key] = None
         self._turns.put_nowait(None)
 
+    def _next(self) -> K:
+        if self._prompt and not (self._patient and self._overtakings >= MOST_OVERTAKINGS):
+            self._overtakings += bool(self._patient)
+            return self._prompt.popitem(last=False)[0]
+        self._overtakings = 0
+        return self._patient.popitem(last=False)[0]
+
     def _fire(self, key: K) -> None:
         del self._timers[key]
         self.add(key)
@@ -87,7 +96,7 @@ class WorkQueue(Generic[K]):
     async def _serve(self, work: Callable[[K], Awaitable[float | None]]) -> None:
         while True:
             await self._turns.get()
-            key, _ = (self._prompt or self._patient).popitem(last=False)
+            key = self._next()
             self._can_wait.discard(key)
             self.on_wait(time.monotonic() - self._wanted.pop(key))
             self._running.add(key)
