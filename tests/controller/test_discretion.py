@@ -1,10 +1,13 @@
 import base64
 from types import SimpleNamespace
 
+import pytest
+
 from tests.manifests.samples import spec
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
-from vllm_fleet.api.status import Status
+from vllm_fleet.api.status import RevisionStatus, Status
 from vllm_fleet.controller.discretion import REREAD_SECONDS, Discretion
+from vllm_fleet.kube.errors import KubeError, error_for
 
 
 class Site:
@@ -20,10 +23,12 @@ class Site:
 
     async def get(self, *_):
         self.reads += 1
+        if self.key is None:
+            raise error_for(500, "failed to decrypt DEK")
         return {"data": {"key": base64.b64encode(self.key.encode()).decode()}}
 
-    async def shown(self, message):
-        return (await self._discretion.applied_to(Status(message=message), self._world)).message
+    async def shown(self, message, **fields):
+        return (await self._discretion.applied_to(Status(message=message, **fields), self._world)).message
 
 
 async def test_a_secret_is_read_once_a_minute_and_stays_masked_after_a_rotation():
@@ -38,3 +43,24 @@ async def test_a_literal_is_masked_unless_it_is_a_name_that_messages_need():
     site = Site(env=[{"name": "STAGE", "value": "production"}, {"name": "LOGIN", "value": "correct-horse"}])
     assert await site.shown("correct-horse in production") == "[redacted] in production"
     assert site.reads == 0
+
+
+async def test_a_variable_may_repeat_the_digest_which_is_read_back_from_a_message():
+    digest = f"sha256:{'ab' * 32}"
+    site = Site(env=[{"name": "IMAGE_DIGEST", "value": digest}])
+    stable = RevisionStatus(revision="abc", image="vllm", digest=digest)
+    assert await site.shown(f"pods stay on {digest}", stable=stable) == f"pods stay on {digest}"
+
+
+async def test_a_secret_that_cannot_be_read_again_does_not_hold_up_a_rollback():
+    site = Site(engine={"apiKeySecretRef": {"name": "keys", "key": "key"}})
+    await site.shown("Healthy")
+    site.key, site.now = None, REREAD_SECONDS
+    assert await site.shown("crashed on first-key") == "crashed on [redacted]"
+
+
+async def test_nothing_is_shown_until_a_secret_has_been_read_once():
+    site = Site(engine={"apiKeySecretRef": {"name": "keys", "key": "key"}})
+    site.key = None
+    with pytest.raises(KubeError):
+        await site.shown("crashed on first-key")

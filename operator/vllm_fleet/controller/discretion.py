@@ -5,14 +5,13 @@ Events, log lines and a migration's messages are all made from status, so they f
 
 import base64
 from collections.abc import Callable
-from contextlib import suppress
 
 from vllm_fleet.api.status import Status
 from vllm_fleet.compat.confidences import SHORTEST_TRACEABLE, masked, secret_references, spelled_out
 from vllm_fleet.compat.diagnosis.quoting import MASK
 from vllm_fleet.controller.records import Key
 from vllm_fleet.kube.client import Kube
-from vllm_fleet.kube.errors import Forbidden, Invalid
+from vllm_fleet.kube.errors import Forbidden, Invalid, KubeError
 from vllm_fleet.kube.resources import SECRETS
 from vllm_fleet.manifests.revision import canonical
 from vllm_fleet.rollout.world import World
@@ -39,7 +38,9 @@ class Discretion:
         for reference in set(secret_references(inputs)):
             await self._read(key, reference)
         # A variable may repeat a name that messages cannot do without.
-        public = " ".join((*key, spec.image, spec.model.name, *(pool.name for pool in status.pools), MASK))
+        digests = (each.digest or "" for each in (status.stable, status.target) if each)
+        pools = (pool.name for pool in status.pools)
+        public = " ".join((*key, spec.image, spec.model.name, *digests, *pools, MASK))
         found = (each.strip() for each in (*spelled_out(inputs), *self._values.get(key, ())))
         secrets = {each for each in found if len(each) >= SHORTEST_TRACEABLE and each not in public}
         if not secrets:
@@ -56,8 +57,13 @@ class Discretion:
         if self._clock() < self._fresh_until.get((key, reference), 0):
             return
         (name, wanted), secret = reference, None
-        with suppress(Forbidden, Invalid):
+        try:
             secret = await self._kube.get(SECRETS, name, key[0])
+        except (Forbidden, Invalid):
+            pass
+        except KubeError:  # Secrets alone fail while a key service is down, and a rollback must not wait.
+            if (key, reference) not in self._fresh_until:
+                raise
         data = (secret or {}).get("data") or {}
         values = [base64.b64decode(text) for field, text in data.items() if wanted in (None, field)]
         if values:  # One that is missing may appear at any moment.
