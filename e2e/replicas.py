@@ -7,14 +7,15 @@ from e2e.installation import NAMESPACE, RELEASE, USERNAME, Operator
 from e2e.lab import Lab, wait_for
 from e2e.lab.api import Object
 
-DEPLOYMENT = LEASE = f"{RELEASE}-operator"
+DEPLOYMENT = RELEASE
+LEASE = f"{RELEASE}-operator"
 
 
 def electing_operator(lab: Lab) -> Operator:
     """With the election's arguments from the installed chart."""
     deployment = wait_for("the chart's Deployment", lambda: lab.api.get("Deployment", DEPLOYMENT, NAMESPACE))
     [container] = deployment["spec"]["template"]["spec"]["containers"]
-    election = [each for each in container["args"] if each.startswith(("--lease=", "--yield-to="))]
+    election = [each for each in container["args"] if each.startswith("--lease=")]
     return Operator(lab, command=["vllm-fleet", "operator", *election])
 
 

@@ -145,6 +145,40 @@ def test_uninstalling_keeps_the_crds_and_what_serves(lab, operator, namespace):
         install_chart(lab)  # For the other scenarios. It also shows that a new release adopts the CRDs.
 
 
+@pytest.mark.parametrize(("release", "name"), [("vllm-fleet", "vllm-fleet"), ("prod", "prod-vllm-fleet")])
+def test_the_deployment_keeps_its_released_name_and_selector(lab, release, name):
+    """Users' scripts name it, and Kubernetes refuses to change a selector."""
+    text = lab.helm("template", release, CHART, IMAGE, "--show-only=templates/deployment.yaml").stdout
+    deployment = yaml.safe_load(text)
+    assert deployment["metadata"]["name"] == name
+    assert deployment["spec"]["selector"] == {
+        "matchLabels": {
+            "app.kubernetes.io/name": "vllm-fleet",
+            "app.kubernetes.io/instance": release,
+            "app.kubernetes.io/component": "operator",
+        }
+    }
+    assert deployment["spec"]["strategy"] == {"type": "Recreate"}
+
+
+def test_what_is_meant_for_the_operator_selects_its_pods_and_not_the_webhooks(lab):
+    extras = "--set=crds.enabled=false,networkPolicy.enabled=true,monitoring.podMonitors.enabled=true"
+    specs = {(obj["kind"], obj["metadata"]["name"]): obj.get("spec") for obj in render(lab, extras)}
+    pods = {name: spec["template"] for (kind, name), spec in specs.items() if kind == "Deployment"}
+    selectors = [
+        specs["PodDisruptionBudget", f"{RELEASE}-operator"]["selector"],
+        specs["PodMonitor", f"{RELEASE}-operator"]["selector"],
+        specs["NetworkPolicy", f"{RELEASE}-operator"]["podSelector"],
+        pods[DEPLOYMENT]["spec"]["topologySpreadConstraints"][0]["labelSelector"],
+    ]
+    assert set(pods) == {DEPLOYMENT, f"{RELEASE}-webhook"}
+    for selector in selectors:
+        wanted = selector["matchLabels"].items()
+        assert [name for name, pod in pods.items() if wanted <= pod["metadata"]["labels"].items()] == [
+            DEPLOYMENT
+        ]
+
+
 def test_the_packaged_chart_carries_the_crds(lab, tmp_path):
     lab.helm("lint", "--strict", CHART, IMAGE)
     lab.helm("package", CHART, f"--destination={tmp_path}")

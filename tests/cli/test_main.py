@@ -48,7 +48,6 @@ def test_an_option_may_come_before_the_command_and_the_later_one_wins(cli):
         ("operator", "no kubeconfig"),
         ("operator --lease lock", "is not NAMESPACE/NAME"),
         ("operator --lease ops/a/b", "is not NAMESPACE/NAME"),
-        ("operator --yield-to app=old", "needs a label selector, and --lease"),
         ("check", "either an IMAGE or -f"),
         ("check a -f b", "either an IMAGE or -f"),
         ("check -f - --nodes -", "read once"),

@@ -19,7 +19,6 @@ class World:
     def __init__(self):
         self.now = 0.0
         self.lease = None
-        self.rivals = {}
 
     def store(self, lease):
         version = self.lease["metadata"]["resourceVersion"] if self.lease else None
@@ -30,14 +29,12 @@ class World:
 
 
 class Replica:
-    def __init__(self, world, yield_to=None):
+    def __init__(self, world):
         self.world, self.doing, self.terms, self.reads = world, None, 0, 0
         self.is_cut_off = False
         self.reply_takes = 0
         self.fence = Fence(clock=lambda: world.now)
-        self.election = Election(
-            self, Candidacy("ops", "lock", yield_to), self.fence, TIMING, lambda: world.now
-        )
+        self.election = Election(self, Candidacy("ops", "lock"), self.fence, TIMING, lambda: world.now)
 
     async def get(self, *_):
         self.reads += 1
@@ -51,9 +48,6 @@ class Replica:
         return stored
 
     create = replace
-
-    async def list(self, resource, *_, **__):
-        return self.world.rivals.get(resource.kind, [])
 
     async def lead(self):
         self.terms += 1
@@ -78,8 +72,8 @@ def world():
 
 @pytest.fixture
 def start(world, background):
-    async def start(doing, **options):
-        replica = Replica(world, **options)
+    async def start(doing):
+        replica = Replica(world)
         replica.task = background(replica.election.run(replica.lead, lambda: replica.do("standing by")))
         await until(lambda: replica.doing == doing)
         return replica
@@ -157,19 +151,6 @@ async def test_the_lease_is_left_to_expire_after_a_write_that_got_no_answer(worl
     only.task.cancel()
     await until(only.task.done)
     assert holder_of(world.lease) == only.election.identity
-
-
-async def test_it_yields_to_pods_that_hold_no_lease(world, start):
-    replica_set = {"metadata": {"name": "old"}, "spec": {"replicas": 1}}
-    pod = {"metadata": {"name": "old-1"}, "status": {"phase": "Running"}}
-    world.rivals = {"ReplicaSet": [replica_set]}
-    only = await start("standing by", yield_to="app=old")
-    await only.looks_again()
-    world.rivals["Pod"], replica_set["spec"]["replicas"] = [pod], 0
-    await only.looks_again()
-    assert world.lease is None
-    pod["status"]["phase"] = "Failed"
-    await until(lambda: only.doing == "leading")
 
 
 async def test_a_fault_in_the_work_ends_the_process_and_frees_the_lease(world):

@@ -22,12 +22,6 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 app.kubernetes.io/component: operator
 {{- end -}}
 
-{{/* Tells these pods from those of a release that had no election. */}}
-{{- define "vllm-fleet.electingLabels" -}}
-{{ include "vllm-fleet.operatorLabels" . }}
-vllmfleet.io/election: lease
-{{- end -}}
-
 {{- define "vllm-fleet.serviceAccountName" -}}
 {{- if .Values.serviceAccount.create -}}
 {{- .Values.serviceAccount.name | default (include "vllm-fleet.fullname" .) -}}

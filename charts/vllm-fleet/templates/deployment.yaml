@@ -1,23 +1,22 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  # Not the name that it had without an election. Given more replicas and a new template at once, a Deployment
-  # first scales up its old pods, and those would all write.
-  name: {{ include "vllm-fleet.fullname" . }}-operator
+  name: {{ include "vllm-fleet.fullname" . }}
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "vllm-fleet.labels" . | nindent 4 }}
 spec:
   replicas: {{ dig "replicas" 2 .Values.AsMap }}
+  # An earlier release's operator holds no Lease, so it must be gone first. Models serve while none runs.
   strategy:
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    type: Recreate
   selector:
     matchLabels:
-      {{- include "vllm-fleet.electingLabels" . | nindent 6 }}
+      {{- include "vllm-fleet.operatorLabels" . | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- merge (include "vllm-fleet.electingLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "vllm-fleet.operatorLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -38,7 +37,7 @@ spec:
           matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels:
-              {{- include "vllm-fleet.electingLabels" . | nindent 14 }}
+              {{- include "vllm-fleet.operatorLabels" . | nindent 14 }}
       containers:
         - name: operator
           image: {{ include "vllm-fleet.image" . | quote }}
@@ -47,7 +46,6 @@ spec:
           args:
             - operator
             - --lease={{ .Release.Namespace }}/{{ include "vllm-fleet.fullname" . }}-operator
-            - --yield-to={{ range $key, $value := include "vllm-fleet.operatorLabels" . | fromYaml }}{{ $key }}={{ $value }},{{ end }}!vllmfleet.io/election
             {{- with .Values.watchNamespace }}
             - --watch-namespace={{ . }}
             {{- end }}

@@ -16,13 +16,6 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  # Wait until an earlier release's operator, which holds no Lease, has gone.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
-  - apiGroups: [apps]
-    resources: [replicasets]
-    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -53,4 +46,4 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
-      {{- include "vllm-fleet.electingLabels" . | nindent 6 }}
+      {{- include "vllm-fleet.operatorLabels" . | nindent 6 }}

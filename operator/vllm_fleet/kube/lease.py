@@ -14,7 +14,7 @@ from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import Conflict, KubeError
 from vllm_fleet.kube.fence import Fence
 from vllm_fleet.kube.lease_rules import Sighting, Timing, claimed, holder_of, may_take, released, sight
-from vllm_fleet.kube.resources import LEASES, PODS, REPLICA_SETS, Object
+from vllm_fleet.kube.resources import LEASES, Object
 from vllm_fleet.kube.tasks import together
 
 logger = logging.getLogger(__name__)
@@ -25,8 +25,6 @@ Work = Callable[[], Coroutine[None, None, None]]
 class Candidacy(NamedTuple):
     namespace: str
     name: str
-    yield_to: str | None = None
-    """A label selector for pods in the namespace that write without holding the Lease."""
 
 
 class Leadership:
@@ -96,24 +94,8 @@ class Election(Leadership):
         if not may_take(self._sighting, self.identity, self._clock()):
             self._announce(f"Standing by: {self._sighting.holder} holds the Lease")
             return False
-        if rival := await self._rival():
-            self._announce(f"Standing by until {rival} is gone: it writes without holding the Lease")
-            return False
         self._fence.until = await self._claim(lease)
         return True
-
-    async def _rival(self) -> str | None:
-        namespace, _, labels = self._candidacy
-        if labels is None:
-            return None
-        # In this order: a ReplicaSet would replace a pod that has just gone.
-        for each in await self._kube.list(REPLICA_SETS, namespace, labels=labels):
-            if each["spec"].get("replicas"):
-                return f"the ReplicaSet {each['metadata']['name']}"
-        for each in await self._kube.list(PODS, namespace, labels=labels):
-            if each["status"].get("phase") not in ("Succeeded", "Failed"):
-                return f"the pod {each['metadata']['name']}"
-        return None
 
     async def _term(self, lead: Work) -> None:
         term = asyncio.create_task(together(lead(), self._hold()))
@@ -157,7 +139,7 @@ class Election(Leadership):
 
     async def _claim(self, lease: Object | None) -> float:
         """Returns until when we may write. That counts from the sending, as others may see it at once."""
-        namespace, name, _ = self._candidacy
+        namespace, name = self._candidacy
         sent = self._clock()
         claim = claimed(lease, namespace, name, self.identity, datetime.now(UTC), self._timing)
         stored = await (self._kube.replace(claim) if lease else self._kube.create(claim))

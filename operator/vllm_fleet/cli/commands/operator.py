@@ -22,12 +22,6 @@ Lease = Annotated[
     str | None,
     typer.Option(metavar="NAMESPACE/NAME", help="Write only while holding this Lease. Default: no election."),
 ]
-YieldTo = Annotated[
-    str | None,
-    typer.Option(
-        metavar="SELECTOR", help="Do not take the Lease while pods with these labels run in its namespace."
-    ),
-]
 WatchNamespace = Annotated[
     str | None,
     typer.Option(metavar="NAMESPACE", help="Serve only this namespace, and no CUDAMigration. Default: all."),
@@ -39,7 +33,6 @@ def operator(
     log_level: Verbosity = LogLevel.INFO,
     log_format: LogStyle = LogFormat.TEXT,
     lease: Lease = None,
-    yield_to: YieldTo = None,
     watch_namespace: WatchNamespace = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -50,8 +43,6 @@ def operator(
         raise typer.BadParameter(problem, param_hint="--watch-namespace")
     if lease is not None and not re.fullmatch(rf"{_LABEL}/{_LABEL}(\.{_LABEL})*", lease):
         raise typer.BadParameter(f"{lease!r} is not NAMESPACE/NAME, in lower case", param_hint="--lease")
-    if yield_to is not None and not (lease and yield_to.strip()):
-        raise typer.BadParameter("it needs a label selector, and --lease", param_hint="--yield-to")
 
     import gc
 
@@ -62,7 +53,7 @@ def operator(
 
     start_logging(log_level)
     namespace, _, name = (lease or "").partition("/")
-    candidacy = Candidacy(namespace, name, yield_to) if lease else None
+    candidacy = Candidacy(namespace, name) if lease else None
     # Parsing one page of objects would set off many collections, which walk imported code and every cache.
     gc.freeze()
     gc.set_threshold(20_000)
