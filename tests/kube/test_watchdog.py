@@ -6,6 +6,7 @@ import pytest
 
 from e2e.installation import free_port
 from tests.kube.mock import until
+from vllm_fleet.controller.leading import Duties
 from vllm_fleet.kube.cache import Cache
 from vllm_fleet.kube.health import health_endpoints
 from vllm_fleet.kube.resources import PODS
@@ -62,3 +63,17 @@ async def test_a_reconcile_that_never_ends_fails_the_probe(background, watchdog,
         finish.set()
         await task
         assert await probe() == (200, "ok\n")
+
+
+async def test_a_leader_that_never_catches_up_is_stuck(background, watchdog, time):
+    started = asyncio.Event()
+
+    async def catch_up():
+        started.set()
+        await asyncio.Future()
+
+    unused = dict.fromkeys(("kube", "cluster", "queue", "registry", "hub", "images", "session", "instrument"))
+    background(Duties(**unused, shared_caches=[SimpleNamespace(catch_up=catch_up)], watchdog=watchdog).lead())
+    await started.wait()
+    time.now += STUCK_SECONDS + 1
+    assert "catching up" in watchdog.problem()

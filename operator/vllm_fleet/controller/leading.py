@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import aiohttp
@@ -20,6 +20,7 @@ from vllm_fleet.kube.cache import Cache
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.queue import WorkQueue
 from vllm_fleet.kube.tasks import together
+from vllm_fleet.kube.watchdog import Watchdog
 from vllm_fleet.registry.client import RegistryClient
 
 WORKERS = 16
@@ -41,10 +42,12 @@ class Duties:
     instrument: Callable[[Reconcile], Reconcile]
     shared_caches: Sequence[Cache[Any]]
     """Those that may lag behind what another replica wrote."""
+    watchdog: Watchdog = field(default_factory=Watchdog)
     clock: Callable[[], float] = time.time
 
     async def lead(self) -> None:
-        await asyncio.gather(*(cache.catch_up() for cache in self.shared_caches))
+        with self.watchdog.watching("catching up with the last leader"):
+            await asyncio.gather(*(cache.catch_up() for cache in self.shared_caches))
         kube, cluster, jobs = self.kube, self.cluster, Jobs(self.queue.add)
         reconciler = Reconciler(
             kube, cluster, self.registry, self.hub, Probes(kube, self.session, jobs), jobs, self.clock
@@ -55,7 +58,7 @@ class Duties:
         try:
             await together(
                 self.queue.run(self.instrument(reconciler.reconcile), workers=WORKERS),
-                Migrations(kube, cluster, self.images, self.clock).run(),
+                Migrations(kube, cluster, self.images, self.clock).run(self.watchdog),
                 cluster.policy_status.run(),
             )
         finally:

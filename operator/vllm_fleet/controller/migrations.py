@@ -17,6 +17,7 @@ from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import Conflict, KubeError
 from vllm_fleet.kube.log_context import log_about
 from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
+from vllm_fleet.kube.watchdog import Watchdog
 from vllm_fleet.migration.direction import oldest_first
 from vllm_fleet.migration.estate import Estate
 from vllm_fleet.migration.machine import decide
@@ -46,13 +47,13 @@ class Migrations:
         self._version: tuple[float, str | None] = (0, None)
         self._planning_seconds = 0.0
 
-    async def run(self) -> None:
+    async def run(self, watchdog: Watchdog) -> None:
         outdated = self._cluster.migrations_outdated
         while True:
             outdated.clear()
             self._planning_seconds = 0
             names = [each.metadata.name for each in oldest_first(self._cluster.migrations.values())]
-            delays = [await self._attempt(name) for name in names]
+            delays = [await watchdog.watched(self._attempt)(name) for name in names]
             await asyncio.sleep(SETTLING_SECONDS + self._planning_seconds * REST_FACTOR)
             with suppress(TimeoutError):
                 # Not wait_for(), which before Python 3.12 can swallow a cancellation and so go on writing.

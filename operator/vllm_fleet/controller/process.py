@@ -66,6 +66,7 @@ async def run(
             images=images,
             session=session,
             instrument=lambda reconcile: watchdog.watched(metrics.measured(reconcile)),
+            watchdog=watchdog,
             shared_caches=caches if candidacy else (),
         )
 

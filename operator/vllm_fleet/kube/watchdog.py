@@ -1,7 +1,8 @@
 """Tells a process that is stuck from one that only waits for the API server."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from vllm_fleet.kube.cache import Cache
@@ -17,16 +18,21 @@ class Watchdog:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.caches: list[Cache[Any]] = []
         self._clock = clock
-        self._running: dict[Any, float] = {}
+        self._running: dict[str, float] = {}
         self._last_moved: dict[Cache[Any], tuple[int, float]] = {}
+
+    @contextmanager
+    def watching(self, task: str) -> Iterator[None]:
+        self._running[task] = self._clock()
+        try:
+            yield
+        finally:
+            del self._running[task]
 
     def watched(self, work: Callable[[K], Awaitable[R]]) -> Callable[[K], Awaitable[R]]:
         async def run(key: K) -> R:
-            self._running[key] = self._clock()
-            try:
+            with self.watching(f"the reconcile of {key}"):
                 return await work(key)
-            finally:
-                del self._running[key]
 
         return run
 
@@ -39,7 +45,7 @@ class Watchdog:
                 self._last_moved[cache] = (cache.turns, now)
             elif now - since > STUCK_SECONDS:
                 return f"the watch of {cache.resource.plural} has not moved for {now - since:.0f} s"
-        for key, since in self._running.items():
+        for task, since in self._running.items():
             if now - since > STUCK_SECONDS:
-                return f"the reconcile of {key} has run for {now - since:.0f} s"
+                return f"{task} has run for {now - since:.0f} s"
         return None
