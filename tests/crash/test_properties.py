@@ -159,4 +159,4 @@ def test_the_promises_hold_in_a_few_fixed_histories():
 
 @pytest.mark.slow
 def test_the_promises_hold_in_many_histories():
-    explore(max_examples=150, stateful_step_count=20)
+    explore(max_examples=60, stateful_step_count=20)

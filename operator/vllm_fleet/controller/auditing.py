@@ -49,7 +49,8 @@ class Auditing:
                 except Exception:
                     logger.exception("Cannot audit the GPU workloads")
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(outdated.wait(), None if is_complete else UNREAD_RETRY_SECONDS)
+                    async with asyncio.timeout(None if is_complete else UNREAD_RETRY_SECONDS):
+                        await outdated.wait()
                 await asyncio.sleep(SETTLING_SECONDS)
         finally:
             await self._images.close()

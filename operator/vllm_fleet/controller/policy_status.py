@@ -46,7 +46,8 @@ class PolicyStatusWriter:
         while True:
             retry = backoff(max(failures, 1), first=FIRST_RETRY_SECONDS, longest=LONGEST_RETRY_SECONDS)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), retry if failures else None)
+                async with asyncio.timeout(retry if failures else None):
+                    await self._changed.wait()
             self._changed.clear()
             try:
                 with suppress(Conflict):  # The watch is about to bring the newer policy.
