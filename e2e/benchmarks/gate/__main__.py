@@ -14,7 +14,8 @@ from e2e.lab import Lab, LabError, enter
 from e2e.webhook import Webhook
 
 FEW_NODES = 50
-FULL = 5000, (Load(clients=1, pods_per_turn=25, rounds=48), Load(clients=50, pods_per_turn=250, rounds=12))
+# With 50 clients the API server's CPU for a pod varies widely between turns, and takes many rounds to settle.
+FULL = 5000, (Load(clients=1, pods_per_turn=25, rounds=48), Load(clients=50, pods_per_turn=250, rounds=40))
 QUICK = 500, (Load(clients=1, pods_per_turn=25, rounds=12), Load(clients=50, pods_per_turn=150, rounds=6))
 
 
