@@ -53,7 +53,7 @@ def claimed(
 ) -> Object:
     """The Lease taken or renewed. It keeps the resourceVersion, so only one of two claims succeeds."""
     stamp = at.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    spec = _spec(lease) | {
+    spec: Object = _spec(lease) | {
         "holderIdentity": identity,
         "leaseDurationSeconds": timing.lease,
         "renewTime": stamp,
