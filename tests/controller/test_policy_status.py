@@ -14,6 +14,8 @@ from vllm_fleet.kube.fleet import FleetWatch
 class Cluster:
     """Holds one policy, and shows each write to the watch."""
 
+    scope = None
+
     def __init__(self):
         self.changes, self.writes, self.refusals, self.version = 0, 0, [], 0
         self.policy = policy({}, 0)

@@ -14,6 +14,8 @@ def deployment(name, uid, version):
 
 
 class Api(Kube):
+    scope = None
+
     def __init__(self, *items):
         self.items, self.expiry = items, asyncio.Queue()
 
