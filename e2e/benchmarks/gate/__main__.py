@@ -4,13 +4,14 @@ import os
 import sys
 from collections.abc import Sequence
 
+from e2e.benchmarks.exiting import exit_with
 from e2e.benchmarks.gate import report
 from e2e.benchmarks.gate.contenders import line_up
 from e2e.benchmarks.gate.figures import Race
 from e2e.benchmarks.gate.fleet import add_nodes, wait_until_known
 from e2e.benchmarks.gate.racing import Load, race
 from e2e.installation import install_chart
-from e2e.lab import Lab, LabError, enter
+from e2e.lab import Lab, enter
 from e2e.webhook import Webhook
 
 FEW_NODES = 50
@@ -55,9 +56,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (LabError, TimeoutError) as error:
-        sys.exit(f"The benchmark failed. {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

@@ -2,12 +2,13 @@ import os
 import sys
 from collections.abc import Sequence
 
+from e2e.benchmarks.exiting import exit_with
 from e2e.benchmarks.rollout import delays, report
 from e2e.benchmarks.rollout.contenders import Contender, Fleet, Plain
 from e2e.benchmarks.rollout.timeline import Timeline
 from e2e.deployment import MODEL
 from e2e.installation import Operator, install_chart
-from e2e.lab import Lab, LabError, enter
+from e2e.lab import Lab, enter
 from e2e.lab.services import uses_kube_proxy
 from e2e.load import Counts, Load
 
@@ -70,9 +71,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (LabError, TimeoutError) as error:
-        sys.exit(f"The benchmark failed. {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

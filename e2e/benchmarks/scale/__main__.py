@@ -5,11 +5,12 @@ import sys
 import time
 from collections.abc import Collection
 
+from e2e.benchmarks.exiting import exit_with
 from e2e.benchmarks.scale import gauges, report, rows
 from e2e.benchmarks.scale.figures import Figures, Install, Size
 from e2e.benchmarks.scale.stage import Stage, new_stage
 from e2e.installation import Operator
-from e2e.lab import LabError, enter
+from e2e.lab import enter
 
 FULL, QUICK = Size(1000, 5000), Size(100, 500)
 ROWS = ("install", "one-more", "restart", "memory", "idle", "growth")
@@ -89,9 +90,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (LabError, TimeoutError) as error:
-        sys.exit(f"The benchmark failed. {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

@@ -16,7 +16,6 @@ from vllm_fleet.gate.unread import BUSY, SLOW
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import Conflict, KubeError
 from vllm_fleet.kube.log_context import log_about
-from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
 from vllm_fleet.kube.watchdog import Watchdog
 from vllm_fleet.migration.direction import oldest_first
 from vllm_fleet.migration.estate import Estate
@@ -43,7 +42,6 @@ class Migrations:
         self._images = images
         self._clock = clock
         self._writer = MigrationWriter(kube, cluster, clock)
-        self._has_all_deployments = False
         self._version: tuple[float, str | None] = (0, None)
         self._planning_seconds = 0.0
 
@@ -77,7 +75,6 @@ class Migrations:
         migration = self._cluster.migrations.get(name)
         if migration is None or migration.metadata.deletion_timestamp:
             return None
-        await self._list_deployments()
         is_open = migration.status.finished_at is None
         sightings = await self._sight(migration) if is_open else {}
         version = await self._kubernetes_version() if is_open else None
@@ -100,14 +97,6 @@ class Migrations:
         if self._writer.is_retrying(migration) or any(each.code in (SLOW, BUSY) for each in unread):
             return RETRY_SECONDS
         return RECHECK_SECONDS if is_open or self._writer.has_refusals(migration) else None
-
-    async def _list_deployments(self) -> None:
-        """kopf cannot say when its first list is complete, and a missing one would look deleted."""
-        if not self._has_all_deployments:
-            async for manifests, _ in self._kube.pages(VLLM_DEPLOYMENTS):
-                for manifest in manifests:
-                    self._cluster.observe_deployment(manifest)
-            self._has_all_deployments = True
 
     async def _sight(self, migration: CUDAMigration) -> Sightings:
         with self._metered():
