@@ -28,8 +28,8 @@ def operator(installation):
     # Naming the user leaves out refusals that a test provokes, such as a quota's.
     if refusal := re.search(rf"(?i).*forbidden.*{re.escape(installation.username)}.*", log):
         pytest.fail(f"The chart lacks a permission: {refusal[0]}", pytrace=False)
-    if "Traceback (most recent call last)" in log:
-        pytest.fail(f"The operator logged a traceback; see {installation.log_file}", pytrace=False)
+    if traceback := re.search(r"(?s)Traceback \(most recent call last\).{0,8000}", log):
+        pytest.fail(f"The operator logged, in {installation.log_file}:\n{traceback[0]}", pytrace=False)
 
 
 @pytest.fixture

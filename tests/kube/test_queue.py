@@ -27,7 +27,7 @@ async def test_a_key_runs_alone_and_once_more_if_added_meanwhile(background):
     assert started == ["a", "b", "a"]
 
 
-@pytest.mark.parametrize("delays", [(3600, 0.01), (0.01, 3600)])
+@pytest.mark.parametrize("delays", [(3600, 0.01), (0.01, 3600), (0, 3600), (1e-4, 3600), (-1, -2)])
 async def test_the_earliest_timer_wins(delays):
     queue = WorkQueue()
     for delay in delays:

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from vllm_fleet.cli.errors import FAILURE
+from vllm_fleet.cli.errors import FAILURE, CommandError
+from vllm_fleet.kube.errors import KubeError
 
 
 class LogLevel(StrEnum):
@@ -45,20 +46,20 @@ def start_logging(level: LogLevel) -> None:
 
 @contextmanager
 def logging_as(log_format: LogFormat) -> Iterator[None]:
-    """After `start_logging`. In JSON, the error that ends the process is a line like any other."""
-    if log_format is LogFormat.TEXT:
-        yield
-        return
-    from vllm_fleet.cli.json_logs import JsonFormatter, capture_stray_output
+    """After `start_logging`. A bug that ends the process leaves its traceback, since it may never recur."""
+    if log_format is LogFormat.JSON:
+        from vllm_fleet.cli.json_logs import JsonFormatter, capture_stray_output
 
-    for handler in logging.getLogger().handlers:
-        handler.setFormatter(JsonFormatter())
-    capture_stray_output()
+        for handler in logging.getLogger().handlers:
+            handler.setFormatter(JsonFormatter())
+        capture_stray_output()
     try:
         yield
     except Exception as error:
         cause: BaseException = error
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
+        if log_format is LogFormat.TEXT and isinstance(cause, CommandError | KubeError | OSError):
+            raise  # One line says it, as for any command.
         logging.getLogger(__name__).critical("Stopping: %s", cause, exc_info=error)
         raise typer.Exit(FAILURE) from error

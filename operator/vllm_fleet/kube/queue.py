@@ -34,7 +34,8 @@ class WorkQueue(Generic[K]):
         self._can_wait: set[K] = set()
         self._wanted: dict[K, float] = {}  # Since when.
         self._running: set[K] = set()
-        self._timers: dict[K, asyncio.TimerHandle] = {}
+        # With when each is due: uvloop's handle does not say, if that is under a millisecond away.
+        self._timers: dict[K, tuple[float, asyncio.Handle]] = {}
         self._failures: dict[K, int] = {}
         self.on_wait: Callable[[float], None] = lambda _: None
         """Hears for how many seconds each key was due before its work began."""
@@ -62,11 +63,12 @@ class WorkQueue(Generic[K]):
         """Add the key later. Of several timers for one key, only the earliest is kept."""
         loop = asyncio.get_running_loop()
         due = loop.time() + seconds
-        if timer := self._timers.get(key):
-            if timer.when() <= due:
+        if key in self._timers:
+            already_due, timer = self._timers[key]
+            if already_due <= due:
                 return
             timer.cancel()
-        self._timers[key] = loop.call_at(due, self._fire, key)
+        self._timers[key] = due, loop.call_at(due, self._fire, key)
 
     async def run(self, work: Callable[[K], Awaitable[float | None]], *, workers: int) -> None:
         """Work until cancelled. `work` may return the seconds after which it wants the key again."""
@@ -75,8 +77,9 @@ class WorkQueue(Generic[K]):
                 for _ in range(workers):
                     group.create_task(self._serve(work))
         finally:
-            while self._timers:
-                self._timers.popitem()[1].cancel()
+            for _, timer in self._timers.values():
+                timer.cancel()
+            self._timers.clear()
 
     def _line_up(self, key: K) -> None:
         (self._patient if key in self._can_wait or self.is_patient(key) else self._prompt)[key] = None

@@ -1,0 +1,21 @@
+import pytest
+import typer
+
+from vllm_fleet.cli.serving import LogFormat, logging_as
+from vllm_fleet.kube.errors import Forbidden
+
+
+def test_a_bug_that_ends_a_server_leaves_its_traceback(caplog):
+    with pytest.raises(typer.Exit) as stop, logging_as(LogFormat.TEXT):
+        raise ExceptionGroup("tasks", [AttributeError("a bug")])
+
+    assert stop.value.exit_code == 2
+    assert "Stopping: a bug" in caplog.text
+    assert "Traceback (most recent call last)" in caplog.text
+
+
+def test_an_error_with_a_known_cause_is_left_to_its_one_line(caplog):
+    with pytest.raises(Forbidden), logging_as(LogFormat.TEXT):
+        raise Forbidden("you may not")
+
+    assert not caplog.records
