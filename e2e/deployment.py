@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from collections.abc import Callable
 from typing import Any
 
 import aiohttp
@@ -10,12 +9,13 @@ import aiohttp
 from e2e.lab import Lab, wait_for
 from e2e.lab.api import Object
 from e2e.load import LostRequestError, chat
+from e2e.watched import Watched, condition
 
 MODEL = "Qwen/Qwen2.5-7B-Instruct"
 QUICK_DRAIN = {"propagation": "1s", "timeout": "30s"}
 
 
-class Deployment:
+class Deployment(Watched):
     def __init__(self, lab: Lab, namespace: str, name: str = "chat") -> None:
         self.lab = lab
         self.namespace = namespace
@@ -40,33 +40,8 @@ class Deployment:
     def get(self) -> Object:
         return self.lab.api.get("VLLMDeployment", self.name, self.namespace) or {}
 
-    @property
-    def status(self) -> Object:
-        return dict(self.get().get("status", {}))
-
     def condition(self, kind: str) -> Object:
-        return next((c for c in self.status.get("conditions", ()) if c["type"] == kind), {})
-
-    def wait_status(self, description: str, holds: Callable[[Object], object], timeout: float = 90) -> Object:
-        """Waits for a status that describes the current spec and satisfies `holds`."""
-
-        def probe() -> Object | None:
-            current = self.get()
-            status: Object = current.get("status", {})
-            is_current = status.get("observedGeneration") == current["metadata"]["generation"]
-            return status if is_current and holds(status) else None
-
-        try:
-            return wait_for(f"{self.name} {description}", probe, timeout)
-        except TimeoutError as error:
-            raise TimeoutError(f"{error}\nIts status: {json.dumps(self.status, indent=1)}") from None
-
-    def wait_phase(self, phase: str, reason: str | None = None, timeout: float = 90) -> Object:
-        def holds(status: Object) -> bool:
-            ready = next(c for c in status["conditions"] if c["type"] == "Ready")
-            return status["phase"] == phase and reason in (None, ready["reason"])
-
-        return self.wait_status(f"to be {phase} {reason or ''}", holds, timeout)
+        return condition(self.status, kind)
 
     def children(self, kind: str) -> list[Object]:
         return self.lab.api.list(kind, self.namespace, f"vllmfleet.io/deployment={self.name}")

@@ -2,15 +2,15 @@
 
 import json
 import subprocess
-from collections.abc import Callable
 from typing import Any
 
 from e2e.deployment import Deployment
-from e2e.lab import Lab, wait_for
+from e2e.lab import Lab
 from e2e.lab.api import Object
+from e2e.watched import Watched
 
 
-class Migration:
+class Migration(Watched):
     def __init__(self, lab: Lab, name: str = "cuda-13") -> None:
         self.lab = lab
         self.name = name
@@ -35,10 +35,6 @@ class Migration:
     def get(self) -> Object:
         return self.lab.api.get("CUDAMigration", self.name) or {}
 
-    @property
-    def status(self) -> Object:
-        return dict(self.get().get("status", {}))
-
     def member(self, deployment: Deployment) -> Object:
         key = (deployment.namespace, deployment.name)
         members: list[Object] = self.status["deployments"]
@@ -47,29 +43,8 @@ class Migration:
     def events(self) -> list[Object]:
         return self.lab.api.list("Event", fields=f"involvedObject.uid={self.get()['metadata']['uid']}")
 
-    def wait_status(self, description: str, holds: Callable[[Object], object], timeout: float = 90) -> Object:
-        """Waits for a status that describes the current spec and satisfies `holds`."""
-
-        def probe() -> Object | None:
-            current = self.get()
-            status: Object = current.get("status", {})
-            is_current = status.get("observedGeneration") == current["metadata"]["generation"]
-            return status if is_current and holds(status) else None
-
-        try:
-            return wait_for(f"the migration {self.name} {description}", probe, timeout)
-        except TimeoutError as error:
-            raise TimeoutError(f"{error}\n{describe(self.status)}") from None
-
-    def wait_phase(self, phase: str, reason: str | None = None, timeout: float = 90) -> Object:
-        def holds(status: Object) -> bool:
-            return status["phase"] == phase and reason in (None, condition(status, "Ready")["reason"])
-
-        return self.wait_status(f"to be {phase} {reason or ''}", holds, timeout)
-
-
-def condition(status: Object, kind: str) -> Object:
-    return dict(next(each for each in status["conditions"] if each["type"] == kind))
+    def describe(self) -> str:
+        return describe(self.status)
 
 
 def states(status: Object) -> dict[str, str]:

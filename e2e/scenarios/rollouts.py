@@ -6,6 +6,7 @@ from e2e.deployment import Deployment, is_ready
 from e2e.lab import Lab, wait_for
 from e2e.lab.api import Object
 from e2e.load import Counts
+from e2e.watched import condition
 
 OLD, NEW = "0.32.0", "0.33.0"
 """The vLLM versions of the fixtures `old_image` and `image`."""
@@ -28,7 +29,7 @@ def outcome(deployment: Deployment, phase: str, reason: str | None = None) -> Ob
     """Waits until the rollout stops for good or for a person, and asserts how."""
     ends = ("Healthy", "RolledBack", "Paused")
     status = deployment.wait_status("to come to rest", lambda status: status["phase"] in ends, timeout=240)
-    ready = next(condition for condition in status["conditions"] if condition["type"] == "Ready")
+    ready = condition(status, "Ready")
     assert (status["phase"], ready["reason"]) == (phase, reason or ready["reason"]), status["message"]
     return status
 

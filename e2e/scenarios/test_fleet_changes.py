@@ -3,8 +3,9 @@
 import pytest
 
 from e2e.deployment import Deployment
-from e2e.migration import Migration, condition, findings, pool_states, states
+from e2e.migration import Migration, findings, pool_states, states
 from e2e.scenarios.rollouts import PAUSE
+from e2e.watched import condition
 
 OLD_POOL, NEW_POOL = "h100-r575", "h100-r580"
 AT_ONCE = {"steps": [], "keepPrevious": "0s"}

@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from e2e.deployment import MODEL, QUICK_DRAIN, Deployment
-from e2e.migration import condition, states
+from e2e.migration import states
+from e2e.watched import condition
 
 OLD_DRIVER = "575.57.08"
 OLD_BUILD = {"cuda": "12.9.1", "version": "0.19.1", "architectures": "7.0 7.5 8.0 9.0"}
