@@ -25,7 +25,7 @@ async def test_an_order_that_keeps_failing_is_reported_and_the_others_are_delive
 
     cluster = SimpleNamespace(
         deployments={key: subject.deployment for key, subject in situation.estate.subjects.items()},
-        observe_deployment=delivered.append,
+        observe_written=delivered.append,
         migrations_outdated=asyncio.Event(),
     )
     writer = MigrationWriter(SimpleNamespace(patch=patch), cluster, lambda: now[0])

@@ -23,3 +23,18 @@ def test_a_rollback_does_not_count_on_a_warm_pod_that_has_just_been_deleted(grac
 
     pods = [(label(pod, REVISION), label(pod, TRAFFIC), is_ready(pod)) for pod in stage.api.list("Pod")]
     assert pods == [(label(warm, REVISION), "serving", True)] * 2
+
+
+def test_children_that_are_being_orphaned_are_not_taken_back_for_the_dying_owner():
+    with Simulation() as stage:
+        stories.install(stage)
+        [replica_set] = stage.api.list("ReplicaSet")
+
+        stage.api.lag["VLLMDeployment"] = 8
+        ending = {"deletionTimestamp": stage.api.timestamp(), "finalizers": ["orphan"]}
+        stage.api.patch("VLLMDeployment", "chat", stage.namespace, {"metadata": ending})
+        freed = {"metadata": {"ownerReferences": None}}
+        stage.api.patch("ReplicaSet", name_of(replica_set), stage.namespace, freed)
+        stage.run(30)
+
+    assert [each["metadata"].get("ownerReferences") for each in stage.api.list("ReplicaSet")] == [None]

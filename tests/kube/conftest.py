@@ -1,5 +1,3 @@
-import asyncio
-
 import pytest
 
 from tests.kube.mock import ApiServer, write_kubeconfig
@@ -24,18 +22,3 @@ async def server():
 async def kube(server, tmp_path):
     async with Kube.connect(kubeconfig=write_kubeconfig(tmp_path / "config", server.url)) as kube:
         yield kube
-
-
-@pytest.fixture
-async def background():
-    tasks = []
-
-    def start(coroutine):
-        tasks.append(asyncio.create_task(coroutine))
-        return tasks[-1]
-
-    yield start
-    for task in tasks:
-        task.cancel()
-    for outcome in await asyncio.gather(*tasks, return_exceptions=True):
-        assert not isinstance(outcome, Exception)

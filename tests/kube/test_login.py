@@ -1,11 +1,13 @@
 import asyncio
 from datetime import UTC, datetime
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import kopf
 import pytest
 
 from tests.kube.mock import write_kubeconfig
-from vllm_fleet.kube import login
+from vllm_fleet.kube import embedding, login
 from vllm_fleet.kube.client import Kube
 
 
@@ -69,3 +71,14 @@ async def test_kopf_accepts_the_same_token_again_after_expiry(server, logins, mo
     watch.end()
     assert (await server.next_watch()).headers["Authorization"] == "Bearer first"
     assert len(logins) == 2
+
+
+async def test_only_the_first_login_is_at_once_so_that_a_lasting_401_does_not_spin(kube, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(embedding, "asyncio", SimpleNamespace(sleep=AsyncMock(side_effect=pauses.append)))
+    [handler] = embedding.kopf_registry(kube)._activities.get_all_handlers()[-1:]
+
+    for _ in range(3):
+        assert (await handler.fn()).server == kube.transport.profile.server
+
+    assert pauses == [0, 1, 1]

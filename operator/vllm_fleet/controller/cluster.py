@@ -102,7 +102,7 @@ class Cluster:
             await cache.synced.wait()
 
     def observe_deployment(self, manifest: Manifest) -> None:
-        """Takes a watch event or the reply to our own write, whichever is newer."""
+        """Takes what a watch says, unless we know something newer."""
         metadata = manifest["metadata"]
         key = (metadata["namespace"], metadata["name"])
         old = self.deployments.get(key)
@@ -112,6 +112,12 @@ class Cluster:
             self._queue.add(key)
             if old is None or old.metadata.generation != new.metadata.generation:
                 self.audit_outdated.set()  # It may declare its image's facts.
+
+    def observe_written(self, reply: Manifest) -> None:
+        """The reply to our own write may arrive after the news of the deployment's deletion."""
+        metadata = reply["metadata"]
+        if (metadata["namespace"], metadata["name"]) in self.deployments:
+            self.observe_deployment(reply)
 
     def forget_deployment(self, key: Key, uid: str) -> None:
         if key in self.deployments and self.deployments[key].metadata.uid == uid:

@@ -143,7 +143,7 @@ class MigrationWriter:
         except KubeError as error:
             self._refuse(member, refusal("VLLMDeployment", member.name, error), outcomes)
         else:
-            self._cluster.observe_deployment(reply)
+            self._cluster.observe_written(reply)
 
     def _failed(self, member: Member, error: Exception, since: float, outcomes: _Outcomes) -> None:
         is_ours = not isinstance(error, KubeError)

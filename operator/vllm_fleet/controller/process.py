@@ -19,6 +19,7 @@ from vllm_fleet.controller.roll import roll
 from vllm_fleet.gate.images import Images
 from vllm_fleet.hub.client import HubClient
 from vllm_fleet.kube.client import Kube
+from vllm_fleet.kube.embedding import supervise
 from vllm_fleet.kube.errors import KubeError, NotFound
 from vllm_fleet.kube.health import health_endpoints
 from vllm_fleet.kube.lease import Candidacy, Election, Leadership
@@ -30,7 +31,7 @@ from vllm_fleet.registry.client import RegistryClient
 
 logger = logging.getLogger(__name__)
 
-_CRD_POLL_SECONDS = 1.0
+_RETRY_SECONDS = 1.0
 
 
 async def run(
@@ -51,7 +52,9 @@ async def run(
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session,
         health_endpoints(health_port, ready.is_set, metrics.registry, watchdog.problem),
     ):
-        if not await _wait_for_crds(kube, through_outage=candidacy is not None):
+        stop = asyncio.Event()
+        _set_on_signals(stop)
+        if not await _wait_for_crds(kube, stop, through_outage=candidacy is not None):
             return
         queue: WorkQueue[Key] = WorkQueue()
         cluster, images = Cluster(kube, queue), Images(kube, registry)
@@ -77,28 +80,43 @@ async def run(
             logger.info("Ready: watching VLLMDeployments in %s", namespace or "all namespaces")
             await leadership.run(duties.lead, duties.stand_by)
 
-        # kopf.operator() in two halves, so that we stop writing as soon as it begins to shut down.
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(job) for job in (*(cache.run() for cache in caches), work())]
+            jobs = [*(cache.run() for cache in caches), work(), _stream(kube, cluster, stop)]
             if health_port is not None:  # Nobody could read the counts otherwise.
-                tasks.append(group.create_task(Auditing(cluster, images, metrics).run()))
-            tasks_of_kopf = await kopf.spawn_tasks(
-                registry=handlers.handlers(kube, cluster),
-                settings=handlers.settings(),
-                clusterwide=namespace is None,
-                namespaces=[namespace] if namespace else [],
-                standalone=True,
-            )
-            await asyncio.wait(tasks_of_kopf, return_when=asyncio.FIRST_COMPLETED)
+                jobs.append(Auditing(cluster, images, metrics).run())
+            tasks = [group.create_task(job) for job in jobs]
+            await stop.wait()
             for task in tasks:
                 task.cancel()
-            await asyncio.wait(tasks)  # Or kopf would cancel the release of the Lease.
-            try:
-                await kopf.run_tasks(tasks_of_kopf, ignored=asyncio.all_tasks() - set(tasks_of_kopf))
-            except Exception as error:
-                if await _crds_exist(kube):
-                    raise
-                raise NotFound("the CRDs have been deleted") from error
+
+
+def _set_on_signals(stop: asyncio.Event) -> None:
+    """A container's first process ignores a signal that it has no handler for."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+
+async def _stream(kube: Kube, cluster: Cluster, stop: asyncio.Event) -> None:
+    """kopf gives up at an error inside a watch. All replicas may meet the same one, and must go on."""
+    while True:
+        tasks_of_kopf = await kopf.spawn_tasks(
+            registry=handlers.handlers(kube, cluster),
+            settings=handlers.settings(),
+            clusterwide=kube.scope is None,
+            namespaces=[kube.scope] if kube.scope else [],
+            standalone=True,
+        )
+        _set_on_signals(stop)  # kopf has just taken them.
+        try:
+            await supervise(tasks_of_kopf)
+        except Exception as error:
+            logger.warning("Cannot follow vllmdeployments, will start again: %r", error)
+        are_gone = False
+        with suppress(KubeError):
+            are_gone = not await _crds_exist(kube)
+        if are_gone:
+            raise NotFound("the CRDs have been deleted")
+        await asyncio.sleep(_RETRY_SECONDS)
 
 
 @asynccontextmanager
@@ -113,11 +131,8 @@ async def _leadership(kube: Kube, candidacy: Candidacy | None) -> AsyncIterator[
         await unfenced.close()
 
 
-async def _wait_for_crds(kube: Kube, *, through_outage: bool) -> bool:
+async def _wait_for_crds(kube: Kube, stop: asyncio.Event, *, through_outage: bool) -> bool:
     """kopf discovers resources once, so a later CRD would never be watched. False if we are told to stop."""
-    stop = asyncio.Event()
-    # A container's first process ignores a signal that it has no handler for. kopf replaces this one.
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     announced = None
     while not stop.is_set():
         try:
@@ -131,7 +146,7 @@ async def _wait_for_crds(kube: Kube, *, through_outage: bool) -> bool:
         if awaited != announced:
             logger.warning("Waiting for %s", announced := awaited)
         with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), _CRD_POLL_SECONDS)
+            await asyncio.wait_for(stop.wait(), _RETRY_SECONDS)
     return not stop.is_set()
 
 

@@ -147,7 +147,7 @@ class Reconciler:
             )
         except NotFound as error:  # kopf does not report a deletion that happened while its watch was down.
             raise OwnerGone from error
-        self._cluster.observe_deployment(reply)
+        self._cluster.observe_written(reply)
 
     async def _announce(self, deployment: VLLMDeployment | Unreadable, status: Status) -> None:
         owner = deployment.metadata

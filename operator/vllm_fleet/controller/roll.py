@@ -4,6 +4,8 @@ kopf gives no sign that its first list is complete or how far its watch has come
 it does not report what was deleted in the gap.
 """
 
+from typing import NamedTuple
+
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.controller.cluster import Cluster
 from vllm_fleet.controller.records import Key
@@ -11,19 +13,29 @@ from vllm_fleet.kube.cache import Cache
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
 
-Entry = tuple[Key, str]  # With the uid.
+
+class Entry(NamedTuple):
+    key: Key
+    uid: str
+    version: int
 
 
 def roll(kube: Kube, cluster: Cluster) -> Cache[Entry]:
     """The cluster knows every deployment at least as well as this cache does."""
 
     def enter(manifest: Manifest) -> Entry:
-        cluster.observe_deployment(manifest)
         metadata = manifest["metadata"]
-        return (metadata["namespace"], metadata["name"]), metadata["uid"]
+        name, namespace = metadata["name"], metadata["namespace"]
+        new = Entry((namespace, name), metadata["uid"], int(metadata["resourceVersion"]))
+        old = cache.get(name, namespace)
+        if old and new.version < old.version:  # etcd has been restored from a snapshot.
+            cluster.forget_deployment(old.key, old.uid)
+        cluster.observe_deployment(manifest)
+        return new
 
-    def strike(old: Entry | None, _: Entry | None) -> None:
-        if old:
-            cluster.forget_deployment(*old)
+    def strike(old: Entry | None, new: Entry | None) -> None:
+        if old and new is None:
+            cluster.forget_deployment(old.key, old.uid)
 
-    return Cache(kube, VLLM_DEPLOYMENTS, trim=enter, on_change=strike)
+    cache: Cache[Entry] = Cache(kube, VLLM_DEPLOYMENTS, trim=enter, on_change=strike)
+    return cache

@@ -69,8 +69,9 @@ class Writer:
             raise NotOurs
         if live and live.deleting:
             return  # We are woken when it has gone.
-        if live is None and (kind, name) in self._accepted[owner.namespace, owner.name]:
-            await self._require(owner)  # The garbage collector may have taken it.
+        # The garbage collector may have taken it, or set it free, for an owner whose end we have yet to see.
+        if live.owner_uid is None if live else (kind, name) in self._accepted[owner.namespace, owner.name]:
+            await self._require(owner)
         if live and (repair := self._repair(live, manifest.get("spec", {}))):
             if dry_run:
                 return  # An apply alone would fail, and says nothing about the two together.

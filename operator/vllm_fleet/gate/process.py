@@ -15,8 +15,9 @@ from vllm_fleet.gate.metrics import Metrics
 from vllm_fleet.gate.server import Server
 from vllm_fleet.gate.view import View
 from vllm_fleet.kube.client import Kube
-from vllm_fleet.kube.embedding import kopf_settings
+from vllm_fleet.kube.embedding import kopf_settings, supervise
 from vllm_fleet.kube.health import health_endpoints
+from vllm_fleet.kube.watchdog import Watchdog
 from vllm_fleet.registry.client import RegistryClient
 
 logger = logging.getLogger(__name__)
@@ -43,6 +44,8 @@ async def run(options: Options, stop: asyncio.Event | None = None) -> None:
         view, metrics, certificates = View(kube), Metrics(), options.certificates(kube)
         images = Images(kube, registry, on_lookup=lambda result: metrics.lookups.labels(result).inc())
         admission = Admission(view, images, metrics, fail_closed=options.fail_closed)
+        watchdog = Watchdog()
+        watchdog.caches = list(view.caches)
         settings = kopf_settings()
         settings.admission.server = server = Server(
             host=options.host,
@@ -62,7 +65,7 @@ async def run(options: Options, stop: asyncio.Event | None = None) -> None:
             logger.info("Ready: reviewing GPU workloads on port %d", options.port)
 
         async with (
-            health_endpoints(options.health_port, is_ready, metrics.registry),
+            health_endpoints(options.health_port, is_ready, metrics.registry, watchdog.problem),
             asyncio.TaskGroup() as group,
         ):
             jobs = (certificates.run(), announce(), *(cache.run() for cache in view.caches))
@@ -75,21 +78,8 @@ async def run(options: Options, stop: asyncio.Event | None = None) -> None:
                     standalone=True,
                     stop_flag=stop,
                 )
-                await _supervise(set(tasks_of_kopf))
+                await supervise(tasks_of_kopf)
             finally:
                 for task in tasks:
                     task.cancel()
                 await images.close()
-
-
-async def _supervise(tasks_of_kopf: set[asyncio.Task[None]]) -> None:
-    """Not kopf.run_tasks, which would wait 5 s for our own tasks as well, and then cancel them."""
-    try:
-        await asyncio.wait(tasks_of_kopf, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks_of_kopf:
-            task.cancel()
-        await asyncio.wait(tasks_of_kopf)
-    for task in tasks_of_kopf:
-        if not task.cancelled():
-            task.result()
