@@ -180,15 +180,14 @@ class Cluster:
         return bool(selects_nodes) or not each.status.is_healthy or key in self.counting_gpus
 
     def _is_only_loading(self, key: Key) -> bool:
-        """A first install that has its children, and no pod ready or in trouble, has only status to write."""
+        """A first install that has its ReplicaSet, and no pod ready or in trouble, is in no hurry."""
         each = self.deployments.get(key)
         if not isinstance(each, VLLMDeployment) or each.status.stable or pending_command(each):
             return False
-        if not each.status.rollout or each.status.observed_generation != each.metadata.generation:
+        if (each.status.observed_generation or 1) != each.metadata.generation:
             return False
-        kinds = {child.kind for child in self.children_of(each.metadata, each.service_name)}
         has_news = any(pod.ready or pod.trouble for pod in self.pods.indexed(key))
-        return {"ReplicaSet", "Service"} <= kinds and not has_news
+        return bool(self.children["ReplicaSet"].indexed(key)) and not has_news
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._wake_owner(old, new)

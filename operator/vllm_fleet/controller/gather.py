@@ -21,6 +21,7 @@ from vllm_fleet.manifests.takeover import Takeover
 from vllm_fleet.migration.direction import direction_for
 from vllm_fleet.rollout.changes import TAG_MOVED
 from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
+from vllm_fleet.rollout.holds import READING
 from vllm_fleet.rollout.model_review import HubAnswer, ModelReview, review_new, review_started
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.route import Route
@@ -36,6 +37,8 @@ class Gathered:
     """Something is in the way whose end no watch will tell us about."""
     takeover: Takeover | None
     """Set if the Service is someone else's, and the spec says to adopt it."""
+    is_untried: bool
+    """The wanted revision has had no dry run, since creating its ReplicaSet will tell as much."""
 
 
 class Gathering:
@@ -61,8 +64,8 @@ class Gathering:
         self._started = self._replica_sets.keys() | deployment.status.started_revisions
         self._is_new = deployment.status.phase is None and not self._children
 
-    async def run(self, now: datetime) -> Gathered:
-        world = self._from_caches(now)
+    async def run(self, now: datetime, refused_write: Finding | None) -> Gathered:
+        world = replace(self._from_caches(now), refused_write=refused_write)
         if takeover := await self._takeover(world):
             service_refusal = takeover.obstacle
             world = replace(world, has_service=takeover.is_in_force)
@@ -70,7 +73,8 @@ class Gathering:
             service_refusal = await self._preflight.refused(
                 self._owner, service(self._deployment), is_new=self._is_new
             )
-        stop = service_refusal or await self._stops(world)
+        is_untried = not service_refusal and await self._is_clear_first_install(world)
+        stop = service_refusal or (None if is_untried else await self._stops(world))
         warning, stop = (stop, None) if stop and stop.severity is Severity.WARNING else (None, stop)
         route, gateway = world.route, self._deployment.spec.traffic.gateway
         missing = (
@@ -82,7 +86,7 @@ class Gathering:
             volume_warning=warning,
             route=replace(route, problem=missing) if missing else route,
         )
-        return Gathered(world, service_refusal is not None, bool(missing or stop), takeover)
+        return Gathered(world, service_refusal is not None, bool(missing or stop), takeover, is_untried)
 
     async def _takeover(self, world: World) -> Takeover | None:
         if world.has_service or not world.spec.traffic.service.adopt:
@@ -202,6 +206,19 @@ class Gathering:
             failure=child.failure if child else None,
             prefetches=tuple(sorted(jobs, key=lambda job: job.node or "")),
         )
+
+    async def _is_clear_first_install(self, world: World) -> bool:
+        """It has nothing to protect, nothing in its way, and no warning that only status would remember."""
+        status, wanted, review = world.status, world.wanted, world.model_review
+        is_first = not (self._children or self._started) and (
+            status.phase is None or status.reason in READING
+        )
+        if not is_first or wanted is None or not wanted.blueprint.has_eligible_node:
+            return False
+        if world.obstacle or world.refused_write or review.findings or review.is_pending:
+            return False
+        references = required_references(wanted.blueprint.template["spec"])
+        return not await self._preflight.missing(self._owner.namespace, references)
 
     async def _stops(self, world: World) -> Finding | None:
         """What would stop a revision that has yet to start."""

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from vllm_fleet.api.base import Manifest
@@ -97,9 +96,9 @@ class Reconciler:
 
     async def _converge(self, key: Key, deployment: VLLMDeployment) -> float | None:
         gathering = Gathering(deployment, self._cluster, self._images, self._models, self._preflight)
-        gathered = await gathering.run(self._now())
+        gathered = await gathering.run(self._now(), self._refused.get(key))
         world = self._autopsies.with_results(key, gathered.world)
-        world = replace(self._probes.with_results(world), refused_write=self._refused.get(key))
+        world = self._probes.with_results(world)
         self._jobs.sweep(key)
         decision = decide(world)
         if deployment.status.phase is None and decision.status.reason in READING:
@@ -110,6 +109,12 @@ class Reconciler:
         (watchers.add if decision.counts_gpus else watchers.discard)(key)
 
         application = Application(world, decision, self._cluster, self._writer)
+        if gathered.is_untried and decision.wants:
+            # A model loads for minutes, so the rest can wait until other deployments have their pods too.
+            await application.start_pods()
+            if application.refused:
+                self._refused[key] = application.refused  # The next pass makes the dry run, and reports it.
+            return 0
         await application.record_revisions()
         status = await self._discretion.applied_to(decision.status, world)
         await self._publish(deployment, status)

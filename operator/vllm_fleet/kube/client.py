@@ -126,7 +126,8 @@ class Kube:
 
     async def apply(self, obj: Mapping[str, Any], *, dry_run: bool = False) -> Object:
         """Server-side apply, taking back any of our fields that someone else has changed."""
-        query = {**_write_options(dry_run), "force": "true"}
+        # An apply refuses unknown fields anyway. To be strict, the server would parse it a second time.
+        query = {**_write_options(dry_run), "force": "true", "fieldValidation": "Ignore"}
         content_type = "application/apply-patch+yaml"
         return await self.transport.request("PATCH", self._path_of(obj), query, dict(obj), content_type)
 

@@ -25,6 +25,8 @@ def pod_template(deployment: str, revision: Revision) -> Manifest:
     template = merge(default_template(deployment, revision), revision.inputs.pod_template)
     if revision.mode is Verdict.FORWARD_COMPAT:
         template = merge(template, {"spec": {"containers": [_with_compat_libraries(template, revision)]}})
+    if spreads := template["spec"].get("topologySpreadConstraints"):
+        template["spec"]["topologySpreadConstraints"] = list(map(_cheap_to_score, spreads))
     # Added afterwards because a merge replaces tolerations whole, and nobody means to lose these.
     tolerations = template["spec"].get("tolerations") or []
     ours = [
@@ -32,6 +34,12 @@ def pod_template(deployment: str, revision: Revision) -> Manifest:
         for key in sorted({"nvidia.com/gpu", revision.inputs.gpus.resource_name})
     ]
     return merge(template, {"spec": {"tolerations": tolerations + [t for t in ours if t not in tolerations]}})
+
+
+def _cheap_to_score(spread: Manifest) -> Manifest:
+    """For a soft spread over hosts, the scheduler would match our affinity on every node, to no effect."""
+    is_moot = (spread.get("topologyKey"), spread.get("whenUnsatisfiable")) == (HOSTNAME, "ScheduleAnyway")
+    return {"nodeAffinityPolicy": "Ignore"} | spread if is_moot else spread
 
 
 def own_env(revision: Revision) -> dict[str, str]:

@@ -63,6 +63,7 @@ class _Pod(Model):
     node_selector: dict[str, str] = Field(default={})
     affinity: _Affinity = _Affinity()
     tolerations: list[Manifest] = Field(default=[])
+    topology_spread_constraints: list[Manifest] = Field(default=[])
     image_pull_secrets: list[_Named] = Field(default=[])
     service_account_name: str = ""
     termination_grace_period_seconds: StrictInt = 0

@@ -38,6 +38,8 @@ class Progress:
             self.rollout = None
         if self.stable is None and self.target is None:
             self.stable = self._whatever_serves()
+            if self.stable and not self.history:  # `undo` finds its way back by the promotions.
+                self.history = [self._entry(self.stable, Outcome.PROMOTED)]
         if self.previous and world.now >= self.previous_expiry:
             self.previous = None
 
@@ -45,7 +47,7 @@ class Progress:
         return self.world.revisions.get(revision.revision) if revision else None
 
     def _whatever_serves(self) -> RevisionState | None:
-        """Status is lost when a deployment is restored from a backup, or adopts orphans."""
+        """Status is lost in a restore from a backup, and comes after orphans and a first install's pods."""
         serving = [revision for revision in self.world.revisions.values() if revision.serving]
         return max(serving, key=lambda revision: len(revision.serving), default=None)
 
@@ -172,22 +174,26 @@ class Progress:
         self._finish(failed, Outcome.ROLLED_BACK, cause)
 
     def _finish(self, state: RevisionState, outcome: Outcome, cause: Finding | None = None) -> None:
+        self.history = _bounded([*self.history, self._entry(state, outcome, cause)])
+        if cause:
+            self.rollbacks[cause.code] = self.rollbacks.get(cause.code, 0) + 1
+        self.update(
+            finished_at=self.world.now, failure=cause, pause=None, evidence=None, step_clock=StepClock()
+        )
+        self.update(achieved_weight=None)
+
+    def _entry(self, state: RevisionState, outcome: Outcome, cause: Finding | None = None) -> HistoryEntry:
         now, revision = self.world.now, state.blueprint.revision
-        entry = HistoryEntry(
+        return HistoryEntry(
             revision=revision.hash,
             image=revision.inputs.image,
             digest=revision.digest,
             pools=pools_in_use(state, self.world.fleet),
             outcome=outcome,
             message=cause.message if cause else None,
-            started_at=self.current.started_at or now,
+            started_at=(self.rollout.started_at if self.rollout else None) or now,
             finished_at=now,
         )
-        self.history = _bounded([*self.history, entry])
-        if cause:
-            self.rollbacks[cause.code] = self.rollbacks.get(cause.code, 0) + 1
-        self.update(finished_at=now, failure=cause, pause=None, evidence=None, step_clock=StepClock())
-        self.update(achieved_weight=None)
 
 
 def _bounded(history: list[HistoryEntry]) -> list[HistoryEntry]:
