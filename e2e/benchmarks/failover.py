@@ -7,9 +7,12 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from e2e.benchmarks.scale.gauges import wait_until_calm
 from e2e.deployment import MODEL, Deployment
+from e2e.hub_server import serving_hub
 from e2e.installation import install_chart
 from e2e.lab import Lab, enter, wait_for
 from e2e.replicas import Replicas, running_replicas
@@ -27,8 +30,8 @@ class Takeover(NamedTuple):
 def populate(lab: Lab, nodes: int, deployments: int) -> Deployment:
     """The deployments have their children but no pods, whose processes would only compete for the CPU."""
     namespace, image = lab.create_namespace(), lab.registry.push("vllm/vllm-openai:v0.33.0")
-    for number in range(nodes):
-        lab.add_node(f"node-{number}")
+    with ThreadPoolExecutor(max_workers=4) as threads:
+        list(threads.map(lab.add_node, (f"node-{number}" for number in range(nodes))))
     kind = {"apiVersion": "vllmfleet.io/v1alpha1", "kind": "VLLMDeployment"}
     spec = {"image": image.reference, "model": {"name": MODEL}, "replicas": 0}
     fleet = [Deployment(lab, namespace, f"model-{number:04}") for number in range(deployments)]
@@ -41,6 +44,7 @@ def populate(lab: Lab, nodes: int, deployments: int) -> Deployment:
 
 def take_over(replicas: Replicas, witness: Deployment, how: signal.Signals) -> Takeover:
     leader, standby = replicas.roles()
+    wait_until_calm()
     holder, generation = replicas.holder, witness.get()["metadata"]["generation"]
     started = time.monotonic()
     os.kill(leader.process.pid, how)
@@ -66,13 +70,13 @@ def _poll(is_done: Callable[[], bool]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("rounds", 3), ("nodes", 100), ("deployments", 20)):
+    for name, default in (("rounds", 3), ("nodes", 5000), ("deployments", 1000)):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     if min(options.rounds, options.nodes, options.deployments) < 1:
         parser.error("--rounds, --nodes and --deployments must be at least 1")
     enter()
-    with Lab() as lab:
+    with Lab(runs_pods=False) as lab, serving_hub():
         install_chart(lab)
         with running_replicas(lab) as replicas:
             witness = populate(lab, options.nodes, options.deployments)

@@ -144,6 +144,36 @@ async def test_catching_up_needs_no_list_when_the_watch_gets_there(cache, server
     assert [request.query for request in server.requests] == [{"limit": "1"}]
 
 
+@pytest.mark.parametrize(
+    ("event", "probe_seconds", "must_list"),
+    [
+        (None, 0, False),
+        (("MODIFIED", pod("p", 13, "b")), 0, False),
+        (("MODIFIED", pod("p", 11, "b")), 0, True),
+        (("ERROR", {"code": 410, "message": "too old"}), 0, True),
+        (None, 3600, True),
+    ],
+    ids=["quiet", "a later change", "a missed change", "expired", "cut short"],
+)
+async def test_a_large_kind_is_listed_again_only_if_a_second_watch_casts_doubt(
+    cache, server, monkeypatch, event, probe_seconds, must_list
+):
+    monkeypatch.setattr("vllm_fleet.kube.cache.PAGE_SIZE", 2)
+    monkeypatch.setattr("vllm_fleet.kube.cache.PROBE_SECONDS", probe_seconds)
+    await server.next_watch()
+    server.pods, server.version = [pod("p", 11, "b")], 12
+    catching_up = asyncio.create_task(cache.catch_up())
+
+    probe = await server.next_watch()
+    if event:
+        probe.send(*event)
+    probe.end()
+    await catching_up
+
+    assert probe.query["resourceVersion"] == "10"
+    assert cache.get("p", "ml") == ("p", "b" if must_list else "a")
+
+
 async def test_catching_up_ends_when_an_optional_kind_is_removed_meanwhile(kube, server, background):
     cache = Cache(kube, PODS, trim=trim, on_change=print, optional=True)
     background(cache.run())

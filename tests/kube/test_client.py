@@ -21,10 +21,10 @@ async def test_create_apply_and_replace(kube, server):
     assert await kube.create(REPLICA_SET, dry_run=True) == REPLICA_SET
     await kube.apply(REPLICA_SET)
     await kube.replace(REPLICA_SET, subresource="status")
-    path = "/apis/apps/v1/namespaces/x/replicasets"
+    path, applying = "/apis/apps/v1/namespaces/x/replicasets", {"force": "true", "fieldValidation": "Ignore"}
     assert [(r.method, r.path, r.query, r.headers["Content-Type"]) for r in server.requests] == [
         ("POST", path, WRITE | {"dryRun": "All"}, "application/json"),
-        ("PATCH", f"{path}/r", WRITE | {"force": "true"}, "application/apply-patch+yaml"),
+        ("PATCH", f"{path}/r", WRITE | applying, "application/apply-patch+yaml"),
         ("PUT", f"{path}/r/status", WRITE, "application/json"),
     ]
 

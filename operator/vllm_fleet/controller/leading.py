@@ -52,8 +52,12 @@ class Duties:
         reconciler = Reconciler(
             kube, cluster, self.registry, self.hub, Probes(kube, self.session, jobs), jobs, self.clock
         )
-        for key in cluster.deployments:
-            self.queue.add(key)
+        for key, each in cluster.deployments.items():
+            # Rollouts and edits should not queue behind a thousand deployments that have nothing to do.
+            is_at_rest = (
+                each.status.is_healthy and each.status.observed_generation == each.metadata.generation
+            )
+            self.queue.add(key, can_wait=is_at_rest)
         cluster.policy_status.wake()
         try:
             await together(

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterable
 from contextlib import aclosing, suppress
 from typing import Generic, TypeVar
 
 from vllm_fleet.kube.backoff import backoff
-from vllm_fleet.kube.client import Kube
+from vllm_fleet.kube.client import PAGE_SIZE, Kube
 from vllm_fleet.kube.errors import Expired, KubeError, NotFound, Silent
 from vllm_fleet.kube.resources import Object, Resource
 from vllm_fleet.kube.store import Key, Store
@@ -19,8 +20,10 @@ T = TypeVar("T")
 
 FIRST_RETRY_SECONDS = 0.2
 LONGEST_RETRY_SECONDS = 15.0
-# The watch of a busy kind passes any version within this, and those are the kinds that are slow to list.
+# The watch of a busy kind passes any version within this.
 CATCH_UP_SECONDS = 0.2
+# The shortest watch that an API server grants.
+PROBE_SECONDS = 1
 
 
 class Cache(Generic[T]):
@@ -86,7 +89,10 @@ class Cache(Generic[T]):
         with suppress(TimeoutError):
             async with asyncio.timeout(CATCH_UP_SECONDS):
                 await self._reach(version)
-        if self._position < version:  # A quiet watch does not say how far it has come.
+        if self._position >= version:
+            return
+        # A quiet watch does not say how far it has come. A list does, but a long one takes seconds.
+        if len(self._store.records) <= PAGE_SIZE or not await self._has_missed_nothing(version):
             self._must_list.set()
             await self._reach(version)
 
@@ -105,6 +111,17 @@ class Cache(Generic[T]):
                     return 0
                 logger.warning("Cannot catch up with %s, will retry: %s", self._resource.plural, error)
                 await self._sleep(1)
+
+    async def _has_missed_nothing(self, version: int) -> bool:
+        """Whether a second watch, from where ours stands, finds no change up to `version`."""
+        started = time.monotonic()
+        with suppress(KubeError):
+            async with aclosing(self._events(PROBE_SECONDS)) as events:
+                async for kind, obj in events:
+                    if kind != "BOOKMARK":
+                        return _version(obj) > version
+            return time.monotonic() - started > PROBE_SECONDS / 2  # One that was cut short shows nothing.
+        return False
 
     async def _reach(self, version: int) -> None:
         while self._position < version and not self._kind_is_gone:
@@ -168,10 +185,17 @@ class Cache(Generic[T]):
         self._moved.set()
         self.synced.set()
 
+    def _events(self, seconds: int | None = None) -> AsyncGenerator[tuple[str, Object]]:
+        return self._kube.watch(
+            self._resource,
+            since=str(self._position),
+            labels=self._labels,
+            fields=self._fields,
+            seconds=seconds,
+        )
+
     async def _watch(self) -> None:
-        since = str(self._position)
-        watch = self._kube.watch(self._resource, since=since, labels=self._labels, fields=self._fields)
-        async with aclosing(watch) as events:
+        async with aclosing(self._events()) as events:
             async for kind, obj in events:
                 version = _version(obj)
                 if kind != "BOOKMARK" and version >= self._ahead.get(key := _key(obj), 0):

@@ -93,9 +93,10 @@ class Kube:
         since: str,
         labels: str | None = None,
         fields: str | None = None,
+        seconds: int | None = None,
     ) -> AsyncGenerator[tuple[str, Object]]:
         """Event types and objects after the resourceVersion `since`, until the server ends the stream."""
-        seconds = random.randint(*WATCH_SECONDS)
+        seconds = seconds or random.randint(*WATCH_SECONDS)
         query: Query = {
             "watch": "true",
             "resourceVersion": since,
