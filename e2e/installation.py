@@ -52,12 +52,18 @@ class Operator:
         self._command = command
         self._env = env or {}
         self._runs: list[Process] = []
+        self._was_ended = True
         self.port = 0
         """The health port of the latest run."""
 
     @property
     def running(self) -> bool:
         return bool(self._runs) and self._runs[-1].returncode is None
+
+    @property
+    def has_crashed(self) -> bool:
+        """Whether the latest run has ended, and not by `stop` or `kill`."""
+        return not (self.running or self._was_ended)
 
     @property
     def log(self) -> str:
@@ -93,6 +99,7 @@ class Operator:
             **self._env,
         }
         self._runs.append(self._lab.spawn("operator", [*self._command, f"--health-port={port}"], env))
+        self._was_ended = False
         self._runs[-1].wait_until(
             f"the operator's {probe}", lambda: answers_ok("127.0.0.1", port, probe), timeout=60
         )
@@ -100,11 +107,13 @@ class Operator:
     def stop(self) -> None:
         """End it with SIGTERM, as the kubelet would."""
         if self.running:
+            self._was_ended = True
             self._runs[-1].stop()
 
     def kill(self) -> None:
         """End it with no chance to clean up."""
         if self.running:
+            self._was_ended = True
             self._runs[-1].kill()
 
     def restart(self) -> None:

@@ -14,22 +14,31 @@ def installation(lab):
     shared = Operator(lab)
     yield shared
     shared.stop()
+    # This also covers what it did between the tests, such as following their clean-up.
+    require_sound(shared, shared.log)
 
 
 @pytest.fixture
 def operator(installation):
-    """The running operator. The test fails if it logs a traceback or lacks a permission."""
-    earlier = len(installation.log)
+    """The running operator. The test fails if it crashes, logs a traceback or lacks a permission."""
+    earlier, had_crashed = installation.log, installation.has_crashed
     if not installation.running:
         installation.start()
+    assert not had_crashed, f"The operator had crashed before this test:\n{earlier[-4000:]}"
     yield installation
-    log = installation.log[earlier:]
+    log = installation.log[len(earlier) :]
     print(log)  # pytest shows it when the test fails.
+    require_sound(installation, log)
     # Naming the user leaves out refusals that a test provokes, such as a quota's.
     if refusal := re.search(rf"(?i).*forbidden.*{re.escape(installation.username)}.*", log):
         pytest.fail(f"The chart lacks a permission: {refusal[0]}", pytrace=False)
+
+
+def require_sound(operator, log):
     if traceback := re.search(r"(?s)Traceback \(most recent call last\).{0,8000}", log):
-        pytest.fail(f"The operator logged, in {installation.log_file}:\n{traceback[0]}", pytrace=False)
+        pytest.fail(f"The operator logged:\n{traceback[0]}", pytrace=False)
+    if operator.has_crashed:
+        pytest.fail(f"The operator has crashed:\n{log[-4000:]}", pytrace=False)
 
 
 @pytest.fixture

@@ -308,7 +308,7 @@ def test_a_private_images_facts_stay_in_the_namespace_that_may_read_them(lab, te
         assert tenant.kubectl("create", "secret", "docker-registry", "pull", *login).stored
         private = pod(front.reference(in_house), imagePullSecrets=[{"name": "pull"}])
 
-        assert tenant.dry_run(private).is_narrowed
+        wait_for("the gate to have read it", lambda: tenant.dry_run(private).is_narrowed)
         answer = stranger.dry_run(private)
 
         assert not answer.is_narrowed

@@ -182,7 +182,9 @@ def test_failed_startup_and_liveness_probes_restart_the_container(pods):
     probe = {"exec": {"command": ["test", "-e", "/tmp/alive"]}, "periodSeconds": 1, "failureThreshold": 2}
     pods.create("slow", "exec sleep 600", startupProbe=probe)
     pods.create("hung", "exec sleep 600", livenessProbe=probe)
-    pods.create("fine", "touch /tmp/alive; exec sleep 600", startupProbe=probe, livenessProbe=probe)
+    patient = probe | {"timeoutSeconds": 20, "failureThreshold": 20}
+    pods.create("fine", "touch /tmp/alive; exec sleep 600", startupProbe=patient, livenessProbe=patient)
+    wait_for("the fine one to start", lambda: pods.container("fine").get("ready"))
 
     wait_for(
         "restarts", lambda: pods.container("slow")["restartCount"] and pods.container("hung")["restartCount"]

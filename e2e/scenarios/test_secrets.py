@@ -12,6 +12,7 @@ from e2e.installation import HUB_PORT, Operator
 from e2e.lab import wait_for
 from e2e.migration import Migration
 from e2e.scenarios.rollouts import SMOKE
+from e2e.webhook import Webhook, gpu_pod
 
 pytestmark = pytest.mark.slow
 
@@ -145,5 +146,27 @@ def test_no_secret_reaches_a_log_status_event_or_report(lab, namespace, heard, t
         "the reports": "".join(each.stdout + each.stderr for each in printed),
     }
     assert all("chat" in text or "Healthy" in text for text in written.values())
+    assert leaks(written) == []
+
+
+@pytest.mark.usefixtures("installation")
+def test_no_pull_secret_reaches_the_gates_log_or_its_warning(lab, namespace, heard):
+    lab.add_node("gpu")
+    plant(lab, namespace)
+    pod = gpu_pod(namespace, f"{DENIER}/private:1")
+    pod["spec"]["imagePullSecrets"] = [{"name": "pull"}]
+
+    def warning():
+        said = lab.kubectl("create", "--dry-run=server", "-f", "-", input=json.dumps(pod)).stderr
+        return "denies access" in said and said
+
+    with Webhook(lab, replicas=1) as webhook:
+        written = {"the warning": wait_for("the gate to be refused", warning), "the log": webhook.log}
+
+    assert f"Basic {basic(PULL)}" in heard
+    assert leaks(written) == []
+
+
+def leaks(written):
     forms = [*MARKERS, basic(PULL), basic(PROXY)]
-    assert [(place, form) for place, text in written.items() for form in forms if form in text] == []
+    return [(place, form) for place, text in written.items() for form in forms if form in text]

@@ -47,7 +47,7 @@ def test_an_official_tag_starts_unpinned_in_an_outage_and_is_pinned_in_place_aft
 
     status = chat.apply(image.reference).wait_status("to have a pod", lambda status: status["replicas"])
 
-    assert "digest" not in status["target"]
+    assert "digest" not in (status.get("target") or status["stable"])
     assert "not pinned" in status["message"]
     assert chat.condition("ImagePinned")["reason"] == "RegistryUnavailable"
     old = next(pool for pool in status["pools"] if pool["name"] == "h100-r575")
@@ -97,6 +97,7 @@ def test_a_new_revision_keeps_the_digest_until_the_image_field_changes(lab, chat
 
 
 def test_it_is_a_good_guest_and_writes_nothing_when_idle(lab, operator, chat, image):
+    earlier = len(lab.writes_by(operator.username))
     lab.add_node("node", "h100")
     # The API server rewrites these quantities and drops the false, which must not look like drift.
     mount = {"name": "shm", "mountPath": "/scratch", "readOnly": False}
@@ -120,7 +121,7 @@ def test_it_is_a_good_guest_and_writes_nothing_when_idle(lab, operator, chat, im
 
     def writes():
         """Other than for the markers. A dry run stores nothing."""
-        targets = [(w["objectRef"], w["requestURI"]) for w in lab.writes_by(operator.username)]
+        targets = [(w["objectRef"], w["requestURI"]) for w in lab.writes_by(operator.username)[earlier:]]
         return [
             uri
             for target, uri in targets

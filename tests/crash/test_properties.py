@@ -1,9 +1,10 @@
 """Whatever users and the cluster do, in any order, the promises hold and the deployment settles."""
 
+import os
 from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -148,15 +149,17 @@ class Operations(RuleBasedStateMachine):
         self.has_failed = False
 
 
-def explore(**options):
+def explore(machine, **options):
     lenient = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-    run_state_machine_as_test(Operations, settings=settings(report_multiple_bugs=False, **lenient, **options))
+    run_state_machine_as_test(machine, settings=settings(report_multiple_bugs=False, **lenient, **options))
 
 
 def test_the_promises_hold_in_a_few_fixed_histories():
-    explore(max_examples=2, stateful_step_count=8, derandomize=True)
+    explore(Operations, max_examples=2, stateful_step_count=8, derandomize=True)
 
 
 @pytest.mark.slow
 def test_the_promises_hold_in_many_histories():
-    explore(max_examples=60, stateful_step_count=20)
+    """Seeded, so that a failure repeats. HISTORY_SEED picks other histories."""
+    seeded = seed(int(os.environ.get("HISTORY_SEED", 0)))(lambda: Operations())
+    explore(seeded, max_examples=60, stateful_step_count=20)

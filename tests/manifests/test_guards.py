@@ -35,6 +35,7 @@ WITH_GPU = {"name": "other", "image": "other", "resources": {"limits": {"nvidia.
         ({"spec": {"containers": [WITH_GPU]}}, "GPUs of the container other"),
         ({"spec": {"initContainers": [WITH_GPU]}}, "GPUs of the container other"),
         ({"spec": {"nodeName": "v100"}}, "nodeName"),
+        ({"spec": {"topologySpreadConstraints": "zone"}}, "topologySpreadConstraints"),
         ({"spec": {"resourceClaims": [{"name": "gpu"}]}}, "DRA"),
         ({"metadata": {"labels": {"vllmfleet.io/traffic": "serving"}}}, "label"),
         ({"metadata": {"labels": None}}, "label"),

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.manifests.samples import DIGEST, IMAGE, template
 from vllm_fleet.manifests.metadata import child_name
 from vllm_fleet.manifests.references import Reference, required_references
@@ -29,6 +31,21 @@ def test_the_probe_and_the_engine_both_wait_for_the_startup_timeout():
 def test_a_variable_cannot_expand_into_a_flag():
     vllm = container(env=[{"name": "F", "value": "--port=1"}], engine={"extraArgs": ["--seed=1", "$(F)"]})
     assert vllm["args"][-1] == "$$(F)"
+
+
+@pytest.mark.parametrize(
+    ("change", "policy"),
+    [
+        ({}, "Ignore"),
+        ({"whenUnsatisfiable": "DoNotSchedule"}, None),
+        ({"nodeAffinityPolicy": "Honor"}, "Honor"),
+    ],
+)
+def test_a_spread_ignores_the_affinity_only_where_that_changes_nothing(change, policy):
+    zones = {"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
+    spreads = [{"topologyKey": "kubernetes.io/hostname"} | change, zones]
+    pod = template(podTemplate={"spec": {"topologySpreadConstraints": spreads}})["spec"]
+    assert [each.get("nodeAffinityPolicy") for each in pod["topologySpreadConstraints"]] == [policy, None]
 
 
 def test_the_users_tolerations_add_to_ours():

@@ -77,13 +77,15 @@ def read_arguments() -> tuple[Size, Collection[str]]:
 def main() -> int:
     size, wanted = read_arguments()
     enter()
-    plain = measure_plain(size) if "install" in wanted else None
-    runs = {size: measure_ours(size, wanted)}
-    if "growth" in wanted:
-        runs |= {corner: measure_ours(corner, ()) for corner in size.corners}
+    plain: dict[Size, Install] = {}
+    runs: dict[Size, Figures] = {}
+    for each in (size, *(size.corners if "growth" in wanted else ())):
+        if "install" in wanted:
+            plain[each] = measure_plain(each)
+        runs[each] = measure_ours(each, wanted if each == size else ())
     print("", *report.tables(runs, size, plain), "", sep="\n")
     print(f"{len(os.sched_getaffinity(0))} cores, five-minute load average {os.getloadavg()[1]:.1f}. {size}:")
-    targets = dict(report.targets(runs, size, plain))
+    targets = dict(report.targets(runs, size, plain.get(size)))
     for target, met in targets.items():
         print(f"{'Met' if met else 'MISSED'}: {target}")
     return 0 if all(targets.values()) else 1

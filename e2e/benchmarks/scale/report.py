@@ -14,20 +14,20 @@ MEGABYTE = 10**6
 Target = tuple[str, bool]
 
 
-def tables(runs: Mapping[Size, Figures], size: Size, plain: Install | None) -> Iterator[str]:
-    yield from _header("Kind", "Deployments", "Nodes", "All scheduled", "At rest", "Peak memory")
+def tables(runs: Mapping[Size, Figures], size: Size, plain: Mapping[Size, Install]) -> Iterator[str]:
+    yield from _header(
+        "Deployments", "Nodes", "Plain: all scheduled", "Ours: all scheduled", "At rest", "Memory"
+    )
     for each, run in sorted(runs.items()):
-        times = (f"{run.install.seconds:.1f} s", f"{run.settled_seconds:.1f} s")
-        yield _row("Ours", *(f"{n:,}" for n in each), *times, f"{run.peak_bytes / MEGABYTE:.0f} MB")
-    installs = {"Ours": runs[size].install}
-    if plain:
-        installs["Plain"] = plain
-        yield _row("Plain", *(f"{n:,}" for n in size), f"{plain.seconds:.1f} s", "", "")
+        theirs = f"{plain[each].seconds:.1f} s" if each in plain else ""
+        times = (theirs, f"{run.install.seconds:.1f} s", f"{run.settled_seconds:.1f} s")
+        yield _row(*(f"{n:,}" for n in each), *times, f"{run.peak_bytes / MEGABYTE:.0f} MB")
     yield ""
     yield from _header("CPU for a deployment, until all are scheduled", *PROGRAMS.values())
-    for kind, install in installs.items():
-        shares = (install.cpu_seconds[program] / size.deployments for program in PROGRAMS.values())
-        yield _row(kind, *(f"{1000 * share:.1f} ms" for share in shares))
+    for kind, installs in (("Ours", {each: run.install for each, run in runs.items()}), ("Plain", plain)):
+        for each, install in sorted(installs.items()):
+            shares = (install.cpu_seconds[program] / each.deployments for program in PROGRAMS.values())
+            yield _row(f"{kind}: {each}", *(f"{1000 * share:.1f} ms" for share in shares))
     yield ""
     yield from _header("The operator's writes, until it is at rest", "For a deployment")
     for write, count in runs[size].writes.most_common():
