@@ -208,7 +208,7 @@ class Gathering:
         )
 
     async def _is_clear_first_install(self, world: World) -> bool:
-        """It has nothing to protect, nothing in its way, and no warning that only status would remember."""
+        """It has nothing to protect, nothing in its way, and nothing that only status would remember."""
         status, wanted, review = world.status, world.wanted, world.model_review
         is_first = not (self._children or self._started) and (
             status.phase is None or status.reason in READING
@@ -216,6 +216,9 @@ class Gathering:
         if not is_first or wanted is None or not wanted.blueprint.has_eligible_node:
             return False
         if world.obstacle or world.refused_write or review.findings or review.is_pending:
+            return False
+        # A mode must stay once chosen, and the Service's name could be another deployment's choice too.
+        if world.spec.compatibility.allow or self._deployment.service_name != self._owner.name:
             return False
         references = required_references(wanted.blueprint.template["spec"])
         return not await self._preflight.missing(self._owner.namespace, references)

@@ -8,12 +8,13 @@ from typing import Any
 
 import aiohttp
 
+from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.controller.cluster import Cluster
 from vllm_fleet.controller.jobs import Jobs
 from vllm_fleet.controller.migrations import Migrations
 from vllm_fleet.controller.probes import Probes
 from vllm_fleet.controller.reconciler import Reconciler
-from vllm_fleet.controller.records import Key
+from vllm_fleet.controller.records import Key, Unreadable
 from vllm_fleet.gate.images import Images
 from vllm_fleet.hub.client import HubClient
 from vllm_fleet.kube.cache import Cache
@@ -22,6 +23,7 @@ from vllm_fleet.kube.queue import WorkQueue
 from vllm_fleet.kube.tasks import together
 from vllm_fleet.kube.watchdog import Watchdog
 from vllm_fleet.registry.client import RegistryClient
+from vllm_fleet.rollout.commands import pending_command
 
 WORKERS = 16
 
@@ -54,10 +56,7 @@ class Duties:
         )
         for key, each in cluster.deployments.items():
             # Rollouts and edits should not queue behind a thousand deployments that have nothing to do.
-            is_at_rest = (
-                each.status.is_healthy and each.status.observed_generation == each.metadata.generation
-            )
-            self.queue.add(key, can_wait=is_at_rest)
+            self.queue.add(key, can_wait=_is_at_rest(each))
         cluster.policy_status.wake()
         try:
             await together(
@@ -74,3 +73,13 @@ class Duties:
             """The leader sees to it. Here the queue would only grow."""
 
         await self.queue.run(discard, workers=1)
+
+
+def _is_at_rest(each: VLLMDeployment | Unreadable) -> bool:
+    is_current = each.status.observed_generation == each.metadata.generation
+    return (
+        isinstance(each, VLLMDeployment)
+        and is_current
+        and each.status.is_healthy
+        and not pending_command(each)
+    )

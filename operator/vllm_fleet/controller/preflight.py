@@ -45,8 +45,7 @@ class Preflight:
             return None
         kind, name = manifest["kind"], manifest["metadata"]["name"]
         # A new deployment's first dry run finds a stranger too. From then on we look, which is no write.
-        _, was_refused, _ = self._answers.get((owner.namespace, owner.name), {}).get(kind, ("", None, 0))
-        if not is_new or was_refused:
+        if not is_new or kind in self._answers.get((owner.namespace, owner.name), ()):
             found = await self._kube.get(resources.resource_of(manifest), name, owner.namespace)
             if found and not read_child(found).belongs_to(owner, name):
                 return conflict(kind, name)

@@ -20,7 +20,7 @@ from vllm_fleet.rollout.steps import advance, aim_of, describe_step, step_timer
 from vllm_fleet.rollout.verdicts import weigh_evidence, weigh_promoted
 from vllm_fleet.rollout.wants import Layout, Want, lay_out
 from vllm_fleet.rollout.warmup import prefetch_nodes
-from vllm_fleet.rollout.world import World
+from vllm_fleet.rollout.world import RevisionState, World
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Decision:
 
 def decide(world: World) -> Decision:
     progress = Progress(world)
+    _resume_first_install(progress)
     obey(progress)
     follow_direction(progress)
     hold = _follow_spec(progress)
@@ -65,6 +66,19 @@ def decide(world: World) -> Decision:
     )
 
 
+def _start(progress: Progress, state: RevisionState) -> None:
+    progress.start(state, skip_steps=state.hash == progress.returning_to or state is progress.previous)
+    if not needs_prefetch(state.blueprint.revision):
+        progress.update(warmed_up=True)
+
+
+def _resume_first_install(progress: Progress) -> None:
+    """Its ReplicaSet may come before any status, and must be looked after whatever holds the spec now."""
+    made = [state for state in progress.world.revisions.values() if state.replicas is not None]
+    if made and not (progress.stable or progress.rollout or progress.history):
+        _start(progress, max(made, key=lambda state: state.blueprint.revision.generation))
+
+
 def _follow_spec(progress: Progress) -> Health | None:
     """Starts a rollout for a new spec, or ends one on a revert. A spec that cannot start changes nothing."""
     world, wanted = progress.world, progress.world.wanted
@@ -79,9 +93,7 @@ def _follow_spec(progress: Progress) -> Health | None:
         return None
     if hold := awaiting_turn(progress) or hold_before_start(progress, wanted):
         return hold
-    progress.start(wanted, skip_steps=wanted.hash == progress.returning_to or wanted is progress.previous)
-    if not needs_prefetch(wanted.blueprint.revision):
-        progress.update(warmed_up=True)
+    _start(progress, wanted)
     if world.volume_warning:
         progress.record([Check(name="volume", result=Result.WARN, message=str(world.volume_warning))])
     return None
