@@ -69,6 +69,8 @@ def test_a_missing_gateway_api_or_gateway_holds_the_rollout(lab, chat, old_image
         if not has_api:
             assert "Gateway API" in chat.wait_phase("Blocked", "GatewayAPIMissing")["message"]
         traffic = through_gateway(lab)
+        # It is Blocked already while the image is read, and `rollout` is then still the first install's.
+        chat.wait_status("to begin", lambda status: status["rollout"]["revision"] != old["revision"])
         status = chat.wait_phase("Blocked", "GatewayNotFound")
         load.wait_until(lambda counts: counts.sent >= 20)
 
