@@ -74,11 +74,11 @@ async def test_a_key_that_can_wait_runs_though_others_are_always_due(background)
 
     async def work(key):
         started.append(key)
-        if key == "busy" and len(started) < 100:
+        if key == "busy" and len(started) < 1000:
             queue.add(key)
 
     queue.add("patient", can_wait=True)
     queue.add("busy")
     background(queue.run(work, workers=1))
     await until(lambda: "patient" in started)
-    assert 0 < started.index("patient") < 50
+    assert started.index("patient") == 100

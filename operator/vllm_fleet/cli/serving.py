@@ -1,5 +1,6 @@
 """What the two commands that run until they are stopped have in common."""
 
+import gc
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,6 +43,12 @@ def start_logging(level: LogLevel) -> None:
     )
     # kopf reports each event that it handles.
     logging.getLogger("kopf").setLevel(max(logging.WARNING, logging.getLogger().level))
+
+
+def collect_garbage_seldom() -> None:
+    """After the imports. By default each page of objects, and every few reviews, set off a collection."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @contextmanager

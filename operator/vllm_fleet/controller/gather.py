@@ -32,12 +32,12 @@ from vllm_fleet.rollout.world import Direction, RevisionState, World
 @dataclass(frozen=True)
 class Gathered:
     world: World
-    service_is_refused: bool
-    must_look_again: bool
+    service_is_refused: bool = False
+    must_look_again: bool = False
     """Something is in the way whose end no watch will tell us about."""
-    takeover: Takeover | None
+    takeover: Takeover | None = None
     """Set if the Service is someone else's, and the spec says to adopt it."""
-    is_untried: bool
+    is_untried: bool = False
     """The wanted revision has had no dry run, since creating its ReplicaSet will tell as much."""
 
 
@@ -66,6 +66,9 @@ class Gathering:
 
     async def run(self, now: datetime, refused_write: Finding | None) -> Gathered:
         world = replace(self._from_caches(now), refused_write=refused_write)
+        if self._is_new and not world.obstacle and (world.wanted is None or world.model_review.is_pending):
+            # An answer is about to change the pod, and status has no refusal to uphold.
+            return Gathered(world)
         if takeover := await self._takeover(world):
             service_refusal = takeover.obstacle
             world = replace(world, has_service=takeover.is_in_force)
@@ -228,8 +231,6 @@ class Gathering:
         wanted, namespace = world.wanted, self._owner.namespace
         if wanted is None or wanted.hash in self._started:
             return None
-        if world.model_review.is_pending and self._is_new:
-            return None  # The hub's answer is about to change the pod, and status has no refusal to uphold.
         manifest = replica_set(self._deployment, wanted.blueprint, 0, Role.STANDBY)
         return (
             await self._preflight.refused(self._owner, manifest, is_new=self._is_new)

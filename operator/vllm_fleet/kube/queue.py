@@ -17,7 +17,7 @@ K = TypeVar("K", bound=Hashable)
 FIRST_RETRY_SECONDS = 0.5
 FIRST_CONFLICT_RETRY_SECONDS = 0.02  # The watch is usually just about to deliver the newer object.
 LONGEST_RETRY_SECONDS = 60.0
-MOST_OVERTAKINGS = 20
+MOST_OVERTAKINGS = 100
 
 
 class WorkQueue(Generic[K]):

@@ -12,6 +12,7 @@ from vllm_fleet.cli.serving import (
     LogLevel,
     LogStyle,
     Verbosity,
+    collect_garbage_seldom,
     logging_as,
     start_logging,
 )
@@ -44,8 +45,6 @@ def operator(
     if lease is not None and not re.fullmatch(rf"{_LABEL}/{_LABEL}(\.{_LABEL})*", lease):
         raise typer.BadParameter(f"{lease!r} is not NAMESPACE/NAME, in lower case", param_hint="--lease")
 
-    import gc
-
     import uvloop
 
     from vllm_fleet.controller.process import run
@@ -54,9 +53,7 @@ def operator(
     start_logging(log_level)
     namespace, _, name = (lease or "").partition("/")
     candidacy = Candidacy(namespace, name) if lease else None
-    # Parsing one page of objects would set off many collections, which walk imported code and every cache.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    collect_garbage_seldom()
     with logging_as(log_format):
         uvloop.run(
             run(

@@ -13,6 +13,7 @@ from vllm_fleet.cli.serving import (
     LogLevel,
     LogStyle,
     Verbosity,
+    collect_garbage_seldom,
     logging_as,
     start_logging,
 )
@@ -55,8 +56,6 @@ def webhook(
     if any(self_managed) if tls_dir else not all(self_managed):
         raise CommandError(f"give either --tls-dir, or all of {_SELF_MANAGED}")
 
-    import gc
-
     import uvloop
 
     from vllm_fleet.gate.certificates import Certificates, ManagedCertificates, MountedCertificates
@@ -80,7 +79,6 @@ def webhook(
         kubeconfig=kubeconfig,
         context=context,
     )
-    # A full collection stalls every review in flight, and most of what it would walk is imported code.
-    gc.freeze()
+    collect_garbage_seldom()
     with logging_as(log_format):
         uvloop.run(run(options))
