@@ -70,7 +70,8 @@ class Writer:
         if live and live.deleting:
             return  # We are woken when it has gone.
         # The garbage collector may have taken it, or set it free, for an owner whose end we have yet to see.
-        if live.owner_uid is None if live else (kind, name) in self._accepted[owner.namespace, owner.name]:
+        has_gone = live is None and (kind, name) in self._accepted[owner.namespace, owner.name]
+        if has_gone or (live and live.owner_uid is None):
             await self._require(owner)
         if live and (repair := self._repair(live, manifest.get("spec", {}))):
             if dry_run:
