@@ -4,12 +4,12 @@ import argparse
 import os
 import signal
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from e2e.benchmarks.exiting import exit_with
 from e2e.benchmarks.scale.gauges import wait_until_calm
 from e2e.deployment import MODEL, Deployment
 from e2e.hub_server import serving_hub
@@ -39,7 +39,7 @@ def populate(lab: Lab, nodes: int, deployments: int) -> Deployment:
         lab.api.create(kind | {"metadata": {"name": each.name, "namespace": namespace}, "spec": spec})
     for each in fleet:
         each.wait_phase("Healthy", timeout=600)
-    return fleet[-1]  # A new leader reaches it last.
+    return fleet[-1]
 
 
 def take_over(replicas: Replicas, witness: Deployment, how: signal.Signals) -> Takeover:
@@ -103,4 +103,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

@@ -114,8 +114,9 @@ class Reconciler:
             await application.start_pods()
             if application.refused:
                 self._refused[key] = application.refused  # The next pass makes the dry run, and reports it.
+                return 0
             # A ReplicaSet that our cache does not show would have us begin again, without end.
-            if application.refused or self._cluster.children_of(deployment.metadata, deployment.service_name):
+            if self._cluster.children_of(deployment.metadata, deployment.service_name):
                 return 0
         await application.record_revisions()
         status = await self._discretion.applied_to(decision.status, world)
