@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
-from vllm_fleet.rollout.judge import Counters, Reading
+from vllm_fleet.rollout.analysis import Counters, Reading
 
 _BUCKETS = (
     0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75,

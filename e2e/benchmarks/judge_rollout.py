@@ -10,8 +10,8 @@ from e2e.benchmarks.judge_pod import Build, Pod, Request
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.evidence import Evidence, Side
 from vllm_fleet.api.rollout import Analyze, Thresholds
-from vllm_fleet.rollout.judge import Observer, Ruling, Schedule, Scrape, TopUp, rule
-from vllm_fleet.rollout.judge.moments import Moments
+from vllm_fleet.rollout.analysis import Observer, Ruling, Schedule, Scrape, TopUp, rule
+from vllm_fleet.rollout.analysis.moments import Moments
 
 WITHIN = 500  # Requests to the new build, by which a bad one should be caught.
 

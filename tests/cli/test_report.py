@@ -13,7 +13,7 @@ from tests.cli.migrations import OLD_DIGEST, member, migration, progress
 from vllm_fleet.api.commands import Action, read_command
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.cli.reports.record.quantities import quantity
-from vllm_fleet.rollout.judge.figures import duration, percent
+from vllm_fleet.rollout.analysis.figures import duration, percent
 
 FORMS = ("markdown", "html")
 HOSTILE = [

@@ -1,7 +1,7 @@
 import pytest
 
 from vllm_fleet.engine.metrics import MetricsError, parse_metrics
-from vllm_fleet.rollout.judge import Counters
+from vllm_fleet.rollout.analysis import Counters
 
 OWN = 'engine="0",model_name="chat"'
 # The shapes of vLLM 0.32.0, with the look-alikes that sit beside each series.

@@ -11,7 +11,7 @@ from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.rollout import Analyze, Thresholds
 from vllm_fleet.engine.endpoint import Endpoint
 from vllm_fleet.engine.monitor import Sides, monitor
-from vllm_fleet.rollout.judge import rule
+from vllm_fleet.rollout.analysis import rule
 
 SHORT = Analyze(duration="5s")
 

@@ -3,10 +3,10 @@
 import json
 from datetime import timedelta
 
+from tests.rollout.analysis.traffic import Analysis, Pod
 from tests.rollout.cluster import serving
-from tests.rollout.judge.traffic import Analysis, Pod
 from vllm_fleet.api.evidence import Evidence
-from vllm_fleet.rollout.judge import Observation
+from vllm_fleet.rollout.analysis import Observation
 
 
 def analyzing(duration, old=None, new=None):

@@ -25,7 +25,7 @@ from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import KubeError
 from vllm_fleet.kube.resources import CONFIG_MAPS
 from vllm_fleet.manifests.pod import vllm_container
-from vllm_fleet.rollout.judge import Observation
+from vllm_fleet.rollout.analysis import Observation
 from vllm_fleet.rollout.probes import Probe, Side, due_probe
 from vllm_fleet.rollout.world import World
 

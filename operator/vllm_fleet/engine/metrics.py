@@ -6,7 +6,7 @@ from collections import defaultdict
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from vllm_fleet.rollout.judge import Counters, Reading
+from vllm_fleet.rollout.analysis import Counters, Reading
 
 _RUNNING = "vllm:num_requests_running"
 _WAITING = "vllm:num_requests_waiting"

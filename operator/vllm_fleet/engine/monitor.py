@@ -13,7 +13,7 @@ from vllm_fleet.api.rollout import Analyze
 from vllm_fleet.engine.endpoint import Endpoint
 from vllm_fleet.engine.scraper import Scraper
 from vllm_fleet.engine.synthetic import SyntheticTraffic
-from vllm_fleet.rollout.judge import Observation, Observer, Schedule, TopUp
+from vllm_fleet.rollout.analysis import Observation, Observer, Schedule, TopUp
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from vllm_fleet.engine.endpoint import Endpoint
 from vllm_fleet.engine.failures import EngineError
 from vllm_fleet.engine.metrics import MetricsError, parse_metrics
 from vllm_fleet.engine.synthetic import SyntheticTraffic
-from vllm_fleet.rollout.judge import Scrape
+from vllm_fleet.rollout.analysis import Scrape
 
 _AT_ONCE = 8  # On each side.
 

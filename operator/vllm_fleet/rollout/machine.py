@@ -9,6 +9,7 @@ from vllm_fleet.manifests.warmup import needs_prefetch
 from vllm_fleet.rollout.capacity import NOT_ENOUGH_GPUS, Aim, Cast
 from vllm_fleet.rollout.changes import pin_expiry
 from vllm_fleet.rollout.commands import obey
+from vllm_fleet.rollout.evaluation import weigh_evidence, weigh_promoted
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.holds import hold_before_start, hold_on_spec, hold_under_way
 from vllm_fleet.rollout.limits import Limits
@@ -17,7 +18,6 @@ from vllm_fleet.rollout.progress import Progress
 from vllm_fleet.rollout.report import next_status
 from vllm_fleet.rollout.routing import route_timers
 from vllm_fleet.rollout.steps import advance, aim_of, describe_step, step_timer
-from vllm_fleet.rollout.verdicts import weigh_evidence, weigh_promoted
 from vllm_fleet.rollout.wants import Layout, Want, lay_out
 from vllm_fleet.rollout.warmup import prefetch_nodes
 from vllm_fleet.rollout.world import RevisionState, World

@@ -12,7 +12,7 @@ from vllm_fleet.api.status import Status
 from vllm_fleet.compat.fleet import Fleet
 from vllm_fleet.compat.nodes import NOT_READY
 from vllm_fleet.manifests.blueprint import Blueprint
-from vllm_fleet.rollout.judge import Observation
+from vllm_fleet.rollout.analysis import Observation
 from vllm_fleet.rollout.model_review import ModelReview
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.route import Route

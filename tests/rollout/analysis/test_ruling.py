@@ -1,10 +1,10 @@
 import pytest
 
-from tests.rollout.judge.traffic import Analysis, Pod, analysis
+from tests.rollout.analysis.traffic import Analysis, Pod, analysis
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.rollout import Analyze, Thresholds
-from vllm_fleet.rollout.judge import rule
+from vllm_fleet.rollout.analysis import rule
 
 
 def test_an_equal_build_passes_after_warm_up_and_the_duration():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.findings import Finding, Severity
-from vllm_fleet.rollout.judge import rule
+from vllm_fleet.rollout.analysis import rule
 from vllm_fleet.rollout.learning import is_misplaced
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.probes import analysis_in_force

@@ -2,8 +2,8 @@
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence, Requests
-from vllm_fleet.rollout.judge.confidence import Share
-from vllm_fleet.rollout.judge.figures import percent
+from vllm_fleet.rollout.analysis.confidence import Share
+from vllm_fleet.rollout.analysis.figures import percent
 
 _MARGIN = 0.04  # A pass has to rule out a rate this far above the limit.
 

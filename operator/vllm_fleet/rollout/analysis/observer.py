@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from vllm_fleet.api.evidence import Evidence, Side
-from vllm_fleet.rollout.judge.fold import add_counts, add_latencies
-from vllm_fleet.rollout.judge.readings import Interval, Reading, between
-from vllm_fleet.rollout.judge.schedule import Schedule
+from vllm_fleet.rollout.analysis.fold import add_counts, add_latencies
+from vllm_fleet.rollout.analysis.readings import Interval, Reading, between
+from vllm_fleet.rollout.analysis.schedule import Schedule
 
 _REMEMBER_ABSENT_SECONDS = 3600  # A pod that restarts is unready while it loads its model.
 _RECENT_INTERVALS = 10

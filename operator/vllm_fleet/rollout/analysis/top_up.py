@@ -4,10 +4,10 @@ from itertools import cycle
 
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.rollout import Analyze, Thresholds
-from vllm_fleet.rollout.judge.latency import latencies
-from vllm_fleet.rollout.judge.observer import Observer
-from vllm_fleet.rollout.judge.ruling import rule
-from vllm_fleet.rollout.judge.schedule import Schedule
+from vllm_fleet.rollout.analysis.latency import latencies
+from vllm_fleet.rollout.analysis.observer import Observer
+from vllm_fleet.rollout.analysis.ruling import rule
+from vllm_fleet.rollout.analysis.schedule import Schedule
 
 _WANTED = 150  # Requests to each side within the duration.
 _MAX_RATE = 30  # A second, on average.

@@ -6,12 +6,12 @@ from vllm_fleet.api.base import seconds
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.rollout import Analyze, Thresholds
-from vllm_fleet.rollout.judge.errors import error_rate
-from vllm_fleet.rollout.judge.latency import latencies
-from vllm_fleet.rollout.judge.liveness import restarts, stall
-from vllm_fleet.rollout.judge.pressure import pressures
-from vllm_fleet.rollout.judge.schedule import Schedule
-from vllm_fleet.rollout.judge.tail import first_token_tail
+from vllm_fleet.rollout.analysis.errors import error_rate
+from vllm_fleet.rollout.analysis.latency import latencies
+from vllm_fleet.rollout.analysis.liveness import restarts, stall
+from vllm_fleet.rollout.analysis.pressure import pressures
+from vllm_fleet.rollout.analysis.schedule import Schedule
+from vllm_fleet.rollout.analysis.tail import first_token_tail
 
 
 @dataclass(frozen=True)

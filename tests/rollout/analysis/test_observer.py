@@ -1,10 +1,10 @@
 import json
 
-from tests.rollout.judge.traffic import Analysis, Pod, analysis
+from tests.rollout.analysis.traffic import Analysis, Pod, analysis
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.evidence import MAX_BUCKETS, Evidence
 from vllm_fleet.api.rollout import Analyze
-from vllm_fleet.rollout.judge import Schedule, TopUp
+from vllm_fleet.rollout.analysis import Schedule, TopUp
 
 
 def test_72_hours_across_operator_restarts_stay_small():

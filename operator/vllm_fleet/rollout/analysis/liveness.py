@@ -2,7 +2,7 @@
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
-from vllm_fleet.rollout.judge.figures import duration
+from vllm_fleet.rollout.analysis.figures import duration
 
 
 def restarts(evidence: Evidence) -> Check:

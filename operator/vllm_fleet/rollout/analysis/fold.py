@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from vllm_fleet.api.evidence import MAX_BUCKETS, Histogram, Requests, Side
-from vllm_fleet.rollout.judge.moments import Sample, add_samples
-from vllm_fleet.rollout.judge.readings import Interval
+from vllm_fleet.rollout.analysis.moments import Sample, add_samples
+from vllm_fleet.rollout.analysis.readings import Interval
 
 
 def add_counts(side: Side, intervals: Sequence[Interval], synthetic: int, synthetic_failed: int) -> Side:

@@ -8,8 +8,8 @@ covariance then takes the difference in load between the sides out of the differ
 import math
 from dataclasses import dataclass
 
-from vllm_fleet.rollout.judge.confidence import ONE_LOOK, any_look, student
-from vllm_fleet.rollout.judge.moments import Moments
+from vllm_fleet.rollout.analysis.confidence import ONE_LOOK, any_look, student
+from vllm_fleet.rollout.analysis.moments import Moments
 
 _FALSE_ALARMS = 0.01  # For a build exactly at the limit. An equal one is far from it.
 _MODEL_ERROR = 0.08  # The share of the correction that may be wrong, since no engine is quite linear.

@@ -1,7 +1,7 @@
 import math
 import random
 
-from vllm_fleet.rollout.judge.confidence import Share, any_look
+from vllm_fleet.rollout.analysis.confidence import Share, any_look
 
 
 def test_a_rate_exactly_at_the_limit_seldom_fails_however_often_it_is_looked_at():

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence, Latency
 from vllm_fleet.api.rollout import Thresholds
-from vllm_fleet.rollout.judge.figures import change, duration
-from vllm_fleet.rollout.judge.matching import slowdown
-from vllm_fleet.rollout.judge.moments import Moments
-from vllm_fleet.rollout.judge.pressure import queues_from_more_traffic
+from vllm_fleet.rollout.analysis.figures import change, duration
+from vllm_fleet.rollout.analysis.matching import slowdown
+from vllm_fleet.rollout.analysis.moments import Moments
+from vllm_fleet.rollout.analysis.pressure import queues_from_more_traffic
 
 _MIN_SAMPLES = 5
 _MARGIN = 1.2  # A pass has to rule out a slowdown this far above the limit.

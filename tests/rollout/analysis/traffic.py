@@ -5,7 +5,7 @@ from itertools import cycle
 
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.rollout import Analyze, Thresholds
-from vllm_fleet.rollout.judge import Counters, Observer, Reading, Schedule, Scrape, rule
+from vllm_fleet.rollout.analysis import Counters, Observer, Reading, Schedule, Scrape, rule
 
 BUCKETS = (0.04, 0.1, 0.25, 0.5, 1, 2.5, 5)
 TOKENS = 100
