@@ -605,6 +605,9 @@ spec:
                           message:
                             description: How the result follows from the figures.
                             type: string
+                          node:
+                            description: On a failure, the node that may be its cause instead of the build.
+                            type: string
                         required:
                         - name
                         - result

@@ -421,8 +421,8 @@ spec:
                     - message: must be a duration such as 90s, 30m or 1h30m
                       rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
                   steps:
-                    description: 'Default: verify, then 10 % and 50 % with ten minutes of analysis each. An empty
-                      list just switches.'
+                    description: 'Default: verify, shadow, then 10 % and 50 % with ten minutes of analysis each.
+                      [] just switches.'
                     items:
                       properties:
                         verify:
@@ -499,6 +499,18 @@ spec:
                               description: Compares their speed at the same load.
                           type: object
                           description: 'Test one new pod, before it has traffic: smoke, outputs and benchmark.'
+                        shadow:
+                          properties:
+                            duration:
+                              description: 'How long to copy requests. Default: 5m.'
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration such as 90s, 30m or 1h30m
+                                rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
+                          type: object
+                          description: Send one new pod copies of clients' requests, drop its replies, and compare
+                            them with the old pods'.
                         weight:
                           description: Send this percentage of requests to the new revision, once it has the pods
                             for them.
@@ -527,7 +539,7 @@ spec:
                                 by. Default: true.'
                               type: boolean
                           type: object
-                          description: Compare the two revisions' metrics under real traffic.
+                          description: Compare how the two revisions serve real traffic.
                         pause:
                           properties:
                             duration:
@@ -541,8 +553,8 @@ spec:
                           description: Wait for a time, or for `vllm-fleet promote`.
                       type: object
                       x-kubernetes-validations:
-                      - message: a step has exactly one of verify, weight, analyze and pause
-                        rule: '[has(self.verify), has(self.weight), has(self.analyze), has(self.pause)].exists_one(x,
+                      - message: a step has exactly one of verify, shadow, weight, analyze and pause
+                        rule: '[has(self.verify), has(self.shadow), has(self.weight), has(self.analyze), has(self.pause)].exists_one(x,
                           x)'
                     maxItems: 50
                     type: array
@@ -980,6 +992,9 @@ spec:
                           type: string
                         message:
                           description: How the result follows from the figures.
+                          type: string
+                        node:
+                          description: On a failure, the node that may be its cause instead of the build.
                           type: string
                       required:
                       - name

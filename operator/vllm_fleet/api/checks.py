@@ -26,3 +26,5 @@ class Check(Model):
     """The new revision's figure."""
     message: str = ""
     """How the result follows from the figures."""
+    node: str | None = None
+    """On a failure, the node that may be its cause instead of the build."""

@@ -14,6 +14,13 @@ RESTARTED_AT_ANNOTATION = f"{GROUP}/restartedAt"
 # The driver on a pod's node when the operator first saw the pod there.
 DRIVER_ANNOTATION = f"{GROUP}/driver"
 
+# On a pod whose middleware keeps a request log: the log's format.
+REQUEST_LOG_ANNOTATION = f"{GROUP}/request-log"
+# Which requests a pod copies, and to which pods.
+COPY_ANNOTATION = f"{GROUP}/copy"
+# The SHA-256 of the token with which the operator may use the API key that a pod started with.
+ACCESS_ANNOTATION = f"{GROUP}/access"
+
 MIGRATION_MANAGER = "vllm-fleet-migration"
 
 CONTAINER = "vllm"
@@ -21,3 +28,8 @@ PORT_NAME = "http"
 PORT = 8000
 
 POLICY_NAME = "default"
+
+# What the operator says to a pod's middleware.
+REQUEST_LOG_PATH = "/vllm-fleet/requests"
+POD_HEADER = "x-vllm-fleet-pod"
+ACCESS_HEADER = "x-vllm-fleet-access"

@@ -50,6 +50,11 @@ class Analyze(Model):
     """Whether to send requests of our own when there are too few to judge by. Default: true."""
 
 
+class Shadow(Model):
+    duration: Duration = "5m"
+    """How long to copy requests. Default: 5m."""
+
+
 class Pause(Model):
     duration: Duration | None = None
     """Default: until promoted."""
@@ -59,24 +64,33 @@ class Step(Model):
     model_config = ConfigDict(
         json_schema_extra=validations(
             rule(
-                "[has(self.verify), has(self.weight), has(self.analyze), has(self.pause)].exists_one(x, x)",
-                "a step has exactly one of verify, weight, analyze and pause",
+                "[has(self.verify), has(self.shadow), has(self.weight), has(self.analyze), has(self.pause)]"
+                ".exists_one(x, x)",
+                "a step has exactly one of verify, shadow, weight, analyze and pause",
             )
         )
     )
 
     verify: Verify | None = None
     """Test one new pod, before it has traffic: smoke, outputs and benchmark."""
+    shadow: Shadow | None = None
+    """Send one new pod copies of clients' requests, drop its replies, and compare them with the old pods'."""
     weight: int | None = Field(default=None, ge=0, le=100)
     """Send this percentage of requests to the new revision, once it has the pods for them."""
     analyze: Analyze | None = None
-    """Compare the two revisions' metrics under real traffic."""
+    """Compare how the two revisions serve real traffic."""
     pause: Pause | None = None
     """Wait for a time, or for `vllm-fleet promote`."""
+
+    @property
+    def has_checks(self) -> bool:
+        return bool(self.verify or self.shadow or self.analyze)
 
     def __str__(self) -> str:
         if self.weight is not None:
             return f"weight {self.weight}%"
+        if self.shadow:
+            return f"shadow for {self.shadow.duration}"
         if self.analyze:
             return f"analyze for {self.analyze.duration}"
         if self.pause:
@@ -97,6 +111,7 @@ class Thresholds(Model):
 
 DEFAULT_STEPS = (
     Step(verify=Verify()),
+    Step(shadow=Shadow()),
     Step(weight=10),
     Step(analyze=Analyze()),
     Step(weight=50),
@@ -116,7 +131,7 @@ class Rollout(Model):
     progress_deadline: Duration = "45m"
     """How long a step may go without progress. Pauses, analysis and Blocked do not count. Default: 45m."""
     steps: list[Step] | None = Field(default=None, max_length=50)
-    """Default: verify, then 10 % and 50 % with ten minutes of analysis each. An empty list just switches."""
+    """Default: verify, shadow, then 10 % and 50 % with ten minutes of analysis each. [] just switches."""
     thresholds: Thresholds = Thresholds()
     """What makes a build bad."""
     keep_previous: Duration = "30m"

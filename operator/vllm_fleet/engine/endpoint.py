@@ -13,3 +13,13 @@ class Endpoint:
     load_seconds: float | None = None
     """From its container's start to its first readiness."""
     gpu_model: str | None = None
+    uid: str = ""
+    node: str | None = None
+    ready: bool = True
+    """False too while it terminates."""
+    serving: bool = False
+    """Whether clients' requests reach it."""
+    has_request_log: bool = False
+    """Whether it runs a middleware that records and copies requests."""
+    access_token: str | None = field(default=None, repr=False)
+    """Makes that middleware use the API key that the pod started with."""

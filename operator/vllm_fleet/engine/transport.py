@@ -9,6 +9,7 @@ from typing import Any
 import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
 
+from vllm_fleet.api.names import ACCESS_HEADER, POD_HEADER
 from vllm_fleet.engine.endpoint import Endpoint
 from vllm_fleet.engine.failures import Broken, EngineError, Hung, Refused, Unreachable
 
@@ -77,6 +78,10 @@ class Transport:
         headers = {"Connection": "close"}
         if key := self._endpoint.api_key:
             headers["Authorization"] = f"Bearer {key}"
+        if self._endpoint.has_request_log:
+            headers[POD_HEADER] = self._endpoint.uid
+        if token := self._endpoint.access_token:
+            headers[ACCESS_HEADER] = token
         try:
             return await self._session.request(
                 "GET" if body is None else "POST",

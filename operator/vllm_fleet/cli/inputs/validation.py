@@ -101,7 +101,7 @@ def _broken_rules(deployment: VLLMDeployment) -> Iterator[str]:
         yield "spec.engine.tensorParallelSize: cannot exceed gpus.count"
     for index, step in enumerate(spec.rollout.plan):
         if sum(action is not None for action in (step.verify, step.weight, step.analyze, step.pause)) != 1:
-            yield f"spec.rollout.steps[{index}]: a step has exactly one of verify, weight, analyze and pause"
+            yield f"spec.rollout.steps[{index}]: a step has exactly one of verify, shadow, weight, analyze and pause"
     yield from _says_nothing(spec.compatibility.image_facts, "spec.compatibility.imageFacts")
 
 
