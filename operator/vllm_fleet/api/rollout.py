@@ -60,13 +60,16 @@ class Pause(Model):
     """Default: until promoted."""
 
 
+ONE_ACTION = "a step has exactly one of verify, shadow, weight, analyze and pause"
+
+
 class Step(Model):
     model_config = ConfigDict(
         json_schema_extra=validations(
             rule(
                 "[has(self.verify), has(self.shadow), has(self.weight), has(self.analyze), has(self.pause)]"
                 ".exists_one(x, x)",
-                "a step has exactly one of verify, shadow, weight, analyze and pause",
+                ONE_ACTION,
             )
         )
     )

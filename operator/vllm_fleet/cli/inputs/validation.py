@@ -13,6 +13,7 @@ from vllm_fleet.api.errors import describe
 from vllm_fleet.api.migration import CUDAMigration, MigrationSpec
 from vllm_fleet.api.names import POLICY_NAME
 from vllm_fleet.api.policy import CompatibilityPolicy, DeclaredFacts, PolicySpec
+from vllm_fleet.api.rollout import ONE_ACTION
 from vllm_fleet.compat.policy import unusable_parts
 
 M = TypeVar("M", bound=Model)
@@ -100,8 +101,8 @@ def _broken_rules(deployment: VLLMDeployment) -> Iterator[str]:
     if (spec.engine.tensor_parallel_size or 1) > spec.gpus.count:
         yield "spec.engine.tensorParallelSize: cannot exceed gpus.count"
     for index, step in enumerate(spec.rollout.plan):
-        if sum(action is not None for action in (step.verify, step.weight, step.analyze, step.pause)) != 1:
-            yield f"spec.rollout.steps[{index}]: a step has exactly one of verify, shadow, weight, analyze and pause"
+        if len(step.manifest()) != 1:
+            yield f"spec.rollout.steps[{index}]: {ONE_ACTION}"
     yield from _says_nothing(spec.compatibility.image_facts, "spec.compatibility.imageFacts")
 
 
