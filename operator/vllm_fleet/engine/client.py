@@ -10,7 +10,7 @@ import aiohttp
 
 from vllm_fleet.engine import replies
 from vllm_fleet.engine.endpoint import Endpoint
-from vllm_fleet.engine.failures import Broken, EngineError, Refused
+from vllm_fleet.engine.failures import Broken, EngineError, Refused, Unauthorized
 from vllm_fleet.engine.replies import Continuation, Stream, Tokens, TokenScore, Vector
 from vllm_fleet.engine.transport import Json, Transport
 
@@ -150,6 +150,14 @@ class Engine:
 
     async def health(self) -> None:
         await self._quick_http.text("/health")
+
+    async def accepts_key(self) -> bool:
+        """Costs the engine no work. Any failure other than a refused key is raised."""
+        try:
+            await self._quick_http.json("/v1/models")
+        except Unauthorized:
+            return False
+        return True
 
     async def _kind(self, name: str) -> Kind:
         with suppress(Refused):

@@ -18,6 +18,10 @@ class Unreachable(EngineError):
     """The request never reached the model, so it says nothing about the build."""
 
 
+class Unauthorized(Unreachable):
+    """The pod refused the API key, as it does when the key was rotated after its start."""
+
+
 class Refused(EngineError):
     """The engine does not offer what was asked, or not with these parameters."""
 

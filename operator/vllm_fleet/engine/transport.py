@@ -11,7 +11,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from vllm_fleet.api.names import ACCESS_HEADER, POD_HEADER
 from vllm_fleet.engine.endpoint import Endpoint
-from vllm_fleet.engine.failures import Broken, EngineError, Hung, Refused, Unreachable
+from vllm_fleet.engine.failures import Broken, EngineError, Hung, Refused, Unauthorized, Unreachable
 
 Json = dict[str, Any]
 
@@ -117,7 +117,7 @@ class Transport:
     def _failure(self, path: str, status: int, error: Json) -> EngineError:
         what = f"answered {path} with HTTP {status}"
         if status in (401, 403):
-            return Unreachable(self._pod, f"{what}: check engine.apiKeySecretRef")
+            return Unauthorized(self._pod, f"{what}: check engine.apiKeySecretRef")
         if 300 <= status < 400 or status == 429:
             return Unreachable(self._pod, what)
         kind = Refused if 400 <= status < 500 or status == 501 else Broken

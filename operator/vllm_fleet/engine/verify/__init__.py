@@ -12,9 +12,11 @@ from vllm_fleet.engine.client import Engine
 from vllm_fleet.engine.endpoint import Endpoint
 from vllm_fleet.engine.failures import EngineError, Hung, Unreachable
 from vllm_fleet.engine.verify import benchmark, gauges, outputs, smoke
-from vllm_fleet.engine.verify.trial import Trial
+from vllm_fleet.engine.verify.trial import OldPods, Trial
 from vllm_fleet.rollout.comparisons import speed, startup
 from vllm_fleet.rollout.comparisons.outputs import GENERATION, OUTPUTS
+
+__all__ = ["OldPods", "verify"]
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +39,9 @@ async def verify(
     prompts: Sequence[str] | None,
     same_model: bool,
     requantized: bool = False,
+    reference: str | None = None,
+    earlier_references: Sequence[str] = (),
+    old_pods: OldPods = OldPods.EXPECTED,
 ) -> list[Check]:
     """Never raises, and stops after the first probe that gives a Fail or an Error.
 

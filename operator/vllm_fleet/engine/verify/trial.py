@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import TypeVar
 
 from vllm_fleet.api.checks import Check, Result
@@ -12,6 +13,17 @@ from vllm_fleet.engine.client import Engine
 T = TypeVar("T")
 
 NO_OLD_POD = "No old pod is ready to compare with."
+
+
+class OldPods(Enum):
+    """What the absence of an old pod means."""
+
+    EXPECTED = auto()
+    """One should be there, and is worth waiting for."""
+    REPLACED = auto()
+    """None will come back: they gave way to the new pod."""
+    BROKEN = auto()
+    """They crash."""
 
 
 @dataclass(frozen=True)
