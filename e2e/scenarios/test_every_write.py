@@ -12,10 +12,10 @@ import pytest
 from e2e.installation import HUB_PORT, NAMESPACE, SERVICE_ACCOUNT
 from e2e.lab import wait_for
 from e2e.scenarios.rollouts import ANALYZE, through_gateway
+from tests.cluster.controller import Mortal, live
+from tests.cluster.promises import Promises
+from tests.cluster.simulation import play
 from tests.crash import stories
-from tests.crash.controller import Mortal, live
-from tests.crash.promises import Promises
-from tests.crash.simulation import play
 from vllm_fleet.hub.client import HubClient
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.registry.client import RegistryClient

@@ -3,8 +3,8 @@
 import json
 from collections import Counter
 
-from tests.crash.kubernetes import FAULT
-from tests.crash.objects import DEPLOYMENT, TRAFFIC, is_ready, label, name_of
+from tests.cluster.kubernetes import FAULT
+from tests.cluster.objects import DEPLOYMENT, TRAFFIC, is_ready, label, name_of
 
 VERIFY = {"verify": {"skip": ["Outputs", "Benchmark"]}}
 OLD_DRIVER = "575.57.08"

@@ -5,10 +5,11 @@ from itertools import count
 
 import pytest
 
-from tests.crash import simulation, stories
-from tests.crash.api import Api, merged
-from tests.crash.promises import Promises
-from tests.crash.simulation import Simulation, play
+from tests.cluster import simulation
+from tests.cluster.api import Api, merged
+from tests.cluster.promises import Promises
+from tests.cluster.simulation import Simulation, play
+from tests.crash import stories
 from vllm_fleet.controller import reconciler
 from vllm_fleet.kube.errors import Invalid
 from vllm_fleet.rollout.machine import decide

@@ -14,10 +14,10 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from tests.cluster.kubernetes import FAULT
+from tests.cluster.objects import REVISION, TRAFFIC, is_ready, label, name_of
+from tests.cluster.simulation import NEW_IMAGE, OLD_IMAGE, Simulation
 from tests.crash import stories
-from tests.crash.kubernetes import FAULT
-from tests.crash.objects import REVISION, TRAFFIC, is_ready, label, name_of
-from tests.crash.simulation import NEW_IMAGE, OLD_IMAGE, Simulation
 
 LONGEST_LAG = 8
 WATCHED = ("VLLMDeployment", "Pod", "ReplicaSet", "ControllerRevision", "Service", "HTTPRoute", "Node")

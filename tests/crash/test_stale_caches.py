@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.cluster.objects import REVISION, TRAFFIC, is_ready, label, name_of
+from tests.cluster.simulation import Simulation
 from tests.crash import stories
-from tests.crash.objects import REVISION, TRAFFIC, is_ready, label, name_of
-from tests.crash.simulation import Simulation
 
 
 @pytest.mark.parametrize("grace", [0, 30], ids=["gone", "terminating"])

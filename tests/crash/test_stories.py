@@ -4,8 +4,8 @@ from functools import cache
 
 import pytest
 
+from tests.cluster.simulation import play
 from tests.crash import stories
-from tests.crash.simulation import play
 
 QUICK = [stories.install, stories.migration, stories.rollback]
 LONG = [stories.fleet_migration, stories.migration_through_a_gateway, stories.migration_with_no_spare_gpu]

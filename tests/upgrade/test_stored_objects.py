@@ -4,8 +4,8 @@ import json
 from datetime import datetime
 from pathlib import Path
 
-from tests.crash.objects import REVISION, is_ready, label, name_of
-from tests.crash.simulation import Simulation
+from tests.cluster.objects import REVISION, is_ready, label, name_of
+from tests.cluster.simulation import Simulation
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.controller.records import RECORD_ANNOTATION
 from vllm_fleet.manifests.revision import controller_revision, read_revision

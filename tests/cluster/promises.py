@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 
 from e2e.lab.nodes import HARDWARE_ANNOTATION
-from tests.crash.objects import (
+from tests.cluster.objects import (
     DEPLOYMENT,
     REVISION,
     admits,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.crash.objects import admits, is_ready, is_terminating, name_of
+from tests.cluster.objects import admits, is_ready, is_terminating, name_of
 
 REACTION_SECONDS = 0.1
 LOAD_SECONDS = 20

@@ -9,12 +9,12 @@ from unittest.mock import patch
 
 from e2e.lab.hardware import CARDS, discovery_labels
 from e2e.lab.nodes import POOL_LABEL, node_manifest
-from tests.crash.api import Api, Transport
-from tests.crash.clock import VirtualLoop
-from tests.crash.controller import Mortal, live
-from tests.crash.kubernetes import Kubernetes, fault_of
-from tests.crash.objects import TRAFFIC, is_ready, label, name_of
-from tests.crash.promises import Broken, Promises
+from tests.cluster.api import Api, Transport
+from tests.cluster.clock import VirtualLoop
+from tests.cluster.controller import Mortal, live
+from tests.cluster.kubernetes import Kubernetes, fault_of
+from tests.cluster.objects import TRAFFIC, is_ready, label, name_of
+from tests.cluster.promises import Broken, Promises
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.compat.model import ModelFacts
 from vllm_fleet.registry.client import ResolvedImage
