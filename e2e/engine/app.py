@@ -17,6 +17,7 @@ _INFERENCE: dict[str, Callable[[Engine, Json], Awaitable[Response]]] = {
     "/score": pooling.score,
     "/v1/rerank": pooling.rerank,
     "/rerank": pooling.rerank,
+    "/pooling": pooling.pool,
     "/classify": pooling.classify,
 }
 _UNCOUNTED = {"/health", "/load", "/metrics", "/ping", "/version", "/lab/state"}
@@ -28,8 +29,8 @@ class Api:
         self._config = engine.config
         self._requests_by_client: Counter[str] = Counter()
         self._pages: dict[str, Callable[[], Response]] = {
-            "/health": Response,
-            "/ping": Response,
+            "/health": self._health,
+            "/ping": self._health,
             "/version": lambda: json_response({"version": self._config.build.vllm}),
             "/load": self._load,
             "/metrics": self._metrics,
@@ -90,6 +91,9 @@ class Api:
         keys = self._config.api_keys
         return not keys or headers.get("authorization") in [f"Bearer {key}" for key in keys]
 
+    def _health(self) -> Response:
+        return Response(status=503 if self._engine.died.is_set() else 200)
+
     def _load(self) -> Response:
         scheduler = self._engine.scheduler
         tracked = self._config.flags.enable_server_load_tracking
@@ -115,9 +119,12 @@ class Api:
             "parent": None,
             "max_model_len": self._config.max_model_len,
         }
-        return json_response(
-            {"object": "list", "data": [{"id": name} | card for name in self._config.served_names]}
-        )
+        names = self._config.served_names
+        adapters = [
+            card | {"id": name, "root": path, "parent": names[0], "max_model_len": None}
+            for name, path in self._config.adapters.items()
+        ]
+        return json_response({"object": "list", "data": [{"id": name} | card for name in names] + adapters})
 
     def _tokenize(self, body: Json) -> Response:
         self._engine.served_name(body)

@@ -20,6 +20,8 @@ class Choices:
     logprobs: int | None
     with_token_ids: bool
     tokens_as_ids: bool
+    tool: str | None = None
+    """The function that the answer calls."""
 
     def text(self, index: int, outputs: Sequence[Output], echoed: Sequence[Scored] = ()) -> Json:
         scored = [*echoed, *((output.token, output.prediction) for output in outputs)]
@@ -31,7 +33,9 @@ class Choices:
         }
 
     def chat(self, index: int, outputs: Sequence[Output], *, streamed: bool) -> Json:
-        content = {"content": decode(output.token for output in outputs)}
+        text = decode(output.token for output in outputs)
+        call = {"index": 0, "type": "function", "function": {"name": self.tool, "arguments": text}}
+        content: Json = {"content": None, "tool_calls": [call]} if self.tool and text else {"content": text}
         return {
             "index": index,
             **({"delta": content} if streamed else {"message": {"role": "assistant", **content}}),
@@ -40,8 +44,9 @@ class Choices:
         }
 
     def _ending(self, outputs: Sequence[Output]) -> Json:
+        reason = outputs[-1].finish_reason
         return {
-            "finish_reason": outputs[-1].finish_reason,
+            "finish_reason": "tool_calls" if self.tool and reason == "stop" else reason,
             "stop_reason": None,
             "token_ids": [output.token for output in outputs] if self.with_token_ids else None,
         }

@@ -5,13 +5,14 @@ import secrets
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 
 from e2e.engine import inputs
 from e2e.engine.asgi import ApiError, Json, Response, event, json_response
 from e2e.engine.choices import Choices, Scored, prompt_logprobs
 from e2e.engine.core import Engine
 from e2e.engine.generation import Generation, Output
-from e2e.engine.knobs import Task
+from e2e.engine.knobs import ErrorKind, Fault, Task
 
 
 async def complete_text(engine: Engine, body: Json) -> Response:
@@ -43,12 +44,16 @@ class _Completion:
             logprobs=chat_logprobs if chat else self._logprob_count("logprobs"),
             with_token_ids=bool(body.get("return_token_ids")),
             tokens_as_ids=bool(body.get("return_tokens_as_token_ids")),
+            tool=inputs.tool(body, may_choose=engine.config.flags.enable_auto_tool_choice) if chat else None,
         )
         self._prompt_logprobs = self._logprob_count("prompt_logprobs")
         if self._prompt_logprobs and self._streamed:
             raise ApiError(400, "`prompt_logprobs` are not available when `stream=True`.", "prompt_logprobs")
         prompts = [inputs.conversation(body)] if chat else inputs.prompts(body, "prompt")
+        self._guard_fast_prefill()
         self._generations = [self._accept(prompt) for prompt in prompts]
+        if self._generations[0].error is ErrorKind.NO_TOOL_CALL:
+            self._choices = replace(self._choices, tool=None)
 
     async def respond(self) -> Response:
         if self._streamed:
@@ -82,14 +87,16 @@ class _Completion:
             if with_usage:
                 yield event(self._head | {"choices": [], "usage": self._usage()} | fingerprint)
         except ApiError as error:
+            if generation.error is ErrorKind.CUT:
+                return
             yield event(error.body)  # The status line has long said 200.
         yield b"data: [DONE]\n\n"
 
     async def _chunks(self, index: int, generation: Generation) -> AsyncGenerator[Json, None]:
         first = True
-        async with aclosing(self._engine.generate(generation)) as outputs:
-            async for output in outputs:
-                choice = self._choice(index, [output], first=first)
+        async with aclosing(self._engine.generate(generation)) as steps:
+            async for outputs in steps:
+                choice = self._choice(index, outputs, first=first)
                 if not self._chat:
                     choice["prompt_token_ids"] = self._token_ids(generation.prompt) if first else None
                 elif first:
@@ -102,7 +109,22 @@ class _Completion:
 
     def _accept(self, prompt: list[int]) -> Generation:
         room = max(1, self._engine.config.max_model_len - len(prompt))
-        return self._engine.accept(prompt, inputs.sampling(self._body, room if self._chat else min(16, room)))
+        sampling = inputs.sampling(self._body, room if self._chat else min(16, room))
+        name = self._body.get("model") or ""
+        return self._engine.accept(prompt, sampling, name, inputs.features(self._body))
+
+    def _guard_fast_prefill(self) -> None:
+        """vLLM's guard lets 0 through, and up to 0.33.0 an assertion then ends the engine."""
+        config, count = self._engine.config, self._prompt_logprobs
+        if count is None and self._body.get("echo"):
+            count = self._choices.logprobs
+        if count is None or not config.flags.kv_sharing_fast_prefill:
+            return
+        message = "--kv-sharing-fast-prefill produces incorrect logprobs for prompt tokens"
+        if count:
+            raise ApiError(400, f"{message}, please disable it when the requests need prompt logprobs")
+        if config.build.release <= (0, 33, 0):
+            self._engine.crash(f"AssertionError: {message}")
 
     def _choice(self, index: int, outputs: list[Output], *, first: bool) -> Json:
         if self._chat:
@@ -118,7 +140,9 @@ class _Completion:
         }
 
     def _score(self, prompt: list[int]) -> list[Scored]:
-        model, batch = self._engine.model, len(self._engine.scheduler.running) + 1
+        model, batch = self._generations[0].model, len(self._engine.scheduler.running) + 1
+        if self._engine.config.flags.kv_sharing_fast_prefill:
+            model = replace(model, fault=Fault.GARBAGE)
         return [(token, model.prefill(prompt[:at], batch) if at else None) for at, token in enumerate(prompt)]
 
     def _token_ids(self, tokens: list[int]) -> list[int] | None:
@@ -126,6 +150,8 @@ class _Completion:
 
     def _logprob_count(self, name: str) -> int | None:
         count, limit = inputs.number(self._body, name, int, 0), self._engine.config.flags.max_logprobs
+        if count is not None and self._engine.config.fault is Fault.NO_LOGPROBS:
+            raise ApiError(400, f"{name} is not supported by this backend.", name)
         if count and count > limit:
             raise ApiError(
                 400, f"Requested {name} of {count}, which is greater than max allowed: {limit}", name

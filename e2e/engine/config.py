@@ -6,12 +6,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from e2e.engine.flags import Flags, parse_flags
-from e2e.engine.knobs import Knobs, Task
-from e2e.engine.machine import Build, Gpu
+from e2e.engine.knobs import Fault, Knobs, Task
+from e2e.engine.machine import Build, Gpu, GpuFault
 
 _NATIVE_CONTEXT = 32768
 _KV_TOKENS_PER_MIB = 8
-_TASK_BY_NAME = {"rerank": Task.SCORE, "classif": Task.CLASSIFY, "embed": Task.EMBED}
+_TASK_BY_NAME = {
+    "colbert": Task.TOKEN_EMBED,
+    "rerank": Task.SCORE,
+    "classif": Task.CLASSIFY,
+    "embed": Task.EMBED,
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,21 @@ class Config:
     @property
     def served_names(self) -> Sequence[str]:
         return self.flags.served_model_name or [self.flags.model]
+
+    @cached_property
+    def adapters(self) -> Mapping[str, str]:
+        return dict(self.flags.lora_modules)
+
+    @cached_property
+    def fault(self) -> Fault:
+        """The node's, or else the build's."""
+        if self.gpu and self.gpu.fault in (GpuFault.GARBAGE, GpuFault.HANG):
+            return Fault(self.gpu.fault)
+        return self.knobs.fault
+
+    @property
+    def token_seconds(self) -> float:
+        return self.knobs.token_seconds * self.knobs.slowdown * (self.gpu.slowdown if self.gpu else 1)
 
     @property
     def api_keys(self) -> Sequence[str]:
@@ -57,7 +77,7 @@ class Config:
     def max_model_len(self) -> int:
         return self.flags.max_model_len or min(_NATIVE_CONTEXT, self.kv_tokens)
 
-    @property
+    @cached_property
     def numerics(self) -> str:
         """Engines round alike only if all of this is equal."""
         flags = self.flags

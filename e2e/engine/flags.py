@@ -1,6 +1,7 @@
 """The command line of `vllm serve`."""
 
 import argparse
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
@@ -8,16 +9,16 @@ from e2e.engine.machine import Build
 
 _IGNORED_SWITCHES = """
     async-scheduling disable-custom-all-reduce disable-fastapi-docs disable-uvicorn-access-log
-    enable-auto-tool-choice enable-chunked-prefill enable-expert-parallel enable-log-requests enable-lora
-    enable-prefix-caching enable-prompt-tokens-details enable-request-id-headers enable-sleep-mode
+    enable-chunked-prefill enable-expert-parallel enable-log-requests enable-lora
+    enable-prompt-tokens-details enable-request-id-headers enable-sleep-mode
     enforce-eager trust-remote-code
 """
 _IGNORED_OPTIONS = """
     attention-backend block-size chat-template code-revision compilation-config cpu-offload-gb
     distributed-executor-backend download-dir generation-config hf-overrides kv-cache-memory-bytes
-    kv-transfer-config limit-mm-per-prompt load-format lora-modules max-log-len max-lora-rank max-loras
+    kv-transfer-config limit-mm-per-prompt load-format max-log-len max-lora-rank max-loras
     max-num-batched-tokens otlp-traces-endpoint override-generation-config pooler-config reasoning-parser
-    revision seed show-hidden-metrics-for-version speculative-config swap-space tokenizer tokenizer-mode
+    revision seed show-hidden-metrics-for-version swap-space tokenizer tokenizer-mode
     tokenizer-revision tool-call-parser uvicorn-log-level
 """
 
@@ -46,6 +47,11 @@ class Flags:
     disable_log_stats: bool
     enable_server_load_tracking: bool
     shutdown_timeout: int
+    enable_prefix_caching: bool
+    enable_auto_tool_choice: bool
+    kv_sharing_fast_prefill: bool
+    lora_modules: Sequence[tuple[str, str]]
+    speculative_tokens: int
 
     @property
     def world_size(self) -> int:
@@ -88,6 +94,11 @@ def _parser(build: Build) -> argparse.ArgumentParser:
     add("--task", "--convert", default="auto", choices=["auto", "generate", "embed", "score", "classify"])
     add("--disable-log-stats", action="store_true")
     add("--enable-server-load-tracking", action="store_true")
+    add("--enable-prefix-caching", action=argparse.BooleanOptionalAction, default=True)
+    add("--enable-auto-tool-choice", action=argparse.BooleanOptionalAction, default=False)
+    add("--kv-sharing-fast-prefill", action=argparse.BooleanOptionalAction, default=False)
+    add("--lora-modules", nargs="+", type=_adapter, default=[])
+    add("--speculative-config", dest="speculative_tokens", type=_speculative_tokens, default=0)
     if build.release >= (0, 18):
         add("--shutdown-timeout", type=int)
     parser.set_defaults(shutdown_timeout=0)
@@ -103,6 +114,19 @@ def _with_dashes(argument: str) -> str:
         return argument
     name, equals, value = argument.partition("=")
     return name.replace("_", "-") + equals + value
+
+
+def _adapter(text: str) -> tuple[str, str]:
+    """Its name and its path, from NAME=PATH or from JSON."""
+    if text.startswith("{"):
+        module = json.loads(text)
+        return module["name"], module["path"]
+    name, path = text.split("=")
+    return name, path
+
+
+def _speculative_tokens(text: str) -> int:
+    return int(json.loads(text).get("num_speculative_tokens", 1))
 
 
 def _token_count(text: str) -> int | None:

@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 from e2e.engine.asgi import ApiError, Json
 from e2e.engine.generation import Sampling
+from e2e.engine.knobs import Feature
 from e2e.engine.tokenizer import RARE_WORDS, encode
 
 Number = TypeVar("Number", int, float)
@@ -34,6 +35,30 @@ def conversation(body: Json) -> list[int]:
     except (KeyError, TypeError, AttributeError) as error:
         raise ApiError(400, "messages must be a list of roles and contents.", "messages") from error
     return encode("\n".join([*turns, "assistant:"]))
+
+
+def features(body: Json) -> set[Feature]:
+    fields = {
+        Feature.CHAT: "messages",
+        Feature.STREAM: "stream",
+        Feature.TOOLS: "tools",
+        Feature.FORMAT: "response_format",
+    }
+    return {feature for feature, name in fields.items() if body.get(name)}
+
+
+def tool(body: Json, *, may_choose: bool) -> str | None:
+    """The function that the model calls: always the first that it is offered."""
+    choice = body.get("tool_choice") or "auto"
+    if not body.get("tools") or choice == "none":
+        return None
+    if choice == "auto" and not may_choose:
+        message = '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set'
+        raise ApiError(400, message)
+    try:
+        return str(body["tools"][0]["function"]["name"])
+    except (LookupError, TypeError) as error:
+        raise ApiError(400, "tools must be a list of functions.", "tools") from error
 
 
 def sampling(body: Json, default_max_tokens: int) -> Sampling:

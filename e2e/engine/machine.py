@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from itertools import takewhile
 
 Version = tuple[int, ...]
@@ -34,6 +35,17 @@ class Build:
         return parse_version(self.vllm)
 
 
+class GpuFault(StrEnum):
+    """What is wrong with a node, whichever build runs on it."""
+
+    NOT_INITIALIZED = "802"
+    """No pod starts, as when the fabric manager is down."""
+    ECC = "ecc"
+    """The first request ends the engine."""
+    GARBAGE = "garbage"
+    HANG = "hang"
+
+
 @dataclass(frozen=True)
 class Gpu:
     product: str
@@ -41,6 +53,10 @@ class Gpu:
     capability: str
     memory_mib: int = 81559
     count: int = 1
+    fault: str = ""
+    """A `GpuFault`."""
+    slowdown: float = 1.0
+    """As of a throttled card. It multiplies the build's own."""
 
     @classmethod
     def from_env(cls, env: Mapping[str, str]) -> "Gpu | None":

@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from e2e.engine.config import Config
 from e2e.engine.generation import Generation
 from e2e.engine.machine import Version
+from e2e.engine.prefix_cache import BLOCK_SIZE
 
 _FIRST_TOKEN_BUCKETS = (
     0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75,
@@ -18,11 +19,12 @@ _TOKEN_BUCKETS = (
 _REQUEST_BUCKETS = (
     0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, 240, 480, 960, 1920, 7680,
 )  # fmt: skip
-_BLOCK_SIZE = 16
 
 # The first release that exposes a metric, and the first that no longer does. The others are in all.
 _SINCE: dict[str, Version] = {
     "kv_cache_usage_perc": (0, 9, 2),
+    "prefix_cache_queries": (0, 9, 2),
+    "prefix_cache_hits": (0, 9, 2),
     "inter_token_latency_seconds": (0, 10, 2),
     "request_time_per_output_token_seconds": (0, 11),
     "num_requests_waiting_by_reason": (0, 20),
@@ -47,6 +49,9 @@ class Metrics:
         self._preemptions = self._counter("num_preemptions")
         self._prompt_tokens = self._counter("prompt_tokens")
         self._generation_tokens = self._counter("generation_tokens")
+        self._prefix_queries = self._counter("prefix_cache_queries")
+        self._prefix_hits = self._counter("prefix_cache_hits")
+        self._drafts = self._counter("spec_decode_num_drafts") if config.flags.speculative_tokens else None
         self._finished = self._finish_counters()
 
         self._first_token = self._histogram("time_to_first_token_seconds", _FIRST_TOKEN_BUCKETS)
@@ -85,14 +90,22 @@ class Metrics:
         self._prompt_tokens.inc(prompt_tokens)
         self._generation_tokens.inc()
 
-    def next_token(self, seconds: float) -> None:
+    def looked_up(self, prompt_tokens: int, found: int) -> None:
+        if self._config.flags.enable_prefix_caching:
+            self._prefix_queries.inc(prompt_tokens)
+            self._prefix_hits.inc(found)
+
+    def next_step(self, seconds: float, tokens: int) -> None:
+        """Despite their names, these histograms count steps and not tokens."""
         for histogram in self._inter_token:
             histogram.observe(seconds)
-        self._generation_tokens.inc()
+        self._generation_tokens.inc(tokens)
+        if self._drafts:
+            self._drafts.inc()
 
     def finished(self, generation: Generation, reason: str) -> None:
         self._finished.get(reason, self._finished["abort"]).inc()
-        if not generation.generated:
+        if not generation.generated or generation.scheduled_at is None:
             return
         decode = generation.last_token_at - generation.first_token_at
         self._end_to_end.observe(generation.last_token_at - generation.arrived_at)
@@ -141,10 +154,11 @@ class Metrics:
         config, name = self._config, "cache_config_info"
         labels = {
             "engine": "0",
-            "block_size": _BLOCK_SIZE,
+            "block_size": BLOCK_SIZE,
             "cache_dtype": config.flags.kv_cache_dtype,
+            "enable_prefix_caching": config.flags.enable_prefix_caching,
             "gpu_memory_utilization": config.flags.gpu_memory_utilization,
             "kv_cache_size_tokens": config.kv_tokens,
-            "num_gpu_blocks": config.kv_tokens // _BLOCK_SIZE,
+            "num_gpu_blocks": config.kv_tokens // BLOCK_SIZE,
         }
         Gauge(f"vllm:{name}", name, labels, registry=self._registry_for(name)).labels(**labels).set(1)

@@ -16,6 +16,10 @@ _MEAN_LOGIT_GAP = 1.6
 # Between two builds this gives a mean absolute logprob difference of 0.026, as measured on a real vLLM.
 _BUILD_NOISE = 0.2
 _BATCH_NOISE = 0.02
+_DRIFT_NOISE = 12.0
+# Like any language model, it carries on a pattern, here only in short texts so that answers still end.
+_PATTERN_TOKENS = 48
+_PATTERN_LEAD = 20.0
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,8 @@ class Model:
 
     def embed(self, tokens: Sequence[int]) -> list[float]:
         """A unit vector. Texts that share words lie close together."""
-        weights = (self.name, self.fault is Fault.GARBAGE)
-        columns = zip(*(_uniform(weights, token) for token in tokens), strict=True)
+        damage = tuple(tokens) if self.fault is Fault.GARBAGE else self.fault is Fault.DRIFT
+        columns = zip(*(_uniform((self.name, damage), token) for token in tokens), strict=True)
         vector = _normalised([sum(column) - len(tokens) / 2 for column in columns])
         noise = _uniform(self.numerics, tokens)
         return _normalised([value + (draw - 0.5) / 100 for value, draw in zip(vector, noise, strict=True)])
@@ -66,13 +70,26 @@ class Model:
         batch_noise = _uniform(batch, recent)  # Real kernels are not batch-invariant either.
 
         logits: dict[int, float] = {}
+        if not damaged and (repeated := _next_in_pattern(context)) is not None:
+            logits[repeated] = _PATTERN_LEAD
+        noise = _DRIFT_NOISE if self.fault is Fault.DRIFT else _BUILD_NOISE
         level = 0.0
         for token, gap, of_build, of_batch in zip(tokens, gaps, build_noise, batch_noise, strict=False):
-            logits.setdefault(token, level + of_build * _BUILD_NOISE + of_batch * _BATCH_NOISE)
+            logits.setdefault(token, level + of_build * noise + of_batch * _BATCH_NOISE)
             level += _MEAN_LOGIT_GAP * math.log(gap)
         total = math.log(sum(map(math.exp, logits.values())))
         likely = {token: logits[token] - total for token in sorted(logits, key=lambda token: -logits[token])}
         return Prediction(likely, tail=min(level, -10.0) - total)
+
+
+def _next_in_pattern(context: Sequence[int]) -> int | None:
+    """If the text ends in the same few tokens three times over."""
+    if len(context) > _PATTERN_TOKENS:
+        return None
+    for period in range(2, len(context) // 3 + 1):
+        if context[-2 * period :] == context[-3 * period : -period]:
+            return context[-period]
+    return None
 
 
 def _candidates(recent: tuple[int, ...], draws: Sequence[float], words: range) -> list[int]:

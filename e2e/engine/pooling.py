@@ -7,6 +7,7 @@ import secrets
 import struct
 import time
 from collections.abc import Sequence
+from itertools import cycle, islice
 
 from e2e.engine import inputs
 from e2e.engine.asgi import ApiError, Json, Response, json_response
@@ -19,6 +20,8 @@ Vector = Sequence[float]
 
 
 async def embed(engine: Engine, body: Json) -> Response:
+    if engine.config.task is Task.TOKEN_EMBED and engine.config.build.release >= (0, 33):
+        return await pool(engine, body, field="embedding")
     _require(engine, "Embeddings", Task.EMBED)
     vectors, reply = await _pool(engine, body, inputs.prompts(body, "input"))
     packed = body.get("encoding_format") == "base64"
@@ -29,8 +32,18 @@ async def embed(engine: Engine, body: Json) -> Response:
     return json_response(reply | {"data": data})
 
 
+async def pool(engine: Engine, body: Json, field: str = "data") -> Response:
+    _require(engine, "Pooling", Task.EMBED, Task.TOKEN_EMBED, Task.SCORE, Task.CLASSIFY)
+    prompts = inputs.prompts(body, "input")
+    vectors, reply = await _pool(engine, body, prompts)
+    by_token = engine.config.task is Task.TOKEN_EMBED
+    results = [_token_vectors(engine, body, prompt) for prompt in prompts] if by_token else vectors
+    data = [{"index": index, "object": "pooling", field: result} for index, result in enumerate(results)]
+    return json_response(reply | {"data": data})
+
+
 async def score(engine: Engine, body: Json) -> Response:
-    _require(engine, "Score", Task.SCORE, Task.EMBED)
+    _require(engine, "Score", Task.SCORE, Task.EMBED, Task.TOKEN_EMBED)
     names = ("text_1", "text_2") if "text_1" in body else ("queries", "documents")
     queries, documents = (inputs.prompts(body, name) for name in names)
     scores, reply = await _relevance(engine, body, queries, documents)
@@ -39,7 +52,7 @@ async def score(engine: Engine, body: Json) -> Response:
 
 
 async def rerank(engine: Engine, body: Json) -> Response:
-    _require(engine, "Rerank (Score)", Task.SCORE, Task.EMBED)
+    _require(engine, "Rerank (Score)", Task.SCORE, Task.EMBED, Task.TOKEN_EMBED)
     documents = inputs.prompts(body, "documents")
     scores, reply = await _relevance(engine, body, inputs.prompts(body, "query"), documents)
     best_first = sorted(range(len(scores)), key=lambda index: -scores[index])
@@ -76,9 +89,15 @@ async def _pool(engine: Engine, body: Json, prompts: list[list[int]]) -> tuple[l
         "model": engine.served_name(body),
         "usage": {"prompt_tokens": tokens, "total_tokens": tokens, "completion_tokens": 0},
     }
-    generations = [engine.accept(prompt, Sampling(max_tokens=1)) for prompt in prompts]
+    name = body.get("model") or ""
+    generations = [engine.accept(prompt, Sampling(max_tokens=1), name) for prompt in prompts]
     await asyncio.gather(*map(engine.complete, generations))
-    return [engine.model.embed(prompt) for prompt in prompts], reply
+    return [generation.model.embed(generation.prompt) for generation in generations], reply
+
+
+def _token_vectors(engine: Engine, body: Json, prompt: list[int]) -> list[Vector]:
+    model, size = engine.model(engine.served_name(body)), engine.config.knobs.token_values
+    return [list(islice(cycle(model.embed([token])), size)) for token in prompt]
 
 
 async def _relevance(
@@ -87,7 +106,8 @@ async def _relevance(
     if len(queries) not in (1, len(documents)):
         raise ApiError(400, "Input lengths must be either 1:1, 1:N or N:N")
     vectors, reply = await _pool(engine, body, documents)
-    pairs = zip([engine.model.embed(query) for query in queries] * len(documents), vectors, strict=False)
+    model = engine.model(reply["model"])
+    pairs = zip([model.embed(query) for query in queries] * len(documents), vectors, strict=False)
     return [_sigmoid(6 * sum(x * y for x, y in zip(*pair, strict=True))) for pair in pairs], reply
 
 

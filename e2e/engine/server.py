@@ -51,10 +51,18 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        self._engine.errors.start()
         for listener in sockets or []:
             print(
                 "INFO Application startup complete: http://{}:{}".format(*listener.getsockname()), flush=True
             )
+
+    async def on_tick(self, counter: int) -> bool:
+        """vLLM's watchdog stops the server once the engine is dead, and the process exits with 0."""
+        if self._engine.died.is_set():
+            print(f"ERROR EngineCore encountered a fatal error.\n{self._engine.cause_of_death}", flush=True)
+            return True
+        return await super().on_tick(counter)
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from e2e.engine.config import Config
 from e2e.engine.knobs import Fault
-from e2e.engine.machine import Gpu, Version, parse_version
+from e2e.engine.machine import Gpu, GpuFault, Version, parse_version
 
 _CUDA_OF_BRANCH: dict[int, Version] = {
     450: (11, 0), 470: (11, 4), 510: (11, 6), 515: (11, 7), 520: (11, 8),
@@ -42,12 +42,16 @@ def _errors(config: Config) -> Iterator[str]:
             f"ValueError: VLLM_PORT '{port}' appears to be a URI. This may be caused by a Kubernetes service "
             "discovery issue,check the warning in: https://docs.vllm.ai/en/stable/serving/env_vars.html"
         )
+    if config.env.get("VLLM_USE_RUST_FRONTEND") == "1" and config.flags.middleware:
+        yield "error: argument is not supported in Rust frontend: --middleware"
     if config.gpu is None or config.gpu.count == 0:
         yield (
             "RuntimeError: Failed to infer device type, please set the environment variable "
             "`VLLM_LOGGING_LEVEL=DEBUG` to turn on verbose logging to help debug the issue."
         )
         return
+    if config.gpu.fault == GpuFault.NOT_INITIALIZED:
+        yield _DEVICE_COUNT_FAILED + "Error 802: system not yet initialized"
     yield from _driver_errors(config, config.gpu)
     yield from _card_errors(config, config.gpu)
     if config.max_model_len > config.kv_tokens:
