@@ -58,6 +58,7 @@ class Api:
         """By kind, the seconds by which watches are behind."""
         self.changed = defaultdict(asyncio.Event)
         self.on_change = lambda: None
+        self.log = lambda pod, previous: "Segmentation fault\n"
         self.clock = clock
         self._objects = defaultdict(dict)
         self._applied = {}
@@ -194,7 +195,8 @@ class Transport:
             yield {"type": change.type, "object": _copy(change.object)}
 
     async def download(self, path, query):
-        yield b"Segmentation fault\n"
+        _, pod, _ = _address(path)
+        yield self._api.log(pod, query["previous"] == "true").encode()
 
 
 def _address(path):

@@ -34,8 +34,8 @@ class Mortal:
             return reply
 
 
-async def live(transport, registry, hub, session, clock):
-    """Until the transport dies. Every other task of the loop is taken to be the controller's, and ends."""
+async def live(transport, registry, hub, session, clock, own_tasks=asyncio.all_tasks):
+    """Until the transport dies. The controller's other tasks, which `own_tasks` lists, end with it."""
     kube, queue = Kube(transport), WorkQueue()
     cluster = Cluster(kube, queue)
     caches = [*cluster.caches, roll(kube, cluster)]
@@ -63,7 +63,7 @@ async def live(transport, registry, hub, session, clock):
         for task in ended:
             task.result()
     finally:
-        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        while tasks := set(own_tasks()) - {asyncio.current_task()}:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=0.1)

@@ -30,10 +30,9 @@ def _owner(pod):
 class Kubernetes:
     """Each pod takes one GPU."""
 
-    def __init__(self, api, loop, after_acting):
-        self._api, self._loop, self._after_acting = api, loop, after_acting
+    def __init__(self, api, loop, kubelet, after_acting):
+        self._api, self._loop, self._kubelet, self._after_acting = api, loop, kubelet, after_acting
         self._is_due = False
-        self._timed = set()
         api.on_change = self._wake
 
     def _wake(self):
@@ -46,11 +45,7 @@ class Kubernetes:
         for replica_set in self._api.list("ReplicaSet"):
             self._replicate(replica_set)
         self._schedule()
-        for pod in self._api.list("Pod"):
-            if is_terminating(pod):
-                self._once(DRAIN_SECONDS, self._remove, pod)
-            elif "nodeName" in pod["spec"] and not is_ready(pod):
-                self._once(LOAD_SECONDS, self._finish_loading, pod)
+        self._kubelet.sync(self._api.list("Pod"))
         for route in self._api.list("HTTPRoute"):
             self._accept(route)
         self._is_due = False
@@ -96,6 +91,29 @@ class Kubernetes:
                 refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
                 self._patch(pod, {"status": {"phase": "Pending", "conditions": [refusal]}})
 
+    def _accept(self, route):
+        generation = route["metadata"]["generation"]
+        accepted = [{"type": "Accepted", "status": "True", "observedGeneration": generation}]
+        parents = [{"parentRef": parent, "conditions": accepted} for parent in route["spec"]["parentRefs"]]
+        self._patch(route, {"status": {"parents": parents}})
+
+    def _patch(self, obj, patch):
+        self._api.patch(obj["kind"], name_of(obj), obj["metadata"]["namespace"], patch)
+
+
+class IdleKubelet:
+    """Its pods run nothing. They turn ready, and go, after a fixed time."""
+
+    def __init__(self, api, loop):
+        self._api, self._loop, self._timed = api, loop, set()
+
+    def sync(self, pods):
+        for pod in pods:
+            if is_terminating(pod):
+                self._once(DRAIN_SECONDS, self._remove, pod)
+            elif "nodeName" in pod["spec"] and not is_ready(pod):
+                self._once(LOAD_SECONDS, self._finish_loading, pod)
+
     def _once(self, seconds, action, pod):
         def fire():
             if live := self._api.get("Pod", name_of(pod), pod["metadata"]["namespace"]):
@@ -119,16 +137,7 @@ class Kubernetes:
             "conditions": [{"type": "Ready", "status": str(is_up)}],
             "containerStatuses": [{"name": "vllm", "ready": is_up, **(running if is_up else looping)}],
         }
-        self._patch(pod, {"status": status})
+        self._api.patch("Pod", name_of(pod), pod["metadata"]["namespace"], {"status": status})
 
     def _remove(self, pod):
         self._api.delete("Pod", name_of(pod), pod["metadata"]["namespace"], grace=0)
-
-    def _accept(self, route):
-        generation = route["metadata"]["generation"]
-        accepted = [{"type": "Accepted", "status": "True", "observedGeneration": generation}]
-        parents = [{"parentRef": parent, "conditions": accepted} for parent in route["spec"]["parentRefs"]]
-        self._patch(route, {"status": {"parents": parents}})
-
-    def _patch(self, obj, patch):
-        self._api.patch(obj["kind"], name_of(obj), obj["metadata"]["namespace"], patch)

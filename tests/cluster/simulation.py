@@ -4,15 +4,15 @@ import asyncio
 import hashlib
 import logging
 import random
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext
 from unittest.mock import patch
 
 from e2e.lab.hardware import CARDS, discovery_labels
 from e2e.lab.nodes import POOL_LABEL, node_manifest
 from tests.cluster.api import Api, Transport
-from tests.cluster.clock import VirtualLoop
+from tests.cluster.clock import Process, VirtualLoop
 from tests.cluster.controller import Mortal, live
-from tests.cluster.kubernetes import Kubernetes, fault_of
+from tests.cluster.kubernetes import IdleKubelet, Kubernetes, fault_of
 from tests.cluster.objects import TRAFFIC, is_ready, label, name_of
 from tests.cluster.promises import Broken, Promises
 from vllm_fleet.api.checks import Check, Result
@@ -22,11 +22,12 @@ from vllm_fleet.registry.errors import ImageNotFound
 
 OLD_IMAGE, NEW_IMAGE = "example.com/vllm:v0.32.0-cu129", "example.com/vllm:v0.33.0"
 EPOCH = 1_800_000_000
+OPERATOR_ADDRESS = "10.2.0.1"
 RESTART_SECONDS = 0.5
 _VERIFY_SECONDS = 5
 
 
-def _digest(tag):
+def digest_of(tag):
     return f"sha256:{hashlib.sha256(tag.encode()).hexdigest()}"
 
 
@@ -36,7 +37,7 @@ class _Registry:
         if cuda is None:
             raise ImageNotFound(f"{reference} does not exist")
         env = [f"CUDA_VERSION={cuda}.1", f"NVIDIA_REQUIRE_CUDA=cuda>={cuda}", "TORCH_CUDA_ARCH_LIST=9.0"]
-        return ResolvedImage(_digest(reference.tag), {"amd64": {"config": {"Env": env}}})
+        return ResolvedImage(digest_of(reference.tag), {"amd64": {"config": {"Env": env}}})
 
     async def digest_of(self, *_):
         return None
@@ -71,30 +72,41 @@ class Simulation(ExitStack):
         self.gateway_traffic = {"gateway": {"parentRefs": [{"name": "public"}]}}
         self.loop = VirtualLoop(epoch)
         self.api = Api(self.loop.unix_time)
-        self.oldest_drivers = {_digest("v0.32.0-cu129"): 575, _digest("v0.33.0"): 580}
+        self.oldest_drivers = {digest_of("v0.32.0-cu129"): 575, digest_of("v0.33.0"): 580}
         self.promises = Promises(self.api, self.namespace, self.oldest_drivers)
-        self._failure = None
+        self._operator = Process(self.loop, OPERATOR_ADDRESS)
+        self._failure, self._transport, self._is_up = None, None, asyncio.Event()
+        self._is_up.set()
 
     def __enter__(self):
         self.callback(random.setstate, random.getstate())
         random.seed(0)
-        self.enter_context(patch("vllm_fleet.controller.probes.verify", self._verify))
-        self.enter_context(patch("vllm_fleet.controller.probes.monitor", lambda *_: asyncio.Future()))
         # It rests for a multiple of real CPU time, which would make no two runs alike.
         self.enter_context(patch("vllm_fleet.controller.migrations.REST_FACTOR", 0))
-        for logger in map(logging.getLogger, ("vllm_fleet", "asyncio")):
-            logger.addHandler(errors := _Errors(self._fail))
-            self.callback(logger.removeHandler, errors)
-        Kubernetes(self.api, self.loop, self._check)
+        self.fail_on_errors_of("vllm_fleet", "asyncio")
+        Kubernetes(self.api, self.loop, self._start_pods(), self._check)
         self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})
         gateway = {"name": "public", "namespace": self.namespace}
         self.api.create(
             {"apiVersion": "gateway.networking.k8s.io/v1", "kind": "Gateway", "metadata": gateway}
         )
-        self._controller = self.loop.create_task(self._keep_restarting())
+        self._controller = self._operator.spawn(self._keep_restarting())
         self._controller.add_done_callback(lambda task: task.cancelled() or self._fail(task.exception()))
         self.callback(self._stop)
         return self
+
+    def fail_on_errors_of(self, *loggers):
+        for logger in map(logging.getLogger, loggers):
+            logger.addHandler(errors := _Errors(self._fail))
+            self.callback(logger.removeHandler, errors)
+
+    def stop_operator(self):
+        self._is_up.clear()
+        if self._transport:
+            self._transport.died.set()
+
+    def start_operator(self):
+        self._is_up.set()
 
     def add_node(self, name, pool, driver="580.65.06", gpus=8):
         card = CARDS["H100"]
@@ -137,10 +149,21 @@ class Simulation(ExitStack):
         self.run(300)
         assert self.writes[writes:] == [], "It should have come to rest"
 
+    def _start_pods(self):
+        """Returns the kubelet. Its pods run nothing, so the checks are stand-ins."""
+        self.enter_context(patch("vllm_fleet.controller.probes.verify", self._verify))
+        self.enter_context(patch("vllm_fleet.controller.probes.monitor", lambda *_: asyncio.Future()))
+        return IdleKubelet(self.api, self.loop)
+
+    def _session(self):
+        return nullcontext()
+
     async def _keep_restarting(self):
-        while True:
-            transport = Mortal(Transport(self.api), self._wrote)
-            await live(transport, _Registry(), _Hub(), None, self.loop.unix_time)
+        clock, tasks = self.loop.unix_time, self._operator.tasks.keys
+        while await self._is_up.wait():
+            self._transport = Mortal(Transport(self.api), self._wrote)
+            async with self._session() as session:
+                await live(self._transport, _Registry(), _Hub(), session, clock, tasks)
             self.deaths += 1
             await asyncio.sleep(RESTART_SECONDS)
 
@@ -164,10 +187,12 @@ class Simulation(ExitStack):
     def _fail(self, error):
         self._failure = self._failure or error
 
-    def _stop(self):
+    async def _shut_down(self):
         self._controller.cancel()
-        with suppress(asyncio.CancelledError):
-            self.loop.run_until_complete(self._controller)
+        await asyncio.wait([self._controller])
+
+    def _stop(self):
+        self.loop.run_until_complete(self._shut_down())
         self.loop.run_until_complete(self.loop.shutdown_asyncgens())
         self.loop.close()
 

@@ -1,0 +1,82 @@
+"""One run of a pod's container: the simulated engine behind the middleware that the pod carries."""
+
+import asyncio
+import importlib
+import re
+import sys
+from functools import partial
+from unittest.mock import patch
+
+import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.server import ServerState
+
+from e2e.engine.config import Config
+from e2e.engine.core import Engine
+from e2e.engine.truth import startup_error
+from tests.cluster.clock import Process
+from tests.cluster.defects import DefectiveApi
+
+FAILING_SECONDS = 5
+_STARTED = "INFO Application startup complete.\n"
+_FIELD = re.compile(r"metadata\.(\w+)(?:\['(.*)'\])?")
+
+
+def field_of(pod, path):
+    """A value of the downward API."""
+    name, key = _FIELD.fullmatch(path).groups()
+    value = pod["metadata"].get(name, {})
+    return value if key is None else value.get(key, "")
+
+
+class Container:
+    """`root` is the folder that stands for its file system."""
+
+    def __init__(self, loop, network, address, root):
+        self.root, self.log = root, ""
+        self.process = Process(loop, address)
+        self.exit = loop.create_future()
+        """The exit code, and the kubelet's reason."""
+        self.requests = ServerState()
+        self._network = network
+
+    async def start(self, argv, env, defects, load_seconds):
+        """Returns whether it came to listen."""
+        config = Config.read(argv, env)
+        if error := env.get("LAB_NODE_ERROR") or startup_error(config):
+            await asyncio.sleep(FAILING_SECONDS)
+            self.end(1, log=f"Traceback (most recent call last):\n{error}\n")
+            return False
+        await asyncio.sleep(load_seconds)
+        self.engine = Engine(config)
+        app = DefectiveApi(self, defects)
+        for path in config.flags.middleware:
+            app = self._import(path, env["PYTHONPATH"])(app)
+        settings = uvicorn.Config(
+            app, interface="asgi3", ws="none", log_config=None, access_log=False, proxy_headers=False
+        )
+        settings.load()
+        accept = partial(H11Protocol, settings, self.requests, {})
+        self._network.listeners[self.process.address] = self.process, accept
+        self.log += _STARTED
+        return True
+
+    def end(self, code, reason="Error", log=""):
+        if not self.exit.done():
+            self.log += log
+            self.exit.set_result((code, reason))
+
+    def _import(self, path, python_path):
+        """Afresh, since each container has modules of its own."""
+        module, _, name = path.rpartition(".")
+        package = module.partition(".")[0]
+        folders = [f"{self.root}{folder}" for folder in python_path.split(":")]
+        try:
+            with (
+                patch.object(sys, "path", folders + sys.path),
+                patch.object(sys, "dont_write_bytecode", True),
+            ):
+                return getattr(importlib.import_module(module), name)
+        finally:
+            for each in [each for each in sys.modules if each.partition(".")[0] == package]:
+                del sys.modules[each]
