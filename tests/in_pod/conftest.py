@@ -7,11 +7,14 @@ from http.client import HTTPConnection
 
 import pytest
 
+from tests.in_pod.rig import Network
 from tests.manifests.samples import spec, template
 from tests.simulation.conftest import RunningEngine
 from vllm_fleet.api.rollout import Drain
 from vllm_fleet.manifests.drain import with_drain
 from vllm_fleet.manifests.revision import Revision
+
+UID = "uid-of-the-pod"
 
 
 class Pod:
@@ -23,18 +26,21 @@ class Pod:
         self.run.mkdir()
         manifest = with_drain(template(), Drain(), Revision(spec()))
         (self._container,) = manifest["spec"]["containers"]
-        fields = manifest["metadata"]["annotations"] | {"vllmfleet.io/traffic": "serving"}
+        fields = manifest["metadata"]["annotations"] | {
+            "vllmfleet.io/traffic": "serving",
+            "metadata.uid": UID,
+        }
         (volume,) = (each["downwardAPI"] for each in manifest["spec"]["volumes"] if "downwardAPI" in each)
         for item in volume["items"]:
             file = self.files / item["path"]
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(fields[re.search("'(.*)'", item["fieldRef"]["fieldPath"])[1]])
+            file.write_text(fields.get(re.sub(".*'(.*)'.*", r"\1", item["fieldRef"]["fieldPath"]), ""))
 
     def configure(self, propagation, timeout=600):
         (self.files / "settings").write_text(json.dumps({"propagation": propagation, "timeout": timeout}))
 
     def serve(self, *flags, middleware=True, **env):
-        ours = self._container["args"][-2:] if middleware else ()
+        ours = self._container["args"][-4:] if middleware else ()
         return RunningEngine(self._stack, *flags, *ours, PYTHONPATH=str(self.files), **env)
 
     def connect(self, engine):
@@ -53,3 +59,9 @@ class Pod:
 def pod(tmp_path):
     with ExitStack() as stack:
         yield Pod(stack, tmp_path)
+
+
+@pytest.fixture
+def network(tmp_path):
+    with closing(Network(tmp_path)) as network:
+        yield network

@@ -4,12 +4,14 @@ import pytest
 
 from tests.manifests.samples import in_container, spec, template
 from vllm_fleet.api.findings import Refusal
+from vllm_fleet.api.names import COPY_ANNOTATION, REQUEST_LOG_ANNOTATION
 from vllm_fleet.api.rollout import Drain
-from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, POD_VOLUME, with_drain
+from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, POD_VOLUME, copy_setting, with_drain
 from vllm_fleet.manifests.pod import pod_template
 from vllm_fleet.manifests.revision import ImagePin, Revision
 
 OURS = "/vllm-fleet/pod"
+RUST = "VLLM_USE_RUST_FRONTEND"
 FROM_MAP = {"configMapKeyRef": {"name": "paths", "key": "python"}}
 CONFLICTS = [
     in_container(lifecycle={"preStop": {"sleep": {"seconds": 5}}}),
@@ -44,7 +46,38 @@ def test_a_hung_server_is_restarted_without_a_full_drain():
 
 def test_our_middleware_wraps_the_users():
     args = container(engine={"extraArgs": ["--middleware", "auth.Check"]})["args"]
-    assert args[1:] == ["--middleware", "auth.Check", "--middleware", "vllm_fleet_drain.middleware.Drain"]
+    assert args[1::2] == ["--middleware"] * 3
+    assert [name.rpartition(".")[2] for name in args[2::2]] == ["Check", "Drain", "RequestLog"]
+
+
+@pytest.mark.parametrize(
+    ("own", "of_image", "has_middleware"),
+    [
+        (None, None, True),
+        ({"value": "1"}, None, False),
+        ({"value": "0"}, "1", True),
+        (None, "1", False),
+        (None, "0", True),
+        ({"valueFrom": FROM_MAP}, None, False),
+        ({"value": "$(FRONT_END)"}, None, False),
+    ],
+)
+def test_the_rust_front_end_gets_the_hook_and_no_middleware(own, of_image, has_middleware):
+    pin = ImagePin(env={"amd64": {RUST: of_image} if of_image else {}})
+    pod = drained(pin, env=[{"name": RUST, **own}] if own else [])
+    (vllm,) = pod["spec"]["containers"]
+    assert ("--middleware" in vllm["args"]) == has_middleware
+    assert (REQUEST_LOG_ANNOTATION in pod["metadata"]["annotations"]) == has_middleware
+    assert vllm["lifecycle"] == container()["lifecycle"]
+
+
+def test_the_copy_setting_does_not_depend_on_the_order_of_the_peers():
+    peers = [("10.0.0.2", "b"), ("10.0.0.1", "a")]
+    assert copy_setting("all", peers) == copy_setting("all", reversed(peers))
+    assert json.loads(copy_setting("all", peers[:1])) == {
+        "copy": "all",
+        "to": [{"ip": "10.0.0.2", "uid": "b"}],
+    }
 
 
 @pytest.mark.parametrize(
@@ -94,5 +127,10 @@ def test_a_field_that_the_drain_reads_must_have_its_type(patch):
         template(podTemplate=patch)
 
 
+def test_a_pod_template_cannot_ask_for_copies():
+    with pytest.raises(Refusal, match=COPY_ANNOTATION):
+        template(podTemplate={"metadata": {"annotations": {COPY_ANNOTATION: copy_setting("all", [])}}})
+
+
 def test_the_code_that_every_pod_carries_stays_small():
-    assert sum(map(len, drained()["metadata"]["annotations"].values())) < 8192
+    assert sum(map(len, drained()["metadata"]["annotations"].values())) < 21_000

@@ -21,6 +21,7 @@ ImageEnv = Mapping[str, Mapping[str, str]]
 # Only these are stored: the rest of an image's environment may hold secrets.
 _TELLING_VARIABLES = re.compile(
     "CUDA_VERSION|NVIDIA_REQUIRE_.*|NVIDIA_DISABLE_REQUIRE|TORCH_CUDA_ARCH_LIST|LD_LIBRARY_PATH|PYTHONPATH"
+    "|VLLM_USE_RUST_FRONTEND"
     "|VLLM_IMAGE_TAG|VLLM_ENABLE_CUDA_COMPATIBILITY"
 )
 _LONGEST_VALUE = 8192

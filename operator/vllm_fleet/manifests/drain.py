@@ -1,13 +1,25 @@
-"""Puts the drain into a pod, so that it works with nothing else running."""
+"""Puts the drain and the request log into a pod, so that they work with nothing else running."""
 
 import json
 import math
+from collections.abc import Iterable
+from typing import Literal
 
 from vllm_fleet.api.base import Manifest, seconds
-from vllm_fleet.api.names import CONTAINER, GROUP, PORT, TRAFFIC_LABEL
+from vllm_fleet.api.names import (
+    ACCESS_ANNOTATION,
+    CONTAINER,
+    COPY_ANNOTATION,
+    GROUP,
+    PORT,
+    REQUEST_LOG_ANNOTATION,
+    TRAFFIC_LABEL,
+)
 from vllm_fleet.api.rollout import Drain
+from vllm_fleet.manifests.launch import may_use_rust_front_end
 from vllm_fleet.manifests.merge import merge
-from vllm_fleet.manifests.pod import in_pod_source, literal, vllm_container
+from vllm_fleet.manifests.pod import literal, vllm_container
+from vllm_fleet.manifests.pod_code import PACKAGE, package_source
 from vllm_fleet.manifests.revision import Revision
 
 DRAIN_ANNOTATION = f"{GROUP}/drain"
@@ -15,8 +27,9 @@ DRAIN_PATH = "/vllm-fleet"
 POD_VOLUME, RUN_VOLUME = "vllm-fleet-pod", "vllm-fleet-run"
 
 _POD_PATH, _RUN_PATH = f"{DRAIN_PATH}/pod", f"{DRAIN_PATH}/run"
-_PACKAGE = "vllm_fleet_drain"
-_MODULES = {f"{DRAIN_ANNOTATION}.{name}": name for name in ("shared.py", "middleware.py", "hook.py")}
+_CODE_ANNOTATION = f"{GROUP}/code"
+# The last middleware is the outermost, so ours also see what the user's own answer.
+_MIDDLEWARE = ("drain.middleware.Drain", "request_log.middleware.RequestLog")
 _THEIR_PYTHONPATH = "VLLMFLEET_PYTHONPATH"
 _SHUTDOWN_SECONDS = 15  # Between SIGTERM and SIGKILL.
 _UNHEALTHY_GRACE_SECONDS = 30
@@ -27,18 +40,30 @@ def drain_settings(drain: Drain) -> str:
     return json.dumps({"propagation": seconds(drain.propagation), "timeout": seconds(drain.timeout)})
 
 
+def copy_setting(copy: Literal["all", "failures"], peers: Iterable[tuple[str, str]]) -> str:
+    """The value of COPY_ANNOTATION. `peers` are the IP and the UID of each pod that may get the copies."""
+    return json.dumps({"copy": copy, "to": [{"ip": ip, "uid": uid} for ip, uid in sorted(peers)]})
+
+
 def with_drain(template: Manifest, drain: Drain, revision: Revision) -> Manifest:
     needed = math.ceil(seconds(drain.propagation) + seconds(drain.timeout)) + _SHUTDOWN_SECONDS
     grace = max(needed, template["spec"].get("terminationGracePeriodSeconds", 0))
-    code = {key: in_pod_source("drain", name) for key, name in _MODULES.items()}
+    container = vllm_container(template)
+    annotations = {DRAIN_ANNOTATION: drain_settings(drain), _CODE_ANNOTATION: package_source()}
+    patch = _container_patch(container, revision, grace)
+    # The Rust front end refuses to start with --middleware.
+    if not may_use_rust_front_end(container, (revision.pin.env or {}).values()):
+        annotations[REQUEST_LOG_ANNOTATION] = "1"
+        flags = (word for name in _MIDDLEWARE for word in ("--middleware", f"{PACKAGE}.{name}"))
+        patch["args"] = [*container["args"], *flags]
     return merge(
         template,
         {
-            "metadata": {"annotations": {DRAIN_ANNOTATION: drain_settings(drain), **code}},
+            "metadata": {"annotations": annotations},
             "spec": {
                 "terminationGracePeriodSeconds": grace,
                 "volumes": _volumes(),
-                "containers": [_container_patch(vllm_container(template), revision, grace)],
+                "containers": [patch],
             },
         },
     )
@@ -48,18 +73,21 @@ def _volumes() -> list[Manifest]:
     fields = {
         "settings": f"metadata.annotations['{DRAIN_ANNOTATION}']",
         "traffic": f"metadata.labels['{TRAFFIC_LABEL}']",
-        **{f"{_PACKAGE}/{name}": f"metadata.annotations['{key}']" for key, name in _MODULES.items()},
+        "uid": "metadata.uid",
+        "copy": f"metadata.annotations['{COPY_ANNOTATION}']",
+        "access": f"metadata.annotations['{ACCESS_ANNOTATION}']",
+        f"{PACKAGE}/__init__.py": f"metadata.annotations['{_CODE_ANNOTATION}']",
     }
     items = [{"path": path, "fieldRef": {"apiVersion": "v1", "fieldPath": at}} for path, at in fields.items()]
     return [
         {"name": POD_VOLUME, "downwardAPI": {"items": items}},
         # Any user can write here, also under a read-only root.
-        {"name": RUN_VOLUME, "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}},
+        {"name": RUN_VOLUME, "emptyDir": {"medium": "Memory", "sizeLimit": "32Mi"}},
     ]
 
 
 def _container_patch(container: Manifest, revision: Revision, grace: int) -> Manifest:
-    hook = ["python3", "-S", "-m", f"{_PACKAGE}.hook", str(PORT), str(grace - _SHUTDOWN_SECONDS)]
+    hook = ["python3", "-S", "-m", f"{PACKAGE}.drain.hook", str(PORT), str(grace - _SHUTDOWN_SECONDS)]
     # The hook runs before a failed probe's restart too, and a hung server's requests never finish.
     probes: Manifest = {
         name: {"terminationGracePeriodSeconds": _UNHEALTHY_GRACE_SECONDS} | container[name]
@@ -68,8 +96,6 @@ def _container_patch(container: Manifest, revision: Revision, grace: int) -> Man
     }
     return {
         "name": CONTAINER,
-        # The last middleware is the outermost, so it also sees what the user's own answer.
-        "args": [*container["args"], "--middleware", f"{_PACKAGE}.middleware.Drain"],
         "env": [{"$patch": "replace"}, *_env(container, revision)],
         "volumeMounts": [
             {"name": POD_VOLUME, "mountPath": _POD_PATH, "readOnly": True},

@@ -6,17 +6,21 @@ They use POSIX locks, which end with their process: a crash or a restart leaves 
 import fcntl
 import json
 import os
+from contextlib import closing
 from pathlib import Path
 
-_POD = Path(__file__).parents[1]  # The downward API volume.
-_RUN = _POD.with_name("run")
+POD = Path(__file__).parents[2]  # The downward API volume.
+RUN = POD.with_name("run")
 
 
 class Flag:
     """Up while any process holds it up. Each locks a byte of its own, so none ever waits."""
 
-    def __init__(self, name: str) -> None:
-        self._file = os.open(_RUN / name, os.O_RDWR | os.O_CREAT)
+    def __init__(self, name: str, directory: Path = RUN) -> None:
+        self._file = os.open(directory / name, os.O_RDWR | os.O_CREAT)
+
+    def close(self) -> None:
+        os.close(self._file)
 
     def hold(self) -> None:
         fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, os.getpid())
@@ -33,16 +37,21 @@ class Flag:
 
 
 # Touched when a response leaves its connection open for another request.
-KEPT_ALIVE = _RUN / "kept-alive"
+KEPT_ALIVE = RUN / "kept-alive"
+
+
+def is_stopping(directory: Path) -> bool:
+    with closing(Flag("stopping", directory)) as flag:
+        return flag.is_held()
 
 
 def is_serving() -> bool:
-    return (_POD / "traffic").read_text() == "serving"
+    return (POD / "traffic").read_text() == "serving"
 
 
 def setting(name: str, default: float) -> float:
     try:
-        return float(json.loads((_POD / "settings").read_text())[name])
+        return float(json.loads((POD / "settings").read_text())[name])
     except (OSError, ValueError, LookupError, TypeError):
         return default
 

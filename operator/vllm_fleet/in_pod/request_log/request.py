@@ -1,0 +1,99 @@
+"""Reads what kind of request a client sent."""
+
+import json
+import re
+from contextlib import suppress
+
+from .asgi import Json, compact
+
+MOST_BYTES = 2 << 20
+RESPONSES, MESSAGES, COMPLETIONS = "/v1/responses", "/v1/messages", "/v1/completions"
+GENERATE = "/inference/v1/generate"
+_GENERATING = (
+    *(RESPONSES, MESSAGES, COMPLETIONS, GENERATE, "/v1/chat/completions", "/v1/chat/completions/batch"),
+    *("/cohere/v2/chat", "/v1/audio/transcriptions", "/v1/audio/translations"),
+)
+POOLING = (
+    *("/v1/embeddings", "/v2/embed", "/pooling", "/classify", "/score", "/v1/score", "/generative_scoring"),
+    *("/rerank", "/v1/rerank", "/v2/rerank", "/v1/systemone", "/invocations"),
+)
+OTHER = "other"
+
+# In the order in which they reach the model.
+_PROMPT = ("model", "cache_salt", "tools", "system", "instructions", "messages", "prompt", "input")
+_FORMATS = ("structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar")
+_STATEFUL = ("background", "previous_response_id", "conversation", "kv_transfer_params", "ec_transfer_params")
+_MEDIA = re.compile(rb'"type":"(?:input_)?(?:image|audio|video)')
+# The server would fetch it once more, or look for it in a cache that only this pod has.
+_MEDIA_ELSEWHERE = re.compile(rb'(?:url":"(?!data:)|"uuid":")')
+_FIELD = re.compile(rb'"(model|stream)"(?:\s*:\s*"?|\r\n\r\n)([^"\r,}]{1,128})')
+
+
+def route_of(scope: Json) -> str:
+    path: str = scope["path"].removeprefix(scope.get("root_path") or "")
+    return path if path in _GENERATING or path in POOLING else OTHER
+
+
+class Request:
+    """`body` may lack its middle, if `size` is over MOST_BYTES."""
+
+    def __init__(self, route: str, body: bytes, size: int, stores_responses: bool) -> None:
+        fields = _fields(body, size)
+        self.model = fields["model"] if isinstance(fields.get("model"), str) else ""
+        parts = [fields[name] for name in _PROMPT if name in fields]
+        is_read = any(name in fields for name in _PROMPT[-3:])
+        self.prompt = compact(parts) if is_read else body
+        media = "/audio/" in route or _MEDIA.search(self.prompt)
+        asked = {
+            "stream": fields.get("stream") not in (None, False, "false", "False", "0"),
+            "tools": fields.get("tools"),
+            "format": _has_format(fields),
+            "media": media,
+            "logprobs": _has_logprobs(fields),
+            "many": fields.get("n") not in (None, 1) or _is_batch(fields.get("prompt")) or "/batch" in route,
+        }
+        self.features = [name for name, value in asked.items() if value]
+        self.has_side_effects = bool(
+            route == OTHER
+            or any(map(fields.get, _STATEFUL))
+            or b"_transfer_params" in compact([fields.get("vllm_xargs"), fields.get("sampling_params")])
+            or (media and _MEDIA_ELSEWHERE.search(self.prompt))
+            or (route == RESPONSES and _keeps_or_calls(fields, stores_responses))
+        )
+
+
+def _fields(body: bytes, size: int) -> Json:
+    if size <= MOST_BYTES:
+        with suppress(ValueError, RecursionError):
+            if isinstance(fields := json.loads(body), dict):
+                return fields
+    # A form, or too much to parse.
+    found = _FIELD.findall(body[:4096] + body[-4096:])
+    return {name.decode(): value.decode(errors="replace").strip() for name, value in found}
+
+
+def _has_logprobs(fields: Json) -> bool:
+    counts = (fields.get("logprobs"), fields.get("prompt_logprobs"))  # 0 asks for them too.
+    return bool(fields.get("top_logprobs")) or any(each is not None and each is not False for each in counts)
+
+
+def _has_format(fields: Json) -> bool:
+    holders = (fields.get("text"), fields.get("output_config"))
+    formats = [
+        fields.get("response_format"),
+        *(each.get("format") for each in holders if isinstance(each, dict)),
+    ]
+    is_shaped = any(isinstance(each, dict) and each.get("type") != "text" for each in formats)
+    return is_shaped or any(map(fields.get, _FORMATS))
+
+
+def _is_batch(prompt: object) -> bool:
+    return isinstance(prompt, list) and len(prompt) > 1 and not isinstance(prompt[0], int)
+
+
+def _keeps_or_calls(fields: Json, stores_responses: bool) -> bool:
+    """Whether the server stores the response, or runs a tool itself."""
+    tools = fields.get("tools")
+    kinds = [tool.get("type") for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
+    is_stored = stores_responses and fields.get("store") is not False
+    return is_stored or any(kind not in ("function", "custom", "namespace") for kind in kinds)
