@@ -17,7 +17,8 @@ from e2e.engine.truth import startup_error
 from tests.cluster.clock import Process
 from tests.cluster.defects import DefectiveApi
 
-FAILING_SECONDS = 5
+_FAILING_SECONDS = 5
+_WATCHDOG_SECONDS = 3
 _STARTED = "INFO Application startup complete.\n"
 _FIELD = re.compile(r"metadata\.(\w+)(?:\['(.*)'\])?")
 
@@ -43,8 +44,8 @@ class Container:
     async def start(self, argv, env, defects, load_seconds):
         """Returns whether it came to listen."""
         config = Config.read(argv, env)
-        if error := env.get("LAB_NODE_ERROR") or startup_error(config):
-            await asyncio.sleep(FAILING_SECONDS)
+        if error := startup_error(config):
+            await asyncio.sleep(_FAILING_SECONDS)
             self.end(1, log=f"Traceback (most recent call last):\n{error}\n")
             return False
         await asyncio.sleep(load_seconds)
@@ -59,7 +60,15 @@ class Container:
         accept = partial(H11Protocol, settings, self.requests, {})
         self._network.listeners[self.process.address] = self.process, accept
         self.log += _STARTED
+        self.process.spawn(self._end_with_the_engine())
         return True
+
+    async def _end_with_the_engine(self):
+        await self.engine.died.wait()
+        await asyncio.sleep(_WATCHDOG_SECONDS)
+        self.end(
+            0, "Completed", f"ERROR EngineCore encountered a fatal error.\n{self.engine.cause_of_death}\n"
+        )
 
     def end(self, code, reason="Error", log=""):
         if not self.exit.done():

@@ -1,15 +1,14 @@
-"""Faults of a build or a node that only some requests meet."""
+"""Faults that the simulated engine has no switch for, or that must begin while it runs."""
 
 import asyncio
 import random
-import re
 import zlib
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from e2e.engine.app import Api
-from e2e.engine.asgi import ApiError, event
+from e2e.engine.asgi import ApiError
 from tests.cluster.clients import TICKET
 
 
@@ -45,10 +44,10 @@ def by_chance(part):
 
 
 def once(condition=from_clients):
-    """Once for each pod."""
+    """Once in a simulation."""
 
     def is_first(call):
-        mark = call.container.root / "has-failed"
+        mark = call.container.root.parents[1] / "has-failed"
         if is_due := condition(call) and not mark.exists():
             mark.touch()
         return is_due
@@ -94,6 +93,14 @@ async def is_killed(call):
     await asyncio.Future()
 
 
+async def crashes(call):
+    """The engine's core dies, and the server answers 500 until it ends too."""
+    call.container.engine.crash(
+        "torch.AcceleratorError: CUDA error: an illegal memory access was encountered"
+    )
+    return await call.answer()
+
+
 def delays(seconds):
     async def effect(call):
         await asyncio.sleep(seconds)
@@ -102,63 +109,17 @@ def delays(seconds):
     return effect
 
 
-def _rewrites(rewrite):
-    """`rewrite` is an asynchronous generator of a stream's events, given the sound ones."""
+def drags(seconds):
+    """Adds to the time of each event of a stream."""
 
-    async def events(sound):
-        async with aclosing(sound):
-            async for each in rewrite(sound):
+    async def slowly(events):
+        async with aclosing(events):
+            async for each in events:
                 yield each
+                await asyncio.sleep(seconds)
 
     async def effect(call):
         response = await call.answer()
-        return response if isinstance(response.body, bytes) else replace(response, body=events(response.body))
+        return response if isinstance(response.body, bytes) else replace(response, body=slowly(response.body))
 
     return effect
-
-
-@_rewrites
-async def cuts(events):
-    yield await anext(events)
-    yield await anext(events)
-
-
-@_rewrites
-async def stalls(events):
-    yield await anext(events)
-    yield await anext(events)
-    await asyncio.Future()
-
-
-@_rewrites
-async def ends_in_an_error(events):
-    yield await anext(events)
-    yield event(ApiError(500, "Internal server error").body)
-    yield b"data: [DONE]\n\n"
-
-
-def drags(seconds):
-    @_rewrites
-    async def effect(events):
-        async for each in events:
-            yield each
-            await asyncio.sleep(seconds)
-
-    return effect
-
-
-def _substitutes(pattern, replacement):
-    async def rewrite(events):
-        async for each in events:
-            yield re.sub(pattern, replacement, each)
-
-    async def effect(call):
-        response = await _rewrites(rewrite)(call)
-        is_whole = isinstance(response.body, bytes)
-        return replace(response, body=re.sub(pattern, replacement, response.body)) if is_whole else response
-
-    return effect
-
-
-says_nothing = _substitutes(rb'"(content|text)":"[^"]*"', rb'"\1":""')
-aborts = _substitutes(rb'"finish_reason":"\w+"', b'"finish_reason":"abort"')

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import math
+import random
 import shutil
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ class Traits:
 
     env: dict = field(default_factory=dict)
     defects: list = field(default_factory=list)
+    gpu: dict = field(default_factory=dict)
 
 
 class Kubelet:
@@ -165,7 +167,8 @@ class Sandbox:
 
     def _env(self):
         hardware = self._api.get("Node", self.node)["metadata"]["annotations"][HARDWARE_ANNOTATION]
-        env = {"LAB_GPU": json.dumps(json.loads(hardware))}
+        gpu = json.loads(hardware) | self._kubelet.traits[self.node].gpu
+        env = {"LAB_GPU": json.dumps(gpu), "LAB_SEED": str(random.getrandbits(32))}
         for variable in self._spec["env"]:
             match variable.get("valueFrom"):
                 case {"secretKeyRef": {"name": name, "key": key}}:

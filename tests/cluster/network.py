@@ -14,6 +14,7 @@ class Network:
         self.listeners = {}
         """By address, a process and its protocol's factory, or None. Any other address is silent."""
         self.drops = self.resets = lambda source, destination: False
+        self.rewrites = lambda source, data: data
         self._loop, self._ports = loop, count(1024)
         loop.create_connection = self._connect
 
@@ -25,7 +26,7 @@ class Network:
         if self.listeners[host] is None:
             raise ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused")
         server, accept = self.listeners[host]
-        near, far = _End(client, (client.address, next(self._ports))), _End(server, (host, port))
+        near, far = _End(self, client, (client.address, next(self._ports))), _End(self, server, (host, port))
         near.peer, far.peer = far, near
         far.open(_Resetting if self.resets(client.address, host) else accept)
         near.open(factory)
@@ -43,9 +44,9 @@ class _Resetting(asyncio.Protocol):
 
 
 class _End(asyncio.Transport):
-    def __init__(self, process, address):
+    def __init__(self, network, process, address):
         super().__init__()
-        self.peer, self._process, self._address = None, process, address
+        self.peer, self._network, self._process, self._address = None, network, process, address
         self._context, self._is_closed = process.context.copy(), False
 
     def open(self, factory):
@@ -61,7 +62,7 @@ class _End(asyncio.Transport):
 
     def write(self, data):
         if data and not self._is_closed:
-            self.peer._soon(self.peer._receive, bytes(data))
+            self.peer._soon(self.peer._receive, self._network.rewrites(self._process.address, bytes(data)))
 
     def is_closing(self):
         return self._is_closed

@@ -1,0 +1,56 @@
+"""Promise 5, with the real controller, checks and middleware, on the default steps and thresholds.
+
+PROMOTION_SEED=N draws other traffic. No row may depend on it.
+"""
+
+import os
+import re
+
+import pytest
+
+from tests.promotion import further, reported
+from tests.promotion.row import HELD, ROLLED_BACK
+from tests.promotion.scene import played
+
+SEED = int(os.environ.get("PROMOTION_SEED", 0))
+TABLE = [
+    *(pytest.param(row, id=row.name) for row in reported.ROWS),
+    *(pytest.param(row, id=row.name, marks=pytest.mark.slow) for row in further.BAD + further.GOOD),
+]
+
+
+@pytest.mark.parametrize("row", TABLE)
+def test_a_bad_build_is_never_promoted_and_a_good_one_is_never_rolled_back(row):
+    with played(row, SEED) as (scene, outcome):
+        print(scene.account())
+
+        assert outcome == row.outcome
+        assert_evidence(scene, row.evidence)
+        assert_clients_were_spared(scene, row)
+        if row.also:
+            row.also(scene)
+
+
+def assert_evidence(scene, evidence):
+    status, checks = scene.status, scene.rollout.get("checks", [])
+    if evidence.reason:
+        assert scene.reason in evidence.reason.split("|")
+    for names, result in evidence.checks.items():
+        assert result in [check["result"] for check in checks if check["name"] in names.split("|")], names
+    lessons = (f"node {each['node']}: {each['evidence']}" for each in status.get("learned") or ())
+    messages = [status["message"], *(check.get("message", "") for check in checks), *lessons]
+    assert re.search(evidence.says, "\n".join(messages))
+
+
+def assert_clients_were_spared(scene, row):
+    answers = scene.stage.clients.answers
+    of_new_pods = [each for each in answers if each.revision not in (None, scene.old_revision)]
+    failed = [each for each in (of_new_pods if row.old_fails else answers) if each.problem]
+    assert answers or not row.clients
+    if row.harmed is not None:
+        assert len(failed) <= row.harmed
+    if row.harmed == 0 and row.outcome == ROLLED_BACK:
+        assert len(of_new_pods) == 0
+    if row.outcome != HELD:
+        serving = scene.old_revision if row.outcome == ROLLED_BACK else scene.rollout["revision"]
+        assert scene.serving == [serving] * scene.chat.get()["spec"]["replicas"]
