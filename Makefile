@@ -22,7 +22,7 @@ CHECK_PYTHON = \
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .NOTPARALLEL:
-.PHONY: help test test-unit test-e2e test-slow test-crash test-real-vllm test-wheels fuzz lint format crds constraints demo lab bench bench-failover bench-gate bench-scale bench-inspect bench-judge
+.PHONY: help test test-unit test-e2e test-slow test-crash test-promotion test-real-vllm test-wheels fuzz lint format crds constraints demo lab bench bench-failover bench-gate bench-scale bench-inspect bench-judge
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1 /p' Makefile | while read -r target text; do \
@@ -71,6 +71,9 @@ test-slow: $(INSTALLED) ## Run the rollout scenarios that `make test` leaves out
 test-crash: $(INSTALLED) ## Stop the controller after each write, in memory and in the lab; try random histories
 	$(BIN)/python -m pytest -ra tests/crash $(PYTEST_ARGS)
 	$(IN_LAB) python -m pytest -ra e2e/scenarios/test_every_write.py $(PYTEST_ARGS)
+
+test-promotion: $(INSTALLED) ## Put every good and bad build of the table through a rollout, in virtual time
+	$(BIN)/python -m pytest -ra tests/promotion $(PYTEST_ARGS)
 
 test-real-vllm: $(INSTALLED) ## Check verify and a migration against a real vLLM on the CPU; installs it first
 	$(BIN)/python -m e2e.real_vllm.cpu_build
