@@ -8,7 +8,8 @@ from e2e.real_vllm.cpu_build import model_path
 from e2e.real_vllm.servers import serve
 from e2e.real_vllm.weights import altered, round_like_fp8, swap_halves
 from vllm_fleet.api.rollout import Benchmark, Thresholds, Verify
-from vllm_fleet.engine.verify import verify
+from vllm_fleet.engine.verify import OldPods, verify
+from vllm_fleet.engine.verify.reference import record_reference
 
 FLOAT32 = ("--dtype=float32", "--max-model-len=512")
 BFLOAT16 = ("--dtype=bfloat16", "--max-model-len=512")
@@ -32,10 +33,15 @@ async def results(stable, target, options=UNTIMED, **more):
             same_model=True,
             **more,
         )
-    print(f"\n{target.name} beside {stable.name}")
+    print(f"\n{target.name} beside {stable.name if stable else 'a reference'}")
     for check in checks:
         print(f"  {check.name}: {check.result}, {check.stable} -> {check.target}. {check.message}")
     return {check.name: check.result for check in checks}
+
+
+async def reference_of(endpoint):
+    async with aiohttp.ClientSession() as session:
+        return await record_reference(session, endpoint)
 
 
 class TestGeneration:
@@ -50,12 +56,16 @@ class TestGeneration:
     async def test_bfloat16_passes(self, processes, float32):
         with serve(processes, "bfloat16", self.model, *BFLOAT16) as target:
             found = await results(float32, target)
-        assert (found["smoke"], found["outputs"], found["generation"]) == ("Pass",) * 3
+            in_place = await results(
+                None, target, reference=await reference_of(float32), old_pods=OldPods.REPLACED
+            )
+        assert (found["smoke"], found["outputs"], found["generation"], in_place["outputs"]) == ("Pass",) * 4
 
-    async def test_damaged_weights_fail(self, processes, float32, tmp_path):
+    async def test_damaged_weights_fail_and_their_cure_goes_on(self, processes, float32, tmp_path):
         damaged = altered(self.model, tmp_path / "model", "self_attn.o_proj", swap_halves)
         with serve(processes, "damaged", damaged, *FLOAT32) as target:
             assert (await results(float32, target))["outputs"] == "Fail"
+            assert (await results(target, float32))["outputs"] == "Warn"
 
     async def test_one_damaged_matrix_does_not_pass(self, processes, float32, tmp_path):
         damaged = altered(self.model, tmp_path / "model", "layers.15.mlp.down_proj", swap_halves)
@@ -68,7 +78,9 @@ class TestGeneration:
         with serve(processes, "rounded", rounded, *FLOAT32, "--max-logprobs=0") as target:
             found = await results(float32, target, options, requantized=True)
         assert found["outputs"] in ("Pass", "Warn")
-        assert (found["generation"], found["benchmarkThroughput"], found["kvCache"]) == ("Pass",) * 3
+        assert {found[name] for name in ("generation", "benchmarkThroughput", "prefixCache", "kvCache")} == {
+            "Pass"
+        }
 
 
 @pytest.mark.parametrize("name", ["embedder", "reranker"])

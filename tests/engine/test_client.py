@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from vllm_fleet.engine import replies, transport
+from vllm_fleet.engine import transport
 from vllm_fleet.engine.client import Engine, Kind
 from vllm_fleet.engine.endpoint import Endpoint
 from vllm_fleet.engine.failures import Broken, Unreachable
@@ -23,9 +23,11 @@ def chunk(finish_reason=None):
 
 @pytest.fixture
 async def engine_with():
-    async def start(handler):
+    async def start(handler, status=200):
         async def models(request):
-            return web.json_response({"data": [{"id": "chat", "max_model_len": 512}, {"id": "alias"}]})
+            return web.json_response(
+                {"data": [{"id": "chat", "max_model_len": 512}, {"id": "alias"}]}, status=status
+            )
 
         app = web.Application()
         app.router.add_get("/v1/models", models)
@@ -112,7 +114,7 @@ async def test_the_kind_is_found_however_a_release_refuses_a_route(engine_with, 
         "chat",
         512,
         Kind.POOLS,
-        {"chat", "alias"},
+        ("chat", "alias"),
     )
     assert await engine.pool(["Hi"]) == [(1, 2, 3, 4)]
 
@@ -133,12 +135,8 @@ async def test_no_connection_is_reused_so_that_a_dropped_one_is_the_engines_doin
     assert len(set(connections)) == 3
 
 
-def test_scores_are_those_of_the_prompt_and_not_of_the_best_token():
-    """The shape of vLLM 0.32.0's reply."""
-    positions = [
-        None,
-        {"198": {"logprob": -3.2, "rank": 1}, "3575": {"logprob": -10.7, "rank": 4689}},
-        {"282": {"logprob": -1.05, "rank": 1, "decoded_token": " of"}},
-    ]
-    scores = replies.token_scores({"choices": [{"prompt_logprobs": positions}]}, (504, 3575, 282))
-    assert [(score.logprob, score.rank) for score in scores] == [(-10.7, 4689), (-1.05, 1)]
+async def test_only_a_401_says_that_the_key_is_refused(engine_with):
+    assert await (await engine_with(streaming(""), status=200)).accepts_key()
+    assert not await (await engine_with(streaming(""), status=401)).accepts_key()
+    with pytest.raises(Unreachable, match="HTTP 403"):
+        await (await engine_with(streaming(""), status=403)).accepts_key()

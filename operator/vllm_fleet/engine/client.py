@@ -1,18 +1,24 @@
-"""vLLM's HTTP API on one pod."""
+"""vLLM's HTTP API on one pod.
+
+Nothing here asks for a prompt's logprobs, by `prompt_logprobs` or by `echo`. They take GPU memory that vLLM
+has not reserved, and they can end an engine that has --kv-sharing-fast-prefill or that only decodes.
+"""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import aiohttp
 
 from vllm_fleet.engine import replies
 from vllm_fleet.engine.endpoint import Endpoint
-from vllm_fleet.engine.failures import Broken, EngineError, Refused, Unauthorized
-from vllm_fleet.engine.replies import Continuation, Stream, Tokens, TokenScore, Vector
+from vllm_fleet.engine.failures import Broken, EngineError, Malformed, Refused, Unauthorized
+from vllm_fleet.engine.replies import Continuation, Stream, Tokens, Vector
 from vllm_fleet.engine.transport import Json, Transport
+from vllm_fleet.rollout.comparisons.failed_requests import Tally
 
 __all__ = ["Engine", "EngineError", "Kind", "ServedModel"]
 
@@ -35,10 +41,13 @@ class ServedModel:
     name: str
     max_length: int | None
     kind: Kind
-    names: frozenset[str]
+    names: tuple[str, ...]
     """All that clients may ask for: the name, its aliases and LoRA adapters."""
+    adapters: Mapping[str, str] = field(default_factory=dict)
+    """The path of each LoRA adapter."""
 
 
+MODELS = "/v1/models"
 _COMPLETIONS = "/v1/completions"
 _CHAT = "/v1/chat/completions"
 _POOLING = {
@@ -57,23 +66,50 @@ _HEALTH_SECONDS = 10
 class Engine:
     """Every method raises `EngineError` unless the pod gives a whole, well-formed reply in time."""
 
-    def __init__(self, session: aiohttp.ClientSession, endpoint: Endpoint, *, timeout: float = 120) -> None:
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        endpoint: Endpoint,
+        *,
+        timeout: float = 120,
+        attempts: int = 1,
+    ) -> None:
         self.endpoint = endpoint
-        self._http = Transport(session, endpoint, timeout)
+        self._http = Transport(session, endpoint, timeout, attempts=attempts)
         self._quick_http = Transport(session, endpoint, _HEALTH_SECONDS)
         self._model: ServedModel | None = None
         self._discovering = asyncio.Lock()
+        self._refuses_logprobs = False
 
-    async def discover(self) -> ServedModel:
-        """vLLM does not tell a model's kind, so the first call tries each with a request of a few tokens."""
+    @property
+    def tally(self) -> Tally:
+        return Tally(self._http.answered + self._http.failed_at_first, self._http.failed_at_first)
+
+    async def discover(self, expected: Kind | None = None) -> ServedModel:
+        """vLLM does not tell a model's kind, so the first call tries each with a request of a few tokens.
+
+        `expected` is tried first, since a release may give a model a route that it did not have.
+        """
         async with self._discovering:
             if self._model is None:
-                reply = await self._http.json("/v1/models")
-                with self._reading("/v1/models"):
-                    names = [str(card["id"]) for card in reply["data"]]
-                    name, length = names[0], int(reply["data"][0].get("max_model_len") or 0)
-                self._model = ServedModel(name, length or None, await self._kind(name), frozenset(names))
+                reply = await self._http.json(MODELS)
+                with self._reading(MODELS):
+                    cards = reply["data"]
+                    names = tuple(str(card["id"]) for card in cards)
+                    name, length = names[0], int(cards[0].get("max_model_len") or 0)
+                    adapters = {
+                        str(card["id"]): str(card.get("root")) for card in cards if card.get("parent")
+                    }
+                kind = await self._kind(name, expected)
+                self._model = ServedModel(name, length or None, kind, names, adapters)
             return self._model
+
+    async def named(self, name: str) -> "Engine":
+        """The same pod, asked for an alias or an adapter."""
+        model = await self.discover()
+        engine = copy.copy(self)
+        engine._model = replace(model, name=name)
+        return engine
 
     async def exercise(self, prompt: str, max_tokens: int) -> None:
         """One whole request of the kind that the model serves, shortened to fit it."""
@@ -109,34 +145,26 @@ class Engine:
         return stream
 
     async def tokenize(self, text: str, *, chat: bool = False) -> Tokens:
-        reply = await self._http.json("/tokenize", await self._about(text, chat=chat))
+        about = await self._about(text, chat=chat)
+        try:
+            reply = await self._http.json("/tokenize", about)
+        except Refused:
+            if chat or not (tokens := await self._tokenize_by_completion(about)):
+                raise
+            return tokens
         with self._reading("/tokenize"):
             return tuple(map(int, reply["tokens"]))
 
-    async def continue_greedily(self, prompt: Tokens, max_tokens: int) -> Continuation:
-        body = {
-            "max_tokens": max_tokens,
-            "ignore_eos": True,
-            "logprobs": 0,
-            "return_tokens_as_token_ids": True,
-        }
-        reply = await self._http.json(_COMPLETIONS, await self._about(prompt) | _GREEDY | body)
-        with self._reading(_COMPLETIONS):
-            continuation = replies.continuation(reply)
-        if continuation is None:
-            raise Refused(self.endpoint.name, "returns no logprobs")
+    async def continue_greedily(self, prompt: str | Tokens, max_tokens: int) -> Continuation:
+        """With the logprobs of its tokens, unless the engine refuses them."""
+        body = await self._about(prompt) | _GREEDY | {"max_tokens": max_tokens, "ignore_eos": True}
+        if not self._refuses_logprobs:
+            with suppress(Refused):
+                # Zero asks for the chosen tokens alone, which even --max-logprobs 0 allows.
+                return await self._continue(body | {"logprobs": 0, "return_tokens_as_token_ids": True})
+        continuation = await self._continue(body | {"return_token_ids": True})
+        self._refuses_logprobs = True
         return continuation
-
-    async def score_tokens(self, tokens: Tokens) -> list[TokenScore]:
-        """How likely the model finds each token after the first."""
-        # Zero asks for the prompt's own tokens alone, which even --max-logprobs 0 allows.
-        body = {"max_tokens": 1, "prompt_logprobs": 0}
-        reply = await self._http.json(_COMPLETIONS, await self._about(tokens) | _GREEDY | body)
-        with self._reading(_COMPLETIONS):
-            scores = replies.token_scores(reply, tokens)
-        if scores is None:
-            raise Refused(self.endpoint.name, "returns no prompt logprobs")
-        return scores
 
     async def pool(self, texts: Sequence[str]) -> list[Vector]:
         """Each text's embedding, its class probabilities, or its relevance to a fixed query."""
@@ -144,6 +172,13 @@ class Engine:
         if model.kind not in _POOLING:
             raise Refused(self.endpoint.name, f"serves a model that {model.kind}")
         return await self._pool(model.name, model.kind, texts)
+
+    async def relevance(self, query: str, texts: Sequence[str]) -> list[float]:
+        scores = await self._pool((await self.discover()).name, Kind.SCORES, texts, query)
+        return [score[0] for score in scores]
+
+    async def offers(self, kind: Kind) -> bool:
+        return await self._offers((await self.discover()).name, kind)
 
     async def metrics_page(self) -> str:
         return await self._quick_http.text("/metrics")
@@ -154,24 +189,50 @@ class Engine:
     async def accepts_key(self) -> bool:
         """Costs the engine no work. Any failure other than a refused key is raised."""
         try:
-            await self._quick_http.json("/v1/models")
+            await self._quick_http.json(MODELS)
         except Unauthorized:
             return False
         return True
 
-    async def _kind(self, name: str) -> Kind:
-        with suppress(Refused):
-            await self._http.json(_COMPLETIONS, {"model": name, "prompt": "Hello", "max_tokens": 1} | _GREEDY)
-            return Kind.GENERATES
-        for kind in _POOLING:
-            with suppress(Refused):
-                await self._pool(name, kind, ["Hello"])
+    async def _kind(self, name: str, expected: Kind | None) -> Kind:
+        for kind in sorted(Kind, key=lambda kind: kind is not expected):
+            if await self._offers(name, kind):
                 return kind
         return Kind.UNKNOWN
 
-    async def _pool(self, name: str, kind: Kind, texts: Sequence[str]) -> list[Vector]:
+    async def _offers(self, name: str, kind: Kind) -> bool:
+        try:
+            if kind is Kind.GENERATES:
+                body = {"model": name, "prompt": "Hello", "max_tokens": 1}
+                await self._http.json(_COMPLETIONS, body | _GREEDY)
+            elif kind in _POOLING:
+                await self._pool(name, kind, ["Hello"])
+        except Refused:
+            return False
+        return kind is not Kind.UNKNOWN
+
+    async def _tokenize_by_completion(self, about: Json) -> Tokens:
+        reply = await self._http.json(_COMPLETIONS, about | {"max_tokens": 1, "return_token_ids": True})
+        with self._reading(_COMPLETIONS):
+            return tuple(map(int, reply["choices"][0].get("prompt_token_ids") or ()))
+
+    async def _continue(self, body: Json) -> Continuation:
+        reply = await self._http.json(_COMPLETIONS, body)
+        with self._reading(_COMPLETIONS):
+            continuation = replies.continuation(reply)
+        if continuation.tokens:
+            return continuation
+        # Before 0.10.2, vLLM names tokens only in its logprobs.
+        about = await self._about(continuation.text) | {"add_special_tokens": False}
+        reply = await self._http.json("/tokenize", about)
+        with self._reading("/tokenize"):
+            if not (tokens := tuple(map(int, reply["tokens"]))):
+                raise ValueError("at least one token")
+        return replace(continuation, tokens=tokens)
+
+    async def _pool(self, name: str, kind: Kind, texts: Sequence[str], query: str = _QUERY) -> list[Vector]:
         path, field = _POOLING[kind]
-        inputs = {"text_1": _QUERY, "text_2": texts} if kind is Kind.SCORES else {"input": texts}
+        inputs = {"text_1": query, "text_2": texts} if kind is Kind.SCORES else {"input": texts}
         reply = await self._http.json(path, {"model": name, **inputs})
         with self._reading(path):
             return replies.pooled(reply, field, len(texts))
@@ -185,4 +246,4 @@ class Engine:
         try:
             yield
         except replies.MALFORMED:
-            raise Broken(self.endpoint.name, f"sent a malformed reply, or NaN, from {path}") from None
+            raise Malformed(self.endpoint.name, f"sent a malformed reply, or NaN, from {path}") from None

@@ -7,6 +7,7 @@ class EngineError(Exception):
     def __init__(self, pod: str, what: str, detail: str = "") -> None:
         super().__init__(f"{pod} {what}")
         self.pod = pod
+        self.what = what
         self.detail = detail
 
     @property
@@ -28,6 +29,14 @@ class Refused(EngineError):
 
 class Broken(EngineError):
     """The engine took the request and failed it: a 5xx, a cut stream or a malformed reply."""
+
+
+class Disconnected(Broken):
+    """The connection broke, or a proxy answered in the engine's place. The network may be the cause."""
+
+
+class Malformed(Broken):
+    """The reply is not what was asked for, or holds a NaN."""
 
 
 class Hung(Broken):

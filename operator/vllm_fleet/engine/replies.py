@@ -9,6 +9,8 @@ from vllm_fleet.engine.transport import Json
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
+_CONTENT = ("text", "content", "reasoning", "reasoning_content", "tool_calls")
+
 Tokens = tuple[int, ...]
 Vector = tuple[float, ...]
 
@@ -19,51 +21,38 @@ class Stream:
     """The seconds from the request to each chunk of the answer."""
     tokens: int
     finish_reason: str | None
+    has_content: bool = True
 
 
 @dataclass(frozen=True)
 class Continuation:
     text: str
     tokens: Tokens
+    """Empty if the engine does not name them."""
     logprobs: Vector
-    """As decoding saw them."""
-
-
-@dataclass(frozen=True)
-class TokenScore:
-    logprob: float
-    rank: int
+    """Empty if it gives none."""
 
 
 def stream(events: Sequence[tuple[float, Json]]) -> Stream:
-    arrivals, tokens, finish_reason = [], 0, None
+    arrivals, tokens, finish_reason, has_content = [], 0, None, False
     for seconds, event in events:
         tokens = int((event.get("usage") or {}).get("completion_tokens", tokens))
         for choice in event["choices"]:
             arrivals.append(seconds)
             finish_reason = choice.get("finish_reason") or finish_reason
-    return Stream(tuple(arrivals), tokens or len(arrivals), finish_reason)
+            has_content = has_content or any(map((choice.get("delta") or choice).get, _CONTENT))
+    return Stream(tuple(arrivals), tokens or len(arrivals), finish_reason, has_content)
 
 
-def continuation(reply: Json) -> Continuation | None:
-    """None if the engine gave no logprobs."""
+def continuation(reply: Json) -> Continuation:
     choice = reply["choices"][0]
     if not (logprobs := choice.get("logprobs")):
-        return None
+        return Continuation(str(choice["text"]), tuple(map(int, choice.get("token_ids") or ())), ())
     tokens = tuple(int(name.removeprefix("token_id:")) for name in logprobs["tokens"])
     scores = numbers(logprobs["token_logprobs"])
     if len(scores) != len(tokens):
         raise ValueError("one logprob for each token")
     return Continuation(str(choice["text"]), tokens, scores)
-
-
-def token_scores(reply: Json, tokens: Tokens) -> list[TokenScore] | None:
-    """One for each token but the first, which nothing predicts. None if the engine gave no logprobs."""
-    if not (positions := reply["choices"][0].get("prompt_logprobs")):
-        return None
-    entries = [position[str(token)] for token, position in zip(tokens[1:], positions[1:], strict=True)]
-    logprobs = numbers(entry["logprob"] for entry in entries)
-    return [TokenScore(logprob, int(entry["rank"])) for logprob, entry in zip(logprobs, entries, strict=True)]
 
 
 def pooled(reply: Json, field: str, count: int) -> list[Vector]:

@@ -2,18 +2,28 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
 
 from vllm_fleet.api.names import ACCESS_HEADER, POD_HEADER
 from vllm_fleet.engine.endpoint import Endpoint
-from vllm_fleet.engine.failures import Broken, EngineError, Hung, Refused, Unauthorized, Unreachable
+from vllm_fleet.engine.failures import (
+    Broken,
+    Disconnected,
+    EngineError,
+    Hung,
+    Refused,
+    Unauthorized,
+    Unreachable,
+)
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024
 _CONNECT_SECONDS = 5.0
@@ -21,7 +31,14 @@ _DETAIL_LENGTH = 200
 
 
 class Transport:
-    def __init__(self, session: aiohttp.ClientSession, endpoint: Endpoint, timeout: float) -> None:
+    def __init__(
+        self, session: aiohttp.ClientSession, endpoint: Endpoint, timeout: float, *, attempts: int = 1
+    ) -> None:
+        """A request that the pod fails is sent up to `attempts` times, unless it hung."""
+        self.answered = 0
+        self.failed_at_first = 0
+        """The engine's own failures of requests that it then answered."""
+        self._attempts = attempts
         self._session = session
         self._endpoint = endpoint
         self._pod = endpoint.name
@@ -32,6 +49,28 @@ class Transport:
             return (await self._read(path, response)).decode(errors="replace")
 
     async def json(self, path: str, body: Json | None = None) -> Json:
+        return await self._with_retries(partial(self._json, path, body))
+
+    async def events(self, path: str, body: Json) -> list[tuple[float, Json]]:
+        """The events of a stream that ran to `[DONE]`, each with the seconds from request to arrival."""
+        return await self._with_retries(partial(self._events, path, body))
+
+    async def _with_retries(self, request: Callable[[], Awaitable[T]]) -> T:
+        failures: list[EngineError] = []
+        while len(failures) < self._attempts:
+            try:
+                reply = await request()
+            except EngineError as error:
+                failures.append(error)
+                if not isinstance(error, Broken) or isinstance(error, Hung):
+                    break
+            else:
+                self.answered += 1
+                self.failed_at_first += sum(not isinstance(each, Disconnected) for each in failures)
+                return reply
+        raise failures[0]  # A later one may only show what the first has left of the pod.
+
+    async def _json(self, path: str, body: Json | None) -> Json:
         async with self._exchange(path, body) as response:
             document = self._parse(path, await self._read(path, response))
         if error := _error_in(document):
@@ -40,8 +79,7 @@ class Transport:
             raise self._failure(path, code if isinstance(code, int) else 500, error)
         return document
 
-    async def events(self, path: str, body: Json) -> list[tuple[float, Json]]:
-        """The events of a stream that ran to `[DONE]`, each with the seconds from request to arrival."""
+    async def _events(self, path: str, body: Json) -> list[tuple[float, Json]]:
         clock = asyncio.get_running_loop().time
         started = clock()
         events: list[tuple[float, Json]] = []
@@ -71,7 +109,7 @@ class Transport:
             raise Hung(self._pod, f"did not finish a request to {path} in {self._timeout:g} s") from None
         except (aiohttp.ClientError, HttpProcessingError, ValueError) as error:
             # Not chained: aiohttp's errors carry the request's headers.
-            raise Broken(self._pod, f"broke off its reply from {path}", type(error).__name__) from None
+            raise Disconnected(self._pod, f"broke off its reply from {path}", type(error).__name__) from None
 
     async def _send(self, path: str, body: Json | None) -> aiohttp.ClientResponse:
         # An idle connection that the engine closes just as we reuse it would look like a broken build.
@@ -116,8 +154,12 @@ class Transport:
 
     def _failure(self, path: str, status: int, error: Json) -> EngineError:
         what = f"answered {path} with HTTP {status}"
-        if status in (401, 403):
+        if status == 401:
             return Unauthorized(self._pod, f"{what}: check engine.apiKeySecretRef")
+        if status == 403:  # vLLM itself never does.
+            return Unreachable(self._pod, what, "a proxy or a mesh's policy must let the operator in")
+        if status in (502, 503, 504) and "message" not in error:
+            return Disconnected(self._pod, what)
         if 300 <= status < 400 or status == 429:
             return Unreachable(self._pod, what)
         kind = Refused if 400 <= status < 500 or status == 501 else Broken

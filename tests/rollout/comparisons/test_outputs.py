@@ -1,14 +1,18 @@
+import math
+
 import pytest
 
 from vllm_fleet.rollout.comparisons import outputs
-from vllm_fleet.rollout.comparisons.outputs import Decoding, Tolerance
-
-SCORES = [-1.0, -2.0, -3.0, -4.0]
+from vllm_fleet.rollout.comparisons.outputs import OUTPUTS, Choice, Noise, Tolerance
 
 
 def moved(by):
     """In both directions, so that a signed mean would see nothing."""
-    return [score + by * (-1) ** at for at, score in enumerate(SCORES)]
+    return outputs.between_choices([(Choice(7, -4), Choice(7, -4 + by * sign)) for sign in (1, -1)])
+
+
+def result_of(difference):
+    return outputs.judge(OUTPUTS, difference, Noise(), Tolerance()).result
 
 
 @pytest.mark.parametrize(
@@ -26,7 +30,7 @@ def moved(by):
     ],
 )
 def test_token_scores(noise, difference, tolerance, result):
-    check = outputs.token_scores(SCORES, moved(noise), moved(difference), tolerance)
+    check = outputs.judge(OUTPUTS, moved(difference), Noise(noise), tolerance)
     assert (check.result, check.stable, check.target) == (
         result,
         f"{noise:.3f} nats",
@@ -40,12 +44,11 @@ def test_token_scores(noise, difference, tolerance, result):
         ([0.61, 0.79], "Pass"),
         ([0.8, -0.6], "Fail"),
         ([6, 8], "Fail"),
-        ([0.6, 0.8, 0], "Fail"),
         ([0, 0], "Fail"),
     ],
 )
-def test_an_embedding_must_keep_its_direction_length_and_size(vector, result):
-    assert outputs.embeddings([[0.6, 0.8]], [[0.6, 0.8]], [vector], Tolerance()).result == result
+def test_an_embedding_must_keep_its_direction_and_length(vector, result):
+    assert result_of(outputs.between_vectors([[0.6, 0.8]], [vector])) == result
 
 
 @pytest.mark.parametrize(
@@ -59,18 +62,24 @@ def test_an_embedding_must_keep_its_direction_length_and_size(vector, result):
     ],
 )
 def test_scores_are_compared_as_log_odds(old, new, result):
-    assert outputs.predictions([[old]], [[old]], [[new]], Tolerance()).result == result
+    assert result_of(outputs.between_predictions([[old]], [[new]])) == result
 
 
-def test_generation_fails_on_wrong_scores_or_on_wrong_tokens_with_right_scores():
-    healthy = Decoding(SCORES, moved(0.01), [1, 1, 2, 1])
-    assert outputs.generation(healthy, healthy, Tolerance()).result == "Pass"
-    for broken in (Decoding(SCORES, moved(3), [1] * 4), Decoding(SCORES, SCORES, [1, 40, 7, 900])):
-        assert outputs.generation(healthy, broken, Tolerance()).result == "Fail"
-        assert outputs.generation(None, broken, Tolerance()).result == "Fail"
+def test_a_result_must_keep_its_size():
+    assert outputs.reshaped([384, 384], [384, 384]) is None
+    assert outputs.reshaped([384, 384], [384, 768]).result == "Fail"
 
 
-def test_generation_allows_what_the_old_build_does_too():
-    quantized_cache = Decoding(SCORES, moved(0.3), [1, 1, 3, 1])
-    assert outputs.generation(quantized_cache, quantized_cache, Tolerance()).result == "Pass"
-    assert outputs.generation(None, quantized_cache, Tolerance()).result == "Warn"
+@pytest.mark.parametrize(("chance", "distance"), [(0.4, 0), (0.5, 0), (0.9, math.log(9))])
+def test_another_token_counts_little_at_a_tie_and_much_if_both_builds_are_sure(chance, distance):
+    pair = Choice(1, math.log(chance)), Choice(2, math.log(chance))
+    assert outputs.between_choices([pair]).distance == pytest.approx(distance, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("logprob", "others", "result"),
+    [(None, 1, "Pass"), (None, 3, "Inconclusive"), (None, 6, "Fail"), (-2, 3, "Pass"), (-2, 6, "Fail")],
+)
+def test_the_tokens_decide_without_logprobs_or_if_many_are_others(logprob, others, result):
+    pairs = [(Choice(0, logprob), Choice(int(at < others), logprob)) for at in range(10)]
+    assert result_of(outputs.between_choices(pairs)) == result

@@ -1,7 +1,8 @@
 """Tests a new pod beside an old one, before it has traffic."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 import aiohttp
 
@@ -10,22 +11,28 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.rollout import Thresholds, Verify
 from vllm_fleet.engine.client import Engine
 from vllm_fleet.engine.endpoint import Endpoint
-from vllm_fleet.engine.failures import EngineError, Hung, Unreachable
-from vllm_fleet.engine.verify import benchmark, gauges, outputs, smoke
-from vllm_fleet.engine.verify.trial import OldPods, Trial
-from vllm_fleet.rollout.comparisons import speed, startup
+from vllm_fleet.engine.failures import EngineError
+from vllm_fleet.engine.verify import benchmark, caches, generation, old_pod, outputs, smoke
+from vllm_fleet.engine.verify.blame import blame
+from vllm_fleet.engine.verify.reference import parse_reference
+from vllm_fleet.engine.verify.tasks import ATTEMPTS
+from vllm_fleet.engine.verify.trial import Trial, not_made, skipped
+from vllm_fleet.rollout.comparisons import failed_requests, speed, startup
 from vllm_fleet.rollout.comparisons.outputs import GENERATION, OUTPUTS
+from vllm_fleet.rollout.old_pods import OldPods
 
 __all__ = ["OldPods", "verify"]
 
 logger = logging.getLogger(__name__)
 
-_PROBES = {
-    smoke.SMOKE: smoke.check,
-    OUTPUTS: outputs.check_outputs,
-    GENERATION: outputs.check_generation,
-    speed.THROUGHPUT: benchmark.check,
-    startup.KV_CACHE: gauges.check_kv_cache,
+_Probe = Callable[[Trial], Awaitable[list[Check]]]
+_PROBES: dict[tuple[str, ...], _Probe] = {
+    (smoke.SMOKE,): smoke.check,
+    (GENERATION,): generation.check,
+    (OUTPUTS,): outputs.check,
+    (speed.THROUGHPUT, speed.TTFT): benchmark.check,
+    (caches.PREFIX_CACHE,): caches.check_prefixes,
+    (startup.KV_CACHE,): caches.check_size,
 }
 
 
@@ -43,51 +50,66 @@ async def verify(
     earlier_references: Sequence[str] = (),
     old_pods: OldPods = OldPods.EXPECTED,
 ) -> list[Check]:
-    """Never raises, and stops after the first probe that gives a Fail or an Error.
+    """Never raises, and returns every check. Those after a Fail or an Error say that they were not made.
 
     `session` should have no connection limit: waiting for a connection would count as the pod's time.
     `requantized` says that the spec changed the quantization of the weights or of the KV cache.
+    `earlier_references` are those of earlier revisions of the same model, newest first.
     """
     timeout = seconds(options.timeout)
+    stored = parse_reference(reference) if reference else None
+    old = Engine(session, stable, timeout=timeout, attempts=ATTEMPTS) if stable else None
     trial = Trial(
-        target=Engine(session, target, timeout=timeout),
-        stable=Engine(session, stable, timeout=timeout) if stable else None,
+        target=Engine(session, target, timeout=timeout, attempts=ATTEMPTS),
+        stable=old or old_pod.missing(old_pods),
         options=options,
         thresholds=thresholds,
         prompts=prompts,
         same_model=same_model,
         requantized=requantized,
+        reference=stored,
+        has_damaged_reference=bool(reference) and stored is None,
+        earlier_references=list(filter(None, map(parse_reference, earlier_references))),
     )
     checks = [startup.load_time(stable.load_seconds if stable else None, target.load_seconds)]
-    for name, probe in _PROBES.items():
-        try:
-            checks += await probe(trial)
-        except EngineError as error:
-            checks.append(await _blame(name, error, trial))
-        except Exception as error:
-            logger.exception("The check %s of %s failed unexpectedly", name, target.name)
-            message = f"The check raised {type(error).__name__}. The operator's log has the details."
-            checks.append(Check(name=name, result=Result.ERROR, message=message))
-        if any(check.result in (Result.FAIL, Result.ERROR) for check in checks):
-            break
-    return checks
+    for names, probe in _PROBES.items():
+        if not _obstacle(checks):
+            found, trial = await _run(names[0], probe, trial, old_pods)
+            checks += found
+        checks += _left_undone(checks, names)
+    if not _obstacle(checks):
+        old_tally = old.tally if old and old.tally.sent else None
+        checks.append(failed_requests.judge(old_tally, trial.target.tally, thresholds))
+    return checks + _left_undone(checks, [failed_requests.FAILED_REQUESTS])
 
 
-async def _blame(name: str, error: EngineError, trial: Trial) -> Check:
-    """Only a request that reached the new pod can count against the new build."""
-    # An engine's message may quote the prompt.
-    cause = str(error) if trial.prompts and name in (OUTPUTS, GENERATION) else error.in_full
-    if error.pod != trial.target.endpoint.name:
-        return Check(name=name, result=Result.ERROR, message=f"The old pod {cause}.")
-    if isinstance(error, Unreachable) or (isinstance(error, Hung) and await _is_gone(trial.target)):
-        return Check(name=name, result=Result.ERROR, message=f"The new pod {cause}.")
-    return Check(name=name, result=Result.FAIL, message=f"The new pod {cause}.")
-
-
-async def _is_gone(engine: Engine) -> bool:
-    """A lost node leaves a request as silent as a hung engine does."""
+async def _run(name: str, probe: _Probe, trial: Trial, old_pods: OldPods) -> tuple[list[Check], Trial]:
+    """An old pod that fails is set aside, and the probe is made again without it."""
     try:
-        await engine.health()
+        return await probe(trial), trial
     except EngineError as error:
-        return isinstance(error, Unreachable | Hung)
-    return False
+        failure = error
+    except Exception as error:
+        logger.exception("The check %s of %s failed unexpectedly", name, trial.target.endpoint.name)
+        message = f"The check raised {type(error).__name__}. The operator's log has the details."
+        return not_made(Result.ERROR, message, name), trial
+    # An engine's own words may quote the prompt.
+    may_quote = trial.prompts and name == OUTPUTS
+    cause = failure.what if may_quote or not failure.detail else f"{failure.what} ({failure.detail})"
+    if isinstance(trial.stable, Engine) and failure.pod != trial.target.endpoint.name:
+        absence = await old_pod.failing(trial.stable, failure, cause, old_pods)
+        return await _run(name, probe, replace(trial, stable=absence), old_pods)
+    return [await blame(name, failure, cause, trial)], trial
+
+
+def _obstacle(checks: Sequence[Check]) -> Check | None:
+    return next((check for check in checks if check.result in (Result.FAIL, Result.ERROR)), None)
+
+
+def _left_undone(checks: Sequence[Check], due: Sequence[str]) -> list[Check]:
+    names = [name for name in due if all(check.name != name for check in checks)]
+    if not (obstacle := _obstacle(checks)):
+        return []
+    if obstacle.result is Result.FAIL:
+        return skipped(f"Not made, since {obstacle.name} had already failed.", *names)
+    return not_made(Result.ERROR, f"Not made yet, since it waits for {obstacle.name}.", *names)

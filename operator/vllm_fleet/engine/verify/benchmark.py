@@ -1,21 +1,25 @@
 """Times both pods in rounds: the same requests, at the same moment, beside as many other requests."""
 
+import asyncio
 import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from vllm_fleet.api.checks import Check
+from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.engine.client import Engine, Kind
-from vllm_fleet.engine.verify.gauges import running_requests
-from vllm_fleet.engine.verify.trial import NO_OLD_POD, Trial, skipped, together
+from vllm_fleet.engine.verify.gauges import running_requests, speculates
+from vllm_fleet.engine.verify.old_pod import Absence
+from vllm_fleet.engine.verify.tasks import together
+from vllm_fleet.engine.verify.trial import LEFT_OUT, Trial, skipped, without_old_pod
 from vllm_fleet.engine.verify.workload import Timing, Workload
 from vllm_fleet.rollout.comparisons import speed
 from vllm_fleet.rollout.comparisons.speed import THROUGHPUT, TTFT, Conditions, Timings
 
 _FEWEST_PLANNED_ROUNDS = 4
 _MOST_FILLER = 128
+_LOAD_POLL_SECONDS = 0.25
 # Keeps a ratio defined when a whole stream arrives in one read.
 _CLOCK_RESOLUTION = 1e-6
 
@@ -26,6 +30,9 @@ class _Round:
     target: Sequence[Timing]
     live: int | None
     """The old pod's own requests when the round began."""
+    filler: int
+    load_fell: bool
+    """The old pod's traffic ebbed during the round, so the filler was more than it bore."""
 
     @property
     def is_steady(self) -> bool:
@@ -38,60 +45,97 @@ class _Round:
         return max(seconds, _CLOCK_RESOLUTION)
 
 
-async def check(trial: Trial) -> list[Check]:
-    new = await trial.target.discover()
-    generates = new.kind is Kind.GENERATES
-    names = (TTFT, THROUGHPUT) if generates else (THROUGHPUT,)
-    if "Benchmark" in trial.options.skip:
-        return skipped("Left out by verify.skip.", *names)
-    if trial.stable is None:
-        return skipped(NO_OLD_POD, *names)
-    old = await trial.stable.discover()
-    if old.kind is not new.kind or new.kind is Kind.UNKNOWN:
-        return skipped("No request fits both pods.", *names)
+@dataclass(frozen=True)
+class _Benchmark:
+    trial: Trial
+    stable: Engine
+    workload: Workload
+    target_live: int
+    most_filler: int
 
-    workload = Workload.fitting(
-        [old, new], generates=generates, max_tokens=trial.options.benchmark.max_tokens
+    async def rounds(self) -> list[_Round]:
+        settings = self.trial.options.benchmark
+        planned = max(_FEWEST_PLANNED_ROUNDS, math.ceil(settings.requests / settings.concurrency))
+        rounds: list[_Round] = []
+        fair: list[_Round] = []
+        while len(fair) < planned and len(rounds) < 2 * planned:
+            rounds.append(await self.round())
+            fair = [round_ for round_ in rounds if not round_.load_fell]
+            # A pass counts even from rounds that were unfair to the new pod.
+            if 2 * len(rounds) >= planned and speed.is_settled(*_timings(rounds), self.trial.thresholds):
+                return rounds
+        return fair if len(fair) >= speed.FEWEST_ROUNDS else rounds
+
+    async def round(self) -> _Round:
+        """The old pod gets only what its traffic leaves of the concurrency. The new one mirrors the rest."""
+        target, concurrency = self.trial.target, self.trial.options.benchmark.concurrency
+        live = await running_requests(self.stable)
+        inputs = [self.workload.draw() for _ in range(max(1, concurrency - (live or 0)))]
+        filler = max(0, min(self.most_filler, (live or 0) - self.target_live))
+        loads: list[int] = []
+
+        async def time_side(engine: Engine) -> list[Timing]:
+            requests = asyncio.ensure_future(together(*(self.workload.time(engine, each) for each in inputs)))
+            try:
+                while filler and engine is self.stable and not requests.done():
+                    await asyncio.wait([requests], timeout=_LOAD_POLL_SECONDS)
+                    ours = 0 if requests.done() else len(inputs)
+                    loads.append((await running_requests(engine) or 0) - ours)
+                return await requests
+            finally:
+                requests.cancel()
+                await asyncio.gather(requests, return_exceptions=True)
+
+        # Whichever side is asked first has a head start.
+        sides = random.sample([self.stable, target], 2)
+        async with self.workload.filler(target, filler):
+            timings = dict(zip(sides, await together(*map(time_side, sides)), strict=True))
+        load_fell = bool(loads) and fmean(loads) < 0.9 * (filler + self.target_live) - 1
+        return _Round(timings[self.stable], timings[target], live, filler, load_fell)
+
+
+async def check(trial: Trial) -> list[Check]:
+    if "Benchmark" in trial.options.skip:
+        return skipped(LEFT_OUT, TTFT, THROUGHPUT)
+    if isinstance(trial.stable, Absence):
+        return without_old_pod(trial.stable, TTFT, THROUGHPUT)
+    old, new = await trial.stable.discover(), await trial.target.discover()
+    if old.kind is not new.kind or new.kind is Kind.UNKNOWN:
+        return skipped("No request fits both pods.", TTFT, THROUGHPUT)
+
+    generates = new.kind is Kind.GENERATES
+    workload = await Workload.fitting(
+        [trial.stable, trial.target], generates=generates, max_tokens=trial.options.benchmark.max_tokens
     )
     target_live = await running_requests(trial.target) or 0
-    rounds = await _run(trial, trial.stable, workload, target_live)
+    # Filler would slow down the clients of a new pod that already serves.
+    most_filler = 0 if trial.target.endpoint.serving else _MOST_FILLER
+    benchmark = _Benchmark(trial, trial.stable, workload, target_live, most_filler)
+    brief = replace(benchmark, workload=replace(workload, max_tokens=2))
+    await brief.round()  # The first batch of a size may compile kernels, which the old pod did long ago.
+    rounds = await benchmark.rounds()
+
     gpus = trial.stable.endpoint.gpu_model, trial.target.endpoint.gpu_model
     conditions = Conditions(
-        trial.thresholds, *gpus, _advantage(rounds, target_live), _handicap(rounds, target_live)
+        trial.thresholds, *gpus, _advantage(benchmark, rounds), await _handicap(benchmark, rounds)
     )
-    first, pace = _timings(rounds)
-    throughput = speed.throughput(pace, conditions, unit="token" if generates else "text")
-    checks = [speed.first_token(first, conditions), throughput] if generates else [throughput]
-    note = _load_note(rounds)
-    return [check.model_copy(update={"message": f"{check.message} {note}"}) for check in checks]
+    throughput = speed.throughput(_timings(rounds)[1], conditions, unit="token" if generates else "text")
+    if not generates:
+        return [*skipped("The model does not generate text.", TTFT), _noted(trial, throughput, rounds)]
+    first_token = await _first_token(brief, rounds, conditions)
+    return [_noted(trial, check, rounds) for check in (first_token, throughput)]
 
 
-async def _run(trial: Trial, stable: Engine, workload: Workload, target_live: int) -> list[_Round]:
-    settings = trial.options.benchmark
-    # The first batch of a size may compile kernels, which the old pod did long ago.
-    await _round(trial, stable, replace(workload, max_tokens=2), target_live)
-    planned = max(_FEWEST_PLANNED_ROUNDS, math.ceil(settings.requests / settings.concurrency))
-    rounds: list[_Round] = []
-    while len(rounds) < planned:
-        rounds.append(await _round(trial, stable, workload, target_live))
-        if 2 * len(rounds) >= planned and speed.is_settled(*_timings(rounds), trial.thresholds):
-            break
-    return rounds
-
-
-async def _round(trial: Trial, stable: Engine, workload: Workload, target_live: int) -> _Round:
-    """The old pod gets only what its traffic leaves of the concurrency, and the new one mirrors the rest."""
-    live = await running_requests(stable)
-    inputs = [workload.draw() for _ in range(max(1, trial.options.benchmark.concurrency - (live or 0)))]
-
-    async def time_side(engine: Engine) -> list[Timing]:
-        return await together(*(workload.time(engine, texts) for texts in inputs))
-
-    # Whichever side is asked first has a head start.
-    sides = random.sample([stable, trial.target], 2)
-    async with workload.filler(trial.target, min(_MOST_FILLER, (live or 0) - target_live)):
-        timings = dict(zip(sides, await together(*map(time_side, sides)), strict=True))
-    return _Round(stable=timings[stable], target=timings[trial.target], live=live)
+async def _first_token(brief: _Benchmark, rounds: Sequence[_Round], conditions: Conditions) -> Check:
+    """In a full batch, a request waits for the filler to end, which the old pod's clients may do sooner."""
+    found = speed.first_token(_timings(rounds)[0], conditions)
+    if found.result is not Result.FAIL or not any(round_.filler for round_ in rounds):
+        return found
+    unfilled = _timings(await replace(brief, most_filler=0).rounds())[0]
+    if speed.first_token(unfilled, conditions).result is Result.FAIL:
+        return found
+    handicap = "Without the requests that mirror the old pod's traffic it does not, so it may have queued."
+    return speed.first_token(_timings(rounds)[0], replace(conditions, handicap=handicap))
 
 
 def _timings(rounds: Sequence[_Round]) -> tuple[Timings, Timings]:
@@ -106,25 +150,32 @@ def _timings(rounds: Sequence[_Round]) -> tuple[Timings, Timings]:
     return first, pace
 
 
-def _advantage(rounds: Sequence[_Round], target_live: int) -> str | None:
+def _advantage(benchmark: _Benchmark, rounds: Sequence[_Round]) -> str | None:
     if any(round_.live is None for round_ in rounds):
         return "The old pod does not report its load."
-    if _mean_live(rounds) - target_live > _MOST_FILLER:
+    if _mean_live(rounds) - benchmark.target_live > benchmark.most_filler:
         return "The old pod's load was too high to match."
     if fmean(bool(round_.live) and not round_.is_steady for round_ in rounds) > 0.5:
         return "Tokens arrived in bursts, so the time that live prompts cost the old pod is not known."
     return None
 
 
-def _handicap(rounds: Sequence[_Round], target_live: int) -> str | None:
+async def _handicap(benchmark: _Benchmark, rounds: Sequence[_Round]) -> str | None:
     # One request may be our own, not yet gone from the gauge.
-    return "The new pod had more traffic than the old one." if target_live > _mean_live(rounds) + 1 else None
+    if benchmark.target_live > _mean_live(rounds) + 1:
+        return "The new pod had more traffic than the old one."
+    if any(round_.load_fell for round_ in rounds):
+        return "The old pod's traffic came in bursts, which could not be matched."
+    if await speculates(benchmark.trial.target) != await speculates(benchmark.stable):
+        return "Only one build speculates, and what that gains shows only on clients' own requests."
+    return None
 
 
-def _load_note(rounds: Sequence[_Round]) -> str:
-    measured = f"Measured on {sum(len(round_.stable) for round_ in rounds)} requests a side"
-    live = round(_mean_live(rounds))
-    return f"{measured}, beside {live} of live traffic." if live else f"{measured}."
+def _noted(trial: Trial, check: Check, rounds: Sequence[_Round]) -> Check:
+    note = f"Measured on {sum(len(round_.stable) for round_ in rounds)} requests a side"
+    if live := round(_mean_live(rounds)):
+        note += f", beside {live} of live traffic"
+    return trial.blaming_node(check.model_copy(update={"message": f"{check.message} {note}."}))
 
 
 def _mean_live(rounds: Sequence[_Round]) -> float:

@@ -1,33 +1,48 @@
-"""The two things that `verify` reads from /metrics: the load, and the size of the KV cache."""
+"""What `verify` reads from /metrics. Each is None where the pod does not tell."""
+
+import math
+from dataclasses import dataclass
 
 from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
-from vllm_fleet.api.checks import Check
 from vllm_fleet.engine.client import Engine
 from vllm_fleet.engine.failures import Broken, Refused
-from vllm_fleet.engine.metrics import MetricsError, parse_metrics
-from vllm_fleet.engine.verify.trial import Trial, skipped
-from vllm_fleet.rollout.comparisons import startup
 from vllm_fleet.rollout.comparisons.startup import KVCache
 
-_CACHE = "vllm:cache_config_info"
+
+@dataclass(frozen=True)
+class PrefixCache:
+    is_on: bool
+    block_size: int
+    engines: int
+    """Data parallelism gives each its own cache."""
 
 
 async def running_requests(engine: Engine) -> int | None:
-    try:
-        return round(parse_metrics(await engine.metrics_page()).running)
-    except (Broken, Refused, MetricsError):
+    return await _total(engine, "vllm:num_requests_running")
+
+
+async def generated_tokens(engine: Engine) -> int | None:
+    return await _total(engine, "vllm:generation_tokens_total")
+
+
+async def prefix_hits(engine: Engine) -> int | None:
+    return await _total(engine, "vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total")
+
+
+async def speculates(engine: Engine) -> bool:
+    return await _total(engine, "vllm:spec_decode_num_drafts_total") is not None
+
+
+async def prefix_cache(engine: Engine) -> PrefixCache | None:
+    if not (caches := await _cache_settings(engine)):
         return None
+    is_on = caches[0].get("enable_prefix_caching") != "False"
+    return PrefixCache(is_on, round(_number(caches[0], "block_size")), len(caches))
 
 
-async def check_kv_cache(trial: Trial) -> list[Check]:
-    if "Benchmark" in trial.options.skip:
-        return skipped("Left out by verify.skip.", startup.KV_CACHE)
-    stable = await _kv_cache(trial.stable) if trial.stable else None
-    return [startup.kv_cache(stable, await _kv_cache(trial.target))]
-
-
-async def _kv_cache(engine: Engine) -> KVCache | None:
+async def kv_cache(engine: Engine) -> KVCache | None:
     caches = await _cache_settings(engine)
     # Data parallelism gives each engine a cache. Old releases report only blocks.
     tokens = sum(
@@ -41,12 +56,22 @@ async def _kv_cache(engine: Engine) -> KVCache | None:
 
 
 async def _cache_settings(engine: Engine) -> list[dict[str, str]]:
+    return [sample.labels for sample in await _samples(engine, "vllm:cache_config_info")]
+
+
+async def _total(engine: Engine, *names: str) -> int | None:
+    values = [sample.value for sample in await _samples(engine, *names)]
+    return round(sum(values)) if values and 0 <= sum(values) < math.inf else None
+
+
+async def _samples(engine: Engine, *names: str) -> list[Sample]:
     try:
-        lines = [line for line in (await engine.metrics_page()).splitlines() if line.startswith(_CACHE)]
+        page = await engine.metrics_page()
+        lines = [line for line in page.splitlines() if line.partition("{")[0].partition(" ")[0] in names]
         families = list(text_string_to_metric_families("\n".join(lines)))
     except (Broken, Refused, IndexError, ValueError):
         return []
-    return [sample.labels for family in families for sample in family.samples]
+    return [sample for family in families for sample in family.samples]
 
 
 def _number(labels: dict[str, str], name: str) -> float:

@@ -1,137 +1,178 @@
-"""Collects what both builds compute for the same inputs."""
+"""Compares what the new pod computes, for the model and each adapter, with an old pod or its reference."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vllm_fleet.api.checks import Check, Result
-from vllm_fleet.engine.client import Engine, Kind
-from vllm_fleet.engine.failures import Refused
-from vllm_fleet.engine.replies import Continuation, Tokens
-from vllm_fleet.engine.verify.prompts import BUILT_IN
-from vllm_fleet.engine.verify.trial import NO_OLD_POD, Trial, skipped, together
+from vllm_fleet.engine.client import Engine, Kind, ServedModel
+from vllm_fleet.engine.verify import results, sanity, smoke
+from vllm_fleet.engine.verify.old_pod import Absence
+from vllm_fleet.engine.verify.prompts import ADAPTER_PROMPTS, BUILT_IN
+from vllm_fleet.engine.verify.results import Results
+from vllm_fleet.engine.verify.trial import LEFT_OUT, Trial, skipped, worst_first
+from vllm_fleet.rollout.comparisons import garbage
 from vllm_fleet.rollout.comparisons import outputs as compare
-from vllm_fleet.rollout.comparisons.outputs import GENERATION, OUTPUTS, Decoding, Tolerance
+from vllm_fleet.rollout.comparisons.garbage import Sanity
+from vllm_fleet.rollout.comparisons.outputs import OUTPUTS
+from vllm_fleet.rollout.old_pods import OldPods
 
-# Scoring holds a logit for every word of the vocabulary at every position, in memory that vLLM has not
-# reserved. So on a pod that serves, prompts are short and are scored one at a time.
-_PROMPT_TOKENS = 128
-_ANSWER_TOKENS = 16
-_GENERATED_AT_ONCE = 4
-_LEFT_OUT = "Left out by verify.skip."
+_MOST_REFERENCES = 4
 
 
 @dataclass(frozen=True)
-class _Sample:
-    prompt: Tokens
-    answer: Continuation
+class _Subject:
+    """The base model or one adapter, on both sides."""
 
-    @property
-    def tokens(self) -> Tokens:
-        return self.prompt + self.answer.tokens
+    trial: Trial
+    adapter: str
+    model: ServedModel
+    new: Engine
+    old: Engine | Absence
+
+    def is_like(self, other: ServedModel) -> bool:
+        """Whether `other` has the same weights under this name, and answers on the same route."""
+        same_path = other.adapters.get(self.adapter) == self.model.adapters.get(self.adapter)
+        return self.trial.same_model and other.kind is self.model.kind and same_path
 
 
-async def check_outputs(trial: Trial) -> list[Check]:
+async def check(trial: Trial) -> list[Check]:
     if "Outputs" in trial.options.skip:
-        return skipped(_LEFT_OUT, OUTPUTS)
-    if trial.stable is None:
-        return skipped(NO_OLD_POD, OUTPUTS)
-    if not trial.same_model:
-        return skipped("The model changed, so its outputs are meant to differ.", OUTPUTS)
-    kind = (await trial.target.discover()).kind
-    try:
-        texts = await _texts(trial, trial.stable, trial.target)
-        if kind is Kind.GENERATES:
-            return [await _compare_token_scores(trial, trial.stable, texts)]
-        return [await _compare_pooled(trial, trial.stable, texts, kind)]
-    except Refused as refusal:
-        return skipped(f"The model cannot be scored: {refusal}.", OUTPUTS)
+        return skipped(LEFT_OUT, OUTPUTS)
+    model = await trial.target.discover()
+    if model.kind is Kind.UNKNOWN:
+        return skipped(f"The model {Kind.UNKNOWN}.", OUTPUTS)
+    checks = [await _check(_Subject(trial, "", model, trial.target, trial.stable))]
+    for name in model.adapters:
+        if any(each.result in (Result.FAIL, Result.ERROR) for each in checks):
+            break
+        found = await _check_adapter(trial, model, name)
+        checks.append(found.model_copy(update={"message": f"Adapter {name!r:.100}: {found.message}"}))
+    worst = worst_first(checks)[0]
+    if worst is checks[0] and len(checks) > 1:
+        compared = sum(each.result is Result.PASS for each in checks[1:])
+        note = f"Adapters that agree too: {compared} of {len(model.adapters)}."
+        return [worst.model_copy(update={"message": f"{worst.message} {note}"})]
+    return [worst]
 
 
-async def check_generation(trial: Trial) -> list[Check]:
-    """Holds the new build against itself, so this needs neither an old pod nor the same model."""
-    if (await trial.target.discover()).kind is not Kind.GENERATES:
-        return []
-    if "Outputs" in trial.options.skip:
-        return skipped(_LEFT_OUT, GENERATION)
-    engines = [trial.target, trial.stable] if trial.stable and trial.same_model else [trial.target]
-    try:
-        texts = await _texts(trial, *engines)
-        samples = await together(*(_generate(engine, texts) for engine in engines))
-        new, *old = await together(*map(_decoding, engines, samples))
-    except Refused as refusal:
-        return skipped(f"The model cannot be scored: {refusal}.", GENERATION)
-    check = compare.generation(old[0] if old else None, new, _tolerance(trial))
-    if old and check.result is not Result.FAIL and _is_spelt_differently(*samples):
-        return [_in_doubt(check, "The two builds turn the same tokens into different text.")]
-    return [check]
+async def _check_adapter(trial: Trial, model: ServedModel, name: str) -> Check:
+    old, new = trial.stable, await trial.target.named(name)
+    if isinstance(old, Engine) and name in (await old.discover()).adapters:
+        old = await old.named(name)
+        if failure := await smoke.failure_of(old):
+            old = Absence(OldPods.BROKEN, f"The old pod {failure.what}.", failure)
+            if await smoke.failure_of(new):
+                return Check(name=OUTPUTS, result=Result.SKIPPED, message="Neither pod can serve it.")
+    return await _check(_Subject(trial, name, model, new, old))
 
 
-async def _compare_token_scores(trial: Trial, stable: Engine, texts: Sequence[str]) -> Check:
-    samples = await _generate(stable, texts)
-    old, new = await together(_logprobs(stable, samples), _logprobs(trial.target, samples))
-    check = compare.token_scores(old, await _logprobs(stable, samples), new, _tolerance(trial))
-    # Both scored the old pod's token ids, which would hide a changed tokenizer.
-    prompts = [await trial.target.tokenize(text) for text in texts]
-    changed = sum(prompt != sample.prompt for prompt, sample in zip(prompts, samples, strict=True))
-    if changed and check.result is not Result.FAIL:
-        return _in_doubt(
-            check, f"The tokenizer changed: {changed} of {len(texts)} prompts give other tokens."
-        )
-    return check
+async def _check(subject: _Subject) -> Check:
+    trial, old = subject.trial, subject.old
+    new_sanity = await sanity.ask(subject.new)
+    if isinstance(old, Absence):
+        return await _without_old_pod(subject, old, new_sanity)
+    old_model = await old.discover()
+    if not subject.is_like(old_model):
+        old_sanity = await sanity.ask(old) if old_model.kind is subject.model.kind else None
+        return _changed(subject, Sanity(old_sanity, new_sanity))
+    texts = (trial.prompts or BUILT_IN)[: ADAPTER_PROMPTS if subject.adapter else None]
+    expected = await results.record(old, await results.shortened(subject.new, texts))
+    return await _weighed(subject, expected, texts, new_sanity)
 
 
-async def _compare_pooled(trial: Trial, stable: Engine, texts: Sequence[str], kind: Kind) -> Check:
-    # One at a time, since a vector for each token of many texts would be too large a reply.
-    old, again, new = [
-        [vector for text in texts for vector in await engine.pool([text])]
-        for engine in (stable, stable, trial.target)
-    ]
-    judge = compare.predictions if kind in (Kind.SCORES, Kind.CLASSIFIES) else compare.embeddings
-    return judge(old, again, new, _tolerance(trial))
+async def _without_old_pod(subject: _Subject, absence: Absence, new_sanity: float | None) -> Check:
+    trial, reference = subject.trial, subject.trial.reference
+    expected = reference.results.get(subject.adapter) if reference else None
+    sanities = Sanity(expected.sanity if expected else None, new_sanity)
+    if not trial.same_model or (reference and reference.results and not subject.is_like(reference.model)):
+        return _changed(subject, sanities)
+    if expected:
+        found = await _weighed(subject, expected, BUILT_IN, new_sanity)
+        note = "The old revision's stored reference was used"
+        if trial.prompts and found.result is Result.PASS:
+            found = found.model_copy(update={"result": Result.WARN if absence.is_final else Result.ERROR})
+            note += ", which does not cover your own prompts"
+        return found.model_copy(update={"message": f"{found.message} {absence.reason} {note}."})
+
+    reason = f"{absence.reason} The old revision has no stored reference"
+    if trial.has_damaged_reference:
+        reason = f"{absence.reason} The old revision's stored reference is damaged, or of another version"
+    if absence.old_pods is OldPods.BROKEN:
+        for earlier in _stored(subject)[:1]:
+            found = await _weighed(subject, earlier, BUILT_IN, new_sanity)
+            note = f"{reason}, so that of an earlier revision was used."
+            return found.model_copy(update={"message": f"{found.message} {note}"})
+        return garbage.without_comparison(f"{reason}.", Result.WARN, sanities)
+    if not absence.is_final or trial.has_damaged_reference:
+        return garbage.without_comparison(f"{reason}.", Result.ERROR, sanities)
+    advice = "so nothing was compared. To go on without, promote the rollout."
+    return garbage.without_comparison(f"{reason}, {advice}", Result.INCONCLUSIVE, sanities)
 
 
-async def _texts(trial: Trial, *engines: Engine) -> Sequence[str]:
-    texts = trial.prompts or BUILT_IN
-    for engine in engines:
-        texts = [await engine.shorten(text, _PROMPT_TOKENS) for text in texts]
-    return texts
-
-
-async def _generate(engine: Engine, texts: Sequence[str]) -> list[_Sample]:
-    async def sample(text: str) -> _Sample:
-        prompt = await engine.tokenize(text)
-        return _Sample(prompt, await engine.continue_greedily(prompt, _ANSWER_TOKENS))
-
-    samples: list[_Sample] = []
-    for start in range(0, len(texts), _GENERATED_AT_ONCE):
-        samples += await together(*map(sample, texts[start : start + _GENERATED_AT_ONCE]))
-    return samples
-
-
-async def _logprobs(engine: Engine, samples: Sequence[_Sample]) -> list[float]:
-    return [score.logprob for sample in samples for score in await engine.score_tokens(sample.tokens)]
-
-
-async def _decoding(engine: Engine, samples: Sequence[_Sample]) -> Decoding:
-    scores = []
-    for sample in samples:
-        scores += (await engine.score_tokens(sample.tokens))[-len(sample.answer.tokens) :]
-    return Decoding(
-        decoded=[logprob for sample in samples for logprob in sample.answer.logprobs],
-        scored=[score.logprob for score in scores],
-        ranks=[score.rank for score in scores],
+def _changed(subject: _Subject, sanities: Sanity) -> Check:
+    what = "It is new, or has another path" if subject.adapter else "The model changed"
+    return garbage.without_comparison(
+        f"{what}, so its outputs are meant to differ.", Result.SKIPPED, sanities
     )
 
 
-def _is_spelt_differently(first: Sequence[_Sample], second: Sequence[_Sample]) -> bool:
-    pairs = [(a.answer, b.answer) for a, b in zip(first, second, strict=True) if a.tokens == b.tokens]
-    return sum(a.text.strip() != b.text.strip() for a, b in pairs) > len(pairs) / 2
+async def _weighed(
+    subject: _Subject, expected: Results, texts: Sequence[str], new_sanity: float | None
+) -> Check:
+    found = await _compare(subject, subject.new, expected, texts)
+    earlier = []
+    if found.result is not Result.PASS or garbage.is_garbage(new_sanity):
+        for stored in _stored(subject):
+            if stored is not expected and await _has_left(subject, stored):
+                earlier.append((await _compare(subject, subject.new, stored, BUILT_IN)).result)
+    return subject.trial.blaming_node(garbage.weigh(found, Sanity(expected.sanity, new_sanity), earlier))
+
+
+def _stored(subject: _Subject) -> list[Results]:
+    """What the references hold for the subject, unless it is garbage."""
+    references = (subject.trial.reference, *subject.trial.earlier_references)
+    found = (each.results.get(subject.adapter) for each in references if each and subject.is_like(each.model))
+    return [each for each in found if each and not garbage.is_garbage(each.sanity)][:_MOST_REFERENCES]
+
+
+async def _has_left(subject: _Subject, stored: Results) -> bool:
+    """A reference that the old pod agrees with says nothing against it, as on the user's own prompts."""
+    if isinstance(subject.old, Absence):
+        return True
+    return (await _compare(subject, subject.old, stored, BUILT_IN)).result is not Result.PASS
+
+
+async def _compare(subject: _Subject, engine: Engine, expected: Results, texts: Sequence[str]) -> Check:
+    texts, tolerance = expected.cut(texts), subject.trial.tolerance
+    if expected.pooled:
+        pooled = await results.pool(engine, texts)
+        if reshaped := compare.reshaped(
+            *([each.size for each in side] for side in (expected.pooled, pooled))
+        ):
+            return reshaped
+        difference = results.between_pooled(subject.model.kind, expected.pooled, pooled)
+        return compare.judge(OUTPUTS, difference, expected.noise, tolerance)
+
+    room = (await engine.discover()).max_length or 2**31
+    answers = [each for each in expected.answers if len(each.prompt + each.continuation.tokens) <= room]
+    if not answers:
+        return _in_doubt(Check(name=OUTPUTS, result=Result.SKIPPED), "No stored prompt fits the model.")
+    replays = await results.replay(engine, answers)
+    found = compare.judge(OUTPUTS, results.between_replays(replays), expected.noise, tolerance)
+    if found.result is Result.FAIL:
+        return found
+    # Both went by the old pod's token ids, which would hide a changed tokenizer.
+    pairs = zip(texts, expected.answers, strict=True)
+    if changed := sum([await engine.tokenize(text) != answer.prompt for text, answer in pairs]):
+        return _in_doubt(
+            found, f"The tokenizer changed: {changed} of {len(texts)} prompts give other tokens."
+        )
+    spellings = [each.is_spelt_alike for each in replays]
+    if spellings.count(False) > spellings.count(True):
+        return _in_doubt(found, "The two builds turn the same tokens into different text.")
+    return found
 
 
 def _in_doubt(check: Check, finding: str) -> Check:
     message = f"{finding} If that is meant, promote the rollout."
     return check.model_copy(update={"result": Result.INCONCLUSIVE, "message": message})
-
-
-def _tolerance(trial: Trial) -> Tolerance:
-    return Tolerance(trial.options.outputs.max_logprob_difference, trial.requantized)

@@ -19,6 +19,9 @@ BUILT_IN = (
     "hydrogen is used to turn carbon dioxide into sugar. In one sentence, the text above says that",
 )
 
+ADAPTER_PROMPTS = 4
+"""Each adapter is compared on only the first few."""
+
 MAX_PROMPTS = 64
 _MAX_TEXT = 1024 * 1024  # What a ConfigMap holds.
 _MAX_PROMPT = 4000  # Only a prompt's first tokens are scored.

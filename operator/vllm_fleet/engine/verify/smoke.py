@@ -1,12 +1,15 @@
 """Whether the new pod answers whole requests, and still offers what clients of the old one use."""
 
-import time
+import asyncio
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.engine.client import Engine, Kind, ServedModel
-from vllm_fleet.engine.failures import Refused
-from vllm_fleet.engine.verify.trial import Trial, together
+from vllm_fleet.engine.failures import Broken, Disconnected, EngineError, Refused
+from vllm_fleet.engine.verify.old_pod import Absence, is_healthy
+from vllm_fleet.engine.verify.tasks import together
+from vllm_fleet.engine.verify.trial import Trial, worst_first
 from vllm_fleet.rollout.comparisons.figures import duration
+from vllm_fleet.rollout.old_pods import OldPods
 
 SMOKE = "smoke"
 
@@ -15,94 +18,150 @@ _TOKENS = 8
 
 
 async def check(trial: Trial) -> list[Check]:
-    # The new pod goes first, so that a bad build is found even while the old pod is in trouble.
-    new = await trial.target.discover()
-    if new.kind is Kind.UNKNOWN:
-        return [await _untestable(trial)]
-    target = await _answer_time(trial.target)
-    chat_refusal = await _chat_refusal(trial.target) if new.kind is Kind.GENERATES else None
-
-    stable, findings = None, []
-    if trial.stable:
+    # The old pod goes first: what it offers, and how it fails, decide how the new one is judged.
+    old, old_time = trial.reference.model if trial.reference else None, None
+    if isinstance(trial.stable, Engine):
         old = await trial.stable.discover()
-        findings = _differences(old, new, same_model=trial.same_model)
-        stable = None if old.kind is Kind.UNKNOWN else await _answer_time(trial.stable)
-        if old.kind is new.kind is Kind.GENERATES:
-            findings += await _chat_differences(trial, trial.stable, chat_refusal)
+        old_time = None if old.kind is Kind.UNKNOWN else await _answer_time(trial.stable)
+    new = await trial.target.discover(old.kind if old and trial.same_model else None)
+    if new.kind is Kind.UNKNOWN:
+        return [_untestable(old if trial.same_model else None)]
+    if isinstance(trial.stable, Engine) and old and old.kind is Kind.UNKNOWN and trial.same_model:
+        raise Refused(trial.stable.endpoint.name, "refuses every request")
+    new_time = await _answer_time(trial.target)
 
-    results = {result for result, _ in findings}
-    worst = next((r for r in (Result.FAIL, Result.INCONCLUSIVE, Result.WARN) if r in results), Result.PASS)
-    message = " ".join(text for _, text in findings) or _summary(new, chat_refusal)
-    return [Check(name=SMOKE, result=worst, stable=stable, target=target, message=message)]
+    findings = await _differences(trial, old, new) if old else []
+    summary = f"The model {new.kind}, and answered a request."
+    if new.kind is Kind.GENERATES:
+        chat_failure = await failure_of(trial.target, chat=True)
+        findings += await _chat_differences(trial, chat_failure)
+        summary = "A completion and a chat streamed to their ends."
+        if chat_failure:
+            summary = (
+                "A completion streamed to its end. Chats are refused, as by a model with no chat template."
+            )
+    if others := [name for name in new.names if name != new.name]:
+        summary += f" So did a request for each other served name ({len(others)})."
+        findings += [finding for name in others for finding in await _name_differences(trial, name)]
+
+    findings = worst_first(findings)[:3] or [_finding(Result.PASS, summary)]
+    message = " ".join(finding.message for finding in findings)
+    return [Check(name=SMOKE, result=findings[0].result, stable=old_time, target=new_time, message=message)]
 
 
-async def _untestable(trial: Trial) -> Check:
-    old = await trial.stable.discover() if trial.stable and trial.same_model else None
+async def failure_of(engine: Engine, *, chat: bool = False) -> EngineError | None:
+    """How the engine itself fails a request. What may be the network's doing is raised."""
+    try:
+        await _ask(engine, chat=chat)
+    except Disconnected:
+        raise
+    except (Broken, Refused) as failure:
+        return failure
+    return None
+
+
+async def _ask(engine: Engine, *, chat: bool = False) -> None:
+    if (await engine.discover()).kind is not Kind.GENERATES:
+        await engine.exercise(_PROMPT, _TOKENS)
+        return
+    # A model may open with tokens that are no text, such as the header of its reasoning.
+    for prompt, tokens in ((_PROMPT, _TOKENS), ("Count from one to ten.", 4 * _TOKENS)):
+        if (await engine.stream(prompt, tokens, chat=chat)).has_content:
+            return
+    raise Broken(engine.endpoint.name, f"answered a {'chat' if chat else 'completion'} with no text")
+
+
+async def _answer_time(engine: Engine) -> str:
+    clock = asyncio.get_running_loop().time
+    started = clock()
+    await _ask(engine)
+    return duration(clock() - started)
+
+
+def _untestable(old: ServedModel | None) -> Check:
     if old and old.kind is not Kind.UNKNOWN:
-        message = f"The old pod {old.kind}, but the new one {Kind.UNKNOWN}."
-        return Check(name=SMOKE, result=Result.FAIL, message=message)
+        return _finding(Result.FAIL, f"The old pod {old.kind}, but the new one {Kind.UNKNOWN}.")
     message = (
         f"The new pod {Kind.UNKNOWN}, so nothing was tested. "
         "Promote the rollout, or leave the verify step out for this model."
     )
-    return Check(name=SMOKE, result=Result.INCONCLUSIVE, message=message)
+    return _finding(Result.INCONCLUSIVE, message)
 
 
-async def _answer_time(engine: Engine) -> str:
-    started = time.monotonic()
-    await engine.exercise(_PROMPT, _TOKENS)
-    return duration(time.monotonic() - started)
-
-
-async def _chat_refusal(engine: Engine) -> Refused | None:
-    """A base model has no chat template, and refuses."""
-    try:
-        await engine.stream(_PROMPT, _TOKENS, chat=True)
-    except Refused as refusal:
-        return refusal
-    return None
-
-
-def _differences(old: ServedModel, new: ServedModel, *, same_model: bool) -> list[tuple[Result, str]]:
+async def _differences(trial: Trial, old: ServedModel, new: ServedModel) -> list[Check]:
     findings = []
-    if old.kind not in (new.kind, Kind.UNKNOWN):
-        result = Result.FAIL if same_model else Result.INCONCLUSIVE
-        findings.append((result, f"The old pod {old.kind}, but the new one {new.kind}."))
-    if lost := sorted(old.names - new.names):
+    if old.kind not in (new.kind, Kind.UNKNOWN) and not await trial.target.offers(old.kind):
+        # One that the old pod also offers is the same model with a route less, as after a downgrade.
+        is_kept = isinstance(trial.stable, Engine) and await trial.stable.offers(new.kind)
+        result = Result.FAIL if trial.same_model and not is_kept else Result.INCONCLUSIVE
+        findings.append(_finding(result, f"The old pod {old.kind}, but the new one {new.kind}."))
+    if lost := sorted(set(old.names) - set(new.names)):
         renamed = (
             f"Clients that ask for {lost[0]!r:.100} would get 404: the new pod serves {new.name!r:.100}. "
             "Keep the name with model.servedName, or promote the rollout if the change is meant."
         )
-        findings.append((Result.INCONCLUSIVE, renamed))
+        findings.append(_finding(Result.INCONCLUSIVE, renamed))
     if old.max_length and new.max_length and new.max_length < old.max_length:
         shorter = f"The longest request shrank from {old.max_length:,} to {new.max_length:,} tokens."
-        findings.append((Result.WARN, shorter))
+        findings.append(_finding(Result.WARN, shorter))
     return findings
 
 
-async def _chat_differences(
-    trial: Trial, stable: Engine, refusal: Refused | None
-) -> list[tuple[Result, str]]:
-    if refusal:
-        if await _chat_refusal(stable):
-            return []
-        result = Result.FAIL if trial.same_model else Result.INCONCLUSIVE
-        return [(result, f"The old pod answers chats, but the new pod {refusal.in_full}.")]
-    if not trial.same_model:
-        return []
+async def _chat_differences(trial: Trial, failure: EngineError | None) -> list[Check]:
+    old = trial.stable
+    if failure is None:
+        return (
+            await _template_differences(old, trial.target)
+            if isinstance(old, Engine) and trial.same_model
+            else []
+        )
+    if not isinstance(failure, Refused):
+        return await _unless_alike(trial, old, failure, "chats", chat=True)
+    if isinstance(old, Engine):
+        took_chats = not isinstance(await failure_of(old, chat=True), Refused)
+    elif trial.reference:
+        took_chats = trial.reference.answers_chats
+    elif old.is_final:
+        return [_finding(Result.WARN, f"The new pod {failure.in_full}. A base model does. {old.reason}")]
+    else:
+        return [_finding(Result.ERROR, f"The new pod refuses chats, as the old one may too. {old.reason}")]
+    result = Result.FAIL if trial.same_model else Result.INCONCLUSIVE
+    return (
+        [_finding(result, f"The old pod answers chats, but the new pod {failure.in_full}.")]
+        if took_chats
+        else []
+    )
+
+
+async def _template_differences(*engines: Engine) -> list[Check]:
     try:
-        old, new = await together(*(engine.tokenize(_PROMPT, chat=True) for engine in (stable, trial.target)))
+        old, new = await together(*(engine.tokenize(_PROMPT, chat=True) for engine in engines))
     except Refused:
         return []
     changed = (
         f"The chat template changed: one message gives other tokens ({len(old)} before, {len(new)} now)."
     )
-    return [] if old == new else [(Result.WARN, changed)]
+    return [] if old == new else [_finding(Result.WARN, changed)]
 
 
-def _summary(model: ServedModel, chat_refusal: Refused | None) -> str:
-    if model.kind is not Kind.GENERATES:
-        return f"The model {model.kind}, and answered a request."
-    if chat_refusal:
-        return "A completion streamed to its end. Chats are refused, as by a model with no chat template."
-    return "A completion and a chat streamed to their ends."
+async def _name_differences(trial: Trial, name: str) -> list[Check]:
+    if not (failure := await failure_of(await trial.target.named(name))):
+        return []
+    old = trial.stable
+    if isinstance(old, Engine):
+        is_served = name in (await old.discover()).names
+        old = await old.named(name) if is_served else Absence(OldPods.REPLACED, "It is new.")
+    return await _unless_alike(trial, old, failure, f"requests for {name!r:.100}")
+
+
+async def _unless_alike(
+    trial: Trial, old: Engine | Absence, failure: EngineError, requests: str, *, chat: bool = False
+) -> list[Check]:
+    """Raises `failure` unless the old pod has the same fault. What killed the new pod is not tried on it."""
+    if isinstance(old, Engine) and await is_healthy(trial.target) and await failure_of(old, chat=chat):
+        return [_finding(Result.WARN, f"Both builds fail {requests}: {failure.in_full}.")]
+    raise type(failure)(failure.pod, f"{failure.what}, for {requests}", failure.detail)
+
+
+def _finding(result: Result, message: str) -> Check:
+    return Check(name=SMOKE, result=result, message=message)

@@ -1,52 +1,55 @@
 """What every probe works from."""
 
-import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
-from typing import TypeVar
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.rollout import Thresholds, Verify
 from vllm_fleet.engine.client import Engine
+from vllm_fleet.engine.verify.old_pod import Absence
+from vllm_fleet.engine.verify.reference import Reference
+from vllm_fleet.rollout.comparisons.outputs import Tolerance
 
-T = TypeVar("T")
+LEFT_OUT = "Left out by verify.skip."
 
-NO_OLD_POD = "No old pod is ready to compare with."
-
-
-class OldPods(Enum):
-    """What the absence of an old pod means."""
-
-    EXPECTED = auto()
-    """One should be there, and is worth waiting for."""
-    REPLACED = auto()
-    """None will come back: they gave way to the new pod."""
-    BROKEN = auto()
-    """They crash."""
+_WORST_FIRST = (Result.FAIL, Result.ERROR, Result.INCONCLUSIVE, Result.WARN, Result.PASS, Result.SKIPPED)
 
 
 @dataclass(frozen=True)
 class Trial:
     target: Engine
-    stable: Engine | None
+    stable: Engine | Absence
     options: Verify
     thresholds: Thresholds
-    prompts: Sequence[str] | None
-    same_model: bool
-    requantized: bool
+    prompts: Sequence[str] | None = None
+    same_model: bool = True
+    requantized: bool = False
+    reference: Reference | None = None
+    has_damaged_reference: bool = False
+    earlier_references: Sequence[Reference] = ()
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return Tolerance(self.options.outputs.max_logprob_difference, self.requantized)
+
+    def blaming_node(self, check: Check) -> Check:
+        """For a failure that a faulty GPU would cause too."""
+        node = self.target.endpoint.node if check.result is Result.FAIL else None
+        return check.model_copy(update={"node": node})
+
+
+def not_made(result: Result, reason: str, *names: str) -> list[Check]:
+    return [Check(name=name, result=result, message=reason) for name in names]
 
 
 def skipped(reason: str, *names: str) -> list[Check]:
-    return [Check(name=name, result=Result.SKIPPED, message=reason) for name in names]
+    return not_made(Result.SKIPPED, reason, *names)
 
 
-async def together(*requests: Awaitable[T]) -> list[T]:
-    """Like `asyncio.gather`, but a failure leaves no request running."""
-    tasks = [asyncio.ensure_future(request) for request in requests]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+def without_old_pod(absence: Absence, *names: str) -> list[Check]:
+    """A comparison waits for an old pod that may come back, and cannot apply if none will."""
+    return not_made(Result.SKIPPED if absence.is_final else Result.ERROR, absence.reason, *names)
+
+
+def worst_first(checks: Iterable[Check]) -> list[Check]:
+    return sorted(checks, key=lambda check: _WORST_FIRST.index(check.result))

@@ -2,19 +2,20 @@
 
 import asyncio
 import random
-import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, median
 
-from vllm_fleet.engine.client import Engine, ServedModel
+from vllm_fleet.engine.client import Engine, Kind
 
 _WORDS = "the of and to in time day year way world city river house road water light night people story book"
 _PROMPT_WORDS = 64
 _TEXTS_PER_REQUEST = 8
 _FILLER_WORDS = 8
+# About 2 MB of JSON: far below the limit on a reply, and quick to parse.
+_VALUES_PER_REPLY = 100_000
 
 
 @dataclass(frozen=True)
@@ -32,21 +33,27 @@ class Workload:
     generates: bool
     words: int
     max_tokens: int
+    texts: int
 
     @classmethod
-    def fitting(cls, models: Sequence[ServedModel], *, generates: bool, max_tokens: int) -> "Workload":
-        room = min(model.max_length or 2**31 for model in models)
-        return cls(generates, max(1, min(_PROMPT_WORDS, room // 4)), max(2, min(max_tokens, room // 2)))
+    async def fitting(cls, engines: Sequence[Engine], *, generates: bool, max_tokens: int) -> "Workload":
+        room = min([(await engine.discover()).max_length or 2**31 for engine in engines])
+        wanted = _PROMPT_WORDS * (1 if generates else _TEXTS_PER_REQUEST)
+        tokens = min([await tokens_per_request(engine, wanted) for engine in engines])
+        words = max(1, min(_PROMPT_WORDS, room // 4, tokens))
+        texts = 1 if generates else min(_TEXTS_PER_REQUEST, tokens // words)
+        return cls(generates, words, max(2, min(max_tokens, room // 2)), texts)
 
     def draw(self) -> list[str]:
         """The input of one request. It is new each time, so that no prefix cache holds it."""
-        return [_text(self.words) for _ in range(1 if self.generates else _TEXTS_PER_REQUEST)]
+        return [random_text(self.words) for _ in range(self.texts)]
 
     async def time(self, engine: Engine, texts: Sequence[str]) -> Timing:
         if not self.generates:
-            started = time.monotonic()
+            clock = asyncio.get_running_loop().time
+            started = clock()
             await engine.pool(texts)
-            seconds = time.monotonic() - started
+            seconds = clock() - started
             return Timing(seconds, seconds / len(texts), seconds / len(texts))
         stream = await engine.stream(texts[0], self.max_tokens)
         first, last = stream.arrivals[0], stream.arrivals[-1]
@@ -62,12 +69,12 @@ class Workload:
 
         async def keep_busy() -> None:
             while True:
-                await engine.exercise(_text(_FILLER_WORDS), 2 * self.max_tokens)
+                await engine.exercise(random_text(_FILLER_WORDS), 2 * self.max_tokens)
 
         tasks = [asyncio.create_task(keep_busy()) for _ in range(count)]
         try:
             if tasks:  # This one queues behind them, and so returns once they are all under way.
-                await engine.exercise(_text(_FILLER_WORDS), 2)
+                await engine.exercise(random_text(_FILLER_WORDS), 2)
             yield
             for task in tasks:
                 if task.done():
@@ -78,11 +85,20 @@ class Workload:
             await asyncio.gather(*tasks, return_exceptions=True)
 
 
+async def tokens_per_request(engine: Engine, wanted: int) -> int:
+    """Fewer than `wanted` for a model that returns a long vector for each token."""
+    if (await engine.discover()).kind not in (Kind.EMBEDS, Kind.POOLS):
+        return wanted
+    short, longer = await engine.pool(["the", "the the"])
+    values_per_token = len(longer) - len(short)
+    return max(_FILLER_WORDS, min(wanted, _VALUES_PER_REPLY // max(1, values_per_token)))
+
+
 def _are_steady(gaps: Sequence[float]) -> bool:
     """A reader that is short of CPU gets several chunks at once, and the median gap then means nothing."""
     bunched = fmean(gaps) / 10
     return fmean(gap <= bunched for gap in gaps) <= 0.1
 
 
-def _text(words: int) -> str:
+def random_text(words: int) -> str:
     return " ".join(random.choices(_WORDS.split(), k=words))

@@ -24,11 +24,14 @@ class Scale:
     quantization: float
     """The most that another quantization explains."""
 
+    def show(self, figure: float) -> str:
+        return f"{percent(figure)} of tokens" if self is _TOKENS else f"{figure:.3f} {self.unit}"
+
 
 _LOGPROBS = Scale("nats", rounding=0.1, quantization=0.6)
+_TOKENS = Scale("tokens", rounding=0.15, quantization=0.4)
 _LOGITS = Scale("nats", rounding=0.15, quantization=0.6)
 _VECTORS = Scale("of a vector's length", rounding=0.1, quantization=0.4)
-_FEWEST_BEST_TOKENS = 0.6
 # Beyond this, half precision rounds a probability to 0 or 1.
 _CERTAINTY = 1e-3
 
@@ -41,110 +44,114 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
-class Decoding:
-    """The tokens that a build generated greedily, and how the same build scores them as a prompt."""
+class Choice:
+    """The token that a build finds likeliest at some place in a text."""
 
-    decoded: Vector
-    scored: Vector
-    ranks: Sequence[int]
+    token: int
+    logprob: float | None
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How far a build differs from itself."""
+
+    distance: float = 0.0
+    other_tokens: float = 0.0
+
+
+@dataclass(frozen=True)
+class Difference:
+    subject: str
+    scale: Scale
+    distance: float | None
+    """None without logprobs."""
+    other_tokens: float = 0.0
+    """The share of places at which the two chose different tokens."""
 
     @property
-    def difference(self) -> float:
-        return _mean_difference(self.decoded, self.scored)
-
-    @property
-    def best_share(self) -> float:
-        # Ties are common in half precision, so the runner-up counts too.
-        return fmean(rank <= 2 for rank in self.ranks)
-
-    def __str__(self) -> str:
-        return f"{self.difference:.3f} nats"
+    def as_noise(self) -> Noise:
+        return Noise(self.distance or 0.0, self.other_tokens)
 
 
-def token_scores(stable: Vector, again: Vector, target: Vector, tolerance: Tolerance) -> Check:
-    noise, difference = _mean_difference(stable, again), _mean_difference(stable, target)
-    return _judge(f"The scores of {len(stable)} tokens", noise, difference, _LOGPROBS, tolerance)
+def between_choices(pairs: Sequence[tuple[Choice, Choice]]) -> Difference:
+    """Each pair was chosen after the same tokens."""
+    distances = [distance for pair in pairs if (distance := _logprob_distance(*pair)) is not None]
+    return Difference(
+        f"The choices of {len(pairs)} tokens",
+        _LOGPROBS,
+        fmean(distances) if distances else None,
+        fmean(first.token != second.token for first, second in pairs),
+    )
 
 
-def embeddings(
-    stable: Sequence[Vector], again: Sequence[Vector], target: Sequence[Vector], tolerance: Tolerance
-) -> Check:
-    if reshaped := _reshaped(stable, target):
-        return reshaped
-    noise, difference = (fmean(map(_relative_distance, stable, other)) for other in (again, target))
-    unitless = Tolerance(requantized=tolerance.requantized)
-    return _judge(f"The vectors of {len(stable)} texts", noise, difference, _VECTORS, unitless)
+def between_vectors(old: Sequence[Vector], new: Sequence[Vector]) -> Difference:
+    return Difference(f"The vectors of {len(old)} texts", _VECTORS, fmean(map(_relative_distance, old, new)))
 
 
-def predictions(
-    stable: Sequence[Vector], again: Sequence[Vector], target: Sequence[Vector], tolerance: Tolerance
-) -> Check:
+def between_predictions(old: Sequence[Vector], new: Sequence[Vector]) -> Difference:
     """Scores or class probabilities. Log-odds keep apart those that are all close to 0 or 1."""
-    if reshaped := _reshaped(stable, target):
-        return reshaped
-    sides = [[value for vector in side for value in vector] for side in (stable, again, target)]
+    sides = [[value for vector in side for value in vector] for side in (old, new)]
     if all(0 <= value <= 1 for side in sides for value in side):
         sides = [list(map(_log_odds, side)) for side in sides]
-    noise, difference = (_mean_difference(sides[0], other) for other in sides[1:])
-    return _judge(f"The scores of {len(stable)} texts", noise, difference, _LOGITS, tolerance)
+    distance = fmean(abs(first - second) for first, second in zip(*sides, strict=True))
+    return Difference(f"The scores of {len(old)} texts", _LOGITS, distance)
 
 
-def generation(stable: Decoding | None, target: Decoding, tolerance: Tolerance) -> Check:
-    """Scoring a prompt runs other kernels than decoding, so a build can score right and decode wrong."""
-    noise = stable.difference if stable else 0.0
-    # A quantized KV cache moves decoding away from scoring, and without an old pod nothing shows how far.
-    lenient = Tolerance(tolerance.max_logprob_difference, tolerance.requantized or stable is None)
-    subject = f"Decoding and scoring the same {len(target.ranks)} tokens"
-    result, message = _verdict(subject, noise, target.difference, _LOGPROBS, lenient)
-    if target.best_share < _FEWEST_BEST_TOKENS * (stable.best_share if stable else 1):
-        result = Result.FAIL
+def judge(name: str, difference: Difference, noise: Noise, tolerance: Tolerance) -> Check:
+    """By the distance. The tokens alone decide where there is none, or where too many are others."""
+    subject, scale = difference.subject, difference.scale
+    limit = tolerance.max_logprob_difference if scale.unit == "nats" else None
+    old, new = noise.distance, difference.distance
+    wrong_tokens = difference.other_tokens > noise.other_tokens + _TOKENS.quantization
+    if new is None or (wrong_tokens and not limit and new <= old + scale.quantization):
+        scale, limit, old, new = _TOKENS, None, noise.other_tokens, difference.other_tokens
+
+    allowed, damaged = old + (limit or scale.rounding), old + (limit or scale.quantization)
+    found = f"{subject} differ by {scale.show(new)}"
+    if new > damaged:
+        result, message = Result.FAIL, f"{found}, above the limit of {scale.show(damaged)}."
+    elif old > max(scale.quantization, limit or 0):
+        result = Result.INCONCLUSIVE
+        message = f"The old build differs from itself by {scale.show(old)}, too much to judge by."
+    elif new <= allowed:
+        result, message = Result.PASS, f"{found}, within the limit of {scale.show(allowed)}."
+    else:
+        result = Result.WARN if tolerance.requantized else Result.INCONCLUSIVE
+        advice = "" if tolerance.requantized else " If that is meant, promote the rollout."
         message = (
-            f"Only {percent(target.best_share)} of the tokens that the new build generates greedily "
-            "are among the two that it scores best."
+            f"{found}: more than rounding explains ({scale.show(allowed)}), "
+            f"as after a change of quantization.{advice}"
         )
-    old = str(stable) if stable else None
-    return Check(name=GENERATION, result=result, stable=old, target=str(target), message=message)
+    if difference.distance is None:
+        message += " Logprobs are refused, so only the generated tokens were compared."
+    return Check(name=name, result=result, stable=scale.show(old), target=scale.show(new), message=message)
 
 
-def _judge(subject: str, noise: float, difference: float, scale: Scale, tolerance: Tolerance) -> Check:
-    result, message = _verdict(subject, noise, difference, scale, tolerance)
-    old, new = (f"{figure:.3f} {scale.unit}" for figure in (noise, difference))
-    return Check(name=OUTPUTS, result=result, stable=old, target=new, message=message)
-
-
-def _verdict(
-    subject: str, noise: float, difference: float, scale: Scale, tolerance: Tolerance
-) -> tuple[Result, str]:
-    allowed = noise + (tolerance.max_logprob_difference or scale.rounding)
-    damaged = allowed if tolerance.max_logprob_difference else noise + scale.quantization
-    found = f"{subject} differ by {difference:.3f} {scale.unit} on average"
-    if difference > damaged:
-        return Result.FAIL, f"{found}, above the limit of {damaged:.3f}."
-    if noise > max(scale.quantization, tolerance.max_logprob_difference or 0):
-        return Result.INCONCLUSIVE, f"The old build differs from itself by {noise:.3f}, too much to judge by."
-    if difference <= allowed:
-        return Result.PASS, f"{found}, within the limit of {allowed:.3f}."
-    explained = f"{found}: more than rounding explains ({allowed:.3f}), as after a change of quantization."
-    if tolerance.requantized:
-        return Result.WARN, explained
-    return Result.INCONCLUSIVE, f"{explained} If that is meant, promote the rollout."
-
-
-def _reshaped(stable: Sequence[Vector], target: Sequence[Vector]) -> Check | None:
-    for old, new in zip(stable, target, strict=True):
-        if len(old) != len(new):
+def reshaped(old_sizes: Sequence[int], new_sizes: Sequence[int]) -> Check | None:
+    for old, new in zip(old_sizes, new_sizes, strict=True):
+        if old != new:
             return Check(
                 name=OUTPUTS,
                 result=Result.FAIL,
-                stable=f"{len(old)} values",
-                target=f"{len(new)} values",
+                stable=f"{old} values",
+                target=f"{new} values",
                 message="The same model gives results of another size.",
             )
     return None
 
 
-def _mean_difference(first: Vector, second: Vector) -> float:
-    return fmean(abs(a - b) for a, b in zip(first, second, strict=True))
+def _logprob_distance(first: Choice, second: Choice) -> float | None:
+    """For two different tokens, the least by which one of them must have moved. A near tie gives little."""
+    if first.logprob is None or second.logprob is None:
+        return None
+    if first.token == second.token:
+        return abs(first.logprob - second.logprob)
+    return max(first.logprob - _runner_up(second.logprob), second.logprob - _runner_up(first.logprob))
+
+
+def _runner_up(best: float) -> float:
+    """The highest logprob that is left for any other token."""
+    return min(best, math.log(max(-math.expm1(min(best, 0)), _CERTAINTY)))
 
 
 def _relative_distance(reference: Vector, other: Vector) -> float:

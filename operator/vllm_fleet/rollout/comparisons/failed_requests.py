@@ -1,0 +1,47 @@
+"""Whether the new pod fails the verify step's own requests more often than the old one."""
+
+import math
+from dataclasses import dataclass
+
+from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.rollout import Thresholds
+
+FAILED_REQUESTS = "failedRequests"
+
+_CHANCE = 0.005
+_FEWEST_WITHOUT_OLD_POD = 3
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Of requests that succeeded in the end. One that fails every time fails its own check."""
+
+    sent: int
+    failed: int
+
+    def __str__(self) -> str:
+        return f"{self.failed} of {self.sent}"
+
+
+def judge(stable: Tally | None, target: Tally, thresholds: Thresholds) -> Check:
+    found = f"{target} requests to the new pod failed, and succeeded when sent again"
+    if not target.failed:
+        result, message = Result.PASS, "No request to the new pod had to be sent again."
+    elif target.failed > thresholds.max_error_rate * target.sent and _is_worse(stable, target):
+        result, message = Result.FAIL, f"{found}."
+    else:
+        result, message = Result.WARN, f"{found}. That does not show it to be worse than the old one."
+    old = str(stable) if stable else None
+    return Check(name=FAILED_REQUESTS, result=result, stable=old, target=str(target), message=message)
+
+
+def _is_worse(stable: Tally | None, target: Tally) -> bool:
+    """Fisher's exact test: would the new pod have got so many of the failures if both were alike?"""
+    if stable is None:
+        return target.failed >= _FEWEST_WITHOUT_OLD_POD
+    failed = stable.failed + target.failed
+    ways = sum(
+        math.comb(target.sent, ours) * math.comb(stable.sent, failed - ours)
+        for ours in range(target.failed, failed + 1)
+    )
+    return ways / math.comb(stable.sent + target.sent, failed) < _CHANCE
