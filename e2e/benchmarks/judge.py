@@ -1,106 +1,140 @@
-"""How often the judge is wrong, over seeded simulations of the default rollout."""
+"""How often the analysis is wrong, over seeded simulations of the default rollout."""
 
 import argparse
 import statistics
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
+from e2e.benchmarks.judge_cluster import Scenario
 from e2e.benchmarks.judge_pod import Build
-from e2e.benchmarks.judge_rollout import SCENARIOS, WITHIN, Outcome, Rollout, Scenario
+from e2e.benchmarks.judge_rollout import Case, Ending, Rollout
+from e2e.benchmarks.judge_traffic import RARE_ADAPTER, SHAPES
 from vllm_fleet.api.checks import Result
 
-EQUAL, SLOWER, FAILING = Build(), Build(slowdown=1.5), Build(error_rate=0.05)
-FAILING_CLIENTS = Build(client_error_rate=0.05)
-FIRST_SEED = 1000  # The judge's constants were chosen on lower ones.
+FIRST_SEED = 1000  # The analysis's constants were chosen on lower ones.
+SCENARIOS = [Scenario(shape, by_gateway) for shape in SHAPES for by_gateway in (False, True)]
+GOOD = (
+    Case("equal", is_good=True),
+    Case("speculates", Build(speculates=True), is_good=True),
+    Case("noisy node", is_good=True, on_noisy_node=True),
+)
+FAILING_MOST = (
+    Case("all 400", Build(fault="rejected", share=1)),
+    Case("all hang", Build(fault="hang", share=1)),
+)
+BAD = (
+    Case("slower", Build(slowdown=1.5)),
+    Case("5% 500", Build(fault="error", share=0.05)),
+    Case("5% 400", Build(fault="rejected", share=0.05)),
+    Case("5% cut", Build(fault="cut", share=0.05)),
+    Case("5% empty", Build(fault="empty", share=0.05)),
+    Case("5% hang", Build(fault="hang", share=0.05)),
+    Case("adapter", Build(fault="error", share=1, model=RARE_ADAPTER)),
+    *FAILING_MOST,
+)
+LATE = Case("late", Build(fault="error", share=0.3), once_promoted=True)
 
 
 @dataclass(frozen=True)
-class Figures:
-    equal: Sequence[Outcome]
-    slower: Sequence[Outcome]
-    failing: Sequence[Outcome]
+class Row:
+    scenario: Scenario
+    endings: dict[Case, list[Ending]]
 
-    @property
-    def false_rollbacks(self) -> float:
-        return statistics.fmean(run.result is Result.FAIL for run in self.equal)
+    def of(self, *cases: Case) -> list[Ending]:
+        return [ending for case in cases for ending in self.endings[case]]
 
-    @property
-    def inconclusive(self) -> float:
-        return statistics.fmean(run.result is Result.INCONCLUSIVE for run in self.equal)
+    def share(self, result: Result, *cases: Case) -> float:
+        return statistics.fmean(ending.result is result for ending in self.of(*cases))
 
-    @property
-    def missed_targets(self) -> list[str]:
-        met = {
-            "at most 1 % false rollbacks": self.false_rollbacks <= 0.01,
-            "at most 5 % inconclusive": self.inconclusive <= 0.05,
-            "95 % of slower builds caught": caught(self.slower) >= 0.95,
-            "95 % of failing builds caught": caught(self.failing) >= 0.95,
-        }
-        return [target for target, is_met in met.items() if not is_met]
+    def harmed(self, *cases: Case) -> float:
+        """The median over the rollouts that were rolled back."""
+        return statistics.median(
+            [each.harmed for each in self.of(*cases) if each.result is Result.FAIL] or [0]
+        )
 
-
-def caught(runs: Sequence[Outcome]) -> float:
-    return statistics.fmean(run.result is Result.FAIL and run.requests <= WITHIN for run in runs)
-
-
-def passed(runs: Sequence[Outcome]) -> float:
-    return statistics.fmean(run.result is Result.PASS for run in runs)
+    def misses(self) -> Iterator[str]:
+        if (share := self.share(Result.FAIL, *GOOD)) > 0.01:
+            yield f"{share:.1%} of good builds were rolled back"
+        if (share := 1 - self.share(Result.FAIL, *GOOD) - self.share(Result.PASS, *GOOD)) > 0.05:
+            yield f"{share:.1%} of good builds were paused"
+        for case in (*BAD, LATE):
+            if (share := self.share(Result.FAIL, case)) < 0.95:
+                yield f"{share:.1%} of the builds '{case.name}' were caught"
+        if any(ending.was_promoted for ending in self.of(*FAILING_MOST)):
+            yield "a build that fails most requests was promoted"
+        if harmed := self.harmed(*BAD):
+            yield f"{harmed:g} clients were harmed at the median"
 
 
-def fixed_rule_failed(runs: Sequence[Outcome], within: float = float("inf")) -> float:
-    return statistics.fmean(
-        run.fixed_rule_failed_at is not None and run.fixed_rule_failed_at <= within for run in runs
+def measure(cases: Sequence[Case], seeds: range, scenario: Scenario, **settings: bool) -> Row:
+    return Row(
+        scenario,
+        {case: [Rollout(scenario, case, seed, **settings).run() for seed in seeds] for case in cases},
     )
 
 
-def measure(scenario: Scenario, seeds: range) -> Figures:
-    builds = (EQUAL, SLOWER, FAILING)
-    return Figures(*([Rollout(scenario, build, seed).run() for seed in seeds] for build in builds))
+def _table(title: str, headings: Sequence[str], rows: Sequence[Row], cells: Sequence[Sequence[str]]) -> None:
+    print(f"\n{title}")
+    for name, line in zip(["", *(row.scenario.name for row in rows)], [headings, *cells], strict=True):
+        print(
+            f"{name:21}"
+            + "".join(f"{cell:>{max(9, len(top) + 2)}}" for cell, top in zip(line, headings, strict=True))
+        )
+    sys.stdout.flush()
 
 
-def combined(parts: Iterable[Figures]) -> Figures:
-    columns = zip(*((part.equal, part.slower, part.failing) for part in parts), strict=True)
-    return Figures(*([run for runs in column for run in runs] for column in columns))
-
-
-def _row(name: str, figures: Figures) -> str:
-    bad = (figures.slower, figures.failing)
+def _verdicts(source: str, rows: Sequence[Row]) -> None:
+    headings = [*(f"{case.name}: back" for case in GOOD), "rolled back", "paused", "median minutes"]
     cells = [
-        f"{figures.false_rollbacks:.1%} ({fixed_rule_failed(figures.equal):.0%})",
-        f"{figures.inconclusive:.1%}",
-        *(f"{caught(runs):.1%} ({fixed_rule_failed(runs, WITHIN):.0%})" for runs in bad),
-        *(f"{passed(runs):.1%}" for runs in bad),
+        [
+            *(f"{row.share(Result.FAIL, case):.1%}" for case in GOOD),
+            f"{row.share(Result.FAIL, *GOOD):.1%}",
+            f"{row.share(Result.INCONCLUSIVE, *GOOD) + row.share(Result.ERROR, *GOOD):.1%}",
+            f"{statistics.median(each.minutes for each in row.of(*GOOD)):.0f}",
+        ]
+        for row in rows
     ]
-    return _line(name, str(len(figures.equal)), *cells)
-
-
-def _line(name: str, *cells: str) -> str:
-    return f"{name:22}" + "".join(f"{cell:>16}" for cell in cells)
+    _table(f"Good builds, from {source}: {len(rows[0].of(*GOOD))} rollouts a row", headings, rows, cells)
+    cases = (*BAD, LATE)
+    cells = [
+        [*(f"{row.share(Result.FAIL, case):.0%}" for case in cases), f"{row.share(Result.PASS, *cases):.1%}"]
+        for row in rows
+    ]
+    title = f"Bad builds rolled back, from {source}: {len(rows[0].of(LATE))} rollouts a cell"
+    _table(title, [*(case.name for case in cases), "left serving"], rows, cells)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100, help="of each build in each scenario")
+    parser.add_argument("--runs", type=int, default=40, help="of each build in each row")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
+    parser.add_argument("--jobs", type=int, help="processes. Default: one a core")
     options = parser.parse_args()
-    print(f"Caught means within {WITHIN} requests. In brackets: fixed thresholds, on the same runs.")
-    headings = ("false rollbacks", "inconclusive", "slower caught", "failing caught")
-    print(_line("", "runs a build", *headings, "slower passed", "failing passed"))
-    parts, seeds = [], range(options.first_seed, options.first_seed + options.runs)
-    for scenario in SCENARIOS:
-        parts.append(measure(scenario, seeds))
-        print(_row(scenario.name, parts[-1]), flush=True)
-    total = combined(parts)
-    print(_row("All", total))
-    print("\nA build that fails 5 % of clients' requests, and none of ours:")
-    print(_line("", "runs", "caught", "passed"))
-    for scenario in SCENARIOS:
-        runs = [Rollout(scenario, FAILING_CLIENTS, seed).run() for seed in seeds]
-        print(_line(scenario.name, str(len(runs)), f"{caught(runs):.1%}", f"{passed(runs):.1%}"), flush=True)
-    for target in total.missed_targets:
-        print(f"Missed: {target}")
-    return bool(total.missed_targets)
+    seeds = range(options.first_seed, options.first_seed + options.runs)
+    fewer = seeds[: max(1, len(seeds) // 4)]
+    with ProcessPoolExecutor(options.jobs) as pool:
+        rows = list(pool.map(partial(measure, (*GOOD, *BAD, LATE), seeds), SCENARIOS))
+        _verdicts("the request log", rows)
+        unshadowed = pool.map(partial(measure, BAD, fewer, shadow=False), SCENARIOS)
+        cells = [
+            [
+                *(f"{row.harmed(case):g} ({other.harmed(case):g})" for case in BAD),
+                f"{row.harmed(*BAD):g} ({other.harmed(*BAD):g})",
+            ]
+            for row, other in zip(rows, unshadowed, strict=True)
+        ]
+        title = f"Median clients harmed before the rollback (without shadow: {len(fewer)} rollouts a cell)"
+        _table(title, [*(f"  {case.name}" for case in BAD), "  all builds"], rows, cells)
+        _verdicts(
+            "the metrics alone",
+            list(pool.map(partial(measure, (*GOOD, *BAD, LATE), fewer, log=False), SCENARIOS)),
+        )
+    misses = [f"Missed, {row.scenario.name}: {miss}" for row in rows for miss in row.misses()]
+    print("", *misses or ["Every row meets the targets."], sep="\n")
+    return bool(misses)
 
 
 if __name__ == "__main__":

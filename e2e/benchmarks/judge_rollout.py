@@ -1,159 +1,188 @@
-"""One simulated rollout, observed and judged by the operator's own code."""
+"""One simulated rollout through the default steps, observed and judged by the operator's own code."""
 
-import math
 import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from e2e.benchmarks.judge_pod import Build, Pod, Request
+from e2e.benchmarks.judge_cluster import Cluster, Scenario
+from e2e.benchmarks.judge_pod import Build, Job, Pod
+from vllm_fleet.api import rollout as api
+from vllm_fleet.api.base import seconds
 from vllm_fleet.api.checks import Result
-from vllm_fleet.api.evidence import Evidence, Side
-from vllm_fleet.api.rollout import Analyze, Thresholds
-from vllm_fleet.rollout.analysis import Observer, Ruling, Schedule, Scrape, TopUp, rule
-from vllm_fleet.rollout.analysis.moments import Moments
+from vllm_fleet.api.evidence import Evidence
+from vllm_fleet.rollout import analysis
+from vllm_fleet.rollout.analysis import AnalysisResult, Counters, Mode, Reading, Schedule, Scrape, Stage
+from vllm_fleet.rollout.analysis.reporting import Reporting
+from vllm_fleet.rollout.analysis.request_log import Page
 
-WITHIN = 500  # Requests to the new build, by which a bad one should be caught.
-
-_ANALYZE, _THRESHOLDS = Analyze(), Thresholds()
-_SCHEDULE = Schedule.of(_ANALYZE)
-_GRAVITY = (Result.RUNNING, Result.PASS, Result.INCONCLUSIVE, Result.FAIL)
-_PREFIXES = range(50)
-_POPULARITY = list(accumulate(1 / (rank + 1) for rank in _PREFIXES))
+_HISTORY_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class Stage:
-    old_pods: int
-    new_pods: int
-    weight: float
-
-
-@dataclass(frozen=True)
-class Scenario:
+class Case:
     name: str
-    stages: tuple[Stage, ...]
-    rates: tuple[float, float]
-    """The range of clients' requests a second."""
+    build: Build = field(default_factory=Build)
+    is_good: bool = False
+    on_noisy_node: bool = False
+    """Its first pod is on a node that is 60 % slower, or fails one request in ten."""
+    once_promoted: bool = False
+    """The fault begins ten minutes after the promotion."""
 
 
-# Named for a new pod's traffic over an old pod's. A pod is full at about 6 requests a second.
-SCENARIOS = (
-    Scenario("Service: 1x, 1x", (Stage(3, 1, 0.25), Stage(2, 2, 0.5)), (3, 12)),
-    Scenario("Gateway: 0.4x, 2x", (Stage(4, 1, 0.1), Stage(4, 2, 0.5)), (3, 12)),
-    Scenario("One replica: 0.1x, 1x", (Stage(1, 1, 0.1), Stage(1, 1, 0.5)), (1, 4)),
-    Scenario("Crowded: 2x, 3x", (Stage(2, 1, 0.5), Stage(3, 1, 0.5)), (2, 7)),
-    Scenario("Nearly idle", (Stage(2, 1, 0.1), Stage(2, 1, 0.5)), (0.01, 0.3)),
-)
-
-
-@dataclass
-class Outcome:
-    result: Result = Result.RUNNING
-    message: str = ""
-    requests: int = 0
-    """What the new build had been sent by then, warm-up and synthetic requests included."""
-    fixed_rule_failed_at: int | None = None
-    """The same count when fixed thresholds would have failed it."""
+@dataclass(frozen=True)
+class Ending:
+    result: Result
+    """Pass if it was promoted and stayed, Fail if it was rolled back, and Inconclusive if it paused."""
+    message: str
+    harmed: int
+    """Clients' requests that the build's fault failed or slowed."""
+    was_promoted: bool
+    minutes: float
 
 
 class Rollout:
-    def __init__(self, scenario: Scenario, build: Build, seed: int) -> None:
-        self._scenario, self._build = scenario, build
-        self._rng = random.Random(f"{scenario.name} {build} {seed}")
-        self._rate = self._rng.uniform(*scenario.rates)
-        self._background = self._rng.uniform(0.002, 0.005)
-        self._now = self._swell = 0.0
-        self._old: list[Pod] = []
-        self._new: list[Pod] = []
-        self._requests = 0
-        self._outcome = Outcome()
+    def __init__(
+        self, scenario: Scenario, case: Case, seed: int, *, shadow: bool = True, log: bool = True
+    ) -> None:
+        rng = random.Random(f"{scenario.name} {case.name} {seed}")
+        self._case, self._log = case, log
+        self._steps = [step for step in api.DEFAULT_STEPS if shadow or not step.shadow]
+        self._cluster = Cluster(scenario, Build() if case.once_promoted else case.build, rng)
+        self._numbers: Counter[str] = Counter()
+        self._may_move = True
+        self.evidence = Evidence()
+        self._cluster.run(_HISTORY_SECONDS / 2)
+        self._cluster.run(_HISTORY_SECONDS / 2)
+        self._cluster.add_canary()
+        if case.on_noisy_node:
+            canary = self._cluster.new[0]
+            canary.node_slowdown, canary.node_errors = rng.choice(((1.6, 0), (1, 0.1)))
 
-    def run(self) -> Outcome:
-        """To a Fail or to the end. A person promotes past an Inconclusive, but it stays the result."""
-        for stage in self._scenario.stages:
-            if not self._both_rules_are_done():
-                self._analyze(stage)
-        return self._outcome
+    def run(self) -> Ending:
+        cluster, may_copy = self._cluster, False
+        for step in self._steps:
+            if step.weight:
+                cluster.shift(step.weight / 100)
+            if not (options := api.Analyze(duration=step.shadow.duration) if step.shadow else step.analyze):
+                continue
+            may_copy |= bool(step.shadow)
+            mode, is_last = Mode.SHADOW if step.shadow else Mode.ANALYZE, step is self._steps[-1]
+            stage = Stage(mode, options, api.Thresholds(), is_last=is_last, verified=True, may_copy=may_copy)
+            if (verdict := self._judge(stage)).result is not Result.PASS:
+                return self._ending(verdict.result, verdict.message, was_promoted=False)
+            self.evidence = analysis.next_step(self.evidence)
+        cluster.shift(1)
+        self.evidence = analysis.after_promotion(self.evidence)
+        verdict = self._judge(replace(stage, mode=Mode.PROMOTED), seconds(api.Rollout().keep_previous))
+        result = Result.PASS if verdict.result is Result.RUNNING else verdict.result
+        return self._ending(result, verdict.message, was_promoted=True)
 
-    def _analyze(self, stage: Stage) -> None:
-        self._old = self._scaled(self._old, stage.old_pods, Build(), cold=False)
-        self._new = self._scaled(self._new, stage.new_pods, self._build, cold=True)
-        observer, top_up = Observer(Evidence(), _SCHEDULE), TopUp(_ANALYZE)
-        while not self._both_rules_are_done():
-            observer.observe(self._scrape(self._old), self._scrape(self._new), self._now)
-            if self._outcome.fixed_rule_failed_at is None and _breaks_fixed_thresholds(observer.evidence):
-                self._outcome.fixed_rule_failed_at = self._requests
-            ruling = rule(observer.evidence, _ANALYZE, _THRESHOLDS)
-            self._note(ruling)
-            if ruling.result in (Result.PASS, Result.INCONCLUSIVE):
-                return
-            if observer.evidence.observed_seconds >= _SCHEDULE.end and ruling.result is Result.FAIL:
-                return
-            self._serve(stage.weight, top_up.due(observer))
+    def _ending(self, result: Result, message: str, *, was_promoted: bool) -> Ending:
+        minutes = (self._cluster.now - _HISTORY_SECONDS) / 60
+        return Ending(result, message, self._cluster.harmed, was_promoted, minutes)
 
-    def _note(self, ruling: Ruling) -> None:
-        outcome = self._outcome
-        if _GRAVITY.index(ruling.result) > _GRAVITY.index(outcome.result):
-            outcome.result, outcome.message, outcome.requests = ruling.result, ruling.message, self._requests
+    def _judge(self, stage: Stage, limit: float = float("inf")) -> AnalysisResult:
+        """Like the operator, it tries another node once if a failure names one."""
+        verdict = self._observe(stage, limit)
+        nodes = {check.node for check in verdict.checks if check.result is Result.FAIL}
+        if self._may_move and len(nodes) == 1 and (node := nodes.pop()):
+            self._may_move = False
+            self._cluster.replace(node)
+            self.evidence = analysis.without_target(self.evidence)
+            return self._observe(stage, limit)
+        return verdict
 
-    def _both_rules_are_done(self) -> bool:
-        """Traffic goes on after a Fail, so that fixed thresholds get their full chance too."""
-        fixed_rule_is_done = self._outcome.fixed_rule_failed_at is not None or self._requests > WITHIN
-        return self._outcome.result is Result.FAIL and fixed_rule_is_done
+    def _observe(self, stage: Stage, limit: float) -> AnalysisResult:
+        """The loop of `engine.monitor`, on the simulation's clock."""
+        cluster, schedule, began = self._cluster, Schedule.of(stage.options), self._cluster.now
+        observer, top_up, reporting = (
+            analysis.Observer(self.evidence, stage),
+            analysis.TopUp(stage),
+            Reporting(stage),
+        )
+        if stage.may_copy and self._log:
+            cluster.copy = "all" if stage.mode is Mode.SHADOW else "failures"
+        while True:
+            old = [self._scrape(pod, stage) for pod in cluster.old]
+            new = [self._scrape(pod, stage) for pod in cluster.new]
+            observer.observe([] if stage.mode is Mode.PROMOTED else old, new, cluster.now)
+            self.evidence = observer.evidence
+            if (
+                reporting.is_due(observer.observation, cluster.now)
+                and reporting.verdict.result is not Result.RUNNING
+            ):
+                return reporting.verdict
+            if cluster.now - began >= limit:
+                return reporting.verdict
+            if self._case.once_promoted and stage.mode is Mode.PROMOTED and cluster.now - began >= 600:
+                for pod in cluster.new:
+                    pod.build = self._case.build
+            cluster.run(schedule.next_scrape_in(self.evidence.observed_seconds), top_up.due(observer))
 
-    def _scaled(self, pods: list[Pod], count: int, build: Build, *, cold: bool) -> list[Pod]:
-        more = range(count - len(pods))
-        return pods[:count] + [Pod(build, self._background, self._rng, self._now, cold=cold) for _ in more]
+    def _scrape(self, pod: Pod, stage: Stage) -> Scrape:
+        ended = [job for job in pod.jobs if job.is_over]
+        pod.jobs = [job for job in pod.jobs if not job.is_over]
+        known: dict[str, Any] = {"node": pod.name, "serving": pod.serving, "has_request_log": self._log}
+        if self._log:
+            return Scrape(pod.name, self._cluster.now, page=self._page(pod, ended), **known)
+        totals = pod.totals
+        counters = Counters(*(totals[name] for name in Counters._fields))
+        running, waiting, usage = pod.gauges
+        reading = Reading(
+            counters._replace(later_tokens=int(pod.later_tokens())), {}, running, waiting, usage
+        )
+        known |= {name: totals.pop(name, 0) for name in ("synthetic", "synthetic_failed")}
+        return Scrape(pod.name, self._cluster.now, reading, **known)
 
-    def _scrape(self, pods: Sequence[Pod]) -> list[Scrape]:
-        return [
-            Scrape(str(index), self._now, pod.read(), 0, None, *pod.collect_synthetic())
-            for index, pod in enumerate(pods)
-        ]
-
-    def _serve(self, weight: float, synthetic: int) -> None:
-        rng, end = self._rng, self._now + _SCHEDULE.interval
-        ours = [
-            Request(rng.uniform(self._now, end), -1, 0, rng.randint(12, 44), 8, synthetic=True)
-            for _ in range(synthetic)
-        ]
-        for request in sorted([*self._clients(end), *ours]):
-            if request.synthetic:
-                index = rng.randrange(min(len(self._old), len(self._new)))
-                self._old[index].receive(request)
-                self._new[index].receive(request)
-                self._requests += 1
-            else:
-                to_new = rng.random() < weight
-                self._requests += to_new
-                rng.choice(self._new if to_new else self._old).receive(request)
-        for pod in (*self._old, *self._new):
-            pod.run_until(end)
-        self._now = end
-
-    def _clients(self, end: float) -> Iterator[Request]:
-        rng, at = self._rng, self._now
-        self._swell = 0.9 * self._swell + rng.gauss(0, 0.08)
-        while (at := at + rng.expovariate(self._rate * math.exp(self._swell))) < end:
-            prefix = rng.choices(_PREFIXES, cum_weights=_POPULARITY)[0]
-            shared = 200 + 20 * (prefix * 37 % 50)
-            own = min(16_000, 1 + int(rng.lognormvariate(5.6, 1.1)))
-            yield Request(at, prefix, shared, shared + own, min(4000, 2 + int(rng.lognormvariate(5, 1))))
-
-
-def _breaks_fixed_thresholds(evidence: Evidence) -> bool:
-    """The usual rule: once a minute after warm-up, the same limits on plain rates and means."""
-    if evidence.observed_seconds <= _SCHEDULE.warmup or round(evidence.observed_seconds) % 60:
-        return False
-    requests = evidence.target.requests
-    replies = requests.answered + requests.refused
-    if replies - requests.finished > _THRESHOLDS.max_error_rate * replies:
-        return True
-    pairs = zip(_means(evidence.stable), _means(evidence.target), strict=True)
-    limit = 1 + _THRESHOLDS.max_latency_increase
-    return any(old and new and new.seconds > limit * old.seconds for old, new in pairs)
+    def _page(self, pod: Pod, ended: list[Job]) -> Page:
+        now, first = self._cluster.now, self._numbers[pod.name] + 1
+        self._numbers[pod.name] += len(ended)
+        return Page.model_validate(
+            {
+                "format": 1,
+                "log": pod.name,
+                "now": now,
+                "last": self._numbers[pod.name],
+                "requests": [_request(job, number, now) for number, job in enumerate(ended, first)],
+                "open": [_request(job, 0, now) for job in pod.jobs[:32]],
+            }
+        )
 
 
-def _means(side: Side) -> tuple[Moments | None, Moments | None]:
-    return Moments.of(side.first_token), Moments.of(side.inter_token)
+def _request(job: Job, number: int, now: float) -> dict[str, Any]:
+    ask = job.ask
+    return {
+        "number": number,
+        "started_at": job.at,
+        "source": "operator" if ask.is_synthetic else "copy" if job.is_copy else "client",
+        "route": "/v1/chat/completions",
+        "model": ask.model,
+        "features": ("stream",) if ask.streams else (),
+        "client": ask.client,
+        "reply": _reply(job, now),
+        "other": _reply(job.copy, now) if job.copy and number else None,
+        "not_copied": "busy" if job.was_not_copied else None,
+    }
+
+
+def _reply(job: Job, now: float) -> dict[str, Any]:
+    """Tokens are told from bytes, as for a stream without usage, so they are off by up to a quarter."""
+    ask, is_open = job.ask, job.outcome == "open"
+    took = max(0, (now if is_open else job.ended_at) - job.at)
+    has_content = job.first_at is not None and job.outcome != "empty" and (ask.streams or job.outcome == "ok")
+    text_bytes = round(ask.answer_tokens * ask.bytes_a_token) if has_content else 0
+    return {
+        "outcome": job.outcome,
+        "status": job.status,
+        "seconds": took,
+        "first_token": job.first_at - job.at if job.first_at and has_content and ask.streams else None,
+        "silent": 0 if has_content else took,
+        "tokens": text_bytes // 4 if ask.streams else ask.answer_tokens * has_content,
+        "text_bytes": text_bytes,
+        "fresh_bytes": round(job.fresh_tokens * ask.bytes_a_token),
+        "open_at_start": job.open_at_start,
+        "waiting_at_start": job.waiting_at_start,
+        "batch": job.batch,
+        "prefilled_bytes": round(4 * job.prefilled_tokens),
+    }

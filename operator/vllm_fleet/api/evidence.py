@@ -1,17 +1,20 @@
-"""What an analysis has observed so far. It lives in status, so it holds sums and never samples."""
+"""What a rollout has observed so far. It lives in status, so it holds sums and never samples."""
 
 from pydantic import Field
 
 from vllm_fleet.api.base import Model
 
+FORMAT = 2
 MAX_BUCKETS = 40
 
 
 class Latency(Model):
     samples: int = 0
-    """How many readings are summed. Each is one pod's mean between two scrapes."""
+    """How many were taken. Each is a request, or one pod's mean between two scrapes."""
+    groups: list[list[float]] = Field(default=[])
+    """For like requests at like load: two class numbers, then ten sums over load, work and seconds."""
     sums: list[float] = Field(default=[], max_length=10)
-    """The weighted sums of the pairwise products of 1, load, work and seconds."""
+    """What format 1 kept instead. It counted steps for tokens, so it is not judged by."""
 
 
 class Histogram(Model):
@@ -38,13 +41,94 @@ class Requests(Model):
     """Those of them that failed."""
 
 
+class Tally(Model):
+    name: str = ""
+    """The route, model and features that the requests share."""
+    requests: int = 0
+    """Those that say something about the build."""
+    failed: int = 0
+    """Errors, cut, empty and hung replies, and rejections of what the other build accepts."""
+    rejected: int = 0
+    """Other replies with a 4xx status."""
+    timed_out: int = 0
+    """Other requests that the client gave up on after a long wait."""
+    unauthorized: int = 0
+    """Requests without the pod's API key."""
+    tool_calls: int = 0
+    """Replies that called a tool."""
+    truncated: int = 0
+    """Replies that ran into their limit of tokens."""
+    waited_seconds: float = 0
+    """The time to the first content, summed over good replies."""
+    longest_wait_seconds: float = 0
+    """The longest of those times."""
+
+
+class Window(Model):
+    name: str
+    """A way of failing, or a kind of request."""
+    requests: int = 0
+    """To the new pods, since their failures began to exceed the limit."""
+    failed: int = 0
+    """Those of them that failed."""
+    stable_requests: int = 0
+    """To the old pods, in the same time."""
+    stable_failed: int = 0
+    """Those of them that failed."""
+
+
+class NodeTally(Model):
+    name: str
+    """The node."""
+    requests: int = 0
+    """What the new pods on it served."""
+    errors: int = 0
+    """Those that failed in a way that a node can cause."""
+    samples: float = 0
+    """Recent latencies that were compared with the old build's."""
+    slowdown: float = 0
+    """The mean logarithm of their ratios."""
+
+
+class Cursor(Model):
+    pod: str
+    """A hash of the pod's identity."""
+    restarts: int = 0
+    """Its restarts that have been seen."""
+    state: str | None = None
+    """Serving once it has had requests to judge, and Drained when the last of them has been read."""
+    log: str | None = None
+    """A hash of the identity of its request log, or of its process."""
+    read: list[int] = Field(default=[])
+    """The number of the last request that was read, or else its counters."""
+
+
+class Count(Model):
+    name: str
+    """The reason."""
+    requests: int = 0
+    """How many it applied to."""
+
+
 class Side(Model):
     pods: int = 0
     """The most pods that were read at once."""
     pod_seconds: float = 0
     """The time observed, summed over the pods."""
     requests: Requests = Requests()
-    """How requests ended, warm-up included."""
+    """How requests ended in this step, warm-up included."""
+    clients: Tally = Tally()
+    """What clients' requests and their copies got, in all steps."""
+    kinds: list[Tally] = Field(default=[])
+    """The same for each kind of request."""
+    cursors: list[Cursor] = Field(default=[])
+    """How far each pod has been read."""
+    largest_batch: float = 0
+    """The most requests that a pod has been seen to run at once."""
+    crashed: int = 0
+    """Requests that a server held when its process ended."""
+    hung: int = 0
+    """Requests that are open now, and silent for far longer than the old build ever was."""
     restarts: int = 0
     """Restarts of the pods' containers."""
     stalled_seconds: float = 0
@@ -66,11 +150,25 @@ class Side(Model):
 
 
 class Evidence(Model):
+    format: int = 1
+    """The version of this layout."""
+    source: str | None = None
+    """RequestLog, or Metrics if a pod keeps no request log."""
+    problem: str | None = None
+    """Why the pods cannot be observed now."""
     observed_seconds: float = 0
-    """How long both sides have been observed."""
+    """How long both sides have been observed in this step."""
     gpu_model_changed: bool = False
     """Whether a new pod ran on a GPU model that no old pod did."""
     stable: Side = Side()
     """The old revision's pods."""
     target: Side = Side()
     """The new revision's pods."""
+    windows: list[Window] = Field(default=[])
+    """Runs of failures that have not died down."""
+    nodes: list[NodeTally] = Field(default=[])
+    """The new pods' nodes: the worst, and the rest together under an empty name."""
+    copies: int = 0
+    """Requests that both builds were sent in this step."""
+    not_copied: list[Count] = Field(default=[])
+    """Those that were left out."""

@@ -13,6 +13,7 @@ _WAITING = "vllm:num_requests_waiting"
 _FINISHED = "vllm:request_success_total"  # Failures too, despite its name.
 _FIRST_TOKEN = "vllm:time_to_first_token_seconds"
 _BUCKETS = f"{_FIRST_TOKEN}_bucket"
+_GENERATED = "vllm:generation_tokens_total"
 _HTTP = "http_requests_total"
 _STARTED = "process_start_time_seconds"
 # The newest name comes first. Some releases expose two, which must not be added.
@@ -28,13 +29,14 @@ _COUNTERS = {
     ),
     "first_tokens": (f"{_FIRST_TOKEN}_count",),
     "first_token_seconds": (f"{_FIRST_TOKEN}_sum",),
-    "later_tokens": tuple(f"{name}_count" for name in _INTER_TOKEN),
     "later_token_seconds": tuple(f"{name}_sum" for name in _INTER_TOKEN),
     "ended": ("vllm:e2e_request_latency_seconds_count",),
     "ended_seconds": ("vllm:e2e_request_latency_seconds_sum",),
     "ended_tokens": ("vllm:request_generation_tokens_sum",),
 }
-_WANTED = {_RUNNING, _WAITING, _FINISHED, _BUCKETS, _HTTP, _STARTED, *_CACHE_USAGE}.union(*_COUNTERS.values())
+_WANTED = {_RUNNING, _WAITING, _FINISHED, _GENERATED, _BUCKETS, _HTTP, _STARTED, *_CACHE_USAGE}.union(
+    *_COUNTERS.values()
+)
 _NOT_INFERENCE = ("none", "/tokenize", "/detokenize")
 _LARGEST = 2**53
 _MAX_SERIES = 20_000
@@ -64,9 +66,12 @@ def parse_metrics(page: str) -> Reading:
     return Reading(
         Counters(
             answered=replies("2"),
+            rejected=replies("4"),
             refused=replies("5"),
             finished=finished("stop", "length", "repetition"),
             broken=finished("error"),
+            # The inter-token histogram counts steps, and with speculation a step yields several tokens.
+            later_tokens=max(0, sum(values(_GENERATED)) - sum(values(*_COUNTERS["first_tokens"]))),
             **{field: sum(values(*names)) for field, names in _COUNTERS.items()},
         ),
         first_token_buckets=_buckets(series.get(_BUCKETS, [])),

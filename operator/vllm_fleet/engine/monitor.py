@@ -5,20 +5,24 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import aiohttp
 
 from vllm_fleet.api.evidence import Evidence
-from vllm_fleet.api.rollout import Analyze
 from vllm_fleet.engine.endpoint import Endpoint
 from vllm_fleet.engine.scraper import Scraper
 from vllm_fleet.engine.synthetic import SyntheticTraffic
-from vllm_fleet.rollout.analysis import Observation, Observer, Schedule, TopUp
+from vllm_fleet.rollout.analysis import Mode, Observation, Observer, Schedule, Stage, TopUp
+from vllm_fleet.rollout.analysis.reporting import Reporting
+from vllm_fleet.rollout.analysis.stored import damage
+
+_MAX_OLD_PODS = 16  # They are a baseline, for which a sample is enough.
 
 
 @dataclass(frozen=True)
 class Sides:
-    """The ready pods that take traffic now."""
+    """Every pod that has an address, ready or not."""
 
     stable: Sequence[Endpoint]
     target: Sequence[Endpoint]
@@ -28,48 +32,53 @@ async def monitor(
     session: aiohttp.ClientSession,
     sides: Callable[[], Awaitable[Sides]],
     evidence: Evidence,
-    analyze: Analyze,
+    stage: Stage,
     report: Callable[[Observation], None],
     *,
     clock: Callable[[], float] = time.monotonic,
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
 ) -> None:
     """Carries on from `evidence` until it is cancelled."""
-    schedule = Schedule.of(analyze)
-    observer, top_up = Observer(evidence, schedule), TopUp(analyze)
-    reported = None
+    if damaged := damage(evidence):
+        report(Observation(evidence, None, damaged))
+        await asyncio.Event().wait()
+    schedule, observer = Schedule.of(stage.options), Observer(evidence, stage)
+    top_up, reporting = TopUp(stage), Reporting(stage)
     synthetic = SyntheticTraffic(session)
-    scraper = Scraper(session, synthetic, clock)
+    scraper = Scraper(session, observer, synthetic, clock)
     try:
         while True:
             pods = await sides()
-            synthetic.forget_all_but([*pods.stable, *pods.target])
-            error = await _observe(observer, scraper, pods, clock)
-            observation = Observation(observer.evidence, observer.achieved_weight, error)
-            if observation != reported:
-                report(reported := observation)
+            stable = [] if stage.mode is Mode.PROMOTED else _sample(pods.stable)
+            everyone = [*stable, *pods.target]
+            synthetic.forget_all_but(everyone)
+            log = observer.uses_log([pod.has_request_log for pod in everyone])
+            read = partial(scraper.scrape, log=log, metrics=stage.mode is Mode.ANALYZE or not log)
+            old, new = await asyncio.gather(read(stable), read(pods.target))
+            observer.observe(old, new, clock())
+            if reporting.is_due(observer.observation, clock()):
+                report(observer.observation)
 
             wait = schedule.next_scrape_in(observer.evidence.observed_seconds)
-            *gaps, rest = _split(wait, 1 + (0 if error else top_up.due(observer)))
+            *gaps, rest = _split(wait, 1 + top_up.due(observer))
             for gap in gaps:
                 await sleep(gap)
-                synthetic.send(pods.stable, pods.target)
+                synthetic.send(_in_use(stable), _in_use(pods.target))
             await sleep(rest)
     finally:
         await synthetic.stop()
 
 
-async def _observe(
-    observer: Observer, scraper: Scraper, pods: Sides, clock: Callable[[], float]
-) -> str | None:
-    """Takes in a round of scrapes, and says what keeps it from counting."""
-    (stable, old_problem), (target, new_problem) = await asyncio.gather(
-        scraper.scrape(pods.stable), scraper.scrape(pods.target)
-    )
-    observer.observe(stable, target, clock())
-    if not target:
-        return "no new pod is ready"
-    return new_problem or (None if any(scrape.reading for scrape in stable) else old_problem)
+def _sample(pods: Sequence[Endpoint]) -> list[Endpoint]:
+    chosen = sorted(pods, key=lambda pod: (not pod.serving, not pod.has_request_log, pod.name))[
+        :_MAX_OLD_PODS
+    ]
+    return sorted(chosen, key=lambda pod: pod.name)
+
+
+def _in_use(pods: Sequence[Endpoint]) -> list[Endpoint]:
+    ready = [pod for pod in pods if pod.ready]
+    return [pod for pod in ready if pod.serving] or ready
 
 
 def _split(seconds: float, parts: int) -> list[float]:

@@ -10,9 +10,8 @@ import aiohttp
 from vllm_fleet.engine.client import Engine, Kind
 from vllm_fleet.engine.endpoint import Endpoint
 from vllm_fleet.engine.failures import Broken, EngineError, Hung
+from vllm_fleet.rollout.analysis.from_metrics import SYNTHETIC_TOKENS
 
-# So few tokens hardly move a mean over clients' tokens, and cost the old pods next to nothing.
-_MAX_TOKENS = 8
 _MAX_IN_FLIGHT = 16  # On each side.
 _MAX_PODS = 4
 _WORDS = ("river", "stone", "market", "winter", "letter", "garden", "engine", "island", "window", "story")
@@ -63,7 +62,7 @@ class SyntheticTraffic:
         try:
             if (await engine.discover()).kind is not Kind.UNKNOWN:
                 self._answered[pod.name] += is_new  # Discovery makes one request that succeeds.
-                await engine.exercise(prompt, _MAX_TOKENS)
+                await engine.exercise(prompt, SYNTHETIC_TOKENS)
                 self._answered[pod.name] += 1
         except EngineError as error:
             # Only what the pod counts too may be taken off its counters. A hang shows in its gauges.

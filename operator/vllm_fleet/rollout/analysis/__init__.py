@@ -1,12 +1,31 @@
-"""Whether a new build is worse than the old one, by the pods' own metrics.
+"""Whether a new build is worse than the old one, by what its clients got.
 
-An `Observer` folds readings into `Evidence`, and `rule` turns that into a verdict.
+An `Observer` folds the pods' request logs, or else their metrics, into `Evidence`. `evaluate` judges that.
 """
 
-from vllm_fleet.rollout.analysis.observer import Observation, Observer, Scrape
+from vllm_fleet.rollout.analysis.activity import Scrape
+from vllm_fleet.rollout.analysis.handover import after_promotion, next_step, without_target
+from vllm_fleet.rollout.analysis.observer import Observation, Observer
 from vllm_fleet.rollout.analysis.readings import Counters, Reading
-from vllm_fleet.rollout.analysis.ruling import Ruling, rule
 from vllm_fleet.rollout.analysis.schedule import Schedule
+from vllm_fleet.rollout.analysis.stage import Mode, Stage
 from vllm_fleet.rollout.analysis.top_up import TopUp
+from vllm_fleet.rollout.analysis.verdict import AnalysisResult, evaluate, wants_copies
 
-__all__ = ["Counters", "Observation", "Observer", "Reading", "Ruling", "Schedule", "Scrape", "TopUp", "rule"]
+__all__ = [
+    "AnalysisResult",
+    "Counters",
+    "Mode",
+    "Observation",
+    "Observer",
+    "Reading",
+    "Schedule",
+    "Scrape",
+    "Stage",
+    "TopUp",
+    "after_promotion",
+    "evaluate",
+    "next_step",
+    "wants_copies",
+    "without_target",
+]

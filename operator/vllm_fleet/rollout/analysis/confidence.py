@@ -4,20 +4,15 @@ import math
 from dataclasses import dataclass
 
 ONE_LOOK = 1.645  # Standard errors, for 95 % on one side.
+SURE = 200  # Odds that chance reaches in 0.5 % of cases.
 
 _FEW_LOOKS = 2.5
-_FALSE_ALARMS = 0.005
-_ODDS_RATIOS = (1.25, 2, 4, 8, 32)
+_ODDS_RATIOS = (1.25, 2, 4, 8)
 
 
 def any_look(samples: int, false_alarms: float) -> float:
     """The standard errors that a running mean ever strays with that chance: Robbins' normal mixture."""
     return math.sqrt((1 + 1 / samples) * (math.log(1 + samples) - 2 * math.log(2 * false_alarms)))
-
-
-def student(errors: float, freedom: int) -> float:
-    """Widens a normal bound for a variance that is itself estimated."""
-    return math.sqrt(freedom * math.expm1(errors**2 / (freedom - 1)))
 
 
 @dataclass(frozen=True)
@@ -31,17 +26,22 @@ class Share:
     def rate(self) -> float:
         return self.bad / self.total if self.total else 0
 
-    def surely_above(self, limit: float) -> bool:
+    def __add__(self, other: "Share") -> "Share":
+        return Share(self.bad + other.bad, self.total + other.total)
+
+    def odds_above(self, limit: float) -> float:
         """A mixture of likelihood ratios, which by Ville's inequality seldom grows large by chance."""
         if self.rate <= limit:
-            return False
+            return 0
         if limit == 0:
-            return True
+            return math.inf
         logs = [
             self.bad * math.log(odds) - self.total * math.log1p(limit * (odds - 1)) for odds in _ODDS_RATIOS
         ]
-        mixture = sum(math.exp(min(log, 50)) for log in logs) / len(logs)
-        return mixture >= 1 / _FALSE_ALARMS
+        return sum(math.exp(min(log, 50)) for log in logs) / len(logs)
+
+    def surely_above(self, limit: float) -> bool:
+        return self.odds_above(limit) >= SURE
 
     def likely_above(self, limit: float) -> bool:
         return self.rate > limit and self._deviance(limit) > ONE_LOOK**2
@@ -52,7 +52,7 @@ class Share:
         return self.total > 0 and self.rate < limit and self._deviance(limit) > _FEW_LOOKS**2
 
     def likely_worse_than(self, other: "Share") -> bool:
-        pooled = Share(self.bad + other.bad, self.total + other.total).rate
+        pooled = (self + other).rate
         return self.rate > other.rate and self._deviance(pooled) + other._deviance(pooled) > _FEW_LOOKS**2
 
     def _deviance(self, rate: float) -> float:

@@ -1,59 +1,157 @@
-"""The share of requests that fail."""
+"""The share of requests that fail, beside the old build's."""
 
 from vllm_fleet.api.checks import Check, Result
-from vllm_fleet.api.evidence import Evidence, Requests
+from vllm_fleet.api.evidence import Evidence, Tally
+from vllm_fleet.rollout.analysis import windows
+from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.confidence import Share
 from vllm_fleet.rollout.analysis.figures import percent
+from vllm_fleet.rollout.analysis.nodes import failing_node
+from vllm_fleet.rollout.analysis.progress import WANTED_CLIENTS, Progress, clients_in_step
+from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.windows import (
+    FAILED,
+    REJECTED,
+    SYNTHETIC,
+    TIMED_OUT,
+    UNAUTHORIZED,
+    WAYS,
+    Run,
+)
 
 _MARGIN = 0.04  # A pass has to rule out a rate this far above the limit.
+_SUSPECT = 10  # Odds that do not fail a build, but keep it from passing.
+_WORDS = {
+    FAILED: "clients' requests failed",
+    REJECTED: "clients' requests were rejected",
+    TIMED_OUT: "clients' requests were given up on",
+    UNAUTHORIZED: "clients' requests were unauthorized",
+    SYNTHETIC: "synthetic requests failed",
+}
 
 
-def error_rate(evidence: Evidence, limit: float, *, out_of_time: bool) -> Check:
-    """Clients' requests are judged alone as well, or ours would dilute errors that only theirs trigger."""
-    old, new = evidence.stable.requests, evidence.target.requests
-    overall = _check(_of_all(old), _of_all(new), limit, "requests")
-    if not new.synthetic or overall.result is Result.FAIL or _of_clients(new).rate <= limit:
-        return overall
-    clients = _check(_of_clients(old), _of_clients(new), limit, "clients' requests")
-    # One failure among a few clients' requests is a reason to look for longer, but not to pause.
-    is_chance = out_of_time and not _of_clients(new).likely_above(limit)
-    return overall if clients.result is Result.PASS or is_chance else clients
+def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
+    """Running means that more requests may yet decide it."""
+    limit = stage.thresholds.max_error_rate
+    runs = sorted(windows.runs(evidence, limit), key=lambda run: -run.odds)
+    if sure := [run for run in runs if run.is_sure and run.name != UNAUTHORIZED]:
+        run = min(sure, key=lambda run: run.name not in WAYS)
+        kinds = [each for each in runs if each.name not in WAYS and each.odds >= _SUSPECT]
+        message = f"{_found(run)}, over maxErrorRate of {percent(limit)} with 99.5 % confidence"
+        message += f"; the old build had {_figure(run.old)}" if run.old.total else ""
+        message += f"; {_found(kinds[0])}" if kinds and run.name in WAYS else ""
+        node = failing_node(evidence, run, is_tied_to_a_kind=bool(kinds))
+        return _check(run.old, run.new, Result.FAIL, message).model_copy(update={"node": node})
+    old, new = (_of_all(windows.shares(side)) for side in (evidence.stable, evidence.target))
+    if stage.same_model and limit < 1 and (change := _changed_replies(evidence)):
+        return _check(old, new, Result.FAIL, change)
+    verdict = _doubt(evidence, runs, limit, progress) or _sufficiency(evidence, stage, progress, old, new)
+    return _check(old, new, *verdict)
 
 
-def _of_all(requests: Requests) -> Share:
-    # A generation that breaks is a 5xx too, unless it was streamed. Streams that did not end well tell which.
-    broken_streams = min(requests.broken, max(0, requests.answered - requests.finished))
-    failed = max(requests.refused + broken_streams, requests.broken)
-    replies = (requests.answered + requests.refused) or (requests.finished + requests.broken)
-    return Share(min(failed, replies), replies)
-
-
-def _of_clients(requests: Requests) -> Share:
-    everyone = _of_all(requests)
-    total = max(0, everyone.total - requests.synthetic)
-    return Share(min(max(0, everyone.bad - requests.synthetic_failed), total), total)
-
-
-def _check(old: Share, new: Share, limit: float, what: str) -> Check:
-    result, message = _verdict(old, new, limit, what)
-    return Check(name="errorRate", result=result, stable=_figure(old), target=_figure(new), message=message)
-
-
-def _verdict(old: Share, new: Share, limit: float, what: str) -> tuple[Result, str]:
-    if not new.total:
-        return Result.INCONCLUSIVE, "the new pods have answered no request"
-    found = f"{new.bad:.0f} of {new.total:.0f} {what} failed ({percent(new.rate)})"
+def _doubt(
+    evidence: Evidence, runs: list[Run], limit: float, progress: Progress
+) -> tuple[Result, str] | None:
+    old, new = windows.shares(evidence.stable), windows.shares(evidence.target)
     bound = f"maxErrorRate of {percent(limit)}"
-    if new.rate > limit and old.surely_above(limit):
-        return Result.INCONCLUSIVE, f"{found}, but the old build is over {bound} too ({percent(old.rate)})"
-    if new.surely_above(limit) and (not old.total or new.likely_worse_than(old)):
-        beside = f"; the old build had {_figure(old)}" if old.total else ""
-        return Result.FAIL, f"{found}, over {bound} with 99.5 % confidence{beside}"
-    if new.likely_above(limit):
-        return Result.INCONCLUSIVE, f"{found}: over {bound}, but too few to blame the new build"
-    if not new.likely_below(limit + _MARGIN):
-        return Result.INCONCLUSIVE, f"{found}: too few to rule out {percent(limit + _MARGIN)}"
-    return Result.PASS, f"{found}, consistent with {bound}"
+    for run in runs:
+        if run.name == UNAUTHORIZED and run.is_sure:
+            return Result.INCONCLUSIVE, f"{_found(run)}: they may still use the previous API key"
+    for way in (FAILED, SYNTHETIC):
+        if new[way].surely_above(limit) and old[way].surely_above(limit):
+            found = (
+                f"{_counted(way, new[way])}, but the old build is over {bound} too ({percent(old[way].rate)})"
+            )
+            is_better = old[way].likely_worse_than(new[way]) and new[way].rate < old[way].rate / 2
+            return Result.WARN if is_better else Result.INCONCLUSIVE, found
+    for run in runs:
+        is_suspect = run.odds >= _SUSPECT or (
+            run.name not in WAYS and new[run.name].rate == 1 and run.new.bad > 1
+        )
+        if (run.odds >= 1 and not progress.is_wait_over) or (is_suspect and run.new.rate > run.old.rate):
+            result = Result.INCONCLUSIVE if progress.is_wait_over else Result.RUNNING
+            return result, f"{_found(run)}: over {bound}, but too few to blame the new build"
+    if new[FAILED].rate > windows.limit_beside(old[FAILED], limit) and not progress.is_wait_over:
+        return Result.RUNNING, f"{_counted(FAILED, new[FAILED])}: over {bound}, but it may be chance"
+    return None
+
+
+def _sufficiency(
+    evidence: Evidence, stage: Stage, progress: Progress, old: Share, new: Share
+) -> tuple[Result, str]:
+    limit, clients = stage.thresholds.max_error_rate, evidence.target.clients
+    if not new.total:
+        if stage.mode is Mode.SHADOW:
+            return Result.SKIPPED, "no copy says anything about the build"
+        return Result.INCONCLUSIVE, "the new pods have answered no request"
+    found = f"{new.bad:.0f} of {new.total:.0f} requests failed ({percent(new.rate)})"
+    if (
+        clients.requests >= 5
+        and windows.of_any_way(clients).rate > max(0.9, limit)
+        and not evidence.stable.pods
+    ):
+        return Result.INCONCLUSIVE, "nearly all of clients' requests failed, and no old pod shows why"
+    ruled_out = windows.limit_beside(old, limit) + _MARGIN
+    if stage.is_last and progress.has_clients and limit < 1:
+        is_enough = clients.requests >= WANTED_CLIENTS and Share(
+            clients.failed, clients.requests
+        ).likely_below(ruled_out)
+        if not (is_enough or progress.is_wait_over):
+            return Result.RUNNING, f"{found}; waiting for more of clients' requests than {clients.requests}"
+        if (
+            evidence.source == METRICS
+            and not clients_in_step(evidence.target)
+            and clients_in_step(evidence.stable) > 50
+        ):
+            return Result.INCONCLUSIVE, "the old pods answered clients, and the new ones answered none"
+        if not is_enough and new.likely_below(ruled_out):
+            return Result.WARN, f"{found}, but only {clients.requests} were clients'"
+    if not new.likely_below(ruled_out) and (stage.mode is Mode.ANALYZE or stage.is_last):
+        result = Result.INCONCLUSIVE if progress.is_wait_over else Result.RUNNING
+        return result, f"{found}: too few to rule out {percent(ruled_out)}"
+    return Result.PASS, f"{found}, consistent with maxErrorRate of {percent(limit)}"
+
+
+def _changed_replies(evidence: Evidence) -> str | None:
+    """A broken tool parser or stop token leaves every reply whole, and makes it useless."""
+    old_kinds = {tally.name: tally for tally in evidence.stable.kinds}
+    for new in evidence.target.kinds:
+        old = old_kinds.get(new.name, Tally())
+        for what, usual, now in (
+            ("called a tool", old.tool_calls, new.tool_calls),
+            ("ended by themselves", _served(old) - old.truncated, _served(new) - new.truncated),
+        ):
+            before, after = Share(_served(old) - usual, _served(old)), Share(_served(new) - now, _served(new))
+            if (
+                usual >= 10
+                and before.rate < 0.7
+                and after.rate > 0.95
+                and after.odds_above((1 + before.rate) / 2) > 200
+            ):
+                found = f"{now} of {_served(new)} replies to {new.name} {what}"
+                return f"{found}; the old build had {usual} of {_served(old)}"
+    return None
+
+
+def _served(tally: Tally) -> int:
+    return tally.requests - tally.failed - tally.rejected - tally.timed_out - tally.unauthorized
+
+
+def _of_all(shares: dict[str, Share]) -> Share:
+    return shares[FAILED] + shares[SYNTHETIC]
+
+
+def _found(run: Run) -> str:
+    return _counted(run.name, run.new)
+
+
+def _counted(name: str, share: Share) -> str:
+    words = _WORDS.get(name, f"requests to {name} failed")
+    return f"{share.bad:.0f} of {share.total:.0f} {words} ({percent(share.rate)})"
+
+
+def _check(old: Share, new: Share, result: Result, message: str) -> Check:
+    return Check(name="errorRate", result=result, stable=_figure(old), target=_figure(new), message=message)
 
 
 def _figure(share: Share) -> str | None:

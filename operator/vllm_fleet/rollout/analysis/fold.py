@@ -1,28 +1,78 @@
-"""Adds what pods did to a side's sums."""
+"""Adds what pods did to the sums in the evidence."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
-from vllm_fleet.api.evidence import MAX_BUCKETS, Histogram, Requests, Side
-from vllm_fleet.rollout.analysis.moments import Sample, add_samples
-from vllm_fleet.rollout.analysis.readings import Interval
+from vllm_fleet.api.evidence import (
+    MAX_BUCKETS,
+    Evidence,
+    Histogram,
+    Latency,
+    NodeTally,
+    Requests,
+    Side,
+    Tally,
+)
+from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
+from vllm_fleet.rollout.analysis.matching import add_samples, slowdown, weight
+from vllm_fleet.rollout.analysis.windows import of_any_way
+
+LATENCIES = ("first_token", "inter_token", "end_to_end")
+_MAX_KINDS = 16
+_MAX_NODES = 6
+_ENOUGH_SAMPLES = 200
+_BOUNDS = (0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80, 160)
 
 
-def add_counts(side: Side, intervals: Sequence[Interval], synthetic: int, synthetic_failed: int) -> Side:
+def add_counts(side: Side, activities: Sequence[Activity]) -> Side:
     """What counts from the first moment: a cold cache is no excuse for an error."""
-    known = side.requests
-    requests = Requests(
-        answered=known.answered + round(sum(each.done.answered for each in intervals)),
-        refused=known.refused + round(sum(each.done.refused for each in intervals)),
-        finished=known.finished + round(sum(each.done.finished for each in intervals)),
-        broken=known.broken + round(sum(each.done.broken for each in intervals)),
-        synthetic=known.synthetic + synthetic,
-        synthetic_failed=known.synthetic_failed + synthetic_failed,
-    )
+    requests = Counter(dict(side.requests))
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    waits = defaultdict(list)
+    for activity in activities:
+        requests.update(activity.requests)
+        for kind, more in activity.kinds.items():
+            counts[kind].update(more)
+            waits[kind] += activity.waits[kind]
+    everything: Counter[str] = Counter()
+    kinds = {tally.name: tally for tally in side.kinds}
+    for kind, more in counts.items():
+        everything.update(more)
+        if kind != ANY_KIND:
+            kinds[kind] = _add(kinds.get(kind) or Tally(name=kind), more, waits[kind])
+    by_interest = sorted(kinds.values(), key=lambda tally: (of_any_way(tally).rate < 0.5, -tally.requests))
+    if len(by_interest) > _MAX_KINDS:  # Half of the room stays with the most used, however many fail.
+        by_interest[_MAX_KINDS // 2 :] = sorted(
+            by_interest[_MAX_KINDS // 2 :], key=lambda tally: -tally.requests
+        )
     return side.model_copy(
         update={
-            "requests": requests,
-            "pods": max(side.pods, len(intervals)),
+            "requests": Requests(**requests),
+            "clients": _add(side.clients, everything, [wait for each in waits.values() for wait in each]),
+            "kinds": sorted(by_interest[:_MAX_KINDS], key=lambda tally: tally.name),
+            "restarts": side.restarts + sum(each.restarts for each in activities),
+            "crashed": side.crashed + sum(each.crashed for each in activities),
+            "hung": sum(each.hung for each in activities),
+            "stalled_seconds": max((each.stalled_seconds for each in activities), default=0),
+            "largest_batch": max([side.largest_batch, *(each.largest_batch for each in activities)]),
+        }
+    )
+
+
+def _add(tally: Tally, counts: Counter[str], waits: Sequence[float]) -> Tally:
+    update: dict[str, float] = {name: getattr(tally, name) + count for name, count in counts.items()}
+    if waits:
+        update["waited_seconds"] = round(tally.waited_seconds + sum(waits), 4)
+        update["longest_wait_seconds"] = round(max(tally.longest_wait_seconds, *waits), 4)
+    return tally.model_copy(update=update)
+
+
+def add_pressure(side: Side, activities: Sequence[Activity]) -> Side:
+    intervals = [each.interval for each in activities if each.interval]
+    return side.model_copy(
+        update={
             "pod_seconds": side.pod_seconds + sum(each.seconds for each in intervals),
             "waiting_seconds": side.waiting_seconds + sum(each.waiting * each.seconds for each in intervals),
             "cache_seconds": side.cache_seconds + sum(each.cache_usage * each.seconds for each in intervals),
@@ -31,59 +81,80 @@ def add_counts(side: Side, intervals: Sequence[Interval], synthetic: int, synthe
     )
 
 
-def add_latencies(side: Side, intervals: Sequence[Interval]) -> Side:
-    return side.model_copy(
-        update={
-            "first_token": add_samples(side.first_token, filter(None, map(_first_token, intervals))),
-            "inter_token": add_samples(side.inter_token, filter(None, map(_inter_token, intervals))),
-            "end_to_end": add_samples(side.end_to_end, filter(None, map(_end_to_end, intervals))),
-            "first_token_buckets": _add_buckets(side.first_token_buckets, intervals),
-        }
-    )
+def add_latencies(side: Side, activities: Sequence[Activity], kept: float = 1) -> Side:
+    """Earlier samples keep that weight, once there are enough of them."""
+    update: dict[str, Any] = {}
+    for name in LATENCIES:
+        if samples := [sample for activity in activities for sample in activity.samples[name]]:
+            known = getattr(side, name)
+            update[name] = add_samples(known, samples, kept if weight(known) > _ENOUGH_SAMPLES else 1)
+    return side.model_copy(update=update)
 
 
-def _load(interval: Interval) -> float:
-    """The batch that a request found itself in: itself, and by Little's law the mean number of others."""
-    done = interval.done
-    return 1 + (done.later_token_seconds or done.first_token_seconds or done.ended_seconds) / interval.seconds
-
-
-def _prefilled(interval: Interval) -> float:
-    """Leaving out cache hits makes a cold cache more work, rather than a slower build."""
-    return max(0, interval.done.prompt_tokens - interval.done.cached_tokens)
-
-
-def _first_token(interval: Interval) -> Sample | None:
-    if (count := interval.done.first_tokens) < 1:
-        return None
-    work = _prefilled(interval) / count
-    return Sample(count, _load(interval), work, interval.done.first_token_seconds / count)
-
-
-def _inter_token(interval: Interval) -> Sample | None:
-    if (count := interval.done.later_tokens) < 1:
-        return None
-    step = interval.done.later_token_seconds / count
-    prefilled_per_step = _prefilled(interval) * step / interval.seconds
-    return Sample(count, _load(interval), prefilled_per_step, step)
-
-
-def _end_to_end(interval: Interval) -> Sample | None:
-    done = interval.done
-    if done.ended < 1:
-        return None
-    tokens = done.ended_tokens if done.ended_tokens > done.ended else _prefilled(interval)
-    return Sample(done.ended, _load(interval), tokens / done.ended, done.ended_seconds / done.ended)
-
-
-def _add_buckets(histogram: Histogram, intervals: Sequence[Interval]) -> Histogram:
+def add_first_tokens(side: Side, activities: Sequence[Activity], limit: float, *, from_log: bool) -> Side:
+    histogram = side.first_token_buckets
     bounds, counts, total = histogram.bounds, histogram.counts, histogram.total
-    for interval in intervals:
-        buckets = interval.first_token_buckets
+    for activity in activities:
+        if from_log:
+            times = activity.first_tokens
+            buckets = {bound: sum(time <= bound for time in times) for bound in {*_BOUNDS, limit, *bounds}}
+            added = len(times)
+        elif activity.interval:
+            buckets = {bound: round(count) for bound, count in activity.interval.first_token_buckets.items()}
+            added = round(activity.interval.done.first_tokens)
+        else:
+            continue
         if not bounds and buckets:
             bounds = sorted(buckets)[:: math.ceil(len(buckets) / MAX_BUCKETS)]
             counts = [0] * len(bounds)
         if bounds and all(bound in buckets for bound in bounds):
-            counts = [count + round(buckets[bound]) for bound, count in zip(bounds, counts, strict=True)]
-            total += round(interval.done.first_tokens)
-    return Histogram(bounds=bounds, counts=counts, total=total)
+            counts = [count + buckets[bound] for bound, count in zip(bounds, counts, strict=True)]
+            total += added
+    return side.model_copy(
+        update={"first_token_buckets": Histogram(bounds=bounds, counts=counts, total=total)}
+    )
+
+
+def add_nodes(evidence: Evidence, activities: Sequence[Activity], kept: float) -> list[NodeTally]:
+    nodes = {node.name: node for node in evidence.nodes}
+    for activity in activities:
+        requests = activity.requests["synthetic"] + sum(
+            counts["requests"] for counts in activity.kinds.values()
+        )
+        if not (requests or any(activity.samples.values())):
+            continue
+        name = activity.node or ""
+        more = NodeTally(name=name, requests=requests, errors=activity.errors)
+        if len({each.node for each in activities}) > 1:
+            more = more.model_copy(update=_speed(evidence.stable, activity))
+        nodes[name] = _merged(nodes.get(name) or NodeTally(name=name), more, kept)
+    rest = nodes.pop("", None)
+    worst = sorted(
+        nodes.values(), key=lambda node: -(10 * node.errors / (10 + node.requests) + node.slowdown)
+    )
+    for node in worst[_MAX_NODES:]:
+        rest = _merged(rest or NodeTally(name=""), node, 1)
+    return sorted([*worst[:_MAX_NODES], *filter(None, [rest])], key=lambda node: node.name)
+
+
+def _speed(stable: Side, activity: Activity) -> dict[str, float]:
+    for name in ("inter_token", "end_to_end"):
+        if samples := activity.samples[name]:
+            slower = slowdown(getattr(stable, name), add_samples(Latency(), samples))
+            if slower and not slower.is_busier:
+                return {"samples": len(samples), "slowdown": math.log(max(slower.ratio, 1e-9))}
+    return {}
+
+
+def _merged(node: NodeTally, more: NodeTally, kept: float) -> NodeTally:
+    earlier = node.samples * (kept if node.samples > _ENOUGH_SAMPLES / 4 else 1)
+    samples = earlier + more.samples
+    return NodeTally(
+        name=node.name,
+        requests=node.requests + more.requests,
+        errors=node.errors + more.errors,
+        samples=round(samples, 2),
+        slowdown=round((earlier * node.slowdown + more.samples * more.slowdown) / samples, 4)
+        if samples
+        else 0,
+    )

@@ -1,84 +1,112 @@
-"""Latency, new beside old at the same load."""
+"""Latency, new beside old on like requests at like load."""
 
 import math
-from dataclasses import dataclass
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence, Latency
-from vllm_fleet.api.rollout import Thresholds
+from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.figures import change, duration
-from vllm_fleet.rollout.analysis.matching import slowdown
-from vllm_fleet.rollout.analysis.moments import Moments
-from vllm_fleet.rollout.analysis.pressure import queues_from_more_traffic
+from vllm_fleet.rollout.analysis.matching import Slowdown, slowdown, typical_seconds
+from vllm_fleet.rollout.analysis.nodes import only_node, slow_node
+from vllm_fleet.rollout.analysis.progress import Progress
+from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.windows import FAILED, SYNTHETIC, shares
 
-_MIN_SAMPLES = 5
+_NAMES = {"ttft": "first_token", "interTokenLatency": "inter_token", "e2eLatency": "end_to_end"}
+_FEWEST_SAMPLES = 5
+_MANY_SAMPLES = 30
 _MARGIN = 1.2  # A pass has to rule out a slowdown this far above the limit.
 # Equal pods differ in speed, and one canary cannot show by how much. This is 2.5 deviations of 4 %.
 _POD_TO_POD = 0.1
-_SCRAPE_JITTER = 0.04  # Seconds.
 
 
-def latencies(evidence: Evidence, thresholds: Thresholds, interval: float) -> list[Check]:
-    old, new = evidence.stable, evidence.target
-    compare = _Comparison(evidence, 1 + thresholds.max_latency_increase, interval).check
-    first = compare("ttft", old.first_token, new.first_token)
-    later = compare("interTokenLatency", old.inter_token, new.inter_token)
-    whole = compare("e2eLatency", old.end_to_end, new.end_to_end)
-    if queues_from_more_traffic(evidence):
-        first = _excused(first, "the new pods queue under more traffic than the old ones get")
-    if old.inter_token.samples or new.inter_token.samples or not new.end_to_end.samples:
-        whole = _excused(whole, "it follows the length of the answers, so it only warns")
-    else:
-        later = Check(name=later.name, result=Result.SKIPPED, message="the model generates no tokens")
-        if not (old.first_token.samples and new.first_token.samples):
-            first = Check(name=first.name, result=Result.SKIPPED, message=later.message)
-    checks = [first, later, whole]
-    if evidence.gpu_model_changed and thresholds.latency_across_gpu_models == "Warn":
-        return [_excused(check, "the GPU model changed, so it only warns") for check in checks]
+def latencies(evidence: Evidence, stage: Stage, progress: Progress) -> list[Check]:
+    sums = {
+        name: (getattr(evidence.stable, field), getattr(evidence.target, field))
+        for name, field in _NAMES.items()
+    }
+    found = {name: slowdown(*sides) for name, sides in sums.items()}
+    most = max((slower.samples for slower in found.values() if slower), default=0)
+    checks = []
+    for name, slower in found.items():
+        old, new = sums[name]
+        if slower:
+            result, message, node = _verdict(slower, evidence, stage, progress)
+        else:
+            (result, message), node = _unmeasured(name, evidence, stage, is_another_measured=most > 0), None
+        check = Check(
+            name=name, result=result, stable=_figure(old), target=_figure(new), message=message, node=node
+        )
+        if slower and result is not Result.FAIL and slower.samples < min(_MANY_SAMPLES, most / 3):
+            check = _excused(check, "few requests are of this sort")
+        if name == "e2eLatency" and evidence.source == METRICS and found["interTokenLatency"]:
+            check = _excused(check, "in the metrics it includes the queue, so it only warns")
+        if evidence.gpu_model_changed and stage.thresholds.latency_across_gpu_models == "Warn":
+            check = _excused(check, "the GPU model changed, so it only warns")
+        checks.append(check)
     return checks
 
 
-@dataclass(frozen=True)
-class _Comparison:
-    evidence: Evidence
-    limit: float
-    interval: float
+def _verdict(
+    slower: Slowdown, evidence: Evidence, stage: Stage, progress: Progress
+) -> tuple[Result, str, str | None]:
+    limit = 1 + stage.thresholds.max_latency_increase
+    by_chance = 1 + _POD_TO_POD * math.sqrt(
+        sum(1 / max(1, side.pods) for side in (evidence.stable, evidence.target))
+    )
+    found, bound = f"{change(slower.ratio)} at matched load", f"maxLatencyIncrease is {change(limit)}"
+    odd_one = slow_node(evidence, limit) if slower.ratio > limit else None
+    if slower.at_least > max(limit, by_chance) and slower.samples >= _FEWEST_SAMPLES:
+        node = odd_one[0] if odd_one else only_node(evidence)
+        return Result.FAIL, f"{found} and at least {change(slower.at_least)}; {bound}", node
+    if odd_one and progress.is_over:
+        return Result.FAIL, f"{found}, and {change(odd_one[1])} on node {odd_one[0]}; {bound}", odd_one[0]
+    is_close = slower.at_most <= limit * _MARGIN or (
+        progress.is_overtime_over and slower.samples >= _MANY_SAMPLES
+    )
+    if slower.ratio <= limit and (is_close or not stage.is_last):
+        return Result.PASS, f"{found} and at most {change(slower.at_most)}; {bound}", None
+    span = f"anything from {change(slower.at_least / by_chance)} to {change(slower.at_most)}"
+    message = f"{found}, but it could be {span}; {bound}"
+    if slower.is_busier and progress.is_overtime_over:
+        return Result.WARN, f"{message}; the new pods are busier than the old ones have been", None
+    if stage.mode is Mode.SHADOW and not progress.is_wait_over:
+        return Result.RUNNING, message, None  # Waiting for more copies harms nobody.
+    if stage.mode is Mode.SHADOW and not stage.is_last:
+        return Result.WARN, f"{message}; a later step decides", None
+    return Result.INCONCLUSIVE, message, None
 
-    def check(self, name: str, stable: Latency, target: Latency) -> Check:
-        old, new = Moments.of(stable), Moments.of(target)
-        if self.evidence.target.pods and not self.evidence.stable.pods:
-            result, message = Result.SKIPPED, "there is no old pod to compare with"
-        elif not old or not new or min(old.samples, new.samples) < _MIN_SAMPLES:
-            side = "old" if stable.samples < target.samples else "new"
-            result, message = (
-                Result.INCONCLUSIVE,
-                f"the {side} pods have had too little traffic since warm-up",
-            )
-        else:
-            result, message = self._verdict(old, new)
-        return Check(name=name, result=result, stable=_figure(old), target=_figure(new), message=message)
 
-    def _verdict(self, old: Moments, new: Moments) -> tuple[Result, str]:
-        slower = slowdown(old, new, load_noise=0.01 + _SCRAPE_JITTER / self.interval)
-        sides = (self.evidence.stable, self.evidence.target)
-        by_chance = 1 + _POD_TO_POD * math.sqrt(sum(1 / max(1, side.pods) for side in sides))
-        found = f"{change(slower.ratio)} at matched load"
-        bound = f"maxLatencyIncrease is {change(self.limit)}"
-        if slower.at_least > max(self.limit, by_chance):
-            measured = f"{_figure(new)}, against {_figure(old)}"
-            return Result.FAIL, f"{found} and at least {change(slower.at_least)} ({measured}); {bound}"
-        if slower.ratio <= self.limit and slower.at_most <= self.limit * _MARGIN:
-            return Result.PASS, f"{found} and at most {change(slower.at_most)}; {bound}"
-        span = f"anything from {change(slower.at_least / by_chance)} to {change(slower.at_most)}"
-        return Result.INCONCLUSIVE, f"{found}, but it could be {span}; {bound}"
+def _unmeasured(
+    name: str, evidence: Evidence, stage: Stage, *, is_another_measured: bool
+) -> tuple[Result, str]:
+    old, new = evidence.stable, evidence.target
+    if is_another_measured:
+        return Result.SKIPPED, "the builds have served no like requests " + (
+            "without a stream" if name == "e2eLatency" else "that stream tokens"
+        )
+    if new.pods and not old.pods:
+        return Result.SKIPPED, "there is no old pod to compare with"
+    old_shares = shares(old)
+    if old.stalled_seconds or old.restarts or max(old_shares[FAILED].rate, old_shares[SYNTHETIC].rate) > 0.5:
+        return Result.SKIPPED, "the old build answers too few requests to compare with"
+    if stage.mode is Mode.SHADOW:
+        return Result.SKIPPED, "no copy was answered after warm-up"
+    has_served = any(getattr(new, field).groups for field in _NAMES.values())
+    if has_served and not any(cursor.state for cursor in old.cursors):
+        return Result.SKIPPED, "no old pod is left, and none served like requests"
+    return (
+        Result.INCONCLUSIVE,
+        f"the {'old' if has_served else 'new'} pods have had too little traffic since warm-up",
+    )
 
 
 def _excused(check: Check, why: str) -> Check:
-    if check.result not in (Result.FAIL, Result.INCONCLUSIVE):
+    if check.result not in (Result.FAIL, Result.INCONCLUSIVE, Result.RUNNING):
         return check
     result = Result.WARN if check.result is Result.FAIL else Result.SKIPPED
-    return check.model_copy(update={"result": result, "message": f"{check.message}; {why}"})
+    return check.model_copy(update={"result": result, "message": f"{check.message}; {why}", "node": None})
 
 
-def _figure(side: Moments | None) -> str | None:
-    return f"{duration(side.seconds)} at load {side.load - 1:.1f}" if side else None
+def _figure(latency: Latency) -> str | None:
+    return duration(typical_seconds(latency)) if latency.groups else None

@@ -8,9 +8,11 @@ from vllm_fleet.rollout.analysis.figures import duration
 def restarts(evidence: Evidence) -> Check:
     old, new = evidence.stable, evidence.target
     found = "a new pod restarted" if new.restarts == 1 else f"new pods restarted {new.restarts} times"
-    if not new.restarts:
+    if new.crashed and not new.restarts:
+        found = "a new pod's server ended"
+    if not (new.restarts or new.crashed):
         result, message = Result.PASS, ""
-    elif old.restarts and 4 * old.restarts * new.pods >= new.restarts * old.pods:
+    elif old.restarts and 4 * old.restarts * new.pods >= max(1, new.restarts) * old.pods:
         result, message = Result.INCONCLUSIVE, f"{found}, but old ones restart too"
     else:
         result, message = Result.FAIL, f"{found} under traffic; none is allowed"

@@ -1,20 +1,78 @@
-"""How much slower the new build is at the same load.
+"""How much slower the new build is on like requests at like load.
 
-A step of the engine costs a fixed time, plus some for each request in the batch, plus some for each token
-prefilled. Load varies from scrape to scrape within a side, which shows those slopes; an analysis of
-covariance then takes the difference in load between the sides out of the difference in latency.
+Samples are grouped by size and load. Each group of the new build is compared with the nearest group of the
+old one, and a regression within the groups takes out what difference in load and work is left. All is in
+logarithms, so that one long wait cannot outweigh many ordinary ones.
 """
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
-from vllm_fleet.rollout.analysis.confidence import ONE_LOOK, any_look, student
-from vllm_fleet.rollout.analysis.moments import Moments
+from vllm_fleet.api.evidence import Latency
+from vllm_fleet.rollout.analysis.confidence import ONE_LOOK, any_look
 
+GROUP_LENGTH = 12
 _FALSE_ALARMS = 0.01  # For a build exactly at the limit. An equal one is far from it.
-_MODEL_ERROR = 0.08  # The share of the correction that may be wrong, since no engine is quite linear.
-_LEAST_NOISE = 0.005
-_RIDGE = 1e-3
+_LARGEST_GROUP = 1000  # Beyond it older samples fade, so that the figures follow the traffic.
+_STEEPEST = 2  # No engine's latency grows faster with load, short of a queue.
+_MODEL_ERROR = 0.25  # The share of a correction that may be wrong, since no engine is quite linear.
+_PRIOR_VARIANCE, _PRIOR_SAMPLES = 0.1, 2
+_LIKENESS = 0.02  # No two groups are more alike than this, however many samples they hold.
+
+
+class Sample(NamedTuple):
+    size_class: int
+    load_class: int
+    load: float
+    work: float
+    seconds: float
+
+
+def add_samples(latency: Latency, samples: Iterable[Sample], kept: float = 1) -> Latency:
+    """`kept` is the weight that earlier samples keep."""
+    groups = {(row[0], row[1]): [kept * total for total in row[2:]] for row in latency.groups}
+    count = latency.samples
+    for size_class, load_class, load, work, seconds in samples:
+        sums = groups.get((size_class, load_class)) or [0.0] * 10
+        terms = (1, load, work, seconds, load * load, load * work, load * seconds)
+        terms += (work * work, work * seconds, seconds * seconds)  # type: ignore[assignment]
+        groups[size_class, load_class] = list(map(float.__add__, sums, map(float, terms)))
+        count += 1
+    rows = []
+    for key, sums in sorted(groups.items()):
+        if sums[0] >= 0.5:
+            scale = min(1, _LARGEST_GROUP / sums[0])
+            rows.append([*key, *(round(scale * total, 4) for total in sums)])
+    return Latency(samples=count, groups=rows)
+
+
+def weight(latency: Latency) -> float:
+    return sum(row[2] for row in latency.groups)
+
+
+def typical_seconds(latency: Latency) -> float:
+    return math.exp(min(20, sum(row[5] for row in latency.groups) / weight(latency)))
+
+
+class _Group(NamedTuple):
+    """Means, and the sums of products of deviations from them."""
+
+    size_class: float
+    load_class: float
+    samples: float
+    load: float
+    work: float
+    seconds: float
+    products: tuple[float, ...]
+
+    @classmethod
+    def of(cls, row: Sequence[float]) -> Self:
+        size_class, load_class, count, load, work, seconds, *sums = row
+        squares = (load * load, load * work, load * seconds, work * work, work * seconds, seconds * seconds)
+        products = tuple([total - square / count for total, square in zip(sums, squares, strict=True)])
+        return cls(size_class, load_class, count, load / count, work / count, seconds / count, products)
 
 
 @dataclass(frozen=True)
@@ -26,105 +84,64 @@ class Slowdown:
     """Holds however often it is looked at."""
     at_most: float
     """Holds for one look."""
+    samples: float
+    is_busier: bool
+    """The new pods ran only at loads well above any that the old ones have had."""
 
 
-@dataclass(frozen=True)
-class _Estimate:
-    log_ratio: float
-    error: float
-    noises: tuple[float, float]
-
-
-def slowdown(old: Moments, new: Moments, load_noise: float) -> Slowdown:
-    """`load_noise` is the relative error of a sample's load."""
-    raw = _unmatched(old, new)
-    # Whatever the slopes, more load makes nothing faster, and twice the load at most doubles a step.
-    gaps = (0, math.log(new.load / old.load), math.log((1 + new.work) / (1 + old.work)))
-    floor, ceiling = raw.log_ratio - max(gaps), raw.log_ratio - min(gaps)
-
-    freedom = old.samples + new.samples - 4
-    sure = student(any_look(min(old.samples, new.samples), _FALSE_ALARMS), freedom)
-    likely = student(ONE_LOOK, freedom)
-    best, low, high = raw.log_ratio, floor - sure * raw.error, ceiling + likely * raw.error
-    old, new = _by_precision(old, new)
-    if matched := _matched(old, new):
-        best = min(max(matched.log_ratio, floor), ceiling)
-        correction = abs(raw.log_ratio - best)
-        # Noise in the measured load flattens the slope, and so leaves part of the gap uncorrected.
-        missed = min((correction + 0.05) * _noise_to_signal(old, new, load_noise), abs(gaps[1]))
-        too_high, too_low = (missed, 0.0) if gaps[1] > 0 else (0.0, missed)
-        low = max(low, best - sure * matched.error - _MODEL_ERROR * correction - too_high)
-        high = min(high, best + likely * matched.error + too_low)
-    return Slowdown(*(math.exp(min(value, 20)) for value in (best, low, high)))
-
-
-def _by_precision(old: Moments, new: Moments) -> tuple[Moments, Moments]:
-    """Lets the side that lies closer to the plane have more say in its slopes."""
-    for _ in range(2):
-        if fit := _matched(old, new):
-            old, new = (
-                side.scaled(1 / (noise + side.weight / side.samples * (_LEAST_NOISE * old.seconds) ** 2))
-                for side, noise in zip((old, new), fit.noises, strict=True)
-            )
-    return old, new
-
-
-def _matched(old: Moments, new: Moments) -> _Estimate | None:
-    """Finds the ratio which, divided out of the new side's latency, puts both sides on one plane."""
-    load_load = old.load_load + new.load_load + (old.weight + new.weight) * (_RIDGE * old.load) ** 2
-    work_work = old.work_work + new.work_work + (old.weight + new.weight) * (_RIDGE * (1 + old.work)) ** 2
-    load_work = old.load_work + new.load_work
-    determinant = load_load * work_work - load_work**2
-    if determinant <= 0:
+def slowdown(stable: Latency, target: Latency) -> Slowdown | None:
+    """None if the builds have served no like requests."""
+    pairs = _pairs(stable, target)
+    if not pairs:
         return None
+    by_load, by_work, variance = _slopes(pairs)
+    total = raw = load_gap = work_gap = noise = 0.0
+    for old, new in pairs:
+        chance = variance * (1 / old.samples + 1 / new.samples)
+        share = 1 / (chance + _LIKENESS**2 + (new.load - old.load) ** 2 / 4)
+        total += share
+        raw += share * (new.seconds - old.seconds)
+        load_gap += share * (new.load - old.load)
+        work_gap += share * (new.work - old.work)
+        noise += share**2 * chance
+    raw, load_gap, work_gap, error = raw / total, load_gap / total, work_gap / total, math.sqrt(noise) / total
 
-    def solve(load: float, work: float) -> tuple[float, float]:
-        return (
-            (work_work * load - load_work * work) / determinant,
-            (load_load * work - load_work * load) / determinant,
-        )
+    best = raw - by_load * load_gap - by_work * work_gap
+    doubt = _MODEL_ERROR * (abs(by_load * load_gap) + abs(by_work * work_gap))
+    # Above the loads that the old build has had, its latency might have risen much faster than below.
+    unseen = (_STEEPEST - by_load) * max(0, load_gap)
+    samples = min(sum(new.samples for _, new in pairs), sum(old.samples for old in {old for old, _ in pairs}))
+    low = best - doubt - unseen - any_look(max(1, round(samples)), _FALSE_ALARMS) * error
+    high = best + doubt + ONE_LOOK * error
+    ratio, at_least, at_most = (math.exp(min(value, 20)) for value in (best, low, high))
+    return Slowdown(ratio, at_least, at_most, samples, is_busier=unseen > 0.2)
 
-    load_gap, work_gap = new.load - old.load, new.work - old.work
-    by_load, by_work = solve(load_gap, work_gap)
-    new_seconds = new.seconds - by_load * new.load_seconds - by_work * new.work_seconds
-    old_seconds = old.seconds + by_load * old.load_seconds + by_work * old.work_seconds
-    if min(new_seconds, old_seconds) <= 0:
-        return None
-    ratio = new_seconds / old_seconds
 
-    slopes = solve(old.load_seconds + new.load_seconds / ratio, old.work_seconds + new.work_seconds / ratio)
-    old_noise, new_noise = _noise(old, new, ratio, *slopes)
-    variance = sum(
-        noise * (1 / side.weight + _spread(side, by_load, by_work))
-        for side, noise in ((old, old_noise), (new, new_noise))
+def _pairs(stable: Latency, target: Latency) -> list[tuple[_Group, _Group]]:
+    pairs = []
+    for row in target.groups:
+        if alike := [other for other in stable.groups if other[0] == row[0]]:
+            # A group of a few samples is a worse guide than a full one next to it.
+            nearest = min(alike, key=lambda other: abs(other[1] - row[1]) + 3 / other[2])
+            pairs.append((_Group.of(nearest), _Group.of(row)))
+    return pairs
+
+
+def _slopes(pairs: Sequence[tuple[_Group, _Group]]) -> tuple[float, float, float]:
+    """Of seconds by load and by work, and the variance that they leave."""
+    groups = list(dict.fromkeys(group for pair in pairs for group in pair))
+    load_load, load_work, load_seconds, work_work, work_seconds, seconds_seconds = map(
+        sum, zip(*(group.products for group in groups), strict=True)
     )
-    return _Estimate(math.log(ratio), math.sqrt(variance) / old_seconds, (old_noise, new_noise))
-
-
-def _unmatched(old: Moments, new: Moments) -> _Estimate:
-    ratio = new.seconds / old.seconds
-    old_noise, new_noise = _noise(old, new, ratio, 0, 0)
-    error = math.sqrt(old_noise / old.weight + new_noise / new.weight) / old.seconds
-    return _Estimate(math.log(ratio), error, (old_noise, new_noise))
-
-
-def _noise(old: Moments, new: Moments, ratio: float, per_load: float, per_work: float) -> tuple[float, float]:
-    """Each side's variance about the plane, per unit of weight and on the old side's scale."""
-
-    def residual(side: Moments, scale: float) -> float:
-        explained = per_load * side.load_seconds + per_work * side.work_seconds
-        squares = side.seconds_seconds / scale**2 - 2 * explained / scale + _spread(side, per_load, per_work)
-        return max(squares, 0) / (side.samples - 2)
-
-    return residual(old, 1), residual(new, ratio)
-
-
-def _spread(side: Moments, load: float, work: float) -> float:
-    """The sum of squared deviations of a mix of load and work."""
-    return max(0, load**2 * side.load_load + 2 * load * work * side.load_work + work**2 * side.work_work)
-
-
-def _noise_to_signal(old: Moments, new: Moments, load_noise: float) -> float:
-    noise = sum(side.weight * (load_noise * (side.load - 1)) ** 2 for side in (old, new))
-    signal = old.load_load + new.load_load - noise
-    return noise / signal if signal > 0 else math.inf
+    ridge = 0.01  # Where nothing varies, no slope is assumed.
+    determinant = max(ridge**2, (load_load + ridge) * (work_work + ridge) - load_work**2)
+    by_load = ((work_work + ridge) * load_seconds - load_work * work_seconds) / determinant
+    by_load = min(max(by_load, 0), _STEEPEST)
+    by_work = min(max((work_seconds - by_load * load_work) / (abs(work_work) + ridge), 0), _STEEPEST)
+    left = (
+        seconds_seconds
+        - 2 * (by_load * load_seconds + by_work * work_seconds)
+        + (by_load**2 * load_load + 2 * by_load * by_work * load_work + by_work**2 * work_work)
+    )
+    freedom = max(0, sum(group.samples - 1 for group in groups) - 2)
+    return by_load, by_work, (max(0, left) + _PRIOR_VARIANCE * _PRIOR_SAMPLES) / (freedom + _PRIOR_SAMPLES)

@@ -1,15 +1,20 @@
-"""Turns rounds of scrapes into evidence. Only the sums outlive it: baselines are taken afresh."""
+"""Turns rounds of scrapes into evidence. Another observer can carry on from that evidence at any point."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from vllm_fleet.api.evidence import Evidence, Side
-from vllm_fleet.rollout.analysis.fold import add_counts, add_latencies
-from vllm_fleet.rollout.analysis.readings import Interval, Reading, between
+from vllm_fleet.api.base import seconds as seconds_of
+from vllm_fleet.api.evidence import Count, Evidence, Side
+from vllm_fleet.rollout.analysis import fold, windows
+from vllm_fleet.rollout.analysis.activity import METRICS, REQUEST_LOG, Activity, Scrape
+from vllm_fleet.rollout.analysis.pods import Pods, Round, digest, position
 from vllm_fleet.rollout.analysis.schedule import Schedule
+from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.stored import upgraded
 
-_REMEMBER_ABSENT_SECONDS = 3600  # A pod that restarts is unready while it loads its model.
-_RECENT_INTERVALS = 10
+_RECENT_ROUNDS = 10
 
 
 @dataclass(frozen=True)
@@ -21,113 +26,140 @@ class Observation:
     """Why the pods cannot be observed."""
 
 
-@dataclass(frozen=True)
-class Scrape:
-    pod: str
-    at: float
-    reading: Reading | None
-    """None if the pod could not be read."""
-    restarts: int = 0
-    gpu_model: str | None = None
-    synthetic: int = 0
-    """Requests of ours that it answered since the previous scrape."""
-    synthetic_failed: int = 0
-
-
-@dataclass
-class _Round:
-    """What one side did since the previous scrapes."""
-
-    intervals: list[Interval] = field(default_factory=list)
-    restarts: int = 0
-    synthetic: int = 0
-    synthetic_failed: int = 0
-
-
-class _Pods:
-    """One side's baselines."""
+class _Rate:
+    """Clients' recent requests a second."""
 
     def __init__(self) -> None:
-        self._seen: dict[str, Scrape] = {}
-        self._present: set[str] = set()
-        self._stalls: dict[str, float] = {}
-        self._recent_replies = self._recent_synthetic = self._recent_seconds = 0.0
+        self._replies = self._synthetic = self._seconds = 0.0
+
+    def add(self, activities: Sequence[Activity], seconds: float) -> None:
+        kept = 1 - 1 / _RECENT_ROUNDS
+        counts = [each.requests for each in activities]
+        replies = sum((each["answered"] + each["refused"]) or each["finished"] for each in counts)
+        self._replies = kept * self._replies + replies
+        self._synthetic = kept * self._synthetic + sum(each["synthetic"] for each in counts)
+        self._seconds = kept * self._seconds + seconds
 
     @property
-    def client_rate(self) -> float:
-        """Clients' recent requests a second."""
-        clients = self._recent_replies - self._recent_synthetic
+    def value(self) -> float:
+        clients = self._replies - self._synthetic
         # A request of ours that ends during a scrape is counted by the pod and by us in different rounds.
-        return clients / self._recent_seconds if clients > 0.05 * self._recent_synthetic + 0.01 else 0
-
-    def advance(self, scrapes: Sequence[Scrape], now: float) -> _Round:
-        result, stalls = _Round(), {}
-        for scrape in scrapes:
-            before = self._seen.get(scrape.pod, scrape)
-            result.restarts += max(0, scrape.restarts - before.restarts)
-            if not (scrape.pod in self._present and before.reading and scrape.reading):
-                continue
-            if interval := between(before.reading, scrape.reading, scrape.at - before.at):
-                result.intervals.append(interval)
-                result.synthetic += scrape.synthetic
-                result.synthetic_failed += scrape.synthetic_failed
-                # Clients that give up leave a hung pod idle at times, so only progress ends a stall.
-                stalled = self._stalls.get(scrape.pod, 0) + interval.busy * interval.seconds
-                stalls[scrape.pod] = 0 if interval.progressed else stalled
-        self._stalls = stalls
-        self._present = {scrape.pod for scrape in scrapes}
-        self._seen = {
-            pod: seen for pod, seen in self._seen.items() if now - seen.at < _REMEMBER_ABSENT_SECONDS
-        }
-        self._seen |= {scrape.pod: scrape for scrape in scrapes}
-        return result
-
-    def fold(self, side: Side, latest: _Round, seconds: float, *, warm: bool) -> Side:
-        if seconds:
-            kept = 1 - 1 / _RECENT_INTERVALS
-            self._recent_replies = kept * self._recent_replies + sum(
-                each.replies for each in latest.intervals
-            )
-            self._recent_synthetic = kept * self._recent_synthetic + latest.synthetic
-            self._recent_seconds = kept * self._recent_seconds + seconds
-        side = add_counts(side, latest.intervals, latest.synthetic, latest.synthetic_failed)
-        if seconds and warm:
-            side = add_latencies(side, latest.intervals)
-        stalled = max(self._stalls.values(), default=0.0)
-        return side.model_copy(
-            update={"restarts": side.restarts + latest.restarts, "stalled_seconds": stalled}
-        )
+        return clients / self._seconds if clients > 0.05 * self._synthetic + 0.01 else 0
 
 
 class Observer:
-    def __init__(self, evidence: Evidence, schedule: Schedule) -> None:
-        self.evidence = evidence
-        self._schedule = schedule
-        self._old, self._new = _Pods(), _Pods()
+    def __init__(self, evidence: Evidence, stage: Stage) -> None:
+        self.evidence = upgraded(evidence)
+        self._stage = stage
+        self._schedule = Schedule.of(stage.options)
+        self._old, self._new = Pods(stage, is_new=False), Pods(stage, is_new=True)
+        self._rates = _Rate(), _Rate()
+        self._at: float | None = None
+        self._was_observable = False
 
     @property
     def client_rates(self) -> tuple[float, float]:
-        """Clients' recent requests a second, on the old side and on the new."""
-        return self._old.client_rate, self._new.client_rate
+        """On the old side and on the new."""
+        return self._rates[0].value, self._rates[1].value
 
     @property
-    def achieved_weight(self) -> int | None:
+    def observation(self) -> Observation:
         old, new = self.client_rates
-        return round(100 * new / (old + new)) if old + new else None
+        weight = round(100 * new / (old + new)) if old + new else None
+        return Observation(self.evidence, weight, self.evidence.problem)
+
+    def place(self, pod: str) -> tuple[str | None, int]:
+        """The hash of the request log that was last read on that pod, and how far."""
+        cursors, key = (*self.evidence.stable.cursors, *self.evidence.target.cursors), digest(pod)
+        cursor = next((cursor for cursor in cursors if cursor.pod == key), None)
+        return cursor.log if cursor else None, position(cursor)
+
+    def uses_log(self, has_request_log: Sequence[bool]) -> bool:
+        """Figures of the two sources cannot be compared, so one pod without a log settles it."""
+        return self.evidence.source != METRICS and all(has_request_log)
 
     def observe(self, stable: Sequence[Scrape], target: Sequence[Scrape], now: float) -> None:
-        """Time counts only while every new pod can be read, and some old pod if there is any."""
-        old, new = self._old.advance(stable, now), self._new.advance(target, now)
-        complete = all(scrape.reading for scrape in target) and (old.intervals or not stable)
-        seconds = max((interval.seconds for interval in new.intervals), default=0) if complete else 0
-        known = self.evidence
-        warm = known.observed_seconds + seconds / 2 >= self._schedule.warmup
-        self.evidence = Evidence(
-            observed_seconds=known.observed_seconds + seconds,
-            gpu_model_changed=known.gpu_model_changed or _on_other_gpus(stable, target),
-            stable=self._old.fold(known.stable, old, seconds, warm=warm),
-            target=self._new.fold(known.target, new, seconds, warm=warm),
+        elapsed, self._at = 0 if self._at is None else now - self._at, now
+        before = self._with_source([*stable, *target])
+        copies = Activity(next((scrape.node for scrape in target if scrape.ready), None))
+        # Copies also fail when the new pod's node is lost, and the old pods remember those of an earlier try.
+        is_there = any(scrape.page for scrape in target) and any(each.state for each in before.target.cursors)
+        old = self._old.read(stable, before, copies if is_there else None)
+        evidence = before.model_copy(update={"stable": self._fold_old(before, old, stable)})
+        new = self._new.read(target, evidence)
+        if elapsed:
+            for rate, latest in zip(self._rates, (old, new), strict=True):
+                rate.add(latest.activities, elapsed)
+
+        problem = self._problem(stable, target)
+        seconds = elapsed if self._stage.mode.is_timed and self._was_observable and not problem else 0
+        self._was_observable = not problem
+        is_warm = before.observed_seconds + seconds / 2 >= self._schedule.warmup
+        warm = (new.activities if is_warm else []) if self._stage.mode.is_timed else new.warm
+        for activity in new.activities:
+            if not any(activity is each for each in warm):
+                activity.samples.clear()
+        # Older latencies fade, so that a build which turns slow is not hidden by its past.
+        kept = math.exp(-elapsed / max(self._schedule.duration, 60))
+        side = fold.add_latencies(fold.add_counts(before.target, [*new.activities, copies]), warm, kept)
+        not_copied = Counter({each.name: each.requests for each in before.not_copied}) + copies.not_copied
+        evidence = evidence.model_copy(
+            update={
+                "problem": problem,
+                "observed_seconds": 0 if new.lost_requests else before.observed_seconds + seconds,
+                "gpu_model_changed": before.gpu_model_changed or _on_other_gpus(stable, target),
+                "target": self._fold_rest(side, before, new, target, warm),
+                "nodes": fold.add_nodes(evidence, [*new.activities, copies], kept),
+                "copies": before.copies + copies.copies,
+                "not_copied": [
+                    Count(name=str(why), requests=count) for why, count in sorted(not_copied.items())
+                ],
+            }
         )
+        # The old pods' history is a baseline, and not something that happened meanwhile.
+        since = before if before.stable.cursors else before.model_copy(update={"stable": evidence.stable})
+        limit = self._stage.thresholds.max_error_rate
+        self.evidence = evidence.model_copy(update={"windows": windows.advance(since, evidence, limit)})
+
+    def _with_source(self, scrapes: Sequence[Scrape]) -> Evidence:
+        known = self.evidence
+        source = REQUEST_LOG if self.uses_log([scrape.has_request_log for scrape in scrapes]) else METRICS
+        if source == known.source or not scrapes:
+            return known
+        if known.source is None:
+            return known.model_copy(update={"source": source})
+        target = Side(restarts=known.target.restarts, crashed=known.target.crashed)
+        return Evidence(format=known.format, source=source, target=target)
+
+    def _fold_old(self, evidence: Evidence, latest: Round, scrapes: Sequence[Scrape]) -> Side:
+        if self._stage.mode is Mode.PROMOTED:
+            return evidence.stable
+        side = fold.add_latencies(fold.add_counts(evidence.stable, latest.activities), latest.activities)
+        return self._fold_rest(side, evidence, latest, scrapes, latest.activities)
+
+    def _fold_rest(
+        self,
+        side: Side,
+        evidence: Evidence,
+        latest: Round,
+        scrapes: Sequence[Scrape],
+        warm: Sequence[Activity],
+    ) -> Side:
+        if self._stage.mode.is_timed:
+            side = fold.add_pressure(side, latest.activities)
+        if limit := self._stage.thresholds.max_ttft_p95:
+            side = fold.add_first_tokens(
+                side, warm, seconds_of(limit), from_log=evidence.source == REQUEST_LOG
+            )
+        pods = max(side.pods, sum(scrape.ready for scrape in scrapes))
+        return side.model_copy(update={"cursors": latest.cursors, "pods": pods})
+
+    def _problem(self, stable: Sequence[Scrape], target: Sequence[Scrape]) -> str | None:
+        """Time counts only while every ready new pod can be read, and some old one if any is ready."""
+        old, new = ([scrape.problem for scrape in side if scrape.ready] for side in (stable, target))
+        if not new:
+            return "no new pod is ready" if self._stage.mode.is_timed else None
+        return next(filter(None, new), None) or (old[0] if old and all(old) else None)
 
 
 def _on_other_gpus(stable: Sequence[Scrape], target: Sequence[Scrape]) -> bool:

@@ -14,8 +14,7 @@ def pressures(evidence: Evidence) -> list[Check]:
         old, new = (
             measure(side) if side.pod_seconds else None for side in (evidence.stable, evidence.target)
         )
-        if new is None:
-            return Check(name=name, result=Result.SKIPPED, message="the new pods have not been read")
+        assert new is not None
         high = new > max(level, 1.25 * (old or 0))
         return Check(
             name=name,
@@ -25,6 +24,8 @@ def pressures(evidence: Evidence) -> list[Check]:
             message=f"above {show(level)}, and above the old pods" if high else "",
         )
 
+    if not evidence.target.pod_seconds:
+        return []
     return [
         check("queue", _waiting, "{:.1f} waiting".format, 1),
         check("kvCacheUsage", lambda side: side.cache_seconds / side.pod_seconds, percent, 0.8),
@@ -32,17 +33,5 @@ def pressures(evidence: Evidence) -> list[Check]:
     ]
 
 
-def queues_from_more_traffic(evidence: Evidence) -> bool:
-    """A queue grows without bound once a pod is full, so no slope can correct for it."""
-    old, new = evidence.stable, evidence.target
-    if not (old.pod_seconds and new.pod_seconds):
-        return False
-    return _waiting(new) > 0.05 and _arrivals(new) > 1.15 * _arrivals(old)
-
-
 def _waiting(side: Side) -> float:
     return side.waiting_seconds / side.pod_seconds
-
-
-def _arrivals(side: Side) -> float:
-    return (side.requests.finished + side.requests.broken) / side.pod_seconds

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 class Counters(NamedTuple):
     answered: float = 0
+    rejected: float = 0
     refused: float = 0
     finished: float = 0
     broken: float = 0
@@ -41,16 +42,8 @@ class Interval:
     first_token_buckets: Mapping[float, float]
     waiting: float
     cache_usage: float
-    busy: bool
-    """Whether the pod held requests at both ends."""
-
-    @property
-    def progressed(self) -> bool:
-        return self.done.first_tokens + self.done.later_tokens + self.done.finished > 0
-
-    @property
-    def replies(self) -> float:
-        return (self.done.answered + self.done.refused) or (self.done.finished + self.done.broken)
+    held: float
+    """The requests that the pod held at both ends, at most."""
 
 
 def between(before: Reading, after: Reading, seconds: float) -> Interval | None:
@@ -68,5 +61,5 @@ def between(before: Reading, after: Reading, seconds: float) -> Interval | None:
         buckets,
         waiting=(before.waiting + after.waiting) / 2,
         cache_usage=(before.cache_usage + after.cache_usage) / 2,
-        busy=all(reading.running + reading.waiting > 0 for reading in (before, after)),
+        held=min(reading.running + reading.waiting for reading in (before, after)),
     )

@@ -27,8 +27,13 @@ class Schedule:
         return self.end + self.duration
 
     @property
+    def wait_end(self) -> float:
+        """When one that lacks only clients' requests stops waiting for them."""
+        return self.warmup + 12 * self.duration
+
+    @property
     def interval(self) -> float:
-        return min(max(self.duration / 120, 0.5), 15)
+        return min(max(self.duration / 60, 0.5), 15)
 
     @property
     def stall_limit(self) -> float:

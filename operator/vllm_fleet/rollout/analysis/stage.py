@@ -14,6 +14,11 @@ class Mode(StrEnum):
     PROMOTED = "Promoted"
     """While the previous revision is kept. Its figures are those that were recorded."""
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether it is a step that ends with a verdict."""
+        return self in (Mode.SHADOW, Mode.ANALYZE)
+
 
 @dataclass(frozen=True)
 class Stage:

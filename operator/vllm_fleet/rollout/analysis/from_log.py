@@ -1,0 +1,250 @@
+"""What a request log says about a build: which requests it failed, and how fast it served the rest."""
+
+from collections import Counter, defaultdict
+from functools import cached_property
+
+from vllm_fleet.api.evidence import Side
+from vllm_fleet.rollout.analysis import samples
+from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
+from vllm_fleet.rollout.analysis.request_log import NotCopied, Outcome, Page, Reply, Request, Source
+
+_SERVER_FAULTS = (Outcome.ERROR, Outcome.CUT, Outcome.EMPTY, Outcome.CRASHED)
+_FEWEST_TOKENS = 4
+_SHORTEST_HANG = 0.9  # Seconds. A client that leaves sooner was not waiting for an answer.
+_MAX_CALLERS = 1000
+
+
+def kind_of(request: Request) -> str:
+    return " ".join(filter(None, (request.route, request.model, *request.features)))
+
+
+class Callers:
+    """Who has been served and who turned away, by one pod and for one kind of request."""
+
+    def __init__(self) -> None:
+        self._served: set[str] = set()
+        self._turned_away: Counter[str] = Counter()
+
+    def serve(self, client: str) -> None:
+        if len(self._served) < 2:
+            self._served.add(client)
+
+    def is_at_fault(self, client: str) -> bool:
+        """Notes a failure. The client with the most is to blame for them, if others are served."""
+        if len(self._turned_away) > _MAX_CALLERS:
+            self._turned_away = Counter(dict(self._turned_away.most_common(1)))
+        self._turned_away[client] += 1
+        count = self._turned_away[client]
+        return count > 1 and count == max(self._turned_away.values()) and bool(self._served - {client})
+
+
+class LogReader:
+    """Reads one page, by what is known of the old build."""
+
+    def __init__(self, page: Page, stable: Side, stall_limit: float, *, counts_ours: bool) -> None:
+        self._page = page
+        self._stable = stable
+        self._kinds = {tally.name: tally for tally in stable.kinds}
+        self._stall_limit = stall_limit
+        self._counts_ours = counts_ours
+
+    def read_old(self, after: int | None, activity: Activity, copies: Activity | None) -> None:
+        """`after` is None for the pod's history. What a new pod made of copies goes to `copies`."""
+        for request, kind in self._requests(after, activity):
+            if request.source is Source.COPY:
+                continue
+            self._time(request, activity)
+            if request.source is Source.OPERATOR:
+                continue
+            fault = self._fault(request, request.reply)
+            if copies and request.not_copied:
+                copies.not_copied[request.not_copied] += 1
+            if copies and request.other:
+                copies.copies += 1
+                new_fault = self._fault_beside(request, request.other, request.reply)
+                if fault and request.other.outcome is not Outcome.OK:
+                    fault = new_fault = "excused"
+                _count(copies, kind, request.other, new_fault)
+            _count(activity, kind, request.reply, fault)
+        self._watch_open(activity)
+
+    def read_new(self, after: int, activity: Activity, callers: defaultdict[str, Callers]) -> None:
+        shared = self._failures_of_both
+        for request, kind in self._requests(after, activity):
+            reply = request.reply
+            self._time(request, activity)
+            activity.crashed += reply.outcome is Outcome.CRASHED and request.source is not Source.OPERATOR
+            if request.source is not Source.CLIENT:
+                continue  # A copy is counted by its sender, beside the original.
+            if reply.outcome is Outcome.OK:
+                callers[kind].serve(request.client)
+                fault = None
+            elif request.other:
+                fault = self._fault_beside(request, reply, request.other)
+            elif (kind_of(request), request.client, reply.outcome) in shared:
+                fault = "excused"
+            else:
+                fault = self._fault(request, reply)
+                if fault in ("rejected", "timed_out") and self._is_the_clients_fault(request, callers[kind]):
+                    fault = "excused"
+            _count(activity, kind, reply, fault)
+        self._watch_open(activity)
+
+    def _requests(self, after: int | None, activity: Activity) -> list[tuple[Request, str]]:
+        """Before a gap only failures are left, which would make every kind of request look broken."""
+        requests = [request for request in self._page.requests if request.number > (after or 0)]
+        whole = len(requests) - 1
+        while whole > 0 and requests[whole - 1].number + 1 == requests[whole].number:
+            whole -= 1
+        if after is None:
+            requests, whole = requests[max(0, whole) :], 0
+        elif requests and (missing := requests[-1].number - after - len(requests)):
+            activity.kinds[ANY_KIND]["requests"] += missing
+        return [(each, kind_of(each) if index >= whole else ANY_KIND) for index, each in enumerate(requests)]
+
+    def _fault(self, request: Request, reply: Reply) -> str | None:
+        """The field of a `Tally` that counts it, `excused`, or None if the client was served."""
+        if reply.outcome is Outcome.OK:
+            return None
+        if reply.outcome in _SERVER_FAULTS:
+            return "failed"
+        if reply.outcome is not Outcome.ABANDONED:
+            return "rejected" if reply.outcome is Outcome.REJECTED else "unauthorized"
+        like = self._kinds.get(kind_of(request), self._stable.clients)
+        if reply.silent < max(_SHORTEST_HANG, 4 * like.waited_seconds / max(1, like.requests)):
+            return None if reply.text_bytes else "excused"
+        if reply is request.reply and self._was_queued(request):
+            return "excused"
+        if "stream" in request.features and reply is request.reply:
+            return "failed"
+        # Only from here a long answer, or a copy in a queue, cannot be told from a hang.
+        is_crowded = reply.open_at_start > max(8, self._stable.largest_batch / 2)
+        return "excused" if is_crowded and self._good else "timed_out"
+
+    def _fault_beside(self, request: Request, new: Reply, old: Reply) -> str | None:
+        fault = self._fault(request, new)
+        if fault in (None, "unauthorized"):
+            return fault
+        if old.outcome is Outcome.OK:
+            is_sure = fault == "rejected" or (fault == "timed_out" and new.silent > 4 * old.seconds)
+            return "failed" if is_sure else fault
+        return "excused"
+
+    def _is_the_clients_fault(self, request: Request, callers: Callers) -> bool:
+        if callers.is_at_fault(request.client) or request.not_copied is NotCopied.BUSY:
+            return True  # Those that were copied speak for those that were not.
+        like = self._kinds.get(kind_of(request))
+        is_unheard_of = self._stable.clients.requests > 0 and not (like and like.waited_seconds)
+        return is_unheard_of and request.reply.outcome is Outcome.REJECTED and request.model in ("", "?")
+
+    @cached_property
+    def _failures_of_both(self) -> set[tuple[str, str, Outcome]]:
+        by_old_outcome: defaultdict[bool, set[tuple[str, str, Outcome]]] = defaultdict(set)
+        for each in self._page.requests:
+            if each.other:
+                by_old_outcome[each.other.outcome is Outcome.OK].add(
+                    (kind_of(each), each.client, each.reply.outcome)
+                )
+        return by_old_outcome[False] - by_old_outcome[True]
+
+    @cached_property
+    def _good(self) -> list[tuple[float, float, float]]:
+        """When clients' requests that got content began, got the first, and got the last."""
+        return [
+            (
+                each.started_at,
+                each.started_at + (reply.first_token or reply.seconds),
+                each.started_at + reply.seconds - silent,
+            )
+            for each in (*self._page.requests, *self._page.open)
+            if each.source is not Source.OPERATOR
+            and ((reply := each.reply).outcome is Outcome.OK or reply.first_token is not None)
+            for silent in [0 if reply.outcome is Outcome.OK else reply.silent]
+        ]
+
+    def _was_queued(self, request: Request) -> bool:
+        """While it was silent the pod served earlier requests, and no later one: vLLM goes by arrival."""
+        end = request.started_at + request.reply.seconds
+        since = end - request.reply.silent
+        if any(began > since + 1 and first < end for began, first, _ in self._good):
+            return False
+        return any(last > since + request.reply.silent / 2 for _, _, last in self._good)
+
+    def _watch_open(self, activity: Activity) -> None:
+        for ours in (False, True):
+            held = [
+                each
+                for each in self._page.open
+                if each.reply.outcome is Outcome.OPEN and (each.source is Source.OPERATOR) == ours
+            ]
+            late = [each for each in held if each.reply.silent > self._longest_silence(each)]
+            if not late:
+                continue
+            if not ours:
+                hung = [each for each in late if each.reply.silent > self._stall_limit]
+                activity.hung = sum(not self._was_queued(each) for each in hung)
+            # A lone request without a stream may just have a very long answer.
+            if len(late) >= 3 or any("stream" in each.features for each in late):
+                quiet = max(each.reply.silent for each in late)
+                for each in (*self._page.requests, *held):
+                    if (each.source is Source.OPERATOR) == ours or ours:
+                        quiet = min(quiet, self._since_content(each))
+                activity.stalled_seconds = max(activity.stalled_seconds, quiet)
+
+    def _since_content(self, request: Request) -> float:
+        reply = request.reply
+        if reply.outcome is Outcome.OK:
+            return max(0, self._page.now - request.started_at - reply.seconds)
+        return reply.silent if reply.outcome is Outcome.OPEN and reply.text_bytes else float("inf")
+
+    def _longest_silence(self, request: Request) -> float:
+        if request.source is Source.OPERATOR:
+            return 0
+        return 2 * self._kinds.get(kind_of(request), self._stable.clients).longest_wait_seconds
+
+    def _time(self, request: Request, activity: Activity) -> None:
+        reply, ours = request.reply, request.source is Source.OPERATOR
+        if ours and not self._counts_ours:
+            return
+        is_good = reply.outcome is Outcome.OK
+        if request.source is not Source.COPY and (is_good or reply.outcome in _SERVER_FAULTS or not ours):
+            activity.requests["refused" if reply.status >= 500 else "answered"] += 1
+            activity.requests["finished"] += is_good
+            activity.requests["broken"] += reply.outcome in _SERVER_FAULTS
+            activity.requests["synthetic"] += ours
+            activity.requests["synthetic_failed"] += ours and not is_good
+            activity.errors += ours and not is_good
+        if not is_good:
+            return
+        if reply.first_token is None:
+            sample = samples.end_to_end(
+                reply.seconds, reply.tokens, reply.batch, reply.fresh_bytes, ours=ours
+            )
+            activity.samples["end_to_end"].append(sample)
+            return
+        activity.largest_batch = max(activity.largest_batch, reply.batch)
+        activity.first_tokens.append(reply.first_token)
+        others, waiting = reply.open_at_start, reply.waiting_at_start
+        if not samples.is_overload(waiting, others, self._stable.largest_batch):
+            sample = samples.first_token(reply.first_token, others, waiting, reply.fresh_bytes, ours=ours)
+            activity.samples["first_token"].append(sample)
+        if reply.tokens >= _FEWEST_TOKENS:
+            seconds = reply.seconds - reply.first_token
+            sample = samples.inter_token(
+                seconds, reply.tokens - 1, reply.batch, reply.prefilled_bytes, ours=ours
+            )
+            activity.samples["inter_token"].append(sample)
+
+
+def _count(activity: Activity, kind: str, reply: Reply, fault: str | None) -> None:
+    if fault == "excused":
+        return
+    counts = activity.kinds[kind]
+    counts["requests"] += 1
+    if fault:
+        counts[fault] += 1
+        activity.errors += fault == "failed" and reply.outcome is not Outcome.REJECTED
+    elif reply.outcome is Outcome.OK:
+        counts["tool_calls"] += reply.called_tool
+        counts["truncated"] += reply.truncated
+        activity.waits[kind].append(reply.first_token or reply.seconds)

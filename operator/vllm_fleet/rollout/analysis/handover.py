@@ -1,0 +1,45 @@
+"""What one part of a rollout leaves to the next."""
+
+from vllm_fleet.api.evidence import Evidence, Side
+from vllm_fleet.rollout.analysis.fold import LATENCIES
+from vllm_fleet.rollout.analysis.stored import damage, upgraded
+from vllm_fleet.rollout.analysis.windows import SYNTHETIC
+
+_LASTING = ("clients", "kinds", "cursors", "largest_batch", "restarts", "crashed", "hung", "pods")
+
+
+def next_step(evidence: Evidence) -> Evidence:
+    """Failures and the old build's figures last. A step's time, and the new build's latencies, begin anew."""
+    if damage(evidence):
+        return Evidence()
+    evidence = upgraded(evidence)
+    return Evidence(
+        format=evidence.format,
+        source=evidence.source,
+        gpu_model_changed=evidence.gpu_model_changed,
+        stable=_only(evidence.stable, *_LASTING, *LATENCIES),
+        target=_only(evidence.target, *_LASTING),
+        windows=[window for window in evidence.windows if window.name != SYNTHETIC],
+        nodes=[node.model_copy(update={"samples": 0, "slowdown": 0}) for node in evidence.nodes],
+    )
+
+
+def after_promotion(evidence: Evidence) -> Evidence:
+    """The old pods are read no more, so their figures stay as they are."""
+    evidence = next_step(evidence)
+    return evidence.model_copy(
+        update={"stable": evidence.stable.model_copy(update={"cursors": [], "hung": 0})}
+    )
+
+
+def without_target(evidence: Evidence) -> Evidence:
+    """For another try. The cursors stay, or the pods that remain would be read from their start again."""
+    evidence = next_step(evidence)
+    cursors = [cursor.model_copy(update={"state": None}) for cursor in evidence.target.cursors]
+    return Evidence(
+        format=evidence.format, source=evidence.source, stable=evidence.stable, target=Side(cursors=cursors)
+    )
+
+
+def _only(side: Side, *names: str) -> Side:
+    return Side(**{name: getattr(side, name) for name in names})

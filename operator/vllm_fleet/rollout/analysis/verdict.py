@@ -1,0 +1,98 @@
+"""From the checks to one verdict."""
+
+from dataclasses import dataclass
+
+from vllm_fleet.api.base import seconds
+from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.evidence import Evidence
+from vllm_fleet.rollout.analysis.activity import METRICS
+from vllm_fleet.rollout.analysis.errors import error_rate
+from vllm_fleet.rollout.analysis.latency import latencies
+from vllm_fleet.rollout.analysis.liveness import restarts, stall
+from vllm_fleet.rollout.analysis.pressure import pressures
+from vllm_fleet.rollout.analysis.progress import Progress
+from vllm_fleet.rollout.analysis.schedule import Schedule
+from vllm_fleet.rollout.analysis.shadow import copies
+from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.stored import damage, upgraded
+from vllm_fleet.rollout.analysis.tail import first_token_tail
+
+_UNDECIDED = (Result.INCONCLUSIVE, Result.RUNNING)
+
+
+@dataclass(frozen=True)
+class AnalysisResult:
+    result: Result
+    checks: list[Check]
+    message: str
+
+
+def evaluate(evidence: Evidence, stage: Stage) -> AnalysisResult:
+    """Fail at any moment. Otherwise Running until a step's time has been observed, and always outside one."""
+    if damaged := damage(evidence):
+        message = f"{damaged}: repeat the step with `retry`"
+        return AnalysisResult(
+            Result.ERROR, [Check(name="evidence", result=Result.ERROR, message=message)], message
+        )
+    evidence = upgraded(evidence)
+    progress = Progress.of(evidence, stage)
+    checks = _checks(evidence, stage, progress)
+    if failures := _summary(checks, Result.FAIL):
+        return AnalysisResult(Result.FAIL, _settled(checks, Result.SKIPPED), failures)
+    if error := evidence.problem or _summary(checks, Result.ERROR):
+        return AnalysisResult(Result.ERROR, _settled(checks, Result.RUNNING), error)
+    if not progress.is_over:
+        return AnalysisResult(Result.RUNNING, _settled(checks, Result.RUNNING), _doing(evidence, stage))
+    doubts, waits = _summary(checks, Result.INCONCLUSIVE), _summary(checks, Result.RUNNING)
+    if doubts and (progress.is_overtime_over or (stage.mode is Mode.SHADOW and not evidence.copies)):
+        return AnalysisResult(Result.INCONCLUSIVE, checks, doubts)
+    if doubts or waits:
+        message = f"undecided, so going on for longer: {doubts or waits}"
+        return AnalysisResult(Result.RUNNING, _settled(checks, Result.RUNNING), message)
+    warnings = _summary(checks, Result.WARN)
+    return AnalysisResult(Result.PASS, checks, f"passed with warnings: {warnings}" if warnings else "passed")
+
+
+def wants_copies(evidence: Evidence, stage: Stage) -> bool:
+    """Whether the old pods should be sending copies of their requests."""
+    if stage.mode is not Mode.SHADOW or evidence.source == METRICS:
+        return False
+    return evaluate(evidence, stage).result in (Result.RUNNING, Result.ERROR)
+
+
+def _checks(evidence: Evidence, stage: Stage, progress: Progress) -> list[Check]:
+    measured = [error_rate(evidence, stage, progress)]
+    if stage.judges_latency:
+        measured += latencies(evidence, stage, progress)
+        if (limit := stage.thresholds.max_ttft_p95) and stage.mode is not Mode.SHADOW:
+            measured.append(first_token_tail(evidence, seconds(limit)))
+    if evidence.source:
+        source = "from the metrics" if evidence.source == METRICS else "from the request log"
+        measured = [check.model_copy(update={"message": f"{check.message} ({source})"}) for check in measured]
+    return [
+        *([copies(evidence, stage, progress)] if stage.mode is Mode.SHADOW else []),
+        *measured,
+        *pressures(evidence),
+        restarts(evidence),
+        stall(evidence, Schedule.of(stage.options).stall_limit),
+    ]
+
+
+def _doing(evidence: Evidence, stage: Stage) -> str:
+    if not stage.mode.is_timed:
+        return "watching"
+    if evidence.observed_seconds < Schedule.of(stage.options).warmup:
+        return "warming up"
+    return f"{'copying requests' if stage.mode is Mode.SHADOW else 'analyzing'} for {stage.options.duration}"
+
+
+def _summary(checks: list[Check], result: Result) -> str:
+    return ". ".join(f"{check.name}: {check.message}" for check in checks if check.result is result)
+
+
+def _settled(checks: list[Check], undecided: Result) -> list[Check]:
+    """Inconclusive means a pause, so a check says it only when the analysis does."""
+    return [
+        check.model_copy(update={"result": undecided}) if check.result in _UNDECIDED else check
+        for check in checks
+    ]

@@ -1,0 +1,119 @@
+"""Runs of failures. A window opens when the new build fails too often, and closes when that has died down.
+
+This is Page's CUSUM test: a fault that begins late is judged from its beginning, and not against a good past.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from vllm_fleet.api.evidence import Evidence, Side, Tally, Window
+from vllm_fleet.rollout.analysis.confidence import SURE, Share
+
+FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC = (
+    "failed",
+    "rejected",
+    "timedOut",
+    "unauthorized",
+    "synthetic",
+)
+WAYS = (FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC)
+_RARE_KIND = 0.05  # The rate that a kind of request must be surely above,
+_MOSTLY = 0.5  # and the one that it must reach.
+_NEARLY_ALL = 0.75
+_NONE = Share(0, 0)
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    new: Share
+    old: Share
+    limit: float
+    odds: float
+    """That the new build is over the limit, less what repeated tries gain by chance."""
+
+    @property
+    def is_sure(self) -> bool:
+        return self.odds >= SURE and (not self.old.total or self.new.likely_worse_than(self.old))
+
+
+def shares(side: Side) -> dict[str, Share]:
+    clients, requests = side.clients, side.requests
+    return {
+        FAILED: Share(clients.failed, clients.requests),
+        REJECTED: Share(clients.rejected, clients.requests),
+        TIMED_OUT: Share(clients.timed_out, clients.requests),
+        UNAUTHORIZED: Share(clients.unauthorized, clients.requests),
+        SYNTHETIC: Share(requests.synthetic_failed, requests.synthetic),
+    } | {kind.name: of_any_way(kind) for kind in side.kinds}
+
+
+def of_any_way(tally: Tally) -> Share:
+    return Share(tally.failed + tally.rejected + tally.timed_out, tally.requests)
+
+
+def advance(before: Evidence, after: Evidence, max_error_rate: float) -> list[Window]:
+    """The windows, with what has been added between the two."""
+    known = {window.name: window for window in before.windows}
+    old_then, new_then, old_now, new_now = map(
+        shares, (before.stable, before.target, after.stable, after.target)
+    )
+    windows = []
+    for name, now in new_now.items():
+        new = _since(new_then.get(name, _NONE), now)
+        if not (new.bad or name in known):
+            continue
+        window = known.get(name) or Window(name=name)
+        baseline = old_now.get(name, _NONE)
+        if not _run(window, baseline, now, max_error_rate).is_sure:  # Or what follows could hide it again.
+            old = _since(old_then.get(name, _NONE), baseline)
+            window = Window(
+                name=name,
+                requests=window.requests + round(new.total),
+                failed=window.failed + round(new.bad),
+                stable_requests=window.stable_requests + round(old.total),
+                stable_failed=window.stable_failed + round(old.bad),
+            )
+        if _run(window, baseline, now, max_error_rate).odds:
+            windows.append(window)
+    return windows
+
+
+def runs(evidence: Evidence, max_error_rate: float) -> Iterator[Run]:
+    old, new = shares(evidence.stable), shares(evidence.target)
+    windows = {window.name: window for window in evidence.windows}
+    if hung := evidence.target.hung:
+        # They are in no tally until they end, and may have been building up all along.
+        old_hung, so_far = evidence.stable.hung, new[FAILED] + Share(hung, hung)
+        baseline = old[FAILED] + Share(old_hung, old_hung)
+        yield _judged(FAILED, so_far, baseline, max_error_rate, tries=1)
+    for name, window in windows.items():
+        yield _run(window, old.get(name, _NONE), new.get(name, _NONE), max_error_rate)
+
+
+def limit_beside(old: Share, max_error_rate: float) -> float:
+    return max(max_error_rate, min(1.25 * old.rate, (1 + old.rate) / 2))
+
+
+def _run(window: Window, baseline: Share, so_far: Share, limit: float) -> Run:
+    new, meanwhile = (
+        Share(window.failed, window.requests),
+        Share(window.stable_failed, window.stable_requests),
+    )
+    # What began to trouble the old pods at the same time is not the build's doing.
+    old = meanwhile if meanwhile.likely_above(baseline.rate) and meanwhile.bad > 1 else baseline
+    if window.name not in WAYS:
+        limit = max(limit, _RARE_KIND if new.rate >= _MOSTLY and (old.total or new.rate == 1) else 1)
+    if window.name not in (FAILED, SYNTHETIC) and meanwhile.total < min(new.total / 10, 20):
+        # Clients cause these too, and with no old pod at work nothing shows whether they have changed.
+        limit = max(limit, _NEARLY_ALL if window.name in WAYS or new.rate < 1 else 0)
+    return _judged(window.name, new, old, limit, tries=1 + max(0, so_far.bad - new.bad))
+
+
+def _judged(name: str, new: Share, old: Share, limit: float, tries: float) -> Run:
+    limit = limit_beside(old, limit)
+    return Run(name, new, old, limit, new.odds_above(limit) / tries**1.5)
+
+
+def _since(then: Share, now: Share) -> Share:
+    return Share(max(0, now.bad - then.bad), max(0, now.total - then.total))
