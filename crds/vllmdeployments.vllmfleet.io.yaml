@@ -1037,8 +1037,17 @@ spec:
                     description: The time that counts toward the step's pause or progress deadline.
                   evidence:
                     properties:
+                      format:
+                        description: The version of this layout.
+                        type: integer
+                      source:
+                        description: RequestLog, or Metrics if a pod keeps no request log.
+                        type: string
+                      problem:
+                        description: Why the pods cannot be observed now.
+                        type: string
                       observedSeconds:
-                        description: How long both sides have been observed.
+                        description: How long both sides have been observed in this step.
                         type: number
                       gpuModelChanged:
                         description: Whether a new pod ran on a GPU model that no old pod did.
@@ -1072,7 +1081,115 @@ spec:
                                 description: Those of them that failed.
                                 type: integer
                             type: object
-                            description: How requests ended, warm-up included.
+                            description: How requests ended in this step, warm-up included.
+                          clients:
+                            properties:
+                              name:
+                                description: The route, model and features that the requests share.
+                                type: string
+                              requests:
+                                description: Those that say something about the build.
+                                type: integer
+                              failed:
+                                description: Errors, cut, empty and hung replies, and rejections of what the other
+                                  build accepts.
+                                type: integer
+                              rejected:
+                                description: Other replies with a 4xx status.
+                                type: integer
+                              timedOut:
+                                description: Other requests that the client gave up on after a long wait.
+                                type: integer
+                              unauthorized:
+                                description: Requests without the pod's API key.
+                                type: integer
+                              toolCalls:
+                                description: Replies that called a tool.
+                                type: integer
+                              truncated:
+                                description: Replies that ran into their limit of tokens.
+                                type: integer
+                              waitedSeconds:
+                                description: The time to the first content, summed over good replies.
+                                type: number
+                              longestWaitSeconds:
+                                description: The longest of those times.
+                                type: number
+                            type: object
+                            description: What clients' requests and their copies got, in all steps.
+                          kinds:
+                            description: The same for each kind of request.
+                            items:
+                              properties:
+                                name:
+                                  description: The route, model and features that the requests share.
+                                  type: string
+                                requests:
+                                  description: Those that say something about the build.
+                                  type: integer
+                                failed:
+                                  description: Errors, cut, empty and hung replies, and rejections of what the other
+                                    build accepts.
+                                  type: integer
+                                rejected:
+                                  description: Other replies with a 4xx status.
+                                  type: integer
+                                timedOut:
+                                  description: Other requests that the client gave up on after a long wait.
+                                  type: integer
+                                unauthorized:
+                                  description: Requests without the pod's API key.
+                                  type: integer
+                                toolCalls:
+                                  description: Replies that called a tool.
+                                  type: integer
+                                truncated:
+                                  description: Replies that ran into their limit of tokens.
+                                  type: integer
+                                waitedSeconds:
+                                  description: The time to the first content, summed over good replies.
+                                  type: number
+                                longestWaitSeconds:
+                                  description: The longest of those times.
+                                  type: number
+                              type: object
+                            type: array
+                          cursors:
+                            description: How far each pod has been read.
+                            items:
+                              properties:
+                                pod:
+                                  description: A hash of the pod's identity.
+                                  type: string
+                                restarts:
+                                  description: Its restarts that have been seen.
+                                  type: integer
+                                state:
+                                  description: Serving once it has had requests to judge, and Drained when the last
+                                    of them has been read.
+                                  type: string
+                                log:
+                                  description: A hash of the identity of its request log, or of its process.
+                                  type: string
+                                read:
+                                  description: The number of the last request that was read, or else its counters.
+                                  items:
+                                    type: integer
+                                  type: array
+                              required:
+                              - pod
+                              type: object
+                            type: array
+                          largestBatch:
+                            description: The most requests that a pod has been seen to run at once.
+                            type: number
+                          crashed:
+                            description: Requests that a server held when its process ended.
+                            type: integer
+                          hung:
+                            description: Requests that are open now, and silent for far longer than the old build
+                              ever was.
+                            type: integer
                           restarts:
                             description: Restarts of the pods' containers.
                             type: integer
@@ -1091,10 +1208,20 @@ spec:
                           firstToken:
                             properties:
                               samples:
-                                description: How many readings are summed. Each is one pod's mean between two scrapes.
+                                description: How many were taken. Each is a request, or one pod's mean between two
+                                  scrapes.
                                 type: integer
+                              groups:
+                                description: 'For like requests at like load: two class numbers, then ten sums over
+                                  load, work and seconds.'
+                                items:
+                                  items:
+                                    type: number
+                                  type: array
+                                type: array
                               sums:
-                                description: The weighted sums of the pairwise products of 1, load, work and seconds.
+                                description: What format 1 kept instead. It counted steps for tokens, so it is not
+                                  judged by.
                                 items:
                                   type: number
                                 maxItems: 10
@@ -1123,10 +1250,20 @@ spec:
                           interToken:
                             properties:
                               samples:
-                                description: How many readings are summed. Each is one pod's mean between two scrapes.
+                                description: How many were taken. Each is a request, or one pod's mean between two
+                                  scrapes.
                                 type: integer
+                              groups:
+                                description: 'For like requests at like load: two class numbers, then ten sums over
+                                  load, work and seconds.'
+                                items:
+                                  items:
+                                    type: number
+                                  type: array
+                                type: array
                               sums:
-                                description: The weighted sums of the pairwise products of 1, load, work and seconds.
+                                description: What format 1 kept instead. It counted steps for tokens, so it is not
+                                  judged by.
                                 items:
                                   type: number
                                 maxItems: 10
@@ -1136,10 +1273,20 @@ spec:
                           endToEnd:
                             properties:
                               samples:
-                                description: How many readings are summed. Each is one pod's mean between two scrapes.
+                                description: How many were taken. Each is a request, or one pod's mean between two
+                                  scrapes.
                                 type: integer
+                              groups:
+                                description: 'For like requests at like load: two class numbers, then ten sums over
+                                  load, work and seconds.'
+                                items:
+                                  items:
+                                    type: number
+                                  type: array
+                                type: array
                               sums:
-                                description: The weighted sums of the pairwise products of 1, load, work and seconds.
+                                description: What format 1 kept instead. It counted steps for tokens, so it is not
+                                  judged by.
                                 items:
                                   type: number
                                 maxItems: 10
@@ -1177,7 +1324,115 @@ spec:
                                 description: Those of them that failed.
                                 type: integer
                             type: object
-                            description: How requests ended, warm-up included.
+                            description: How requests ended in this step, warm-up included.
+                          clients:
+                            properties:
+                              name:
+                                description: The route, model and features that the requests share.
+                                type: string
+                              requests:
+                                description: Those that say something about the build.
+                                type: integer
+                              failed:
+                                description: Errors, cut, empty and hung replies, and rejections of what the other
+                                  build accepts.
+                                type: integer
+                              rejected:
+                                description: Other replies with a 4xx status.
+                                type: integer
+                              timedOut:
+                                description: Other requests that the client gave up on after a long wait.
+                                type: integer
+                              unauthorized:
+                                description: Requests without the pod's API key.
+                                type: integer
+                              toolCalls:
+                                description: Replies that called a tool.
+                                type: integer
+                              truncated:
+                                description: Replies that ran into their limit of tokens.
+                                type: integer
+                              waitedSeconds:
+                                description: The time to the first content, summed over good replies.
+                                type: number
+                              longestWaitSeconds:
+                                description: The longest of those times.
+                                type: number
+                            type: object
+                            description: What clients' requests and their copies got, in all steps.
+                          kinds:
+                            description: The same for each kind of request.
+                            items:
+                              properties:
+                                name:
+                                  description: The route, model and features that the requests share.
+                                  type: string
+                                requests:
+                                  description: Those that say something about the build.
+                                  type: integer
+                                failed:
+                                  description: Errors, cut, empty and hung replies, and rejections of what the other
+                                    build accepts.
+                                  type: integer
+                                rejected:
+                                  description: Other replies with a 4xx status.
+                                  type: integer
+                                timedOut:
+                                  description: Other requests that the client gave up on after a long wait.
+                                  type: integer
+                                unauthorized:
+                                  description: Requests without the pod's API key.
+                                  type: integer
+                                toolCalls:
+                                  description: Replies that called a tool.
+                                  type: integer
+                                truncated:
+                                  description: Replies that ran into their limit of tokens.
+                                  type: integer
+                                waitedSeconds:
+                                  description: The time to the first content, summed over good replies.
+                                  type: number
+                                longestWaitSeconds:
+                                  description: The longest of those times.
+                                  type: number
+                              type: object
+                            type: array
+                          cursors:
+                            description: How far each pod has been read.
+                            items:
+                              properties:
+                                pod:
+                                  description: A hash of the pod's identity.
+                                  type: string
+                                restarts:
+                                  description: Its restarts that have been seen.
+                                  type: integer
+                                state:
+                                  description: Serving once it has had requests to judge, and Drained when the last
+                                    of them has been read.
+                                  type: string
+                                log:
+                                  description: A hash of the identity of its request log, or of its process.
+                                  type: string
+                                read:
+                                  description: The number of the last request that was read, or else its counters.
+                                  items:
+                                    type: integer
+                                  type: array
+                              required:
+                              - pod
+                              type: object
+                            type: array
+                          largestBatch:
+                            description: The most requests that a pod has been seen to run at once.
+                            type: number
+                          crashed:
+                            description: Requests that a server held when its process ended.
+                            type: integer
+                          hung:
+                            description: Requests that are open now, and silent for far longer than the old build
+                              ever was.
+                            type: integer
                           restarts:
                             description: Restarts of the pods' containers.
                             type: integer
@@ -1196,10 +1451,20 @@ spec:
                           firstToken:
                             properties:
                               samples:
-                                description: How many readings are summed. Each is one pod's mean between two scrapes.
+                                description: How many were taken. Each is a request, or one pod's mean between two
+                                  scrapes.
                                 type: integer
+                              groups:
+                                description: 'For like requests at like load: two class numbers, then ten sums over
+                                  load, work and seconds.'
+                                items:
+                                  items:
+                                    type: number
+                                  type: array
+                                type: array
                               sums:
-                                description: The weighted sums of the pairwise products of 1, load, work and seconds.
+                                description: What format 1 kept instead. It counted steps for tokens, so it is not
+                                  judged by.
                                 items:
                                   type: number
                                 maxItems: 10
@@ -1228,10 +1493,20 @@ spec:
                           interToken:
                             properties:
                               samples:
-                                description: How many readings are summed. Each is one pod's mean between two scrapes.
+                                description: How many were taken. Each is a request, or one pod's mean between two
+                                  scrapes.
                                 type: integer
+                              groups:
+                                description: 'For like requests at like load: two class numbers, then ten sums over
+                                  load, work and seconds.'
+                                items:
+                                  items:
+                                    type: number
+                                  type: array
+                                type: array
                               sums:
-                                description: The weighted sums of the pairwise products of 1, load, work and seconds.
+                                description: What format 1 kept instead. It counted steps for tokens, so it is not
+                                  judged by.
                                 items:
                                   type: number
                                 maxItems: 10
@@ -1241,10 +1516,20 @@ spec:
                           endToEnd:
                             properties:
                               samples:
-                                description: How many readings are summed. Each is one pod's mean between two scrapes.
+                                description: How many were taken. Each is a request, or one pod's mean between two
+                                  scrapes.
                                 type: integer
+                              groups:
+                                description: 'For like requests at like load: two class numbers, then ten sums over
+                                  load, work and seconds.'
+                                items:
+                                  items:
+                                    type: number
+                                  type: array
+                                type: array
                               sums:
-                                description: The weighted sums of the pairwise products of 1, load, work and seconds.
+                                description: What format 1 kept instead. It counted steps for tokens, so it is not
+                                  judged by.
                                 items:
                                   type: number
                                 maxItems: 10
@@ -1253,6 +1538,69 @@ spec:
                             description: The time for a whole request, after warm-up.
                         type: object
                         description: The new revision's pods.
+                      windows:
+                        description: Runs of failures that have not died down.
+                        items:
+                          properties:
+                            name:
+                              description: A way of failing, or a kind of request.
+                              type: string
+                            requests:
+                              description: To the new pods, since their failures began to exceed the limit.
+                              type: integer
+                            failed:
+                              description: Those of them that failed.
+                              type: integer
+                            stableRequests:
+                              description: To the old pods, in the same time.
+                              type: integer
+                            stableFailed:
+                              description: Those of them that failed.
+                              type: integer
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      nodes:
+                        description: 'The new pods'' nodes: the worst, and the rest together under an empty name.'
+                        items:
+                          properties:
+                            name:
+                              description: The node.
+                              type: string
+                            requests:
+                              description: What the new pods on it served.
+                              type: integer
+                            errors:
+                              description: Those that failed in a way that a node can cause.
+                              type: integer
+                            samples:
+                              description: Recent latencies that were compared with the old build's.
+                              type: number
+                            slowdown:
+                              description: The mean logarithm of their ratios.
+                              type: number
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      copies:
+                        description: Requests that both builds were sent in this step.
+                        type: integer
+                      notCopied:
+                        description: Those that were left out.
+                        items:
+                          properties:
+                            name:
+                              description: The reason.
+                              type: string
+                            requests:
+                              description: How many it applied to.
+                              type: integer
+                          required:
+                          - name
+                          type: object
+                        type: array
                     type: object
                     description: What the analysis has observed.
                   pause:

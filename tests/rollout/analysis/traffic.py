@@ -55,7 +55,12 @@ class Pod:
     def record(self, reply=GOOD, count=1, **request):
         """Requests that have just ended, for the log alone."""
         features = ("stream",) if self.streams and self.generates else ()
-        known = {"route": CHAT, "model": "chat", "features": features, "started_at": max(0, self.now - reply.seconds)}
+        known = {
+            "route": CHAT,
+            "model": "chat",
+            "features": features,
+            "started_at": max(0, self.now - reply.seconds),
+        }
         for _ in range(count):
             self._number += 1
             self.log.append(Request(number=self._number, reply=reply, **known | request))
@@ -91,7 +96,12 @@ class Pod:
         first, batch = 3 * step + self.queueing, rate * tokens * step
         figures = {"seconds": first + max(0, tokens - 1) * step, "tokens": tokens, "batch": batch}
         self._first = first
-        return reply("ok", first_token=first if self.streams and tokens else None, open_at_start=round(batch), **figures)
+        return reply(
+            "ok",
+            first_token=first if self.streams and tokens else None,
+            open_at_start=round(batch),
+            **figures,
+        )
 
     def fail_or(self, good):
         return reply(self.outcome) if self._due("failures", self.failing) else good
@@ -107,7 +117,9 @@ class Pod:
         if served.outcome == "ok":
             self._totals.update(finished=1, prompt_tokens=50, ended=1, ended_seconds=served.seconds)
             self._totals.update(first_tokens=1, first_token_seconds=self._first, ended_tokens=served.tokens)
-            self._totals.update(later_tokens=max(0, served.tokens - 1), later_token_seconds=served.seconds - self._first)
+            self._totals.update(
+                later_tokens=max(0, served.tokens - 1), later_token_seconds=served.seconds - self._first
+            )
             self._buckets.update(bound for bound in self.buckets if self._first <= bound)
 
     def scrape(self, now, after, *, log):

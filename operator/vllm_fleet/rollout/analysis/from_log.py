@@ -9,6 +9,7 @@ from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
 from vllm_fleet.rollout.analysis.request_log import NotCopied, Outcome, Page, Reply, Request, Source
 
 _SERVER_FAULTS = (Outcome.ERROR, Outcome.CUT, Outcome.EMPTY, Outcome.CRASHED)
+_NOT_INFERENCE = "other"
 _FEWEST_TOKENS = 4
 _SHORTEST_HANG = 0.9  # Seconds. A client that leaves sooner was not waiting for an answer.
 _MAX_CALLERS = 1000
@@ -100,7 +101,11 @@ class LogReader:
             requests, whole = requests[max(0, whole) :], 0
         elif requests and (missing := requests[-1].number - after - len(requests)):
             activity.kinds[ANY_KIND]["requests"] += missing
-        return [(each, kind_of(each) if index >= whole else ANY_KIND) for index, each in enumerate(requests)]
+        return [
+            (each, kind_of(each) if index >= whole else ANY_KIND)
+            for index, each in enumerate(requests)
+            if each.route != _NOT_INFERENCE
+        ]
 
     def _fault(self, request: Request, reply: Reply) -> str | None:
         """The field of a `Tally` that counts it, `excused`, or None if the client was served."""
@@ -158,6 +163,7 @@ class LogReader:
             )
             for each in (*self._page.requests, *self._page.open)
             if each.source is not Source.OPERATOR
+            and each.route != _NOT_INFERENCE
             and ((reply := each.reply).outcome is Outcome.OK or reply.first_token is not None)
             for silent in [0 if reply.outcome is Outcome.OK else reply.silent]
         ]
@@ -175,7 +181,9 @@ class LogReader:
             held = [
                 each
                 for each in self._page.open
-                if each.reply.outcome is Outcome.OPEN and (each.source is Source.OPERATOR) == ours
+                if each.reply.outcome is Outcome.OPEN
+                and each.route != _NOT_INFERENCE
+                and (each.source is Source.OPERATOR) == ours
             ]
             late = [each for each in held if each.reply.silent > self._longest_silence(each)]
             if not late:
@@ -187,7 +195,7 @@ class LogReader:
             if len(late) >= 3 or any("stream" in each.features for each in late):
                 quiet = max(each.reply.silent for each in late)
                 for each in (*self._page.requests, *held):
-                    if (each.source is Source.OPERATOR) == ours or ours:
+                    if each.route != _NOT_INFERENCE and (ours or each.source is not Source.OPERATOR):
                         quiet = min(quiet, self._since_content(each))
                 activity.stalled_seconds = max(activity.stalled_seconds, quiet)
 

@@ -38,7 +38,7 @@ class Round:
     """Of the pods that have been ready for the time of a warm-up."""
     cursors: list[Cursor] = field(default_factory=list)
     lost_requests: bool = False
-    """A pod went away with requests that were never read."""
+    """A pod or its log went away with requests that were never read."""
 
 
 class Pods:
@@ -67,6 +67,7 @@ class Pods:
                 place = self._read_metrics(scrape, cursor, evidence, activity, is_serving=is_serving)
             state = SERVING if is_serving else DRAINED if cursor.state and _is_idle(scrape) else cursor.state
             log, read = place or (cursor.log, cursor.read)
+            result.lost_requests |= cursor.state == SERVING and cursor.log not in (None, log)
             result.cursors.append(Cursor(pod=key, restarts=scrape.restarts, state=state, log=log, read=read))
             result.activities.append(activity)
             memory.scrape = scrape
@@ -74,7 +75,7 @@ class Pods:
                 memory.ready_at = scrape.at
             if memory.ready_at is not None and scrape.at - memory.ready_at >= self._schedule.warmup:
                 result.warm.append(activity)
-        result.lost_requests = any(cursor.state == SERVING for cursor in cursors.values())
+        result.lost_requests |= any(cursor.state == SERVING for cursor in cursors.values())
         return result
 
     def _read_log(
