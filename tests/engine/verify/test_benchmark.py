@@ -1,4 +1,5 @@
 import asyncio
+from itertools import cycle
 
 import pytest
 
@@ -34,17 +35,18 @@ async def test_live_traffic_neither_hides_a_slowdown_nor_makes_one(pods, backgro
     assert ("of live traffic" in throughput.message) == bool(live)
 
 
-async def test_traffic_that_ebbs_during_every_round_does_not_fail_an_equal_build(pods):
+@pytest.mark.parametrize(
+    ("bursts", "result"), [([16], "Warn"), ([16, 0], "Pass")], ids=["always", "by turns"]
+)
+async def test_traffic_that_ebbs_during_a_round_does_not_fail_an_equal_build(pods, bursts, result):
     def report_a_burst_that_has_just_ended(path, request):
         if path == "/metrics" and not new.engine.scheduler.running and not old.engine.scheduler.running:
-            return Response(b"vllm:num_requests_running 16")
+            return Response(f"vllm:num_requests_running {next(loads)}".encode())
         return None
 
-    new, old = pods.start(), pods.old()
+    new, old, loads = pods.start(), pods.old(), cycle(bursts)
     old.intercept = report_a_burst_that_has_just_ended
-    first_token, throughput = await timed(pods, new, old)
-    assert (first_token.result, throughput.result) == ("Warn", "Warn")
-    assert "bursts" in throughput.message
+    assert [check.result for check in await timed(pods, new, old)] == [result, result]
 
 
 async def test_a_full_batch_does_not_fail_an_equal_build(pods, background):

@@ -83,6 +83,8 @@ class Workload:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+        if tasks:  # Their last step is still under way, and would hold up the next round's first token.
+            await engine.exercise(random_text(_FILLER_WORDS), 2)
 
 
 async def tokens_per_request(engine: Engine, wanted: int) -> int:
