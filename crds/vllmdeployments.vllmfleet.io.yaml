@@ -1769,6 +1769,12 @@ spec:
                       description: Present if other settings could cure the failure. The lesson then holds for this
                         revision alone.
                       type: string
+                    scope:
+                      enum:
+                      - Node
+                      description: Present if the one node is at fault, or may be, and not its class. Such a lesson
+                        lapses by itself.
+                      type: string
                     nodeLabels:
                       additionalProperties:
                         type: string
@@ -1778,7 +1784,7 @@ spec:
                       description: Where it failed.
                       type: string
                     cause:
-                      description: The diagnosis, such as DriverTooOld.
+                      description: The diagnosis, such as DriverTooOld, or NodeSuspected after a failed check.
                       type: string
                     evidence:
                       description: The line that shows it.

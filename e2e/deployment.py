@@ -61,6 +61,15 @@ class Deployment(Watched):
             for container in pod["status"].get("containerStatuses", ())
         }
 
+    def wait_for_reference(self) -> None:
+        """The operator's last write after an install: what the stable revision answers to fixed prompts."""
+
+        def is_recorded() -> bool:
+            records = self.children("ControllerRevision")
+            return any("vllmfleet.io/reference" in each["metadata"]["annotations"] for each in records)
+
+        wait_for(f"the reference of {self.name}", is_recorded)
+
     def events(self) -> list[Object]:
         return self.lab.api.list("Event", self.namespace, fields=f"involvedObject.name={self.name}")
 

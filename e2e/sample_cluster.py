@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from e2e.lab import Lab, PushedImage
+from e2e.load import Load
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Images:
     cuda12: PushedImage
     damaged: PushedImage
     """A CUDA 13 build that looks healthy and computes garbage."""
+    picky: PushedImage
+    """One that passes every test, and refuses the prompts of the lab's clients."""
 
 
 def add_pool(lab: Lab, pool: Pool, nodes: int = 1, gpus: int = 8) -> None:
@@ -46,4 +49,9 @@ def push_images(lab: Lab) -> Images:
         cuda13=lab.registry.push("vllm/vllm-openai:v0.33.0", cuda="13.0.2", version="0.33.0"),
         cuda12=lab.registry.push("vllm/vllm-openai:v0.32.0-cu129", cuda="12.9.1", version="0.32.0"),
         damaged=lab.registry.push("vllm/vllm-openai:nightly", version="0.33.1", env={"LAB_FAULT": "garbage"}),
+        picky=lab.registry.push(
+            "vllm/vllm-openai:v0.33.2",
+            version="0.33.2",
+            env={"LAB_ERROR_KIND": "400", "LAB_ERROR_TRIGGER": Load.prompt},
+        ),
     )

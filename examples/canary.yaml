@@ -11,6 +11,7 @@ spec:
   rollout:
     steps:
       - verify: {}                # One new pod at 0 %: smoke test, outputs and benchmark.
+      - shadow: {duration: 10m}   # It gets copies of real requests, and its replies are dropped.
       - weight: 25
       - analyze: {duration: 15m}
       - weight: 50

@@ -17,6 +17,7 @@ spec:
   rollout:
     steps:
       - verify: {}
+      - shadow: {}
       - weight: 5
       - analyze: {duration: 30m}
       - weight: 30

@@ -1,4 +1,4 @@
-"""Parts 6 to 9: a live model moves from CUDA 12.9 to CUDA 13, and survives a bad build."""
+"""Parts 6 to 10: a live model moves from CUDA 12.9 to CUDA 13, and survives two bad builds."""
 
 import yaml
 
@@ -19,10 +19,12 @@ drain: {propagation: 2s}
 rollout:
   steps:
     - verify: {benchmark: {requests: 12, maxTokens: 32}}
+    - shadow: {duration: 6s}
     - weight: 25
     - analyze: {duration: 10s}
     - weight: 50
     - analyze: {duration: 10s}
+  thresholds: {maxLatencyIncrease: 20}  # These pods share their cores with the whole cluster.
   keepPrevious: 3s
 """
 
@@ -38,6 +40,7 @@ def migrate_under_load(lab: Lab, images: Images) -> None:
         _apply_too_early(chat, load, images.cuda13.reference)
         _add_the_new_pool(chat, load, images.cuda13.reference)
         _apply_a_bad_build(chat, load, images.damaged.reference)
+        _apply_a_build_that_only_clients_break(chat, load, images.picky.reference)
 
     counts = load.counts
     expect_no_loss(counts)
@@ -85,15 +88,28 @@ def _add_the_new_pool(chat: Deployment, load: Load, image: str) -> None:
 def _apply_a_bad_build(chat: Deployment, load: Load, image: str) -> None:
     heading("9. A bad build is rolled back")
     say("This one starts, passes /health and answers with HTTP 200, but computes garbage.")
+    results = _roll_back(chat, load, image)
+    expect(Result.FAIL in (results["generation"], results["outputs"]), "the check of its outputs to fail")
+    say("It answered the same prompts differently from the serving build. No client ever reached it.")
+
+
+def _apply_a_build_that_only_clients_break(chat: Deployment, load: Load, image: str) -> None:
+    heading("10. So is a build that only real requests break")
+    say("This one passes every test of ours, and answers the clients' prompts with HTTP 400.")
+    results = _roll_back(chat, load, image)
+    expect(results["outputs"] is Result.PASS, "its outputs to pass")
+    expect(chat.condition("Ready")["reason"] == "ShadowFailed", "the shadow step to fail")
+    say("It failed copies of requests that the serving pods answered. 0 clients were harmed.")
+
+
+def _roll_back(chat: Deployment, load: Load, image: str) -> dict[str, Result]:
     processes, builds = chat.processes(), set(load.counts.fingerprints)
     _set_image(chat, image)
     report = follow(chat, load, until=_has_settled)
     expect(report.phase is Phase.ROLLED_BACK, "a rollback")
-    failed = {check.name for check in report.checks if check.result is Result.FAIL}
-    expect("outputs" in failed, "the check of its outputs to fail")
     expect(set(load.counts.fingerprints) == builds, "no client to reach the bad build")
     expect(chat.processes() == processes, "the serving pods to stay as they were")
-    say("It scored the same tokens differently from the serving build. No client ever reached it.")
+    return {check.name: check.result for check in report.checks}
 
 
 def _set_image(chat: Deployment, image: str) -> None:

@@ -6,6 +6,10 @@ from e2e.scenarios.conftest import chat, installation, operator
 
 __all__ = ["chat", "installation", "operator"]
 
+VERSIONS = (cpu_build.VERSION, cpu_build.EARLIER_VERSION)
+# Each image says in LAB_BUILD which release it holds.
+_BRANCHES = (f'*{each}*) exec {shlex.join(cpu_build.command(each))} "$@";;' for each in VERSIONS)
+
 # The node agent reads these when the lab starts.
-os.environ["LAB_VLLM"] = shlex.join(cpu_build.command())
-os.environ["LAB_HOST_PATHS"] = str(cpu_build.directory())
+os.environ["LAB_VLLM"] = shlex.join(["sh", "-c", f'case "$LAB_BUILD" in {" ".join(_BRANCHES)} esac', "vllm"])
+os.environ["LAB_HOST_PATHS"] = os.pathsep.join(str(cpu_build.directory(each)) for each in VERSIONS)

@@ -14,6 +14,7 @@ OLD, NEW = "0.32.0", "0.33.0"
 VERIFY = {"verify": {"benchmark": {"requests": 12, "maxTokens": 8}}}
 SMOKE = {"verify": {"skip": ["Outputs", "Benchmark"]}}
 ANALYZE = {"analyze": {"duration": "8s"}}
+SHADOW = {"shadow": {"duration": "5s"}}
 PAUSE: Object = {"pause": {}}
 # On a busy machine two equal pods can differ by more than the default allows.
 ANY_SPEED = {"maxLatencyIncrease": 20}

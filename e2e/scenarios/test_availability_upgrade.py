@@ -6,7 +6,7 @@ import pytest
 
 from e2e.installation import CHART
 from e2e.lab import wait_for
-from e2e.scenarios.test_upgrade import released_tree  # noqa: F401
+from e2e.scenarios.test_upgrade import check_out
 
 NAME = "vllm-fleet-earlier"
 
@@ -43,7 +43,9 @@ def old_pods_at_the_first_new_one(lab, old_pod):
 
 
 @pytest.mark.slow
-def test_an_upgrade_keeps_the_deployment_and_never_mixes_pods(lab, installation, namespace, released_tree):  # noqa: F811
+def test_an_upgrade_keeps_the_deployment_and_never_mixes_pods(lab, installation, namespace, tmp_path):
+    released_tree = check_out("768595c", tmp_path)
+
     def deployment():
         return lab.api.get("Deployment", NAME, namespace)
 

@@ -35,8 +35,8 @@ class Trial:
         self.image = chat.lab.registry.push(f"{chat.namespace}/bad:{name}", env=faults)
         self.spec = spec
 
-    def assert_rolled_back(self, reason, check):
-        """Returns the check that condemned it."""
+    def assert_rolled_back(self, reason, *either):
+        """Returns the check that condemned it: whichever of these was sure first."""
         status = outcome(self.deployment, "RolledBack", reason)
         print(f"{self.deployment.name}: {status['message']}")
         wait_for_only(self.deployment, status["stable"], 1)
@@ -46,8 +46,9 @@ class Trial:
         assert self.deployment.get()["spec"]["image"] == self.image.reference
         assert self.deployment.get()["metadata"]["generation"] == 2
         wait_for("an Event", lambda: any(event["reason"] == reason for event in self.deployment.events()))
-        assert results(status)[check] == "Fail", status["message"]
-        return checks(status)[check]
+        failed = [name for name in either if results(status).get(name) == "Fail"]
+        assert failed, status["message"]
+        return checks(status)[failed[0]]
 
 
 @pytest.fixture
@@ -83,7 +84,7 @@ def test_a_bad_build_is_rolled_back_by_itself_before_it_gets_a_request(chat, rol
         evidence = crash.assert_rolled_back("TorchABIMismatch", "startup")["message"]
         assert all(part in evidence for part in ("exited with code 1", "undefined symbol", "PyTorch version"))
         assert "did not finish" in hang.assert_rolled_back("VerificationFailed", "smoke")["message"]
-        assert garbage.assert_rolled_back("VerificationFailed", "outputs")["target"]
+        assert garbage.assert_rolled_back("VerificationFailed", "outputs", "generation")["message"]
 
     for counts in (crash.load.counts, hang.load.counts, garbage.load.counts):
         assert counts.lost == 0, counts
@@ -108,7 +109,7 @@ def test_a_bad_build_is_rolled_back_by_itself_on_the_numbers_of_real_traffic(cha
 
     with roll_out(errors, slow, clients=8):
         error_rate = errors.assert_rolled_back("AnalysisFailed", "errorRate")
-        latency = slow.assert_rolled_back("AnalysisFailed", "interTokenLatency")
+        latency = slow.assert_rolled_back("AnalysisFailed", "interTokenLatency", "ttft")
 
     assert results(errors.deployment.status)["smoke"] == "Pass"
     assert re.match(r"0(\.0+)? ?% of \d+", error_rate["stable"])

@@ -106,6 +106,7 @@ def test_it_is_a_good_guest_and_writes_nothing_when_idle(lab, operator, chat, im
         resources={"requests": {"cpu": 0.5, "memory": "1024Mi"}},
         podTemplate={"spec": {"containers": [{"name": "vllm", "volumeMounts": [mount]}]}},
     ).wait_phase("Healthy")
+    chat.wait_for_reference()
     Deployment(lab, chat.namespace, "typo").apply(f"{image.reference}-typo").wait_phase("Blocked")
     Deployment(lab, chat.namespace, "no-pool").apply(image.reference, placement={"pools": ["x"]}).wait_phase(
         "Blocked"

@@ -16,34 +16,38 @@ from e2e.scenarios.rollouts import ANALYZE, ANY_SPEED, PAUSE, SMOKE, outcome, ro
 
 pytestmark = pytest.mark.slow
 
-RELEASED_COMMIT = "768595c"
+RELEASED_COMMIT = "42889e9"
 PROPAGATION = 3
 DRAIN = {"propagation": f"{PROPAGATION}s", "timeout": "10m"}
 STORED_KINDS = ("VLLMDeployment", "ControllerRevision", "ReplicaSet", "PodDisruptionBudget", "Service", "Pod")
 
 
-@pytest.fixture
-def released_tree(tmp_path):
-    archive = ["git", "-C", PROJECT_ROOT, "archive", RELEASED_COMMIT, "operator", "crds", "charts"]
+def check_out(commit, tmp_path):
+    archive = ["git", "-C", PROJECT_ROOT, "archive", commit, "operator", "crds", "charts"]
     try:
         packed = subprocess.run(archive, capture_output=True, check=True).stdout
     except (FileNotFoundError, subprocess.CalledProcessError):
-        pytest.skip(f"The released commit {RELEASED_COMMIT} is needed: use a clone with its whole history")
+        pytest.skip(f"The commit {commit} is needed: use a clone with its whole history")
     subprocess.run(["tar", "-x", "-C", tmp_path], input=packed, check=True)
     return tmp_path
 
 
 @pytest.fixture
-def released(lab, released_tree, installation):
+def released(lab, tmp_path, installation):
     """The released operator, running on a cluster that has only that release's chart and CRDs."""
+    released_tree = check_out(RELEASED_COMMIT, tmp_path)
     installation.stop()
     lab.helm("uninstall", RELEASE, f"--namespace={NAMESPACE}")
     lab.kubectl("delete", "-f", PROJECT_ROOT / "crds")
-    values = (f"--set=image.repository={lab.registry.host}/vllm-fleet", "--set=nodeSelector.lab=no-such-node")
+    values = (
+        f"--set=image.repository={lab.registry.host}/vllm-fleet",
+        "--set=nodeSelector.lab=no-such-node",
+        "--set=webhook.enabled=false",
+    )
     lab.helm("install", RELEASE, released_tree / "charts/vllm-fleet", f"--namespace={NAMESPACE}", *values)
     lab.kubectl("wait", "--for=condition=Established", "--timeout=60s", "-f", released_tree / "crds")
     command = ("env", f"PYTHONPATH={released_tree / 'operator'}", "vllm-fleet")
-    assert "CUDAMigration" not in lab.run(*command, "crds").stdout, "This is not the released code"
+    assert "shadow" not in lab.run(*command, "crds").stdout, "This is not the released code"
     operator = Operator(lab, (*command, "operator"))
     operator.start()
     yield operator
@@ -79,6 +83,14 @@ def test_a_rollout_that_the_release_began_finishes_after_an_upgrade_and_no_pod_r
     chat.wait_phase("Healthy")
     assert chat.ask()
     idle_processes = idle.processes()
+    standard = Deployment(lab, namespace, "standard")
+    standard.apply(old_image.reference, rollout={"thresholds": ANY_SPEED}).wait_phase("Healthy")
+    standard.edit(image=image.reference)
+    analyzing = standard.wait_status(
+        "to have evidence",
+        lambda status: status["rollout"].get("evidence", {}).get("observedSeconds"),
+        timeout=240,
+    )["rollout"]
 
     with lossless(chat.url, "upgrade", propagation=PROPAGATION):
         chat.edit(image=image.reference, placement={"pools": ["h100-r580"]})
@@ -86,13 +98,19 @@ def test_a_rollout_that_the_release_began_finishes_after_an_upgrade_and_no_pod_r
         processes, serving = chat.processes(), roles(chat)
         record(lab, namespace)
 
-        upgrade = ("--reset-then-reuse-values", "--set=webhook.enabled=false")
-        lab.helm("upgrade", RELEASE, CHART, f"--namespace={NAMESPACE}", *upgrade)
+        lab.helm("upgrade", RELEASE, CHART, f"--namespace={NAMESPACE}", "--reset-then-reuse-values")
         lab.kubectl("wait", "--for=condition=Established", "--timeout=60s", "-f", PROJECT_ROOT / "crds")
         released.stop()
         installation.start()
         wait_until_seen(chat, idle, max_unavailable=2)
         assert (chat.processes(), roles(chat)) == (processes, serving)
+        carried = standard.wait_status(
+            "to count the shadow step", lambda status: status["rollout"]["steps"] == 6
+        )["rollout"]
+        assert (carried["step"], carried["stepStartedAt"]) == (
+            analyzing["step"] + 1,
+            analyzing["stepStartedAt"],
+        )
 
         chat.cli("promote")
         status = chat.wait_phase("Healthy", timeout=180)
@@ -111,7 +129,6 @@ def test_a_rollout_that_the_release_began_finishes_after_an_upgrade_and_no_pod_r
     wait_until_seen(chat, idle, max_unavailable=1)
     assert (chat.status["phase"], idle.status["phase"]) == ("Healthy", "Healthy")
     assert (chat.processes(), idle.processes()) == (processes, idle_processes)
-    assert lab.api.get("CustomResourceDefinition", "cudamigrations.vllmfleet.io")
 
 
 def wait_until_seen(*deployments, max_unavailable):

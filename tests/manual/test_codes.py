@@ -13,14 +13,21 @@ LOOKS_LIKE_A_CODE = re.compile(r"(?=.*[a-z]{2})[A-Z][a-z]*([A-Z][a-z]*)+")
 NOT_OURS = {
     *("AKSNodeClass", "ClusterServingRuntime", "NodeClass", "PersistentVolumeClaim", "PodTemplate"),
     *("PodMonitor", "ReplicationController", "ScaledObject", "ServingRuntime"),
-    *("ContainerCreating", "CreateContainerError", "PodInitializing", "PodScheduled", "RunContainerError"),
+    *(
+        "ContainerCreating",
+        "ContainerStatusUnknown",
+        "CreateContainerError",
+        "PodInitializing",
+        "PodScheduled",
+        "RunContainerError",
+    ),
     *("CSafeLoader", "GatedRepo", "ReadOnlyMany", "ToBeDeletedByClusterAutoscaler"),
 }
 # Each code that the source puts together, by its template.
 COMPOSED = {
     "{}Conflict": ["Service"],
-    "{}Failed": ["Verification", "Analysis"],
-    "{}Inconclusive": ["Verification", "Analysis"],
+    "{}Failed": ["Shadow", "Analysis"],
+    "{}Inconclusive": ["Shadow", "Analysis"],
     "{}KeyNotFound": ["Secret", "ConfigMap"],
     "{}List": [],
     "{}NotFound": ["Secret", "ConfigMap", "PersistentVolumeClaim"],

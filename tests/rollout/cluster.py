@@ -13,17 +13,20 @@ from tests.manifests.samples import DIGEST, spec
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.commands import COMMAND_ANNOTATION
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
+from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.api.rollout import Verify
 from vllm_fleet.api.status import Status
 from vllm_fleet.manifests.blueprint import blueprint
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.roles import Role
-from vllm_fleet.rollout.commands import recalled_revisions
+from vllm_fleet.rollout.analysis import Observation
+from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
+from vllm_fleet.rollout.faulty_nodes import without_suspects
 from vllm_fleet.rollout.machine import decide
 from vllm_fleet.rollout.pods import Pod
-from vllm_fleet.rollout.probes import due_probe
+from vllm_fleet.rollout.probes import due_monitoring, due_verification
+from vllm_fleet.rollout.progress import Progress
 from vllm_fleet.rollout.route import Route
 from vllm_fleet.rollout.usage import GpuUsage
 from vllm_fleet.rollout.world import RevisionState, World
@@ -65,7 +68,9 @@ class Cluster:
         self.route = Route()
         self.gateway_works = True
         self.overrides = {}
-        self.observe = lambda probe: None
+        self.observe = lambda _: Observation(
+            self.status.rollout.evidence or Evidence(), self.status.rollout.achieved_weight, None
+        )
         self.decision = None
         self.trace = []
         """After each tick: what serves by image, and how many pods there are."""
@@ -136,15 +141,16 @@ class Cluster:
                 return
         raise AssertionError(f"It never stops writing: {self.status.message}")
 
+    def verify(self, pod):
+        is_bad = "garbage" in self.image_of(pod.revision)
+        return Check(name="outputs", result=Result.FAIL if is_bad else Result.PASS, target="9.9")
+
     def _decide_and_apply(self):
         world = self._world()
-        if probe := due_probe(world):
-            if isinstance(probe.options, Verify):
-                is_bad = "garbage" in self.image_of(probe.target.revision.hash)
-                check = Check(name="outputs", result=Result.FAIL if is_bad else Result.PASS, target="9.9")
-                world = replace(world, verification=[check])
-            else:
-                world = replace(world, observation=self.observe(probe))
+        if verification := due_verification(Progress(world)):
+            world = replace(world, verification=[self.verify(verification.target.pods[0])])
+        if monitoring := due_monitoring(Progress(world)):
+            world = replace(world, observation=self.observe(monitoring))
         self.decision = decide(replace(world, **self.overrides))
         self.status = Status.model_validate(json.loads(json.dumps(self.decision.status.manifest())))
         assert self.status == self.decision.status
@@ -152,6 +158,8 @@ class Cluster:
         for want in self.decision.wants.values():
             for name, role in want.roles.items():
                 self._change(name, role=role)
+        for name in sorted(self.decision.misplaced):
+            self.delete_pod(self.lives[name].pod)
         if self.status.route:
             is_unchanged = self.route.weights == self.status.route.weights
             is_accepted = is_unchanged and (self.gateway_works or self.route.accepted)
@@ -169,7 +177,7 @@ class Cluster:
         self.revisions[wanted.hash] = wanted
         names = {wanted.hash} | self.replica_sets.keys() | self.status.started_revisions
         names |= recalled_revisions(deployment) & self.revisions.keys()
-        states = {name: self._state(name) for name in sorted(names)}
+        states = {name: without_suspects(self._state(name)) for name in sorted(names)}
         usage = GpuUsage()
         for pod in (*self.strangers, *(life.pod for life in self.lives.values())):
             usage.replace(None, pod)
@@ -186,9 +194,13 @@ class Cluster:
         )
 
     def _blueprint(self, revision):
-        key = (revision, tuple(self.nodes.items()), self.cordoned)
+        metadata = Metadata(name="chat", annotations=self.annotations)
+        lessons = lessons_in_force(VLLMDeployment.model_construct(metadata=metadata, status=self.status))
+        key = (revision, tuple(self.nodes.items()), self.cordoned, repr(lessons))
         if key not in self._blueprints:
-            self._blueprints[key] = blueprint("chat", self.revisions[revision], PolicySpec(), self._fleet())
+            self._blueprints[key] = blueprint(
+                "chat", self.revisions[revision], PolicySpec(), self._fleet(), lessons=lessons
+            )
         return self._blueprints[key]
 
     def _state(self, revision):
@@ -219,7 +231,8 @@ class Cluster:
             for _ in range(replicas - len(pods)):
                 name, gpus = f"pod-{next(self._names):04}", ((GPU, inputs.gpus.count),)
                 owner = {"namespace": self.namespace, "deployment": self.name}
-                pod = Pod(name, devices=gpus, revision=revision, role=role, **owner)
+                stamp = self._blueprint(revision).affinity_stamp
+                pod = Pod(name, devices=gpus, revision=revision, role=role, affinity_stamp=stamp, **owner)
                 self.lives[name] = Life(pod, self.now)
 
     def _schedule(self):

@@ -5,9 +5,7 @@ from itertools import product
 import pytest
 
 from tests.compat.samples import GKE_POOL, fleet, image, labels, node
-from tests.manifests.samples import spec
 from tests.rollout.cluster import Cluster
-from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.diagnosis.crashes import crash_of
@@ -15,9 +13,7 @@ from vllm_fleet.compat.fleet import Fleet
 from vllm_fleet.compat.lessons import avoiding, class_labels, heeding
 from vllm_fleet.compat.placement import Demand, survey
 from vllm_fleet.compat.selectors import selects
-from vllm_fleet.manifests.blueprint import blueprint
-from vllm_fleet.rollout.commands import lessons_in_force
-from vllm_fleet.rollout.learning import MAX_LESSONS, is_misplaced
+from vllm_fleet.rollout.learning import MAX_LESSONS
 from vllm_fleet.rollout.troubles import crash_finding
 
 TOO_OLD = "RuntimeError: The NVIDIA driver on your system is too old."
@@ -33,20 +29,6 @@ class Mislabelled(Cluster):
     def _fleet(self):
         described = {name: labels(driver=f"580.{ord(name[0])}.01", pool=name[0]) for name in self.nodes}
         return fleet(*(node(name, described[name], gpus) for name, gpus in self.nodes.items()))
-
-    def _blueprint(self, revision):
-        metadata = Metadata(name="chat", annotations=self.annotations)
-        lessons = lessons_in_force(VLLMDeployment(metadata=metadata, spec=spec(), status=self.status))
-        return blueprint("chat", self.revisions[revision], PolicySpec(), self._fleet(), lessons=lessons)
-
-    def _decide_and_apply(self):
-        world = self._world()
-        super()._decide_and_apply()
-        for state in world.revisions.values():
-            heeded = [each for each in self.status.learned or () if each in state.blueprint.lessons]
-            for pod in state.pods:
-                if pod.name in self.lives and is_misplaced(world, state, pod, heeded):
-                    self.delete_pod(pod)
 
     def _run_pods(self):
         super()._run_pods()

@@ -32,7 +32,7 @@ def assert_within(part, whole, path=""):
 
 
 def test_spec_and_status_open_whole():
-    assert DEPLOYMENTS["chat"]["status"]["rollout"]["evidence"]
+    assert DEPLOYMENTS["standard"]["status"]["rollout"]["evidence"]
     for each in DEPLOYMENTS.values():
         opened = VLLMDeployment.model_validate(each).manifest()
         assert_within({part: each[part] for part in ("spec", "status")}, opened)

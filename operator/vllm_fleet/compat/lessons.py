@@ -101,10 +101,15 @@ def _covers_forecast(lesson: Lesson, forecast: NodeClass) -> bool:
 
 def _finding(lesson: Lesson, deployment: str, severity: Severity) -> Finding:
     kind = ", ".join(value for _, value in sorted(lesson.node_labels.items()))
+    failed = f"pod of {deployment} failed with this image on {lesson.node}"
+    message = (
+        f"A {failed}, which may be faulty, and is kept off it for now."
+        if lesson.scope
+        else f"Learned from a crash: a {failed}, and is kept off nodes of that class ({kind})."
+    )
     return Finding(
         code=lesson.cause,
         severity=severity,
-        message=f"Learned from a crash: a pod of {deployment} failed with this image on {lesson.node}, and is"
-        f" kept off nodes of that class ({kind}). It said: {lesson.evidence.rstrip('.')}.",
+        message=f"{message} It said: {lesson.evidence.rstrip('.')}.",
         fix=f"{lesson.fix} `vllm-fleet retry` forgets this.",
     )

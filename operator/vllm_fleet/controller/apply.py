@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.names import DRIVER_ANNOTATION
+from vllm_fleet.api.names import COPY_ANNOTATION, DRIVER_ANNOTATION
 from vllm_fleet.controller.cluster import Cluster
 from vllm_fleet.controller.records import NODE_ANNOTATION, RECORD_ANNOTATION, Child
 from vllm_fleet.controller.refusals import NotOurs, refusal
@@ -20,7 +20,6 @@ from vllm_fleet.manifests.roles import Role, role_metadata
 from vllm_fleet.manifests.takeover import Takeover
 from vllm_fleet.manifests.warmup import prefetch_job
 from vllm_fleet.rollout.changes import driver_under
-from vllm_fleet.rollout.learning import is_misplaced
 from vllm_fleet.rollout.machine import Decision
 from vllm_fleet.rollout.world import World
 
@@ -45,7 +44,9 @@ class Application:
     async def record_revisions(self) -> None:
         """Comes before the status that names them: a digest must never be known to status alone."""
         for state in self._world.revisions.values():
-            await self._ensure(controller_revision(self._owner, state.blueprint.revision))
+            reference = self._world.references.get(state.hash)
+            outputs = reference.outputs if reference else None
+            await self._ensure(controller_revision(self._owner, state.blueprint.revision, outputs))
 
     async def run(self, *, with_service: bool, takeover: Takeover | None) -> None:
         """Traffic arrives before it leaves, and leaves before any pod does."""
@@ -56,7 +57,7 @@ class Application:
             await self._ensure(self._replica_set(revision))
             keep_one_of = want.replicas if want.keeps_last_pod else None
             await self._ensure(disruption_budget(self._deployment, revision, keep_one_of))
-            await self._replace_stranded_pods(revision)
+            await self._replace_misplaced_pods(revision)
         await self._prefetch()
         has_service = with_service and bool(self._decision.wants) and await self._serve(takeover)
         children = self._cluster.children_of(self._owner, self._deployment.service_name)
@@ -84,9 +85,17 @@ class Application:
         ]
         for pod, role in sorted(roles, key=lambda entry: entry[1] is not Role.SERVING):
             driver = pod.first_driver or driver_under(pod, self._world.fleet)
-            if (pod.role, pod.drain_settings, pod.first_driver) != (role, drain, driver):
-                annotations = {DRAIN_ANNOTATION: drain, DRIVER_ANNOTATION: driver}
-                metadata = merge(role_metadata(role), {"annotations": annotations})
+            copy = self._decision.copy_settings.get(pod.name)
+            if (pod.role, pod.drain_settings, pod.first_driver, pod.copy_setting) != (
+                role,
+                drain,
+                driver,
+                copy,
+            ):
+                metadata = role_metadata(role)
+                metadata["annotations"] |= {DRAIN_ANNOTATION: drain, COPY_ANNOTATION: copy}
+                if driver:
+                    metadata["annotations"][DRIVER_ANNOTATION] = driver
                 live = await self._writer.patch_pod(pod, metadata)
                 if pod.ready and role is Role.SERVING and not (live and live.ready and not live.terminating):
                     raise Conflict(f"the decision counted on pod {pod.name}, which can no longer serve")
@@ -110,14 +119,9 @@ class Application:
         )
         return merge(manifest, {"metadata": {"annotations": {RECORD_ANNOTATION: copy}}})
 
-    async def _replace_stranded_pods(self, revision: str) -> None:
-        """A pod that waits for a node under an outdated affinity could wait for ever, or land wrongly."""
-        state = self._world.revisions[revision]
-        # Only lessons that the ReplicaSet already heeds, or the replacement could land on the same node.
-        heeded = [each for each in self._decision.status.learned or () if each in state.blueprint.lessons]
-        for pod in state.pods:
-            is_stranded = pod.node is None and pod.affinity_stamp != state.blueprint.affinity_stamp
-            if is_stranded or is_misplaced(self._world, state, pod, heeded):
+    async def _replace_misplaced_pods(self, revision: str) -> None:
+        for pod in self._world.revisions[revision].pods:
+            if pod.name in self._decision.misplaced:
                 await self._attempt("Pod", pod.name, self._writer.delete_pod(pod))
 
     async def _prefetch(self) -> None:

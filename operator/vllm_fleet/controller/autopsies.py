@@ -69,6 +69,8 @@ class Autopsies:
             trouble = crash_finding(
                 pod.name, known, node.facts if node else None, state.blueprint.demand.image
             )
+            if known.needs_repair:
+                trouble = trouble.model_copy(update={"message": f"{trouble.message} The node is {pod.node}."})
             pods[pod.name] = replace(pod, crash=known, trouble=trouble, awaits_log=found is None)
         return replace(state, pods=tuple(pods.values()))
 

@@ -11,7 +11,7 @@ from vllm_fleet.controller.cluster import Cluster
 from vllm_fleet.controller.images import Images
 from vllm_fleet.controller.models import Models
 from vllm_fleet.controller.preflight import Preflight
-from vllm_fleet.controller.records import kept_revisions
+from vllm_fleet.controller.records import kept_references, kept_revisions
 from vllm_fleet.manifests.blueprint import blueprint, facts_of
 from vllm_fleet.manifests.children import replica_set, service
 from vllm_fleet.manifests.references import required_references
@@ -21,6 +21,7 @@ from vllm_fleet.manifests.takeover import Takeover
 from vllm_fleet.migration.direction import direction_for
 from vllm_fleet.rollout.changes import TAG_MOVED
 from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
+from vllm_fleet.rollout.faulty_nodes import without_suspects
 from vllm_fleet.rollout.holds import READING
 from vllm_fleet.rollout.model_review import HubAnswer, ModelReview, review_new, review_started
 from vllm_fleet.rollout.pods import Pod
@@ -121,7 +122,7 @@ class Gathering:
         revisions = [self._pinned(self._kept[name])[0] for name in sorted(others)] + (
             [wanted] if wanted else []
         )
-        states = {revision.hash: self._state(revision) for revision in revisions}
+        states = {revision.hash: without_suspects(self._state(revision)) for revision in revisions}
         services = (child.name for child in self._children if child.kind == "Service")
         review = self._review(states[wanted.hash], hub_answer) if wanted else ModelReview()
         return World(
@@ -137,6 +138,7 @@ class Gathering:
             has_service=self._deployment.service_name in services,
             route=next((child.route for child in self._children if child.route), Route()),
             usage=self._cluster.usage,
+            references=kept_references(self._children),
             direction=self._direction(),
             autoscaled_pools=frozenset(pool.name for pool in self._cluster.policy.pools if pool.autoscaled),
         )

@@ -23,6 +23,7 @@ CRASHED = "PodCrashed"
 ROLLBACK_CAUSES = (
     CRASHED,
     "VerificationFailed",
+    "ShadowFailed",
     "AnalysisFailed",
     "ProgressDeadlineExceeded",
     "Aborted",

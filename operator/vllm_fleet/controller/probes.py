@@ -1,44 +1,58 @@
-"""Runs a step's checks against the pods, as background jobs."""
+"""Runs a rollout's checks against the pods, as background jobs."""
 
 import asyncio
 import base64
+import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 
 import aiohttp
-from yarl import URL
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
-from vllm_fleet.api.names import PORT
-from vllm_fleet.api.rollout import Analyze, ConfigMapKeyRef, Verify
+from vllm_fleet.api.rollout import ConfigMapKeyRef
 from vllm_fleet.compat.arguments import quantization
-from vllm_fleet.controller.environment import read_variable
+from vllm_fleet.controller.endpoints import Endpoints
 from vllm_fleet.controller.jobs import Jobs
 from vllm_fleet.controller.records import Key
-from vllm_fleet.engine.endpoint import Endpoint
+from vllm_fleet.engine.failures import EngineError
 from vllm_fleet.engine.monitor import Sides, monitor
 from vllm_fleet.engine.verify import verify
 from vllm_fleet.engine.verify.prompts import parse_prompts
+from vllm_fleet.engine.verify.reference import record_reference
 from vllm_fleet.kube.client import Kube
 from vllm_fleet.kube.errors import KubeError
 from vllm_fleet.kube.resources import CONFIG_MAPS
-from vllm_fleet.manifests.pod import vllm_container
 from vllm_fleet.rollout.analysis import Observation
-from vllm_fleet.rollout.probes import Probe, Side, due_probe
-from vllm_fleet.rollout.world import World
+from vllm_fleet.rollout.probes import (
+    Monitoring,
+    Side,
+    Verification,
+    due_monitoring,
+    due_reference,
+    due_verification,
+)
+from vllm_fleet.rollout.progress import Progress
+from vllm_fleet.rollout.world import Reference, World
+
+logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = 5.0
+_LONGEST_RETRY_SECONDS = 3600.0
+# After an upgrade of the operator, every deployment lacks its reference at once.
+_REFERENCES_AT_ONCE = 8
 
 
 @dataclass
 class _Subject:
-    """What a running job looks at. Each reconcile brings it up to date, since pods come and go."""
+    """What the running jobs look at. Each reconcile brings it up to date, since pods come and go."""
 
     world: World
-    probe: Probe
-    api_keys: dict[str, str | None] = field(default_factory=dict, repr=False)
+    endpoints: Endpoints
+    verification: Verification | None = None
+    monitoring: Monitoring | None = None
 
 
 class Probes:
@@ -47,62 +61,109 @@ class Probes:
         self._session = session
         self._jobs = jobs
         self._subjects: dict[Key, _Subject] = {}
+        self._recording = asyncio.Semaphore(_REFERENCES_AT_ONCE)
 
     def with_results(self, world: World) -> World:
         """Starts the checks that are due, and adds what they have found so far."""
-        owner, rollout, probe = world.deployment.metadata, world.status.rollout, due_probe(world)
+        owner, rollout, progress = world.deployment.metadata, world.status.rollout, Progress(world)
         key = (owner.namespace, owner.name)
-        if probe is None or rollout is None:
+        source, verification, monitoring = (
+            due_reference(progress),
+            due_verification(progress),
+            due_monitoring(progress),
+        )
+        if not (source or verification or monitoring):
             self.forget(key)
             return world
-        subject = self._subjects.setdefault(key, _Subject(world, probe))
-        subject.world, subject.probe = world, probe
-        name = (owner.uid, rollout.revision, rollout.step_started_at, probe.options.model_dump_json())
-        if isinstance(probe.options, Verify):
-            checks = self._jobs.result(key, name, partial(self._verify, subject, probe.options))
-            return replace(world, verification=checks)
-        observation = self._jobs.result(key, name, partial(self._monitor, subject, probe.options))
-        return replace(world, observation=observation)
+        subject = self._subjects.get(key) or _Subject(world, Endpoints(self._kube, self._session))
+        self._subjects[key] = subject
+        subject.world, subject.verification, subject.monitoring = world, verification, monitoring
+        if source:
+            world = self._with_reference(key, subject, source, is_urgent=progress.target is not None)
+        step = (owner.uid, rollout.revision, rollout.step_started_at) if rollout else None
+        if verification:
+            name = (step, verification.options.model_dump_json(), verification.target.pods[0].uid)
+            world = replace(world, verification=self._jobs.result(key, name, partial(self._verify, subject)))
+        if monitoring:
+            observation = self._jobs.result(
+                key, (step, repr(monitoring.stage)), partial(self._monitor, subject)
+            )
+            world = replace(world, observation=observation)
+        return world
 
     def forget(self, key: Key) -> None:
         self._subjects.pop(key, None)
 
-    async def _verify(
-        self, subject: _Subject, options: Verify, report: Callable[[Sequence[Check]], None]
+    def _with_reference(self, key: Key, subject: _Subject, source: Side, *, is_urgent: bool) -> World:
+        """A rollout starts the job anew, so that it does not wait out the back-off of earlier attempts."""
+        world, revision = subject.world, source.revision.blueprint.revision
+        work = partial(self._record, subject, source, is_urgent=is_urgent)
+        outputs = self._jobs.result(key, ("reference", source.pods[0].uid, is_urgent), work)
+        if outputs:
+            return replace(
+                world, references={**world.references, revision.hash: Reference(revision, outputs)}
+            )
+        return replace(world, is_recording_reference=outputs is None)
+
+    async def _record(
+        self, subject: _Subject, source: Side, report: Callable[[str], None], *, is_urgent: bool
     ) -> None:
+        """Reports an empty string for a failure."""
+        delay = RETRY_SECONDS
         while True:
-            subject.api_keys.clear()
-            checks = await self._verify_once(subject, options)
+            try:
+                async with nullcontext() if is_urgent else self._recording:
+                    for endpoint in await subject.endpoints.of(subject.world, source):
+                        return report(await record_reference(self._session, endpoint))
+            except (EngineError, KubeError) as error:
+                logger.info("Cannot record the outputs of revision %s: %s", source.revision.hash, error)
+            report("")
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
+            subject.endpoints.forget_current_keys()
+
+    async def _verify(self, subject: _Subject, report: Callable[[Sequence[Check]], None]) -> None:
+        while subject.verification:
+            subject.endpoints.forget_current_keys()
+            checks = await self._verify_once(subject, subject.verification)
             report(checks)
             if not any(check.result is Result.ERROR for check in checks):
                 return
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def _verify_once(self, subject: _Subject, options: Verify) -> Sequence[Check]:
-        world, probe = subject.world, subject.probe
+    async def _verify_once(self, subject: _Subject, due: Verification) -> Sequence[Check]:
+        world = subject.world
         try:
-            prompts = await self._prompts(world, options.outputs.prompts_config_map_ref)
-            sides = await self._sides(subject)
+            prompts = await self._prompts(world, due.options.outputs.prompts_config_map_ref)
+            stable, target = [await subject.endpoints.of(world, side) for side in (due.stable, due.target)]
         except (ValueError, KubeError) as error:
             return [Check(name="outputs", result=Result.ERROR, message=f"{str(error).rstrip('.')}.")]
-        old, new = (side.revision.blueprint.revision.inputs for side in (probe.stable, probe.target))
+        old, new = (side.revision.blueprint.revision.inputs for side in (due.stable, due.target))
         return await verify(
             self._session,
-            target=sides.target[0],
-            stable=next(iter(sides.stable), None),
-            options=options,
+            target=target[0],
+            stable=next(iter(stable), None),
+            options=due.options,
             thresholds=world.spec.rollout.thresholds,
             prompts=prompts,
-            same_model=len({(side.model.name, side.model.revision or "main") for side in (old, new)}) == 1,
+            same_model=due.same_model,
             requantized=quantization(old) != quantization(new),
+            reference=due.reference,
+            earlier_references=due.earlier_references,
+            old_pods=due.old_pods,
         )
 
-    async def _monitor(
-        self, subject: _Subject, options: Analyze, report: Callable[[Observation], None]
-    ) -> None:
-        rollout = subject.world.status.rollout
-        evidence = rollout.evidence if rollout and rollout.evidence else Evidence()
-        await monitor(self._session, partial(self._sides, subject), evidence, options, report)
+    async def _monitor(self, subject: _Subject, report: Callable[[Observation], None]) -> None:
+        rollout, started = subject.world.status.rollout, subject.monitoring
+        if not (rollout and started):
+            return
+
+        async def sides() -> Sides:
+            world, due = subject.world, subject.monitoring or started
+            return Sides(*[await subject.endpoints.of(world, side) for side in (due.stable, due.target)])
+
+        subject.endpoints.forget_current_keys()
+        await monitor(self._session, sides, rollout.evidence or Evidence(), started.stage, report)
 
     async def _prompts(self, world: World, source: ConfigMapKeyRef | None) -> list[str] | None:
         if source is None:
@@ -123,31 +184,3 @@ class Probes:
             return parse_prompts(text)
         except ValueError as error:
             raise ValueError(f"The prompts in ConfigMap {source.name} cannot be read: {error}") from error
-
-    async def _sides(self, subject: _Subject) -> Sides:
-        probe = subject.probe
-        return Sides(
-            await self._endpoints(subject, probe.stable), await self._endpoints(subject, probe.target)
-        )
-
-    async def _endpoints(self, subject: _Subject, side: Side) -> list[Endpoint]:
-        if side.revision.hash not in subject.api_keys:
-            subject.api_keys[side.revision.hash] = await self._api_key(subject.world, side)
-        api_key, fleet = subject.api_keys[side.revision.hash], subject.world.fleet
-        return [
-            Endpoint(
-                name=pod.name,
-                url=str(URL.build(scheme="http", host=pod.ip, port=PORT)).rstrip("/"),
-                api_key=api_key,
-                restarts=pod.restarts,
-                load_seconds=pod.load_seconds,
-                gpu_model=node.facts.product if (node := fleet.class_of(pod.node)) else None,
-            )
-            for pod in side.pods
-            if pod.ip
-        ]
-
-    async def _api_key(self, world: World, side: Side) -> str | None:
-        container = vllm_container(side.revision.blueprint.template)
-        key = await read_variable(self._kube, world.deployment.metadata.namespace, container, "VLLM_API_KEY")
-        return key.strip() if key else None

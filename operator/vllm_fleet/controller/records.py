@@ -15,10 +15,10 @@ from vllm_fleet.api.names import DEPLOYMENT_LABEL, GROUP, REVISION_LABEL
 from vllm_fleet.api.status import Status
 from vllm_fleet.kube.client import FIELD_MANAGER
 from vllm_fleet.manifests.metadata import child_name
-from vllm_fleet.manifests.revision import Revision, read_revision
+from vllm_fleet.manifests.revision import REFERENCE_ANNOTATION, Revision, read_revision
 from vllm_fleet.rollout.pods import controller_uid
 from vllm_fleet.rollout.route import Route, read_route
-from vllm_fleet.rollout.world import Prefetch
+from vllm_fleet.rollout.world import Prefetch, Reference
 
 # A VLLMDeployment's namespace and name.
 Key = tuple[str, str]
@@ -65,6 +65,7 @@ class Child:
     replicas: int | None
     failure: str | None
     record: Revision | None
+    reference: str | None
     route: Route | None
     prefetch: Prefetch | None
 
@@ -100,6 +101,7 @@ def read_child(manifest: Manifest) -> Child:
         replicas=spec.get("replicas"),
         failure=next(failures, None),
         record=_record(manifest),
+        reference=(metadata.get("annotations") or {}).get(REFERENCE_ANNOTATION),
         route=read_route(manifest) if manifest["kind"] == "HTTPRoute" else None,
         prefetch=_prefetch(manifest) if manifest["kind"] == "Job" else None,
     )
@@ -109,6 +111,10 @@ def kept_revisions(children: Iterable[Child]) -> dict[str, Revision]:
     # A ControllerRevision is written before its ReplicaSet's copy, so it is the newer of the two.
     by_age = sorted(children, key=lambda child: child.kind == "ControllerRevision")
     return {child.record.hash: child.record for child in by_age if child.record}
+
+
+def kept_references(children: Iterable[Child]) -> dict[str, Reference]:
+    return {c.record.hash: Reference(c.record, c.reference) for c in children if c.record and c.reference}
 
 
 def comparable(manifest: Manifest) -> Manifest:

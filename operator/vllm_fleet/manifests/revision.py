@@ -26,6 +26,7 @@ POD_FIELDS = frozenset(map(to_camel, PodInputs.model_fields))
 _IMAGE_ANNOTATION = f"{GROUP}/image"
 _COMMIT_ANNOTATION = f"{GROUP}/model-commit"
 _MODEL_ANNOTATION = f"{GROUP}/model"
+REFERENCE_ANNOTATION = f"{GROUP}/reference"
 _MODEL = TypeAdapter(ModelFacts)
 
 
@@ -99,11 +100,14 @@ def canonical(inputs: PodInputs) -> Manifest:
     return fields
 
 
-def controller_revision(owner: Metadata, revision: Revision) -> Manifest:
+def controller_revision(owner: Metadata, revision: Revision, reference: str | None = None) -> Manifest:
+    """`reference` is what the revision answered to the built-in prompts."""
     pin = revision.pin.model_dump_json(by_alias=True, exclude_none=True)
     annotations = {_IMAGE_ANNOTATION: pin} | (
         {_COMMIT_ANNOTATION: revision.commit} if revision.commit else {}
     )
+    if reference:
+        annotations[REFERENCE_ANNOTATION] = reference
     if revision.model:
         annotations[_MODEL_ANNOTATION] = _MODEL.dump_json(revision.model, exclude_defaults=True).decode()
     return {

@@ -150,12 +150,11 @@ def _with_target(member: Member, deployment: VLLMDeployment) -> Member:
 
 def figures(checks: list[Check]) -> list[Check]:
     """A pass needs no words, and a status must hold those of every deployment."""
-    shown = (check for check in checks if check.result is not Result.SKIPPED)
     return [
         check.model_copy(
             update={"message": "" if check.result is Result.PASS else check.message[:_LONGEST_VERDICT]}
         )
-        for check in shown
+        for check in checks
     ]
 
 

@@ -1,24 +1,33 @@
-"""Turns the evidence about a new revision into a pass, a pause or a rollback."""
+"""Turns the evidence about a new revision into a pass, a pause, a try on another node, or a rollback."""
 
 from collections.abc import Sequence
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.findings import Finding, Severity
-from vllm_fleet.rollout.analysis import rule
+from vllm_fleet.api.status import Phase
+from vllm_fleet.rollout import blame
+from vllm_fleet.rollout.analysis import evaluate
+from vllm_fleet.rollout.analysis.stage import Mode
+from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.learning import is_misplaced
+from vllm_fleet.rollout.old_pods import OldPods
+from vllm_fleet.rollout.pacing import obstacle_to_return
 from vllm_fleet.rollout.pods import Pod
-from vllm_fleet.rollout.probes import analysis_in_force
+from vllm_fleet.rollout.probes import Monitoring, due_monitoring, old_pods
 from vllm_fleet.rollout.progress import Progress
 from vllm_fleet.rollout.troubles import CRASHED
 from vllm_fleet.rollout.world import RevisionState
 
+_NOTHING_TO_COPY = Check(
+    name="shadow", result=Result.SKIPPED, message="No old pod is left to copy requests from."
+)
+
 
 def weigh_evidence(progress: Progress) -> bool:
     """Rolls back on a failure, even while the rollout is held. Returns whether the step's checks passed."""
-    assert progress.target
-    if crashed := next(
-        (pod for pod in progress.target.pods if _condemns(progress, progress.target, pod)), None
-    ):
+    target = progress.target
+    assert target
+    if crashed := next((pod for pod in target.pods if _condemns(progress, target, pod)), None):
         assert crashed.trouble
         why = (
             f"It has restarted {crashed.restarts} times."
@@ -27,28 +36,53 @@ def weigh_evidence(progress: Progress) -> bool:
         )
         failure = _failure(crashed.trouble, f"{crashed.trouble.message} {why}")
         progress.record([Check(name="startup", result=Result.FAIL, message=str(failure))])
-        progress.roll_back(failure)
+        progress.roll_back(blame.with_nodes(progress, target, crashed.node, failure))
         return False
     if progress.moved:
         return False
-    if progress.step and progress.step.verify:
-        return _weigh_verification(progress, progress.world.verification)
-    return _weigh_analysis(progress)
+    monitoring = due_monitoring(progress)
+    has_passed = monitoring is not None and _weigh_traffic(progress, monitoring)
+    if progress.target and not progress.moved and progress.step and progress.step.verify:
+        return _weigh_verification(progress, target, progress.world.verification)
+    return has_passed
 
 
-def weigh_promoted(progress: Progress) -> None:
-    """While the old pods are warm, a build that most of its pods crash on still goes back."""
-    stable, previous = progress.stable, progress.previous
-    crashed = [pod.trouble for pod in stable.pods if pod.crash_loops and pod.trouble] if stable else []
-    if previous and previous.ready and crashed and 2 * len(crashed) >= progress.world.spec.replicas:
+def weigh_promoted(progress: Progress) -> Health | None:
+    """Within keepPrevious a build still goes back. If it cannot, the result says why."""
+    world, stable, previous = progress.world, progress.stable, progress.previous
+    if not (stable and previous):
+        if progress.rollout:
+            progress.update(evidence=None)
+        return None
+    crashed = [pod.trouble for pod in stable.pods if pod.crash_loops and pod.trouble]
+    if previous.ready and crashed and 2 * len(crashed) >= world.spec.replicas:
         message = f"After its promotion, {len(crashed)} of its pods crash-looped. {crashed[0].message}"
         progress.roll_back(_failure(crashed[0], message))
+        return None
+    monitoring = due_monitoring(progress)
+    if monitoring is None or world.observation is None:
+        return None
+    progress.update(evidence=world.observation.evidence)
+    analysis = evaluate(world.observation.evidence, monitoring.stage)
+    if analysis.result is not Result.FAIL:
+        return None
+    failure = Finding(
+        code="AnalysisFailed", message=f"After its promotion: {_whole(analysis.message)}", fix=""
+    )
+    if (failure_of_build := blame.assign(progress, stable, analysis.checks, failure)) is None:
+        return None
+    if obstacle := obstacle_to_return(world, stable, previous):
+        return Health(Phase.DEGRADED, failure.code, f"{failure} It cannot be rolled back. {obstacle}")
+    progress.roll_back(failure_of_build)
+    return None
 
 
 def _condemns(progress: Progress, target: RevisionState, pod: Pod) -> bool:
-    """A crash that its node is to blame for counts against the build only once no other node is left."""
+    """A crash that its class of node is to blame for counts only once no other is left. One node's never."""
+    if pod.crash and pod.crash.is_node_fault:
+        return False
     if is_misplaced(progress.world, target, pod, progress.learned):
-        return not target.blueprint.has_eligible_node
+        return not target.blueprint.has_eligible_node and pod.node not in target.suspected_nodes
     return pod.crash_loops
 
 
@@ -57,41 +91,65 @@ def _failure(crash: Finding, message: str) -> Finding:
     return Finding(code=crash.code, message=message, fix="" if crash.code == CRASHED else crash.fix)
 
 
-def _weigh_verification(progress: Progress, checks: Sequence[Check] | None) -> bool:
+def _weigh_verification(progress: Progress, target: RevisionState, checks: Sequence[Check] | None) -> bool:
     if not checks:
         return False
+    if failed := _first(checks, Result.FAIL):
+        _fail(progress, target, checks, Finding(code="VerificationFailed", message=_summary(failed), fix=""))
+        return False
     progress.record(checks)
-    for result in (Result.FAIL, Result.ERROR, Result.INCONCLUSIVE):
-        if worst := next((check for check in checks if check.result is result), None):
-            _act_on(progress, result, "Verification", _summary(worst))
-            return False
-    return True
-
-
-def _weigh_analysis(progress: Progress) -> bool:
-    world, analysis = progress.world, analysis_in_force(progress)
-    if world.observation is None:
+    if error := _first(checks, Result.ERROR):
+        progress.check_error = f"{error.name}: {error.message}"
         return False
-    progress.update(achieved_weight=world.observation.achieved_weight)
-    if analysis is None:
+    if doubt := _first(checks, Result.INCONCLUSIVE):
+        _pause(progress, "VerificationInconclusive", _summary(doubt))
+    return doubt is None
+
+
+def _weigh_traffic(progress: Progress, monitoring: Monitoring) -> bool:
+    world, stage, observation = progress.world, monitoring.stage, progress.world.observation
+    if observation is None:
         return False
-    ruling = rule(world.observation.evidence, analysis, world.spec.rollout.thresholds)
-    progress.update(evidence=world.observation.evidence)
-    progress.record(ruling.checks)
-    if ruling.result is Result.FAIL or (progress.step and progress.step.analyze):
-        _act_on(progress, ruling.result, "Analysis", f"{ruling.message.rstrip('.')}.")
-    return ruling.result is Result.PASS
+    progress.update(evidence=observation.evidence, achieved_weight=observation.achieved_weight)
+    analysis = evaluate(observation.evidence, stage)
+    step, message = "Shadow" if stage.mode is Mode.SHADOW else "Analysis", _whole(analysis.message)
+    if analysis.result is Result.FAIL:
+        failure = Finding(code=f"{step}Failed", message=message, fix="")
+        _fail(progress, monitoring.target.revision, analysis.checks, failure)
+        return False
+    if stage.mode is Mode.WATCH:
+        return False
+    is_down = old_pods(world, monitoring.stable.revision) is not OldPods.EXPECTED
+    if stage.mode is Mode.SHADOW and stage.verified and is_down:
+        progress.record([_NOTHING_TO_COPY])  # Waiting out the step would only prolong the outage.
+        return True
+    progress.record(analysis.checks)
+    if analysis.result is Result.INCONCLUSIVE:
+        _pause(progress, f"{step}Inconclusive", message)
+    elif monitoring.target.revision.ready:
+        progress.check_error = message if analysis.result is Result.ERROR else observation.error
+    return analysis.result is Result.PASS
 
 
-def _act_on(progress: Progress, result: Result, stage: str, message: str) -> None:
-    if result is Result.FAIL:
-        progress.roll_back(Finding(code=f"{stage}Failed", message=message, fix=""))
-    elif result is Result.INCONCLUSIVE and progress.current.pause is None:
+def _fail(progress: Progress, target: RevisionState, checks: Sequence[Check], failure: Finding) -> None:
+    if failure_of_build := blame.assign(progress, target, checks, failure):
+        progress.roll_back(failure_of_build)
+
+
+def _pause(progress: Progress, code: str, message: str) -> None:
+    if progress.current.pause is None:
         fix = "Decide with `promote` or `abort`, or repeat the step with `retry`."
-        pause = Finding(code=f"{stage}Inconclusive", severity=Severity.WARNING, message=message, fix=fix)
-        progress.update(pause=pause)
+        progress.update(pause=Finding(code=code, severity=Severity.WARNING, message=message, fix=fix))
+
+
+def _first(checks: Sequence[Check], result: Result) -> Check | None:
+    return next((check for check in checks if check.result is result), None)
 
 
 def _summary(check: Check) -> str:
     figures = f" (old {check.stable or '-'}, new {check.target})" if check.target else ""
     return f"{check.name}{figures}: {check.message}"
+
+
+def _whole(sentence: str) -> str:
+    return f"{sentence.rstrip('.')}."

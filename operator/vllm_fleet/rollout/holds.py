@@ -1,10 +1,10 @@
 """What keeps a rollout where it is."""
 
-from vllm_fleet.api.checks import Result
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import Phase
 from vllm_fleet.rollout.capacity import Cast, shortfall
 from vllm_fleet.rollout.compatibility import no_eligible_node
+from vllm_fleet.rollout.faulty_nodes import lessons_of
 from vllm_fleet.rollout.health import Health, trouble
 from vllm_fleet.rollout.progress import Progress
 from vllm_fleet.rollout.room import Need
@@ -75,13 +75,20 @@ def _shortfall(progress: Progress, target: RevisionState) -> Finding | None:
     if progress.stable is None:
         return None
     previous = progress.previous if progress.previous is not target else None
-    return shortfall(progress.world, Cast(progress.stable, target, previous))
+    cause = shortfall(progress.world, Cast(progress.stable, target, previous))
+    if cause and (lessons := lessons_of(target, progress.learned)):
+        nodes = ", ".join(f"{lesson.node} ({lesson.cause})" for lesson in lessons)
+        left_out = f"Its pods are kept off {nodes}, which `retry` forgets."
+        return cause.model_copy(update={"message": f"{cause.message} {left_out}"})
+    return cause
 
 
 def _outside_trouble(progress: Progress, target: RevisionState) -> Finding | None:
-    """A quota or a pull failure is not the build's fault, so we wait: unless old pods have made way."""
+    """For a quota, a pull failure or a faulty node we wait, unless old pods have made way."""
     world, cause = progress.world, trouble(target)
-    if cause is None or is_crash(cause):
+    if cause and is_crash(cause):
+        cause = next((pod.trouble for pod in target.pods if pod.crash and pod.crash.needs_repair), None)
+    if cause is None:
         return None
     if cause.code == UNSCHEDULABLE and Need.of(target, world).elastic:
         return None
@@ -90,14 +97,7 @@ def _outside_trouble(progress: Progress, target: RevisionState) -> Finding | Non
 
 
 def _failed_probe(progress: Progress) -> Health | None:
-    world, step = progress.world, progress.step
-    if progress.moved or step is None:
+    if progress.check_error is None:
         return None
-    errors = [f"{c.name}: {c.message}" for c in world.verification or () if c.result is Result.ERROR]
-    if step.analyze and world.observation and world.observation.error:
-        errors.append(world.observation.error)
-    if not errors:
-        return None
-    return Health(
-        Phase.BLOCKED, "CheckError", f"The step ({step}) cannot be judged, and is tried again. {errors[0]}"
-    )
+    message = f"The step ({progress.step}) cannot be judged, and is tried again. {progress.check_error}"
+    return Health(Phase.BLOCKED, "CheckError", message)

@@ -1,10 +1,11 @@
 """Learns from a crash which class of node cannot run an image."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.names import CONTAINER
 from vllm_fleet.compat.lessons import class_labels, heeding
+from vllm_fleet.rollout.faulty_nodes import crashed_nodes, has_lapsed
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.world import RevisionState, World
 
@@ -13,9 +14,11 @@ MAX_LESSONS = 8
 
 def learn(world: World) -> list[Lesson]:
     """The lessons that still stand, and any new ones."""
-    lessons = [lesson for lesson in world.status.learned or () if not _is_refuted(world, lesson)]
-    for lesson in _candidates(world):
-        if any(_same(lesson, known) for known in lessons) or _is_in_doubt(world, lesson):
+    before = world.status.learned or []
+    lessons = [each for each in before if not (has_lapsed if each.scope else _is_refuted)(world, each)]
+    candidates = [each for each in _candidates(world) if not _is_in_doubt(world, each)]
+    for lesson in (*candidates, *crashed_nodes(world, before)):
+        if any(_same(lesson, known) for known in lessons):
             continue
         if _strands_stable(world, lesson, lessons):
             continue
@@ -29,9 +32,9 @@ def learn(world: World) -> list[Lesson]:
 
 
 def is_misplaced(world: World, revision: RevisionState, pod: Pod, lessons: Iterable[Lesson]) -> bool:
-    """Whether it has crashed on a class of node that its revision is kept off."""
-    digest, labels = revision.blueprint.revision.digest, _labels(world, pod.node)
-    return pod.crash is not None and any(
+    """Whether it has failed on a node that its revision is kept off."""
+    digest, labels = revision.blueprint.revision.digest, world.node_labels(pod.node)
+    return (pod.crash is not None or pod.node in revision.suspected_nodes) and any(
         lesson.concerns(digest, revision.hash) and lesson.covers(labels) for lesson in lessons
     )
 
@@ -43,9 +46,9 @@ def _candidates(world: World) -> Iterator[Lesson]:
             crash = pod.crash
             if not (digest and pod.node and pod.trouble and crash and crash.container == CONTAINER):
                 continue
-            if pod.awaits_log or (cause := crash.diagnosis.cause) is None or cause.learn is None:
+            if pod.awaits_log or (cause := crash.diagnosis.cause) is None or cause.learn in (None, "Node"):
                 continue
-            if labels := class_labels(_labels(world, pod.node), world.fleet.pool_labels):
+            if labels := class_labels(world.node_labels(pod.node), world.fleet.pool_labels):
                 lesson = Lesson(
                     digest=digest,
                     revision=revision.hash if cause.learn == "Revision" else None,
@@ -85,19 +88,14 @@ def _is_refuted(world: World, lesson: Lesson) -> bool:
     same_image = (r for r in world.revisions.values() if r.blueprint.revision.digest == lesson.digest)
     nodes = [pod.node for revision in same_image for pod in revision.ready]
     nodes += [node for digest, node in world.proven if digest == lesson.digest]
-    return any(lesson.covers(_labels(world, node)) for node in nodes)
+    return any(lesson.covers(world.node_labels(node)) for node in nodes)
 
 
 def _is_in_doubt(world: World, lesson: Lesson) -> bool:
     """A crash takes seconds and loading takes minutes, so a pod still loading on the class is heard out."""
     loading = (pod for r in _concerned(world, lesson) for pod in r.pods if not pod.ready and not pod.trouble)
-    return _is_refuted(world, lesson) or any(lesson.covers(_labels(world, pod.node)) for pod in loading)
+    return _is_refuted(world, lesson) or any(lesson.covers(world.node_labels(pod.node)) for pod in loading)
 
 
 def _concerned(world: World, lesson: Lesson) -> Iterator[RevisionState]:
     return (r for r in world.revisions.values() if lesson.concerns(r.blueprint.revision.digest, r.hash))
-
-
-def _labels(world: World, node: str | None) -> Mapping[str, str]:
-    node_class = world.fleet.class_of(node)
-    return world.fleet.classes[node_class][node].labels if node and node_class else {}

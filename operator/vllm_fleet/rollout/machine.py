@@ -1,5 +1,6 @@
 """The rollout state machine: from a World to the next status and the pods that should exist."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -9,14 +10,17 @@ from vllm_fleet.manifests.warmup import needs_prefetch
 from vllm_fleet.rollout.capacity import NOT_ENOUGH_GPUS, Aim, Cast
 from vllm_fleet.rollout.changes import pin_expiry
 from vllm_fleet.rollout.commands import obey
+from vllm_fleet.rollout.copying import copy_settings
 from vllm_fleet.rollout.evaluation import weigh_evidence, weigh_promoted
+from vllm_fleet.rollout.faulty_nodes import expiry
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.holds import hold_before_start, hold_on_spec, hold_under_way
+from vllm_fleet.rollout.learning import is_misplaced
 from vllm_fleet.rollout.limits import Limits
 from vllm_fleet.rollout.pacing import awaiting_turn, follow_direction
 from vllm_fleet.rollout.progress import Progress
 from vllm_fleet.rollout.report import next_status
-from vllm_fleet.rollout.routing import route_timers
+from vllm_fleet.rollout.routing import may_still_send_to, route_timers
 from vllm_fleet.rollout.steps import advance, aim_of, describe_step, step_timer
 from vllm_fleet.rollout.wants import Layout, Want, lay_out
 from vllm_fleet.rollout.warmup import prefetch_nodes
@@ -27,6 +31,10 @@ from vllm_fleet.rollout.world import RevisionState, World
 class Decision:
     status: Status
     wants: dict[str, Want]
+    copy_settings: dict[str, str]
+    """Of the pods that copy clients' requests, by name."""
+    misplaced: frozenset[str]
+    """The pods to delete, so that their replacements go to other nodes."""
     prefetch_nodes: tuple[str | None, ...]
     """Where the target's weights are, or were, fetched."""
     wake_at: datetime | None
@@ -47,7 +55,7 @@ def decide(world: World) -> Decision:
         if len(progress.target.ready) >= min(world.spec.replicas, 1):
             progress.promote()
     else:
-        weigh_promoted(progress)
+        hold = weigh_promoted(progress) or hold
 
     is_rolling = progress.target is not None and progress.stable is not None
     layout = _lay_out(progress, _aim(progress, hold) if is_rolling else Aim())
@@ -57,9 +65,12 @@ def decide(world: World) -> Decision:
     timers += (pod.gone_by for revision in world.revisions.values() for pod in revision.terminating)
     timers.append(progress.previous_expiry if progress.previous else None)
     timers.append(pin_expiry(world.spec.pin) if world.spec.pin else None)
+    timers += (expiry(lesson) for lesson in progress.learned if lesson.scope)
     return Decision(
         status=status,
         wants=layout.wants,
+        copy_settings=copy_settings(progress),
+        misplaced=frozenset(_misplaced(progress, layout)),
         prefetch_nodes=_prefetch_nodes(progress, hold) if is_rolling else (),
         wake_at=min((timer for timer in timers if timer and timer > world.now), default=None),
         counts_gpus=len(layout.wants) > 1 or (hold is not None and hold.reason == NOT_ENOUGH_GPUS),
@@ -124,6 +135,21 @@ def _lay_out(progress: Progress, aim: Aim) -> Layout:
     if progress.rollout:
         progress.update(weight=layout.weights.get(progress.rollout.revision, 0))
     return layout
+
+
+def _misplaced(progress: Progress, layout: Layout) -> Iterator[str]:
+    world = progress.world
+    for state in (world.revisions[revision] for revision in layout.wants):
+        # Only lessons that the ReplicaSet already heeds, or the replacement could land on the same node.
+        heeded = [lesson for lesson in progress.learned if lesson in state.blueprint.lessons]
+        is_last_backend = not state.ready and may_still_send_to(world, layout.route, state.hash)
+        for pod in state.pods:
+            # A pod that waits for a node under an outdated affinity could wait for ever, or land wrongly.
+            is_stranded = pod.node is None and pod.affinity_stamp != state.blueprint.affinity_stamp
+            if is_stranded or (
+                is_misplaced(world, state, pod, heeded) and (pod.crash or not is_last_backend)
+            ):
+                yield pod.name
 
 
 def _prefetch_nodes(progress: Progress, hold: Health | None) -> tuple[str | None, ...]:

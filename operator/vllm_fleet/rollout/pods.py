@@ -5,8 +5,15 @@ from datetime import datetime
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.names import CONTAINER, DEPLOYMENT_LABEL, DRIVER_ANNOTATION, REVISION_LABEL
-from vllm_fleet.compat.diagnosis.crashes import Crash
+from vllm_fleet.api.names import (
+    CONTAINER,
+    COPY_ANNOTATION,
+    DEPLOYMENT_LABEL,
+    DRIVER_ANNOTATION,
+    REQUEST_LOG_ANNOTATION,
+    REVISION_LABEL,
+)
+from vllm_fleet.compat.diagnosis.crashes import Crash, crash_of
 from vllm_fleet.compat.selectors import Terms
 from vllm_fleet.compat.usage import devices_held
 from vllm_fleet.manifests.blueprint import AFFINITY_ANNOTATION, node_selection
@@ -42,12 +49,16 @@ class Pod:
     role: Role | None = None
     affinity_stamp: str | None = None
     drain_settings: str | None = None
+    has_request_log: bool = False
+    copy_setting: str | None = None
     first_driver: str | None = None
     digest: str | None = None
     """Of the image that it really runs."""
     trouble: Finding | None = None
     crash: Crash | None = None
     """Present when that is its trouble."""
+    last_crash: Crash | None = None
+    """Of the server, also if it has recovered since."""
     awaits_log: bool = False
     """The crash's log is being read, so the pod must not go yet."""
     starves_for: Terms = ()
@@ -56,6 +67,11 @@ class Pod:
     @property
     def serves(self) -> bool:
         return self.ready and self.role is Role.SERVING
+
+    @property
+    def node_failed_at(self) -> datetime | None:
+        crash = self.crash or self.last_crash
+        return crash.ended_at if crash and crash.is_node_fault else None
 
     @property
     def crash_loops(self) -> bool:
@@ -94,6 +110,9 @@ def read_pod(manifest: Manifest) -> Pod | None:
         affinity_stamp=annotations.get(AFFINITY_ANNOTATION),
         first_driver=annotations.get(DRIVER_ANNOTATION),
         drain_settings=annotations.get(DRAIN_ANNOTATION),
+        has_request_log=bool(annotations.get(REQUEST_LOG_ANNOTATION)),
+        copy_setting=annotations.get(COPY_ANNOTATION),
+        last_crash=crash_of(vllm) if vllm else None,
         digest=vllm.get("imageID", "").partition("@")[2] or None,
         trouble=trouble,
         crash=first_crash(containers) if trouble and is_crash(trouble) else None,

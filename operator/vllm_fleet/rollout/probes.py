@@ -1,14 +1,16 @@
-"""Which checks the step in status calls for. The controller runs them, and reports through the World."""
+"""Which checks the rollout in status calls for. The controller runs them, and reports through the World."""
 
 from dataclasses import dataclass
 
 from vllm_fleet.api.rollout import Analyze, Verify
-from vllm_fleet.rollout.pods import Pod
+from vllm_fleet.api.status import Outcome
+from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.old_pods import OldPods
+from vllm_fleet.rollout.pods import CRASH_LOOP_RESTARTS, Pod
 from vllm_fleet.rollout.progress import Progress
+from vllm_fleet.rollout.troubles import is_crash
 from vllm_fleet.rollout.world import RevisionState, World
-
-# Outside an analysis the pods' metrics are read only for the achieved weight.
-_COUNTING_ONLY = Analyze(duration="1m", warmup="0s", synthetic_traffic=False)
 
 
 @dataclass(frozen=True)
@@ -18,32 +20,112 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Probe:
-    options: Verify | Analyze
+class Verification:
+    options: Verify
+    stable: Side
+    target: Side
+    old_pods: OldPods
+    same_model: bool
+    reference: str | None
+    earlier_references: tuple[str, ...]
+    """Of the revisions that served the same model before the stable one, newest first."""
+
+
+@dataclass(frozen=True)
+class Monitoring:
+    stage: Stage
     stable: Side
     target: Side
 
 
-def due_probe(world: World) -> Probe | None:
-    progress = Progress(world)
-    stable, target = progress.stable, progress.target
-    if not (stable and target and target.ready):
+def due_verification(progress: Progress) -> Verification | None:
+    world, stable, target = progress.world, progress.stable, progress.target
+    if not (stable and target and target.ready and progress.step and progress.step.verify):
         return None
-    step = progress.step
-    if step and step.verify:
-        return Probe(step.verify, Side(stable, stable.serving[:1]), Side(target, target.ready[:1]))
-    analysis = analysis_in_force(progress)
-    if not (analysis or progress.current.weight):
-        return None
-    old, new = stable.serving, target.serving or target.ready
-    if analysis and not (step and step.analyze):
-        analysis = analysis.model_copy(update={"synthetic_traffic": False})
-    return Probe(analysis or _COUNTING_ONLY, Side(stable, old), Side(target, new))
+    model = target.blueprint.revision
+    promoted = (entry.revision for entry in reversed(progress.history) if entry.outcome == Outcome.PROMOTED)
+    earlier = [world.references.get(name) for name in dict.fromkeys(promoted) if name != target.hash]
+    reference = world.references.get(stable.hash)
+    return Verification(
+        options=progress.step.verify,
+        stable=Side(stable, (stable.serving or stable.ready)[:1]),
+        target=Side(target, target.ready[:1]),
+        old_pods=old_pods(world, stable),
+        same_model=_same_model(stable.blueprint.revision, model),
+        reference=reference.outputs if reference else None,
+        earlier_references=tuple(
+            each.outputs
+            for each in earlier
+            if each and each != reference and _same_model(each.revision, model)
+        ),
+    )
 
 
-def analysis_in_force(progress: Progress) -> Analyze | None:
-    """That of the current step, or of the one before a pause: a build may still go bad while people think."""
-    if progress.step is None:
+def due_monitoring(progress: Progress) -> Monitoring | None:
+    """From a rollout's start to the end of keepPrevious, unless a person has chosen to skip the checks."""
+    rollout = progress.rollout
+    old, new = (progress.stable, progress.target) if progress.target else (progress.previous, progress.stable)
+    if not (old and new and rollout and rollout.revision == new.hash) or rollout.skip_steps:
         return None
-    so_far = reversed(progress.steps[: progress.current.step + 1])
-    return next((step.analyze for step in so_far if not step.pause), None)
+    step = progress.step if progress.target else None
+    so_far = progress.steps[: rollout.step + 1] if step else progress.steps
+    options = next((each.analyze for each in reversed(so_far) if each.analyze), Analyze())
+    if step and step.analyze:
+        mode = Mode.ANALYZE
+    elif step and step.shadow:
+        mode, options = Mode.SHADOW, Analyze(duration=step.shadow.duration, synthetic_traffic=False)
+    else:
+        mode = Mode.WATCH if progress.target else Mode.PROMOTED
+        options = options.model_copy(update={"synthetic_traffic": False})
+    stage = Stage(
+        mode=mode,
+        options=options,
+        thresholds=progress.world.spec.rollout.thresholds,
+        judges_latency=any(each.analyze or each.shadow for each in so_far),
+        is_last=not any(each.analyze or each.shadow for each in progress.steps[len(so_far) :]),
+        verified=any(each.verify for each in so_far if each is not step),
+        same_model=_same_model(old.blueprint.revision, new.blueprint.revision),
+        may_copy=any(each.shadow for each in so_far),
+    )
+    return Monitoring(stage, _every_pod(old), _every_pod(new))
+
+
+def due_reference(progress: Progress) -> Side | None:
+    """The pod from which to record the stable revision's outputs: now, since it may be gone when needed."""
+    world, stable = progress.world, progress.stable
+    if stable is None or stable.hash in world.references or not stable.ready:
+        return None
+    is_used = any(step.verify and "Outputs" not in step.verify.skip for step in progress.steps)
+    return Side(stable, stable.ready[:1]) if is_used else None
+
+
+def awaits_baseline(progress: Progress) -> bool:
+    """Whether the old pods have yet to be read. They are not stopped for new ones until then."""
+    if not (progress.stable and progress.stable.ready and due_monitoring(progress)):
+        return False
+    return progress.current.evidence is None or progress.world.is_recording_reference
+
+
+def old_pods(world: World, stable: RevisionState) -> OldPods:
+    # A ReplicaSet is about to replace a pod that was deleted, and one crash may be followed by a good start.
+    may_return = any(not _is_out(world, pod) for pod in stable.pods)
+    if may_return or (len(stable.pods) < (stable.replicas or 0) and not stable.failure):
+        return OldPods.EXPECTED
+    have_crashed = any(pod.trouble and is_crash(pod.trouble) for pod in stable.pods)
+    return OldPods.BROKEN if have_crashed else OldPods.REPLACED
+
+
+def _is_out(world: World, pod: Pod) -> bool:
+    if pod.trouble is None:
+        return not pod.ready and world.is_lost(pod)
+    return not is_crash(pod.trouble) or pod.restarts >= CRASH_LOOP_RESTARTS
+
+
+def _every_pod(revision: RevisionState) -> Side:
+    """What happened to a pod counts whether it is ready, crashed or on its way out."""
+    pods = (*revision.pods, *revision.terminating)
+    return Side(revision, tuple(pod for pod in pods if pod.node not in revision.suspected_nodes))
+
+
+def _same_model(*revisions: Revision) -> bool:
+    return len({(each.inputs.model.name, each.inputs.model.revision or "main") for each in revisions}) == 1

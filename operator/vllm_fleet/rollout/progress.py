@@ -7,9 +7,10 @@ from typing import Any
 from vllm_fleet.api.base import seconds
 from vllm_fleet.api.checks import Check
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.rollout import Step
+from vllm_fleet.api.rollout import DEFAULT_STEPS, Step
 from vllm_fleet.api.status import HistoryEntry, Outcome, RevisionStatus, RolloutStatus, StepClock
 from vllm_fleet.manifests.metadata import fingerprint
+from vllm_fleet.rollout.analysis import after_promotion, next_step, without_target
 from vllm_fleet.rollout.compatibility import pools_in_use
 from vllm_fleet.rollout.learning import learn
 from vllm_fleet.rollout.world import RevisionState, World
@@ -30,6 +31,8 @@ class Progress:
         self.held_by = status.held_by
         self.moved = False
         """Whether the step has changed in this decision, which makes the world's check results stale."""
+        self.check_error: str | None = None
+        """Why the step cannot be judged at the moment."""
         self.stable = self._named(status.stable)
         self.previous = self._named(status.previous)
         is_active = self.rollout is not None and self.rollout.finished_at is None
@@ -42,6 +45,16 @@ class Progress:
                 self.history = [self._entry(self.stable, Outcome.PROMOTED)]
         if self.previous and world.now >= self.previous_expiry:
             self.previous = None
+        if self.target and world.spec.rollout.steps is None:
+            self._upgrade_default_steps()
+
+    def _upgrade_default_steps(self) -> None:
+        """Release 42889e9 had no shadow step, so a rollout that it began counts its steps without one."""
+        rollout, released = self.current, _hashes(step for step in DEFAULT_STEPS if not step.shadow)
+        is_released = rollout.steps == len(released) and rollout.step_hashes == released[: rollout.step + 1]
+        if is_released and rollout.step > 0:
+            step = rollout.step + 1
+            self.update(step=step, steps=len(self.steps), step_hashes=_hashes(self.steps)[: step + 1])
 
     def _named(self, revision: RevisionStatus | None) -> RevisionState | None:
         return self.world.revisions.get(revision.revision) if revision else None
@@ -115,18 +128,27 @@ class Progress:
         self.update(
             step=step,
             steps=len(self.steps),
-            step_hashes=self._step_hashes()[: step + 1],
+            step_hashes=_hashes(self.steps)[: step + 1],
             step_started_at=self.world.now,
             step_clock=StepClock(),
             pause=None,
         )
-        # A pause that follows an analysis goes on watching with its evidence.
-        if not (self.step and self.step.pause):
-            self.update(evidence=None)
+        if evidence := self.current.evidence:
+            self.update(evidence=next_step(evidence))
+
+    def test_again(self, step: int) -> None:
+        """What the new pods have done so far says nothing about the build."""
+        pause, evidence = self.current.pause, self.current.evidence
+        self.update(evidence=without_target(evidence) if evidence else None)
+        if self.target:
+            self.go_to(step)
+            self.update(pause=pause)
+        else:
+            self.update(step_started_at=self.world.now)
 
     def follow_edited_steps(self) -> None:
         """Goes back to the first edited step that it has reached. The final move is not undone."""
-        rollout, hashes = self.current, self._step_hashes()
+        rollout, hashes = self.current, _hashes(self.steps)
         if rollout.step >= rollout.steps:
             self.update(step=len(hashes), steps=len(hashes))
             return
@@ -134,9 +156,6 @@ class Progress:
         if (first := next(edited, None)) is not None:
             self.go_to(first)
         self.update(steps=len(hashes))
-
-    def _step_hashes(self) -> list[str]:
-        return [fingerprint(step.model_dump(mode="json", exclude_defaults=True), 6) for step in self.steps]
 
     def abandon(self) -> None:
         """The spec has moved on."""
@@ -146,10 +165,13 @@ class Progress:
 
     def promote(self) -> None:
         assert self.target
+        evidence = None if self.current.skip_steps else self.current.evidence
         self._finish(self.target, Outcome.PROMOTED)
         self.previous, self.stable, self.target = self.stable, self.target, None
         if self.world.now >= self.previous_expiry:
             self.previous = None
+        if self.previous and evidence:
+            self.update(evidence=after_promotion(evidence), step_started_at=self.world.now)
 
     def roll_back(self, cause: Finding) -> None:
         """From the target to the stable revision or, just after a promotion, to the previous one."""
@@ -194,6 +216,10 @@ class Progress:
             started_at=(self.rollout.started_at if self.rollout else None) or now,
             finished_at=now,
         )
+
+
+def _hashes(steps: Iterable[Step]) -> list[str]:
+    return [fingerprint(step.model_dump(mode="json", exclude_defaults=True), 6) for step in steps]
 
 
 def _bounded(history: list[HistoryEntry]) -> list[HistoryEntry]:

@@ -8,10 +8,12 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.rollout import Step
 from vllm_fleet.api.status import Phase, StepClock
 from vllm_fleet.compat.nodes import CORDONED
+from vllm_fleet.rollout.blame import try_another_node
 from vllm_fleet.rollout.capacity import Aim
 from vllm_fleet.rollout.health import Health, trouble
 from vllm_fleet.rollout.limits import Limits
 from vllm_fleet.rollout.pods import Pod
+from vllm_fleet.rollout.probes import awaits_baseline
 from vllm_fleet.rollout.progress import Progress
 from vllm_fleet.rollout.routing import is_in_force
 from vllm_fleet.rollout.wants import Layout
@@ -33,7 +35,7 @@ def aim_of(progress: Progress, *, held: bool) -> Aim:
     # After a scale to zero neither revision has a pod, which says nothing against the old one.
     if weight and is_down and (stable.pods or target.ready):
         weight = 100
-    to_test = min(limits.replicas, 1) if any(step.verify or step.analyze for step in so_far) else 0
+    to_test = min(limits.replicas, 1) if any(step.has_checks for step in so_far) else 0
     pods = max(limits.pods_for(weight), to_test)
     if (
         pods == 1
@@ -43,7 +45,7 @@ def aim_of(progress: Progress, *, held: bool) -> Aim:
     ):
         pods = 2  # Its budget keeps a sole canary from being evicted, so the drain needs a second.
     if not held:
-        return Aim(pods, weight, may_displace=True)
+        return Aim(pods, weight, may_displace=not awaits_baseline(progress))
     # Held: keep what has been reached, at the current scale, and go no further.
     weight = min(weight, max(_last_weight(progress.steps[: rollout.step]), rollout.weight))
     return Aim(max(limits.pods_for(weight), min(pods, target.replicas or 0)), weight)
@@ -77,7 +79,7 @@ def _is_done(progress: Progress, checks_passed: bool) -> bool:
     step = progress.step
     if step and step.pause:
         return _is_overdue(progress)
-    if step and (step.verify or step.analyze):
+    if step and step.has_checks:
         return checks_passed
     assert progress.target
     aim = aim_of(progress, held=False)
@@ -116,14 +118,22 @@ def _enforce_deadline(progress: Progress) -> None:
     assert target
     if progress.step and progress.step.pause:
         return
-    if before and len(target.ready) > before.ready_replicas:
-        # Replacing pods one by one takes a model load each.
+    has_moved = any(lesson.learned_at == progress.world.now for lesson in progress.learned if lesson.scope)
+    if has_moved or (before and len(target.ready) > before.ready_replicas):
+        # Replacing pods one by one takes a model load each, and so does trying another node.
         progress.update(step_clock=StepClock())
     elif _is_overdue(progress):
         cause, deadline = trouble(target), progress.world.spec.rollout.progress_deadline
         message = f"No progress for {deadline}: {_pod_count(progress)} {cause.message if cause else ''}"
         fix = "If the model needs longer to load, raise spec.rollout.progressDeadline."
-        progress.roll_back(Finding(code="ProgressDeadlineExceeded", message=message.strip(), fix=fix))
+        failure = Finding(code="ProgressDeadlineExceeded", message=message.strip(), fix=fix)
+        # Pods that are ready on other nodes show that the build can start.
+        stuck, *others = {pod.node for pod in target.pods if not pod.ready} or {None}
+        starts_elsewhere = any(pod.node != stuck for pod in target.serving)
+        if not (
+            stuck and not others and starts_elsewhere and try_another_node(progress, target, stuck, failure)
+        ):
+            progress.roll_back(failure)
 
 
 def step_timer(progress: Progress) -> datetime | None:
@@ -142,13 +152,20 @@ def describe_step(progress: Progress, layout: Layout) -> Health:
     if step and step.pause:
         until = "" if step.pause.duration else " Go on with `promote`."
         return Health(Phase.PAUSED, "PauseStep", f"{where}, at {rollout.weight}%.{until}")
-    reason = "Promoting" if step is None else "Verifying" if step.verify else "Analyzing"
-    if step and step.weight is not None:
-        reason = "ShiftingTraffic"
     # The ReplicaSet has yet to hear of the pods that this very decision adds.
     is_waiting = _awaits_room(progress) and layout.wants[target.hash].replicas <= len(target.ready)
     cause = "Waiting for terminating pods to make room." if is_waiting else trouble(target)
-    return Health(Phase.PROGRESSING, reason, f"{where}: {_pod_count(progress)} {cause or ''}".strip())
+    if is_waiting and awaits_baseline(progress):
+        cause = "Reading the old pods before one makes room."
+    return Health(Phase.PROGRESSING, _reason(step), f"{where}: {_pod_count(progress)} {cause or ''}".strip())
+
+
+def _reason(step: Step | None) -> str:
+    if step is None:
+        return "Promoting"
+    if step.weight is not None:
+        return "ShiftingTraffic"
+    return "Verifying" if step.verify else "Shadowing" if step.shadow else "Analyzing"
 
 
 def _pod_count(progress: Progress) -> str:

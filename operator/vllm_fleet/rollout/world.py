@@ -8,10 +8,12 @@ from typing import Literal
 from vllm_fleet.api.checks import Check
 from vllm_fleet.api.deployment import Spec, VLLMDeployment
 from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.lessons import NODE_SUSPECTED
 from vllm_fleet.api.status import Status
 from vllm_fleet.compat.fleet import Fleet
 from vllm_fleet.compat.nodes import NOT_READY
 from vllm_fleet.manifests.blueprint import Blueprint
+from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.rollout.analysis import Observation
 from vllm_fleet.rollout.model_review import ModelReview
 from vllm_fleet.rollout.pods import Pod
@@ -53,6 +55,18 @@ class RevisionState:
     def serving(self) -> tuple[Pod, ...]:
         return tuple(pod for pod in self.pods if pod.serves)
 
+    @property
+    def suspected_nodes(self) -> set[str]:
+        return {lesson.node for lesson in self.blueprint.lessons if lesson.cause == NODE_SUSPECTED}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What a revision answered to the built-in prompts while it was the stable one."""
+
+    revision: Revision
+    outputs: str
+
 
 @dataclass(frozen=True)
 class Direction:
@@ -88,7 +102,11 @@ class World:
     verification: Sequence[Check] | None = None
     """The outcome of the verify step that status names, once it has one."""
     observation: Observation | None = None
-    """The latest from the pods' metrics, during the step that status names."""
+    """The latest evidence from the pods, during the step that status names."""
+    references: Mapping[str, Reference] = field(default_factory=dict)
+    """By revision."""
+    is_recording_reference: bool = False
+    """The first attempt to record the stable revision's has yet to end."""
     direction: Direction | None = None
     """What a CUDAMigration wants of it."""
 
@@ -104,6 +122,10 @@ class World:
     def can_carry_all_traffic(self) -> bool:
         serving = sum(len(revision.serving) for revision in self.revisions.values())
         return serving >= max(self.spec.replicas, 1)
+
+    def node_labels(self, node: str | None) -> Mapping[str, str]:
+        node_class = self.fleet.class_of(node)
+        return self.fleet.classes[node_class][node].labels if node and node_class else {}
 
     def is_lost(self, pod: Pod) -> bool:
         """Whether its node has gone silent. Its Pod object then lingers, terminating or not."""

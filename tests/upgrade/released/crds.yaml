@@ -1,7 +1,1007 @@
-# The last release's CRDs, without their descriptions.
+---
+# Generated from vllm_fleet.api by `make crds`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: {name: vllmdeployments.vllmfleet.io}
+metadata:
+  name: compatibilitypolicies.vllmfleet.io
+spec:
+  group: vllmfleet.io
+  names:
+    kind: CompatibilityPolicy
+    listKind: CompatibilityPolicyList
+    singular: compatibilitypolicy
+    plural: compatibilitypolicies
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Pool Label
+      type: string
+      jsonPath: .spec.poolLabel
+    - name: Gate
+      type: string
+      jsonPath: .spec.gate.mode
+    - name: Valid
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Valid")].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Valid")].message
+      priority: 1
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        description: Cluster-wide settings for judging images against nodes. Optional, and named default.
+        properties:
+          spec:
+            properties:
+              gate:
+                properties:
+                  mode:
+                    enum:
+                    - Disabled
+                    - Warn
+                    - Enforce
+                    type: string
+                    description: 'Warn changes nothing. Enforce keeps new pods off nodes known to fail. Default:
+                      Warn.'
+                  unknown:
+                    description: 'Under Enforce, for a pod whose image lacks a fact, and for nodes that do. Default:
+                      Allow.'
+                    enum:
+                    - Allow
+                    - Deny
+                    type: string
+                  whenNoneFit:
+                    description: 'Under Enforce, for a pod that fails on every node it could use. Default: Warn,
+                      and it stays pending.'
+                    enum:
+                    - Warn
+                    - Deny
+                    type: string
+                  exemptions:
+                    description: 'Whether a pod may opt out with the annotation vllmfleet.io/exempt. Default: Allow.'
+                    enum:
+                    - Allow
+                    - Forbid
+                    type: string
+                  forwardCompat:
+                    description: 'Who switches on an image''s cuda-compat libraries. Default: Pod, by its variables.'
+                    enum:
+                    - Pod
+                    - Runtime
+                    type: string
+                type: object
+                description: How GPU pods other than those of VLLMDeployments are treated.
+              poolLabel:
+                description: 'The node label that names a pool. Default: those of GKE, EKS, Karpenter, AKS and Scaleway.'
+                maxLength: 317
+                type: string
+                x-kubernetes-validations:
+                - message: must be a name such as example.com/name
+                  rule: self.matches(r'^(([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$')
+              pools:
+                description: Facts about pools that have no GPU Feature Discovery, or no nodes yet.
+                items:
+                  properties:
+                    name:
+                      description: The pool's name.
+                      maxLength: 128
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must hold only letters, digits, '-', '_' and '.'
+                        rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)$')
+                    product:
+                      description: The card in its nodes, such as "L4" or "A100 80GB".
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    driver:
+                      description: The NVIDIA driver on its nodes, such as "580.65.06", or just the branch, "580".
+                      maxLength: 14
+                      pattern: ^[1-9][0-9]{2,3}(\.[0-9]{1,4}){0,2}$
+                      type: string
+                    autoscaled:
+                      description: 'Whether pending pods make it grow; from zero, if product and driver are set.
+                        Default: false.'
+                      type: boolean
+                  required:
+                  - name
+                  type: object
+                maxItems: 256
+                type: array
+              images:
+                description: Facts about images, which override what the images say. For each platform, the first
+                  match wins.
+                items:
+                  properties:
+                    cuda:
+                      description: The CUDA version that the image was built with, such as "13.0".
+                      maxLength: 9
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a quoted CUDA version such as "13.0"
+                        rule: self.matches(r'^([1-9][0-9]?\.[0-9]{1,2}(\.[0-9]{1,3})?)$')
+                    architectures:
+                      description: The compute capabilities that it has kernels for, such as ["8.0", "9.0"].
+                      items:
+                        maxLength: 9
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a quoted compute capability such as "9.0" or "9.0a"
+                          rule: self.matches(r'^([1-9][0-9]?\.[0-9][af]?(\+PTX)?)$')
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                    match:
+                      description: A glob over image references, such as "registry.example.com/ml/*", or a digest.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    cpu:
+                      description: 'The one platform that the entry is about, such as "arm64". Default: all.'
+                      maxLength: 16
+                      pattern: ^[a-z0-9]+$
+                      type: string
+                    compatBranches:
+                      description: The older driver branches that its cuda-compat libraries load on; [] if it has
+                        none.
+                      items:
+                        type: integer
+                      maxItems: 64
+                      type: array
+                  required:
+                  - match
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set cuda, architectures or both
+                    rule: has(self.cuda) || has(self.architectures)
+                maxItems: 256
+                type: array
+              registries:
+                properties:
+                  allow:
+                    description: 'The registry hosts that the operator may read from; globs work. Default: any.'
+                    items:
+                      maxLength: 260
+                      pattern: ^[-A-Za-z0-9.*:\[\]]+$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  insecure:
+                    description: Hosts that are reached over plain HTTP.
+                    items:
+                      maxLength: 260
+                      pattern: ^[-A-Za-z0-9.*:\[\]]+$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  mirrors:
+                    additionalProperties:
+                      maxLength: 512
+                      pattern: ^[-A-Za-z0-9.:\[\]]+(/[-a-z0-9._]+)*$
+                      type: string
+                    description: For a registry host, the host and path to read instead. Nodes pull as their own
+                      settings say.
+                    maxProperties: 64
+                    type: object
+                type: object
+                description: How the operator reaches image registries.
+            type: object
+            description: The settings.
+          status:
+            properties:
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                type: integer
+              conditions:
+                description: Valid is false while the spec cannot be used, and names the field and the cause.
+                items:
+                  properties:
+                    type:
+                      description: Valid.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: A stable name for the cause.
+                      type: string
+                    message:
+                      description: The cause in words.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When status last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  type: object
+                type: array
+              lastGood:
+                properties:
+                  generation:
+                    description: The generation of this spec.
+                    type: integer
+                  spec:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The spec as it was written.
+                    type: object
+                required:
+                - generation
+                - spec
+                type: object
+                description: The newest spec that was valid. It stays in force while a later one is not.
+            type: object
+            description: Whether the settings are in force.
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - rule: self.metadata.name == 'default'
+          message: 'metadata.name must be default: a cluster has one policy'
+---
+# Generated from vllm_fleet.api by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: cudamigrations.vllmfleet.io
+spec:
+  group: vllmfleet.io
+  names:
+    kind: CUDAMigration
+    listKind: CUDAMigrationList
+    singular: cudamigration
+    plural: cudamigrations
+    shortNames:
+    - migration
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Moved
+      type: string
+      jsonPath: .status.summary.moved
+    - name: Wave
+      type: string
+      jsonPath: .status.summary.wave
+    - name: Owner
+      type: string
+      jsonPath: .spec.owner
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        description: Moves many VLLMDeployments to new images or pools, in waves, each through its own rollout.
+        properties:
+          metadata:
+            type: object
+          spec:
+            properties:
+              selector:
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present.
+                    maxProperties: 64
+                    type: object
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a name such as example.com/name
+                            rule: self.matches(r'^(([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$')
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For In and NotIn.
+                          items:
+                            type: string
+                          maxItems: 1000
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                    maxItems: 8
+                    type: array
+                type: object
+                description: 'VLLMDeployments, by their labels. Default: all.'
+              namespaceSelector:
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present.
+                    maxProperties: 64
+                    type: object
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a name such as example.com/name
+                            rule: self.matches(r'^(([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$')
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For In and NotIn.
+                          items:
+                            type: string
+                          maxItems: 1000
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                    maxItems: 8
+                    type: array
+                type: object
+                description: 'Their namespaces, by label; kubernetes.io/metadata.name holds the name. Default: all.'
+              owner:
+                description: Who answers for it. The report names them.
+                maxLength: 253
+                type: string
+              paused:
+                description: 'Starts no rollout, and holds those under way where they are. Default: false.'
+                type: boolean
+              images:
+                description: Which image replaces which. The first match wins, and a deployment that matches none
+                  is left out.
+                items:
+                  properties:
+                    from:
+                      description: A reference, a glob such as "vllm/vllm-openai:*-cu129", or a digest.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    fromCUDA:
+                      description: Any image built with this CUDA, such as "12" or "12.9".
+                      pattern: ^[1-9][0-9]?(\.[0-9]{1,2})?$
+                      type: string
+                    to:
+                      description: The image that replaces it. Add a digest, so that every deployment gets the same
+                        build.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                  required:
+                  - to
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of from and fromCUDA
+                    rule: has(self.from) != has(self.fromCUDA)
+                maxItems: 256
+                type: array
+              overrides:
+                description: Settings that must change in the same write as the image.
+                items:
+                  properties:
+                    namespace:
+                      description: The VLLMDeployment's namespace.
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
+                        rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                    name:
+                      description: Its name.
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
+                        rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                    spec:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: A JSON merge patch for its spec, written together with the image. A list is replaced
+                        whole.
+                      type: object
+                  required:
+                  - namespace
+                  - name
+                  - spec
+                  type: object
+                maxItems: 1000
+                type: array
+              pools:
+                description: Which pool replaces which.
+                items:
+                  properties:
+                    from:
+                      description: The pool to leave.
+                      maxLength: 128
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must hold only letters, digits, '-', '_' and '.'
+                        rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)$')
+                    to:
+                      description: The pool that takes its place in spec.placement.pools. It need not exist yet.
+                      maxLength: 128
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must hold only letters, digits, '-', '_' and '.'
+                        rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)$')
+                  required:
+                  - from
+                  - to
+                  type: object
+                maxItems: 256
+                type: array
+              waves:
+                description: Each ends before the next begins. A deployment is in the first that selects it; the
+                  rest come last.
+                items:
+                  properties:
+                    selector:
+                      properties:
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must all be present.
+                          maxProperties: 64
+                          type: object
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            properties:
+                              key:
+                                description: The label.
+                                maxLength: 317
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a name such as example.com/name
+                                  rule: self.matches(r'^(([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$')
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: For In and NotIn.
+                                items:
+                                  type: string
+                                maxItems: 1000
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values, and Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                                > 0)
+                          maxItems: 8
+                          type: array
+                      type: object
+                      description: 'VLLMDeployments, by their labels. Default: all.'
+                    namespaceSelector:
+                      properties:
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must all be present.
+                          maxProperties: 64
+                          type: object
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            properties:
+                              key:
+                                description: The label.
+                                maxLength: 317
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a name such as example.com/name
+                                  rule: self.matches(r'^(([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$')
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: For In and NotIn.
+                                items:
+                                  type: string
+                                maxItems: 1000
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values, and Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                                > 0)
+                          maxItems: 8
+                          type: array
+                      type: object
+                      description: 'Their namespaces, by label; kubernetes.io/metadata.name holds the name. Default:
+                        all.'
+                  type: object
+                maxItems: 16
+                type: array
+              maxConcurrent:
+                description: 'How many deployments may be moving at once. Default: 1.'
+                maximum: 1000
+                minimum: 1
+                type: integer
+              onFailure:
+                description: 'What one deployment''s rollback does to the others. RollBack undoes them all. Default:
+                  Pause.'
+                enum:
+                - Pause
+                - Continue
+                - RollBack
+                type: string
+              specChanges:
+                description: 'Patch edits the specs. External leaves that to Git, and only paces the rollouts. Default:
+                  Patch.'
+                enum:
+                - Patch
+                - External
+                type: string
+              retireOldPools:
+                description: 'What becomes of an old pool once no GPU pod is left on it. Default: Keep.'
+                enum:
+                - Keep
+                - Cordon
+                type: string
+            type: object
+            x-kubernetes-validations:
+            - message: set images, pools or both
+              rule: (has(self.images) && size(self.images) > 0) || (has(self.pools) && size(self.pools) > 0)
+            - fieldPath: .specChanges
+              message: cannot be changed
+              rule: (has(self.specChanges) && self.specChanges == 'External') == (has(oldSelf.specChanges) && oldSelf.specChanges
+                == 'External')
+            description: What moves where, and how fast.
+          status:
+            properties:
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                type: integer
+              phase:
+                enum:
+                - Blocked
+                - Progressing
+                - Paused
+                - Completed
+                - RolledBack
+                type: string
+                description: Blocked, Progressing, Paused, Completed or RolledBack.
+              message:
+                description: The phase's cause, and the next action.
+                type: string
+              conditions:
+                description: Ready is true when the phase is Completed, and Progressing when it is Progressing.
+                items:
+                  properties:
+                    type:
+                      description: Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved,
+                        PinExpired or PoolDeclarationContradicted.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: A stable name for the cause.
+                      type: string
+                    message:
+                      description: The cause in words.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When status last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              course:
+                enum:
+                - Forward
+                - Abort
+                - Undo
+                type: string
+                description: Forward, or on the way back after Abort or Undo.
+              pause:
+                properties:
+                  code:
+                    description: A stable name for the cause, such as DriverTooOld.
+                    type: string
+                  severity:
+                    enum:
+                    - Error
+                    - Warning
+                    type: string
+                    description: Error or Warning.
+                  message:
+                    description: What was found, what is needed, and where each fact came from.
+                    type: string
+                  fix:
+                    description: What to do about it.
+                    type: string
+                required:
+                - code
+                - message
+                - fix
+                type: object
+                description: Why it waits for `vllm-fleet promote`.
+              deployments:
+                description: Every deployment that it concerns, in the order in which they move.
+                items:
+                  properties:
+                    namespace:
+                      description: The VLLMDeployment's namespace.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    uid:
+                      description: Its UID.
+                      type: string
+                    wave:
+                      description: Its wave, from 1.
+                      type: integer
+                    state:
+                      description: Ready, NeedsPool, NeedsGPUs, NeedsChange, Pinned or Impossible; then Moving,
+                        Moved or RolledBack; Reverted if something else took the change back; Returning and Returned
+                        after `abort` or `undo`.
+                      enum:
+                      - Ready
+                      - NeedsPool
+                      - NeedsGPUs
+                      - NeedsChange
+                      - Pinned
+                      - Impossible
+                      - Moving
+                      - Moved
+                      - RolledBack
+                      - Reverted
+                      - Returning
+                      - Returned
+                      type: string
+                    message:
+                      description: Why, and the next action.
+                      type: string
+                    before:
+                      properties:
+                        image:
+                          description: The image as the spec names it.
+                          type: string
+                        revision:
+                          description: The revision's hash, once there is one.
+                          type: string
+                        digest:
+                          description: What the image is pinned to.
+                          type: string
+                        cuda:
+                          description: The CUDA version that it was built with.
+                          type: string
+                        pools:
+                          description: Where its pods are, were or can be.
+                          items:
+                            type: string
+                          type: array
+                        drivers:
+                          description: The drivers there.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - image
+                      type: object
+                      description: 'What served: the way back.'
+                    after:
+                      properties:
+                        image:
+                          description: The image as the spec names it.
+                          type: string
+                        revision:
+                          description: The revision's hash, once there is one.
+                          type: string
+                        digest:
+                          description: What the image is pinned to.
+                          type: string
+                        cuda:
+                          description: The CUDA version that it was built with.
+                          type: string
+                        pools:
+                          description: Where its pods are, were or can be.
+                          items:
+                            type: string
+                          type: array
+                        drivers:
+                          description: The drivers there.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - image
+                      type: object
+                      description: What it moves to.
+                    patch:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: The merge patch that moves its spec.
+                      type: object
+                    revert:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: The merge patch that restores the old values.
+                      type: object
+                    withheld:
+                      description: Fields left out of revert because they may hold a secret. The revision in before
+                        has their values.
+                      items:
+                        type: string
+                      type: array
+                    commit:
+                      description: Which of the two its manifest still lacks, as far as the cluster shows.
+                      enum:
+                      - Patch
+                      - Revert
+                      type: string
+                    order:
+                      properties:
+                        id:
+                          description: The deployment's annotation vllmfleet.io/migration-order holds it once it
+                            is delivered.
+                          type: string
+                        action:
+                          description: Move or Return.
+                          enum:
+                          - Move
+                          - Return
+                          type: string
+                      required:
+                      - id
+                      - action
+                      type: object
+                      description: A write that has been decided and not yet seen.
+                    failure:
+                      description: Why it had been rolled back, once `undo` has given it another state.
+                      type: string
+                    checks:
+                      description: Its rollout's figures, old beside new.
+                      items:
+                        properties:
+                          name:
+                            description: What was checked.
+                            type: string
+                          result:
+                            enum:
+                            - Pass
+                            - Fail
+                            - Inconclusive
+                            - Error
+                            - Warn
+                            - Skipped
+                            - Running
+                            type: string
+                            description: Fail rolls back, Inconclusive pauses, and Error holds until the check can
+                              be made.
+                          stable:
+                            description: The old revision's figure.
+                            type: string
+                          target:
+                            description: The new revision's figure.
+                            type: string
+                          message:
+                            description: How the result follows from the figures.
+                            type: string
+                        required:
+                        - name
+                        - result
+                        type: object
+                      type: array
+                    startedAt:
+                      description: When its turn came.
+                      format: date-time
+                      type: string
+                    finishedAt:
+                      description: When it was promoted or rolled back.
+                      format: date-time
+                      type: string
+                    returnedAt:
+                      description: When the old revision served again after `abort` or `undo`.
+                      format: date-time
+                      type: string
+                  required:
+                  - namespace
+                  - name
+                  - state
+                  - before
+                  - after
+                  type: object
+                type: array
+              oldPools:
+                description: The pools that it leaves.
+                items:
+                  properties:
+                    name:
+                      description: The pool's name.
+                      type: string
+                    state:
+                      enum:
+                      - InUse
+                      - Free
+                      - Cordoning
+                      - Cordoned
+                      - Reopening
+                      - Gone
+                      type: string
+                      description: InUse, Free, Cordoning, Cordoned, Reopening or Gone.
+                    message:
+                      description: What still runs there, or that it can go.
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+              findings:
+                description: Warnings, such as a pattern that matches nothing.
+                items:
+                  properties:
+                    code:
+                      description: A stable name for the cause, such as DriverTooOld.
+                      type: string
+                    severity:
+                      enum:
+                      - Error
+                      - Warning
+                      type: string
+                      description: Error or Warning.
+                    message:
+                      description: What was found, what is needed, and where each fact came from.
+                      type: string
+                    fix:
+                      description: What to do about it.
+                      type: string
+                  required:
+                  - code
+                  - message
+                  - fix
+                  type: object
+                type: array
+              kubernetesVersion:
+                description: The cluster's, when the first deployment started.
+                type: string
+              lastCommand:
+                properties:
+                  id:
+                    description: The command's id.
+                    type: string
+                  accepted:
+                    description: Whether it was carried out.
+                    type: boolean
+                  message:
+                    description: What it did, or why not.
+                    type: string
+                required:
+                - id
+                - accepted
+                - message
+                type: object
+                description: The answer to the annotation vllmfleet.io/command.
+              startedAt:
+                description: When the first deployment started.
+                format: date-time
+                type: string
+              finishedAt:
+                description: When it was Completed or RolledBack. From then on it follows no deployment.
+                format: date-time
+                type: string
+              summary:
+                properties:
+                  moved:
+                    description: Moved deployments over all.
+                    type: string
+                  wave:
+                    description: The current wave over all.
+                    type: string
+                required:
+                - moved
+                - wave
+                type: object
+                description: The columns of kubectl get.
+            type: object
+            description: The plan, the progress, and the way back.
+          apiVersion:
+            type: string
+          kind:
+            type: string
+        required:
+        - metadata
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 63
+          message: metadata.name must have at most 63 characters
+---
+# Generated from vllm_fleet.api by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: vllmdeployments.vllmfleet.io
 spec:
   group: vllmfleet.io
   names:
@@ -9,85 +1009,144 @@ spec:
     listKind: VLLMDeploymentList
     singular: vllmdeployment
     plural: vllmdeployments
-    shortNames: [vllm]
+    shortNames:
+    - vllm
   scope: Namespaced
   versions:
   - name: v1alpha1
     served: true
     storage: true
     additionalPrinterColumns:
-    - {name: Phase, type: string, jsonPath: .status.phase}
-    - {name: Ready, type: string, jsonPath: .status.summary.ready}
-    - {name: CUDA, type: string, jsonPath: .status.summary.cuda}
-    - {name: Pools, type: string, jsonPath: .status.summary.pools}
-    - {name: Weight, type: string, jsonPath: .status.summary.weight}
-    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
-    - {name: Image, type: string, jsonPath: .spec.image, priority: 1}
-    - {name: Message, type: string, jsonPath: .status.message, priority: 1}
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Ready
+      type: string
+      jsonPath: .status.summary.ready
+    - name: CUDA
+      type: string
+      jsonPath: .status.summary.cuda
+    - name: Pools
+      type: string
+      jsonPath: .status.summary.pools
+    - name: Weight
+      type: string
+      jsonPath: .status.summary.weight
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Image
+      type: string
+      jsonPath: .spec.image
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
     subresources:
       status: {}
-      scale: {specReplicasPath: .spec.replicas, statusReplicasPath: .status.replicas, labelSelectorPath: .status.selector}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
     schema:
       openAPIV3Schema:
+        description: Serves one model with vLLM, only on nodes whose driver and GPU can run its image.
         properties:
-          metadata: {type: object}
+          metadata:
+            type: object
           spec:
             properties:
-              image: {maxLength: 512, minLength: 1, type: string}
+              image:
+                description: A vLLM image. Its tag is resolved to a digest once for each change of this field.
+                maxLength: 512
+                minLength: 1
+                type: string
               model:
                 properties:
                   name:
+                    description: A model's id on the Hugging Face hub, or a path in the pod.
                     maxLength: 512
                     type: string
                     x-kubernetes-validations:
-                    - {message: 'must be one line that is not empty, starts with no ''-'' and has no space at either
-                        end', rule: 'self.matches(r''^([^-\s\x00-\x1f]([^\x00-\x1f]*[^\s\x00-\x1f])?)$'')'}
+                    - message: must be one line that is not empty, starts with no '-' and has no space at either
+                        end
+                      rule: self.matches(r'^([^-\s\x00-\x1f]([^\x00-\x1f]*[^\s\x00-\x1f])?)$')
                   servedName:
+                    description: 'The name that clients ask for. Default: the model''s name.'
                     maxLength: 512
                     type: string
                     x-kubernetes-validations:
-                    - {message: 'must be one line that is not empty, starts with no ''-'' and has no space at either
-                        end', rule: 'self.matches(r''^([^-\s\x00-\x1f]([^\x00-\x1f]*[^\s\x00-\x1f])?)$'')'}
+                    - message: must be one line that is not empty, starts with no '-' and has no space at either
+                        end
+                      rule: self.matches(r'^([^-\s\x00-\x1f]([^\x00-\x1f]*[^\s\x00-\x1f])?)$')
                   revision:
+                    description: A branch, tag or commit of the model.
                     maxLength: 512
                     type: string
                     x-kubernetes-validations:
-                    - {message: 'must be one line that is not empty, starts with no ''-'' and has no space at either
-                        end', rule: 'self.matches(r''^([^-\s\x00-\x1f]([^\x00-\x1f]*[^\s\x00-\x1f])?)$'')'}
+                    - message: must be one line that is not empty, starts with no '-' and has no space at either
+                        end
+                      rule: self.matches(r'^([^-\s\x00-\x1f]([^\x00-\x1f]*[^\s\x00-\x1f])?)$')
                   tokenSecretRef:
                     properties:
                       name:
+                        description: A Secret in the same namespace.
                         maxLength: 253
                         type: string
                         x-kubernetes-validations:
-                        - {message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.''', rule: 'self.matches(r''^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$'')'}
-                      key: {maxLength: 253, pattern: '^[-._a-zA-Z0-9]+$', type: string}
-                    required: [name, key]
+                        - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
+                          rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                      key:
+                        description: The key within the Secret.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                    required:
+                    - name
+                    - key
                     type: object
+                    description: The hub token, for gated and private models.
                   cache:
                     properties:
                       persistentVolumeClaim:
+                        description: A claim in the same namespace. Pods on several nodes need it to be ReadWriteMany.
                         maxLength: 253
                         type: string
                         x-kubernetes-validations:
-                        - {message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.''', rule: 'self.matches(r''^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$'')'}
-                      hostPath: {maxLength: 1024, pattern: ^/, type: string}
+                        - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
+                          rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                      hostPath:
+                        description: An absolute path on each node, created if it is missing.
+                        maxLength: 1024
+                        pattern: ^/
+                        type: string
                     type: object
                     x-kubernetes-validations:
-                    - {message: set exactly one of persistentVolumeClaim and hostPath, rule: has(self.persistentVolumeClaim)
-                        != has(self.hostPath)}
-                required: [name]
+                    - message: set exactly one of persistentVolumeClaim and hostPath
+                      rule: has(self.persistentVolumeClaim) != has(self.hostPath)
+                    description: 'A volume that keeps downloads, mounted at /model-cache as HF_HOME. Default: none.'
+                required:
+                - name
                 type: object
+                description: The model to serve.
               gpus:
                 properties:
-                  count: {maximum: 128, minimum: 1, type: integer}
+                  count:
+                    description: 'GPUs for each pod, all on one node. Default: 1.'
+                    maximum: 128
+                    minimum: 1
+                    type: integer
                   resourceName:
+                    description: 'The extended resource to request. Default: nvidia.com/gpu.'
                     maxLength: 317
                     pattern: /
                     type: string
                     x-kubernetes-validations:
-                    - {message: must be a name such as example.com/name, rule: 'self.matches(r''^(([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$'')'}
+                    - message: must be a name such as example.com/name
+                      rule: self.matches(r'^(([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$')
                 type: object
+                description: 'The GPUs of one replica. A replica is one pod: multi-node replicas and DRA are unsupported.'
               resources:
                 properties:
                   requests:
@@ -98,9 +1157,12 @@ spec:
                       minProperties: 1
                       minimum: 0
                       not:
-                        enum: [true, false]
+                        enum:
+                        - true
+                        - false
                       pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                       x-kubernetes-preserve-unknown-fields: true
+                    description: What the scheduler reserves.
                     maxProperties: 16
                     type: object
                   limits:
@@ -111,744 +1173,1371 @@ spec:
                       minProperties: 1
                       minimum: 0
                       not:
-                        enum: [true, false]
+                        enum:
+                        - true
+                        - false
                       pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                       x-kubernetes-preserve-unknown-fields: true
+                    description: What the container may use at most.
                     maxProperties: 16
                     type: object
                 type: object
+                description: CPU and memory, as on a container. GPUs belong in gpus.
               env:
+                description: Environment variables, as on a container.
                 items:
                   properties:
-                    name: {maxLength: 253, pattern: '^[ -<>-~]+$', type: string}
-                    value: {type: string}
-                    valueFrom: {x-kubernetes-preserve-unknown-fields: true, type: object}
-                  required: [name]
+                    name:
+                      description: The variable's name.
+                      maxLength: 253
+                      pattern: ^[ -<>-~]+$
+                      type: string
+                    value:
+                      description: Its value. As on any container, $(NAME) expands to an earlier variable.
+                      type: string
+                    valueFrom:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'Its source, as on a container: secretKeyRef, configMapKeyRef, fieldRef or resourceFieldRef.'
+                      type: object
+                  required:
+                  - name
                   type: object
                   x-kubernetes-validations:
-                  - {message: set only one of value and valueFrom, rule: '!(has(self.value) && has(self.valueFrom))'}
+                  - message: set only one of value and valueFrom
+                    rule: '!(has(self.value) && has(self.valueFrom))'
                 maxItems: 256
                 type: array
               sharedMemory:
+                description: 'The size limit of the memory-backed /dev/shm. Default: 16Gi.'
                 maxItems: 0
                 maxProperties: 0
                 minItems: 1
                 minProperties: 1
                 minimum: 0
                 not:
-                  enum: [true, false]
+                  enum:
+                  - true
+                  - false
                 pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                 x-kubernetes-preserve-unknown-fields: true
               startupTimeout:
+                description: 'How long a pod may take to download and load the model. Default: 30m.'
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
-                - {message: must be 1s or more, rule: duration(self) >= duration('1s')}
+                - message: must be 1s or more
+                  rule: duration(self) >= duration('1s')
               engine:
                 properties:
-                  tensorParallelSize: {maximum: 128, minimum: 1, type: integer}
+                  tensorParallelSize:
+                    description: 'Default: gpus.count divided by the pipeline, data and prefill context parallel
+                      sizes in extraArgs.'
+                    maximum: 128
+                    minimum: 1
+                    type: integer
                   dtype:
-                    enum: [auto, half, float16, bfloat16, float, float32]
+                    description: vLLM's --dtype.
+                    enum:
+                    - auto
+                    - half
+                    - float16
+                    - bfloat16
+                    - float
+                    - float32
                     type: string
                   quantization:
+                    description: vLLM's --quantization.
                     maxLength: 512
                     type: string
                     x-kubernetes-validations:
-                    - {message: 'must be one line that is not empty, starts with no ''-'' and has no space at either
-                        end', rule: 'self.matches(r''^([^-\s\x00-\x1f]([^\x00-\x1f]*[^\s\x00-\x1f])?)$'')'}
+                    - message: must be one line that is not empty, starts with no '-' and has no space at either
+                        end
+                      rule: self.matches(r'^([^-\s\x00-\x1f]([^\x00-\x1f]*[^\s\x00-\x1f])?)$')
                   kvCacheDtype:
+                    description: vLLM's --kv-cache-dtype.
                     maxLength: 512
                     type: string
                     x-kubernetes-validations:
-                    - {message: 'must be one line that is not empty, starts with no ''-'' and has no space at either
-                        end', rule: 'self.matches(r''^([^-\s\x00-\x1f]([^\x00-\x1f]*[^\s\x00-\x1f])?)$'')'}
-                  maxModelLen: {minimum: 1, type: integer}
-                  gpuMemoryUtilization: {minimum: 0, exclusiveMinimum: true, maximum: 1, type: number}
+                    - message: must be one line that is not empty, starts with no '-' and has no space at either
+                        end
+                      rule: self.matches(r'^([^-\s\x00-\x1f]([^\x00-\x1f]*[^\s\x00-\x1f])?)$')
+                  maxModelLen:
+                    description: vLLM's --max-model-len.
+                    minimum: 1
+                    type: integer
+                  gpuMemoryUtilization:
+                    description: vLLM's --gpu-memory-utilization.
+                    minimum: 0
+                    exclusiveMinimum: true
+                    maximum: 1
+                    type: number
                   apiKeySecretRef:
                     properties:
                       name:
+                        description: A Secret in the same namespace.
                         maxLength: 253
                         type: string
                         x-kubernetes-validations:
-                        - {message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.''', rule: 'self.matches(r''^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$'')'}
-                      key: {maxLength: 253, pattern: '^[-._a-zA-Z0-9]+$', type: string}
-                    required: [name, key]
+                        - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
+                          rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                      key:
+                        description: The key within the Secret.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                    required:
+                    - name
+                    - key
                     type: object
+                    description: The key that clients must send as a bearer token.
                   extraArgs:
-                    items: {maxLength: 16384, type: string}
+                    description: More arguments for vllm serve, one per item, passed as they are. None may repeat
+                      a field.
+                    items:
+                      maxLength: 16384
+                      type: string
                     maxItems: 256
                     type: array
                 type: object
+                description: vLLM's settings. An unset field passes no flag.
               placement:
                 properties:
                   pools:
+                    description: 'The node pools to use. Default: any node that can run the image.'
                     items:
                       maxLength: 128
                       type: string
                       x-kubernetes-validations:
-                      - {message: 'must hold only letters, digits, ''-'', ''_'' and ''.''', rule: 'self.matches(r''^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)$'')'}
+                      - message: must hold only letters, digits, '-', '_' and '.'
+                        rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)$')
                     maxItems: 32
                     type: array
                 type: object
-              podTemplate: {x-kubernetes-preserve-unknown-fields: true, type: object}
-              replicas: {maximum: 10000, minimum: 0, type: integer, default: 1}
+                description: Narrows where pods may run. The verdict on the image always applies as well.
+              podTemplate:
+                x-kubernetes-preserve-unknown-fields: true
+                description: Merged into the pod template as a strategic merge patch. The container is named vllm.
+                type: object
+              replicas:
+                description: 'How many pods serve the model. Default: 1.'
+                maximum: 10000
+                minimum: 0
+                type: integer
+                default: 1
               compatibility:
                 properties:
                   allow:
+                    description: 'Verdicts to accept when no node is Native. MinorVersion: an older driver of the
+                      same CUDA major. ForwardCompat: an older driver, through the image''s cuda-compat libraries.
+                      Unknown: a fact is missing.'
                     items:
-                      enum: [MinorVersion, ForwardCompat, Unknown]
+                      enum:
+                      - MinorVersion
+                      - ForwardCompat
+                      - Unknown
                       type: string
                     maxItems: 3
                     type: array
                   imageFacts:
                     properties:
                       cuda:
+                        description: The CUDA version that the image was built with, such as "13.0".
                         maxLength: 9
                         type: string
                         x-kubernetes-validations:
-                        - {message: must be a quoted CUDA version such as "13.0", rule: 'self.matches(r''^([1-9][0-9]?\.[0-9]{1,2}(\.[0-9]{1,3})?)$'')'}
+                        - message: must be a quoted CUDA version such as "13.0"
+                          rule: self.matches(r'^([1-9][0-9]?\.[0-9]{1,2}(\.[0-9]{1,3})?)$')
                       architectures:
+                        description: The compute capabilities that it has kernels for, such as ["8.0", "9.0"].
                         items:
                           maxLength: 9
                           type: string
                           x-kubernetes-validations:
-                          - {message: must be a quoted compute capability such as "9.0" or "9.0a", rule: 'self.matches(r''^([1-9][0-9]?\.[0-9][af]?(\+PTX)?)$'')'}
+                          - message: must be a quoted compute capability such as "9.0" or "9.0a"
+                            rule: self.matches(r'^([1-9][0-9]?\.[0-9][af]?(\+PTX)?)$')
                         maxItems: 32
                         minItems: 1
                         type: array
                     type: object
                     x-kubernetes-validations:
-                    - {message: 'set cuda, architectures or both', rule: has(self.cuda) || has(self.architectures)}
+                    - message: set cuda, architectures or both
+                      rule: has(self.cuda) || has(self.architectures)
+                    description: What the image was built for, where it cannot be read or does not say. Overrides
+                      what it says.
                 type: object
+                description: Adjusts the verdict on where the image can run.
               pin:
                 properties:
-                  owner: {maxLength: 253, minLength: 1, type: string}
-                  until: {format: date, type: string}
-                  reason: {maxLength: 1024, type: string}
-                required: [owner, until]
+                  owner:
+                    description: Who answers for it.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  until:
+                    description: Its last day, in UTC, as in "2027-03-01". After that the condition PinExpired is
+                      true.
+                    format: date
+                    type: string
+                  reason:
+                    description: Why the model must stay as it is.
+                    maxLength: 1024
+                    type: string
+                required:
+                - owner
+                - until
                 type: object
+                description: Records that the model is meant to stay on its image for now. It changes no pod.
               rollout:
                 properties:
-                  paused: {type: boolean}
-                  maxSurge: {maximum: 100000, minimum: 0, pattern: '^(100|[1-9]?[0-9])%$', x-kubernetes-int-or-string: true}
-                  maxUnavailable: {maximum: 100000, minimum: 0, pattern: '^(100|[1-9]?[0-9])%$', x-kubernetes-int-or-string: true}
-                  allowDowntime: {type: boolean}
+                  paused:
+                    description: 'Holds a rollout where it is, and keeps a new one from starting. Default: false.'
+                    type: boolean
+                  maxSurge:
+                    description: 'A ceiling on pods beyond replicas. Fewer free GPUs mean smaller steps. Default:
+                      100%.'
+                    maximum: 100000
+                    minimum: 0
+                    pattern: ^(100|[1-9]?[0-9])%$
+                    x-kubernetes-int-or-string: true
+                  maxUnavailable:
+                    description: 'How many pods may stop serving to make room for new ones. Default: 0, which needs
+                      a spare GPU.'
+                    maximum: 100000
+                    minimum: 0
+                    pattern: ^(100|[1-9]?[0-9])%$
+                    x-kubernetes-int-or-string: true
+                  allowDowntime:
+                    description: 'Lets the last serving pod, such as a sole replica, be replaced in place. Default:
+                      false.'
+                    type: boolean
                   progressDeadline:
+                    description: 'How long a step may go without progress. Pauses, analysis and Blocked do not count.
+                      Default: 45m.'
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - {message: 'must be a duration such as 90s, 30m or 1h30m', rule: 'self.matches(r''^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$'')'}
+                    - message: must be a duration such as 90s, 30m or 1h30m
+                      rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
                   steps:
+                    description: 'Default: verify, then 10 % and 50 % with ten minutes of analysis each. An empty
+                      list just switches.'
                     items:
                       properties:
                         verify:
                           properties:
                             skip:
+                              description: Checks to leave out. The smoke test always runs.
                               items:
-                                enum: [Outputs, Benchmark]
+                                enum:
+                                - Outputs
+                                - Benchmark
                                 type: string
                               maxItems: 2
                               type: array
                             timeout:
+                              description: 'How long one request may take before the pod counts as hung. Default:
+                                2m.'
                               maxLength: 32
                               type: string
                               x-kubernetes-validations:
-                              - {message: 'must be a duration such as 90s, 30m or 1h30m', rule: 'self.matches(r''^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$'')'}
+                              - message: must be a duration such as 90s, 30m or 1h30m
+                                rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
                             outputs:
                               properties:
                                 promptsConfigMapRef:
                                   properties:
                                     name:
+                                      description: A ConfigMap in the same namespace.
                                       maxLength: 253
                                       type: string
                                       x-kubernetes-validations:
-                                      - {message: 'must be an object''s name: lower-case letters, digits, ''-''
-                                          and ''.''', rule: 'self.matches(r''^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$'')'}
-                                    key: {maxLength: 253, pattern: '^[-._a-zA-Z0-9]+$', type: string}
-                                  required: [name, key]
+                                      - message: 'must be an object''s name: lower-case letters, digits, ''-'' and
+                                          ''.'''
+                                        rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                                    key:
+                                      description: The key within the ConfigMap.
+                                      maxLength: 253
+                                      pattern: ^[-._a-zA-Z0-9]+$
+                                      type: string
+                                  required:
+                                  - name
+                                  - key
                                   type: object
-                                maxLogprobDifference: {minimum: 0, exclusiveMinimum: true, maximum: 100, type: number}
+                                  description: 'Your own prompts: one a line, or a JSON or YAML list. Default: built-in
+                                    ones.'
+                                maxLogprobDifference:
+                                  description: 'The mean absolute difference of token scores to allow above the
+                                    noise. Default: see the manual.'
+                                  minimum: 0
+                                  exclusiveMinimum: true
+                                  maximum: 100
+                                  type: number
                               type: object
+                              description: Compares how the two builds score the same tokens.
                             benchmark:
                               properties:
-                                concurrency: {maximum: 64, minimum: 1, type: integer}
-                                requests: {maximum: 1000, minimum: 4, type: integer}
-                                maxTokens: {maximum: 2048, minimum: 2, type: integer}
+                                concurrency:
+                                  description: 'Requests in flight on each side, counting the old pod''s live traffic.
+                                    Default: 4.'
+                                  maximum: 64
+                                  minimum: 1
+                                  type: integer
+                                requests:
+                                  description: 'Requests to each side, in at least four rounds. A clear pass ends
+                                    half-way. Default: 24.'
+                                  maximum: 1000
+                                  minimum: 4
+                                  type: integer
+                                maxTokens:
+                                  description: 'Tokens in each answer. Default: 64.'
+                                  maximum: 2048
+                                  minimum: 2
+                                  type: integer
                               type: object
+                              description: Compares their speed at the same load.
                           type: object
-                        weight: {maximum: 100, minimum: 0, type: integer}
+                          description: 'Test one new pod, before it has traffic: smoke, outputs and benchmark.'
+                        weight:
+                          description: Send this percentage of requests to the new revision, once it has the pods
+                            for them.
+                          maximum: 100
+                          minimum: 0
+                          type: integer
                         analyze:
                           properties:
                             duration:
+                              description: 'How long to observe. Default: 10m.'
                               maxLength: 32
                               type: string
                               x-kubernetes-validations:
-                              - {message: 'must be a duration such as 90s, 30m or 1h30m', rule: 'self.matches(r''^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$'')'}
+                              - message: must be a duration such as 90s, 30m or 1h30m
+                                rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
                             warmup:
+                              description: 'How long to wait before observing. Default: a tenth of the duration,
+                                and at most 1m.'
                               maxLength: 32
                               type: string
                               x-kubernetes-validations:
-                              - {message: 'must be a duration such as 90s, 30m or 1h30m', rule: 'self.matches(r''^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$'')'}
-                            syntheticTraffic: {type: boolean}
+                              - message: must be a duration such as 90s, 30m or 1h30m
+                                rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
+                            syntheticTraffic:
+                              description: 'Whether to send requests of our own when there are too few to judge
+                                by. Default: true.'
+                              type: boolean
                           type: object
+                          description: Compare the two revisions' metrics under real traffic.
                         pause:
                           properties:
                             duration:
+                              description: 'Default: until promoted.'
                               maxLength: 32
                               type: string
                               x-kubernetes-validations:
-                              - {message: 'must be a duration such as 90s, 30m or 1h30m', rule: 'self.matches(r''^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$'')'}
+                              - message: must be a duration such as 90s, 30m or 1h30m
+                                rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
                           type: object
+                          description: Wait for a time, or for `vllm-fleet promote`.
                       type: object
                       x-kubernetes-validations:
-                      - {message: 'a step has exactly one of verify, weight, analyze and pause', rule: '[has(self.verify),
-                          has(self.weight), has(self.analyze), has(self.pause)].exists_one(x, x)'}
+                      - message: a step has exactly one of verify, weight, analyze and pause
+                        rule: '[has(self.verify), has(self.weight), has(self.analyze), has(self.pause)].exists_one(x,
+                          x)'
                     maxItems: 50
                     type: array
                   thresholds:
                     properties:
-                      maxErrorRate: {maximum: 1, minimum: 0, type: number}
-                      maxLatencyIncrease: {maximum: 100, minimum: 0, type: number}
+                      maxErrorRate:
+                        description: 'The share of requests that may fail. Default: 0.01.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      maxLatencyIncrease:
+                        description: 'How much slower the first token and each further token may get; 0.2 is 20
+                          %. Default: 0.2.'
+                        maximum: 100
+                        minimum: 0
+                        type: number
                       maxTTFTp95:
+                        description: 'A limit on the 95th percentile of the time to the first token. Default: none.'
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
-                        - {message: 'must be a duration such as 90s, 30m or 1h30m', rule: 'self.matches(r''^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$'')'}
+                        - message: must be a duration such as 90s, 30m or 1h30m
+                          rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
                       latencyAcrossGPUModels:
-                        enum: [Warn, Fail]
+                        description: 'What maxLatencyIncrease does when the new pods are on another GPU model. Default:
+                          Warn.'
+                        enum:
+                        - Warn
+                        - Fail
                         type: string
                     type: object
+                    description: What makes a build bad.
                   keepPrevious:
+                    description: 'How long old pods stay warm at 0 %, unless their GPUs are needed. Default: 30m.'
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - {message: 'must be a duration such as 90s, 30m or 1h30m', rule: 'self.matches(r''^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$'')'}
+                    - message: must be a duration such as 90s, 30m or 1h30m
+                      rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
                 type: object
+                description: How a change to the pod is tested, given traffic, and rolled back.
               drain:
                 properties:
                   propagation:
+                    description: 'How long a pod''s removal takes to reach every proxy. Default: 15s.'
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - {message: 'must be a duration such as 90s, 30m or 1h30m', rule: 'self.matches(r''^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$'')'}
+                    - message: must be a duration such as 90s, 30m or 1h30m
+                      rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
                   timeout:
+                    description: 'How long after that a stopping pod may finish its requests. Default: 10m.'
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - {message: 'must be a duration such as 90s, 30m or 1h30m', rule: 'self.matches(r''^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$'')'}
+                    - message: must be a duration such as 90s, 30m or 1h30m
+                      rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
                 type: object
+                description: How a stopping pod finishes its requests.
               traffic:
                 properties:
                   service:
                     properties:
                       name:
+                        description: 'Default: the VLLMDeployment''s name.'
                         maxLength: 63
                         type: string
                         x-kubernetes-validations:
-                        - {message: 'must be a valid Service name: lower-case letters, digits and ''-'', starting
-                            with a letter', rule: 'self.matches(r''^([a-z]([-a-z0-9]*[a-z0-9])?)$'')'}
+                        - message: 'must be a valid Service name: lower-case letters, digits and ''-'', starting
+                            with a letter'
+                          rule: self.matches(r'^([a-z]([-a-z0-9]*[a-z0-9])?)$')
                       type:
-                        enum: [ClusterIP, NodePort, LoadBalancer]
+                        description: 'Default: ClusterIP.'
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
                         type: string
-                      port: {maximum: 65535, minimum: 1, type: integer}
+                      port:
+                        description: 'Default: 8000.'
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
                       annotations:
-                        additionalProperties: {type: string}
+                        additionalProperties:
+                          type: string
+                        description: Annotations for the Service, such as a load balancer's settings.
                         maxProperties: 64
                         type: object
+                      adopt:
+                        description: 'Take over an existing Service of that name, once every replica is ready. It
+                          keeps its address, type, ports and annotations, and is not deleted with the VLLMDeployment.
+                          Default: false.'
+                        type: boolean
                     type: object
+                    description: The Service in front of the pods. It splits a rollout's traffic by the number of
+                      pods.
                   gateway:
                     properties:
                       parentRefs:
+                        description: The Gateways to attach an HTTPRoute to.
                         items:
                           properties:
                             name:
+                              description: A Gateway.
                               maxLength: 253
                               type: string
                               x-kubernetes-validations:
-                              - {message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.''',
-                                rule: 'self.matches(r''^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$'')'}
+                              - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
+                                rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
                             namespace:
+                              description: 'Default: the VLLMDeployment''s.'
                               maxLength: 253
                               type: string
                               x-kubernetes-validations:
-                              - {message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.''',
-                                rule: 'self.matches(r''^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$'')'}
+                              - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
+                                rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
                             sectionName:
+                              description: 'One of its listeners. Default: all that allow the route.'
                               maxLength: 253
                               type: string
                               x-kubernetes-validations:
-                              - {message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.''',
-                                rule: 'self.matches(r''^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$'')'}
-                            port: {maximum: 65535, minimum: 1, type: integer}
-                          required: [name]
+                              - message: 'must be an object''s name: lower-case letters, digits, ''-'' and ''.'''
+                                rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                            port:
+                              description: 'Its listeners on this port. Default: any port.'
+                              maximum: 65535
+                              minimum: 1
+                              type: integer
+                          required:
+                          - name
                           type: object
                         maxItems: 8
                         minItems: 1
                         type: array
                       hostnames:
-                        items: {maxLength: 253, pattern: '^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$',
-                          type: string}
+                        description: 'Default: those of the listeners.'
+                        items:
+                          maxLength: 253
+                          pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
                         maxItems: 16
                         type: array
                       paths:
-                        items: {maxLength: 1024, pattern: '^/[-A-Za-z0-9/._~]*$', type: string}
+                        description: 'The path prefixes to expose. Default: /v1 alone, since vLLM''s API key guards
+                          little else.'
+                        items:
+                          maxLength: 1024
+                          pattern: ^/[-A-Za-z0-9/._~]*$
+                          type: string
                         maxItems: 16
                         minItems: 1
                         type: array
                       timeout:
+                        description: 'How long one request may take, a stream included. Default: 1h.'
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
-                        - {message: 'must be a duration such as 90s, 30m or 1h30m', rule: 'self.matches(r''^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$'')'}
-                    required: [parentRefs]
+                        - message: must be a duration such as 90s, 30m or 1h30m
+                          rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
+                    required:
+                    - parentRefs
                     type: object
+                    description: Adds a Gateway API HTTPRoute, which splits traffic by exact weights.
                 type: object
+                description: How requests reach the pods.
               disruption:
                 properties:
-                  maxUnavailable: {maximum: 100000, minimum: 0, pattern: '^(100|[1-9]?[0-9])%$', x-kubernetes-int-or-string: true}
+                  maxUnavailable:
+                    description: 'How many of a revision''s pods may be evicted at once: a count or a percentage.
+                      Default: 1.'
+                    maximum: 100000
+                    minimum: 0
+                    pattern: ^(100|[1-9]?[0-9])%$
+                    x-kubernetes-int-or-string: true
                 type: object
-            required: [image, model]
+                description: Limits voluntary evictions, such as a node drain.
+            required:
+            - image
+            - model
             type: object
             x-kubernetes-validations:
-            - {fieldPath: .engine.tensorParallelSize, message: cannot exceed gpus.count, rule: '!has(self.engine)
-                || !has(self.engine.tensorParallelSize) || self.engine.tensorParallelSize <= (has(self.gpus) &&
-                has(self.gpus.count) ? self.gpus.count : 1)'}
+            - fieldPath: .engine.tensorParallelSize
+              message: cannot exceed gpus.count
+              rule: '!has(self.engine) || !has(self.engine.tensorParallelSize) || self.engine.tensorParallelSize
+                <= (has(self.gpus) && has(self.gpus.count) ? self.gpus.count : 1)'
+            description: What to serve, and how.
           status:
             properties:
-              observedGeneration: {type: integer}
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                type: integer
               phase:
-                enum: [Progressing, Paused, Healthy, Blocked, RolledBack, Degraded]
+                enum:
+                - Progressing
+                - Paused
+                - Healthy
+                - Blocked
+                - RolledBack
+                - Degraded
                 type: string
-              message: {type: string}
+                description: Progressing, Paused, Healthy, Blocked, RolledBack or Degraded.
+              message:
+                description: The phase's cause, and the fix if one is needed.
+                type: string
               conditions:
+                description: Ready is true when the phase is Healthy, and Available when anything serves.
                 items:
                   properties:
-                    type: {type: string}
-                    status:
-                      enum: ['True', 'False', Unknown]
+                    type:
+                      description: Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved,
+                        PinExpired or PoolDeclarationContradicted.
                       type: string
-                    reason: {type: string}
-                    message: {type: string}
-                    observedGeneration: {type: integer}
-                    lastTransitionTime: {format: date-time, type: string}
-                  required: [type, status, reason, lastTransitionTime]
+                    status:
+                      description: True, False or Unknown.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: A stable name for the cause.
+                      type: string
+                    message:
+                      description: The cause in words.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When status last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
                   type: object
                 type: array
-                x-kubernetes-list-map-keys: [type]
+                x-kubernetes-list-map-keys:
+                - type
                 x-kubernetes-list-type: map
-              replicas: {type: integer}
-              readyReplicas: {type: integer}
-              selector: {type: string}
-              url: {type: string}
+              replicas:
+                description: The pods that take traffic, or will once they are ready.
+                type: integer
+              readyReplicas:
+                description: Those that are ready.
+                type: integer
+              selector:
+                description: Selects those pods, for autoscalers.
+                type: string
+              url:
+                description: The Service's address within the cluster.
+                type: string
               stable:
                 properties:
-                  revision: {type: string}
-                  image: {type: string}
-                  digest: {type: string}
-                  cuda: {type: string}
+                  revision:
+                    description: A hash of the fields that shape the pod.
+                    type: string
+                  image:
+                    description: The image as the spec named it.
+                    type: string
+                  digest:
+                    description: What the image is pinned to. Absent while its registry cannot be read.
+                    type: string
+                  cuda:
+                    description: The CUDA version that the image was built with.
+                    type: string
                   mode:
-                    enum: [Native, MinorVersion, ForwardCompat, Unknown, Incompatible]
+                    description: The weakest verdict that its pods accept.
+                    enum:
+                    - Native
+                    - MinorVersion
+                    - ForwardCompat
+                    - Unknown
+                    - Incompatible
                     type: string
                   enforcement:
-                    enum: [NodeLabels, PoolLabel]
+                    description: 'What keeps pods off other nodes: GPU Feature Discovery''s labels, or the weaker
+                      PoolLabel.'
+                    enum:
+                    - NodeLabels
+                    - PoolLabel
                     type: string
                   pools:
-                    items: {type: string}
+                    description: The pools where its pods are.
+                    items:
+                      type: string
                     type: array
-                  replicas: {type: integer}
-                  readyReplicas: {type: integer}
-                required: [revision, image]
+                  replicas:
+                    description: Its pods, not counting terminating ones.
+                    type: integer
+                  readyReplicas:
+                    description: Those that are ready.
+                    type: integer
+                required:
+                - revision
+                - image
                 type: object
+                description: The revision that serves.
               target:
                 properties:
-                  revision: {type: string}
-                  image: {type: string}
-                  digest: {type: string}
-                  cuda: {type: string}
+                  revision:
+                    description: A hash of the fields that shape the pod.
+                    type: string
+                  image:
+                    description: The image as the spec named it.
+                    type: string
+                  digest:
+                    description: What the image is pinned to. Absent while its registry cannot be read.
+                    type: string
+                  cuda:
+                    description: The CUDA version that the image was built with.
+                    type: string
                   mode:
-                    enum: [Native, MinorVersion, ForwardCompat, Unknown, Incompatible]
+                    description: The weakest verdict that its pods accept.
+                    enum:
+                    - Native
+                    - MinorVersion
+                    - ForwardCompat
+                    - Unknown
+                    - Incompatible
                     type: string
                   enforcement:
-                    enum: [NodeLabels, PoolLabel]
+                    description: 'What keeps pods off other nodes: GPU Feature Discovery''s labels, or the weaker
+                      PoolLabel.'
+                    enum:
+                    - NodeLabels
+                    - PoolLabel
                     type: string
                   pools:
-                    items: {type: string}
+                    description: The pools where its pods are.
+                    items:
+                      type: string
                     type: array
-                  replicas: {type: integer}
-                  readyReplicas: {type: integer}
-                required: [revision, image]
+                  replicas:
+                    description: Its pods, not counting terminating ones.
+                    type: integer
+                  readyReplicas:
+                    description: Those that are ready.
+                    type: integer
+                required:
+                - revision
+                - image
                 type: object
+                description: The revision that the spec asks for, until it is the stable one.
               previous:
                 properties:
-                  revision: {type: string}
-                  image: {type: string}
-                  digest: {type: string}
-                  cuda: {type: string}
+                  revision:
+                    description: A hash of the fields that shape the pod.
+                    type: string
+                  image:
+                    description: The image as the spec named it.
+                    type: string
+                  digest:
+                    description: What the image is pinned to. Absent while its registry cannot be read.
+                    type: string
+                  cuda:
+                    description: The CUDA version that the image was built with.
+                    type: string
                   mode:
-                    enum: [Native, MinorVersion, ForwardCompat, Unknown, Incompatible]
+                    description: The weakest verdict that its pods accept.
+                    enum:
+                    - Native
+                    - MinorVersion
+                    - ForwardCompat
+                    - Unknown
+                    - Incompatible
                     type: string
                   enforcement:
-                    enum: [NodeLabels, PoolLabel]
+                    description: 'What keeps pods off other nodes: GPU Feature Discovery''s labels, or the weaker
+                      PoolLabel.'
+                    enum:
+                    - NodeLabels
+                    - PoolLabel
                     type: string
                   pools:
-                    items: {type: string}
+                    description: The pools where its pods are.
+                    items:
+                      type: string
                     type: array
-                  replicas: {type: integer}
-                  readyReplicas: {type: integer}
-                required: [revision, image]
+                  replicas:
+                    description: Its pods, not counting terminating ones.
+                    type: integer
+                  readyReplicas:
+                    description: Those that are ready.
+                    type: integer
+                required:
+                - revision
+                - image
                 type: object
+                description: The revision before the stable one, for as long as spec.rollout.keepPrevious lasts.
               rollout:
                 properties:
-                  revision: {type: string}
-                  step: {type: integer}
-                  steps: {type: integer}
-                  weight: {type: integer}
-                  achievedWeight: {type: integer}
+                  revision:
+                    description: The revision that it moves to.
+                    type: string
+                  step:
+                    description: The index of the current step, from 0. Equal to steps once they are all done.
+                    type: integer
+                  steps:
+                    description: How many steps there are.
+                    type: integer
+                  weight:
+                    description: The percentage of traffic that is meant to reach the new revision now.
+                    type: integer
+                  achievedWeight:
+                    description: The percentage that lately did, by the pods' own request counters.
+                    type: integer
                   checks:
+                    description: The latest result of each check.
                     items:
                       properties:
-                        name: {type: string}
-                        result:
-                          enum: [Pass, Fail, Inconclusive, Error, Warn, Skipped, Running]
+                        name:
+                          description: What was checked.
                           type: string
-                        stable: {type: string}
-                        target: {type: string}
-                        message: {type: string}
-                      required: [name, result]
+                        result:
+                          enum:
+                          - Pass
+                          - Fail
+                          - Inconclusive
+                          - Error
+                          - Warn
+                          - Skipped
+                          - Running
+                          type: string
+                          description: Fail rolls back, Inconclusive pauses, and Error holds until the check can
+                            be made.
+                        stable:
+                          description: The old revision's figure.
+                          type: string
+                        target:
+                          description: The new revision's figure.
+                          type: string
+                        message:
+                          description: How the result follows from the figures.
+                          type: string
+                      required:
+                      - name
+                      - result
                       type: object
                     type: array
-                  startedAt: {format: date-time, type: string}
-                  finishedAt: {format: date-time, type: string}
-                  warmedUp: {type: boolean}
-                  skipSteps: {type: boolean}
+                  startedAt:
+                    description: When the rollout began.
+                    format: date-time
+                    type: string
+                  finishedAt:
+                    description: When it was promoted or rolled back.
+                    format: date-time
+                    type: string
+                  warmedUp:
+                    description: Whether the weights have been fetched, or there was nothing to fetch.
+                    type: boolean
+                  skipSteps:
+                    description: Whether it went straight to 100 %, without the steps that were left.
+                    type: boolean
                   stepHashes:
-                    items: {type: string}
+                    description: Of the steps so far. They show when one has been edited.
+                    items:
+                      type: string
                     type: array
-                  stepStartedAt: {format: date-time, type: string}
+                  stepStartedAt:
+                    description: When the current step began.
+                    format: date-time
+                    type: string
                   stepClock:
                     properties:
-                      seconds: {type: number}
-                      runningSince: {format: date-time, type: string}
+                      seconds:
+                        description: The time counted before runningSince.
+                        type: number
+                      runningSince:
+                        description: Absent while the clock is stopped.
+                        format: date-time
+                        type: string
                     type: object
+                    description: The time that counts toward the step's pause or progress deadline.
                   evidence:
                     properties:
-                      observedSeconds: {type: number}
-                      gpuModelChanged: {type: boolean}
+                      observedSeconds:
+                        description: How long both sides have been observed.
+                        type: number
+                      gpuModelChanged:
+                        description: Whether a new pod ran on a GPU model that no old pod did.
+                        type: boolean
                       stable:
                         properties:
-                          pods: {type: integer}
-                          podSeconds: {type: number}
+                          pods:
+                            description: The most pods that were read at once.
+                            type: integer
+                          podSeconds:
+                            description: The time observed, summed over the pods.
+                            type: number
                           requests:
                             properties:
-                              answered: {type: integer}
-                              refused: {type: integer}
-                              finished: {type: integer}
-                              broken: {type: integer}
-                              synthetic: {type: integer}
-                              syntheticFailed: {type: integer}
+                              answered:
+                                description: Replies with a 2xx status, which a stream has even if it fails later.
+                                type: integer
+                              refused:
+                                description: Replies with a 5xx status.
+                                type: integer
+                              finished:
+                                description: Generations that ended well.
+                                type: integer
+                              broken:
+                                description: Generations that ended in an error.
+                                type: integer
+                              synthetic:
+                                description: Requests of the operator's own among the replies.
+                                type: integer
+                              syntheticFailed:
+                                description: Those of them that failed.
+                                type: integer
                             type: object
-                          restarts: {type: integer}
-                          stalledSeconds: {type: number}
-                          waitingSeconds: {type: number}
-                          cacheSeconds: {type: number}
-                          preemptions: {type: integer}
+                            description: How requests ended, warm-up included.
+                          restarts:
+                            description: Restarts of the pods' containers.
+                            type: integer
+                          stalledSeconds:
+                            description: For how long a pod has now held requests without producing a token.
+                            type: number
+                          waitingSeconds:
+                            description: The queue's length, summed over time.
+                            type: number
+                          cacheSeconds:
+                            description: The share of the KV cache in use, summed over time.
+                            type: number
+                          preemptions:
+                            description: How often a running request was put back for lack of KV cache.
+                            type: integer
                           firstToken:
                             properties:
-                              samples: {type: integer}
+                              samples:
+                                description: How many readings are summed. Each is one pod's mean between two scrapes.
+                                type: integer
                               sums:
-                                items: {type: number}
+                                description: The weighted sums of the pairwise products of 1, load, work and seconds.
+                                items:
+                                  type: number
                                 maxItems: 10
                                 type: array
                             type: object
+                            description: The time to the first token, after warm-up.
                           firstTokenBuckets:
                             properties:
                               bounds:
-                                items: {type: number}
+                                description: The buckets' upper bounds in seconds, rising.
+                                items:
+                                  type: number
                                 maxItems: 40
                                 type: array
                               counts:
-                                items: {type: integer}
+                                description: How many observations were at or under each bound.
+                                items:
+                                  type: integer
                                 maxItems: 40
                                 type: array
-                              total: {type: integer}
+                              total:
+                                description: All observations.
+                                type: integer
                             type: object
+                            description: Its distribution.
                           interToken:
                             properties:
-                              samples: {type: integer}
+                              samples:
+                                description: How many readings are summed. Each is one pod's mean between two scrapes.
+                                type: integer
                               sums:
-                                items: {type: number}
+                                description: The weighted sums of the pairwise products of 1, load, work and seconds.
+                                items:
+                                  type: number
                                 maxItems: 10
                                 type: array
                             type: object
+                            description: The time between tokens, after warm-up.
                           endToEnd:
                             properties:
-                              samples: {type: integer}
+                              samples:
+                                description: How many readings are summed. Each is one pod's mean between two scrapes.
+                                type: integer
                               sums:
-                                items: {type: number}
+                                description: The weighted sums of the pairwise products of 1, load, work and seconds.
+                                items:
+                                  type: number
                                 maxItems: 10
                                 type: array
                             type: object
+                            description: The time for a whole request, after warm-up.
                         type: object
+                        description: The old revision's pods.
                       target:
                         properties:
-                          pods: {type: integer}
-                          podSeconds: {type: number}
+                          pods:
+                            description: The most pods that were read at once.
+                            type: integer
+                          podSeconds:
+                            description: The time observed, summed over the pods.
+                            type: number
                           requests:
                             properties:
-                              answered: {type: integer}
-                              refused: {type: integer}
-                              finished: {type: integer}
-                              broken: {type: integer}
-                              synthetic: {type: integer}
-                              syntheticFailed: {type: integer}
+                              answered:
+                                description: Replies with a 2xx status, which a stream has even if it fails later.
+                                type: integer
+                              refused:
+                                description: Replies with a 5xx status.
+                                type: integer
+                              finished:
+                                description: Generations that ended well.
+                                type: integer
+                              broken:
+                                description: Generations that ended in an error.
+                                type: integer
+                              synthetic:
+                                description: Requests of the operator's own among the replies.
+                                type: integer
+                              syntheticFailed:
+                                description: Those of them that failed.
+                                type: integer
                             type: object
-                          restarts: {type: integer}
-                          stalledSeconds: {type: number}
-                          waitingSeconds: {type: number}
-                          cacheSeconds: {type: number}
-                          preemptions: {type: integer}
+                            description: How requests ended, warm-up included.
+                          restarts:
+                            description: Restarts of the pods' containers.
+                            type: integer
+                          stalledSeconds:
+                            description: For how long a pod has now held requests without producing a token.
+                            type: number
+                          waitingSeconds:
+                            description: The queue's length, summed over time.
+                            type: number
+                          cacheSeconds:
+                            description: The share of the KV cache in use, summed over time.
+                            type: number
+                          preemptions:
+                            description: How often a running request was put back for lack of KV cache.
+                            type: integer
                           firstToken:
                             properties:
-                              samples: {type: integer}
+                              samples:
+                                description: How many readings are summed. Each is one pod's mean between two scrapes.
+                                type: integer
                               sums:
-                                items: {type: number}
+                                description: The weighted sums of the pairwise products of 1, load, work and seconds.
+                                items:
+                                  type: number
                                 maxItems: 10
                                 type: array
                             type: object
+                            description: The time to the first token, after warm-up.
                           firstTokenBuckets:
                             properties:
                               bounds:
-                                items: {type: number}
+                                description: The buckets' upper bounds in seconds, rising.
+                                items:
+                                  type: number
                                 maxItems: 40
                                 type: array
                               counts:
-                                items: {type: integer}
+                                description: How many observations were at or under each bound.
+                                items:
+                                  type: integer
                                 maxItems: 40
                                 type: array
-                              total: {type: integer}
+                              total:
+                                description: All observations.
+                                type: integer
                             type: object
+                            description: Its distribution.
                           interToken:
                             properties:
-                              samples: {type: integer}
+                              samples:
+                                description: How many readings are summed. Each is one pod's mean between two scrapes.
+                                type: integer
                               sums:
-                                items: {type: number}
+                                description: The weighted sums of the pairwise products of 1, load, work and seconds.
+                                items:
+                                  type: number
                                 maxItems: 10
                                 type: array
                             type: object
+                            description: The time between tokens, after warm-up.
                           endToEnd:
                             properties:
-                              samples: {type: integer}
+                              samples:
+                                description: How many readings are summed. Each is one pod's mean between two scrapes.
+                                type: integer
                               sums:
-                                items: {type: number}
+                                description: The weighted sums of the pairwise products of 1, load, work and seconds.
+                                items:
+                                  type: number
                                 maxItems: 10
                                 type: array
                             type: object
+                            description: The time for a whole request, after warm-up.
                         type: object
+                        description: The new revision's pods.
                     type: object
+                    description: What the analysis has observed.
                   pause:
                     properties:
-                      code: {type: string}
-                      severity:
-                        enum: [Error, Warning]
+                      code:
+                        description: A stable name for the cause, such as DriverTooOld.
                         type: string
-                      message: {type: string}
-                      fix: {type: string}
-                    required: [code, message, fix]
+                      severity:
+                        enum:
+                        - Error
+                        - Warning
+                        type: string
+                        description: Error or Warning.
+                      message:
+                        description: What was found, what is needed, and where each fact came from.
+                        type: string
+                      fix:
+                        description: What to do about it.
+                        type: string
+                    required:
+                    - code
+                    - message
+                    - fix
                     type: object
+                    description: Why the rollout waits for `vllm-fleet promote`, outside a pause step.
                   failure:
                     properties:
-                      code: {type: string}
-                      severity:
-                        enum: [Error, Warning]
+                      code:
+                        description: A stable name for the cause, such as DriverTooOld.
                         type: string
-                      message: {type: string}
-                      fix: {type: string}
-                    required: [code, message, fix]
+                      severity:
+                        enum:
+                        - Error
+                        - Warning
+                        type: string
+                        description: Error or Warning.
+                      message:
+                        description: What was found, what is needed, and where each fact came from.
+                        type: string
+                      fix:
+                        description: What to do about it.
+                        type: string
+                    required:
+                    - code
+                    - message
+                    - fix
                     type: object
+                    description: Why it was rolled back.
                 type: object
+                description: The progress of the rollout under way, or the evidence of the one that has just ended.
               route:
                 properties:
                   weights:
-                    additionalProperties: {type: integer}
+                    additionalProperties:
+                      type: integer
+                    description: The HTTPRoute's weights, by revision.
                     type: object
-                  changedAt: {format: date-time, type: string}
-                required: [changedAt]
+                  changedAt:
+                    description: When they last changed.
+                    format: date-time
+                    type: string
+                required:
+                - changedAt
                 type: object
-              returningTo: {type: string}
+                description: Present with spec.traffic.gateway.
+              returningTo:
+                description: The revision that `undo` asked for, until its rollout starts.
+                type: string
+              heldBy:
+                properties:
+                  migration:
+                    description: The CUDAMigration's name.
+                    type: string
+                  image:
+                    description: The image that the spec asked for. The hold outlives the migration while the spec
+                      still does.
+                    type: string
+                  released:
+                    description: Whether `promote` has let the rollout start out of turn.
+                    type: boolean
+                required:
+                - migration
+                - image
+                type: object
+                description: Present while a CUDAMigration keeps the spec's rollout from starting.
               lastCommand:
                 properties:
-                  id: {type: string}
-                  accepted: {type: boolean}
-                  message: {type: string}
-                required: [id, accepted, message]
+                  id:
+                    description: The command's id.
+                    type: string
+                  accepted:
+                    description: Whether it was carried out.
+                    type: boolean
+                  message:
+                    description: What it did, or why not.
+                    type: string
+                required:
+                - id
+                - accepted
+                - message
                 type: object
+                description: The answer to the annotation vllmfleet.io/command.
               pools:
-                items:
-                  properties:
-                    name: {type: string}
-                    verdict:
-                      enum: [Native, MinorVersion, ForwardCompat, Unknown, Incompatible]
-                      type: string
-                    eligibleNodes: {type: integer}
-                    nodes: {type: integer}
-                    reasons:
-                      items:
-                        properties:
-                          code: {type: string}
-                          severity:
-                            enum: [Error, Warning]
-                            type: string
-                          message: {type: string}
-                          fix: {type: string}
-                        required: [code, message, fix]
-                        type: object
-                      type: array
-                  required: [name, verdict, eligibleNodes, nodes]
-                  type: object
-                type: array
-              learned:
-                items:
-                  properties:
-                    digest: {type: string}
-                    revision: {type: string}
-                    nodeLabels:
-                      additionalProperties: {type: string}
-                      type: object
-                    node: {type: string}
-                    cause: {type: string}
-                    evidence: {type: string}
-                    fix: {type: string}
-                    learnedAt: {format: date-time, type: string}
-                  required: [digest, nodeLabels, node, cause, evidence, fix, learnedAt]
-                  type: object
-                type: array
-              findings:
-                items:
-                  properties:
-                    code: {type: string}
-                    severity:
-                      enum: [Error, Warning]
-                      type: string
-                    message: {type: string}
-                    fix: {type: string}
-                  required: [code, message, fix]
-                  type: object
-                type: array
-              history:
-                items:
-                  properties:
-                    revision: {type: string}
-                    image: {type: string}
-                    digest: {type: string}
-                    pools:
-                      items: {type: string}
-                      type: array
-                    outcome: {type: string}
-                    message: {type: string}
-                    startedAt: {format: date-time, type: string}
-                    finishedAt: {format: date-time, type: string}
-                  required: [revision, image, outcome, startedAt, finishedAt]
-                  type: object
-                type: array
-              summary:
-                properties:
-                  ready: {type: string}
-                  cuda: {type: string}
-                  pools: {type: string}
-                  weight: {type: string}
-                required: [ready, cuda, pools, weight]
-                type: object
-            type: object
-          apiVersion: {type: string}
-          kind: {type: string}
-        required: [metadata, spec]
-        type: object
-        x-kubernetes-validations:
-        - {rule: 'self.metadata.name.matches(''^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$'')', message: 'metadata.name must
-            be a valid Service name: at most 63 lower-case letters, digits and ''-'', starting with a letter'}
----
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: compatibilitypolicies.vllmfleet.io}
-spec:
-  group: vllmfleet.io
-  names: {kind: CompatibilityPolicy, listKind: CompatibilityPolicyList, singular: compatibilitypolicy, plural: compatibilitypolicies}
-  scope: Cluster
-  versions:
-  - name: v1alpha1
-    served: true
-    storage: true
-    additionalPrinterColumns:
-    - {name: Pool Label, type: string, jsonPath: .spec.poolLabel}
-    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
-    schema:
-      openAPIV3Schema:
-        properties:
-          spec:
-            properties:
-              poolLabel:
-                maxLength: 317
-                type: string
-                x-kubernetes-validations:
-                - {message: must be a name such as example.com/name, rule: 'self.matches(r''^(([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$'')'}
-              pools:
+                description: The verdict on the spec's image, by pool.
                 items:
                   properties:
                     name:
-                      maxLength: 128
+                      description: The pool's name.
                       type: string
-                      x-kubernetes-validations:
-                      - {message: 'must hold only letters, digits, ''-'', ''_'' and ''.''', rule: 'self.matches(r''^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)$'')'}
-                    product: {maxLength: 63, minLength: 1, type: string}
-                    driver: {maxLength: 14, pattern: '^[1-9][0-9]{2,3}(\.[0-9]{1,4}){0,2}$', type: string}
-                    autoscaled: {type: boolean}
-                  required: [name]
+                    verdict:
+                      description: The best verdict among its nodes.
+                      enum:
+                      - Native
+                      - MinorVersion
+                      - ForwardCompat
+                      - Unknown
+                      - Incompatible
+                      type: string
+                    eligibleNodes:
+                      description: Its nodes that can take a pod.
+                      type: integer
+                    nodes:
+                      description: All its GPU nodes.
+                      type: integer
+                    reasons:
+                      description: Why the other nodes cannot, and any warnings.
+                      items:
+                        properties:
+                          code:
+                            description: A stable name for the cause, such as DriverTooOld.
+                            type: string
+                          severity:
+                            enum:
+                            - Error
+                            - Warning
+                            type: string
+                            description: Error or Warning.
+                          message:
+                            description: What was found, what is needed, and where each fact came from.
+                            type: string
+                          fix:
+                            description: What to do about it.
+                            type: string
+                        required:
+                        - code
+                        - message
+                        - fix
+                        type: object
+                      type: array
+                  required:
+                  - name
+                  - verdict
+                  - eligibleNodes
+                  - nodes
                   type: object
-                maxItems: 256
                 type: array
-              images:
+              learned:
+                description: The classes of node on which an image has failed, and that its pods are kept off until
+                  `retry`.
                 items:
                   properties:
-                    cuda:
-                      maxLength: 9
+                    digest:
+                      description: The image that failed.
                       type: string
-                      x-kubernetes-validations:
-                      - {message: must be a quoted CUDA version such as "13.0", rule: 'self.matches(r''^([1-9][0-9]?\.[0-9]{1,2}(\.[0-9]{1,3})?)$'')'}
-                    architectures:
-                      items:
-                        maxLength: 9
+                    revision:
+                      description: Present if other settings could cure the failure. The lesson then holds for this
+                        revision alone.
+                      type: string
+                    nodeLabels:
+                      additionalProperties:
                         type: string
-                        x-kubernetes-validations:
-                        - {message: must be a quoted compute capability such as "9.0" or "9.0a", rule: 'self.matches(r''^([1-9][0-9]?\.[0-9][af]?(\+PTX)?)$'')'}
-                      maxItems: 32
-                      minItems: 1
-                      type: array
-                    match: {maxLength: 512, minLength: 1, type: string}
-                  required: [match]
+                      description: 'The class of node: those with all of these labels.'
+                      type: object
+                    node:
+                      description: Where it failed.
+                      type: string
+                    cause:
+                      description: The diagnosis, such as DriverTooOld.
+                      type: string
+                    evidence:
+                      description: The line that shows it.
+                      type: string
+                    fix:
+                      description: What to do about it.
+                      type: string
+                    learnedAt:
+                      description: When it was recorded.
+                      format: date-time
+                      type: string
+                  required:
+                  - digest
+                  - nodeLabels
+                  - node
+                  - cause
+                  - evidence
+                  - fix
+                  - learnedAt
                   type: object
-                  x-kubernetes-validations:
-                  - {message: 'set cuda, architectures or both', rule: has(self.cuda) || has(self.architectures)}
-                maxItems: 256
                 type: array
-              registries:
-                properties:
-                  allow:
-                    items: {maxLength: 260, pattern: '^[-A-Za-z0-9.*:\[\]]+$', type: string}
-                    maxItems: 64
-                    type: array
-                  insecure:
-                    items: {maxLength: 260, pattern: '^[-A-Za-z0-9.*:\[\]]+$', type: string}
-                    maxItems: 64
-                    type: array
-                  mirrors:
-                    additionalProperties: {maxLength: 512, pattern: '^[-A-Za-z0-9.:\[\]]+(/[-a-z0-9._]+)*$', type: string}
-                    maxProperties: 64
-                    type: object
+              findings:
+                description: What is wrong or doubtful in the spec's model and settings, at most 12. An Error stops
+                  it starting.
+                items:
+                  properties:
+                    code:
+                      description: A stable name for the cause, such as DriverTooOld.
+                      type: string
+                    severity:
+                      enum:
+                      - Error
+                      - Warning
+                      type: string
+                      description: Error or Warning.
+                    message:
+                      description: What was found, what is needed, and where each fact came from.
+                      type: string
+                    fix:
+                      description: What to do about it.
+                      type: string
+                  required:
+                  - code
+                  - message
+                  - fix
+                  type: object
+                type: array
+              history:
+                description: The latest rollouts, oldest first.
+                items:
+                  properties:
+                    revision:
+                      description: The revision's hash.
+                      type: string
+                    image:
+                      description: The image as the spec named it.
+                      type: string
+                    digest:
+                      description: What the image was pinned to.
+                      type: string
+                    pools:
+                      description: The pools where it ran.
+                      items:
+                        type: string
+                      type: array
+                    outcome:
+                      description: Promoted, RolledBack or Superseded.
+                      type: string
+                    message:
+                      description: Why it was rolled back.
+                      type: string
+                    startedAt:
+                      description: When its pods were first asked for.
+                      format: date-time
+                      type: string
+                    finishedAt:
+                      description: When the outcome was decided.
+                      format: date-time
+                      type: string
+                  required:
+                  - revision
+                  - image
+                  - outcome
+                  - startedAt
+                  - finishedAt
+                  type: object
+                type: array
+              rollbacks:
+                additionalProperties:
+                  type: integer
+                description: How many rollbacks there have been, by the code of their cause.
                 type: object
+              summary:
+                properties:
+                  ready:
+                    description: Ready pods over wanted pods.
+                    type: string
+                  cuda:
+                    description: The CUDA version, or the move from one to another.
+                    type: string
+                  pools:
+                    description: The pools in use.
+                    type: string
+                  weight:
+                    description: The share of traffic on the revision that the spec asks for.
+                    type: string
+                required:
+                - ready
+                - cuda
+                - pools
+                - weight
+                type: object
+                description: The columns of kubectl get.
             type: object
-          apiVersion: {type: string}
-          kind: {type: string}
-          metadata: {type: object}
+            description: What the operator last saw and decided.
+          apiVersion:
+            type: string
+          kind:
+            type: string
+        required:
+        - metadata
+        - spec
         type: object
         x-kubernetes-validations:
-        - {rule: self.metadata.name == 'default', message: 'metadata.name must be default: a cluster has one policy'}
+        - rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+          message: 'metadata.name must be a valid Service name: at most 63 lower-case letters, digits and ''-'',
+            starting with a letter'

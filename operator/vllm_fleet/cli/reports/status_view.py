@@ -54,6 +54,8 @@ def status_line(report: StatusReport) -> str:
     if passed := sum(check.result is Result.PASS for check in report.checks):
         facts.append(f"{passed}/{len(report.checks)} checks passed")
     facts += [f"{check.name} {check.result}" for check in report.checks if check.result in _NEEDING_ATTENTION]
+    if skipped := [check.name for check in report.checks if check.result is Result.SKIPPED]:
+        facts.append(f"not checked: {' '.join(skipped)}")
     return " | ".join(filter(None, (report.phase, ", ".join(facts), report.message)))
 
 

@@ -18,7 +18,8 @@ class Cause(BaseModel):
     unless: tuple[str, ...] = ()
     facts: str = ""
     symptom: bool = False
-    learn: Literal["Digest", "Revision"] | None = None
+    learn: Literal["Digest", "Revision", "Node"] | None = None
+    may_be_node: bool = False
 
 
 class Catalog(BaseModel):

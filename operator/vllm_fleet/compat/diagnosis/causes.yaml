@@ -5,6 +5,8 @@
 #
 #   symptom   It is often the result of something else, so even a grave warning explains more.
 #   learn     The node's hardware or driver is at fault, for the image (Digest) or with these settings (Revision).
+#             Node: this one node is, whatever the image.
+#   may_be_node  One node's state can cause it too, so a rollout tries another before it blames the build.
 #   unless    A line that holds one of these does not count.
 #   facts     Goes before the fix when every {fact} in it is known.
 
@@ -71,6 +73,7 @@ causes:
 
   - code: FabricManagerNotReady
     summary: The node's NVSwitch fabric is not initialized.
+    learn: Node
     facts: The node's labels give driver {driver}.
     fix: Start nvidia-fabricmanager on the node, in exactly the driver's version.
     phrases: [system not yet initialized, cuda_error_system_not_ready, cudaerrorsystemnotready]
@@ -99,8 +102,16 @@ causes:
 
   - code: DriverLibraryMismatch
     summary: The node's kernel module and driver libraries differ in version.
+    learn: Node
     fix: Reboot the node, or restart its driver pod, to finish the driver's upgrade.
     phrases: [driver/library version mismatch, nvmlerror_librmversionmismatch]
+
+  - code: GPUHardwareFault
+    summary: A GPU of the node has failed.
+    learn: Node
+    fix: Look for Xid errors in the node's kernel log, then reset the GPU or replace the node.
+    phrases: [uncorrectable ecc error encountered, cudaerroreccuncorrectable, cuda_error_ecc_uncorrectable,
+              nvmlerror_gpuislost, nvmlerror_resetrequired]
 
   - &ptx
     code: PTXTooNew
@@ -271,6 +282,7 @@ causes:
 
   - code: TooFewGPUs
     summary: The parallel sizes need more GPUs than the pod has.
+    may_be_node: true
     fix: Raise gpus.count, or lower the tensor, pipeline or data parallel size.
     phrases: [is larger than the number of available gpus, number of required gpus exceeds the total number,
               please set tensor_parallel_size*to less than max local gpu count, invalid device ordinal,
@@ -278,6 +290,7 @@ causes:
 
   - code: GPUMemoryInUse
     summary: Something else holds part of the GPU's memory.
+    may_be_node: true
     fix: Stop the other process, or lower engine.gpuMemoryUtilization (--gpu-memory-utilization).
     phrases: [is less than desired gpu memory utilization, error in memory profiling. initial free memory,
               cuda-capable device*busy or unavailable]
@@ -317,6 +330,7 @@ causes:
 
   - code: DiskFull
     summary: A disk is full.
+    may_be_node: true
     fix: Give model.cache, or the node, room for the weights.
     phrases: [no space left on device]
 
@@ -382,6 +396,7 @@ causes:
 
   - code: NoGPUVisible
     summary: The container sees no GPU.
+    may_be_node: true
     symptom: true
     facts: The node's labels give {product} with driver {driver}.
     fix: >-
@@ -406,6 +421,7 @@ causes:
 
   - code: WorkerHang
     summary: A worker stopped answering.
+    may_be_node: true
     symptom: true
     fix: >-
       Run with NCCL_DEBUG=INFO. If it hangs just after NCCL starts, try NCCL_P2P_DISABLE=1 and
@@ -415,6 +431,7 @@ causes:
 
   - code: NCCLInitFailed
     summary: NCCL cannot connect the GPUs.
+    may_be_node: true
     symptom: true
     fix: Run with NCCL_DEBUG=INFO to see why. Check sharedMemory, NCCL_SOCKET_IFNAME and peer-to-peer access.
     phrases: ["nccl error: ", "nccl error in: ", "ncclsystemerror:", "ncclunhandledcudaerror:", "ncclinternalerror:",
@@ -422,6 +439,7 @@ causes:
 
   - code: ProbeFailed
     summary: The kubelet stopped the container, because it did not answer a probe.
+    may_be_node: true
     symptom: true
     fix: If the model was still loading, raise startupTimeout. Otherwise see where its log stops.
     phrases: [failed startup probe, failed liveness probe]

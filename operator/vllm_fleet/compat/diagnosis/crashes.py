@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.compat.diagnosis.catalog import catalog
 from vllm_fleet.compat.diagnosis.scanner import Diagnosis, diagnose_text
 
 _OOM_KILLED = "OOMKilled"
+# What containerd and the kubelet say of a container that they lost track of, as in a reboot.
+_LOST = ("Unknown", "ContainerStatusUnknown")
 RUNTIME_REFUSALS = ("CreateContainerError", "RunContainerError")
 
 
@@ -21,6 +24,17 @@ class Crash:
     log_is_previous: bool
     diagnosis: Diagnosis
     """From the status alone, whose termination message holds the last 2 KiB of the log at most."""
+    ended_at: datetime | None = None
+    was_lost: bool = False
+
+    @property
+    def needs_repair(self) -> bool:
+        """Whether its node does."""
+        return self.diagnosis.cause is not None and self.diagnosis.cause.learn == "Node"
+
+    @property
+    def is_node_fault(self) -> bool:
+        return self.was_lost or self.needs_repair
 
     def explained_by(self, log: Diagnosis, events: Diagnosis) -> Diagnosis:
         """The kernel's word beats the log's, since whatever a killed process was doing fails."""
@@ -57,6 +71,8 @@ def crash_of(container: Manifest) -> Crash | None:
         diagnosis=Diagnosis(catalog().by_code[_OOM_KILLED], ending)
         if reason == _OOM_KILLED
         else diagnose_text(ended.get("message", "")),
+        ended_at=datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else None,
+        was_lost=reason in _LOST,
     )
 
 

@@ -29,7 +29,3 @@ __all__ = [
     "wants_copies",
     "without_target",
 ]
-
-
-def rule(evidence, options, thresholds):  # type: ignore[no-untyped-def]
-    return evaluate(evidence, Stage(Mode.ANALYZE, options, thresholds))

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import yaml
 
-from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.checks import Check
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Member, Side, State
@@ -126,7 +126,7 @@ def _says_more(member: Member) -> bool:
 def _live_checks(member: Member, deployment: VLLMDeployment | None) -> list[Check]:
     rollout = deployment.status.rollout if deployment and member.state is State.MOVING else None
     is_ours = rollout and rollout.revision == member.after.revision
-    return [c for c in rollout.checks if c.result is not Result.SKIPPED] if rollout and is_ours else []
+    return rollout.checks if rollout and is_ours else []
 
 
 def _circumstances(member: Member, deployment: VLLMDeployment | None) -> Iterator[tuple[str, str]]:

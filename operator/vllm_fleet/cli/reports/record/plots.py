@@ -32,8 +32,12 @@ def timeline(plot: Timeline) -> Html:
 def figures(plot: Figures) -> Html:
     """Passes with nothing to draw, such as no restart on either side, share one line."""
     quiet = [c for c in plot.checks if c.result is Result.PASS and not any(old_and_new(c) or ())]
-    drawn = [_pair(check) for check in plot.checks if check not in quiet]
-    remarks = [tag("p.remark", text(f"{c.name}: {c.message}")) for c in plot.checks if _needs_words(c)]
+    made = [check for check in plot.checks if check.result is not Result.SKIPPED]
+    drawn = [_pair(check) for check in made if check not in quiet]
+    remarks = [tag("p.remark", text(f"{c.name}: {c.message}")) for c in made if _needs_words(c)]
+    remarks += [
+        tag("p.remark", text(f"{c.name} was not checked. {c.message}")) for c in plot.checks if c not in made
+    ]
     passed = "; ".join(f"{c.name} ({c.stable or ABSENT} → {c.target})" if c.target else c.name for c in quiet)
     also = [tag("p.note", text(f"{'Also passed' if drawn else 'Passed'}: {passed}."))] if quiet else []
     return tag("div", tag("div.figures", *drawn), *remarks, *also)

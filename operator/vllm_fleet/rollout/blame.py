@@ -1,0 +1,75 @@
+"""Whether a failed check is the build's fault, or may be its node's."""
+
+from collections.abc import Sequence
+
+from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.lessons import NODE_SUSPECTED
+from vllm_fleet.rollout.faulty_nodes import avoid_node, lessons_of
+from vllm_fleet.rollout.learning import MAX_LESSONS
+from vllm_fleet.rollout.limits import Limits
+from vllm_fleet.rollout.progress import Progress
+from vllm_fleet.rollout.world import RevisionState
+
+_NODE_CHECK = "node"
+_LONGEST_EVIDENCE = 400
+
+
+def assign(
+    progress: Progress, revision: RevisionState, checks: Sequence[Check], failure: Finding
+) -> Finding | None:
+    """The failure, if it is the build's. Otherwise the build is tested again, or its crash's log awaited."""
+    if any(pod.awaits_log for pod in revision.pods):
+        return None
+    since = progress.current.step_started_at
+    for pod in revision.pods:
+        # A kubelet's times are whole seconds.
+        if since and pod.node_failed_at and pod.node_failed_at >= since.replace(microsecond=0):
+            _note(progress, f"Node {pod.node} failed under pod {pod.name}, so the step was repeated.")
+            progress.test_again(progress.current.step)
+            return None
+    nodes = {check.node for check in checks if check.result is Result.FAIL}
+    node = nodes.pop() if len(nodes) == 1 else None
+    if node and try_another_node(progress, revision, node, failure):
+        return None
+    progress.record(checks)
+    # The rollback deletes a crashed pod, and its log with it.
+    said = [pod.trouble.message for pod in revision.pods if pod.crash and pod.trouble]
+    failure = failure.model_copy(update={"message": " ".join([failure.message, *said[:1]])})
+    return with_nodes(progress, revision, node, failure)
+
+
+def try_another_node(progress: Progress, revision: RevisionState, node: str, failure: Finding) -> bool:
+    """Once in a rollout, so that a build which fails now and then cannot try until it is lucky."""
+    world, stable = progress.world, progress.stable
+    assert stable
+    tried = lessons_of(revision, progress.learned)
+    if any(lesson.cause == NODE_SUSPECTED for lesson in tried) or len(progress.learned) >= MAX_LESSONS:
+        return False
+    elsewhere = sum(pod.node != node for pod in revision.serving)
+    others_carry_on = elsewhere > 0 and 2 * elsewhere >= len(revision.serving)
+    old_pods_take_over = stable is not revision and len(stable.ready) >= Limits.of(world.spec).floor
+    if revision.serving and not (others_carry_on or (old_pods_take_over and stable.ready)):
+        return False
+    suspicion = Finding(
+        code=NODE_SUSPECTED, message=failure.message[:_LONGEST_EVIDENCE], fix="Check the node and its GPUs."
+    )
+    if (lesson := avoid_node(world, revision, node, suspicion)) is None:
+        return False
+    progress.learned.append(lesson)
+    _note(progress, f"Moved off node {node}, which may have caused this: {lesson.evidence}")
+    # Unless other pods vouch for the build, it has to prove itself again before clients meet it.
+    progress.test_again(progress.current.step if others_carry_on else 0)
+    return True
+
+
+def with_nodes(progress: Progress, revision: RevisionState, node: str | None, failure: Finding) -> Finding:
+    if node is None:
+        return failure
+    earlier = [lesson.node for lesson in lessons_of(revision, progress.learned) if lesson.node != node]
+    before = f", after a failure on {', '.join(earlier)}" if earlier else ""
+    return failure.model_copy(update={"message": f"{failure.message} That was on node {node}{before}."})
+
+
+def _note(progress: Progress, message: str) -> None:
+    progress.record([Check(name=_NODE_CHECK, result=Result.WARN, message=message)])
