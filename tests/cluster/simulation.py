@@ -19,6 +19,7 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.compat.model import ModelFacts
 from vllm_fleet.registry.client import ResolvedImage
 from vllm_fleet.registry.errors import ImageNotFound
+from vllm_fleet.rollout.analysis import Observation
 
 OLD_IMAGE, NEW_IMAGE = "example.com/vllm:v0.32.0-cu129", "example.com/vllm:v0.33.0"
 EPOCH = 1_800_000_000
@@ -29,6 +30,14 @@ _VERIFY_SECONDS = 5
 
 def digest_of(tag):
     return f"sha256:{hashlib.sha256(tag.encode()).hexdigest()}"
+
+
+async def _monitor(session, sides, evidence, stage, report):
+    report(Observation(evidence, None, None))
+
+
+async def _record_reference(session, endpoint):
+    return "As simulated."
 
 
 class _Registry:
@@ -152,7 +161,8 @@ class Simulation(ExitStack):
     def _start_pods(self):
         """Returns the kubelet. Its pods run nothing, so the checks are stand-ins."""
         self.enter_context(patch("vllm_fleet.controller.probes.verify", self._verify))
-        self.enter_context(patch("vllm_fleet.controller.probes.monitor", lambda *_: asyncio.Future()))
+        self.enter_context(patch("vllm_fleet.controller.probes.monitor", _monitor))
+        self.enter_context(patch("vllm_fleet.controller.probes.record_reference", _record_reference))
         return IdleKubelet(self.api, self.loop)
 
     def _session(self):

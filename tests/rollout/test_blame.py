@@ -104,7 +104,9 @@ def test_faulty_nodes_never_condemn_a_build_however_many_or_long():
 
 
 def test_a_rollout_that_needs_the_faulty_node_names_it_and_tries_it_again_later():
-    cluster = upgrading({"x": 2, "good": 1}, ERROR_802, replicas=2).until_phase("Blocked", "NotEnoughGPUs")
+    cluster = upgrading({"x": 2, "good": 1}, ERROR_802, replicas=2)
+    cluster.cordoned = frozenset({"o"})
+    cluster.until_phase("Blocked", "NotEnoughGPUs")
     assert "kept off x (FabricManagerNotReady)" in cluster.status.message
 
     cluster.error, cluster.verify = None, lambda pod: Check(name="smoke", result=Result.PASS)
