@@ -1,9 +1,11 @@
 """One run of a pod's container: the simulated engine behind the middleware that the pod carries."""
 
 import asyncio
-import importlib
+import os
+import pkgutil
 import re
 import sys
+from contextlib import contextmanager
 from functools import partial
 from unittest.mock import patch
 
@@ -39,7 +41,7 @@ class Container:
         self.exit = loop.create_future()
         """The exit code, and the kubelet's reason."""
         self.requests = ServerState()
-        self._network = network
+        self._network, self._middlewares = network, []
 
     async def start(self, argv, env, defects, load_seconds):
         """Returns whether it came to listen."""
@@ -51,8 +53,10 @@ class Container:
         await asyncio.sleep(load_seconds)
         self.engine = Engine(config)
         app = DefectiveApi(self, defects)
-        for path in config.flags.middleware:
-            app = self._import(path, env["PYTHONPATH"])(app)
+        with self._interpreter(argv, env):
+            for path in config.flags.middleware:
+                app = pkgutil.resolve_name(":".join(path.rsplit(".", 1)))(app)
+                self._middlewares.append(app)
         settings = uvicorn.Config(
             app, interface="asgi3", ws="none", log_config=None, access_log=False, proxy_headers=False
         )
@@ -75,17 +79,22 @@ class Container:
             self.log += log
             self.exit.set_result((code, reason))
 
-    def _import(self, path, python_path):
-        """Afresh, since each container has modules of its own."""
-        module, _, name = path.rpartition(".")
-        package = module.partition(".")[0]
-        folders = [f"{self.root}{folder}" for folder in python_path.split(":")]
+    async def kill(self):
+        self._network.listeners[self.process.address] = None
+        for middleware in self._middlewares:
+            if hasattr(middleware, "close"):
+                middleware.close()
+        await self.process.kill()
+
+    @contextmanager
+    def _interpreter(self, argv, env):
+        """What the pod carries is imported afresh, since each container has modules of its own."""
+        folders = [f"{self.root}{folder}" for folder in env.get("PYTHONPATH", "").split(":")]
+        own = {"argv": ["vllm", *argv], "path": folders + sys.path}
+        own["path_importer_cache"] = dict(sys.path_importer_cache)
         try:
-            with (
-                patch.object(sys, "path", folders + sys.path),
-                patch.object(sys, "dont_write_bytecode", True),
-            ):
-                return getattr(importlib.import_module(module), name)
+            with patch.multiple(sys, dont_write_bytecode=True, **own), patch.object(os, "environ", env):
+                yield
         finally:
-            for each in [each for each in sys.modules if each.partition(".")[0] == package]:
-                del sys.modules[each]
+            for name in [name for name in sys.modules if name.startswith("vllm_fleet_")]:
+                del sys.modules[name]

@@ -125,8 +125,7 @@ class Sandbox:
             # Before the process is ended: one that is killed writes nothing more, and holds no lock.
             shutil.copytree(container.root, self._root(restarts + 1))
         finally:
-            kubelet.network.listeners[self.address] = None
-            await container.process.kill()
+            await container.kill()
         times = {"startedAt": started, "finishedAt": self._api.timestamp()}
         return {"exitCode": code, "reason": reason, "message": container.log, **times}
 
