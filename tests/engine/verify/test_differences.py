@@ -80,6 +80,7 @@ async def test_every_served_name_is_tested(pods, old, new, outcome, words):
     checks = await pods.verify(*(pods.start(*ADAPTERS, served="chat alias", **side) for side in (new, old)))
     assert verdict(checks) == outcome
     assert words in checks["smoke"].message + checks["outputs"].message
+    assert not any(check.node for check in checks.values())
 
 
 @pytest.mark.parametrize(("fault", "outcome"), [("", "Pass"), ("garbage", ("outputs", "Inconclusive"))])

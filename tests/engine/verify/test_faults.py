@@ -91,6 +91,15 @@ async def test_a_broken_old_pod_does_not_let_garbage_through(pods):
     assert verdict(checks) == ("outputs", "Inconclusive")
 
 
+@pytest.mark.parametrize(
+    ("words", "result"), [("provide a chat template", "Warn"), ("bad role", "Inconclusive")]
+)
+async def test_beside_a_broken_old_pod_only_a_base_model_may_refuse_chats(pods, words, result):
+    new = pods.start()
+    new.intercept = lambda _, request: "messages" in request and error(400, words)
+    assert (await pods.verify(new, pods.old(error_kind="500"), options=SMOKE_ONLY))["smoke"].result == result
+
+
 async def test_an_old_pod_that_is_only_busy_or_stopping_is_waited_for(pods, background):
     busy, stopping = pods.old("--max-num-seqs", "1"), pods.old()
     background(busy.serve_client(30_000))

@@ -47,12 +47,13 @@ async def check(trial: Trial) -> list[Check]:
             break
         found = await _check_adapter(trial, model, name)
         checks.append(found.model_copy(update={"message": f"Adapter {name!r:.100}: {found.message}"}))
-    worst = worst_first(checks)[0]
-    if worst is checks[0] and len(checks) > 1:
-        compared = sum(each.result is Result.PASS for each in checks[1:])
-        note = f"Adapters that agree too: {compared} of {len(model.adapters)}."
-        return [worst.model_copy(update={"message": f"{worst.message} {note}"})]
-    return [worst]
+    worst, adapters = worst_first(checks)[0], checks[1:]
+    if worst is not checks[0] or not adapters:
+        return [worst]
+    agreeing = sum(each.result is Result.PASS for each in adapters)
+    notes = [each.message for each in adapters if each.result is Result.SKIPPED][:2]
+    message = " ".join([worst.message, f"Adapters that agree too: {agreeing} of {len(adapters)}.", *notes])
+    return [worst.model_copy(update={"message": message})]
 
 
 async def _check_adapter(trial: Trial, model: ServedModel, name: str) -> Check:
@@ -125,7 +126,10 @@ async def _weighed(
         for stored in _stored(subject):
             if stored is not expected and await _has_left(subject, stored):
                 earlier.append((await _compare(subject, subject.new, stored, BUILT_IN)).result)
-    return subject.trial.blaming_node(garbage.weigh(found, Sanity(expected.sanity, new_sanity), earlier))
+    weighed = garbage.weigh(found, Sanity(expected.sanity, new_sanity), earlier)
+    # A node that computes the base model rightly is not what spoils an adapter.
+    may_be_node = weighed.result is Result.FAIL and not subject.adapter
+    return weighed if may_be_node else weighed.model_copy(update={"node": None})
 
 
 def _stored(subject: _Subject) -> list[Results]:
@@ -151,7 +155,7 @@ async def _compare(subject: _Subject, engine: Engine, expected: Results, texts: 
         ):
             return reshaped
         difference = results.between_pooled(subject.model.kind, expected.pooled, pooled)
-        return compare.judge(OUTPUTS, difference, expected.noise, tolerance)
+        return subject.trial.blaming_node(compare.judge(OUTPUTS, difference, expected.noise, tolerance))
 
     room = (await engine.discover()).max_length or 2**31
     answers = [each for each in expected.answers if len(each.prompt + each.continuation.tokens) <= room]
@@ -160,7 +164,7 @@ async def _compare(subject: _Subject, engine: Engine, expected: Results, texts: 
     replays = await results.replay(engine, answers)
     found = compare.judge(OUTPUTS, results.between_replays(replays), expected.noise, tolerance)
     if found.result is Result.FAIL:
-        return found
+        return subject.trial.blaming_node(found)
     # Both went by the old pod's token ids, which would hide a changed tokenizer.
     pairs = zip(texts, expected.answers, strict=True)
     if changed := sum([await engine.tokenize(text) != answer.prompt for text, answer in pairs]):

@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from vllm_fleet.engine.client import Engine, Kind
-from vllm_fleet.engine.failures import Refused
+from vllm_fleet.engine.failures import Broken, Disconnected, Hung, Refused
 from vllm_fleet.engine.verify.tasks import in_batches
 
 # Even the smallest language model carries on a list that has come round three times.
@@ -47,5 +47,7 @@ async def ask(engine: Engine) -> float | None:
         return fmean(await in_batches(continues, _PATTERNS))
     try:
         return fmean([await finds(right) for right in range(len(_SEARCHES))])
-    except Refused:
-        return None
+    except (Disconnected, Hung):
+        raise
+    except (Broken, Refused):
+        return None  # An embedding model need not rank.

@@ -119,18 +119,25 @@ async def _chat_differences(trial: Trial, failure: EngineError | None) -> list[C
         return await _unless_alike(trial, old, failure, "chats", chat=True)
     if isinstance(old, Engine):
         took_chats = not isinstance(await failure_of(old, chat=True), Refused)
-    elif trial.reference:
-        took_chats = trial.reference.answers_chats
-    elif old.is_final:
-        return [_finding(Result.WARN, f"The new pod {failure.in_full}. A base model does. {old.reason}")]
+    elif reference := trial.reference or next(iter(trial.earlier_references), None):
+        took_chats = reference.answers_chats
     else:
-        return [_finding(Result.ERROR, f"The new pod refuses chats, as the old one may too. {old.reason}")]
+        return [_unexplained_refusal(failure, old)]
     result = Result.FAIL if trial.same_model else Result.INCONCLUSIVE
     return (
         [_finding(result, f"The old pod answers chats, but the new pod {failure.in_full}.")]
         if took_chats
         else []
     )
+
+
+def _unexplained_refusal(failure: Refused, absence: Absence) -> Check:
+    found = f"The new pod {failure.in_full}, and it is not known whether the old build did. {absence.reason}"
+    if not absence.is_final:
+        return _finding(Result.ERROR, found)
+    if "chat template" in failure.detail:  # As vLLM says of a base model.
+        return _finding(Result.WARN, found)
+    return _finding(Result.INCONCLUSIVE, f"{found} If no client sends chats, promote the rollout.")
 
 
 async def _template_differences(*engines: Engine) -> list[Check]:
