@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from e2e.engine.config import Config
@@ -23,8 +23,10 @@ _JITTER = 0.05
 _HUNG_STEP_SECONDS = 1.0
 
 
-def step_seconds(config: Config, batch: int, prefill_tokens: int) -> float:
-    drafting = _COST_PER_DRAFT_TOKEN * config.flags.speculative_tokens
+def step_seconds(config: Config, running: Sequence[Generation], prefill_tokens: int) -> float:
+    batch = len(running)
+    decodes = any(generation.generated for generation in running)  # A prompt alone has no drafts to check.
+    drafting = _COST_PER_DRAFT_TOKEN * config.flags.speculative_tokens if decodes else 0
     work = 1 + drafting + _COST_PER_NEIGHBOUR * (batch - 1) + _COST_PER_PROMPT_TOKEN * prefill_tokens
     return work * config.token_seconds
 
@@ -83,7 +85,7 @@ class Scheduler:
                 self._clock = max(self._clock, self.waiting[0].arrived_at)
             self._preempt()
             prefill_tokens = self._admit()
-            seconds = step_seconds(self._config, len(self.running), prefill_tokens)
+            seconds = step_seconds(self._config, self.running, prefill_tokens)
             hangs = self._config.fault is Fault.HANG
             self._clock += _HUNG_STEP_SECONDS if hangs else seconds * self._jitter()
             await asyncio.sleep(self._clock - asyncio.get_running_loop().time())
