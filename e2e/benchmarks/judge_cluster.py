@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from e2e.benchmarks.judge_pod import Build, Job, Pod
 from e2e.benchmarks.judge_traffic import Ask, Clients, Shape, synthetic
 
-_COPIES_AT_ONCE = 8  # By each old pod.
-_COPY_PATIENCE = 60
-_FAILURE_COPIES = 3  # By each new pod, between two reads.
+_COPIES_AT_ONCE = 48  # By each old pod.
+_FAILURE_COPIES = 6  # By each new pod, between two reads.
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,8 @@ class Cluster:
         canary.run_until(job.at)
         under_way = sum(each.copy is not None and each.copy.outcome == "open" for each in job.pod.jobs)
         if under_way < _COPIES_AT_ONCE and canary.load <= job.open_at_start + 2:
-            job.copy = canary.receive(job.ask._replace(patience=_COPY_PATIENCE), job.at, is_copy=True)
+            patience = 30 + 3 * job.ask.answer_tokens * 0.03  # Three times what the original should take.
+            job.copy = canary.receive(job.ask._replace(patience=patience), job.at, is_copy=True)
         else:
             job.was_not_copied = True
 

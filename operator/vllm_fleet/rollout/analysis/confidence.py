@@ -51,9 +51,9 @@ class Share:
             return self.total > 0
         return self.total > 0 and self.rate < limit and self._deviance(limit) > _FEW_LOOKS**2
 
-    def likely_worse_than(self, other: "Share") -> bool:
+    def likely_worse_than(self, other: "Share", errors: float = _FEW_LOOKS) -> bool:
         pooled = (self + other).rate
-        return self.rate > other.rate and self._deviance(pooled) + other._deviance(pooled) > _FEW_LOOKS**2
+        return self.rate > other.rate and self._deviance(pooled) + other._deviance(pooled) > errors**2
 
     def _deviance(self, rate: float) -> float:
         """Twice the log likelihood ratio against that rate: about the square of a z-score."""

@@ -21,6 +21,7 @@ from vllm_fleet.rollout.analysis.windows import (
 
 _MARGIN = 0.04  # A pass has to rule out a rate this far above the limit.
 _SUSPECT = 10  # Odds that do not fail a build, but keep it from passing.
+_FAR_APART = 3.3  # Standard errors.
 _WORDS = {
     FAILED: "clients' requests failed",
     REJECTED: "clients' requests were rejected",
@@ -35,18 +36,32 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
     limit = stage.thresholds.max_error_rate
     runs = sorted(windows.runs(evidence, limit), key=lambda run: -run.odds)
     if sure := [run for run in runs if run.is_sure and run.name != UNAUTHORIZED]:
-        run = min(sure, key=lambda run: run.name not in WAYS)
-        kinds = [each for each in runs if each.name not in WAYS and each.odds >= _SUSPECT]
-        message = f"{_found(run)}, over maxErrorRate of {percent(limit)} with 99.5 % confidence"
-        message += f"; the old build had {_figure(run.old)}" if run.old.total else ""
-        message += f"; {_found(kinds[0])}" if kinds and run.name in WAYS else ""
-        node = failing_node(evidence, run, is_tied_to_a_kind=bool(kinds))
-        return _check(run.old, run.new, Result.FAIL, message).model_copy(update={"node": node})
+        return _failure(evidence, min(sure, key=lambda run: run.name not in WAYS), runs, limit, "99.5 %")
+    if progress.is_wait_over and (likely := next(filter(_fails_at_last, runs), None)):
+        return _failure(evidence, likely, runs, limit, "95 %")
     old, new = (_of_all(windows.shares(side)) for side in (evidence.stable, evidence.target))
     if stage.same_model and limit < 1 and (change := _changed_replies(evidence)):
         return _check(old, new, Result.FAIL, change)
     verdict = _doubt(evidence, runs, limit, progress) or _sufficiency(evidence, stage, progress, old, new)
     return _check(old, new, *verdict)
+
+
+def _fails_at_last(run: Run) -> bool:
+    """When time is up there is one more look. It asks less of the limit, and more of the comparison."""
+    is_judged = run.name == FAILED or (run.name not in WAYS and run.new.bad >= 3)
+    is_worse = run.new.likely_worse_than(run.old, errors=_FAR_APART)
+    return is_judged and run.new.likely_above(run.limit) and is_worse
+
+
+def _failure(evidence: Evidence, run: Run, runs: list[Run], limit: float, confidence: str) -> Check:
+    kinds = [each for each in runs if each.name not in WAYS and (each.odds >= _SUSPECT or each is run)]
+    message = f"{_found(run)}, over maxErrorRate of {percent(limit)} with {confidence} confidence"
+    message += f"; the old build had {_figure(run.old)}" if run.old.total else ""
+    message += f"; {_found(kinds[0])}" if kinds and run.name in WAYS else ""
+    node = failing_node(
+        evidence, run, is_tied_to_a_kind=sum(each.new.bad for each in kinds) >= 0.8 * run.new.bad
+    )
+    return _check(run.old, run.new, Result.FAIL, message).model_copy(update={"node": node})
 
 
 def _doubt(
@@ -106,8 +121,9 @@ def _sufficiency(
             return Result.INCONCLUSIVE, "the old pods answered clients, and the new ones answered none"
         if not is_enough and new.likely_below(ruled_out):
             return Result.WARN, f"{found}, but only {clients.requests} were clients'"
-    if not new.likely_below(ruled_out) and (stage.mode is Mode.ANALYZE or stage.is_last):
-        result = Result.INCONCLUSIVE if progress.is_wait_over else Result.RUNNING
+    if not new.likely_below(ruled_out):
+        at_last = Result.WARN if stage.mode is Mode.SHADOW and stage.verified else Result.INCONCLUSIVE
+        result = at_last if progress.is_wait_over else Result.RUNNING
         return result, f"{found}: too few to rule out {percent(ruled_out)}"
     return Result.PASS, f"{found}, consistent with maxErrorRate of {percent(limit)}"
 

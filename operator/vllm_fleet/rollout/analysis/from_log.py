@@ -57,12 +57,12 @@ class LogReader:
             self._time(request, activity)
             if request.source is Source.OPERATOR:
                 continue
-            fault = self._fault(request, request.reply)
+            fault = self._fault(request)
             if copies and request.not_copied:
                 copies.not_copied[request.not_copied] += 1
             if copies and request.other:
                 copies.copies += 1
-                new_fault = self._fault_beside(request, request.other, request.reply)
+                new_fault = _fault_beside(request.other, request.reply)
                 if fault and request.other.outcome is not Outcome.OK:
                     fault = new_fault = "excused"
                 _count(copies, kind, request.other, new_fault)
@@ -81,11 +81,11 @@ class LogReader:
                 callers[kind].serve(request.client)
                 fault = None
             elif request.other:
-                fault = self._fault_beside(request, reply, request.other)
+                fault = _fault_beside(reply, request.other)
             elif (kind_of(request), request.client, reply.outcome) in shared:
                 fault = "excused"
             else:
-                fault = self._fault(request, reply)
+                fault = self._fault(request)
                 if fault in ("rejected", "timed_out") and self._is_the_clients_fault(request, callers[kind]):
                     fault = "excused"
             _count(activity, kind, reply, fault)
@@ -107,33 +107,27 @@ class LogReader:
             if each.route != _NOT_INFERENCE
         ]
 
-    def _fault(self, request: Request, reply: Reply) -> str | None:
+    def _fault(self, request: Request) -> str | None:
         """The field of a `Tally` that counts it, `excused`, or None if the client was served."""
+        reply = request.reply
         if reply.outcome is Outcome.OK:
             return None
         if reply.outcome in _SERVER_FAULTS:
             return "failed"
         if reply.outcome is not Outcome.ABANDONED:
             return "rejected" if reply.outcome is Outcome.REJECTED else "unauthorized"
-        like = self._kinds.get(kind_of(request), self._stable.clients)
-        if reply.silent < max(_SHORTEST_HANG, 4 * like.waited_seconds / max(1, like.requests)):
+        like, streams = self._kinds.get(kind_of(request), self._stable.clients), "stream" in request.features
+        if reply.silent < max(
+            _SHORTEST_HANG, (4 if streams else 2) * like.waited_seconds / max(1, like.requests)
+        ):
             return None if reply.text_bytes else "excused"
-        if reply is request.reply and self._was_queued(request):
+        if self._was_queued(request):
             return "excused"
-        if "stream" in request.features and reply is request.reply:
+        if streams:
             return "failed"
-        # Only from here a long answer, or a copy in a queue, cannot be told from a hang.
+        # Without a stream a hang looks like a long answer, and those take longer on a crowded pod.
         is_crowded = reply.open_at_start > max(8, self._stable.largest_batch / 2)
         return "excused" if is_crowded and self._good else "timed_out"
-
-    def _fault_beside(self, request: Request, new: Reply, old: Reply) -> str | None:
-        fault = self._fault(request, new)
-        if fault in (None, "unauthorized"):
-            return fault
-        if old.outcome is Outcome.OK:
-            is_sure = fault == "rejected" or (fault == "timed_out" and new.silent > 4 * old.seconds)
-            return "failed" if is_sure else fault
-        return "excused"
 
     def _is_the_clients_fault(self, request: Request, callers: Callers) -> bool:
         if callers.is_at_fault(request.client) or request.not_copied is NotCopied.BUSY:
@@ -242,6 +236,14 @@ class LogReader:
                 seconds, reply.tokens - 1, reply.batch, reply.prefilled_bytes, ours=ours
             )
             activity.samples["inter_token"].append(sample)
+
+
+def _fault_beside(new: Reply, old: Reply) -> str | None:
+    """Of a request that both builds were sent."""
+    if new.outcome is Outcome.OK:
+        return None
+    is_slow = new.outcome is Outcome.ABANDONED and new.silent < max(new.seconds / 2, _SHORTEST_HANG)
+    return "failed" if old.outcome is Outcome.OK and not is_slow else "excused"
 
 
 def _count(activity: Activity, kind: str, reply: Reply, fault: str | None) -> None:

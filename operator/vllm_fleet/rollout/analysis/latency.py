@@ -15,6 +15,7 @@ from vllm_fleet.rollout.analysis.windows import FAILED, SYNTHETIC, shares
 _NAMES = {"ttft": "first_token", "interTokenLatency": "inter_token", "e2eLatency": "end_to_end"}
 _FEWEST_SAMPLES = 5
 _MANY_SAMPLES = 30
+_CATCH_UP_TOKENS = 16
 _MARGIN = 1.2  # A pass has to rule out a slowdown this far above the limit.
 # Equal pods differ in speed, and one canary cannot show by how much. This is 2.5 deviations of 4 %.
 _POD_TO_POD = 0.1
@@ -41,6 +42,8 @@ def latencies(evidence: Evidence, stage: Stage, progress: Progress) -> list[Chec
             check = _excused(check, "few requests are of this sort")
         if name == "e2eLatency" and evidence.source == METRICS and found["interTokenLatency"]:
             check = _excused(check, "in the metrics it includes the queue, so it only warns")
+        if name == "ttft" and slower and _is_made_up_for(slower, found["interTokenLatency"], evidence):
+            check = _excused(check, f"faster tokens make up for it within {_CATCH_UP_TOKENS}")
         if evidence.gpu_model_changed and stage.thresholds.latency_across_gpu_models == "Warn":
             check = _excused(check, "the GPU model changed, so it only warns")
         checks.append(check)
@@ -75,6 +78,14 @@ def _verdict(
     if stage.mode is Mode.SHADOW and not stage.is_last:
         return Result.WARN, f"{message}; a later step decides", None
     return Result.INCONCLUSIVE, message, None
+
+
+def _is_made_up_for(first: Slowdown, later: Slowdown | None, evidence: Evidence) -> bool:
+    """With speculation a step is longer, so the first token comes later and the answer sooner."""
+    if later is None or later.ratio > 1 - _POD_TO_POD:
+        return False
+    lost = typical_seconds(evidence.target.first_token) * (1 - 1 / first.ratio)
+    return lost <= _CATCH_UP_TOKENS * typical_seconds(evidence.stable.inter_token) * (1 - later.ratio)
 
 
 def _unmeasured(

@@ -3,6 +3,7 @@
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis.figures import duration
+from vllm_fleet.rollout.analysis.progress import Progress
 
 
 def restarts(evidence: Evidence) -> Check:
@@ -20,13 +21,13 @@ def restarts(evidence: Evidence) -> Check:
     return Check(name="restarts", result=result, stable=stable, target=str(new.restarts), message=message)
 
 
-def stall(evidence: Evidence, limit: float) -> Check:
+def stall(evidence: Evidence, limit: float, progress: Progress) -> Check:
     old, new = evidence.stable.stalled_seconds, evidence.target.stalled_seconds
     found = f"a new pod held requests for {duration(new)} without producing a token"
     if new < limit / 4:
         result, message = Result.PASS, ""
     elif new < limit:
-        result, message = Result.INCONCLUSIVE, found
+        result, message = Result.INCONCLUSIVE if progress.is_wait_over else Result.RUNNING, found
     elif old >= limit / 2:
         result, message = Result.INCONCLUSIVE, f"{found}, but old ones stall too"
     else:

@@ -6,6 +6,7 @@ logarithms, so that one long wait cannot outweigh many ordinary ones.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -16,6 +17,7 @@ from vllm_fleet.rollout.analysis.confidence import ONE_LOOK, any_look
 GROUP_LENGTH = 12
 _FALSE_ALARMS = 0.01  # For a build exactly at the limit. An equal one is far from it.
 _LARGEST_GROUP = 1000  # Beyond it older samples fade, so that the figures follow the traffic.
+_PRECISION = 10_000  # Four decimals keep status small.
 _STEEPEST = 2  # No engine's latency grows faster with load, short of a queue.
 _MODEL_ERROR = 0.25  # The share of a correction that may be wrong, since no engine is quite linear.
 _PRIOR_VARIANCE, _PRIOR_SAMPLES = 0.1, 2
@@ -32,20 +34,19 @@ class Sample(NamedTuple):
 
 def add_samples(latency: Latency, samples: Iterable[Sample], kept: float = 1) -> Latency:
     """`kept` is the weight that earlier samples keep."""
-    groups = {(row[0], row[1]): [kept * total for total in row[2:]] for row in latency.groups}
-    count = latency.samples
+    terms = defaultdict(list)
     for size_class, load_class, load, work, seconds in samples:
-        sums = groups.get((size_class, load_class)) or [0.0] * 10
-        terms = (1, load, work, seconds, load * load, load * work, load * seconds)
-        terms += (work * work, work * seconds, seconds * seconds)  # type: ignore[assignment]
-        groups[size_class, load_class] = list(map(float.__add__, sums, map(float, terms)))
-        count += 1
-    rows = []
-    for key, sums in sorted(groups.items()):
+        squares = (load * load, load * work, load * seconds, work * work, work * seconds, seconds * seconds)
+        terms[size_class, load_class].append((1, load, work, seconds, *squares))
+    count = latency.samples + sum(map(len, terms.values()))
+    rows = {(int(row[0]), int(row[1])): row for row in latency.groups}
+    for key in {*terms, *(rows if kept < 1 else ())}:
+        earlier = [kept * total for total in rows.pop(key)[2:]] if key in rows else [0] * 10
+        sums = list(map(sum, zip(earlier, *terms[key], strict=True)))
         if sums[0] >= 0.5:
-            scale = min(1, _LARGEST_GROUP / sums[0])
-            rows.append([*key, *(round(scale * total, 4) for total in sums)])
-    return Latency(samples=count, groups=rows)
+            scale = min(1, _LARGEST_GROUP / sums[0]) * _PRECISION
+            rows[key] = [*key, *[round(scale * total) / _PRECISION for total in sums]]
+    return Latency(samples=count, groups=sorted(rows.values()))
 
 
 def weight(latency: Latency) -> float:

@@ -74,7 +74,7 @@ def _checks(evidence: Evidence, stage: Stage, progress: Progress) -> list[Check]
         *measured,
         *pressures(evidence),
         restarts(evidence),
-        stall(evidence, Schedule.of(stage.options).stall_limit),
+        stall(evidence, Schedule.of(stage.options).stall_limit, progress),
     ]
 
 

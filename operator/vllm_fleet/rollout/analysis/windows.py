@@ -20,6 +20,7 @@ WAYS = (FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC)
 _RARE_KIND = 0.05  # The rate that a kind of request must be surely above,
 _MOSTLY = 0.5  # and the one that it must reach.
 _NEARLY_ALL = 0.75
+_FEW = 500  # So few requests are judged as a whole too, since a lull may have closed a window.
 _NONE = Share(0, 0)
 
 
@@ -82,10 +83,12 @@ def advance(before: Evidence, after: Evidence, max_error_rate: float) -> list[Wi
 def runs(evidence: Evidence, max_error_rate: float) -> Iterator[Run]:
     old, new = shares(evidence.stable), shares(evidence.target)
     windows = {window.name: window for window in evidence.windows}
-    if hung := evidence.target.hung:
-        # They are in no tally until they end, and may have been building up all along.
-        old_hung, so_far = evidence.stable.hung, new[FAILED] + Share(hung, hung)
-        baseline = old[FAILED] + Share(old_hung, old_hung)
+    # Hung requests are in no tally until they end, and may have been building up all along.
+    old_hung, hung = evidence.stable.hung, evidence.target.hung
+    if hung or (FAILED in windows and new[FAILED].total <= _FEW):
+        so_far, baseline = new[FAILED] + Share(hung, hung), old[FAILED] + Share(old_hung, old_hung)
+        if FAILED in windows:
+            baseline = max(baseline, _run(windows[FAILED], baseline, so_far, 0).old, key=lambda old: old.rate)
         yield _judged(FAILED, so_far, baseline, max_error_rate, tries=1)
     for name, window in windows.items():
         yield _run(window, old.get(name, _NONE), new.get(name, _NONE), max_error_rate)
@@ -112,7 +115,7 @@ def _run(window: Window, baseline: Share, so_far: Share, limit: float) -> Run:
 
 def _judged(name: str, new: Share, old: Share, limit: float, tries: float) -> Run:
     limit = limit_beside(old, limit)
-    return Run(name, new, old, limit, new.odds_above(limit) / tries**1.5)
+    return Run(name, new, old, limit, new.odds_above(limit) / tries)
 
 
 def _since(then: Share, now: Share) -> Share:
