@@ -109,7 +109,7 @@ class Rollout:
             observer.observe([] if stage.mode is Mode.PROMOTED else old, new, cluster.now)
             self.evidence = observer.evidence
             if (
-                reporting.is_due(observer.observation, cluster.now)
+                reporting.is_due(observer.observation, cluster.now, schedule.interval)
                 and reporting.verdict.result is not Result.RUNNING
             ):
                 return reporting.verdict

@@ -46,6 +46,7 @@ async def monitor(
     top_up, reporting = TopUp(stage), Reporting(stage)
     synthetic = SyntheticTraffic(session)
     scraper = Scraper(session, observer, synthetic, clock)
+    began = clock()
     try:
         while True:
             pods = await sides()
@@ -56,10 +57,13 @@ async def monitor(
             read = partial(scraper.scrape, log=log, metrics=stage.mode is Mode.ANALYZE or not log)
             old, new = await asyncio.gather(read(stable), read(pods.target))
             observer.observe(old, new, clock())
-            if reporting.is_due(observer.observation, clock()):
+            if stage.mode.is_timed:
+                wait = schedule.next_scrape_in(observer.evidence.observed_seconds)
+            else:
+                wait = schedule.next_watch_in(clock() - began)
+            if reporting.is_due(observer.observation, clock(), wait):
                 report(observer.observation)
 
-            wait = schedule.next_scrape_in(observer.evidence.observed_seconds)
             *gaps, rest = _split(wait, 1 + top_up.due(observer))
             for gap in gaps:
                 await sleep(gap)

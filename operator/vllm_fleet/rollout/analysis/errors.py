@@ -4,7 +4,7 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence, Tally
 from vllm_fleet.rollout.analysis import windows
 from vllm_fleet.rollout.analysis.activity import METRICS
-from vllm_fleet.rollout.analysis.confidence import Share
+from vllm_fleet.rollout.analysis.confidence import ONE_LOOK, Share
 from vllm_fleet.rollout.analysis.figures import percent
 from vllm_fleet.rollout.analysis.nodes import failing_node
 from vllm_fleet.rollout.analysis.progress import WANTED_CLIENTS, Progress, clients_in_step
@@ -47,10 +47,12 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
 
 
 def _fails_at_last(run: Run) -> bool:
-    """When time is up there is one more look. It asks less of the limit, and more of the comparison."""
-    is_judged = run.name == FAILED or (run.name not in WAYS and run.new.bad >= 3)
-    is_worse = run.new.likely_worse_than(run.old, errors=_FAR_APART)
-    return is_judged and run.new.likely_above(run.limit) and is_worse
+    """When time is up there is one more look. It needs less confidence, since it is not repeated."""
+    if run.name in (REJECTED, TIMED_OUT, UNAUTHORIZED) or run.new.bad < 3:
+        return False
+    if run.odds >= _SUSPECT and run.new.likely_worse_than(run.old, ONE_LOOK):
+        return True
+    return run.new.likely_above(run.limit) and run.new.likely_worse_than(run.old, _FAR_APART)
 
 
 def _failure(evidence: Evidence, run: Run, runs: list[Run], limit: float, confidence: str) -> Check:

@@ -2,7 +2,6 @@
 
 from vllm_fleet.api.checks import Result
 from vllm_fleet.rollout.analysis.observer import Observation
-from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.stage import Stage
 from vllm_fleet.rollout.analysis.verdict import AnalysisResult, evaluate
 
@@ -14,12 +13,12 @@ class Reporting:
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._interval = Schedule.of(stage.options).interval
         self.verdict = AnalysisResult(Result.RUNNING, [], "")
         """On the latest observation."""
         self._last: tuple[Observation, object, float] | None = None
 
-    def is_due(self, observation: Observation, now: float) -> bool:
+    def is_due(self, observation: Observation, now: float, interval: float) -> bool:
+        """`interval` is the time between two reads."""
         evidence = observation.evidence
         if self._last and self._last[0] == observation:
             return False
@@ -34,7 +33,7 @@ class Reporting:
             has_moved = abs((weights[0] or 0) - (weights[1] or 0)) >= _WEIGHT_POINTS
             has_failed = evidence.target.clients.failed > reported.evidence.target.clients.failed
             is_lively = has_moved or has_failed or (self._stage.mode.is_timed and result is Result.RUNNING)
-            if now - at < self._interval * (2.5 if is_lively else 12):
+            if now - at < interval * (2.5 if is_lively else 12):
                 return False
         self._last = observation, news, now
         return True

@@ -44,3 +44,7 @@ class Schedule:
         """The interval, cut short to land on the end of the analysis."""
         ahead = [moment - observed for moment in (self.end, self.overtime_end) if moment > observed]
         return max(min([self.interval, *ahead]), self.interval / 10)
+
+    def next_watch_in(self, watched: float) -> float:
+        """Outside a step's time. Short at first, since traffic has just moved."""
+        return min(max(watched / 4, 0.5), self.interval)
