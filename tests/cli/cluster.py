@@ -39,7 +39,7 @@ def rolling(phase="Progressing", stable=OLD, target=NEW, **rollout):
             "message": "80 requests.",
         },
     ]
-    progress = {"step": 2, "steps": 5, "weight": 10, "achievedWeight": 12, "checks": checks}
+    progress = {"step": 3, "steps": 6, "weight": 10, "achievedWeight": 12, "checks": checks}
     return {
         "phase": phase,
         "message": "Comparing [/old] with new.",

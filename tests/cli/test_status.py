@@ -19,7 +19,7 @@ async def test_the_view_shows_the_whole_rollout_and_reads_no_markup(cluster, fle
     assert (result.code, result.err) == (0, "")
     assert set(rows(result)) >= {
         "Message: Comparing [/old] with new.",
-        "Steps: verify > weight 10% > [analyze for 10m] > weight 50% > analyze for 10m > finish",
+        "Steps: verify > shadow for 5m > weight 10% > [analyze for 10m] > weight 50% > analyze for 10m > finish",
         "Weight: 10% requested, 12% achieved",
         f"target {NEW} 1/1 13.0 bbbbbbbbbbbb vllm/vllm-openai:v0.33.0",
         f"stable {OLD} 1/1 serving h100-r575",
@@ -34,10 +34,10 @@ async def test_the_view_shows_the_whole_rollout_and_reads_no_markup(cluster, fle
 @pytest.mark.parametrize(
     ("status", "code", "states"),
     [
-        (rolling("Paused", step=5), 0, "Done Done Done Done Done Current"),
-        (rolling(skipSteps=True), 0, "Skipped Skipped Skipped Skipped Skipped Current"),
-        (rolling("Blocked", step=0, startedAt=None), 1, "Pending Pending Pending Pending Pending Pending"),
-        (rolled_back(), 1, "Done Done Failed Pending Pending Pending"),
+        (rolling("Paused", step=6), 0, "Done Done Done Done Done Done Current"),
+        (rolling(skipSteps=True), 0, "Skipped Skipped Skipped Skipped Skipped Skipped Current"),
+        (rolling("Blocked", step=0, startedAt=None), 1, "Pending Pending Pending Pending Pending Pending Pending"),
+        (rolled_back(), 1, "Done Done Done Failed Pending Pending Pending"),
         (healthy(rollout=rolling()["rollout"]), 0, ""),
         (healthy(phase="Degraded"), 1, ""),
         ({}, 0, ""),

@@ -12,7 +12,7 @@ WATCH = "status chat --watch --timeout 1m"
 async def test_a_pipe_gets_a_line_for_each_change_until_the_end(cluster, fleet, end, code):
     watching = fleet(WATCH)
     await until(lambda: cluster.watches)
-    for status in (rolling(), rolling("Blocked", step=3), end):
+    for status in (rolling(), rolling("Blocked", step=4), end):
         cluster.report(status)
     result = await watching
     lines = result.out.splitlines()
@@ -20,7 +20,7 @@ async def test_a_pipe_gets_a_line_for_each_change_until_the_end(cluster, fleet, 
         code,
         ["Progressing", "Blocked", end["phase"]],
     )
-    assert "step 3/5 (analyze for 10m), weight 10%" in lines[0]
+    assert "step 4/6 (analyze for 10m), weight 10%" in lines[0]
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ LINES = [
     ("DriverTooOld", "RuntimeError: The NVIDIA driver on your system is too old (found version 12040)."),
     ("DriverTooOld", "CUDA error: CUDA driver version is insufficient for CUDA runtime version"),
     ("DriverTooOld", "ImportError: _C.abi3.so: undefined symbol: cuTensorMapEncodeTiled"),
+    ("GPUHardwareFault", "torch.AcceleratorError: CUDA error: uncorrectable ECC error encountered"),
     ("DriverLibraryMismatch", "initialization error: nvml error: driver/library version mismatch"),
     ("CompatLibraryMismatch", "Error 803: system has unsupported display driver / cuda driver combination"),
     ("CompatLibraryMismatch", "Error 804: forward compatibility was attempted on non supported HW"),

@@ -150,10 +150,9 @@ def _with_target(member: Member, deployment: VLLMDeployment) -> Member:
 
 def figures(checks: list[Check]) -> list[Check]:
     """A pass needs no words, and a status must hold those of every deployment."""
+    room = {Result.PASS: 0, Result.SKIPPED: _LONGEST_VERDICT // 2}
     return [
-        check.model_copy(
-            update={"message": "" if check.result is Result.PASS else check.message[:_LONGEST_VERDICT]}
-        )
+        check.model_copy(update={"message": check.message[: room.get(check.result, _LONGEST_VERDICT)]})
         for check in checks
     ]
 

@@ -67,6 +67,8 @@ def due_monitoring(progress: Progress) -> Monitoring | None:
     old, new = (progress.stable, progress.target) if progress.target else (progress.previous, progress.stable)
     if not (old and new and rollout and rollout.revision == new.hash) or rollout.skip_steps:
         return None
+    if progress.target is None and rollout.evidence is None:
+        return None  # It was promoted with no record of the old build to compare it with.
     step = progress.step if progress.target else None
     so_far = progress.steps[: rollout.step + 1] if step else progress.steps
     options = next((each.analyze for each in reversed(so_far) if each.analyze), Analyze())

@@ -45,7 +45,7 @@ class Progress:
                 self.history = [self._entry(self.stable, Outcome.PROMOTED)]
         if self.previous and world.now >= self.previous_expiry:
             self.previous = None
-        if self.target and world.spec.rollout.steps is None:
+        if self.rollout and world.spec.rollout.steps is None:
             self._upgrade_default_steps()
 
     def _upgrade_default_steps(self) -> None:
@@ -54,7 +54,7 @@ class Progress:
         is_released = rollout.steps == len(released) and rollout.step_hashes == released[: rollout.step + 1]
         if is_released and rollout.step > 0:
             step = rollout.step + 1
-            self.update(step=step, steps=len(self.steps), step_hashes=_hashes(self.steps)[: step + 1])
+            self.update(step=step, steps=len(DEFAULT_STEPS), step_hashes=_hashes(DEFAULT_STEPS)[: step + 1])
 
     def _named(self, revision: RevisionStatus | None) -> RevisionState | None:
         return self.world.revisions.get(revision.revision) if revision else None
