@@ -10,9 +10,11 @@ from markdown_it import MarkdownIt
 from tests.cli import samples
 from tests.cli.cluster import OLD
 from tests.cli.migrations import OLD_DIGEST, member, migration, progress
+from vllm_fleet.api.checks import Check
 from vllm_fleet.api.commands import Action, read_command
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.cli.reports.record.quantities import quantity
+from vllm_fleet.migration.tracking import figures
 from vllm_fleet.rollout.analysis.figures import duration, percent
 
 FORMS = ("markdown", "html")
@@ -83,6 +85,17 @@ def test_with_external_no_command_edits_a_spec(report, form):
     assert (command.action, command.revision) == (Action.ROLL_BACK, OLD)
     assert "--to-revision" not in page.text
     assert "spec:\n  image: vllm/vllm-openai:v0.33.0-cu129" in page.text
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_check_that_was_not_made_is_shown_with_its_reason(report, form):
+    skipped = Check(name="outputs", result="Skipped", message="The model changed.")
+    checks = [check.manifest() for check in figures([skipped])]
+
+    text = report(form, migration(progress(member(checks=checks)))).text
+
+    assert "outputs" in text
+    assert "The model changed." in text
 
 
 def test_the_plots_are_to_scale_and_the_page_needs_nothing_else(report):

@@ -36,7 +36,11 @@ async def test_the_view_shows_the_whole_rollout_and_reads_no_markup(cluster, fle
     [
         (rolling("Paused", step=6), 0, "Done Done Done Done Done Done Current"),
         (rolling(skipSteps=True), 0, "Skipped Skipped Skipped Skipped Skipped Skipped Current"),
-        (rolling("Blocked", step=0, startedAt=None), 1, "Pending Pending Pending Pending Pending Pending Pending"),
+        (
+            rolling("Blocked", step=0, startedAt=None),
+            1,
+            "Pending Pending Pending Pending Pending Pending Pending",
+        ),
         (rolled_back(), 1, "Done Done Done Failed Pending Pending Pending"),
         (healthy(rollout=rolling()["rollout"]), 0, ""),
         (healthy(phase="Degraded"), 1, ""),

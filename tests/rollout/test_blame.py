@@ -22,7 +22,12 @@ class Uneven(Cluster):
     error = None
 
     def _fleet(self):
-        return fleet(*(node(name, labels() | {HOSTNAME: name}, gpus, unschedulable=name in self.cordoned) for name, gpus in self.nodes.items()))
+        return fleet(
+            *(
+                node(name, labels() | {HOSTNAME: name}, gpus, unschedulable=name in self.cordoned)
+                for name, gpus in self.nodes.items()
+            )
+        )
 
     def verify(self, pod):
         if "x" not in pod.node:
