@@ -19,7 +19,8 @@ async def test_the_view_shows_the_whole_rollout_and_reads_no_markup(cluster, fle
     assert (result.code, result.err) == (0, "")
     assert set(rows(result)) >= {
         "Message: Comparing [/old] with new.",
-        "Steps: verify > shadow for 5m > weight 10% > [analyze for 10m] > weight 50% > analyze for 10m > finish",
+        "Steps: verify > shadow for 5m > weight 10% > [analyze for 10m] > weight 50% > analyze for 10m"
+        " > finish",
         "Weight: 10% requested, 12% achieved",
         f"target {NEW} 1/1 13.0 bbbbbbbbbbbb vllm/vllm-openai:v0.33.0",
         f"stable {OLD} 1/1 serving h100-r575",

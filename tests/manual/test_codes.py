@@ -21,7 +21,7 @@ NOT_OURS = {
         "PodScheduled",
         "RunContainerError",
     ),
-    *("CSafeLoader", "GatedRepo", "ReadOnlyMany", "ToBeDeletedByClusterAutoscaler"),
+    *("CSafeLoader", "EngineCore", "GatedRepo", "ReadOnlyMany", "ToBeDeletedByClusterAutoscaler"),
 }
 # Each code that the source puts together, by its template.
 COMPOSED = {

@@ -65,6 +65,11 @@ def test_the_rollout_goes_on_and_no_pod_is_replaced_for_the_upgrade():
 
         assert stage.api.list("Pod") == pods
         assert stage.api.get("VLLMDeployment", "chat", namespace)["status"]["phase"] == "Paused"
+        standard = stage.api.get("VLLMDeployment", "standard", namespace)["status"]
+        assert "Step 4 of 6, analyze" in standard["message"]
+        assert_within(
+            DEPLOYMENTS["standard"]["status"]["rollout"]["evidence"], standard["rollout"]["evidence"]
+        )
 
         steps = chat["spec"]["rollout"]["steps"][:-1]
         stage.api.patch("VLLMDeployment", "chat", namespace, {"spec": {"rollout": {"steps": steps}}})

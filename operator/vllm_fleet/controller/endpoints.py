@@ -14,7 +14,7 @@ from vllm_fleet.controller.environment import read_variable
 from vllm_fleet.engine.client import Engine, EngineError
 from vllm_fleet.engine.endpoint import Endpoint
 from vllm_fleet.kube.client import Kube
-from vllm_fleet.kube.errors import NotFound
+from vllm_fleet.kube.errors import KubeError, NotFound
 from vllm_fleet.kube.resources import PODS
 from vllm_fleet.manifests.pod import vllm_container
 from vllm_fleet.rollout.pods import Pod
@@ -41,14 +41,22 @@ class Endpoints:
         self._current_keys.clear()
 
     async def of(self, world: World, side: Side) -> list[Endpoint]:
+        """Raises KubeError if the key's Secret cannot be read."""
         if side.revision.hash not in self._current_keys:
-            container, namespace = (
-                vllm_container(side.revision.blueprint.template),
-                world.deployment.metadata.namespace,
-            )
+            container = vllm_container(side.revision.blueprint.template)
+            namespace = world.deployment.metadata.namespace
             key = await read_variable(self._kube, namespace, container, "VLLM_API_KEY")
             self._current_keys[side.revision.hash] = key.strip() if key else None
-        key = self._current_keys[side.revision.hash]
+        return await self._with_key(world, side, self._current_keys[side.revision.hash])
+
+    async def to_watch(self, world: World, side: Side) -> list[Endpoint]:
+        """A request log needs no key, so pods are watched even while their Secret cannot be read."""
+        try:
+            return await self.of(world, side)
+        except KubeError:
+            return await self._with_key(world, side, None)
+
+    async def _with_key(self, world: World, side: Side, key: str | None) -> list[Endpoint]:
         return await asyncio.gather(*(self._endpoint(world, pod, key) for pod in side.pods if pod.ip))
 
     async def _endpoint(self, world: World, pod: Pod, key: str | None) -> Endpoint:

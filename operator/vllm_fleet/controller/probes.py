@@ -160,7 +160,9 @@ class Probes:
 
         async def sides() -> Sides:
             world, due = subject.world, subject.monitoring or started
-            return Sides(*[await subject.endpoints.of(world, side) for side in (due.stable, due.target)])
+            return Sides(
+                *[await subject.endpoints.to_watch(world, side) for side in (due.stable, due.target)]
+            )
 
         subject.endpoints.forget_current_keys()
         await monitor(self._session, sides, rollout.evidence or Evidence(), started.stage, report)
