@@ -144,5 +144,6 @@ class _Deployment:
 
 
 def _floor(spec):
-    replicas = spec["replicas"]
-    return max(replicas - spec.get("rollout", {}).get("maxUnavailable", 0), min(replicas, 1))
+    replicas, rollout = spec["replicas"], spec.get("rollout", {})
+    least = 0 if rollout.get("allowDowntime") else min(replicas, 1)
+    return max(replicas - rollout.get("maxUnavailable", 0), least)

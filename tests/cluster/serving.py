@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import json
-import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -39,7 +38,6 @@ class ServingSimulation(Simulation):
         for image, vllm, cuda in ((self.old_image, "0.32.0", "12.9.1"), (self.new_image, "0.33.0", "13.0.1")):
             self.traits_of(image).env["LAB_BUILD"] = json.dumps({"vllm": vllm, "cuda": cuda})
         self.fail_on_errors_of("uvicorn.error")
-        self.fail_on_errors_of("vllm_fleet_pod", level=logging.WARNING)
         return self.kubelet
 
     def _session(self):

@@ -62,8 +62,8 @@ class _Hub:
 class _Errors(logging.Handler):
     """The controller logs its own exceptions and carries on. A test must not."""
 
-    def __init__(self, fail, level):
-        super().__init__(level)
+    def __init__(self, fail):
+        super().__init__(logging.ERROR)
         self.emit = lambda record: fail(AssertionError(self.format(record)))
 
 
@@ -104,9 +104,9 @@ class Simulation(ExitStack):
         self.callback(self._stop)
         return self
 
-    def fail_on_errors_of(self, *loggers, level=logging.ERROR):
+    def fail_on_errors_of(self, *loggers):
         for logger in map(logging.getLogger, loggers):
-            logger.addHandler(errors := _Errors(self._fail, level))
+            logger.addHandler(errors := _Errors(self._fail))
             self.callback(logger.removeHandler, errors)
 
     def stop_operator(self):

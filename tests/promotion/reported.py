@@ -224,7 +224,7 @@ ROWS = [
     Row(
         "has no traffic to copy",
         PROMOTED,
-        replace(p.ALL_PASSED, says="(?i)no(thing| requests?).* to copy"),
+        replace(p.ALL_PASSED, says="no traffic to copy"),
         clients=[],
     ),
     Row(
