@@ -81,10 +81,14 @@ class Container:
 
     async def kill(self):
         self._network.listeners[self.process.address] = None
-        for middleware in self._middlewares:
-            if hasattr(middleware, "close"):
-                middleware.close()
+        logs = [each for each in self._middlewares if hasattr(each, "close")]
+        for each in logs:
+            each.close()  # A process that is killed records nothing more.
         await self.process.kill()
+        for drain in (each for each in self._middlewares if each not in logs):
+            for flag in vars(drain).values():
+                if type(flag).__name__ == "Flag":
+                    os.close(flag._file)
 
     @contextmanager
     def _interpreter(self, argv, env):

@@ -64,7 +64,12 @@ class _Errors(logging.Handler):
 
     def __init__(self, fail):
         super().__init__(logging.ERROR)
-        self.emit = lambda record: fail(AssertionError(self.format(record)))
+        self._fail = fail
+
+    def emit(self, record):
+        process = Process.current()
+        if process is None or process.is_alive:
+            self._fail(AssertionError(self.format(record)))
 
 
 class Simulation(ExitStack):

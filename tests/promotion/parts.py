@@ -63,6 +63,7 @@ SMALL_BATCH = flags("--max-num-seqs", "2")
 EMBEDDER = Build(spec={"model": {"name": "org/embed-small"}})
 
 CLIENT = Client()
+SELDOM = Client(rate=0.05)
 BURSTS = Client(rate=0.05, burst=12)
 LONG_ANSWERS = Client(chat(tokens=40), rate=0.25)
 RARE_ADAPTER = Client(chat(model="sql"), rate=0.05)

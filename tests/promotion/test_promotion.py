@@ -5,6 +5,9 @@ PROMOTION_SEED=N draws other traffic. No row may depend on it.
 
 import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +15,7 @@ from tests.promotion import further, reported
 from tests.promotion.row import HELD, ROLLED_BACK
 from tests.promotion.scene import played
 
+ROOT = Path(__file__).parents[2]
 SEED = int(os.environ.get("PROMOTION_SEED", 0))
 TABLE = [
     *(pytest.param(row, id=row.name) for row in reported.ROWS),
@@ -54,3 +58,23 @@ def assert_clients_were_spared(scene, row):
     if row.outcome != HELD:
         serving = scene.old_revision if row.outcome == ROLLED_BACK else scene.rollout["revision"]
         assert scene.serving == [serving] * scene.chat.get()["spec"]["replicas"]
+
+
+@pytest.mark.slow
+def test_a_row_plays_the_same_in_any_process():
+    """Each interpreter orders its sets of strings differently."""
+    program = (
+        "from tests.promotion import reported, scene\n"
+        "[row] = (each for each in reported.ROWS if each.name == 'crashes once with a share of the traffic')\n"
+        "with scene.played(row) as (played, _):\n"
+        "    print(played.account(), played.status, played.stage.clients.answers)"
+    )
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", program], cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    )
+
+    assert b"RolledBack" in first
+    assert first == second
