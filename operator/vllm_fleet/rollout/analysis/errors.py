@@ -35,7 +35,7 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
     """Running means that more requests may yet decide it."""
     limit = stage.thresholds.max_error_rate
     runs = sorted(windows.runs(evidence, limit), key=lambda run: -run.odds)
-    if sure := [run for run in runs if run.is_sure and run.name != UNAUTHORIZED]:
+    if sure := [run for run in runs if run.is_sure and _blames_the_build(run, evidence)]:
         return _failure(evidence, min(sure, key=lambda run: run.name not in WAYS), runs, limit, "99.5 %")
     if progress.is_wait_over and (likely := next(filter(_fails_at_last, runs), None)):
         return _failure(evidence, likely, runs, limit, "95 %")
@@ -46,9 +46,15 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
     return _check(old, new, *verdict)
 
 
+def _blames_the_build(run: Run, evidence: Evidence) -> bool:
+    if run.name == REJECTED and evidence.source == METRICS:
+        return run.new.surely_above(0.5)  # Fewer may be one client's, whose connection leads to a new pod.
+    return run.name != UNAUTHORIZED
+
+
 def _fails_at_last(run: Run) -> bool:
     """When time is up there is one more look. It needs less confidence, since it is not repeated."""
-    if run.name in (REJECTED, TIMED_OUT, UNAUTHORIZED) or run.new.bad < 3:
+    if run.name in windows.CLIENTS_TOO or run.new.bad < 3:
         return False
     if run.odds >= _SUSPECT and run.new.likely_worse_than(run.old, ONE_LOOK):
         return True
@@ -74,6 +80,11 @@ def _doubt(
     for run in runs:
         if run.name == UNAUTHORIZED and run.is_sure:
             return Result.INCONCLUSIVE, f"{_found(run)}: they may still use the previous API key"
+        if run.name == REJECTED and run.is_sure and old[REJECTED].rate <= limit:
+            return (
+                Result.INCONCLUSIVE,
+                f"{_found(run)}: the metrics do not tell whether one client is to blame",
+            )
     for way in (FAILED, SYNTHETIC):
         if new[way].surely_above(limit) and old[way].surely_above(limit):
             found = (
@@ -82,6 +93,8 @@ def _doubt(
             is_better = old[way].likely_worse_than(new[way]) and new[way].rate < old[way].rate / 2
             return Result.WARN if is_better else Result.INCONCLUSIVE, found
     for run in runs:
+        if run.name in windows.CLIENTS_TOO and old[run.name].rate > limit and run.new.rate < 0.5:
+            continue  # The old build meets such clients too.
         is_suspect = run.odds >= _SUSPECT or (
             run.name not in WAYS and new[run.name].rate == 1 and run.new.bad > 1
         )

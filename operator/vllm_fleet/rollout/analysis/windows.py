@@ -17,6 +17,8 @@ FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC = (
     "synthetic",
 )
 WAYS = (FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC)
+CLIENTS_TOO = (REJECTED, TIMED_OUT, UNAUTHORIZED)
+"""The ways that a client can bring about."""
 _RARE_KIND = 0.05  # The rate that a kind of request must be surely above,
 _MOSTLY = 0.5  # and the one that it must reach.
 _NEARLY_ALL = 0.75
@@ -66,7 +68,8 @@ def advance(before: Evidence, after: Evidence, max_error_rate: float) -> list[Wi
             continue
         window = known.get(name) or Window(name=name)
         baseline = old_now.get(name, _NONE)
-        if not _run(window, baseline, now, max_error_rate).is_sure:  # Or what follows could hide it again.
+        # Once the build is to blame, what follows must not hide that again.
+        if name in CLIENTS_TOO or not _run(window, baseline, now, max_error_rate).is_sure:
             old = _since(old_then.get(name, _NONE), baseline)
             window = Window(
                 name=name,
@@ -110,6 +113,8 @@ def _run(window: Window, baseline: Share, so_far: Share, limit: float) -> Run:
     if window.name not in (FAILED, SYNTHETIC) and meanwhile.total < min(new.total / 10, 20):
         # Clients cause these too, and with no old pod at work nothing shows whether they have changed.
         limit = max(limit, _NEARLY_ALL if window.name in WAYS or new.rate < 1 else 0)
+    elif window.name in CLIENTS_TOO:
+        old = Share(max(meanwhile.rate, baseline.rate) * meanwhile.total, meanwhile.total)
     return _judged(window.name, new, old, limit, tries=1 + max(0, so_far.bad - new.bad))
 
 
