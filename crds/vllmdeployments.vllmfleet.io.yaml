@@ -1109,6 +1109,12 @@ spec:
                               truncated:
                                 description: Replies that ran into their limit of tokens.
                                 type: integer
+                              chunks:
+                                description: The events of streams that did not tell their number of tokens.
+                                type: integer
+                              chunkBytes:
+                                description: The size of their text.
+                                type: integer
                               waitedSeconds:
                                 description: The time to the first content, summed over good replies.
                                 type: number
@@ -1145,6 +1151,12 @@ spec:
                                   type: integer
                                 truncated:
                                   description: Replies that ran into their limit of tokens.
+                                  type: integer
+                                chunks:
+                                  description: The events of streams that did not tell their number of tokens.
+                                  type: integer
+                                chunkBytes:
+                                  description: The size of their text.
                                   type: integer
                                 waitedSeconds:
                                   description: The time to the first content, summed over good replies.
@@ -1352,6 +1364,12 @@ spec:
                               truncated:
                                 description: Replies that ran into their limit of tokens.
                                 type: integer
+                              chunks:
+                                description: The events of streams that did not tell their number of tokens.
+                                type: integer
+                              chunkBytes:
+                                description: The size of their text.
+                                type: integer
                               waitedSeconds:
                                 description: The time to the first content, summed over good replies.
                                 type: number
@@ -1388,6 +1406,12 @@ spec:
                                   type: integer
                                 truncated:
                                   description: Replies that ran into their limit of tokens.
+                                  type: integer
+                                chunks:
+                                  description: The events of streams that did not tell their number of tokens.
+                                  type: integer
+                                chunkBytes:
+                                  description: The size of their text.
                                   type: integer
                                 waitedSeconds:
                                   description: The time to the first content, summed over good replies.
@@ -1584,6 +1608,20 @@ spec:
                           - name
                           type: object
                         type: array
+                      failures:
+                        description: How clients' requests to the new build failed.
+                        items:
+                          properties:
+                            name:
+                              description: What happened.
+                              type: string
+                            requests:
+                              description: How many it applied to.
+                              type: integer
+                          required:
+                          - name
+                          type: object
+                        type: array
                       copies:
                         description: Requests that both builds were sent in this step.
                         type: integer
@@ -1592,7 +1630,7 @@ spec:
                         items:
                           properties:
                             name:
-                              description: The reason.
+                              description: What happened.
                               type: string
                             requests:
                               description: How many it applied to.

@@ -19,6 +19,7 @@ vllm:num_preemptions_total{{{OWN}}} 4.0
 vllm:num_preemptions_created{{{OWN}}} 1.7e+09
 vllm:prefix_cache_hits_total{{{OWN}}} 128.0
 vllm:prompt_tokens_total{{{OWN}}} 900.0
+vllm:generation_tokens_total{{{OWN}}} 920.0
 vllm:prompt_tokens_by_source_total{{{OWN},source="local_compute"}} 772.0
 vllm:prompt_tokens_cached_total{{{OWN}}} 128.0
 vllm:request_success_total{{engine="0",finished_reason="stop",model_name="chat"}} 5.0
@@ -60,6 +61,7 @@ def test_a_page():
     reading = parse_metrics(PAGE)
     assert reading.counters == Counters(
         answered=18,
+        rejected=9,
         refused=1,
         finished=17,
         broken=2,
@@ -68,7 +70,7 @@ def test_a_page():
         cached_tokens=128,
         first_tokens=20,
         first_token_seconds=2.5,
-        later_tokens=300,
+        later_tokens=900,  # Three in each step.
         later_token_seconds=6,
         ended=19,
         ended_seconds=8.5,

@@ -1,54 +1,85 @@
+"""The monitor against scripted pods on loopback. Its clock moves only when it sleeps."""
+
 import asyncio
-from contextlib import ExitStack
+import json
+from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
+from aiohttp import web
 
-from e2e.load import Load
-from tests.simulation.conftest import RunningEngine
+from tests.rollout.analysis.traffic import Pod, reply, stage
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.evidence import Evidence
+from vllm_fleet.api.names import POD_HEADER, REQUEST_LOG_PATH
 from vllm_fleet.api.rollout import Analyze, Thresholds
 from vllm_fleet.engine.endpoint import Endpoint
 from vllm_fleet.engine.monitor import Sides, monitor
-from vllm_fleet.rollout.analysis import rule
+from vllm_fleet.rollout.analysis import Mode, Stage, evaluate
 
-SHORT = Analyze(duration="5s")
+WATCH = stage(Mode.WATCH)
+PAGE_LENGTH = 50
+
+
+class Server:
+    def __init__(self, name, **settings):
+        self.pod = Pod(name, **settings)
+        self.edit = lambda page: page
+        self.metrics = "vllm:num_requests_running 0\n"
+        self.has_request_log = True
+        self.posts = 0
+
+    @property
+    def endpoint(self):
+        name = self.pod.name
+        return Endpoint(name, self.url, uid=name, serving=True, has_request_log=self.has_request_log)
+
+    async def answer(self, request):
+        if request.path == "/metrics":
+            return web.Response(text=self.metrics)
+        if request.path == "/v1/models":
+            return web.json_response({"data": [{"id": "chat"}]})
+        if request.path != REQUEST_LOG_PATH:
+            self.posts += 1
+            return web.json_response({}, status=500)
+        assert request.headers[POD_HEADER] == self.pod.name
+        page = json.loads(self.pod.scrape(0, int(request.query["after"]), log=True).page.model_dump_json())
+        return web.json_response(self.edit(page | {"requests": page["requests"][:PAGE_LENGTH]}))
 
 
 @pytest.fixture
-def start():
-    with ExitStack() as stack:
-        yield lambda *flags, **env: RunningEngine(stack, *flags, **env)
+async def start():
+    async with AsyncExitStack() as stack:
+
+        async def started(name, **settings):
+            server = Server(name, **settings)
+            runner = web.ServerRunner(web.Server(server.answer))
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            server.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+            return server
+
+        yield started
 
 
-@pytest.fixture(scope="module")
-def old():
-    with ExitStack() as stack:
-        yield RunningEngine(stack, LAB_BUILD='{"vllm": "0.9.2"}')
-
-
-class Clock:
-    now = 0.0
-
-    async def sleep(self, seconds):
-        self.now += seconds
-
-    @property
-    def injected(self):
-        return {"clock": lambda: self.now, "sleep": self.sleep}
-
-
-async def watch(stable, target, until, analyze=SHORT, evidence=None, **timing):
+async def watch(old, new, at=WATCH, evidence=None, until=lambda _: True):
     """The reports up to the first that satisfies `until`."""
-    reports = asyncio.Queue()
+    reports, now = asyncio.Queue(), 0
 
     async def sides():
-        named = (("old", stable), ("new", target))
-        return Sides(*([Endpoint(name, engine.url) for engine in side] for name, side in named))
+        return Sides(*([server.endpoint for server in side] for side in (old, new)))
 
-    async with aiohttp.ClientSession() as session, asyncio.timeout(90), asyncio.TaskGroup() as tasks:
-        run = monitor(session, sides, evidence or Evidence(), analyze, reports.put_nowait, **timing)
+    async def sleep(seconds):
+        nonlocal now
+        now += seconds
+        for server in (*old, *new):
+            server.pod.serve(seconds)
+
+    async with aiohttp.ClientSession() as session, asyncio.timeout(120), asyncio.TaskGroup() as tasks:
+        run = monitor(
+            session, sides, evidence or Evidence(), at, reports.put_nowait, clock=lambda: now, sleep=sleep
+        )
         task, seen = tasks.create_task(run), [await reports.get()]
         while not until(seen[-1]):
             seen.append(await reports.get())
@@ -56,69 +87,73 @@ async def watch(stable, target, until, analyze=SHORT, evidence=None, **timing):
     return seen
 
 
-async def judged(stable, target):
-    def ruling(observation):
-        return rule(observation.evidence, SHORT, Thresholds())
-
-    *_, last = await watch([stable], [target], lambda seen: ruling(seen).result is not Result.RUNNING)
-    return last, ruling(last)
-
-
-async def test_an_idle_equal_build_passes_on_synthetic_traffic_across_metric_names(old, start):
-    observation, ruling = await judged(old, start())
-    assert ruling.result is Result.PASS, ruling.message
-    assert observation.evidence.stable.requests.synthetic > 50
-    assert observation.evidence.stable.inter_token.samples > 0
-
-
-async def test_a_slower_build_fails(old, start):
-    _, ruling = await judged(old, start(LAB_SLOWDOWN="2"))
-    assert ruling.result is Result.FAIL
-    assert "at matched load" in ruling.message
-
-
-async def test_an_idle_pooling_model_passes(start):
-    _, ruling = await judged(*(start(model="org/embed", LAB_TOKEN_SECONDS="0.01") for _ in range(2)))
-    assert ruling.result is Result.PASS, ruling.message
-
-
-async def test_errors_that_only_clients_trigger_fail(old, start):
-    new = start(LAB_ERROR_RATE="0.2", LAB_ERROR_TRIGGER="Tell me")
-    with Load(old.url, "chat", clients=1), Load(new.url, "chat", clients=1):
-        _, ruling = await judged(old, new)
-    assert ruling.result is Result.FAIL
-    assert ruling.message.startswith("errorRate")
-
-
-async def test_a_hang_fails(old, start):
-    _, ruling = await judged(old, start(LAB_FAULT="hang"))
-    assert ruling.result is Result.FAIL
-    assert ruling.message.startswith("stall")
-
-
-async def test_it_carries_on_from_stored_evidence_and_sends_nothing_unless_allowed(old, start):
-    new, analyze = start(), Analyze(duration="72h", synthetic_traffic=False)
-    stored = Evidence(observed_seconds=72 * 3600 + 20)
+@pytest.mark.parametrize(("faults", "result"), [({}, Result.PASS), ({"slowdown": 2}, Result.FAIL)])
+async def test_an_analysis_runs_to_its_verdict_in_few_reports(start, faults, result):
+    at = Stage(Mode.ANALYZE, Analyze(duration="2m", synthetic_traffic=False), Thresholds())
+    old, new = await start("old"), await start("new", **faults)
     reports = await watch(
-        [old],
-        [new],
-        lambda seen: seen.evidence.observed_seconds > 72 * 3600 + 70,
-        analyze,
-        stored,
-        **Clock().injected,
+        [old], [new], at, until=lambda seen: evaluate(seen.evidence, at).result != "Running"
     )
-    observed = [report.evidence.observed_seconds - 72 * 3600 for report in reports]
-    assert observed == pytest.approx([20, 35, 50, 60, 75])
-    assert new.metric("http_requests_total") is None
+    assert evaluate(reports[-1].evidence, at).result is result
+    assert len(reports) < 30
+    assert old.posts == new.posts == 0
 
 
-async def test_absent_metrics_and_unreachable_pods_are_named(old, start):
-    new = start("--disable-log-stats")
-    (report,) = await watch([old], [new], lambda _: True)
+async def test_idle_pods_are_sent_synthetic_requests(start):
+    old, new = await start("old", rate=0), await start("new", rate=0)
+    at = stage(duration="1h")
+    await watch([old], [new], at, until=lambda _: old.posts and new.posts)
+    assert old.posts > 0
+
+
+async def test_the_first_report_holds_the_old_pods_history_however_many_pages_it_takes(start):
+    old = await start("old")
+    old.pod.record(count=3 * PAGE_LENGTH + 1)
+    (report,) = await watch([old], [])
+    assert (report.evidence.stable.clients.requests, report.error) == (3 * PAGE_LENGTH + 1, None)
+
+
+async def test_a_log_that_began_anew_is_read_from_its_start(start):
+    new = await start("new", rate=0)
+    new.pod.record(count=20)
+    (report,) = await watch([], [new])
+    new.pod = Pod("new", rate=0)
+    new.pod.record(reply("error"), 5)
+    new.edit = lambda page: page | {"log": "another"}
+    (report,) = await watch([], [new], evidence=report.evidence)
+    assert (report.evidence.target.clients.requests, report.evidence.target.clients.failed) == (25, 5)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"format": 2}, "from another version"), ({"open": None}, "damaged"), ({"last": 1}, "out of order")],
+)
+async def test_a_damaged_or_foreign_page_is_an_error(start, change, words):
+    new = await start("new")
+    new.pod.record(count=2)
+    new.edit = lambda page: page | change
+    (report,) = await watch([], [new])
+    assert report.error == f"new serves a request log that is {words}"
+    assert evaluate(report.evidence, WATCH).result is Result.ERROR
+
+
+async def test_damaged_evidence_is_reported_and_left_as_it_is(start):
+    stored = Evidence(observed_seconds=-1)
+    (report,) = await watch([], [await start("new")], evidence=stored)
+    assert (report.evidence, report.error) == (stored, "the evidence in status is damaged")
+
+
+async def test_one_pod_without_a_request_log_makes_the_metrics_necessary(start):
+    old, new = await start("old"), await start("new")
+    new.metrics = ""
+    (report,) = await watch([old], [new], stage())
+    assert (report.evidence.source, report.error) == ("RequestLog", None)
+    old.has_request_log = False
+    (report,) = await watch([old], [new], stage())
+    assert report.evidence.source == "Metrics"
     assert report.error == "new exposes no vLLM metrics: remove --disable-log-stats"
-    new.process.kill()
-    new.process.wait()
-    (report,) = await watch([new], [old], lambda _: True)
-    assert report.error.startswith("old cannot be reached")
-    (report,) = await watch([old], [], lambda _: True)
+
+
+async def test_a_step_says_that_it_has_no_new_pod(start):
+    (report,) = await watch([await start("old")], [], stage())
     assert report.error == "no new pod is ready"

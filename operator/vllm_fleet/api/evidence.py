@@ -58,6 +58,10 @@ class Tally(Model):
     """Replies that called a tool."""
     truncated: int = 0
     """Replies that ran into their limit of tokens."""
+    chunks: int = 0
+    """The events of streams that did not tell their number of tokens."""
+    chunk_bytes: int = 0
+    """The size of their text."""
     waited_seconds: float = 0
     """The time to the first content, summed over good replies."""
     longest_wait_seconds: float = 0
@@ -105,7 +109,7 @@ class Cursor(Model):
 
 class Count(Model):
     name: str
-    """The reason."""
+    """What happened."""
     requests: int = 0
     """How many it applied to."""
 
@@ -168,6 +172,8 @@ class Evidence(Model):
     """Runs of failures that have not died down."""
     nodes: list[NodeTally] = Field(default=[])
     """The new pods' nodes: the worst, and the rest together under an empty name."""
+    failures: list[Count] = Field(default=[])
+    """How clients' requests to the new build failed."""
     copies: int = 0
     """Requests that both builds were sent in this step."""
     not_copied: list[Count] = Field(default=[])

@@ -7,6 +7,7 @@ from dataclasses import replace
 import aiohttp
 from pydantic import ValidationError
 
+from vllm_fleet.api.names import REQUEST_LOG_PATH
 from vllm_fleet.engine.client import Engine
 from vllm_fleet.engine.endpoint import Endpoint
 from vllm_fleet.engine.failures import EngineError
@@ -18,7 +19,6 @@ from vllm_fleet.rollout.analysis.pods import digest
 from vllm_fleet.rollout.analysis.request_log import Page
 
 _AT_ONCE = 8  # On each side.
-_PATH = "/vllm-fleet/requests"
 _SECONDS = 10
 _MAX_PAGES = 50
 
@@ -97,7 +97,7 @@ class Scraper:
 
     async def _page(self, pod: Endpoint, after: int) -> Page:
         try:
-            text = await Transport(self._session, pod, _SECONDS).text(f"{_PATH}?after={after}")
+            text = await Transport(self._session, pod, _SECONDS).text(f"{REQUEST_LOG_PATH}?after={after}")
         except EngineError as error:
             # The number would make each report differ from the last.
             raise _PageError(

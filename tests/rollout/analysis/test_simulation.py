@@ -1,8 +1,13 @@
-from e2e.benchmarks.judge import FIRST_SEED, combined, fixed_rule_failed, measure
-from e2e.benchmarks.judge_rollout import SCENARIOS
+import pytest
+
+from e2e.benchmarks.judge import BAD, FIRST_SEED, GOOD, SCENARIOS
+from e2e.benchmarks.judge_rollout import Rollout
+from vllm_fleet.api.checks import Result
+
+(BURSTY,) = (scenario for scenario in SCENARIOS if scenario.name == "bursty, Gateway")
 
 
-def test_the_judge_meets_its_targets_where_fixed_thresholds_do_not():
-    figures = combined(measure(scenario, range(FIRST_SEED, FIRST_SEED + 4)) for scenario in SCENARIOS)
-    assert figures.missed_targets == []
-    assert fixed_rule_failed(figures.equal) > 0.25
+@pytest.mark.parametrize("case", [*GOOD, *BAD], ids=lambda case: case.name)
+def test_a_simulated_rollout_under_bursts(case):
+    ending = Rollout(BURSTY, case, FIRST_SEED).run()
+    assert ending.result is (Result.PASS if case.is_good else Result.FAIL), ending.message

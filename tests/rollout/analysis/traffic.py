@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 
+import pytest
+
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.rollout import Analyze, Thresholds
 from vllm_fleet.rollout.analysis import Counters, Mode, Observer, Reading, Schedule, Scrape, Stage, evaluate
@@ -11,6 +13,7 @@ from vllm_fleet.rollout.analysis.request_log import Page, Reply, Request
 
 BUCKETS = (0.04, 0.1, 0.25, 0.5, 1, 2.5, 5)
 TOKENS = 100
+BOTH_SOURCES = pytest.mark.parametrize("log", [True, False], ids=["log", "metrics"])
 CHAT = "/v1/chat/completions"
 GOOD = Reply(outcome="ok", status=200, seconds=2, first_token=0.06, tokens=TOKENS, text_bytes=400)
 
@@ -207,3 +210,12 @@ def analysis(old=None, new=None, *, log=True, **settings):
     at = stage(**settings)
     idle = {"rate": 0, "serving": False} if at.mode is Mode.SHADOW else {}
     return Analysis([Pod("old", **old or {})], [Pod("new", **idle | (new or {}))], at, log=log)
+
+
+def repeat(run, times, *actions):
+    """Takes the actions before each of so many reads."""
+    for _ in range(times):
+        for action in actions:
+            action()
+        run.run(run.schedule.interval)
+    return run

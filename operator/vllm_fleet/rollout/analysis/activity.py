@@ -41,6 +41,8 @@ class Activity:
     waits: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     requests: Counter[str] = field(default_factory=Counter)
     """Additions to `Requests`."""
+    failures: Counter[str] = field(default_factory=Counter)
+    """By what the client got."""
     errors: int = 0
     """Failures that a node can cause."""
     samples: defaultdict[str, list[Sample]] = field(default_factory=lambda: defaultdict(list))

@@ -48,7 +48,8 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
 
 def _blames_the_build(run: Run, evidence: Evidence) -> bool:
     if run.name == REJECTED and evidence.source == METRICS:
-        return run.new.surely_above(0.5)  # Fewer may be one client's, whose connection leads to a new pod.
+        # Fewer may be one client's, whose connection leads to a new pod.
+        return run.new.surely_above(0.25 if run.new.rate >= 0.9 else 0.5)
     return run.name != UNAUTHORIZED
 
 
@@ -66,6 +67,8 @@ def _failure(evidence: Evidence, run: Run, runs: list[Run], limit: float, confid
     message = f"{_found(run)}, over maxErrorRate of {percent(limit)} with {confidence} confidence"
     message += f"; the old build had {_figure(run.old)}" if run.old.total else ""
     message += f"; {_found(kinds[0])}" if kinds and run.name in WAYS else ""
+    if run.name != SYNTHETIC and (ways := [f"{each.requests} {each.name}" for each in evidence.failures[:3]]):
+        message += f"; in this rollout {', '.join(ways)}"
     node = failing_node(
         evidence, run, is_tied_to_a_kind=sum(each.new.bad for each in kinds) >= 0.8 * run.new.bad
     )
@@ -95,9 +98,10 @@ def _doubt(
     for run in runs:
         if run.name in windows.CLIENTS_TOO and old[run.name].rate > limit and run.new.rate < 0.5:
             continue  # The old build meets such clients too.
-        is_suspect = run.odds >= _SUSPECT or (
-            run.name not in WAYS and new[run.name].rate == 1 and run.new.bad > 1
+        is_all_of_a_kind = (
+            run.name not in WAYS and new.get(run.name) == run.new and run.new.bad == run.new.total > 1
         )
+        is_suspect = is_all_of_a_kind or (run.odds >= _SUSPECT and run.new.bad >= 3)
         if (run.odds >= 1 and not progress.is_wait_over) or (is_suspect and run.new.rate > run.old.rate):
             result = Result.INCONCLUSIVE if progress.is_wait_over else Result.RUNNING
             return result, f"{_found(run)}: over {bound}, but too few to blame the new build"

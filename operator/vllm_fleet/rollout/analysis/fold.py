@@ -7,6 +7,7 @@ from typing import Any
 
 from vllm_fleet.api.evidence import (
     MAX_BUCKETS,
+    Count,
     Evidence,
     Histogram,
     Latency,
@@ -22,6 +23,7 @@ from vllm_fleet.rollout.analysis.windows import of_any_way
 LATENCIES = ("first_token", "inter_token", "end_to_end")
 _MAX_KINDS = 16
 _MAX_NODES = 6
+_MAX_REASONS = 8
 _ENOUGH_SAMPLES = 200
 _BOUNDS = (0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80, 160)
 
@@ -67,6 +69,12 @@ def _add(tally: Tally, counts: Counter[str], waits: Sequence[float]) -> Tally:
         update["waited_seconds"] = round(tally.waited_seconds + sum(waits), 4)
         update["longest_wait_seconds"] = round(max(tally.longest_wait_seconds, *waits), 4)
     return tally.model_copy(update=update)
+
+
+def add_reasons(known: Sequence[Count], more: Sequence[Counter[str]]) -> list[Count]:
+    """The most frequent first."""
+    totals = sum(more, Counter({each.name: each.requests for each in known}))
+    return [Count(name=str(name), requests=count) for name, count in totals.most_common(_MAX_REASONS)]
 
 
 def add_pressure(side: Side, activities: Sequence[Activity]) -> Side:

@@ -9,6 +9,12 @@ from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
 from vllm_fleet.rollout.analysis.request_log import NotCopied, Outcome, Page, Reply, Request, Source
 
 _SERVER_FAULTS = (Outcome.ERROR, Outcome.CUT, Outcome.EMPTY, Outcome.CRASHED)
+_WHAT = {
+    Outcome.CUT: "were cut",
+    Outcome.EMPTY: "were empty",
+    Outcome.ABANDONED: "went unanswered",
+    Outcome.CRASHED: "were lost in a crash",
+}
 _NOT_INFERENCE = "other"
 _FEWEST_TOKENS = 4
 _SHORTEST_HANG = 0.9  # Seconds. A client that leaves sooner was not waiting for an answer.
@@ -71,14 +77,17 @@ class LogReader:
 
     def read_new(self, after: int, activity: Activity, callers: defaultdict[str, Callers]) -> None:
         shared = self._failures_of_both
-        for request, kind in self._requests(after, activity):
+        requests = self._requests(after, activity)
+        for request, kind in requests:
+            if request.source is Source.CLIENT and request.reply.outcome is Outcome.OK:
+                callers[kind].serve(request.client)
+        for request, kind in requests:
             reply = request.reply
             self._time(request, activity)
             activity.crashed += reply.outcome is Outcome.CRASHED and request.source is not Source.OPERATOR
             if request.source is not Source.CLIENT:
                 continue  # A copy is counted by its sender, beside the original.
             if reply.outcome is Outcome.OK:
-                callers[kind].serve(request.client)
                 fault = None
             elif request.other:
                 fault = _fault_beside(reply, request.other)
@@ -246,6 +255,14 @@ def _fault_beside(new: Reply, old: Reply) -> str | None:
     return "failed" if old.outcome is Outcome.OK and not is_slow else "excused"
 
 
+def _what(reply: Reply) -> str:
+    return (
+        f"got HTTP {reply.status}"
+        if 400 <= reply.status < 600
+        else _WHAT.get(reply.outcome, "got an error event")
+    )
+
+
 def _count(activity: Activity, kind: str, reply: Reply, fault: str | None) -> None:
     if fault == "excused":
         return
@@ -253,8 +270,11 @@ def _count(activity: Activity, kind: str, reply: Reply, fault: str | None) -> No
     counts["requests"] += 1
     if fault:
         counts[fault] += 1
+        activity.failures[_what(reply)] += fault != "unauthorized"
         activity.errors += fault == "failed" and reply.outcome is not Outcome.REJECTED
     elif reply.outcome is Outcome.OK:
         counts["tool_calls"] += reply.called_tool
         counts["truncated"] += reply.truncated
+        if reply.chunks and not reply.tokens_are_exact:
+            counts.update(chunks=reply.chunks, chunk_bytes=reply.text_bytes)
         activity.waits[kind].append(reply.first_token or reply.seconds)

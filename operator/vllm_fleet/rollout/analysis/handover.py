@@ -20,6 +20,7 @@ def next_step(evidence: Evidence) -> Evidence:
         stable=_only(evidence.stable, *_LASTING, *LATENCIES),
         target=_only(evidence.target, *_LASTING),
         windows=[window for window in evidence.windows if window.name != SYNTHETIC],
+        failures=evidence.failures,
         nodes=[node.model_copy(update={"samples": 0, "slowdown": 0}) for node in evidence.nodes],
     )
 

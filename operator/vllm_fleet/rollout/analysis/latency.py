@@ -15,6 +15,7 @@ from vllm_fleet.rollout.analysis.windows import FAILED, SYNTHETIC, shares
 _NAMES = {"ttft": "first_token", "interTokenLatency": "inter_token", "e2eLatency": "end_to_end"}
 _FEWEST_SAMPLES = 5
 _MANY_SAMPLES = 30
+_LONGEST_TOKEN = 8  # Bytes. Larger chunks hold several tokens, as with speculation.
 _CATCH_UP_TOKENS = 16
 _MARGIN = 1.2  # A pass has to rule out a slowdown this far above the limit.
 # Equal pods differ in speed, and one canary cannot show by how much. This is 2.5 deviations of 4 %.
@@ -27,6 +28,8 @@ def latencies(evidence: Evidence, stage: Stage, progress: Progress) -> list[Chec
         for name, field in _NAMES.items()
     }
     found = {name: slowdown(*sides) for name, sides in sums.items()}
+    if later := found["interTokenLatency"]:
+        found["interTokenLatency"] = later.divided_by(_shorter_tokens(evidence))
     most = max((slower.samples for slower in found.values() if slower), default=0)
     checks = []
     for name, slower in found.items():
@@ -78,6 +81,14 @@ def _verdict(
     if stage.mode is Mode.SHADOW and not stage.is_last:
         return Result.WARN, f"{message}; a later step decides", None
     return Result.INCONCLUSIVE, message, None
+
+
+def _shorter_tokens(evidence: Evidence) -> float:
+    """Without usage, tokens are told from bytes. A build that says other words may have shorter ones."""
+    old, new = (
+        side.clients.chunk_bytes / max(1, side.clients.chunks) for side in (evidence.stable, evidence.target)
+    )
+    return old / new if 0 < new < old <= _LONGEST_TOKEN else 1
 
 
 def _is_made_up_for(first: Slowdown, later: Slowdown | None, evidence: Evidence) -> bool:

@@ -8,7 +8,7 @@ logarithms, so that one long wait cannot outweigh many ordinary ones.
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from vllm_fleet.api.evidence import Latency
@@ -21,7 +21,7 @@ _PRECISION = 10_000  # Four decimals keep status small.
 _STEEPEST = 2  # No engine's latency grows faster with load, short of a queue.
 _MODEL_ERROR = 0.25  # The share of a correction that may be wrong, since no engine is quite linear.
 _PRIOR_VARIANCE, _PRIOR_SAMPLES = 0.1, 2
-_LIKENESS = 0.02  # No two groups are more alike than this, however many samples they hold.
+_LIKE_LOAD = 0.15  # Groups whose loads are this far apart have half of the say.
 
 
 class Sample(NamedTuple):
@@ -89,6 +89,11 @@ class Slowdown:
     is_busier: bool
     """The new pods ran only at loads well above any that the old ones have had."""
 
+    def divided_by(self, factor: float) -> Self:
+        return replace(
+            self, ratio=self.ratio / factor, at_least=self.at_least / factor, at_most=self.at_most / factor
+        )
+
 
 def slowdown(stable: Latency, target: Latency) -> Slowdown | None:
     """None if the builds have served no like requests."""
@@ -98,13 +103,13 @@ def slowdown(stable: Latency, target: Latency) -> Slowdown | None:
     by_load, by_work, variance = _slopes(pairs)
     total = raw = load_gap = work_gap = noise = 0.0
     for old, new in pairs:
-        chance = variance * (1 / old.samples + 1 / new.samples)
-        share = 1 / (chance + _LIKENESS**2 + (new.load - old.load) ** 2 / 4)
+        scarcity = 1 / old.samples + 1 / new.samples
+        share = 1 / scarcity / (1 + ((new.load - old.load) / _LIKE_LOAD) ** 2)
         total += share
         raw += share * (new.seconds - old.seconds)
         load_gap += share * (new.load - old.load)
         work_gap += share * (new.work - old.work)
-        noise += share**2 * chance
+        noise += share**2 * variance * scarcity
     raw, load_gap, work_gap, error = raw / total, load_gap / total, work_gap / total, math.sqrt(noise) / total
 
     best = raw - by_load * load_gap - by_work * work_gap

@@ -1,12 +1,11 @@
 """Turns rounds of scrapes into evidence. Another observer can carry on from that evidence at any point."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vllm_fleet.api.base import seconds as seconds_of
-from vllm_fleet.api.evidence import Count, Evidence, Side
+from vllm_fleet.api.evidence import Evidence, Side
 from vllm_fleet.rollout.analysis import fold, windows
 from vllm_fleet.rollout.analysis.activity import METRICS, REQUEST_LOG, Activity, Scrape
 from vllm_fleet.rollout.analysis.pods import Pods, Round, digest, position
@@ -100,9 +99,8 @@ class Observer:
             if not any(activity is each for each in warm):
                 activity.samples.clear()
         # Older latencies fade, so that a build which turns slow is not hidden by its past.
-        kept = math.exp(-elapsed / max(self._schedule.duration, 60))
+        kept = math.exp(-elapsed / max(self._schedule.duration / 2, 60))
         side = fold.add_latencies(fold.add_counts(before.target, [*new.activities, copies]), warm, kept)
-        not_copied = Counter({each.name: each.requests for each in before.not_copied}) + copies.not_copied
         evidence = evidence.model_copy(
             update={
                 "problem": problem,
@@ -111,9 +109,10 @@ class Observer:
                 "target": self._fold_rest(side, before, new, target, warm),
                 "nodes": fold.add_nodes(evidence, [*new.activities, copies], kept),
                 "copies": before.copies + copies.copies,
-                "not_copied": [
-                    Count(name=str(why), requests=count) for why, count in sorted(not_copied.items())
-                ],
+                "not_copied": fold.add_reasons(before.not_copied, [copies.not_copied]),
+                "failures": fold.add_reasons(
+                    before.failures, [each.failures for each in (*new.activities, copies)]
+                ),
             }
         )
         # The old pods' history is a baseline, and not something that happened meanwhile.

@@ -67,6 +67,8 @@ class Reply(_Strict):
     tokens_are_exact: bool = False
     text_bytes: _Count = 0
     """The size of what was generated. Unlike the number of chunks, speculation does not change it."""
+    chunks: _Count = 0
+    """The events of a stream that had content. Each holds at least one token."""
     prompt_tokens: _Count | None = None
     truncated: bool = False
     """The finish reason was `length`."""

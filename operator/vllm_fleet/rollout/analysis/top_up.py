@@ -8,6 +8,7 @@ from vllm_fleet.rollout.analysis.observer import Observer
 from vllm_fleet.rollout.analysis.progress import Progress
 from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.windows import SYNTHETIC
 
 _WANTED = 150  # Requests to each side within the duration.
 _MAX_RATE = 30  # A second, on average.
@@ -33,7 +34,10 @@ class TopUp:
         old, new = observer.client_rates
         from_clients = min(old, new) if any(cursor.state for cursor in evidence.stable.cursors) else new
         if progress.is_over:
-            if any(check.result is Result.INCONCLUSIVE for check in latencies(evidence, stage, progress)):
+            is_undecided = any(
+                each.result is Result.INCONCLUSIVE for each in latencies(evidence, stage, progress)
+            )
+            if is_undecided or any(window.name == SYNTHETIC for window in evidence.windows):
                 from_clients = 0  # Plenty of clients are still too few if their load never varies.
             elif evidence.target.requests.synthetic + evidence.target.clients.requests >= _WANTED:
                 return 0

@@ -1,0 +1,168 @@
+import pytest
+
+from tests.rollout.analysis.traffic import BOTH_SOURCES, GOOD, Analysis, Pod, analysis, repeat, reply, stage
+from vllm_fleet.api.checks import Result
+from vllm_fleet.rollout.analysis import Mode, after_promotion
+
+TOOLS = {"features": ("stream", "tools")}
+
+
+@pytest.mark.parametrize(
+    ("outcome", "words"),
+    [("error", "got HTTP 500"), ("rejected", "got HTTP 400"), ("cut", "were cut"), ("empty", "were empty")],
+)
+@pytest.mark.parametrize("mode", [Mode.SHADOW, Mode.ANALYZE])
+def test_whatever_a_client_would_call_a_failure_is_one(mode, outcome, words):
+    verdict = analysis(new={"failing": 0.05, "outcome": outcome}, mode=mode).finish().verdict
+    assert verdict.result is Result.FAIL
+    assert words in verdict.message
+    assert verdict.message.endswith("(from the request log)")
+
+
+@pytest.mark.parametrize(("outcome", "streams"), [("error", True), ("cut", True), ("cut", False)])
+def test_the_metrics_count_each_failed_request_once(outcome, streams):
+    run = analysis(new={"failing": 0.1, "outcome": outcome, "streams": streams}, log=False).run(50)
+    assert (run.evidence.target.clients.failed, run.evidence.target.clients.requests) == (10, 100)
+    assert run.verdict.message.endswith("(from the metrics)")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "result"), [(0, 1, Result.FAIL), (0, 0.1, Result.INCONCLUSIVE), (0.1, 0.1, Result.PASS)]
+)
+def test_the_metrics_blame_the_build_for_rejections_only_if_one_client_cannot_explain_them(old, new, result):
+    sides = ({"failing": share, "outcome": "rejected"} for share in (old, new))
+    assert analysis(*sides, log=False, duration="2m").finish().verdict.result is result
+
+
+@BOTH_SOURCES
+def test_a_rate_over_the_limit_needs_confidence_to_fail(log):
+    run = analysis(new={"failing": 0.03}, log=log).run(50)
+    assert (run.check("errorRate").target, run.verdict.result) == ("3 % of 100", Result.RUNNING)
+    assert run.finish().verdict.result is Result.FAIL
+
+
+@BOTH_SOURCES
+@pytest.mark.parametrize(
+    ("old", "new", "result"), [(0.1, 0.1, Result.INCONCLUSIVE), (1, 0, Result.PASS), (0.6, 0.1, Result.PASS)]
+)
+def test_a_broken_old_build_excuses_an_equal_one_and_does_not_block_a_better_one(log, old, new, result):
+    assert (
+        analysis({"failing": old}, {"failing": new}, log=log, duration="2m").finish().verdict.result is result
+    )
+
+
+def test_one_clients_bad_requests_do_not_count_though_only_the_new_pod_gets_them():
+    run = analysis(duration="2m")
+    repeat(run, 70, lambda: run.new[0].record(reply("rejected"), 10, client="careless"))
+    assert run.verdict.result is Result.PASS
+
+
+@pytest.mark.parametrize(("old_pod", "result"), [("rejected", Result.RUNNING), ("ok", Result.FAIL)])
+def test_after_promotion_the_old_pods_answer_to_a_copy_decides(old_pod, result):
+    run = analysis().run(100)
+    run.begin(stage(Mode.PROMOTED, may_copy=True), after_promotion(run.evidence))
+    repeat(run, 5, lambda: run.new[0].record(reply("rejected"), 3, other=reply(old_pod)))
+    assert run.verdict.result is result
+
+
+def test_trouble_that_begins_on_both_sides_at_once_is_not_the_builds():
+    run = analysis({"rate": 6}).run(300)
+    run.old[0].failing = run.new[0].failing = 0.3
+    assert {run.run(10).verdict.result for _ in range(12)} == {Result.RUNNING}
+
+
+def test_a_rare_kind_of_request_that_always_fails():
+    run = analysis({"rate": 8}, {"rate": 8}).run(100)
+    for _ in range(4):
+        run.old[0].record(model="legal")
+        run.new[0].record(reply("error"), model="legal")
+        run.run(40)
+    assert run.evidence.target.clients.failed / run.evidence.target.clients.requests < 0.01
+    assert "4 of 4 requests to /v1/chat/completions legal stream failed" in run.verdict.message
+    assert run.verdict.result is Result.FAIL
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same_model", "result"),
+    [
+        ({"called_tool": True}, {}, True, Result.FAIL),
+        ({}, {"truncated": True}, True, Result.FAIL),
+        ({}, {"truncated": True}, False, Result.RUNNING),
+        ({"truncated": True}, {"truncated": True}, True, Result.RUNNING),
+    ],
+)
+def test_whole_replies_that_call_no_tool_or_never_stop(old, new, same_model, result):
+    run = analysis(same_model=same_model)
+    run.old[0].record(reply("ok", **old), 30, **TOOLS)
+    run.new[0].record(reply("ok", **new), 30, **TOOLS)
+    assert run.run(10).verdict.result is result
+
+
+@BOTH_SOURCES
+def test_a_late_fault_is_not_diluted_by_a_good_past(log):
+    run = analysis(mode=Mode.WATCH, duration="15m", log=log).run(3000)
+    run.new[0].failing = 0.2
+    assert run.run(30).verdict.result is Result.FAIL
+    assert run.evidence.target.clients.failed / run.evidence.target.clients.requests < 0.01
+
+
+def test_clients_with_the_previous_key_pause_the_rollout():
+    verdict = analysis(new={"failing": 0.5, "outcome": "unauthorized"}, duration="1m").finish().verdict
+    assert verdict.result is Result.INCONCLUSIVE
+    assert "previous API key" in verdict.message
+
+
+@BOTH_SOURCES
+def test_synthetic_requests_do_not_dilute_clients_errors(log):
+    run = analysis({"synthetic_rate": 4}, {"rate": 0.1, "failing": 0.2, "synthetic_rate": 4}, log=log)
+    assert "clients' requests failed" in run.finish().verdict.message
+    assert run.verdict.result is Result.FAIL
+
+
+@pytest.mark.parametrize(("others_began", "result"), [(2, Result.FAIL), (40, Result.RUNNING)])
+def test_a_client_that_gives_up_counts_unless_it_stood_in_a_queue(others_began, result):
+    run = analysis(new={"rate": 0}, judges_latency=False).run(100)
+    new = run.new[0]
+    new.record(reply("abandoned", seconds=30, silent=30), 10)
+    new.record(reply("ok", seconds=others_began), 10)
+    assert run.scrape().verdict.result is result
+
+
+def test_a_client_that_stops_a_flowing_stream_was_served():
+    run = analysis().run(100)
+    run.new[0].record(GOOD.model_copy(update={"outcome": reply("abandoned").outcome}), 50)
+    assert run.scrape().evidence.target.clients.failed == 0
+
+
+def test_requests_that_never_end_count_while_others_are_answered():
+    run = analysis()
+    repeat(run, 35, run.new[0].hold)
+    assert (run.check("errorRate").result, run.check("stall").result) == (Result.FAIL, Result.PASS)
+
+
+def test_a_pod_that_answers_only_our_requests_is_stalled():
+    run = analysis(new={"rate": 0, "synthetic_rate": 1})
+    run.new[0].hold()
+    assert run.finish().check("stall").result is Result.FAIL
+
+
+def test_requests_that_are_not_inference_are_left_out():
+    run = analysis()
+    run.new[0].record(reply("error"), 50, route="other")
+    assert run.run(10).evidence.target.clients.failed == 0
+
+
+@pytest.mark.parametrize(
+    ("new", "node"),
+    [
+        ([{"failing": 0.1}], "n0"),
+        ([{"failing": 1}], None),
+        ([{"failing": 0.1, "outcome": "rejected"}], None),
+        ([{}, {"failing": 1}], "n1"),
+        ([{"failing": 0.2}, {"failing": 0.2}], None),
+    ],
+)
+def test_a_failure_names_the_node_that_may_be_its_cause(new, node):
+    pods = [Pod(f"new-{index}", node=f"n{index}", **each) for index, each in enumerate(new)]
+    check = Analysis([Pod("old")], pods, stage()).finish().check("errorRate")
+    assert (check.result, check.node) == (Result.FAIL, node)
