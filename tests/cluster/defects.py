@@ -110,10 +110,11 @@ def delays(seconds):
 
 
 def drags(seconds):
-    """Adds to the time of each event of a stream."""
+    """Each token of a streamed chat, after the first, takes this long. A sound engine needs 0.02."""
 
     async def slowly(events):
         async with aclosing(events):
+            yield await anext(events)  # The role.
             async for each in events:
                 yield each
                 await asyncio.sleep(seconds)

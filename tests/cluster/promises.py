@@ -123,7 +123,7 @@ class _Deployment:
 
     def _capacity_comes_before_traffic(self, pods, withdrawn, weights):
         serving = len(self._serving) + self._unnoticed
-        if withdrawn and not self._makes_way_for_a_rollback(pods, withdrawn):
+        if any(map(is_ready, withdrawn)) and not self._makes_way_for_a_rollback(pods, withdrawn):
             names = ", ".join(map(name_of, withdrawn))
             _require(serving >= self._floor, f"4: without {names}, {serving} serve of {self._floor} needed")
         for revision, weight in weights.items():
