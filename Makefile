@@ -22,7 +22,7 @@ CHECK_PYTHON = \
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .NOTPARALLEL:
-.PHONY: help test test-unit test-e2e test-slow test-crash test-promotion test-real-vllm test-wheels fuzz lint format crds constraints demo lab bench bench-failover bench-gate bench-scale bench-inspect bench-judge
+.PHONY: help test test-unit test-e2e test-slow test-crash test-promotion test-real-vllm test-wheels fuzz lint format crds constraints demo lab bench bench-failover bench-gate bench-scale bench-inspect bench-middleware bench-judge
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1 /p' Makefile | while read -r target text; do \
@@ -48,6 +48,9 @@ bench-scale: $(INSTALLED) ## Measure 1,000 deployments on 5,000 nodes; BENCH_ARG
 
 bench-inspect: $(INSTALLED) ## Time check --deep on an image of 5 GB, beside crane export; builds the image first
 	@$(BIN)/python -m e2e.benchmarks.inspection
+
+bench-middleware: $(INSTALLED) ## Measure the middleware's CPU for each streamed token; BENCH_ARGS=--real-vllm uses a real vLLM
+	@$(BIN)/python -m e2e.benchmarks.middleware $(BENCH_ARGS)
 
 bench-judge: $(INSTALLED) ## Measure how often the analysis is wrong, in seeded simulations
 	@$(BIN)/python -m e2e.benchmarks.judge

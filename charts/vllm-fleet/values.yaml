@@ -70,8 +70,10 @@ networkPolicy:
   # TCP ports of the API server, registries, the hub and any proxy. DNS and the models' pods are always open.
   egressPorts: [443, 6443]
   models:
-    # In these namespaces, model pods admit only the operator, metricsFrom and clientsFrom.
+    # In these namespaces, model pods admit only the operator, metricsFrom, clientsFrom and each other's copies.
     namespaces: []
+    # Names of VLLMDeployments. If any is listed, only these can copy requests, each among its own pods.
+    deployments: []
     # By default the pods of the same namespace. Add your Gateway's.
     clientsFrom:
       - podSelector: {}

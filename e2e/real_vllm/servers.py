@@ -14,8 +14,8 @@ _LOAD_SECONDS = 900
 
 
 @contextmanager
-def serve(processes: Processes, name: str, model: Path, *flags: str) -> Iterator[Endpoint]:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+def serve(processes: Processes, name: str, model: Path, *flags: str, port: int = 0) -> Iterator[Endpoint]:
+    with socket.create_server(("127.0.0.1", port)) as listener:
         port = listener.getsockname()[1]
     where = ["--host=127.0.0.1", f"--port={port}", "--served-model-name=chat", "--enforce-eager"]
     server = processes.spawn(name, [*cpu_build.command(), "serve", model, *where, *flags])

@@ -132,6 +132,23 @@ def port_of(pod, name):
     )
 
 
+@pytest.mark.parametrize("deployments", [["chat", "search"], []])
+def test_the_network_policy_lets_a_deployments_pods_copy_to_each_other(lab, namespace, deployments):
+    def pod(deployment, revision, where=namespace):
+        return Party(where, {"vllmfleet.io/deployment": deployment, "vllmfleet.io/revision": revision})
+
+    models = {"namespaces": [namespace], "clientsFrom": [], "deployments": deployments}
+    policies = stored_policies(lab, networkPolicy={"enabled": True, "models": models})
+    old, new = pod("chat", "old"), pod("chat", "new")
+
+    assert allows(policies, old, new, 8000)
+    assert allows(policies, new, old, 8000)
+    assert not allows(policies, old, new, 29501)
+    assert not allows(policies, Party(namespace), new, 8000)
+    assert not allows(policies, pod("chat", "old", "elsewhere"), new, 8000)
+    assert allows(policies, pod("search", "old"), new, 8000) == (not deployments)
+
+
 @pytest.mark.slow
 def test_the_network_policies_admit_what_must_pass_and_no_more(lab, chat, image):
     lab.add_node("gpu")

@@ -126,7 +126,7 @@ class Process:
             environ={"VLLM_API_KEY": key or "", **environ},
             clock=asyncio.get_running_loop().time,
             random=network.random.randbytes,
-            connect=lambda ip: nullcontext(network[ip]),
+            connect=network.connect,
         )
 
     def write(self, **files):
@@ -192,6 +192,9 @@ class Network(dict):
 
     def __init__(self, root):
         self._root, self._started, self.random = root, [], random.Random(0)
+
+    def connect(self, ip):
+        return nullcontext(self[ip])
 
     def start(self, name="old", *flags, key=None, **environ):
         self._started.append(Process(self._root, name, self, key, flags, environ))

@@ -220,6 +220,7 @@ async def test_the_times_are_those_of_content_and_tokens_do_not_depend_on_chunks
         reply = (await pod.record(answer(ROLE, 1, b": keep-alive\n\n", 2, *chunks, 1, STOP, 0.5, DONE))).reply
         assert (reply.first_token, reply.seconds, reply.silent) == pytest.approx((3, 4.5, 1.5), abs=0.01)
         assert (reply.tokens, reply.tokens_are_exact, reply.called_tool) == (12, False, False)
+        assert reply.chunks == len(chunks)
     assert (await pod.record(whole(message(tool_calls=CALL)))).reply.called_tool
 
 

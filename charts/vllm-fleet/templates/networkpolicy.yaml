@@ -54,7 +54,8 @@ spec:
       ports: [{port: 8000}]
     {{- end }}
 {{- end }}
-{{- range dig "models" "namespaces" list $policy }}
+{{- $deployments := dig "models" "deployments" list $policy }}
+{{- range $namespace := dig "models" "namespaces" list $policy }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -78,5 +79,29 @@ spec:
         {{- range concat $scrapers $clients }}
         - {{ toJson . }}
         {{- end }}
+        {{- if not $deployments }}
+        # Copies of requests. A selector cannot say "the same deployment" without its name.
+        - podSelector:
+            matchExpressions: [{key: vllmfleet.io/deployment, operator: Exists}]
+        {{- end }}
+{{- range $deployments }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $name }}-copies-{{ . }}
+  namespace: {{ quote $namespace }}
+  labels:
+    {{- include "vllm-fleet.labels" $ | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {vllmfleet.io/deployment: {{ quote . }}}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8000}]
+      from:
+        - podSelector:
+            matchLabels: {vllmfleet.io/deployment: {{ quote . }}}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -9,12 +9,15 @@ from ipaddress import ip_address
 from .asgi import App, Json, Receive, Send
 
 _MOST_BYTES = 4096
+_CONNECT_SECONDS = 10
 
 
 @asynccontextmanager
 async def connect(ip: str, port: int) -> AsyncIterator[App]:
     host = ip_address(ip)
-    reader, writer = await asyncio.wait_for(asyncio.open_connection(ip, port, limit=_MOST_BYTES), 5)
+    reader, writer = await asyncio.wait_for(
+        asyncio.open_connection(ip, port, limit=_MOST_BYTES), _CONNECT_SECONDS
+    )
 
     async def upload(receive: Receive) -> None:
         while True:

@@ -95,12 +95,12 @@ async def _read(receive: Receive) -> tuple[Json, bytes]:
     data = b""
     while len(data) < 2 * MOST_BYTES:
         message = await receive()
+        if not message.get("more_body"):
+            break  # The sender has given up already.
         data += message["body"]
         line, newline, body = data.partition(b"\n")
         if newline and len(body) >= (envelope := json.loads(line))["size"]:
             return envelope, body
-        if not message.get("more_body"):
-            break
     raise ValueError
 
 

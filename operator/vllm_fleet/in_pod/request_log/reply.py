@@ -45,7 +45,7 @@ class Reply:
         is_known = (self.is_stream or b"json" in kind) and (self._inflate or encoding == b"identity")
         self._is_opaque = not is_known or route == OTHER or self.status >= 300
         self._rest = bytearray()
-        self._text = self._tokens = self._error = 0
+        self._text = self._events = self._tokens = self._error = 0
         self._prompt_tokens: Any = None
         self._called_tool = False
         self._reasons: dict[object, str] = {}  # By choice. Empty until that has finished.
@@ -89,6 +89,7 @@ class Reply:
             "tokens": self._tokens if is_exact else -(-self._text // _BYTES_PER_TOKEN),
             "tokens_are_exact": is_exact,
             "text_bytes": self._text,
+            "chunks": self._events,
             "prompt_tokens": self._prompt_tokens,
             "truncated": bool({"length", "max_tokens", "incomplete"} & set(self._reasons.values())),
             "called_tool": self._called_tool,
@@ -98,10 +99,13 @@ class Reply:
         texts = [] if self._many else self._plain.findall(lines)
         if texts and len(texts) == lines.count(b"data:"):
             self._read(b'{"text":"%b"}' % b"".join(texts))
+            self._events += len(texts) - texts.count(b"")
             return
         for line in lines.split(b"\n"):
             if line.startswith(b"data:") and line[5:].strip() != b"[DONE]":
+                before = self._text
                 self._read(line[5:])
+                self._events += self._text > before
 
     def _read_whole(self, body: bytes) -> None:
         # Vectors are too long to parse. One of NaN is sent as null, and is no content.

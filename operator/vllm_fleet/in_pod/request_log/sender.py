@@ -21,7 +21,8 @@ Connect = Callable[[str], AbstractAsyncContextManager[App]]
 _LIMITS = {"all": (20, 64), "failures": (1, 8)}
 _MOST_BYTES_IN_FLIGHT = 32 << 20
 _RARE_SECONDS = 10
-_PATIENCE_SECONDS, _PATIENCE_FACTOR = 30, 3
+_PATIENCE_SECONDS, _PATIENCE_FACTOR, _PATIENCE_STEP_SECONDS = 30, 3, 5
+_ANSWER_SECONDS = 10
 _DEATH_SECONDS = 1  # For /health to learn that the engine has died.
 # Not `abandoned`: a request that hangs an engine leaves /health at 200.
 _FAILURES = ("rejected", "error", "cut", "empty")
@@ -116,7 +117,9 @@ class Sender:
         offer = b"%b %b %d" % (nonce, protocol.signature(uid, b"sender", nonce).encode(), load)
         async with self._connect(target["ip"]) as peer:
             scope = derived({}, "POST", protocol.OFFER_PATH, [(protocol.OFFER_HEADER, offer)])
-            status, answer = await asyncio.wait_for(call(peer, scope, receiver(request_part(b"")).get), 5)
+            status, answer = await asyncio.wait_for(
+                call(peer, scope, receiver(request_part(b"")).get), _ANSWER_SECONDS
+            )
             if not hmac.compare_digest(answer, compact(protocol.signature(uid, b"receiver", nonce))):
                 return {"not_copied": "unreachable"}
             if status == 200:
@@ -139,10 +142,10 @@ class Sender:
             while not answer.done() and (
                 exchange.is_open or waited < _PATIENCE_SECONDS + _PATIENCE_FACTOR * exchange.result["seconds"]
             ):
-                await asyncio.wait([answer], timeout=5)
-                waited += 5
+                await asyncio.wait([answer], timeout=_PATIENCE_STEP_SECONDS)
+                waited += _PATIENCE_STEP_SECONDS
             parts.put_nowait(request_part(b""))
-            return await asyncio.wait_for(answer, 10)
+            return await asyncio.wait_for(answer, _ANSWER_SECONDS)
         finally:
             answer.cancel()
 
@@ -150,7 +153,7 @@ class Sender:
         """A request that killed this engine must never reach a pod that serves."""
         await asyncio.sleep(_DEATH_SECONDS)
         health = call(self._app, derived(scope, "GET", "/health"), receiver(request_part(b"")).get)
-        return (await asyncio.wait_for(health, 5))[0] == 200
+        return (await asyncio.wait_for(health, _ANSWER_SECONDS))[0] == 200
 
     def _envelope(self, exchange: Exchange, size: int, load: int) -> bytes:
         scope = exchange.scope
