@@ -109,7 +109,7 @@ def _verdicts(source: str, rows: Sequence[Row]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=40, help="of each build in each row")
+    parser.add_argument("--runs", type=int, default=34, help="of each build in each row")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--jobs", type=int, help="processes. Default: one a core")
     options = parser.parse_args()

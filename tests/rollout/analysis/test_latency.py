@@ -127,7 +127,7 @@ def test_a_build_that_turns_slow_after_its_promotion(judges_latency, result):
     assert run.finish().verdict.result is result
 
 
-@pytest.mark.parametrize(("slowdowns", "node"), [([1.6], "n0"), ([1, 2], "n1"), ([1.6, 1.6], None)])
+@pytest.mark.parametrize(("slowdowns", "node"), [([1.6], "n0"), ([1, 2.2], "n1"), ([1.6, 1.6], None)])
 def test_slowness_names_the_node_that_it_is_confined_to(slowdowns, node):
     pods = [Pod(f"new-{index}", node=f"n{index}", slowdown=each) for index, each in enumerate(slowdowns)]
     verdict = Analysis([Pod("old")], pods, stage(duration="2m")).finish().verdict

@@ -149,8 +149,11 @@ def _speed(stable: Side, activity: Activity) -> dict[str, float]:
     for name in ("inter_token", "end_to_end"):
         if samples := activity.samples[name]:
             slower = slowdown(getattr(stable, name), add_samples(Latency(), samples))
-            if slower and not slower.is_busier:
-                return {"samples": len(samples), "slowdown": math.log(max(slower.ratio, 1e-9))}
+            if slower:
+                return {
+                    "samples": len(samples),
+                    "slowdown": math.log(max(slower.ratio, 1e-9)) - slower.unseen,
+                }
     return {}
 
 

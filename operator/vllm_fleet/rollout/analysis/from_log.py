@@ -18,6 +18,7 @@ _WHAT = {
 _NOT_INFERENCE = "other"
 _FEWEST_TOKENS = 4
 _SHORTEST_HANG = 0.9  # Seconds. A client that leaves sooner was not waiting for an answer.
+_LONG_QUEUE = 4
 _MAX_CALLERS = 1000
 
 
@@ -251,8 +252,10 @@ def _fault_beside(new: Reply, old: Reply) -> str | None:
     """Of a request that both builds were sent."""
     if new.outcome is Outcome.OK:
         return None
-    is_slow = new.outcome is Outcome.ABANDONED and new.silent < max(new.seconds / 2, _SHORTEST_HANG)
-    return "failed" if old.outcome is Outcome.OK and not is_slow else "excused"
+    gave_up = new.outcome is Outcome.ABANDONED
+    is_slow = gave_up and new.silent < max(new.seconds / 2, 2 * old.seconds, _SHORTEST_HANG)
+    is_queued = gave_up and min(old.waiting_at_start, new.waiting_at_start) >= _LONG_QUEUE
+    return "failed" if old.outcome is Outcome.OK and not (is_slow or is_queued) else "excused"
 
 
 def _what(reply: Reply) -> str:

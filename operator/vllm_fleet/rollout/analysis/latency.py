@@ -61,7 +61,7 @@ def _verdict(
         sum(1 / max(1, side.pods) for side in (evidence.stable, evidence.target))
     )
     found, bound = f"{change(slower.ratio)} at matched load", f"maxLatencyIncrease is {change(limit)}"
-    odd_one = slow_node(evidence, limit) if slower.ratio > limit else None
+    odd_one = slow_node(evidence, limit)
     if slower.at_least > max(limit, by_chance) and slower.samples >= _FEWEST_SAMPLES:
         node = odd_one[0] if odd_one else only_node(evidence)
         return Result.FAIL, f"{found} and at least {change(slower.at_least)}; {bound}", node

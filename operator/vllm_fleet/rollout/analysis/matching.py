@@ -86,8 +86,12 @@ class Slowdown:
     at_most: float
     """Holds for one look."""
     samples: float
-    is_busier: bool
-    """The new pods ran only at loads well above any that the old ones have had."""
+    unseen: float
+    """In logarithms, what loads above any that the old pods have had may explain besides."""
+
+    @property
+    def is_busier(self) -> bool:
+        return self.unseen > 0.2
 
     def divided_by(self, factor: float) -> Self:
         return replace(
@@ -120,7 +124,7 @@ def slowdown(stable: Latency, target: Latency) -> Slowdown | None:
     low = best - doubt - unseen - any_look(max(1, round(samples)), _FALSE_ALARMS) * error
     high = best + doubt + ONE_LOOK * error
     ratio, at_least, at_most = (math.exp(min(value, 20)) for value in (best, low, high))
-    return Slowdown(ratio, at_least, at_most, samples, is_busier=unseen > 0.2)
+    return Slowdown(ratio, at_least, at_most, samples, unseen)
 
 
 def _pairs(stable: Latency, target: Latency) -> list[tuple[_Group, _Group]]:

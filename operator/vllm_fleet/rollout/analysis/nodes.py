@@ -31,12 +31,13 @@ def only_node(evidence: Evidence) -> str | None:
 
 
 def slow_node(evidence: Evidence, limit: float) -> tuple[str, float] | None:
-    """A node that is over the limit while the others are within it, and its ratio."""
+    """A node that takes the new pods over the limit, while the others are within it, and its ratio."""
     measured = [node for node in evidence.nodes if node.samples]
     worst = max(measured, key=lambda node: node.slowdown, default=None)
     samples = sum(node.samples for node in measured if node is not worst)
     if not (worst and worst.name and min(worst.samples, samples) >= _FEWEST_SAMPLES):
         return None
     others = sum(node.samples * node.slowdown for node in measured if node is not worst) / samples
-    is_alone = others <= math.log(limit) < worst.slowdown and worst.slowdown - others > _APART
+    together = (samples * others + worst.samples * worst.slowdown) / (samples + worst.samples)
+    is_alone = others <= math.log(limit) < together and worst.slowdown - others > _APART
     return (worst.name, math.exp(worst.slowdown)) if is_alone else None
