@@ -246,6 +246,16 @@ async def test_a_request_that_killed_the_engine_never_reaches_a_serving_pod(netw
     assert ((await new.records())[0].other, old.server.seen) == (None, [])
 
 
+@pytest.mark.parametrize("fields", [{"prompt_logprobs": 0}, {"echo": True, "logprobs": 0}])
+@in_virtual_time
+async def test_a_request_that_scores_its_prompt_never_reaches_a_serving_pod(network, fields):
+    old, new = checking_failures(network)
+    assert ((await new.record(BAD_REQUEST, PROMPT | fields)).not_copied, old.server.seen) == (
+        "sideEffects",
+        [],
+    )
+
+
 @in_virtual_time
 async def test_one_clients_failures_neither_flood_the_old_pod_nor_crowd_out_anothers(network):
     old, new = checking_failures(network)

@@ -31,7 +31,7 @@ _SIMULATED = {"LAB_GPU": json.dumps(_GPU), "LAB_LOAD_SECONDS": "0", "LAB_TOKEN_S
 def command(real: bool) -> list[str]:
     if not real:
         return [sys.executable, "-m", "e2e.engine", "serve", "org/model"]
-    cpu_build.ensure_installed()
+    cpu_build.ensure_installed(cpu_build.VERSION)
     # One layer of random weights, so that a CPU makes tokens often enough. The API server is unchanged.
     model = [
         str(cpu_build.model_path("chat")),

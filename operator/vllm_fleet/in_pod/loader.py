@@ -28,4 +28,4 @@ class _Loader(SourceFileLoader):
 
 
 for _file in (__file__, *_SOURCES):
-    sys.path_importer_cache[_file.rpartition("/")[0]] = _Loader  # type: ignore[assignment]
+    sys.path_importer_cache[_file.rpartition("/")[0]] = _Loader

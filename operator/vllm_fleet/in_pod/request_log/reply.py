@@ -126,7 +126,7 @@ class Reply:
                 document, self._text = document["response"], 0
             if error := document.get("error") or ("error" in (kind, document.get("object")) and document):
                 code = error.get("code") if isinstance(error, dict) else None
-                self._error = code if code in range(400, 500) else 500
+                self._error = 400 if code in range(400, 500) else 500
                 return
             if self._route == RESPONSES and "status" in document:
                 self._reasons[0] = str(document["status"])

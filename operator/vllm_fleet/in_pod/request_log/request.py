@@ -53,6 +53,8 @@ class Request:
             "many": fields.get("n") not in (None, 1) or _is_batch(fields.get("prompt")) or "/batch" in route,
         }
         self.features = [name for name, value in asked.items() if value]
+        # This ends the engine of some builds, and one that has the cure may be refusing it for that reason.
+        self.scores_prompt = fields.get("prompt_logprobs") is not None or bool(fields.get("echo"))
         self.has_side_effects = bool(
             route == OTHER
             or any(map(fields.get, _STATEFUL))

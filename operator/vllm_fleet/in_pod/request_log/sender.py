@@ -69,9 +69,10 @@ class Sender:
         is_rare = now - self._copied_at.get(kind, -_RARE_SECONDS) >= _RARE_SECONDS
         share = 1 if is_rare else 0.75
         used = max(len(self.tasks), (self._paid_until - now) * rate) / most
+        is_risky = b"content-encoding" in exchange.headers or (mode == "failures" and request.scores_prompt)
         if record["size"] > MOST_BYTES:
             record["not_copied"] = "tooLarge"
-        elif request.has_side_effects or b"content-encoding" in exchange.headers:
+        elif request.has_side_effects or is_risky:
             record["not_copied"] = "sideEffects"
         elif max(used, self._bytes / _MOST_BYTES_IN_FLIGHT) >= share:
             record["not_copied"] = "busy"
