@@ -1103,11 +1103,14 @@ spec:
                               unauthorized:
                                 description: Requests without the pod's API key.
                                 type: integer
+                              pairs:
+                                description: Requests that both builds answered in a shadow step.
+                                type: integer
                               toolCalls:
-                                description: Replies that called a tool.
+                                description: This build's replies to them that called a tool.
                                 type: integer
                               truncated:
-                                description: Replies that ran into their limit of tokens.
+                                description: Those that ran into their limit of tokens.
                                 type: integer
                               chunks:
                                 description: The events of streams that did not tell their number of tokens.
@@ -1146,11 +1149,14 @@ spec:
                                 unauthorized:
                                   description: Requests without the pod's API key.
                                   type: integer
+                                pairs:
+                                  description: Requests that both builds answered in a shadow step.
+                                  type: integer
                                 toolCalls:
-                                  description: Replies that called a tool.
+                                  description: This build's replies to them that called a tool.
                                   type: integer
                                 truncated:
-                                  description: Replies that ran into their limit of tokens.
+                                  description: Those that ran into their limit of tokens.
                                   type: integer
                                 chunks:
                                   description: The events of streams that did not tell their number of tokens.
@@ -1358,11 +1364,14 @@ spec:
                               unauthorized:
                                 description: Requests without the pod's API key.
                                 type: integer
+                              pairs:
+                                description: Requests that both builds answered in a shadow step.
+                                type: integer
                               toolCalls:
-                                description: Replies that called a tool.
+                                description: This build's replies to them that called a tool.
                                 type: integer
                               truncated:
-                                description: Replies that ran into their limit of tokens.
+                                description: Those that ran into their limit of tokens.
                                 type: integer
                               chunks:
                                 description: The events of streams that did not tell their number of tokens.
@@ -1401,11 +1410,14 @@ spec:
                                 unauthorized:
                                   description: Requests without the pod's API key.
                                   type: integer
+                                pairs:
+                                  description: Requests that both builds answered in a shadow step.
+                                  type: integer
                                 toolCalls:
-                                  description: Replies that called a tool.
+                                  description: This build's replies to them that called a tool.
                                   type: integer
                                 truncated:
-                                  description: Replies that ran into their limit of tokens.
+                                  description: Those that ran into their limit of tokens.
                                   type: integer
                                 chunks:
                                   description: The events of streams that did not tell their number of tokens.

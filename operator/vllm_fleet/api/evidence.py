@@ -54,10 +54,12 @@ class Tally(Model):
     """Other requests that the client gave up on after a long wait."""
     unauthorized: int = 0
     """Requests without the pod's API key."""
+    pairs: int = 0
+    """Requests that both builds answered in a shadow step."""
     tool_calls: int = 0
-    """Replies that called a tool."""
+    """This build's replies to them that called a tool."""
     truncated: int = 0
-    """Replies that ran into their limit of tokens."""
+    """Those that ran into their limit of tokens."""
     chunks: int = 0
     """The events of streams that did not tell their number of tokens."""
     chunk_bytes: int = 0

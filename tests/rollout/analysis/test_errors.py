@@ -92,9 +92,9 @@ def test_a_rare_kind_of_request_that_always_fails():
     ],
 )
 def test_whole_replies_that_call_no_tool_or_never_stop(old, new, same_model, result):
-    run = analysis(same_model=same_model)
-    run.old[0].record(reply("ok", **old), 30, **TOOLS)
-    run.new[0].record(reply("ok", **new), 30, **TOOLS)
+    run = analysis(mode=Mode.SHADOW, same_model=same_model)
+    run.old[0].record(reply("ok", **old), 30, other=reply("ok", **new), **TOOLS)
+    run.old[0].record(reply("abandoned", text_bytes=9), 30, other=reply("ok", truncated=True), **TOOLS)
     assert run.run(10).verdict.result is result
 
 
@@ -166,3 +166,16 @@ def test_a_failure_names_the_node_that_may_be_its_cause(new, node):
     pods = [Pod(f"new-{index}", node=f"n{index}", **each) for index, each in enumerate(new)]
     check = Analysis([Pod("old")], pods, stage()).finish().check("errorRate")
     assert (check.result, check.node) == (Result.FAIL, node)
+
+
+@pytest.mark.parametrize(("others", "result"), [(0, Result.FAIL), (2, Result.PASS)])
+def test_an_unknown_model_is_the_builds_fault_if_it_serves_nobody_else(others, result):
+    run = analysis(new={"rate": others}, duration="2m")
+    repeat(run, 70, lambda: run.new[0].record(reply("rejected"), 2, model="?", client="lost"))
+    assert run.verdict.result is result
+
+
+def test_a_build_that_fails_everyone_does_not_pass_because_the_old_one_does_too():
+    run = analysis({"rate": 0, "synthetic_rate": 2}, {"rate": 0, "synthetic_rate": 2}, duration="1m")
+    repeat(run, 130, lambda: run.new[0].record(reply("error"), other=reply("error")))
+    assert run.verdict.result is Result.INCONCLUSIVE

@@ -1,13 +1,14 @@
 """The share of requests that fail, beside the old build's."""
 
 from vllm_fleet.api.checks import Check, Result
-from vllm_fleet.api.evidence import Evidence, Tally
+from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis import windows
 from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.confidence import ONE_LOOK, Share
 from vllm_fleet.rollout.analysis.figures import percent
 from vllm_fleet.rollout.analysis.nodes import failing_node
 from vllm_fleet.rollout.analysis.progress import WANTED_CLIENTS, Progress, clients_in_step
+from vllm_fleet.rollout.analysis.replies import changed_replies
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
 from vllm_fleet.rollout.analysis.windows import (
     FAILED,
@@ -21,6 +22,7 @@ from vllm_fleet.rollout.analysis.windows import (
 
 _MARGIN = 0.04  # A pass has to rule out a rate this far above the limit.
 _SUSPECT = 10  # Odds that do not fail a build, but keep it from passing.
+_NEARLY_ALL = 0.9
 _FAR_APART = 3.3  # Standard errors.
 _WORDS = {
     FAILED: "clients' requests failed",
@@ -40,10 +42,10 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
     if progress.is_wait_over and (likely := next(filter(_fails_at_last, runs), None)):
         return _failure(evidence, likely, runs, limit, "95 %")
     old, new = (_of_all(windows.shares(side)) for side in (evidence.stable, evidence.target))
-    if stage.same_model and limit < 1 and (change := _changed_replies(evidence)):
+    if stage.same_model and limit < 1 and (change := changed_replies(evidence)):
         return _check(old, new, Result.FAIL, change)
-    verdict = _doubt(evidence, runs, limit, progress) or _sufficiency(evidence, stage, progress, old, new)
-    return _check(old, new, *verdict)
+    verdict = _doubt(evidence, runs, limit, progress) or _futility(evidence, limit)
+    return _check(old, new, *(verdict or _sufficiency(evidence, stage, progress, old, new)))
 
 
 def _blames_the_build(run: Run, evidence: Evidence) -> bool:
@@ -110,66 +112,40 @@ def _doubt(
     return None
 
 
+def _futility(evidence: Evidence, limit: float) -> tuple[Result, str] | None:
+    """Clients that are not served, in ways that do not show who is to blame."""
+    old, new = evidence.stable, evidence.target
+    in_step, broken = clients_in_step(new), new.requests.broken - new.requests.synthetic_failed
+    is_alone_and_refusing = not old.pods and windows.of_any_way(new.clients).rate > _NEARLY_ALL
+    if limit < 1 and in_step >= 5 and (broken > _NEARLY_ALL * in_step or is_alone_and_refusing):
+        return Result.INCONCLUSIVE, "nearly all of clients' requests failed, and the old build does no better"
+    return None
+
+
 def _sufficiency(
     evidence: Evidence, stage: Stage, progress: Progress, old: Share, new: Share
 ) -> tuple[Result, str]:
-    limit, clients = stage.thresholds.max_error_rate, evidence.target.clients
+    limit, clients = stage.thresholds.max_error_rate, windows.shares(evidence.target)[FAILED]
     if not new.total:
         if stage.mode is Mode.SHADOW:
             return Result.SKIPPED, "no copy says anything about the build"
         return Result.INCONCLUSIVE, "the new pods have answered no request"
     found = f"{new.bad:.0f} of {new.total:.0f} requests failed ({percent(new.rate)})"
-    if (
-        clients.requests >= 5
-        and windows.of_any_way(clients).rate > max(0.9, limit)
-        and not evidence.stable.pods
-    ):
-        return Result.INCONCLUSIVE, "nearly all of clients' requests failed, and no old pod shows why"
     ruled_out = windows.limit_beside(old, limit) + _MARGIN
     if stage.is_last and progress.has_clients and limit < 1:
-        is_enough = clients.requests >= WANTED_CLIENTS and Share(
-            clients.failed, clients.requests
-        ).likely_below(ruled_out)
+        is_enough = clients.total >= WANTED_CLIENTS and clients.likely_below(ruled_out)
         if not (is_enough or progress.is_wait_over):
-            return Result.RUNNING, f"{found}; waiting for more of clients' requests than {clients.requests}"
-        if (
-            evidence.source == METRICS
-            and not clients_in_step(evidence.target)
-            and clients_in_step(evidence.stable) > 50
-        ):
+            return Result.RUNNING, f"{found}; waiting for more of clients' requests than {clients.total}"
+        is_one_sided = not clients_in_step(evidence.target) and clients_in_step(evidence.stable) > 50
+        if is_one_sided and evidence.source == METRICS:  # They do not show a request that never ends.
             return Result.INCONCLUSIVE, "the old pods answered clients, and the new ones answered none"
         if not is_enough and new.likely_below(ruled_out):
-            return Result.WARN, f"{found}, but only {clients.requests} were clients'"
+            return Result.WARN, f"{found}, but only {clients.total} were clients'"
     if not new.likely_below(ruled_out):
         at_last = Result.WARN if stage.mode is Mode.SHADOW and stage.verified else Result.INCONCLUSIVE
         result = at_last if progress.is_wait_over else Result.RUNNING
         return result, f"{found}: too few to rule out {percent(ruled_out)}"
     return Result.PASS, f"{found}, consistent with maxErrorRate of {percent(limit)}"
-
-
-def _changed_replies(evidence: Evidence) -> str | None:
-    """A broken tool parser or stop token leaves every reply whole, and makes it useless."""
-    old_kinds = {tally.name: tally for tally in evidence.stable.kinds}
-    for new in evidence.target.kinds:
-        old = old_kinds.get(new.name, Tally())
-        for what, usual, now in (
-            ("called a tool", old.tool_calls, new.tool_calls),
-            ("ended by themselves", _served(old) - old.truncated, _served(new) - new.truncated),
-        ):
-            before, after = Share(_served(old) - usual, _served(old)), Share(_served(new) - now, _served(new))
-            if (
-                usual >= 10
-                and before.rate < 0.7
-                and after.rate > 0.95
-                and after.odds_above((1 + before.rate) / 2) > 200
-            ):
-                found = f"{now} of {_served(new)} replies to {new.name} {what}"
-                return f"{found}; the old build had {usual} of {_served(old)}"
-    return None
-
-
-def _served(tally: Tally) -> int:
-    return tally.requests - tally.failed - tally.rejected - tally.timed_out - tally.unauthorized
 
 
 def _of_all(shares: dict[str, Share]) -> Share:

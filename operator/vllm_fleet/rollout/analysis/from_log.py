@@ -73,6 +73,11 @@ class LogReader:
                 if fault and request.other.outcome is not Outcome.OK:
                     fault = new_fault = "excused"
                 _count(copies, kind, request.other, new_fault)
+                if request.reply.outcome is request.other.outcome is Outcome.OK:
+                    for side, reply in ((activity, request.reply), (copies, request.other)):
+                        side.kinds[kind].update(
+                            pairs=1, tool_calls=int(reply.called_tool), truncated=int(reply.truncated)
+                        )
             _count(activity, kind, request.reply, fault)
         self._watch_open(activity)
 
@@ -82,6 +87,7 @@ class LogReader:
         for request, kind in requests:
             if request.source is Source.CLIENT and request.reply.outcome is Outcome.OK:
                 callers[kind].serve(request.client)
+                callers[ANY_KIND].serve(request.client)
         for request, kind in requests:
             reply = request.reply
             self._time(request, activity)
@@ -96,7 +102,7 @@ class LogReader:
                 fault = "excused"
             else:
                 fault = self._fault(request)
-                if fault in ("rejected", "timed_out") and self._is_the_clients_fault(request, callers[kind]):
+                if fault in ("rejected", "timed_out") and self._is_the_clients_fault(request, callers):
                     fault = "excused"
             _count(activity, kind, reply, fault)
         self._watch_open(activity)
@@ -127,9 +133,8 @@ class LogReader:
         if reply.outcome is not Outcome.ABANDONED:
             return "rejected" if reply.outcome is Outcome.REJECTED else "unauthorized"
         like, streams = self._kinds.get(kind_of(request), self._stable.clients), "stream" in request.features
-        if reply.silent < max(
-            _SHORTEST_HANG, (4 if streams else 2) * like.waited_seconds / max(1, like.requests)
-        ):
+        usual_wait = like.waited_seconds / max(1, like.requests)
+        if reply.silent < max(_SHORTEST_HANG, (4 if streams else 2) * usual_wait):
             return None if reply.text_bytes else "excused"
         if self._was_queued(request):
             return "excused"
@@ -139,12 +144,12 @@ class LogReader:
         is_crowded = reply.open_at_start > max(8, self._stable.largest_batch / 2)
         return "excused" if is_crowded and self._good else "timed_out"
 
-    def _is_the_clients_fault(self, request: Request, callers: Callers) -> bool:
-        if callers.is_at_fault(request.client) or request.not_copied is NotCopied.BUSY:
-            return True  # Those that were copied speak for those that were not.
+    def _is_the_clients_fault(self, request: Request, callers: defaultdict[str, Callers]) -> bool:
         like = self._kinds.get(kind_of(request))
-        is_unheard_of = self._stable.clients.requests > 0 and not (like and like.waited_seconds)
-        return is_unheard_of and request.reply.outcome is Outcome.REJECTED and request.model in ("", "?")
+        # For what the old build has never served, such as an unknown model, any other client will do.
+        among = callers[like.name if like and like.waited_seconds else ANY_KIND]
+        # Those that were copied speak for those that were not.
+        return among.is_at_fault(request.client) or request.not_copied is NotCopied.BUSY
 
     @cached_property
     def _failures_of_both(self) -> set[tuple[str, str, Outcome]]:
@@ -259,11 +264,9 @@ def _fault_beside(new: Reply, old: Reply) -> str | None:
 
 
 def _what(reply: Reply) -> str:
-    return (
-        f"got HTTP {reply.status}"
-        if 400 <= reply.status < 600
-        else _WHAT.get(reply.outcome, "got an error event")
-    )
+    if 400 <= reply.status < 600:
+        return f"got HTTP {reply.status}"
+    return _WHAT.get(reply.outcome, "got an error event")
 
 
 def _count(activity: Activity, kind: str, reply: Reply, fault: str | None) -> None:
@@ -276,8 +279,6 @@ def _count(activity: Activity, kind: str, reply: Reply, fault: str | None) -> No
         activity.failures[_what(reply)] += fault != "unauthorized"
         activity.errors += fault == "failed" and reply.outcome is not Outcome.REJECTED
     elif reply.outcome is Outcome.OK:
-        counts["tool_calls"] += reply.called_tool
-        counts["truncated"] += reply.truncated
         if reply.chunks and not reply.tokens_are_exact:
             counts.update(chunks=reply.chunks, chunk_bytes=reply.text_bytes)
         activity.waits[kind].append(reply.first_token or reply.seconds)

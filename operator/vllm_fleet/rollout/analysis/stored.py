@@ -30,8 +30,14 @@ def _is_whole(side: Side) -> bool:
     amounts += [side.largest_batch, *vars(side.requests).values(), *histogram.counts, histogram.total]
     amounts += [side.requests.synthetic - side.requests.synthetic_failed]
     for tally in (side.clients, *side.kinds):
-        parts = (tally.failed, tally.rejected, tally.timed_out, tally.unauthorized, tally.tool_calls)
-        amounts += [*parts, tally.requests - sum(parts), tally.truncated, tally.requests - tally.truncated]
+        parts = (tally.failed, tally.rejected, tally.timed_out, tally.unauthorized, tally.pairs)
+        amounts += [*parts, tally.requests - sum(parts), tally.chunks, tally.chunk_bytes]
+        amounts += [
+            tally.tool_calls,
+            tally.pairs - tally.tool_calls,
+            tally.truncated,
+            tally.pairs - tally.truncated,
+        ]
     amounts += [count for cursor in side.cursors for count in (cursor.restarts, *cursor.read)]
     rows = [*side.first_token.groups, *side.inter_token.groups, *side.end_to_end.groups]
     return (

@@ -93,8 +93,11 @@ def runs(evidence: Evidence, max_error_rate: float) -> Iterator[Run]:
         if FAILED in windows:
             baseline = max(baseline, _run(windows[FAILED], baseline, so_far, 0).old, key=lambda old: old.rate)
         yield _judged(FAILED, so_far, baseline, max_error_rate, tries=1)
+    # That the new build rejects what the old one was never asked says nothing.
+    unheard_of = {kind.name for kind in evidence.target.kinds if not kind.failed and kind.name not in old}
     for name, window in windows.items():
-        yield _run(window, old.get(name, _NONE), new.get(name, _NONE), max_error_rate)
+        if name not in unheard_of:
+            yield _run(window, old.get(name, _NONE), new.get(name, _NONE), max_error_rate)
 
 
 def limit_beside(old: Share, max_error_rate: float) -> float:
