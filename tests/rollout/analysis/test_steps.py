@@ -100,3 +100,10 @@ def test_copies_that_time_out_while_the_new_pod_cannot_be_read_do_not_count():
     assert run.run(10).verdict.result is Result.ERROR
     run.new[0].readable = True
     assert run.run(10).verdict.result is Result.RUNNING
+
+
+def test_a_short_step_waits_for_synthetic_requests_that_are_slow_to_come():
+    slow = {"rate": 0, "synthetic_rate": 3}
+    run = analysis(slow, slow, duration="3s", thresholds={"max_latency_increase": 100}).finish()
+    assert run.verdict.result is Result.PASS
+    assert run.schedule.overtime_end < run.now < run.schedule.wait_end

@@ -32,7 +32,7 @@ def add_counts(side: Side, activities: Sequence[Activity]) -> Side:
     """What counts from the first moment: a cold cache is no excuse for an error."""
     requests = Counter(dict(side.requests))
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    waits = defaultdict(list)
+    waits: defaultdict[str, list[float]] = defaultdict(list)
     for activity in activities:
         requests.update(activity.requests)
         for kind, more in activity.kinds.items():

@@ -8,6 +8,7 @@ from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.stage import Stage
 
 WANTED_CLIENTS = 200  # Requests. Fewer cannot tell 5 % of failures from 1 %.
+_FEWEST = 70  # Enough to rule out 5 %, if none fails.
 _PLENTY = 1000
 
 
@@ -25,7 +26,11 @@ class Progress:
         schedule, observed = Schedule.of(stage.options), evidence.observed_seconds
         has_clients = any(clients_in_step(side) for side in (evidence.stable, evidence.target))
         are_few = has_clients and evidence.target.clients.requests < _PLENTY
-        ends = (schedule.end, schedule.overtime_end, schedule.wait_end if are_few else schedule.overtime_end)
+        # A short step on a busy machine may end before our own requests have been answered.
+        ours = evidence.target.requests.synthetic
+        is_early = 0 < ours < _FEWEST - evidence.target.clients.requests
+        overtime_end = schedule.wait_end if is_early else schedule.overtime_end
+        ends = (schedule.end, overtime_end, schedule.wait_end if are_few else overtime_end)
         return cls(has_clients, *(stage.mode.is_timed and observed > 0 and observed >= end for end in ends))
 
 
