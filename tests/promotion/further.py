@@ -121,10 +121,10 @@ BAD = [
         old=Build(spec={"rollout": {"thresholds": {"maxLatencyIncrease": 0.05}}}),
         new=Build({"LAB_SLOWDOWN": "1.18"}), harmed=None),
     # Late.
-    Row("begins to fail late in the last analysis", ROLLED_BACK, p.by_analysis(),
+    Row("begins to fail late in the last analysis", ROLLED_BACK, p.caught(_ANY_STEP, "errorRate"),
         events=[Event(e.at_50, e.begin(Defect(answers(500), by_chance(0.3))), after=500)], harmed=25,
         afterwards=300),
-    Row("turns slow with half of the traffic", ROLLED_BACK, p.by_analysis(p.LATENCY),
+    Row("turns slow with half of the traffic", ROLLED_BACK, p.caught(_ANY_STEP, p.LATENCY),
         events=[Event(e.at_50, e.begin(Defect(drags(0.04))))], harmed=None),
     Row("hangs after the promotion", ROLLED_BACK, p.by_analysis("stall|errorRate", "After its promotion"),
         events=[Event(e.promoted, e.begin(Defect(hangs)), after=30)], harmed=90, afterwards=400),
