@@ -259,7 +259,8 @@ def test_a_mig_slice_is_a_gpu(tenant, cuda13):
     assert tenant.scheduled(answer) is None
 
 
-def test_a_hanging_registry_is_asked_once_and_stops_no_pod(tenant, in_house):
+def test_a_hanging_registry_is_asked_once_and_stops_no_pod(tenant, in_house, installation):
+    installation.stop()  # The operator's audit would ask the registry too.
     tenant.set_policy(mode="Enforce")
     with registry_front(tenant.lab) as front, ThreadPoolExecutor(5) as threads:
         unseen = pod(front.reference(in_house), schedulerName="none")

@@ -63,7 +63,9 @@ def test_no_request_is_lost_to_a_migration_and_the_operator_can_die_in_the_middl
     with lossless(chat.url, "migration by Service", propagation=PROPAGATION) as load:
         chat.edit(image=image.reference, placement={"pools": ["h100-r580"]})
         analyzing = chat.wait_status(
-            "to analyze", lambda s: s.get("rollout", {}).get("evidence"), timeout=180
+            "to analyze",
+            lambda s: s.get("rollout", {}).get("evidence", {}).get("observedSeconds"),
+            timeout=180,
         )
         operator.kill()
         assert chat.status["phase"] == "Progressing"
