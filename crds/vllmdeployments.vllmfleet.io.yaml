@@ -1587,6 +1587,10 @@ spec:
                             failed:
                               description: Those of them that failed.
                               type: integer
+                            underWay:
+                              description: Like requests that are still open. They count as good, since failures
+                                end sooner.
+                              type: integer
                             stableRequests:
                               description: To the old pods, in the same time.
                               type: integer

@@ -77,6 +77,8 @@ class Window(Model):
     """To the new pods, since their failures began to exceed the limit."""
     failed: int = 0
     """Those of them that failed."""
+    under_way: int = 0
+    """Like requests that are still open. They count as good, since failures end sooner."""
     stable_requests: int = 0
     """To the old pods, in the same time."""
     stable_failed: int = 0

@@ -179,3 +179,10 @@ def test_a_build_that_fails_everyone_does_not_pass_because_the_old_one_does_too(
     run = analysis({"rate": 0, "synthetic_rate": 2}, {"rate": 0, "synthetic_rate": 2}, duration="1m")
     repeat(run, 130, lambda: run.new[0].record(reply("error"), other=reply("error")))
     assert run.verdict.result is Result.INCONCLUSIVE
+
+
+def test_failures_that_end_before_the_first_good_reply_are_not_taken_for_the_rate():
+    run = analysis(new={"rate": 0}).run(100)
+    run.new[0].hold(250)
+    run.new[0].record(reply("error"), 5)
+    assert run.scrape().verdict.result is Result.RUNNING

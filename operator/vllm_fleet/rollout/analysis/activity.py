@@ -52,6 +52,8 @@ class Activity:
     largest_batch: float = 0
     restarts: int = 0
     crashed: int = 0
+    under_way: Counter[str] = field(default_factory=Counter)
+    """Open requests, by kind."""
     hung: int = 0
     stalled_seconds: float = 0
     copies: int = 0

@@ -71,9 +71,8 @@ def _failure(evidence: Evidence, run: Run, runs: list[Run], limit: float, confid
     message += f"; {_found(kinds[0])}" if kinds and run.name in WAYS else ""
     if run.name != SYNTHETIC and (ways := [f"{each.requests} {each.name}" for each in evidence.failures[:3]]):
         message += f"; in this rollout {', '.join(ways)}"
-    node = failing_node(
-        evidence, run, is_tied_to_a_kind=sum(each.new.bad for each in kinds) >= 0.8 * run.new.bad
-    )
+    of_broken_kinds = sum(each.new.bad for each in kinds if each.new.rate >= _NEARLY_ALL)
+    node = failing_node(evidence, run, is_tied_to_a_kind=of_broken_kinds >= 0.8 * run.new.bad)
     return _check(run.old, run.new, Result.FAIL, message).model_copy(update={"node": node})
 
 

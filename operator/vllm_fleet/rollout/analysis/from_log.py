@@ -194,6 +194,10 @@ class LogReader:
                 and each.route != _NOT_INFERENCE
                 and (each.source is Source.OPERATOR) == ours
             ]
+            if not ours:
+                activity.under_way.update(
+                    kind_of(each) for each in held if each.reply.silent < self._stall_limit
+                )
             late = [each for each in held if each.reply.silent > self._longest_silence(each)]
             if not late:
                 continue
@@ -233,17 +237,17 @@ class LogReader:
             activity.errors += ours and not is_good
         if not is_good:
             return
+        others, waiting, fresh = reply.open_at_start, reply.waiting_at_start, reply.fresh_bytes
+        is_overload = samples.is_overload(waiting, others, self._stable.largest_batch)
         if reply.first_token is None:
-            sample = samples.end_to_end(
-                reply.seconds, reply.tokens, reply.batch, reply.fresh_bytes, ours=ours
-            )
-            activity.samples["end_to_end"].append(sample)
+            if not is_overload:
+                sample = samples.end_to_end(reply.seconds, reply.tokens, reply.batch, fresh, ours=ours)
+                activity.samples["end_to_end"].append(sample)
             return
         activity.largest_batch = max(activity.largest_batch, reply.batch)
         activity.first_tokens.append(reply.first_token)
-        others, waiting = reply.open_at_start, reply.waiting_at_start
-        if not samples.is_overload(waiting, others, self._stable.largest_batch):
-            sample = samples.first_token(reply.first_token, others, waiting, reply.fresh_bytes, ours=ours)
+        if not is_overload:
+            sample = samples.first_token(reply.first_token, others, waiting, fresh, ours=ours)
             activity.samples["first_token"].append(sample)
         if reply.tokens >= _FEWEST_TOKENS:
             seconds = reply.seconds - reply.first_token

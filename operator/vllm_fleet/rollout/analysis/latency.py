@@ -75,7 +75,7 @@ def _verdict(
     span = f"anything from {change(slower.at_least / by_chance)} to {change(slower.at_most)}"
     message = f"{found}, but it could be {span}; {bound}"
     if slower.is_busier and progress.is_overtime_over:
-        return Result.WARN, f"{message}; the new pods are busier than the old ones have been", None
+        return Result.WARN, f"{message}; load may explain it", None
     if stage.mode is Mode.SHADOW and not progress.is_wait_over:
         return Result.RUNNING, message, None  # Waiting for more copies harms nobody.
     if stage.mode is Mode.SHADOW and not stage.is_last:

@@ -21,6 +21,7 @@ _PRECISION = 10_000  # Four decimals keep status small.
 _STEEPEST = 2  # No engine's latency grows faster with load, short of a queue.
 _MODEL_ERROR = 0.25  # The share of a correction that may be wrong, since no engine is quite linear.
 _PRIOR_VARIANCE, _PRIOR_SAMPLES = 0.1, 2
+_USUAL_SCATTER = 0.35
 _LIKE_LOAD = 0.15  # Groups whose loads are this far apart have half of the say.
 
 
@@ -87,7 +88,7 @@ class Slowdown:
     """Holds for one look."""
     samples: float
     unseen: float
-    """In logarithms, what loads above any that the old pods have had may explain besides."""
+    """In logarithms, what queues, or loads that the old pods never had, may explain besides."""
 
     @property
     def is_busier(self) -> bool:
@@ -120,6 +121,8 @@ def slowdown(stable: Latency, target: Latency) -> Slowdown | None:
     doubt = _MODEL_ERROR * (abs(by_load * load_gap) + abs(by_work * work_gap))
     # Above the loads that the old build has had, its latency might have risen much faster than below.
     unseen = (_STEEPEST - by_load) * max(0, load_gap)
+    # A wide scatter comes from queues, where one burst delays many requests, so more of them tell no more.
+    unseen += max(0, math.sqrt(variance) - _USUAL_SCATTER)
     samples = min(sum(new.samples for _, new in pairs), sum(old.samples for old in {old for old, _ in pairs}))
     low = best - doubt - unseen - any_look(max(1, round(samples)), _FALSE_ALARMS) * error
     high = best + doubt + ONE_LOOK * error

@@ -1,6 +1,7 @@
 """Turns rounds of scrapes into evidence. Another observer can carry on from that evidence at any point."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -118,7 +119,10 @@ class Observer:
         # The old pods' history is a baseline, and not something that happened meanwhile.
         since = before if before.stable.cursors else before.model_copy(update={"stable": evidence.stable})
         limit = self._stage.thresholds.max_error_rate
-        self.evidence = evidence.model_copy(update={"windows": windows.advance(since, evidence, limit)})
+        under_way = sum((each.under_way for each in new.activities), Counter[str]())
+        self.evidence = evidence.model_copy(
+            update={"windows": windows.advance(since, evidence, under_way, limit)}
+        )
 
     def _with_source(self, scrapes: Sequence[Scrape]) -> Evidence:
         known = self.evidence

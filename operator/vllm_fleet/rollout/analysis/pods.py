@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from vllm_fleet.api.evidence import Cursor, Evidence
 from vllm_fleet.rollout.analysis import from_metrics
-from vllm_fleet.rollout.analysis.activity import REQUEST_LOG, Activity, Scrape
+from vllm_fleet.rollout.analysis.activity import ANY_KIND, REQUEST_LOG, Activity, Scrape
 from vllm_fleet.rollout.analysis.from_log import Callers, LogReader
 from vllm_fleet.rollout.analysis.readings import Counters, between
 from vllm_fleet.rollout.analysis.request_log import Page
@@ -127,6 +127,7 @@ class Pods:
             # Clients that give up leave a hung pod idle at times, so only progress ends a stall.
             memory.stalled += interval.seconds
         activity.stalled_seconds = memory.stalled
+        activity.under_way[ANY_KIND] = round(reading.running + reading.waiting)
         return process, now
 
 

@@ -1,6 +1,7 @@
 """Evidence as it comes back from status: from an earlier version, from a later one, or damaged."""
 
 import math
+from collections import Counter
 
 from vllm_fleet.api.evidence import FORMAT, Evidence, Side, Tally
 from vllm_fleet.rollout.analysis import windows
@@ -16,7 +17,7 @@ def damage(evidence: Evidence) -> str | None:
         return "the evidence in status is from another version of vllm-fleet"
     amounts = [evidence.observed_seconds, evidence.copies]
     for window in evidence.windows:
-        amounts += [window.failed, window.requests - window.failed]
+        amounts += [window.under_way, window.failed, window.requests - window.failed]
         amounts += [window.stable_failed, window.stable_requests - window.stable_failed]
     for node in evidence.nodes:
         amounts += [node.requests, node.errors, node.samples, 100 - abs(node.slowdown)]
@@ -63,7 +64,9 @@ def upgraded(evidence: Evidence) -> Evidence:
     result = evidence.model_copy(
         update={"format": FORMAT, "source": METRICS, "stable": stable, "target": target}
     )
-    return result.model_copy(update={"windows": windows.advance(Evidence(), result, max_error_rate=0)})
+    return result.model_copy(
+        update={"windows": windows.advance(Evidence(), result, Counter(), max_error_rate=0)}
+    )
 
 
 def _clients(side: Side) -> Tally:

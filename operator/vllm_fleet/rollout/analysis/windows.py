@@ -3,6 +3,7 @@
 This is Page's CUSUM test: a fault that begins late is judged from its beginning, and not against a good past.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -55,7 +56,9 @@ def of_any_way(tally: Tally) -> Share:
     return Share(tally.failed + tally.rejected + tally.timed_out, tally.requests)
 
 
-def advance(before: Evidence, after: Evidence, max_error_rate: float) -> list[Window]:
+def advance(
+    before: Evidence, after: Evidence, under_way: Counter[str], max_error_rate: float
+) -> list[Window]:
     """The windows, with what has been added between the two."""
     known = {window.name: window for window in before.windows}
     old_then, new_then, old_now, new_now = map(
@@ -75,10 +78,11 @@ def advance(before: Evidence, after: Evidence, max_error_rate: float) -> list[Wi
                 name=name,
                 requests=window.requests + round(new.total),
                 failed=window.failed + round(new.bad),
+                under_way=0 if name == SYNTHETIC else under_way.total() if name in WAYS else under_way[name],
                 stable_requests=window.stable_requests + round(old.total),
                 stable_failed=window.stable_failed + round(old.bad),
             )
-        if _run(window, baseline, now, max_error_rate).odds:
+        if _run(window.model_copy(update={"under_way": 0}), baseline, now, max_error_rate).odds:
             windows.append(window)
     return windows
 
@@ -91,6 +95,7 @@ def runs(evidence: Evidence, max_error_rate: float) -> Iterator[Run]:
     if hung or (FAILED in windows and new[FAILED].total <= _FEW):
         so_far, baseline = new[FAILED] + Share(hung, hung), old[FAILED] + Share(old_hung, old_hung)
         if FAILED in windows:
+            so_far += Share(0, windows[FAILED].under_way)
             baseline = max(baseline, _run(windows[FAILED], baseline, so_far, 0).old, key=lambda old: old.rate)
         yield _judged(FAILED, so_far, baseline, max_error_rate, tries=1)
     # That the new build rejects what the old one was never asked says nothing.
@@ -106,7 +111,7 @@ def limit_beside(old: Share, max_error_rate: float) -> float:
 
 def _run(window: Window, baseline: Share, so_far: Share, limit: float) -> Run:
     new, meanwhile = (
-        Share(window.failed, window.requests),
+        Share(window.failed, window.requests + window.under_way),
         Share(window.stable_failed, window.stable_requests),
     )
     # What began to trouble the old pods at the same time is not the build's doing.
