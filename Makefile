@@ -53,7 +53,7 @@ bench-middleware: $(INSTALLED) ## Measure the middleware's CPU for each streamed
 	@$(BIN)/python -m e2e.benchmarks.middleware $(BENCH_ARGS)
 
 bench-judge: $(INSTALLED) ## Measure how often the analysis is wrong, in seeded simulations
-	@$(BIN)/python -m e2e.benchmarks.judge
+	@$(BIN)/python -m e2e.benchmarks.judge $(BENCH_ARGS)
 
 # The scenarios mostly wait, so the fast tests use the time between. Their output comes last.
 test: $(INSTALLED) ## Run all tests but the slow scenarios

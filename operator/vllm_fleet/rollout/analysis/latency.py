@@ -14,7 +14,7 @@ from vllm_fleet.rollout.analysis.windows import FAILED, SYNTHETIC, shares
 
 _NAMES = {"ttft": "first_token", "interTokenLatency": "inter_token", "e2eLatency": "end_to_end"}
 _FEWEST_SAMPLES = 5
-_MANY_SAMPLES = 30
+_MANY_SAMPLES = 20
 _LONGEST_TOKEN = 8  # Bytes. Larger chunks hold several tokens, as with speculation.
 _CATCH_UP_TOKENS = 16
 _MARGIN = 1.2  # A pass has to rule out a slowdown this far above the limit.
@@ -62,7 +62,9 @@ def _verdict(
     )
     found, bound = f"{change(slower.ratio)} at matched load", f"maxLatencyIncrease is {change(limit)}"
     odd_one = slow_node(evidence, limit)
-    if slower.at_least > max(limit, by_chance) and slower.samples >= _FEWEST_SAMPLES:
+    # A few samples may all come from one bad moment, so they decide only when there is no more time.
+    has_enough = slower.samples >= (_FEWEST_SAMPLES if progress.is_over else _MANY_SAMPLES)
+    if slower.at_least > max(limit, by_chance) and has_enough:
         node = odd_one[0] if odd_one else only_node(evidence)
         return Result.FAIL, f"{found} and at least {change(slower.at_least)}; {bound}", node
     if odd_one and progress.is_over:
