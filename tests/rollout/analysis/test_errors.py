@@ -107,7 +107,7 @@ def test_a_late_fault_is_not_diluted_by_a_good_past(log):
 
 
 def test_clients_with_the_previous_key_pause_the_rollout():
-    verdict = analysis(new={"failing": 0.5, "outcome": "unauthorized"}, duration="1m").finish().verdict
+    verdict = analysis(new={"failing": 0.5, "outcome": "unauthorized"}).run(20).verdict
     assert verdict.result is Result.INCONCLUSIVE
     assert "previous API key" in verdict.message
 
@@ -186,3 +186,12 @@ def test_failures_that_end_before_the_first_good_reply_are_not_taken_for_the_rat
     run.new[0].hold(250)
     run.new[0].record(reply("error"), 5)
     assert run.scrape().verdict.result is Result.RUNNING
+
+
+@pytest.mark.parametrize(("since_served", "result"), [(50, Result.RUNNING), (200, Result.FAIL)])
+def test_a_deep_queue_in_which_everyone_gives_up_is_excused_for_a_while(since_served, result):
+    run = analysis().run(100)
+    run.new[0].rate = 0
+    queued = reply("abandoned", seconds=30, silent=30, open_at_start=80, waiting_at_start=30)
+    run.run(since_served).new[0].record(queued, 20)
+    assert run.scrape().verdict.result is result

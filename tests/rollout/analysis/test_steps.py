@@ -107,3 +107,8 @@ def test_a_short_step_waits_for_synthetic_requests_that_are_slow_to_come():
     run = analysis(slow, slow, duration="3s", thresholds={"max_latency_increase": 100}).finish()
     assert run.verdict.result is Result.PASS
     assert run.schedule.overtime_end < run.now < run.schedule.wait_end
+
+
+def test_requests_that_the_old_pods_refuse_for_their_key_are_nothing_to_copy():
+    run = analysis(IDLE, mode=Mode.SHADOW, duration="1m", verified=True)
+    assert repeat(run, 66, lambda: run.old[0].record(reply("unauthorized"))).verdict.result is Result.PASS

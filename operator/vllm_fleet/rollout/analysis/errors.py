@@ -48,6 +48,11 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
     return _check(old, new, *(verdict or _sufficiency(evidence, stage, progress, old, new)))
 
 
+def locks_clients_out(evidence: Evidence, stage: Stage) -> bool:
+    runs = windows.runs(evidence, stage.thresholds.max_error_rate)
+    return any(run.name == UNAUTHORIZED and run.is_sure for run in runs)
+
+
 def _blames_the_build(run: Run, evidence: Evidence) -> bool:
     if run.name == REJECTED and evidence.source == METRICS:
         # Fewer may be one client's, whose connection leads to a new pod.

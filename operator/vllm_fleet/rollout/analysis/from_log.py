@@ -49,7 +49,11 @@ class Callers:
 class LogReader:
     """Reads one page, by what is known of the old build."""
 
-    def __init__(self, page: Page, stable: Side, stall_limit: float, *, counts_ours: bool) -> None:
+    def __init__(
+        self, page: Page, stable: Side, stall_limit: float, served_at: float, *, counts_ours: bool
+    ) -> None:
+        """`served_at` is when a client last got content, by earlier pages."""
+        self._served_before = served_at
         self._page = page
         self._stable = stable
         self._kinds = {tally.name: tally for tally in stable.kinds}
@@ -67,6 +71,8 @@ class LogReader:
             fault = self._fault(request)
             if copies and request.not_copied:
                 copies.not_copied[request.not_copied] += 1
+            elif copies and request.reply.outcome is Outcome.UNAUTHORIZED:
+                copies.not_copied[Outcome.UNAUTHORIZED] += 1
             if copies and request.other:
                 copies.copies += 1
                 new_fault = _fault_beside(request.other, request.reply)
@@ -142,7 +148,7 @@ class LogReader:
             return "failed"
         # Without a stream a hang looks like a long answer, and those take longer on a crowded pod.
         is_crowded = reply.open_at_start > max(8, self._stable.largest_batch / 2)
-        return "excused" if is_crowded and self._good else "timed_out"
+        return "excused" if is_crowded and self.served_at > request.started_at - reply.silent else "timed_out"
 
     def _is_the_clients_fault(self, request: Request, callers: defaultdict[str, Callers]) -> bool:
         like = self._kinds.get(kind_of(request))
@@ -177,13 +183,21 @@ class LogReader:
             for silent in [0 if reply.outcome is Outcome.OK else reply.silent]
         ]
 
+    @cached_property
+    def served_at(self) -> float:
+        return max([self._served_before, *(last for _, _, last in self._good)])
+
     def _was_queued(self, request: Request) -> bool:
         """While it was silent the pod served earlier requests, and no later one: vLLM goes by arrival."""
         end = request.started_at + request.reply.seconds
         since = end - request.reply.silent
         if any(began > since + 1 and first < end for began, first, _ in self._good):
             return False
-        return any(last > since + request.reply.silent / 2 for _, _, last in self._good)
+        reply = request.reply
+        if samples.is_overload(reply.waiting_at_start, reply.open_at_start, self._stable.largest_batch):
+            # In a deep queue every client may give up for a while before its turn has come.
+            return self.served_at > since - 2 * reply.silent
+        return self.served_at > since + reply.silent / 2
 
     def _watch_open(self, activity: Activity) -> None:
         for ours in (False, True):

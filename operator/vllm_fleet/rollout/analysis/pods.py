@@ -1,6 +1,7 @@
 """Follows one side's pods from scrape to scrape, so that nothing they did is missed or counted twice."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ class _Memory:
     scrape: Scrape | None = None
     ready_at: float | None = None
     stalled: float = 0
+    served_at: float = -math.inf
     callers: defaultdict[str, Callers] = field(default_factory=lambda: defaultdict(Callers))
 
 
@@ -86,9 +88,12 @@ class Pods:
         after = position(cursor, page)
         is_history = cursor.log is None
         counts_ours = self._stage.mode is Mode.ANALYZE and not is_history
-        reader = LogReader(page, evidence.stable, self._schedule.stall_limit, counts_ours=counts_ours)
+        memory, limit = self._memories[scrape.pod], self._schedule.stall_limit
+        served_at = memory.served_at if cursor.log == digest(page.log) else -math.inf
+        reader = LogReader(page, evidence.stable, limit, served_at, counts_ours=counts_ours)
+        memory.served_at = reader.served_at
         if self._is_new:
-            reader.read_new(after, activity, self._memories[scrape.pod].callers)
+            reader.read_new(after, activity, memory.callers)
         elif is_history:
             reader.read_old(None, activity, None)
             activity.requests.clear()

@@ -4,15 +4,17 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.progress import Progress, clients_in_step
-from vllm_fleet.rollout.analysis.request_log import NotCopied
+from vllm_fleet.rollout.analysis.request_log import NotCopied, Outcome
 from vllm_fleet.rollout.analysis.stage import Stage
 
 _WORDS: dict[str, str] = {
     NotCopied.TOO_LARGE: "too large",
     NotCopied.SIDE_EFFECTS: "with side effects",
+    Outcome.UNAUTHORIZED: "without the old pods' API key",
     NotCopied.BUSY: "beyond the sample",
     NotCopied.UNREACHABLE: "that did not reach the new pod",
 }
+_UNFIT = (NotCopied.TOO_LARGE, NotCopied.SIDE_EFFECTS, Outcome.UNAUTHORIZED)
 _MANY = 20
 
 
@@ -27,7 +29,7 @@ def _verdict(evidence: Evidence, stage: Stage, progress: Progress) -> tuple[Resu
     if evidence.copies:
         return Result.PASS, f"{evidence.copies} requests were sent to both builds"
     left_out = {each.name: each.requests for each in evidence.not_copied}
-    unfit = left_out.get(NotCopied.TOO_LARGE, 0) + left_out.get(NotCopied.SIDE_EFFECTS, 0)
+    unfit = sum(left_out.get(why, 0) for why in _UNFIT)
     missed = clients_in_step(evidence.stable) - unfit
     if evidence.source == METRICS:
         why = "some pods run without the middleware, so no request can be copied"

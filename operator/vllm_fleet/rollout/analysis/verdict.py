@@ -6,7 +6,7 @@ from vllm_fleet.api.base import seconds
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis.activity import METRICS
-from vllm_fleet.rollout.analysis.errors import error_rate
+from vllm_fleet.rollout.analysis.errors import error_rate, locks_clients_out
 from vllm_fleet.rollout.analysis.latency import latencies
 from vllm_fleet.rollout.analysis.liveness import restarts, stall
 from vllm_fleet.rollout.analysis.pressure import pressures
@@ -41,6 +41,10 @@ def evaluate(evidence: Evidence, stage: Stage) -> AnalysisResult:
         return AnalysisResult(Result.FAIL, _settled(checks, Result.SKIPPED), failures)
     if error := evidence.problem or _summary(checks, Result.ERROR):
         return AnalysisResult(Result.ERROR, _settled(checks, Result.RUNNING), error)
+    if stage.mode is Mode.ANALYZE and locks_clients_out(evidence, stage):  # More time would only do harm.
+        (errors,) = (check for check in checks if check.name == "errorRate")
+        settled = [check if check is errors else _settled([check], Result.RUNNING)[0] for check in checks]
+        return AnalysisResult(Result.INCONCLUSIVE, settled, _summary([errors], errors.result))
     if not progress.is_over:
         return AnalysisResult(Result.RUNNING, _settled(checks, Result.RUNNING), _doing(evidence, stage))
     doubts, waits = _summary(checks, Result.INCONCLUSIVE), _summary(checks, Result.RUNNING)
