@@ -133,7 +133,9 @@ def port_of(pod, name):
 
 
 @pytest.mark.parametrize("deployments", [["chat", "search"], []])
-def test_the_network_policy_lets_a_deployments_pods_copy_to_each_other(lab, namespace, deployments):
+def test_the_network_policy_lets_a_deployments_pods_copy_to_each_other(
+    lab, installation, namespace, deployments
+):
     def pod(deployment, revision, where=namespace):
         return Party(where, {"vllmfleet.io/deployment": deployment, "vllmfleet.io/revision": revision})
 

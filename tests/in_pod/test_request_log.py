@@ -111,7 +111,7 @@ async def test_another_process_sees_an_open_request_and_how_long_it_has_been_sil
     (rough,), (exact,) = (await two.page()).open, (await one.page()).open
     assert (exact.number, exact.reply.outcome, exact.reply.text_bytes) == (0, "open", 40)
     assert (exact.reply.seconds, exact.reply.silent) == pytest.approx((100, 91), abs=0.01)
-    assert 91 <= rough.reply.silent <= 93.1
+    assert 91 <= rough.reply.silent <= 96.1
 
 
 @in_virtual_time

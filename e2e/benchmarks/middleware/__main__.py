@@ -25,6 +25,7 @@ from vllm_fleet.rollout.analysis.request_log import Outcome, Page
 LIMIT = 0.10
 CLIENTS, TOKENS = 32, 256
 _GPU = {"product": "NVIDIA H100", "driver": "580.65.06", "capability": "9.0", "memory_mib": 81559, "count": 1}
+_TINY = {"num_hidden_layers": 1, "hidden_size": 64, "num_attention_heads": 1, "num_key_value_heads": 1}
 _SIMULATED = {"LAB_GPU": json.dumps(_GPU), "LAB_LOAD_SECONDS": "0", "LAB_TOKEN_SECONDS": "0.01"}
 
 
@@ -32,11 +33,11 @@ def command(real: bool) -> list[str]:
     if not real:
         return [sys.executable, "-m", "e2e.engine", "serve", "org/model"]
     cpu_build.ensure_installed(cpu_build.VERSION)
-    # One layer of random weights, so that a CPU makes tokens often enough. The API server is unchanged.
+    # One narrow layer of random weights, so that a CPU makes enough tokens. The API server is unchanged.
     model = [
         str(cpu_build.model_path("chat")),
         "--load-format=dummy",
-        '--hf-overrides={"num_hidden_layers":1}',
+        f"--hf-overrides={json.dumps(_TINY)}",
     ]
     return [
         *cpu_build.command(),
@@ -99,7 +100,8 @@ def main() -> int:
     options = parser.parse_args()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-    with tempfile.TemporaryDirectory() as directory:
+    # In memory, as a pod's volume is.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
         pod, processes = PodFiles(Path(directory)), Processes(Path(directory, "logs"))
         flags = ["--host=127.0.0.1", f"--port={port}", "--served-model-name=chat"]
         flags.append(f"--middleware={switch.__name__}.Switch")

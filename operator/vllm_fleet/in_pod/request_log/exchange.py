@@ -16,7 +16,7 @@ from .reply import Reply
 from .request import MOST_BYTES, OTHER, Request, route_of
 
 # A stream's chunks are read in batches, which costs far less than one by one.
-_BATCH_SECONDS = 2
+_BATCH_SECONDS = 5
 _LAST_CHUNKS = 3  # These may hold the finish reason, the usage and [DONE], and no content.
 _MOST_MODELS = 4096
 
@@ -193,10 +193,12 @@ class Exchange:
         elif message["type"] == "http.response.body":
             self._chunks.append(message.get("body", b""))
             self._times.append(now)
-            if message.get("more_body"):
-                self.show()
-            else:
+            if not message.get("more_body"):
                 self.end("cut", ended=True)
+                return
+            self._catch_up(now)
+            if self._read_at:  # Before its first token, a stream has nothing new to show.
+                self._log.show(self._slot, slots.pack(self._described()))
 
     def _catch_up(self, now: float) -> None:
         if reply := self._reply:
