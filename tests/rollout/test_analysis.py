@@ -80,6 +80,18 @@ def test_a_build_that_goes_bad_during_the_following_pause_is_still_rolled_back()
     assert cluster.status.phase == "RolledBack"
 
 
+def test_new_pods_that_refuse_the_clients_key_leave_traffic_until_a_retry():
+    cluster, analysis = analyzing("1m", new={"failing": 1, "outcome": "unauthorized"})
+
+    observe(cluster, analysis, 20)
+    assert (cluster.status.reason, cluster.run().serving) == ("ClientsUnauthorized", {"old": 4})
+
+    analysis.new[0].failing = 0
+    assert cluster.command("retry").accepted
+    observe(cluster.run(), analysis, 130)
+    assert (cluster.status.reason, cluster.serving) == ("PauseStep", {"new": 2, "old": 2})
+
+
 def promoted(**settings):
     cluster, analysis = analyzing("1m", last=(), **settings)
     observe(cluster, analysis, 130)

@@ -314,6 +314,7 @@ def test_a_check_that_cannot_be_made_holds_and_an_inconclusive_one_pauses():
     cluster.run(60)
     assert (cluster.status.phase, cluster.serving) == ("Blocked", {"old": 4})
     assert "Unreachable." in cluster.status.message
+    assert cluster.command("retry").message == "Repeating the step: verify."
 
     cluster.overrides["verification"] = [Check(name="smoke", result=Result.INCONCLUSIVE)]
     assert cluster.run().status.reason == "VerificationInconclusive"

@@ -18,7 +18,9 @@ _OWN_PAUSES = (
     "PausedInSpec",
     "NoReplicas",
     "VerificationInconclusive",
+    "ShadowInconclusive",
     "AnalysisInconclusive",
+    "ClientsUnauthorized",
 )
 
 

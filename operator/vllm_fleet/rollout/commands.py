@@ -5,6 +5,7 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.manifests.metadata import fingerprint
+from vllm_fleet.rollout.holds import CHECK_ERROR
 from vllm_fleet.rollout.pacing import PAUSED_BY_MIGRATION, obstacle_to_return
 from vllm_fleet.rollout.progress import Progress
 
@@ -108,6 +109,8 @@ def _promote(progress: Progress, command: Command) -> str:
         return "Resumed."
     if step is None:
         raise _Refused("No step is left: the rollout is already moving to 100%.")
+    if _is_inconclusive(progress):
+        progress.forget_new_pods()  # Or the doubt that a person has just overruled would pause the next step.
     progress.go_to(progress.current.step + 1)
     return f"Moved past the step: {step}."
 
@@ -141,8 +144,9 @@ def _retry(progress: Progress, command: Command) -> str:
     if forgotten and (progress.target is None or not _is_inconclusive(progress)):
         return forgotten.strip()
     _require_rollout(progress, command)
-    if not _is_inconclusive(progress):
+    if not (_is_inconclusive(progress) or progress.world.status.reason == CHECK_ERROR):
         raise _Refused("The rollout has been neither rolled back nor found inconclusive.")
+    progress.forget_new_pods()
     progress.go_to(progress.current.step)
     return f"Repeating the step: {progress.step}.{forgotten}"
 

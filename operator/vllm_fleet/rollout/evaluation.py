@@ -15,6 +15,7 @@ from vllm_fleet.rollout.pacing import obstacle_to_return
 from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.probes import Monitoring, due_monitoring, old_pods
 from vllm_fleet.rollout.progress import Progress
+from vllm_fleet.rollout.steps import KEY_REFUSED
 from vllm_fleet.rollout.troubles import CRASHED
 from vllm_fleet.rollout.world import RevisionState
 
@@ -124,7 +125,10 @@ def _weigh_traffic(progress: Progress, monitoring: Monitoring) -> bool:
         progress.record([_NOTHING_TO_COPY])  # Waiting out the step would only prolong the outage.
         return True
     progress.record(analysis.checks)
-    if analysis.result is Result.INCONCLUSIVE:
+    if analysis.locks_clients_out:
+        fix = "The old pods serve meanwhile. Give clients the new key and `retry`, or use `promote --full`."
+        progress.update(pause=Finding(code=KEY_REFUSED, severity=Severity.WARNING, message=message, fix=fix))
+    elif analysis.result is Result.INCONCLUSIVE:
         _pause(progress, f"{step}Inconclusive", message)
     elif monitoring.target.revision.ready:
         progress.check_error = message if analysis.result is Result.ERROR else observation.error

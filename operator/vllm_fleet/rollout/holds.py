@@ -13,6 +13,7 @@ from vllm_fleet.rollout.troubles import UNSCHEDULABLE, is_crash
 from vllm_fleet.rollout.world import RevisionState, World
 
 READING = ("ReadingImage", "ReadingModel")
+CHECK_ERROR = "CheckError"
 
 _SPEC_PAUSED = Health(Phase.PAUSED, "PausedInSpec", "spec.rollout.paused is true.")
 _NO_REPLICAS = Health(
@@ -100,4 +101,4 @@ def _failed_probe(progress: Progress) -> Health | None:
     if progress.check_error is None:
         return None
     message = f"The step ({progress.step}) cannot be judged, and is tried again. {progress.check_error}"
-    return Health(Phase.BLOCKED, "CheckError", message)
+    return Health(Phase.BLOCKED, CHECK_ERROR, message)

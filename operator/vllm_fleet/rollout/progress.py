@@ -136,10 +136,14 @@ class Progress:
         if evidence := self.current.evidence:
             self.update(evidence=next_step(evidence))
 
+    def forget_new_pods(self) -> None:
+        if evidence := self.current.evidence:
+            self.update(evidence=without_target(evidence))
+
     def test_again(self, step: int) -> None:
         """What the new pods have done so far says nothing about the build."""
-        pause, evidence = self.current.pause, self.current.evidence
-        self.update(evidence=without_target(evidence) if evidence else None)
+        pause = self.current.pause
+        self.forget_new_pods()
         if self.target:
             self.go_to(step)
             self.update(pause=pause)

@@ -20,6 +20,8 @@ from vllm_fleet.rollout.wants import Layout
 from vllm_fleet.rollout.warmup import finish_warm_up
 from vllm_fleet.rollout.world import World
 
+KEY_REFUSED = "ClientsUnauthorized"
+
 
 def aim_of(progress: Progress, *, held: bool) -> Aim:
     stable, target, rollout = progress.stable, progress.target, progress.current
@@ -46,6 +48,8 @@ def aim_of(progress: Progress, *, held: bool) -> Aim:
         pods = 2  # Its budget keeps a sole canary from being evicted, so the drain needs a second.
     if not held:
         return Aim(pods, weight, may_displace=not awaits_baseline(progress))
+    if rollout.pause and rollout.pause.code == KEY_REFUSED and not is_down:
+        return Aim(min(pods, target.replicas or 0))
     # Held: keep what has been reached, at the current scale, and go no further.
     weight = min(weight, max(_last_weight(progress.steps[: rollout.step]), rollout.weight))
     return Aim(max(limits.pods_for(weight), min(pods, target.replicas or 0)), weight)

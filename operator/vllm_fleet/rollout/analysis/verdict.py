@@ -25,6 +25,8 @@ class AnalysisResult:
     result: Result
     checks: list[Check]
     message: str
+    locks_clients_out: bool = False
+    """The new pods refuse an API key that the old ones accept."""
 
 
 def evaluate(evidence: Evidence, stage: Stage) -> AnalysisResult:
@@ -44,7 +46,7 @@ def evaluate(evidence: Evidence, stage: Stage) -> AnalysisResult:
     if stage.mode is Mode.ANALYZE and locks_clients_out(evidence, stage):  # More time would only do harm.
         (errors,) = (check for check in checks if check.name == "errorRate")
         settled = [check if check is errors else _settled([check], Result.RUNNING)[0] for check in checks]
-        return AnalysisResult(Result.INCONCLUSIVE, settled, _summary([errors], errors.result))
+        return AnalysisResult(Result.INCONCLUSIVE, settled, _summary([errors], errors.result), True)
     if not progress.is_over:
         return AnalysisResult(Result.RUNNING, _settled(checks, Result.RUNNING), _doing(evidence, stage))
     doubts, waits = _summary(checks, Result.INCONCLUSIVE), _summary(checks, Result.RUNNING)
