@@ -99,7 +99,7 @@ class Rollout:
         observer, top_up, reporting = (
             analysis.Observer(self.evidence, stage),
             analysis.TopUp(stage),
-            Reporting(stage),
+            Reporting(self.evidence, stage),
         )
         if stage.may_copy and self._log:
             cluster.copy = "all" if stage.mode is Mode.SHADOW else "failures"
@@ -109,7 +109,7 @@ class Rollout:
             observer.observe([] if stage.mode is Mode.PROMOTED else old, new, cluster.now)
             self.evidence = observer.evidence
             if (
-                reporting.is_due(observer.observation, cluster.now, schedule.interval)
+                reporting.due(observer.observation, cluster.now, schedule.interval)
                 and reporting.verdict.result is not Result.RUNNING
             ):
                 return reporting.verdict

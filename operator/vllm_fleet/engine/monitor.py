@@ -43,7 +43,7 @@ async def monitor(
         report(Observation(evidence, None, damaged))
         await asyncio.Event().wait()
     schedule, observer = Schedule.of(stage.options), Observer(evidence, stage)
-    top_up, reporting = TopUp(stage), Reporting(stage)
+    top_up, reporting = TopUp(stage), Reporting(evidence, stage)
     synthetic = SyntheticTraffic(session)
     scraper = Scraper(session, observer, synthetic, clock)
     began = clock()
@@ -61,8 +61,8 @@ async def monitor(
                 wait = schedule.next_scrape_in(observer.evidence.observed_seconds)
             else:
                 wait = schedule.next_watch_in(clock() - began)
-            if reporting.is_due(observer.observation, clock(), wait):
-                report(observer.observation)
+            if observation := reporting.due(observer.observation, clock(), wait):
+                report(observation)
 
             *gaps, rest = _split(wait, 1 + top_up.due(observer))
             for gap in gaps:

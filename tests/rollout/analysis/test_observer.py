@@ -101,8 +101,18 @@ def test_the_achieved_weight_leaves_synthetic_requests_out():
 @pytest.mark.parametrize(("rate", "reports"), [(0, 1), (2, 7)])
 def test_watching_reports_seldom_and_not_at_all_while_nothing_happens(rate, reports):
     run = analysis({"rate": rate}, {"rate": rate}, mode=Mode.WATCH).run(10)
-    reporting = Reporting(run.stage)
-    assert sum(reporting.is_due(run.run(10).observer.observation, run.now, 10) for _ in range(80)) == reports
+    reporting = Reporting(run.evidence, run.stage)
+    assert (
+        sum(bool(reporting.due(run.run(10).observer.observation, run.now, 10)) for _ in range(80)) == reports
+    )
+
+
+@pytest.mark.parametrize(("restarts", "is_unchanged"), [(0, True), (1, False)])
+def test_a_new_operator_first_hands_back_what_was_stored_unless_there_is_news(restarts, is_unchanged):
+    run = analysis(mode=Mode.WATCH).run(10)
+    stored, run.new[0].restarts = run.evidence, restarts
+    first = Reporting(stored, run.stage).due(run.run(10).observer.observation, run.now, 10)
+    assert (first.evidence == stored) == is_unchanged
 
 
 def test_evidence_of_the_last_release_keeps_its_time_and_its_failures():
