@@ -112,3 +112,12 @@ def test_a_short_step_waits_for_synthetic_requests_that_are_slow_to_come():
 def test_requests_that_the_old_pods_refuse_for_their_key_are_nothing_to_copy():
     run = analysis(IDLE, mode=Mode.SHADOW, duration="1m", verified=True)
     assert repeat(run, 66, lambda: run.old[0].record(reply("unauthorized"))).verdict.result is Result.PASS
+
+
+def test_synthetic_traffic_goes_on_while_too_few_requests_rule_out_the_specs_error_rate():
+    pod = {"rate": 0, "synthetic_rate": 2}
+    run = analysis(pod, pod, duration="1m", thresholds={"max_error_rate": 0.2}).run(70)
+    run.new[0].record(reply("error"), 30, source="operator")
+    top_up = TopUp(run.run(1).stage)
+    assert run.verdict.result is Result.RUNNING
+    assert any(top_up.due(run.observer) for _ in range(4))

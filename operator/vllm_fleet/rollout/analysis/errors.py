@@ -48,6 +48,12 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
     return _check(old, new, *(verdict or _sufficiency(evidence, stage, progress, old, new)))
 
 
+def needs_more_requests(evidence: Evidence, stage: Stage) -> bool:
+    """Whether there have been too few, of anyone's, to rule out a rate well over the limit."""
+    old, new = (_of_all(windows.shares(side)) for side in (evidence.stable, evidence.target))
+    return not new.likely_below(windows.limit_beside(old, stage.thresholds.max_error_rate) + _MARGIN)
+
+
 def locks_clients_out(evidence: Evidence, stage: Stage) -> bool:
     runs = windows.runs(evidence, stage.thresholds.max_error_rate)
     return any(run.name == UNAUTHORIZED and run.is_sure for run in runs)

@@ -3,6 +3,7 @@
 from itertools import cycle
 
 from vllm_fleet.api.checks import Result
+from vllm_fleet.rollout.analysis.errors import needs_more_requests
 from vllm_fleet.rollout.analysis.latency import latencies
 from vllm_fleet.rollout.analysis.observer import Observer
 from vllm_fleet.rollout.analysis.progress import Progress
@@ -34,12 +35,13 @@ class TopUp:
         old, new = observer.client_rates
         from_clients = min(old, new) if any(cursor.state for cursor in evidence.stable.cursors) else new
         if progress.is_over:
+            sent = evidence.target.requests.synthetic + evidence.target.clients.requests
             is_undecided = any(
                 each.result is Result.INCONCLUSIVE for each in latencies(evidence, stage, progress)
             )
             if is_undecided or any(window.name == SYNTHETIC for window in evidence.windows):
                 from_clients = 0  # Plenty of clients are still too few if their load never varies.
-            elif evidence.target.requests.synthetic + evidence.target.clients.requests >= _WANTED:
+            elif sent >= _WANTED and not needs_more_requests(evidence, stage):
                 return 0
         wanted = _WANTED / max(self._schedule.duration, _WANTED / _MAX_RATE)
         shortfall = max(0, wanted - from_clients)
