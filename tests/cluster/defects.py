@@ -39,8 +39,8 @@ def share(part):
     return lambda call: from_clients(call) and zlib.crc32(call.body) < part * 2**32
 
 
-def by_chance(part):
-    return lambda call: from_clients(call) and random.random() < part
+def by_chance(part, condition=from_clients):
+    return lambda call: condition(call) and random.random() < part
 
 
 def once(condition=from_clients):

@@ -17,9 +17,9 @@ from tests.cluster.objects import TRAFFIC, is_ready, label, name_of
 from tests.cluster.promises import Broken, Promises
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.compat.model import ModelFacts
+from vllm_fleet.controller import probes
 from vllm_fleet.registry.client import ResolvedImage
 from vllm_fleet.registry.errors import ImageNotFound
-from vllm_fleet.rollout.analysis import Observation
 
 OLD_IMAGE, NEW_IMAGE = "example.com/vllm:v0.32.0-cu129", "example.com/vllm:v0.33.0"
 EPOCH = 1_800_000_000
@@ -33,7 +33,7 @@ def digest_of(tag):
 
 
 async def _monitor(session, sides, evidence, stage, report):
-    report(Observation(evidence, None, None))
+    report(probes.Observation(evidence, None, None))
 
 
 async def _record_reference(session, endpoint):

@@ -164,7 +164,7 @@ BAD = [
         released=released.AT_50, new=Build(p.failing(400)), harmed=30),
     Row("computes garbage in place, and the reference is damaged", HELD, Evidence(says="reference"),
         old=Build(spec=p.IN_PLACE), new=Build({"LAB_FAULT": "drift"}), replicas=1, gpus=[1], clients=[],
-        events=[Event(e.loading, e.damage_references)]),
+        held_for=120, events=[Event(e.loading, e.damage_references)]),
 ]  # fmt: skip
 
 GOOD = [
@@ -230,9 +230,9 @@ GOOD = [
     Row("has clients that already use the rotated key", PROMOTED, p.passed("outputs", "errorRate"),
         old=Build(spec=p.WITH_KEY), new=Build(spec=p.RESTART), before=e.rotate_key,
         clients=[Client(key=e.SECOND_KEY)], old_fails=True),
-    Row("has clients that still use the old key", HELD, Evidence("ShadowInconclusive", says="key"),
+    Row("has clients that still use the old key", HELD, Evidence("ClientsUnauthorized", says="key"),
         old=Build(spec=p.WITH_KEY), new=Build(spec=p.RESTART), before=e.rotate_key,
-        clients=[Client(key=FIRST_KEY, rate=0.2)]),
+        clients=[Client(key=FIRST_KEY, rate=0.2)], harmed=15),
     # The node's faults.
     Row("lands on a slow node", PROMOTED, replace(p.ALL_PASSED, says="node b"),
         nodes={"b": Node({"slowdown": 1.6})}),
@@ -279,6 +279,9 @@ GOOD = [
         events=[Event(e.at_10, e.stop_operator, after=120),
                 Event(e.then, e.patch_evidence({"format": 99}), after=1),
                 Event(e.then, e.start_operator)]),
+    Row("is slower within the spec's own thresholds, with no clients", PROMOTED, p.ALL_PASSED,
+        old=Build(spec={"rollout": {"thresholds": {"maxLatencyIncrease": 0.6}}}),
+        new=Build({"LAB_SLOWDOWN": "1.45"}), clients=[]),
     # Without the middleware.
     Row("is equal, after pods of 0.1.0", PROMOTED, replace(p.ALL_PASSED, says="metrics"),
         released=released.INSTALLED, also=no_pod_restarted),

@@ -69,5 +69,7 @@ class Row:
     """Whether the row itself makes the old pods fail. Then only the new pods' failures count."""
     afterwards: float = 60
     """How long the outcome must last."""
+    held_for: float = 50 * 60
+    """Longer than the default progressDeadline, which must not turn a hold into a rollback."""
     also: Callable | None = None
     """Further assertions on the scene."""

@@ -21,8 +21,6 @@ FIRST_KEY = "the-first-key"
 
 _HISTORY_SECONDS = 120
 _LONGEST_SECONDS = 4 * 3600
-_HELD_SECONDS = 50 * 60
-"""Longer than the default progressDeadline, which must not turn a hold into a rollback."""
 
 
 class Scene:
@@ -131,7 +129,7 @@ class Scene:
         while not condition() and clock() < deadline:
             if since is None or step != self.rollout.get("step"):
                 step, since = self.rollout.get("step"), clock()
-            if self.row.outcome == HELD and clock() - since > _HELD_SECONDS:
+            if self.row.outcome == HELD and clock() - since > self.row.held_for:
                 return
             if self.outcome == ROLLED_BACK or (self.outcome and "previous" not in self.status):
                 return
