@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from itertools import count
 
 from e2e.engine.app import Api
 from e2e.engine.asgi import ApiError
@@ -15,7 +16,8 @@ from tests.cluster.clients import TICKET
 @dataclass(frozen=True)
 class Call:
     container: object
-    path: str
+    number: int
+    """Among the container's POST requests."""
     body: bytes
     answer: Callable
     """Gives the response of a sound engine."""
@@ -39,8 +41,12 @@ def share(part):
     return lambda call: from_clients(call) and zlib.crc32(call.body) < part * 2**32
 
 
-def by_chance(part, condition=from_clients):
-    return lambda call: condition(call) and random.random() < part
+def every(nth):
+    return lambda call: call.number % nth == 0
+
+
+def by_chance(part):
+    return lambda call: from_clients(call) and random.random() < part
 
 
 def once(condition=from_clients):
@@ -66,13 +72,14 @@ class DefectiveApi(Api):
 
     def __init__(self, container, defects):
         super().__init__(container.engine)
-        self._container, self._defects = container, defects
+        self._container, self._defects, self._numbers = container, defects, count(1)
 
     async def _route(self, method, path, body):
         route = super()._route
-        call = Call(self._container, path, body, lambda: route(method, path, body))
-        defects = self._defects() if method == "POST" else ()
-        defect = next((each for each in defects if each.when(call)), None)
+        if method != "POST":
+            return await route(method, path, body)
+        call = Call(self._container, next(self._numbers), body, lambda: route(method, path, body))
+        defect = next((each for each in self._defects() if each.when(call)), None)
         return await (defect.effect(call) if defect else call.answer())
 
 

@@ -28,10 +28,6 @@ def promoted(scene):
     return scene.outcome == PROMOTED
 
 
-def paused(scene):
-    return scene.status["phase"] == "Paused"
-
-
 def stop_operator(scene):
     scene.stage.stop_operator()
 
@@ -57,10 +53,6 @@ def delete_pod(*, new, grace=None):
 
 def lose_node(name):
     return lambda scene: scene.stage.lose_node(name, noticed_within=5)
-
-
-def add_node(name):
-    return lambda scene: scene.stage.add_node(name, "r580", gpus=2)
 
 
 def begin(defect, *, new=True, old=False):
@@ -120,20 +112,13 @@ def key_of_each_pod(pod):
     return SECOND_KEY if "vllmfleet.io/restartedAt" in pod["metadata"]["annotations"] else FIRST_KEY
 
 
-def forget_references(scene):
-    for record in scene.api.list("ControllerRevision"):
-        _set_reference(scene, record, None)
-
-
 def damage_references(scene):
     for record in scene.api.list("ControllerRevision"):
         if reference := record["metadata"].get("annotations", {}).get("vllmfleet.io/reference"):
-            _set_reference(scene, record, reference[: len(reference) // 2])
-
-
-def _set_reference(scene, record, value):
-    patch = {"metadata": {"annotations": {"vllmfleet.io/reference": value}}}
-    scene.api.patch("ControllerRevision", name_of(record), scene.stage.namespace, patch)
+            patch = {
+                "metadata": {"annotations": {"vllmfleet.io/reference": reference[: len(reference) // 2]}}
+            }
+            scene.api.patch("ControllerRevision", name_of(record), scene.stage.namespace, patch)
 
 
 def rewrite_request_logs(old, new):

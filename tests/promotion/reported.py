@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tests.cluster.clients import Client, chat, post
-from tests.cluster.defects import Defect, always, answers, by_chance, crashes, once
+from tests.cluster.defects import Defect, answers, crashes, every, once
 from tests.promotion import events as e
 from tests.promotion import parts as p
 from tests.promotion import released
@@ -66,7 +66,7 @@ ROWS = [
     Row("is a late-interaction model that gained a route", PROMOTED,
         p.passed("smoke", "outputs", "errorRate"),
         old=Build(spec={"model": {"name": "org/colbert"}}), clients=[Client(post("/pooling", "input"))]),
-    Row("fails within the spec's own thresholds, with no clients", PROMOTED, p.passed("errorRate", says="of 20 %"), old=Build(spec={"rollout": {"thresholds": {"maxErrorRate": 0.2}}}), clients=[], events=[Event(e.at_10, e.begin(Defect(answers(500), by_chance(0.16, always))))]),
+    Row("fails within the spec's own thresholds, with no clients", PROMOTED, p.passed("errorRate", says="of 20 %"), old=Build(spec={"rollout": {"thresholds": {"maxErrorRate": 0.2}}}), clients=[], events=[Event(e.at_10, e.begin(Defect(answers(500), every(6))))]),
     Row("replaces pods that prompt logprobs would kill", PROMOTED, p.ALL_PASSED,
         old=Build(spec=p.flags("--kv-sharing-fast-prefill")), also=no_pod_restarted),
     # No pass without evidence.

@@ -131,6 +131,8 @@ class Scene:
                 step, since = self.rollout.get("step"), clock()
             if self.row.outcome == HELD and clock() - since > self.row.held_for:
                 return
+            if self.row.outcome != HELD and self.status["phase"] == "Paused":
+                return
             if self.outcome == ROLLED_BACK or (self.outcome and "previous" not in self.status):
                 return
             self.run(1)
