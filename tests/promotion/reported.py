@@ -15,13 +15,15 @@ def no_pod_restarted(scene):
 
 
 def took_each_remaining_step_once(scene):
-    """Both analyses of the old default steps take 11 minutes, and a shadow step would add five."""
+    """An analysis takes 660 s. A shadow step takes 330 s, and only a rollout still at verify gains one."""
     statuses = [change.object["status"] for change in scene.api.history["VLLMDeployment"]]
     weights = list(dict.fromkeys(each["rollout"]["weight"] for each in statuses))
     assert weights == sorted(weights)
     assert {10, 50, 100} - set(range(weights[0])) <= set(weights)
     promoted_at = next(c.at for c in scene.api.history["VLLMDeployment"] if "previous" in c.object["status"])
-    left = {released.VERIFYING: 1320, released.AT_10: 360 + 660, released.AT_50: 360}[scene.row.released]
+    left = {released.VERIFYING: 330 + 2 * 660, released.AT_10: 360 + 660, released.AT_50: 360}[
+        scene.row.released
+    ]
     assert left - 30 < promoted_at - released.stored_at(scene.row.released)["at"] < left + 250
     no_pod_restarted(scene)
 
@@ -66,16 +68,11 @@ ROWS = [
     Row("is a late-interaction model that gained a route", PROMOTED,
         p.passed("smoke", "outputs", "errorRate"),
         old=Build(spec={"model": {"name": "org/colbert"}}), clients=[Client(post("/pooling", "input"))]),
-    Row("fails within the spec's own thresholds, with no clients", PROMOTED, p.passed("errorRate", says="of 20 %"), old=Build(spec={"rollout": {"thresholds": {"maxErrorRate": 0.2}}}), clients=[], events=[Event(e.at_10, e.begin(Defect(answers(500), every(6))))]),
     Row("replaces pods that prompt logprobs would kill", PROMOTED, p.ALL_PASSED,
         old=Build(spec=p.flags("--kv-sharing-fast-prefill")), also=no_pod_restarted),
     # No pass without evidence.
     Row("computes garbage, in place", ROLLED_BACK, p.by_verify("outputs|generation"),
         old=Build(spec=p.IN_PLACE), new=Build(p.GARBAGE), replicas=1, gpus=[1], harmed=None),
-    Row("is equal, in place", PROMOTED, p.passed("outputs", "errorRate"),
-        old=Build(spec=p.IN_PLACE), replicas=1, gpus=[1], harmed=None),
-    Row("serves another model", PROMOTED, p.passed("smoke", "errorRate", outputs="Skipped"),
-        new=Build(spec={"model": {"name": "Qwen/Qwen3-8B"}})),
     # What happened to every canary counts.
     Row("crashes once while the operator is down", ROLLED_BACK, p.by_analysis("restarts"),
         harmed=5,
@@ -93,15 +90,27 @@ ROWS = [
     # Without the middleware.
     Row("answers clients with 400, after pods of 0.1.0", ROLLED_BACK, p.by_analysis(),
         released=released.INSTALLED, new=Build(p.failing(400)), harmed=25),
-    Row("is equal, on the Rust front end", PROMOTED, replace(p.ALL_PASSED, says="metrics"),
-        old=Build(spec=p.RUST)),
     Row("was left by 0.1.0 in its last analysis", PROMOTED, replace(p.ALL_PASSED, says="metrics"),
         released=released.AT_50, also=took_each_remaining_step_once),
     # Bad input.
-    Row("has no traffic to copy", PROMOTED, replace(p.ALL_PASSED, says="no traffic to copy"),
-        clients=[]),
     Row("has no traffic to copy, and no verify step", HELD, Evidence("ShadowInconclusive", says="copy"),
         old=Build(spec={"rollout": {"steps": [{"shadow": {}}, {"weight": 50}]}}), clients=[]),
+]  # fmt: skip
+
+# Too long for `make test`.
+LONG = [
+    Row("fails within the spec's own thresholds, with no clients", PROMOTED,
+        p.passed("errorRate", says="of 20 %"),
+        old=Build(spec={"rollout": {"thresholds": {"maxErrorRate": 0.2}}}), clients=[],
+        events=[Event(e.at_10, e.begin(Defect(answers(500), every(6))))]),
+    Row("is equal, in place", PROMOTED, p.passed("outputs", "errorRate"),
+        old=Build(spec=p.IN_PLACE), replicas=1, gpus=[1], harmed=None),
+    Row("serves another model", PROMOTED, p.passed("smoke", "errorRate", outputs="Skipped"),
+        new=Build(spec={"model": {"name": "Qwen/Qwen3-8B"}})),
+    Row("is equal, on the Rust front end", PROMOTED, replace(p.ALL_PASSED, says="metrics"),
+        old=Build(spec=p.RUST)),
+    Row("has no traffic to copy", PROMOTED, replace(p.ALL_PASSED, says="no traffic to copy"),
+        clients=[]),
     Row("gets requests that are too large to copy", PROMOTED, replace(p.ALL_PASSED, says="too large"),
         clients=[p.CLIENT, Client(chat(user="x" * 5_000_000), rate=0.03)]),
     Row("serves a request log of another version", HELD, Evidence(says="request log"),

@@ -19,7 +19,10 @@ ROOT = Path(__file__).parents[2]
 SEED = int(os.environ.get("PROMOTION_SEED", 0))
 TABLE = [
     *(pytest.param(row, id=row.name) for row in reported.ROWS),
-    *(pytest.param(row, id=row.name, marks=pytest.mark.slow) for row in further.BAD + further.GOOD),
+    *(
+        pytest.param(row, id=row.name, marks=pytest.mark.slow)
+        for row in reported.LONG + further.BAD + further.GOOD
+    ),
 ]
 
 
