@@ -36,8 +36,6 @@ ROWS = [
         new=Build(p.failing("hang"))),
     Row("crashes once on a client's request", ROLLED_BACK, p.in_copies("restarts"),
         new=Build(defects=[Defect(crashes, once())])),
-    Row("crashes once with a share of the traffic", ROLLED_BACK, p.by_analysis("restarts"),
-        events=[Event(e.at_10, e.begin(Defect(crashes, once())), after=30)], harmed=5),
     Row("computes garbage while the only old pod is away", ROLLED_BACK, p.by_verify("outputs|generation"),
         new=Build(p.GARBAGE), replicas=1, old_fails=True,
         events=[Event(e.loading, e.kill_container(new=False), after=15)]),
@@ -79,12 +77,6 @@ ROWS = [
         events=[Event(e.at_10, e.stop_operator, after=30),
                 Event(e.then, e.begin(Defect(crashes, once()))),
                 Event(e.then, e.start_operator, after=120)]),
-    Row("fails for a time while the operator is down", ROLLED_BACK, p.by_analysis(),
-        gpus=[2, 2], harmed=None,
-        events=[Event(e.at_10, e.stop_operator, after=30),
-                Event(e.then, e.begin(Defect(answers(500)))),
-                Event(e.then, e.end_defects, after=90),
-                Event(e.then, e.start_operator, after=120)]),
     Row("fails clients, and its canary is deleted", ROLLED_BACK, p.in_copies(),
         new=Build(p.failing(500)), events=[Event(e.in_shadow, e.delete_pod(new=True, grace=0), after=4)]),
     # Without the middleware.
@@ -93,12 +85,20 @@ ROWS = [
     Row("was left by 0.1.0 in its last analysis", PROMOTED, replace(p.ALL_PASSED, says="metrics"),
         released=released.AT_50, also=took_each_remaining_step_once),
     # Bad input.
-    Row("has no traffic to copy, and no verify step", HELD, Evidence("ShadowInconclusive", says="copy"),
-        old=Build(spec={"rollout": {"steps": [{"shadow": {}}, {"weight": 50}]}}), clients=[]),
 ]  # fmt: skip
 
 # Too long for `make test`.
 LONG = [
+    Row("crashes once with a share of the traffic", ROLLED_BACK, p.by_analysis("restarts"),
+        events=[Event(e.at_10, e.begin(Defect(crashes, once())), after=30)], harmed=5),
+    Row("fails for a time while the operator is down", ROLLED_BACK, p.by_analysis(),
+        gpus=[2, 2], harmed=None,
+        events=[Event(e.at_10, e.stop_operator, after=30),
+                Event(e.then, e.begin(Defect(answers(500)))),
+                Event(e.then, e.end_defects, after=90),
+                Event(e.then, e.start_operator, after=120)]),
+    Row("has no traffic to copy, and no verify step", HELD, Evidence("ShadowInconclusive", says="copy"),
+        old=Build(spec={"rollout": {"steps": [{"shadow": {}}, {"weight": 50}]}}), clients=[]),
     Row("fails within the spec's own thresholds, with no clients", PROMOTED,
         p.passed("errorRate", says="of 20 %"),
         old=Build(spec={"rollout": {"thresholds": {"maxErrorRate": 0.2}}}), clients=[],

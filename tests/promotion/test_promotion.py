@@ -68,7 +68,7 @@ def test_a_row_plays_the_same_in_any_process():
     """Each interpreter orders its sets of strings differently."""
     program = (
         "from tests.promotion import reported, scene\n"
-        "[row] = (each for each in reported.ROWS if 'with a share of the traffic' in each.name)\n"
+        "[row] = (each for each in reported.LONG if 'with a share of the traffic' in each.name)\n"
         "with scene.played(row) as (played, _):\n"
         "    print(played.account(), played.status, played.stage.clients.answers)"
     )
