@@ -1,6 +1,7 @@
 """How often the analysis is wrong, over seeded simulations of the default rollout."""
 
 import argparse
+import math
 import statistics
 import sys
 from collections.abc import Iterator, Sequence
@@ -52,7 +53,7 @@ class Row:
     def harmed(self, *cases: Case) -> float:
         """The median over the rollouts that were rolled back."""
         return statistics.median(
-            [each.harmed for each in self.of(*cases) if each.result is Result.FAIL] or [0]
+            [each.harmed for each in self.of(*cases) if each.result is Result.FAIL] or [math.nan]
         )
 
     def misses(self) -> Iterator[str]:

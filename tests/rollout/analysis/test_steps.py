@@ -116,8 +116,10 @@ def test_requests_that_the_old_pods_refuse_for_their_key_are_nothing_to_copy():
 
 def test_synthetic_traffic_goes_on_while_too_few_requests_rule_out_the_specs_error_rate():
     pod = {"rate": 0, "synthetic_rate": 2}
-    run = analysis(pod, pod, duration="1m", thresholds={"max_error_rate": 0.2}).run(70)
-    run.new[0].record(reply("error"), 30, source="operator")
-    top_up = TopUp(run.run(1).stage)
+    run = analysis(pod, pod, duration="1m", thresholds={"max_error_rate": 0.2})
+    for _ in range(14):
+        run.new[0].record(reply("error"), 2, source="operator")
+        run.run(5)
+    top_up = TopUp(run.stage)
     assert run.verdict.result is Result.RUNNING
     assert any(top_up.due(run.observer) for _ in range(4))
