@@ -40,7 +40,8 @@ from vllm_fleet.rollout.world import Reference, World
 logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = 5.0
-_LONGEST_RETRY_SECONDS = 3600.0
+_LONGEST_VERIFY_RETRY_SECONDS = 120.0
+_LONGEST_REFERENCE_RETRY_SECONDS = 3600.0
 # After an upgrade of the operator, every deployment lacks its reference at once.
 _REFERENCES_AT_ONCE = 8
 
@@ -119,17 +120,23 @@ class Probes:
                 logger.info("Cannot record the outputs of revision %s: %s", source.revision.hash, error)
             report("")
             await asyncio.sleep(delay)
-            delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
+            delay = min(2 * delay, _LONGEST_REFERENCE_RETRY_SECONDS)
             subject.endpoints.forget_current_keys()
 
     async def _verify(self, subject: _Subject, report: Callable[[Sequence[Check]], None]) -> None:
-        while subject.verification:
+        delay = RETRY_SECONDS
+        while due := subject.verification:
             subject.endpoints.forget_current_keys()
-            checks = await self._verify_once(subject, subject.verification)
+            checks = await self._verify_once(subject, due)
             report(checks)
             if not any(check.result is Result.ERROR for check in checks):
                 return
-            await asyncio.sleep(RETRY_SECONDS)
+            # Each attempt costs a serving pod many requests, so they get rarer while the old pod is the same.
+            for _ in range(round(delay / RETRY_SECONDS)):
+                await asyncio.sleep(RETRY_SECONDS)
+                if subject.verification and subject.verification.stable.pods != due.stable.pods:
+                    break
+            delay = min(2 * delay, _LONGEST_VERIFY_RETRY_SECONDS)
 
     async def _verify_once(self, subject: _Subject, due: Verification) -> Sequence[Check]:
         world = subject.world
