@@ -24,6 +24,9 @@ _ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    # Even with --enforce-eager, the first request would compile the sampler for a minute.
+    "TORCHDYNAMO_DISABLE": "1",
+    "VLLM_USE_AOT_COMPILE": "0",
     "VLLM_NO_USAGE_STATS": "1",
     # Two servers share the cores, and threads that spin for each other would starve both.
     "OMP_NUM_THREADS": "1",
