@@ -31,6 +31,8 @@ def split(
     new = ready.pop(cast.target) if cast.target else []
     # What is left of other revisions has been kept only because the floor needs it.
     stopgaps = {r: kept for r, pods in ready.items() if (kept := [p for p in pods if p.serves])}
+    if cast.previous and len(old) >= limits.replicas:
+        stopgaps.pop(cast.previous, None)  # It is kept warm, and may not have left traffic yet.
     stopgap_pods = [pod for pods in stopgaps.values() for pod in pods]
     if aim == 0:
         new = [pod for pod in new if pod.serves]
