@@ -19,6 +19,8 @@ class Endpoint:
     """False too while it terminates."""
     serving: bool = False
     """Whether clients' requests reach it."""
+    predates_rollout: bool = False
+    """Whether a new pod is left from an earlier try, so that its past says nothing about this one."""
     has_request_log: bool = False
     """Whether it runs a middleware that records and copies requests."""
     access_token: str | None = field(default=None, repr=False)
