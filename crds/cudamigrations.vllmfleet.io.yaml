@@ -608,6 +608,9 @@ spec:
                           node:
                             description: On a failure, the node that may be its cause instead of the build.
                             type: string
+                          isCure:
+                            description: True if the builds differ because the old one computes garbage.
+                            type: boolean
                         required:
                         - name
                         - result

@@ -996,6 +996,9 @@ spec:
                         node:
                           description: On a failure, the node that may be its cause instead of the build.
                           type: string
+                        isCure:
+                          description: True if the builds differ because the old one computes garbage.
+                          type: boolean
                       required:
                       - name
                       - result
@@ -1657,6 +1660,9 @@ spec:
                         type: array
                     type: object
                     description: What the analysis has observed.
+                  stableIsFailing:
+                    description: True while the old revision fails most of the requests that the new one serves.
+                    type: boolean
                   pause:
                     properties:
                       code:
@@ -1705,6 +1711,644 @@ spec:
                     description: Why it was rolled back.
                 type: object
                 description: The progress of the rollout under way, or the evidence of the one that has just ended.
+              promotion:
+                properties:
+                  evidence:
+                    properties:
+                      format:
+                        description: The version of this layout.
+                        type: integer
+                      source:
+                        description: RequestLog, or Metrics if a pod keeps no request log.
+                        type: string
+                      problem:
+                        description: Why the pods cannot be observed now.
+                        type: string
+                      observedSeconds:
+                        description: How long both sides have been observed in this step.
+                        type: number
+                      gpuModelChanged:
+                        description: Whether a new pod ran on a GPU model that no old pod did.
+                        type: boolean
+                      stable:
+                        properties:
+                          pods:
+                            description: The most pods that were read at once.
+                            type: integer
+                          podSeconds:
+                            description: The time observed, summed over the pods.
+                            type: number
+                          requests:
+                            properties:
+                              answered:
+                                description: Replies with a 2xx status, which a stream has even if it fails later.
+                                type: integer
+                              refused:
+                                description: Replies with a 5xx status.
+                                type: integer
+                              finished:
+                                description: Generations that ended well.
+                                type: integer
+                              broken:
+                                description: Generations that ended in an error.
+                                type: integer
+                              synthetic:
+                                description: Requests of the operator's own among the replies.
+                                type: integer
+                              syntheticFailed:
+                                description: Those of them that failed.
+                                type: integer
+                            type: object
+                            description: How requests ended in this step, warm-up included.
+                          clients:
+                            properties:
+                              name:
+                                description: The route, model and features that the requests share.
+                                type: string
+                              requests:
+                                description: Those that say something about the build.
+                                type: integer
+                              failed:
+                                description: Errors, cut, empty and hung replies, and rejections of what the other
+                                  build accepts.
+                                type: integer
+                              rejected:
+                                description: Other replies with a 4xx status.
+                                type: integer
+                              timedOut:
+                                description: Other requests that the client gave up on after a long wait.
+                                type: integer
+                              unauthorized:
+                                description: Requests without the pod's API key.
+                                type: integer
+                              pairs:
+                                description: Requests that both builds answered in a shadow step.
+                                type: integer
+                              toolCalls:
+                                description: This build's replies to them that called a tool.
+                                type: integer
+                              truncated:
+                                description: Those that ran into their limit of tokens.
+                                type: integer
+                              chunks:
+                                description: The events of streams that did not tell their number of tokens.
+                                type: integer
+                              chunkBytes:
+                                description: The size of their text.
+                                type: integer
+                              waitedSeconds:
+                                description: The time to the first content, summed over good replies.
+                                type: number
+                              longestWaitSeconds:
+                                description: The longest of those times.
+                                type: number
+                            type: object
+                            description: What clients' requests and their copies got, in all steps.
+                          kinds:
+                            description: The same for each kind of request.
+                            items:
+                              properties:
+                                name:
+                                  description: The route, model and features that the requests share.
+                                  type: string
+                                requests:
+                                  description: Those that say something about the build.
+                                  type: integer
+                                failed:
+                                  description: Errors, cut, empty and hung replies, and rejections of what the other
+                                    build accepts.
+                                  type: integer
+                                rejected:
+                                  description: Other replies with a 4xx status.
+                                  type: integer
+                                timedOut:
+                                  description: Other requests that the client gave up on after a long wait.
+                                  type: integer
+                                unauthorized:
+                                  description: Requests without the pod's API key.
+                                  type: integer
+                                pairs:
+                                  description: Requests that both builds answered in a shadow step.
+                                  type: integer
+                                toolCalls:
+                                  description: This build's replies to them that called a tool.
+                                  type: integer
+                                truncated:
+                                  description: Those that ran into their limit of tokens.
+                                  type: integer
+                                chunks:
+                                  description: The events of streams that did not tell their number of tokens.
+                                  type: integer
+                                chunkBytes:
+                                  description: The size of their text.
+                                  type: integer
+                                waitedSeconds:
+                                  description: The time to the first content, summed over good replies.
+                                  type: number
+                                longestWaitSeconds:
+                                  description: The longest of those times.
+                                  type: number
+                              type: object
+                            type: array
+                          cursors:
+                            description: How far each pod has been read.
+                            items:
+                              properties:
+                                pod:
+                                  description: A hash of the pod's identity.
+                                  type: string
+                                restarts:
+                                  description: Its restarts that have been seen.
+                                  type: integer
+                                state:
+                                  description: Serving once it has had requests to judge, and Drained when the last
+                                    of them has been read.
+                                  type: string
+                                log:
+                                  description: A hash of the identity of its request log, or of its process.
+                                  type: string
+                                read:
+                                  description: The number of the last request that was read, or else its counters.
+                                  items:
+                                    type: integer
+                                  type: array
+                              required:
+                              - pod
+                              type: object
+                            type: array
+                          largestBatch:
+                            description: The most requests that a pod has been seen to run at once.
+                            type: number
+                          crashed:
+                            description: Requests that a server held when its process ended.
+                            type: integer
+                          hung:
+                            description: Requests that are open now, and silent for far longer than the old build
+                              ever was.
+                            type: integer
+                          restarts:
+                            description: Restarts of the pods' containers.
+                            type: integer
+                          stalledSeconds:
+                            description: For how long a pod has now held requests without producing a token.
+                            type: number
+                          waitingSeconds:
+                            description: The queue's length, summed over time.
+                            type: number
+                          cacheSeconds:
+                            description: The share of the KV cache in use, summed over time.
+                            type: number
+                          preemptions:
+                            description: How often a running request was put back for lack of KV cache.
+                            type: integer
+                          firstToken:
+                            properties:
+                              samples:
+                                description: How many were taken. Each is a request, or one pod's mean between two
+                                  scrapes.
+                                type: integer
+                              groups:
+                                description: 'For like requests at like load: two class numbers, then ten sums over
+                                  load, work and seconds.'
+                                items:
+                                  items:
+                                    type: number
+                                  type: array
+                                type: array
+                              sums:
+                                description: What format 1 kept instead. It counted steps for tokens, so it is not
+                                  judged by.
+                                items:
+                                  type: number
+                                maxItems: 10
+                                type: array
+                            type: object
+                            description: The time to the first token, after warm-up.
+                          firstTokenBuckets:
+                            properties:
+                              bounds:
+                                description: The buckets' upper bounds in seconds, rising.
+                                items:
+                                  type: number
+                                maxItems: 40
+                                type: array
+                              counts:
+                                description: How many observations were at or under each bound.
+                                items:
+                                  type: integer
+                                maxItems: 40
+                                type: array
+                              total:
+                                description: All observations.
+                                type: integer
+                            type: object
+                            description: Its distribution.
+                          interToken:
+                            properties:
+                              samples:
+                                description: How many were taken. Each is a request, or one pod's mean between two
+                                  scrapes.
+                                type: integer
+                              groups:
+                                description: 'For like requests at like load: two class numbers, then ten sums over
+                                  load, work and seconds.'
+                                items:
+                                  items:
+                                    type: number
+                                  type: array
+                                type: array
+                              sums:
+                                description: What format 1 kept instead. It counted steps for tokens, so it is not
+                                  judged by.
+                                items:
+                                  type: number
+                                maxItems: 10
+                                type: array
+                            type: object
+                            description: The time between tokens, after warm-up.
+                          endToEnd:
+                            properties:
+                              samples:
+                                description: How many were taken. Each is a request, or one pod's mean between two
+                                  scrapes.
+                                type: integer
+                              groups:
+                                description: 'For like requests at like load: two class numbers, then ten sums over
+                                  load, work and seconds.'
+                                items:
+                                  items:
+                                    type: number
+                                  type: array
+                                type: array
+                              sums:
+                                description: What format 1 kept instead. It counted steps for tokens, so it is not
+                                  judged by.
+                                items:
+                                  type: number
+                                maxItems: 10
+                                type: array
+                            type: object
+                            description: The time for a whole request, after warm-up.
+                        type: object
+                        description: The old revision's pods.
+                      target:
+                        properties:
+                          pods:
+                            description: The most pods that were read at once.
+                            type: integer
+                          podSeconds:
+                            description: The time observed, summed over the pods.
+                            type: number
+                          requests:
+                            properties:
+                              answered:
+                                description: Replies with a 2xx status, which a stream has even if it fails later.
+                                type: integer
+                              refused:
+                                description: Replies with a 5xx status.
+                                type: integer
+                              finished:
+                                description: Generations that ended well.
+                                type: integer
+                              broken:
+                                description: Generations that ended in an error.
+                                type: integer
+                              synthetic:
+                                description: Requests of the operator's own among the replies.
+                                type: integer
+                              syntheticFailed:
+                                description: Those of them that failed.
+                                type: integer
+                            type: object
+                            description: How requests ended in this step, warm-up included.
+                          clients:
+                            properties:
+                              name:
+                                description: The route, model and features that the requests share.
+                                type: string
+                              requests:
+                                description: Those that say something about the build.
+                                type: integer
+                              failed:
+                                description: Errors, cut, empty and hung replies, and rejections of what the other
+                                  build accepts.
+                                type: integer
+                              rejected:
+                                description: Other replies with a 4xx status.
+                                type: integer
+                              timedOut:
+                                description: Other requests that the client gave up on after a long wait.
+                                type: integer
+                              unauthorized:
+                                description: Requests without the pod's API key.
+                                type: integer
+                              pairs:
+                                description: Requests that both builds answered in a shadow step.
+                                type: integer
+                              toolCalls:
+                                description: This build's replies to them that called a tool.
+                                type: integer
+                              truncated:
+                                description: Those that ran into their limit of tokens.
+                                type: integer
+                              chunks:
+                                description: The events of streams that did not tell their number of tokens.
+                                type: integer
+                              chunkBytes:
+                                description: The size of their text.
+                                type: integer
+                              waitedSeconds:
+                                description: The time to the first content, summed over good replies.
+                                type: number
+                              longestWaitSeconds:
+                                description: The longest of those times.
+                                type: number
+                            type: object
+                            description: What clients' requests and their copies got, in all steps.
+                          kinds:
+                            description: The same for each kind of request.
+                            items:
+                              properties:
+                                name:
+                                  description: The route, model and features that the requests share.
+                                  type: string
+                                requests:
+                                  description: Those that say something about the build.
+                                  type: integer
+                                failed:
+                                  description: Errors, cut, empty and hung replies, and rejections of what the other
+                                    build accepts.
+                                  type: integer
+                                rejected:
+                                  description: Other replies with a 4xx status.
+                                  type: integer
+                                timedOut:
+                                  description: Other requests that the client gave up on after a long wait.
+                                  type: integer
+                                unauthorized:
+                                  description: Requests without the pod's API key.
+                                  type: integer
+                                pairs:
+                                  description: Requests that both builds answered in a shadow step.
+                                  type: integer
+                                toolCalls:
+                                  description: This build's replies to them that called a tool.
+                                  type: integer
+                                truncated:
+                                  description: Those that ran into their limit of tokens.
+                                  type: integer
+                                chunks:
+                                  description: The events of streams that did not tell their number of tokens.
+                                  type: integer
+                                chunkBytes:
+                                  description: The size of their text.
+                                  type: integer
+                                waitedSeconds:
+                                  description: The time to the first content, summed over good replies.
+                                  type: number
+                                longestWaitSeconds:
+                                  description: The longest of those times.
+                                  type: number
+                              type: object
+                            type: array
+                          cursors:
+                            description: How far each pod has been read.
+                            items:
+                              properties:
+                                pod:
+                                  description: A hash of the pod's identity.
+                                  type: string
+                                restarts:
+                                  description: Its restarts that have been seen.
+                                  type: integer
+                                state:
+                                  description: Serving once it has had requests to judge, and Drained when the last
+                                    of them has been read.
+                                  type: string
+                                log:
+                                  description: A hash of the identity of its request log, or of its process.
+                                  type: string
+                                read:
+                                  description: The number of the last request that was read, or else its counters.
+                                  items:
+                                    type: integer
+                                  type: array
+                              required:
+                              - pod
+                              type: object
+                            type: array
+                          largestBatch:
+                            description: The most requests that a pod has been seen to run at once.
+                            type: number
+                          crashed:
+                            description: Requests that a server held when its process ended.
+                            type: integer
+                          hung:
+                            description: Requests that are open now, and silent for far longer than the old build
+                              ever was.
+                            type: integer
+                          restarts:
+                            description: Restarts of the pods' containers.
+                            type: integer
+                          stalledSeconds:
+                            description: For how long a pod has now held requests without producing a token.
+                            type: number
+                          waitingSeconds:
+                            description: The queue's length, summed over time.
+                            type: number
+                          cacheSeconds:
+                            description: The share of the KV cache in use, summed over time.
+                            type: number
+                          preemptions:
+                            description: How often a running request was put back for lack of KV cache.
+                            type: integer
+                          firstToken:
+                            properties:
+                              samples:
+                                description: How many were taken. Each is a request, or one pod's mean between two
+                                  scrapes.
+                                type: integer
+                              groups:
+                                description: 'For like requests at like load: two class numbers, then ten sums over
+                                  load, work and seconds.'
+                                items:
+                                  items:
+                                    type: number
+                                  type: array
+                                type: array
+                              sums:
+                                description: What format 1 kept instead. It counted steps for tokens, so it is not
+                                  judged by.
+                                items:
+                                  type: number
+                                maxItems: 10
+                                type: array
+                            type: object
+                            description: The time to the first token, after warm-up.
+                          firstTokenBuckets:
+                            properties:
+                              bounds:
+                                description: The buckets' upper bounds in seconds, rising.
+                                items:
+                                  type: number
+                                maxItems: 40
+                                type: array
+                              counts:
+                                description: How many observations were at or under each bound.
+                                items:
+                                  type: integer
+                                maxItems: 40
+                                type: array
+                              total:
+                                description: All observations.
+                                type: integer
+                            type: object
+                            description: Its distribution.
+                          interToken:
+                            properties:
+                              samples:
+                                description: How many were taken. Each is a request, or one pod's mean between two
+                                  scrapes.
+                                type: integer
+                              groups:
+                                description: 'For like requests at like load: two class numbers, then ten sums over
+                                  load, work and seconds.'
+                                items:
+                                  items:
+                                    type: number
+                                  type: array
+                                type: array
+                              sums:
+                                description: What format 1 kept instead. It counted steps for tokens, so it is not
+                                  judged by.
+                                items:
+                                  type: number
+                                maxItems: 10
+                                type: array
+                            type: object
+                            description: The time between tokens, after warm-up.
+                          endToEnd:
+                            properties:
+                              samples:
+                                description: How many were taken. Each is a request, or one pod's mean between two
+                                  scrapes.
+                                type: integer
+                              groups:
+                                description: 'For like requests at like load: two class numbers, then ten sums over
+                                  load, work and seconds.'
+                                items:
+                                  items:
+                                    type: number
+                                  type: array
+                                type: array
+                              sums:
+                                description: What format 1 kept instead. It counted steps for tokens, so it is not
+                                  judged by.
+                                items:
+                                  type: number
+                                maxItems: 10
+                                type: array
+                            type: object
+                            description: The time for a whole request, after warm-up.
+                        type: object
+                        description: The new revision's pods.
+                      windows:
+                        description: Runs of failures that have not died down.
+                        items:
+                          properties:
+                            name:
+                              description: A way of failing, or a kind of request.
+                              type: string
+                            requests:
+                              description: To the new pods, since their failures began to exceed the limit.
+                              type: integer
+                            failed:
+                              description: Those of them that failed.
+                              type: integer
+                            underWay:
+                              description: Like requests that are still open. They count as good, since failures
+                                end sooner.
+                              type: integer
+                            stableRequests:
+                              description: To the old pods, in the same time.
+                              type: integer
+                            stableFailed:
+                              description: Those of them that failed.
+                              type: integer
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      nodes:
+                        description: 'The new pods'' nodes: the worst, and the rest together under an empty name.'
+                        items:
+                          properties:
+                            name:
+                              description: The node.
+                              type: string
+                            requests:
+                              description: What the new pods on it served.
+                              type: integer
+                            errors:
+                              description: Those that failed in a way that a node can cause.
+                              type: integer
+                            samples:
+                              description: Recent latencies that were compared with the old build's.
+                              type: number
+                            slowdown:
+                              description: The mean logarithm of their ratios.
+                              type: number
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      failures:
+                        description: How clients' requests to the new build failed.
+                        items:
+                          properties:
+                            name:
+                              description: What happened.
+                              type: string
+                            requests:
+                              description: How many it applied to.
+                              type: integer
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      copies:
+                        description: Requests that both builds were sent in this step.
+                        type: integer
+                      notCopied:
+                        description: Those that were left out.
+                        items:
+                          properties:
+                            name:
+                              description: What happened.
+                              type: string
+                            requests:
+                              description: How many it applied to.
+                              type: integer
+                          required:
+                          - name
+                          type: object
+                        type: array
+                    type: object
+                    description: What the analysis has observed, with the previous revision's figures as they were.
+                  since:
+                    description: From when the stable revision's pods count.
+                    format: date-time
+                    type: string
+                  previousIsBroken:
+                    description: True if the previous revision failed its clients or computed garbage, so a return
+                      cures nothing.
+                    type: boolean
+                required:
+                - evidence
+                - since
+                type: object
+                description: What the stable revision is still judged by, for as long as spec.rollout.keepPrevious
+                  lasts.
               route:
                 properties:
                   weights:

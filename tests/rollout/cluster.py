@@ -68,9 +68,7 @@ class Cluster:
         self.route = Route()
         self.gateway_works = True
         self.overrides = {}
-        self.observe = lambda _: Observation(
-            self.status.rollout.evidence or Evidence(), self.status.rollout.achieved_weight, None
-        )
+        self.observe = self._nothing_new
         self.decision = None
         self.trace = []
         """After each tick: what serves by image, and how many pods there are."""
@@ -140,6 +138,10 @@ class Cluster:
             if before == (self.status, self.replica_sets, self.pods(), self.route):
                 return
         raise AssertionError(f"It never stops writing: {self.status.message}")
+
+    def _nothing_new(self, _):
+        weight = self.status.rollout and self.status.rollout.achieved_weight
+        return Observation(Progress(self._world()).evidence or Evidence(), weight, None)
 
     def verify(self, pod):
         is_bad = "garbage" in self.image_of(pod.revision)

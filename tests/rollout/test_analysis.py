@@ -28,7 +28,7 @@ def analyzing(duration, old=None, new=None, last=({"pause": {}},), nodes=None, *
 def observe(cluster, analysis, seconds):
     """A fresh operator takes the evidence from status, and watches for a while."""
     stage, usual = monitoring(cluster).stage, cluster.observe
-    evidence = analysis.begin(stage, cluster.status.rollout.evidence or Evidence()).run(seconds).evidence
+    evidence = analysis.begin(stage, Progress(cluster._world()).evidence or Evidence()).run(seconds).evidence
     cluster.observe = lambda due: Observation(evidence, 50, None) if due.stage == stage else usual(due)
     cluster.now += timedelta(seconds=seconds)
     cluster.reconcile()
@@ -109,6 +109,29 @@ def test_a_build_that_fails_its_clients_after_the_promotion_goes_back_to_the_war
     assert {pod.name for pod in cluster.pods("old")} == warm
 
 
+@pytest.mark.parametrize("detour", [{"placement": {"pools": ["typo"]}}, {"image": "stuck"}])
+def test_the_judging_outlasts_a_spec_that_is_taken_back(detour):
+    cluster, analysis = promoted(nodes={"a1": 16}, maxSurge=8)
+    cluster.edit(**detour)
+    cluster.run(3).edit(image="new", placement={})
+    cluster.run(3)
+
+    analysis.new[0].failing = 0.3
+    observe(cluster, analysis, 60)
+
+    assert (cluster.status.reason, cluster.serving) == ("AnalysisFailed", {"old": 4})
+
+
+def test_it_does_not_go_back_to_a_build_that_failed_its_clients():
+    cluster, analysis = promoted(old={"failing": 1})
+
+    analysis.new[0].restarts = 1
+    observe(cluster, analysis, 60)
+
+    assert (cluster.status.phase, cluster.serving) == ("Degraded", {"new": 4})
+    assert "previous revision was broken" in cluster.status.message
+
+
 def test_with_no_way_back_it_is_degraded_and_keeps_serving():
     cluster, analysis = promoted(nodes={"a1": 4, "a2": 4})
     cluster.edit(replicas=8)
@@ -127,11 +150,11 @@ def test_with_no_way_back_it_is_degraded_and_keeps_serving():
 
 def test_the_judging_ends_with_keep_previous():
     cluster, _ = promoted(keepPrevious="5m")
-    assert cluster.status.rollout.evidence
+    assert cluster.status.promotion
 
     cluster.run(31)
 
-    assert (monitoring(cluster), cluster.status.rollout.evidence) == (None, None)
+    assert (monitoring(cluster), cluster.status.promotion) == (None, None)
 
 
 def test_a_build_that_a_person_has_forced_is_not_judged():

@@ -65,3 +65,19 @@ def test_a_pod_crash_loops_only_while_one_container_is_down_yet_again(state, res
     metadata = {"name": "a", "namespace": "ml", "uid": "1", "labels": {"vllmfleet.io/deployment": "chat"}}
 
     assert read_pod({"metadata": metadata, "spec": {}, "status": status}).crash_loops is crash_loops
+
+
+@pytest.mark.parametrize(
+    ("unready_since", "is_quoted"), [("2027-01-01T10:00:00Z", True), ("2027-01-01T10:09:00Z", False)]
+)
+def test_a_server_that_has_had_clients_is_not_quoted(unready_since, is_quoted):
+    ended = {
+        "exitCode": 1,
+        "startedAt": "2027-01-01T10:00:00Z",
+        "message": "ValueError: cannot parse my diary",
+    }
+    ready = {"Ready": {"lastTransitionTime": unready_since}}
+
+    trouble = pod_trouble("chat", {}, ready, [{"name": "vllm", "state": {"terminated": ended}}])
+
+    assert ("ValueError" in trouble.message, "diary" in trouble.message) == (True, is_quoted)

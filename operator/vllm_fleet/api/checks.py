@@ -28,3 +28,5 @@ class Check(Model):
     """How the result follows from the figures."""
     node: str | None = None
     """On a failure, the node that may be its cause instead of the build."""
+    is_cure: bool | None = None
+    """True if the builds differ because the old one computes garbage."""

@@ -133,10 +133,21 @@ class RolloutStatus(Model):
     """The time that counts toward the step's pause or progress deadline."""
     evidence: Evidence | None = None
     """What the analysis has observed."""
+    stable_is_failing: bool | None = None
+    """True while the old revision fails most of the requests that the new one serves."""
     pause: Finding | None = None
     """Why the rollout waits for `vllm-fleet promote`, outside a pause step."""
     failure: Finding | None = None
     """Why it was rolled back."""
+
+
+class Promotion(Model):
+    evidence: Evidence
+    """What the analysis has observed, with the previous revision's figures as they were."""
+    since: Timestamp
+    """From when the stable revision's pods count."""
+    previous_is_broken: bool | None = None
+    """True if the previous revision failed its clients or computed garbage, so a return cures nothing."""
 
 
 class RouteStatus(Model):
@@ -194,6 +205,8 @@ class Status(Model):
     """The revision before the stable one, for as long as spec.rollout.keepPrevious lasts."""
     rollout: RolloutStatus | None = None
     """The progress of the rollout under way, or the evidence of the one that has just ended."""
+    promotion: Promotion | None = None
+    """What the stable revision is still judged by, for as long as spec.rollout.keepPrevious lasts."""
     route: RouteStatus | None = None
     """Present with spec.traffic.gateway."""
     returning_to: str | None = None

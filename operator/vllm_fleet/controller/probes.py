@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 
 import aiohttp
 
@@ -66,7 +67,7 @@ class Probes:
 
     def with_results(self, world: World) -> World:
         """Starts the checks that are due, and adds what they have found so far."""
-        owner, rollout, progress = world.deployment.metadata, world.status.rollout, Progress(world)
+        owner, progress = world.deployment.metadata, Progress(world)
         key = (owner.namespace, owner.name)
         source, verification, monitoring = (
             due_reference(progress),
@@ -81,7 +82,7 @@ class Probes:
         subject.world, subject.verification, subject.monitoring = world, verification, monitoring
         if source:
             world = self._with_reference(key, subject, source, is_urgent=progress.target is not None)
-        step = (owner.uid, rollout.revision, rollout.step_started_at) if rollout else None
+        step = (owner.uid, progress.target and progress.target.hash, progress.judged_since)
         if verification:
             name = (step, verification.options.model_dump_json(), verification.target.pods[0].uid)
             world = replace(world, verification=self._jobs.result(key, name, partial(self._verify, subject)))
@@ -99,7 +100,9 @@ class Probes:
         """A rollout starts the job anew, so that it does not wait out the back-off of earlier attempts."""
         world, revision = subject.world, source.revision.blueprint.revision
         work = partial(self._record, subject, source, is_urgent=is_urgent)
-        outputs = self._jobs.result(key, ("reference", source.pods[0].uid, is_urgent), work)
+        outputs = self._jobs.result(
+            key, ("reference", tuple(pod.uid for pod in source.pods), is_urgent), work
+        )
         if outputs:
             return replace(
                 world, references={**world.references, revision.hash: Reference(revision, outputs)}
@@ -111,11 +114,12 @@ class Probes:
     ) -> None:
         """Reports an empty string for a failure."""
         delay = RETRY_SECONDS
-        while True:
+        for attempt in count():
             try:
                 async with nullcontext() if is_urgent else self._recording:
-                    for endpoint in await subject.endpoints.of(subject.world, source):
-                        return report(await record_reference(self._session, endpoint))
+                    for endpoint in await subject.endpoints.of(subject.world, _in_turn(source, attempt)):
+                        report(await record_reference(self._session, endpoint))
+                        return
             except (EngineError, KubeError) as error:
                 logger.info("Cannot record the outputs of revision %s: %s", source.revision.hash, error)
             report("")
@@ -125,9 +129,11 @@ class Probes:
 
     async def _verify(self, subject: _Subject, report: Callable[[Sequence[Check]], None]) -> None:
         delay = RETRY_SECONDS
-        while due := subject.verification:
+        for attempt in count():
+            if (due := subject.verification) is None:
+                return
             subject.endpoints.forget_current_keys()
-            checks = await self._verify_once(subject, due)
+            checks = await self._verify_once(subject, replace(due, stable=_in_turn(due.stable, attempt)))
             report(checks)
             if not any(check.result is Result.ERROR for check in checks):
                 return
@@ -161,18 +167,18 @@ class Probes:
         )
 
     async def _monitor(self, subject: _Subject, report: Callable[[Observation], None]) -> None:
-        rollout, started = subject.world.status.rollout, subject.monitoring
-        if not (rollout and started):
+        if (started := subject.monitoring) is None:
             return
 
         async def sides() -> Sides:
             world, due = subject.world, subject.monitoring or started
-            return Sides(
-                *[await subject.endpoints.to_watch(world, side) for side in (due.stable, due.target)]
-            )
+            old, new = [await subject.endpoints.to_watch(world, side) for side in (due.stable, due.target)]
+            return Sides(old, [replace(pod, predates_rollout=pod.name in due.left_over) for pod in new])
 
         subject.endpoints.forget_current_keys()
-        await monitor(self._session, sides, rollout.evidence or Evidence(), started.stage, report)
+        await monitor(
+            self._session, sides, Progress(subject.world).evidence or Evidence(), started.stage, report
+        )
 
     async def _prompts(self, world: World, source: ConfigMapKeyRef | None) -> list[str] | None:
         if source is None:
@@ -193,3 +199,8 @@ class Probes:
             return parse_prompts(text)
         except ValueError as error:
             raise ValueError(f"The prompts in ConfigMap {source.name} cannot be read: {error}") from error
+
+
+def _in_turn(side: Side, attempt: int) -> Side:
+    """Another pod for each attempt, so that one which cannot be reached holds nothing up."""
+    return replace(side, pods=(side.pods[attempt % len(side.pods)],)) if side.pods else side

@@ -21,12 +21,12 @@ def assign(
     """The failure, if it is the build's. Otherwise the build is tested again, or its crash's log awaited."""
     if any(pod.awaits_log for pod in revision.pods):
         return None
-    since = progress.current.step_started_at
+    since = progress.judged_since
     for pod in revision.pods:
         # A kubelet's times are whole seconds.
         if since and pod.node_failed_at and pod.node_failed_at >= since.replace(microsecond=0):
-            _note(progress, f"Node {pod.node} failed under pod {pod.name}, so the step was repeated.")
-            progress.test_again(progress.current.step)
+            _note(progress, f"Node {pod.node} failed under pod {pod.name}, so the build was tested again.")
+            progress.test_again()
             return None
     nodes = {check.node for check in checks if check.result is Result.FAIL}
     node = nodes.pop() if len(nodes) == 1 else None
@@ -48,19 +48,31 @@ def try_another_node(progress: Progress, revision: RevisionState, node: str, fai
         return False
     elsewhere = sum(pod.node != node for pod in revision.serving)
     others_carry_on = elsewhere > 0 and 2 * elsewhere >= len(revision.serving)
-    old_pods_take_over = stable is not revision and len(stable.ready) >= Limits.of(world.spec).floor
-    if revision.serving and not (others_carry_on or (old_pods_take_over and stable.ready)):
+    old = progress.previous if revision is stable else stable
+    old_pods_take_over = old is not None and len(old.ready) >= max(Limits.of(world.spec).floor, 1)
+    starts_over = revision is stable and not others_carry_on
+    if revision.serving and not (others_carry_on or old_pods_take_over):
+        return False
+    if starts_over and (revision is not world.wanted or _previous_is_broken(progress)):
         return False
     suspicion = Finding(
         code=NODE_SUSPECTED, message=failure.message[:_LONGEST_EVIDENCE], fix="Check the node and its GPUs."
     )
-    if (lesson := avoid_node(world, revision, node, suspicion)) is None:
+    if (lesson := avoid_node(world, revision, node, suspicion, needs_warm_pods=starts_over)) is None:
         return False
     progress.learned.append(lesson)
+    if starts_over:  # The warm pods serve again, and the build gets a new rollout elsewhere.
+        progress.roll_back(suspicion)
+        progress.start(revision, skip_steps=False)
+        progress.update(warmed_up=True)
     _note(progress, f"Moved off node {node}, which may have caused this: {lesson.evidence}")
     # Unless other pods vouch for the build, it has to prove itself again before clients meet it.
-    progress.test_again(progress.current.step if others_carry_on else 0)
+    progress.test_again(None if others_carry_on else 0)
     return True
+
+
+def _previous_is_broken(progress: Progress) -> bool:
+    return progress.promotion is not None and bool(progress.promotion.previous_is_broken)
 
 
 def with_nodes(progress: Progress, revision: RevisionState, node: str | None, failure: Finding) -> Finding:

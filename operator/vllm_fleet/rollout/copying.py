@@ -1,6 +1,6 @@
 """Which pods copy clients' requests, and to which pods."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.manifests.drain import copy_setting
@@ -14,22 +14,28 @@ MAX_SENDERS = 8
 _MAX_RECEIVERS = 2
 
 
-def copy_settings(progress: Progress) -> dict[str, str]:
-    """The annotation of each pod that should copy anything, by name."""
+def copy_settings(progress: Progress, serving: Container[str]) -> dict[str, str]:
+    """The annotation of each pod that should copy anything, by name. `serving` will have clients."""
     monitoring = due_monitoring(progress)
     if monitoring is None or not monitoring.stage.may_copy:
         return {}
     old, new = _able(monitoring.stable.revision.ready), _able(monitoring.target.revision.ready)
     if not (old and new):
         return {}
-    # A failed request is tried on an old pod too: by choice on one that has no clients.
-    idle_first = sorted(old, key=lambda pod: pod.serves)
-    failures = copy_setting("failures", _addresses(idle_first[:_MAX_RECEIVERS]))
-    settings = {pod.name: failures for pod in new}
-    if wants_copies(progress.current.evidence or Evidence(), monitoring.stage):
+    settings = {}
+    # A failed request is tried on an old pod too, which it may kill. So that pod must have no clients.
+    idle = [pod for pod in old if pod.name not in serving and not pod.serves]
+    if idle and not any(_has_crashed(progress, pod) for pod in monitoring.stable.revision.pods):
+        settings = {pod.name: copy_setting("failures", _addresses(idle[:_MAX_RECEIVERS])) for pod in new}
+    if wants_copies(progress.evidence or Evidence(), monitoring.stage):
         senders = [pod for pod in old if pod.serves][:MAX_SENDERS]
         settings |= {pod.name: copy_setting("all", _addresses(new[:1])) for pod in senders}
     return settings
+
+
+def _has_crashed(progress: Progress, pod: Pod) -> bool:
+    ended = pod.last_crash.ended_at if pod.last_crash else None
+    return ended is not None and ended >= progress.judged_rollout_start
 
 
 def _able(pods: Iterable[Pod]) -> list[Pod]:

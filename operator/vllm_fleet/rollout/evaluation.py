@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import Phase
 from vllm_fleet.rollout import blame
@@ -19,6 +20,8 @@ from vllm_fleet.rollout.steps import KEY_REFUSED
 from vllm_fleet.rollout.troubles import CRASHED
 from vllm_fleet.rollout.world import RevisionState
 
+_MOST = 0.5
+_FEWEST_REQUESTS = 5
 _NOTHING_TO_COPY = Check(
     name="shadow", result=Result.SKIPPED, message="No old pod is left to copy requests from."
 )
@@ -51,31 +54,37 @@ def weigh_evidence(progress: Progress) -> bool:
 def weigh_promoted(progress: Progress) -> Health | None:
     """Within keepPrevious a build still goes back. If it cannot, the result says why."""
     world, stable, previous = progress.world, progress.stable, progress.previous
-    if not (stable and previous):
-        if progress.rollout:
-            progress.update(evidence=None)
+    if not (stable and previous) or (failure := _failure_since_promotion(progress, stable, previous)) is None:
         return None
+    if progress.promotion and progress.promotion.previous_is_broken and stable.ready:
+        why_not = "The previous revision was broken, so it stays. `abort` goes back all the same."
+    elif obstacle := obstacle_to_return(world, stable, previous):
+        why_not = f"It cannot be rolled back. {obstacle}"
+    else:
+        progress.roll_back(failure)
+        return None
+    return Health(Phase.DEGRADED, failure.code, f"{failure} {why_not}")
+
+
+def _failure_since_promotion(
+    progress: Progress, stable: RevisionState, previous: RevisionState
+) -> Finding | None:
+    world = progress.world
     crashed = [pod.trouble for pod in stable.pods if pod.crash_loops and pod.trouble]
     if previous.ready and crashed and 2 * len(crashed) >= world.spec.replicas:
         message = f"After its promotion, {len(crashed)} of its pods crash-looped. {crashed[0].message}"
-        progress.roll_back(_failure(crashed[0], message))
-        return None
+        return _failure(crashed[0], message)
     monitoring = due_monitoring(progress)
-    if monitoring is None or world.observation is None:
+    if not (monitoring and world.observation and progress.promotion) or progress.moved:
         return None
-    progress.update(evidence=world.observation.evidence)
+    progress.promotion = progress.promotion.model_copy(update={"evidence": world.observation.evidence})
     analysis = evaluate(world.observation.evidence, monitoring.stage)
     if analysis.result is not Result.FAIL:
         return None
-    failure = Finding(
-        code="AnalysisFailed", message=f"After its promotion: {_whole(analysis.message)}", fix=""
+    message = f"After its promotion: {_whole(analysis.message)}"
+    return blame.assign(
+        progress, stable, analysis.checks, Finding(code="AnalysisFailed", message=message, fix="")
     )
-    if (failure_of_build := blame.assign(progress, stable, analysis.checks, failure)) is None:
-        return None
-    if obstacle := obstacle_to_return(world, stable, previous):
-        return Health(Phase.DEGRADED, failure.code, f"{failure} It cannot be rolled back. {obstacle}")
-    progress.roll_back(failure_of_build)
-    return None
 
 
 def _condemns(progress: Progress, target: RevisionState, pod: Pod) -> bool:
@@ -112,16 +121,22 @@ def _weigh_traffic(progress: Progress, monitoring: Monitoring) -> bool:
     if observation is None:
         return False
     progress.update(evidence=observation.evidence, achieved_weight=observation.achieved_weight)
+    if (gap := _failure_gap(observation.evidence)) is not None:
+        progress.update(stable_is_failing=gap > _MOST or None)
     analysis = evaluate(observation.evidence, stage)
     step, message = "Shadow" if stage.mode is Mode.SHADOW else "Analysis", _whole(analysis.message)
     if analysis.result is Result.FAIL:
         failure = Finding(code=f"{step}Failed", message=message, fix="")
-        _fail(progress, monitoring.target.revision, analysis.checks, failure)
+        is_cure = stage.mode is not Mode.SHADOW and progress.replaces_broken_build
+        if not is_cure:
+            _fail(progress, monitoring.target.revision, analysis.checks, failure)
+        elif blame.assign(progress, monitoring.target.revision, analysis.checks, failure):
+            _pause(progress, "AnalysisInconclusive", f"{message} But the old build is broken.")
         return False
     if stage.mode is Mode.WATCH:
         return False
     is_down = old_pods(world, monitoring.stable.revision) is not OldPods.EXPECTED
-    if stage.mode is Mode.SHADOW and stage.verified and is_down:
+    if stage.mode is Mode.SHADOW and stage.verified and is_down and monitoring.target.revision.ready:
         progress.record([_NOTHING_TO_COPY])  # Waiting out the step would only prolong the outage.
         return True
     progress.record(analysis.checks)
@@ -133,6 +148,16 @@ def _weigh_traffic(progress: Progress, monitoring: Monitoring) -> bool:
     elif monitoring.target.revision.ready:
         progress.check_error = message if analysis.result is Result.ERROR else observation.error
     return analysis.result is Result.PASS
+
+
+def _failure_gap(evidence: Evidence) -> float | None:
+    """How much larger the old build's share of failed requests is, once both have had a few in this step."""
+    served = []
+    for requests in (evidence.stable.requests, evidence.target.requests):
+        if (total := requests.answered + requests.refused) < _FEWEST_REQUESTS:
+            return None
+        served.append(min(1, requests.finished / total))
+    return served[1] - served[0]
 
 
 def _fail(progress: Progress, target: RevisionState, checks: Sequence[Check], failure: Finding) -> None:

@@ -23,7 +23,7 @@ def crashed_nodes(world: World, known: Sequence[Lesson]) -> Iterator[Lesson]:
     for revision in filter(None, (_stable(world), _target(world))):
         for pod in revision.pods:
             if pod.node and pod.trouble and pod.crash and _should_move(world, revision, pod, known):
-                evidence = pod.crash.diagnosis.evidence or pod.crash.ending
+                evidence = pod.crash.quote or pod.crash.ending
                 finding = pod.trouble.model_copy(update={"message": evidence})
                 if lesson := avoid_node(world, revision, pod.node, finding):
                     yield lesson
@@ -44,12 +44,14 @@ def _should_move(world: World, revision: RevisionState, pod: Pod, known: Sequenc
     return any(other.ready for other in elsewhere) or not has_failed_elsewhere
 
 
-def avoid_node(world: World, revision: RevisionState, node: str, cause: Finding) -> Lesson | None:
+def avoid_node(
+    world: World, revision: RevisionState, node: str, cause: Finding, *, needs_warm_pods: bool = False
+) -> Lesson | None:
     """None unless another node has room. A pod that stays where it is can at least restart."""
     need, room = Need.of(revision, world), Room(world)
     for state in world.revisions.values():
         for pod in state.pods:
-            if pod.role is Role.WARM and state is not revision:
+            if pod.role is Role.WARM and state is not revision and not needs_warm_pods:
                 room.release(pod)
     others = replace(need, nodes={name: amount for name, amount in need.nodes.items() if name != node})
     hostname = world.node_labels(node).get(HOSTNAME)

@@ -55,7 +55,7 @@ def _candidates(world: World) -> Iterator[Lesson]:
                     node_labels=labels,
                     node=pod.node,
                     cause=cause.code,
-                    evidence=crash.diagnosis.evidence or "",
+                    evidence=crash.quote or crash.ending,
                     fix=pod.trouble.fix,
                     learned_at=world.now,
                 )

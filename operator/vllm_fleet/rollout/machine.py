@@ -6,6 +6,7 @@ from datetime import datetime
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.status import Status
+from vllm_fleet.manifests.roles import Role
 from vllm_fleet.manifests.warmup import needs_prefetch
 from vllm_fleet.rollout.capacity import NOT_ENOUGH_GPUS, Aim, Cast
 from vllm_fleet.rollout.changes import pin_expiry
@@ -69,7 +70,7 @@ def decide(world: World) -> Decision:
     return Decision(
         status=status,
         wants=layout.wants,
-        copy_settings=copy_settings(progress),
+        copy_settings=copy_settings(progress, _serving(layout)),
         misplaced=frozenset(_misplaced(progress, layout)),
         prefetch_nodes=_prefetch_nodes(progress, hold) if is_rolling else (),
         wake_at=min((timer for timer in timers if timer and timer > world.now), default=None),
@@ -135,6 +136,10 @@ def _lay_out(progress: Progress, aim: Aim) -> Layout:
     if progress.rollout:
         progress.update(weight=layout.weights.get(progress.rollout.revision, 0))
     return layout
+
+
+def _serving(layout: Layout) -> set[str]:
+    return {pod for want in layout.wants.values() for pod, role in want.roles.items() if role is Role.SERVING}
 
 
 def _misplaced(progress: Progress, layout: Layout) -> Iterator[str]:

@@ -91,6 +91,7 @@ def read_pod(manifest: Manifest) -> Pod | None:
     vllm: Manifest = next((container for container in containers if container["name"] == CONTAINER), {})
     ready = conditions.get("Ready", {}).get("status") == "True"
     trouble = None if ready else pod_trouble(name, status, conditions, containers)
+    unready_since = conditions.get("Ready", {}).get("lastTransitionTime", "")
     is_starving = trouble is not None and trouble.code == UNSCHEDULABLE and not terminating
     return Pod(
         *(name, namespace, node, devices, terminating),
@@ -115,7 +116,7 @@ def read_pod(manifest: Manifest) -> Pod | None:
         last_crash=crash_of(vllm) if vllm else None,
         digest=vllm.get("imageID", "").partition("@")[2] or None,
         trouble=trouble,
-        crash=first_crash(containers) if trouble and is_crash(trouble) else None,
+        crash=first_crash(containers, unready_since) if trouble and is_crash(trouble) else None,
         starves_for=node_selection(spec) if is_starving else (),
     )
 

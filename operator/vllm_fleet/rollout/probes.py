@@ -1,6 +1,7 @@
 """Which checks the rollout in status calls for. The controller runs them, and reports through the World."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from vllm_fleet.api.rollout import Analyze, Verify
 from vllm_fleet.api.status import Outcome
@@ -23,6 +24,7 @@ class Side:
 class Verification:
     options: Verify
     stable: Side
+    """Any of these will do."""
     target: Side
     old_pods: OldPods
     same_model: bool
@@ -36,6 +38,8 @@ class Monitoring:
     stage: Stage
     stable: Side
     target: Side
+    left_over: frozenset[str]
+    """The new side's pods from an earlier try."""
 
 
 def due_verification(progress: Progress) -> Verification | None:
@@ -48,7 +52,7 @@ def due_verification(progress: Progress) -> Verification | None:
     reference = world.references.get(stable.hash)
     return Verification(
         options=progress.step.verify,
-        stable=Side(stable, (stable.serving or stable.ready)[:1]),
+        stable=Side(stable, stable.serving or stable.ready),
         target=Side(target, target.ready[:1]),
         old_pods=old_pods(world, stable),
         same_model=_same_model(stable.blueprint.revision, model),
@@ -63,14 +67,11 @@ def due_verification(progress: Progress) -> Verification | None:
 
 def due_monitoring(progress: Progress) -> Monitoring | None:
     """From a rollout's start to the end of keepPrevious, unless a person has chosen to skip the checks."""
-    rollout = progress.rollout
     old, new = (progress.stable, progress.target) if progress.target else (progress.previous, progress.stable)
-    if not (old and new and rollout and rollout.revision == new.hash) or rollout.skip_steps:
+    if not (old and new) or (progress.current.skip_steps if progress.target else not progress.promotion):
         return None
-    if progress.target is None and rollout.evidence is None:
-        return None  # It was promoted with no record of the old build to compare it with.
     step = progress.step if progress.target else None
-    so_far = progress.steps[: rollout.step + 1] if step else progress.steps
+    so_far = progress.steps[: progress.current.step + 1] if step else progress.steps
     options = next((each.analyze for each in reversed(so_far) if each.analyze), Analyze())
     if step and step.analyze:
         mode = Mode.ANALYZE
@@ -89,16 +90,19 @@ def due_monitoring(progress: Progress) -> Monitoring | None:
         same_model=_same_model(old.blueprint.revision, new.blueprint.revision),
         may_copy=any(each.shadow for each in so_far),
     )
-    return Monitoring(stage, _every_pod(old), _every_pod(new))
+    started = progress.judged_rollout_start.replace(microsecond=0)
+    earlier = (pod for pod in (*new.pods, *new.terminating) if pod.created)
+    left_over = frozenset(pod.name for pod in earlier if datetime.fromisoformat(pod.created) < started)
+    return Monitoring(stage, _every_pod(old), _every_pod(new), left_over)
 
 
 def due_reference(progress: Progress) -> Side | None:
-    """The pod from which to record the stable revision's outputs: now, since it may be gone when needed."""
+    """The pods from which to record the stable revision's outputs: now, since it may be gone when needed."""
     world, stable = progress.world, progress.stable
     if stable is None or stable.hash in world.references or not stable.ready:
         return None
     is_used = any(step.verify and "Outputs" not in step.verify.skip for step in progress.steps)
-    return Side(stable, stable.ready[:1]) if is_used else None
+    return Side(stable, stable.ready) if is_used else None
 
 
 def awaits_baseline(progress: Progress) -> bool:

@@ -6,9 +6,10 @@ from typing import Any
 
 from vllm_fleet.api.base import seconds
 from vllm_fleet.api.checks import Check
+from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.rollout import DEFAULT_STEPS, Step
-from vllm_fleet.api.status import HistoryEntry, Outcome, RevisionStatus, RolloutStatus, StepClock
+from vllm_fleet.api.status import HistoryEntry, Outcome, Promotion, RevisionStatus, RolloutStatus, StepClock
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.rollout.analysis import after_promotion, next_step, without_target
 from vllm_fleet.rollout.compatibility import pools_in_use
@@ -23,6 +24,7 @@ class Progress:
         status = world.status
         self.world = world
         self.rollout: RolloutStatus | None = status.rollout
+        self.promotion = status.promotion
         self.history = list(status.history)
         self.rollbacks = dict(status.rollbacks or {})
         self.learned = learn(world)
@@ -96,10 +98,38 @@ class Progress:
             (self.world.now - clock.running_since).total_seconds() if clock.running_since else 0
         )
 
+    @property
+    def evidence(self) -> Evidence | None:
+        """About the target or, with none, about the stable revision since its promotion."""
+        if self.target:
+            return self.current.evidence
+        return self.promotion.evidence if self.promotion and self.previous else None
+
+    @property
+    def judged_since(self) -> datetime | None:
+        if self.target:
+            return self.current.step_started_at
+        return self.promotion.since if self.promotion else None
+
+    @property
+    def judged_rollout_start(self) -> datetime:
+        if self.target:
+            return self.current.started_at or self.world.now
+        promotions = [entry.started_at for entry in self.history if entry.outcome == Outcome.PROMOTED]
+        return promotions[-1] if promotions else self.world.now
+
+    @property
+    def replaces_broken_build(self) -> bool:
+        return bool(self.current.stable_is_failing) or any(check.is_cure for check in self.current.checks)
+
     def update(self, **changes: Any) -> None:
         self.rollout = self.current.model_copy(update=changes)
 
     def record(self, checks: Iterable[Check]) -> None:
+        if self.rollout is None or not (
+            self.target or (self.stable and self.stable.hash == self.rollout.revision)
+        ):
+            return  # The spec has moved on since the promotion, and the rollout's record with it.
         latest = {check.name: check for check in (*self.current.checks, *checks)}
         self.update(checks=list(latest.values()))
 
@@ -140,15 +170,16 @@ class Progress:
         if evidence := self.current.evidence:
             self.update(evidence=without_target(evidence))
 
-    def test_again(self, step: int) -> None:
+    def test_again(self, step: int | None = None) -> None:
         """What the new pods have done so far says nothing about the build."""
-        pause = self.current.pause
-        self.forget_new_pods()
         if self.target:
-            self.go_to(step)
+            pause = self.current.pause
+            self.forget_new_pods()
+            self.go_to(self.current.step if step is None else step)
             self.update(pause=pause)
-        else:
-            self.update(step_started_at=self.world.now)
+        elif self.promotion:
+            fresh = {"evidence": without_target(self.promotion.evidence), "since": self.world.now}
+            self.promotion = self.promotion.model_copy(update=fresh)
 
     def follow_edited_steps(self) -> None:
         """Goes back to the first edited step that it has reached. The final move is not undone."""
@@ -174,15 +205,20 @@ class Progress:
         self.previous, self.stable, self.target = self.stable, self.target, None
         if self.world.now >= self.previous_expiry:
             self.previous = None
-        if self.previous and evidence:
-            self.update(evidence=after_promotion(evidence), step_started_at=self.world.now)
+        self.promotion = None
+        if evidence:
+            self.promotion = Promotion(
+                evidence=after_promotion(evidence),
+                since=self.world.now,
+                previous_is_broken=self.replaces_broken_build or None,
+            )
 
     def roll_back(self, cause: Finding) -> None:
         """From the target to the stable revision or, just after a promotion, to the previous one."""
         failed = self.target or self.stable
         assert failed
         if self.target is None:
-            self.stable, self.previous = self.previous, None
+            self.stable, self.previous, self.promotion = self.previous, None, None
             self.rollout = self.rollout or RolloutStatus(revision=failed.hash)
         self.target = None
         self._finish(failed, Outcome.ROLLED_BACK, cause)
@@ -195,11 +231,12 @@ class Progress:
         if not (self.rollout and self.rollout.revision == failed.hash):
             self.rollout = RolloutStatus(revision=failed.hash)
         if revision is not self.stable:
-            self.stable, self.previous = revision, None
+            self.stable, self.previous, self.promotion = revision, None, None
         self.target = None
         self._finish(failed, Outcome.ROLLED_BACK, cause)
 
     def _finish(self, state: RevisionState, outcome: Outcome, cause: Finding | None = None) -> None:
+        self.moved = True
         self.history = _bounded([*self.history, self._entry(state, outcome, cause)])
         if cause:
             self.rollbacks[cause.code] = self.rollbacks.get(cause.code, 0) + 1

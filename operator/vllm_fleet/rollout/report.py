@@ -59,6 +59,7 @@ def next_status(progress: Progress, layout: Layout, activity: Health | None) -> 
         target=target_status,
         previous=previous_status,
         rollout=progress.rollout,
+        promotion=progress.promotion if progress.previous else None,
         route=layout.route,
         returning_to=progress.returning_to,
         held_by=progress.held_by,

@@ -35,12 +35,13 @@ def pod_trouble(
             message=f"Pod {name} fits no node: {_sentence(scheduled.get('message', ''))}",
             fix="Free or add capacity in an eligible pool, or lower spec.replicas.",
         )
-    return next(filter(None, (_container_trouble(name, container) for container in containers)), None)
+    unready_since = conditions.get("Ready", {}).get("lastTransitionTime", "")
+    return next(filter(None, (_container_trouble(name, each, unready_since) for each in containers)), None)
 
 
-def _container_trouble(pod: str, container: Manifest) -> Finding | None:
+def _container_trouble(pod: str, container: Manifest, unready_since: str) -> Finding | None:
     waiting = (container.get("state") or {}).get("waiting") or {}
-    crash = first_crash([container])
+    crash = first_crash([container], unready_since)
     is_explained = crash is not None and crash.diagnosis.cause is not None
     reason = waiting.get("reason")
     if reason and reason not in _STARTING and not (is_explained and reason in RUNTIME_REFUSALS):
@@ -53,16 +54,17 @@ def _container_trouble(pod: str, container: Manifest) -> Finding | None:
     return crash_finding(pod, crash) if crash else None
 
 
-def first_crash(containers: Sequence[Manifest]) -> Crash | None:
+def first_crash(containers: Sequence[Manifest], unready_since: str = "") -> Crash | None:
     # An init container that has done its work has ended too, but is ready.
-    return next(filter(None, (crash_of(each) for each in containers if not each.get("ready"))), None)
+    unready = (each for each in containers if not each.get("ready"))
+    return next(filter(None, (crash_of(each, unready_since) for each in unready)), None)
 
 
 def crash_finding(
     pod: str, crash: Crash, node: NodeFacts | None = None, image: ImageFacts | None = None
 ) -> Finding:
     """It quotes the log, because a rollback removes the pod and its log with it."""
-    cause, evidence = crash.diagnosis.cause, crash.diagnosis.evidence
+    cause, evidence = crash.diagnosis.cause, crash.quote
     ending = f"In pod {pod}, {crash.container} {crash.ending}."
     said = f" It said: {evidence.rstrip('. ')}." if evidence and evidence != crash.ending else ""
     if cause is None:

@@ -1,5 +1,6 @@
 """What a pod's status and Events say about a container that failed."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -11,6 +12,7 @@ from vllm_fleet.compat.diagnosis.scanner import Diagnosis, diagnose_text
 _OOM_KILLED = "OOMKilled"
 # What containerd and the kubelet say of a container that they lost track of, as in a reboot.
 _LOST = ("Unknown", "ContainerStatusUnknown")
+_EXCEPTION = re.compile(r"\b[\w.]{0,80}(?:Error|Exception)(?=:)")
 RUNTIME_REFUSALS = ("CreateContainerError", "RunContainerError")
 
 
@@ -26,6 +28,17 @@ class Crash:
     """From the status alone, whose termination message holds the last 2 KiB of the log at most."""
     ended_at: datetime | None = None
     was_lost: bool = False
+    was_ready: bool = False
+    """Whether its pod was, during this run."""
+
+    @property
+    def quote(self) -> str | None:
+        """What may be repeated in status. Once a server has had requests, its errors may hold a prompt."""
+        evidence = self.diagnosis.evidence
+        if not (evidence and (self.was_ready or self.diagnosis.had_started)):
+            return evidence
+        exception = _EXCEPTION.search(evidence)
+        return exception[0] if exception else None
 
     @property
     def needs_repair(self) -> bool:
@@ -46,7 +59,7 @@ class Crash:
         return replace(found, had_started=log.had_started or own.had_started)
 
 
-def crash_of(container: Manifest) -> Crash | None:
+def crash_of(container: Manifest, unready_since: str = "") -> Crash | None:
     """From a container's status, the end of its latest run, if that was a failure."""
     state = container.get("state") or {}
     waiting, current = state.get("waiting") or {}, state.get("terminated")
@@ -73,6 +86,7 @@ def crash_of(container: Manifest) -> Crash | None:
         else diagnose_text(ended.get("message", "")),
         ended_at=datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else None,
         was_lost=reason in _LOST,
+        was_ready=bool(ended.get("startedAt")) and unready_since > ended["startedAt"],
     )
 
 

@@ -164,6 +164,8 @@ async def _handicap(benchmark: _Benchmark, rounds: Sequence[_Round]) -> str | No
     # One request may be our own, not yet gone from the gauge.
     if benchmark.target_live > _mean_live(rounds) + 1:
         return "The new pod had more traffic than the old one."
+    if not benchmark.trial.same_model:
+        return "The model changed."
     if any(round_.load_fell for round_ in rounds):
         return "The old pod's traffic came in bursts, which could not be matched."
     if await speculates(benchmark.trial.target) != await speculates(benchmark.stable):

@@ -69,7 +69,7 @@ def without_comparison(reason: str, result: Result, sanity: Sanity) -> Check:
 
 def _cure(check: Check, evidence: str) -> Check:
     message = f"The builds differ by {check.target}, and it is the old one that is wrong. {evidence}"
-    return check.model_copy(update={"result": Result.WARN, "message": message})
+    return check.model_copy(update={"result": Result.WARN, "message": message, "is_cure": True})
 
 
 def _amended(check: Check, result: Result, finding: str) -> Check:
