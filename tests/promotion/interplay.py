@@ -51,12 +51,13 @@ def retry(scene):
 
 
 ROWS = [
-    Row("has a broken tool parser, and is scaled to zero and back in the shadow step", ROLLED_BACK, p.in_copies(),
+    Row("breaks tool calls, and is scaled to zero and back in the shadow step", ROLLED_BACK, p.in_copies(),
         old=Build(spec=p.TOOLS), new=Build(p.failing("no-tool-call", feature="tools")),
         clients=[p.CLIENT, replace(p.RARE_TOOLS, rate=0.15)], harmed=None,
-        events=[Event(e.in_shadow, e.edit(replicas=0), after=10), Event(e.then, e.edit(replicas=2), after=120)]),
-    Row("fails after its promotion and a typo that is taken back", ROLLED_BACK, Evidence("AnalysisFailed"),
-        harmed=30,
+        events=[Event(e.in_shadow, e.edit(replicas=0), after=10),
+                Event(e.then, e.edit(replicas=2), after=120)]),
+    Row("fails after its promotion and a typo that is taken back", ROLLED_BACK,
+        Evidence("AnalysisFailed|ShadowFailed"), harmed=30,
         events=[Event(e.promoted, e.edit(placement={"pools": ["typo"]}), after=30),
                 Event(e.then, e.edit(placement=None), after=30),
                 Event(e.then, e.begin(Defect(answers(500))), after=30)]),

@@ -8,6 +8,7 @@ from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import Phase
 from vllm_fleet.rollout import blame
 from vllm_fleet.rollout.analysis import evaluate
+from vllm_fleet.rollout.analysis.observer import NO_NEW_POD
 from vllm_fleet.rollout.analysis.stage import Mode
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.learning import is_misplaced
@@ -145,7 +146,7 @@ def _weigh_traffic(progress: Progress, monitoring: Monitoring) -> bool:
         progress.update(pause=Finding(code=KEY_REFUSED, severity=Severity.WARNING, message=message, fix=fix))
     elif analysis.result is Result.INCONCLUSIVE:
         _pause(progress, f"{step}Inconclusive", message)
-    elif monitoring.target.revision.ready:
+    elif monitoring.target.revision.ready and observation.error != NO_NEW_POD:  # Loading is no error.
         progress.check_error = message if analysis.result is Result.ERROR else observation.error
     return analysis.result is Result.PASS
 

@@ -14,6 +14,7 @@ from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
 from vllm_fleet.rollout.analysis.stored import upgraded
 
+NO_NEW_POD = "no new pod is ready"
 _RECENT_ROUNDS = 10
 
 
@@ -161,7 +162,7 @@ class Observer:
         """Time counts only while every ready new pod can be read, and some old one if any is ready."""
         old, new = ([scrape.problem for scrape in side if scrape.ready] for side in (stable, target))
         if not new:
-            return "no new pod is ready" if self._stage.mode.is_timed else None
+            return NO_NEW_POD if self._stage.mode.is_timed else None
         return next(filter(None, new), None) or (old[0] if old and all(old) else None)
 
 
