@@ -1106,6 +1106,31 @@ spec:
                               unauthorized:
                                 description: Requests without the pod's API key.
                                 type: integer
+                              empty:
+                                description: Empty replies, where the old build has only metrics, which do not show
+                                  them.
+                                type: integer
+                              disputed:
+                                description: Rejections of one client while others are served. They are not among
+                                  `requests`.
+                                type: integer
+                              unproven:
+                                description: Failures of a client or kind that the old build is not known to serve.
+                                  Nor are these.
+                                type: integer
+                              uncopied:
+                                description: Requests that the old build served in a shadow step, and that cannot
+                                  be copied.
+                                type: integer
+                              shared:
+                                description: Requests that got a server's error from both builds in a shadow step.
+                                type: integer
+                              unpaired:
+                                description: Good replies to requests with tools in an analyze step.
+                                type: integer
+                              unpairedToolCalls:
+                                description: Those of them that called a tool.
+                                type: integer
                               pairs:
                                 description: Requests that both builds answered in a shadow step.
                                 type: integer
@@ -1152,6 +1177,31 @@ spec:
                                 unauthorized:
                                   description: Requests without the pod's API key.
                                   type: integer
+                                empty:
+                                  description: Empty replies, where the old build has only metrics, which do not
+                                    show them.
+                                  type: integer
+                                disputed:
+                                  description: Rejections of one client while others are served. They are not among
+                                    `requests`.
+                                  type: integer
+                                unproven:
+                                  description: Failures of a client or kind that the old build is not known to serve.
+                                    Nor are these.
+                                  type: integer
+                                uncopied:
+                                  description: Requests that the old build served in a shadow step, and that cannot
+                                    be copied.
+                                  type: integer
+                                shared:
+                                  description: Requests that got a server's error from both builds in a shadow step.
+                                  type: integer
+                                unpaired:
+                                  description: Good replies to requests with tools in an analyze step.
+                                  type: integer
+                                unpairedToolCalls:
+                                  description: Those of them that called a tool.
+                                  type: integer
                                 pairs:
                                   description: Requests that both builds answered in a shadow step.
                                   type: integer
@@ -1197,9 +1247,24 @@ spec:
                                   items:
                                     type: integer
                                   type: array
+                                extraLog:
+                                  description: A hash of the identity of a request log that is read beside the counters.
+                                  type: string
+                                extraRead:
+                                  description: The number of the last request that was read there.
+                                  type: integer
+                                since:
+                                  description: On the log's clock. Requests that began before it belong to an earlier
+                                    try.
+                                  type: number
                               required:
                               - pod
                               type: object
+                            type: array
+                          gpuModels:
+                            description: Those that the old pods ran on.
+                            items:
+                              type: string
                             type: array
                           largestBatch:
                             description: The most requests that a pod has been seen to run at once.
@@ -1233,8 +1298,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: two class numbers, then ten sums over
-                                  load, work and seconds.'
+                                description: 'For like requests at like load: a class of kind and size, one of load,
+                                  and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1275,8 +1340,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: two class numbers, then ten sums over
-                                  load, work and seconds.'
+                                description: 'For like requests at like load: a class of kind and size, one of load,
+                                  and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1298,8 +1363,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: two class numbers, then ten sums over
-                                  load, work and seconds.'
+                                description: 'For like requests at like load: a class of kind and size, one of load,
+                                  and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1367,6 +1432,31 @@ spec:
                               unauthorized:
                                 description: Requests without the pod's API key.
                                 type: integer
+                              empty:
+                                description: Empty replies, where the old build has only metrics, which do not show
+                                  them.
+                                type: integer
+                              disputed:
+                                description: Rejections of one client while others are served. They are not among
+                                  `requests`.
+                                type: integer
+                              unproven:
+                                description: Failures of a client or kind that the old build is not known to serve.
+                                  Nor are these.
+                                type: integer
+                              uncopied:
+                                description: Requests that the old build served in a shadow step, and that cannot
+                                  be copied.
+                                type: integer
+                              shared:
+                                description: Requests that got a server's error from both builds in a shadow step.
+                                type: integer
+                              unpaired:
+                                description: Good replies to requests with tools in an analyze step.
+                                type: integer
+                              unpairedToolCalls:
+                                description: Those of them that called a tool.
+                                type: integer
                               pairs:
                                 description: Requests that both builds answered in a shadow step.
                                 type: integer
@@ -1413,6 +1503,31 @@ spec:
                                 unauthorized:
                                   description: Requests without the pod's API key.
                                   type: integer
+                                empty:
+                                  description: Empty replies, where the old build has only metrics, which do not
+                                    show them.
+                                  type: integer
+                                disputed:
+                                  description: Rejections of one client while others are served. They are not among
+                                    `requests`.
+                                  type: integer
+                                unproven:
+                                  description: Failures of a client or kind that the old build is not known to serve.
+                                    Nor are these.
+                                  type: integer
+                                uncopied:
+                                  description: Requests that the old build served in a shadow step, and that cannot
+                                    be copied.
+                                  type: integer
+                                shared:
+                                  description: Requests that got a server's error from both builds in a shadow step.
+                                  type: integer
+                                unpaired:
+                                  description: Good replies to requests with tools in an analyze step.
+                                  type: integer
+                                unpairedToolCalls:
+                                  description: Those of them that called a tool.
+                                  type: integer
                                 pairs:
                                   description: Requests that both builds answered in a shadow step.
                                   type: integer
@@ -1458,9 +1573,24 @@ spec:
                                   items:
                                     type: integer
                                   type: array
+                                extraLog:
+                                  description: A hash of the identity of a request log that is read beside the counters.
+                                  type: string
+                                extraRead:
+                                  description: The number of the last request that was read there.
+                                  type: integer
+                                since:
+                                  description: On the log's clock. Requests that began before it belong to an earlier
+                                    try.
+                                  type: number
                               required:
                               - pod
                               type: object
+                            type: array
+                          gpuModels:
+                            description: Those that the old pods ran on.
+                            items:
+                              type: string
                             type: array
                           largestBatch:
                             description: The most requests that a pod has been seen to run at once.
@@ -1494,8 +1624,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: two class numbers, then ten sums over
-                                  load, work and seconds.'
+                                description: 'For like requests at like load: a class of kind and size, one of load,
+                                  and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1536,8 +1666,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: two class numbers, then ten sums over
-                                  load, work and seconds.'
+                                description: 'For like requests at like load: a class of kind and size, one of load,
+                                  and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1559,8 +1689,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: two class numbers, then ten sums over
-                                  load, work and seconds.'
+                                description: 'For like requests at like load: a class of kind and size, one of load,
+                                  and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1781,6 +1911,31 @@ spec:
                               unauthorized:
                                 description: Requests without the pod's API key.
                                 type: integer
+                              empty:
+                                description: Empty replies, where the old build has only metrics, which do not show
+                                  them.
+                                type: integer
+                              disputed:
+                                description: Rejections of one client while others are served. They are not among
+                                  `requests`.
+                                type: integer
+                              unproven:
+                                description: Failures of a client or kind that the old build is not known to serve.
+                                  Nor are these.
+                                type: integer
+                              uncopied:
+                                description: Requests that the old build served in a shadow step, and that cannot
+                                  be copied.
+                                type: integer
+                              shared:
+                                description: Requests that got a server's error from both builds in a shadow step.
+                                type: integer
+                              unpaired:
+                                description: Good replies to requests with tools in an analyze step.
+                                type: integer
+                              unpairedToolCalls:
+                                description: Those of them that called a tool.
+                                type: integer
                               pairs:
                                 description: Requests that both builds answered in a shadow step.
                                 type: integer
@@ -1827,6 +1982,31 @@ spec:
                                 unauthorized:
                                   description: Requests without the pod's API key.
                                   type: integer
+                                empty:
+                                  description: Empty replies, where the old build has only metrics, which do not
+                                    show them.
+                                  type: integer
+                                disputed:
+                                  description: Rejections of one client while others are served. They are not among
+                                    `requests`.
+                                  type: integer
+                                unproven:
+                                  description: Failures of a client or kind that the old build is not known to serve.
+                                    Nor are these.
+                                  type: integer
+                                uncopied:
+                                  description: Requests that the old build served in a shadow step, and that cannot
+                                    be copied.
+                                  type: integer
+                                shared:
+                                  description: Requests that got a server's error from both builds in a shadow step.
+                                  type: integer
+                                unpaired:
+                                  description: Good replies to requests with tools in an analyze step.
+                                  type: integer
+                                unpairedToolCalls:
+                                  description: Those of them that called a tool.
+                                  type: integer
                                 pairs:
                                   description: Requests that both builds answered in a shadow step.
                                   type: integer
@@ -1872,9 +2052,24 @@ spec:
                                   items:
                                     type: integer
                                   type: array
+                                extraLog:
+                                  description: A hash of the identity of a request log that is read beside the counters.
+                                  type: string
+                                extraRead:
+                                  description: The number of the last request that was read there.
+                                  type: integer
+                                since:
+                                  description: On the log's clock. Requests that began before it belong to an earlier
+                                    try.
+                                  type: number
                               required:
                               - pod
                               type: object
+                            type: array
+                          gpuModels:
+                            description: Those that the old pods ran on.
+                            items:
+                              type: string
                             type: array
                           largestBatch:
                             description: The most requests that a pod has been seen to run at once.
@@ -1908,8 +2103,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: two class numbers, then ten sums over
-                                  load, work and seconds.'
+                                description: 'For like requests at like load: a class of kind and size, one of load,
+                                  and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1950,8 +2145,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: two class numbers, then ten sums over
-                                  load, work and seconds.'
+                                description: 'For like requests at like load: a class of kind and size, one of load,
+                                  and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1973,8 +2168,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: two class numbers, then ten sums over
-                                  load, work and seconds.'
+                                description: 'For like requests at like load: a class of kind and size, one of load,
+                                  and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -2042,6 +2237,31 @@ spec:
                               unauthorized:
                                 description: Requests without the pod's API key.
                                 type: integer
+                              empty:
+                                description: Empty replies, where the old build has only metrics, which do not show
+                                  them.
+                                type: integer
+                              disputed:
+                                description: Rejections of one client while others are served. They are not among
+                                  `requests`.
+                                type: integer
+                              unproven:
+                                description: Failures of a client or kind that the old build is not known to serve.
+                                  Nor are these.
+                                type: integer
+                              uncopied:
+                                description: Requests that the old build served in a shadow step, and that cannot
+                                  be copied.
+                                type: integer
+                              shared:
+                                description: Requests that got a server's error from both builds in a shadow step.
+                                type: integer
+                              unpaired:
+                                description: Good replies to requests with tools in an analyze step.
+                                type: integer
+                              unpairedToolCalls:
+                                description: Those of them that called a tool.
+                                type: integer
                               pairs:
                                 description: Requests that both builds answered in a shadow step.
                                 type: integer
@@ -2088,6 +2308,31 @@ spec:
                                 unauthorized:
                                   description: Requests without the pod's API key.
                                   type: integer
+                                empty:
+                                  description: Empty replies, where the old build has only metrics, which do not
+                                    show them.
+                                  type: integer
+                                disputed:
+                                  description: Rejections of one client while others are served. They are not among
+                                    `requests`.
+                                  type: integer
+                                unproven:
+                                  description: Failures of a client or kind that the old build is not known to serve.
+                                    Nor are these.
+                                  type: integer
+                                uncopied:
+                                  description: Requests that the old build served in a shadow step, and that cannot
+                                    be copied.
+                                  type: integer
+                                shared:
+                                  description: Requests that got a server's error from both builds in a shadow step.
+                                  type: integer
+                                unpaired:
+                                  description: Good replies to requests with tools in an analyze step.
+                                  type: integer
+                                unpairedToolCalls:
+                                  description: Those of them that called a tool.
+                                  type: integer
                                 pairs:
                                   description: Requests that both builds answered in a shadow step.
                                   type: integer
@@ -2133,9 +2378,24 @@ spec:
                                   items:
                                     type: integer
                                   type: array
+                                extraLog:
+                                  description: A hash of the identity of a request log that is read beside the counters.
+                                  type: string
+                                extraRead:
+                                  description: The number of the last request that was read there.
+                                  type: integer
+                                since:
+                                  description: On the log's clock. Requests that began before it belong to an earlier
+                                    try.
+                                  type: number
                               required:
                               - pod
                               type: object
+                            type: array
+                          gpuModels:
+                            description: Those that the old pods ran on.
+                            items:
+                              type: string
                             type: array
                           largestBatch:
                             description: The most requests that a pod has been seen to run at once.
@@ -2169,8 +2429,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: two class numbers, then ten sums over
-                                  load, work and seconds.'
+                                description: 'For like requests at like load: a class of kind and size, one of load,
+                                  and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -2211,8 +2471,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: two class numbers, then ten sums over
-                                  load, work and seconds.'
+                                description: 'For like requests at like load: a class of kind and size, one of load,
+                                  and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -2234,8 +2494,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: two class numbers, then ten sums over
-                                  load, work and seconds.'
+                                description: 'For like requests at like load: a class of kind and size, one of load,
+                                  and ten sums.'
                                 items:
                                   items:
                                     type: number

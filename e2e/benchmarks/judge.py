@@ -26,17 +26,22 @@ FAILING_MOST = (
     Case("all 400", Build(fault="rejected", share=1)),
     Case("all hang", Build(fault="hang", share=1)),
 )
-BAD = (
-    Case("slower", Build(slowdown=1.5)),
+SLOWER = Case("slower", Build(slowdown=1.5))
+FAILING_FEW = (
     Case("5% 500", Build(fault="error", share=0.05)),
     Case("5% 400", Build(fault="rejected", share=0.05)),
     Case("5% cut", Build(fault="cut", share=0.05)),
     Case("5% empty", Build(fault="empty", share=0.05)),
     Case("5% hang", Build(fault="hang", share=0.05)),
-    Case("adapter", Build(fault="error", share=1, model=RARE_ADAPTER)),
-    *FAILING_MOST,
 )
+ADAPTER = Case("adapter", Build(fault="error", share=1, model=RARE_ADAPTER))
+BAD = (SLOWER, *FAILING_FEW, ADAPTER, *FAILING_MOST)
 LATE = Case("late", Build(fault="error", share=0.3), once_promoted=True)
+TO_CATCH = {
+    "slower builds": (SLOWER,),
+    "builds that fail 5 % of requests": FAILING_FEW,
+    "other bad builds": (ADAPTER, *FAILING_MOST, LATE),
+}
 
 
 @dataclass(frozen=True)
@@ -61,9 +66,9 @@ class Row:
             yield f"{share:.1%} of good builds were rolled back"
         if (share := 1 - self.share(Result.FAIL, *GOOD) - self.share(Result.PASS, *GOOD)) > 0.05:
             yield f"{share:.1%} of good builds were paused"
-        for case in (*BAD, LATE):
-            if (share := self.share(Result.FAIL, case)) < 0.95:
-                yield f"{share:.1%} of the builds '{case.name}' were caught"
+        for name, cases in TO_CATCH.items():
+            if (share := self.share(Result.FAIL, *cases)) < 0.95:
+                yield f"{share:.1%} of the {name} were caught"
         if any(ending.was_promoted for ending in self.of(*FAILING_MOST)):
             yield "a build that fails most requests was promoted"
         if harmed := self.harmed(*BAD):

@@ -85,9 +85,10 @@ class Cluster:
         for pod in pods:
             pod.run_until(end)
         self.now = end
-        if self.copy == "failures":
+        # A copy may end the pod that gets it, so none goes to an old pod that serves.
+        if self.copy == "failures" and (idle := [pod for pod in self.old if not pod.serving]):
             for pod in self.new:
-                self._copy_failures(pod)
+                self._copy_failures(pod, idle[0])
 
     def _route(self, ask: Ask, old: list[Pod], new: list[Pod]) -> Pod:
         rng = self._rng
@@ -109,7 +110,7 @@ class Cluster:
         else:
             job.was_not_copied = True
 
-    def _copy_failures(self, pod: Pod) -> None:
+    def _copy_failures(self, pod: Pod, receiver: Pod) -> None:
         failures = [
             job
             for job in pod.jobs
@@ -117,7 +118,7 @@ class Cluster:
             and not (job.copy or job.is_copy or job.ask.is_synthetic)
         ]
         for job in failures[:_FAILURE_COPIES]:
-            job.copy = self.old[0].receive(job.ask, self.now, is_copy=True)
+            job.copy = receiver.receive(job.ask, self.now, is_copy=True)
         for job in failures[_FAILURE_COPIES:]:
             job.was_not_copied = True
 

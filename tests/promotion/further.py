@@ -1,7 +1,9 @@
 """Rows that nobody had reported."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
+from e2e.lab.hardware import CARDS
 from tests.cluster.clients import Client, chat
 from tests.cluster.defects import (
     Defect,
@@ -12,11 +14,13 @@ from tests.cluster.defects import (
     crashes,
     delays,
     drags,
+    from_clients,
     hangs,
     is_killed,
     once,
     share,
 )
+from tests.cluster.kubelet import Traits
 from tests.promotion import events as e
 from tests.promotion import parts as p
 from tests.promotion import released
@@ -29,6 +33,24 @@ _POISON = Client(chat(user="poison"), rate=0.05, is_at_fault=True)
 _BUSY = Client(rate=1.5)
 _MISTAKEN = Client(chat(max_tokens=-1), rate=1, is_at_fault=True)
 _HASTY = Client(chat(tokens=200, stream=False), rate=0.2, patience=0.5, is_at_fault=True)
+_UNCOPYABLE = Client(chat(kv_transfer_params={"do_remote_decode": True}))
+_HOST_IS_DOWN = Build(defects=[Defect(answers(500), containing("kv_transfer_params"))])
+_SLOW_TO_BEGIN = Build(defects=[Defect(delays(3), containing("longdoc"))])
+_IMPATIENT = Client(chat(user="longdoc"), rate=0.1, patience=2, is_at_fault=True)
+_SLOW_ADAPTER = Defect(drags(0.04), containing('"sql"'))
+
+
+def _asks_for_the_adapter(call):
+    return from_clients(call) and b'"sql"' in call.body
+
+
+def _scale_up_on_slower_gpus(scene):
+    with patch.dict(CARDS, H100=CARDS["H200"]):
+        scene.stage.add_node("z", "r580", gpus=8)
+    scene.stage.kubelet.traits["z"] = Traits(gpu={"slowdown": 1.8})
+    scene.run(5)
+    scene.chat.edit(replicas=6)
+
 
 BAD = [
     # Other ways to fail a client.
@@ -165,6 +187,21 @@ BAD = [
     Row("computes garbage in place, and the reference is damaged", HELD, Evidence(says="reference"),
         old=Build(spec=p.IN_PLACE), new=Build({"LAB_FAULT": "drift"}), replicas=1, gpus=[1], clients=[],
         held_for=120, events=[Event(e.loading, e.damage_references)]),
+    Row("rejects one client's requests that cannot be copied", ROLLED_BACK, p.by_analysis(),
+        new=Build(defects=[Defect(answers(400), containing("kv_transfer_params"))]),
+        clients=[p.CLIENT, _UNCOPYABLE], harmed=20),
+    Row("streams no text, after pods of 0.1.0", ROLLED_BACK, p.by_analysis(says="empty"),
+        released=released.INSTALLED, new=Build(p.failing("empty")), harmed=25),
+    Row("gives very rare tool calls as plain text", ROLLED_BACK, p.in_copies(says="called a tool"),
+        old=Build(spec=p.TOOLS), new=Build(p.failing("no-tool-call", feature="tools")),
+        clients=[p.CLIENT, replace(p.RARE_TOOLS, rate=0.025)]),
+    Row("hangs on half of unstreamed requests after the promotion", ROLLED_BACK,
+        p.caught(_ANY_STEP, "errorRate", "After its promotion"),
+        clients=[p.UNSTREAMED], events=[Event(e.promoted, e.begin(Defect(hangs, by_chance(0.55))), after=30)],
+        afterwards=240, harmed=60),
+    Row("is far slower on a rare adapter", ROLLED_BACK, p.caught(_ANY_STEP, "interTokenLatency", "sql"),
+        old=Build(spec=p.ADAPTER), new=Build(defects=[Defect(drags(0.08), _asks_for_the_adapter)]),
+        clients=[p.CLIENT, p.RARE_ADAPTER], harmed=1),
 ]  # fmt: skip
 
 GOOD = [
@@ -301,4 +338,19 @@ GOOD = [
         released=released.VERIFYING, also=took_each_remaining_step_once),
     Row("was left by 0.1.0 in its first analysis", PROMOTED, p.ALL_PASSED,
         released=released.AT_10, also=took_each_remaining_step_once),
+    # What changes is the traffic or the hardware.
+    Row("meets an adapter that is slow on both builds, in the last step", PROMOTED, p.ALL_PASSED,
+        old=Build(spec=p.ADAPTER, defects=[_SLOW_ADAPTER]), new=Build(defects=[_SLOW_ADAPTER]),
+        events=[Event(e.at_50, e.add_client(Client(chat(model="sql"), rate=0.7)), after=60)]),
+    Row("meets an adapter that is slow on both builds, after the promotion", PROMOTED, p.ALL_PASSED,
+        old=Build(spec=p.ADAPTER, defects=[_SLOW_ADAPTER]), new=Build(defects=[_SLOW_ADAPTER]),
+        events=[Event(e.promoted, e.add_client(Client(chat(model="sql"))), after=60)], afterwards=600),
+    Row("meets a new client whose uncopyable requests fail, after the promotion", PROMOTED, p.ALL_PASSED,
+        old=_HOST_IS_DOWN, new=_HOST_IS_DOWN, afterwards=400,
+        events=[Event(e.promoted, e.add_client(replace(_UNCOPYABLE, rate=0.1, is_at_fault=True)), after=30)]),
+    Row("meets an impatient new client after the promotion", PROMOTED, p.ALL_PASSED,
+        old=_SLOW_TO_BEGIN, new=_SLOW_TO_BEGIN, afterwards=400,
+        events=[Event(e.promoted, e.add_client(_IMPATIENT), after=30)]),
+    Row("is scaled up on slower GPUs after the promotion", PROMOTED, p.ALL_PASSED,
+        gpus=[2, 2], events=[Event(e.promoted, _scale_up_on_slower_gpus, after=30)], afterwards=700),
 ]  # fmt: skip

@@ -12,7 +12,7 @@ class Latency(Model):
     samples: int = 0
     """How many were taken. Each is a request, or one pod's mean between two scrapes."""
     groups: list[list[float]] = Field(default=[])
-    """For like requests at like load: two class numbers, then ten sums over load, work and seconds."""
+    """For like requests at like load: a class of kind and size, one of load, and ten sums."""
     sums: list[float] = Field(default=[], max_length=10)
     """What format 1 kept instead. It counted steps for tokens, so it is not judged by."""
 
@@ -54,6 +54,20 @@ class Tally(Model):
     """Other requests that the client gave up on after a long wait."""
     unauthorized: int = 0
     """Requests without the pod's API key."""
+    empty: int = 0
+    """Empty replies, where the old build has only metrics, which do not show them."""
+    disputed: int = 0
+    """Rejections of one client while others are served. They are not among `requests`."""
+    unproven: int = 0
+    """Failures of a client or kind that the old build is not known to serve. Nor are these."""
+    uncopied: int = 0
+    """Requests that the old build served in a shadow step, and that cannot be copied."""
+    shared: int = 0
+    """Requests that got a server's error from both builds in a shadow step."""
+    unpaired: int = 0
+    """Good replies to requests with tools in an analyze step."""
+    unpaired_tool_calls: int = 0
+    """Those of them that called a tool."""
     pairs: int = 0
     """Requests that both builds answered in a shadow step."""
     tool_calls: int = 0
@@ -109,6 +123,12 @@ class Cursor(Model):
     """A hash of the identity of its request log, or of its process."""
     read: list[int] = Field(default=[])
     """The number of the last request that was read, or else its counters."""
+    extra_log: str | None = None
+    """A hash of the identity of a request log that is read beside the counters."""
+    extra_read: int | None = None
+    """The number of the last request that was read there."""
+    since: float | None = None
+    """On the log's clock. Requests that began before it belong to an earlier try."""
 
 
 class Count(Model):
@@ -131,6 +151,8 @@ class Side(Model):
     """The same for each kind of request."""
     cursors: list[Cursor] = Field(default=[])
     """How far each pod has been read."""
+    gpu_models: list[str] = Field(default=[])
+    """Those that the old pods ran on."""
     largest_batch: float = 0
     """The most requests that a pod has been seen to run at once."""
     crashed: int = 0

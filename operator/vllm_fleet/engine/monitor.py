@@ -54,8 +54,10 @@ async def monitor(
             everyone = [*stable, *pods.target]
             synthetic.forget_all_but(everyone)
             log = observer.uses_log([pod.has_request_log for pod in everyone])
-            read = partial(scraper.scrape, log=log, metrics=stage.mode is Mode.ANALYZE or not log)
-            old, new = await asyncio.gather(read(stable), read(pods.target))
+            read = partial(
+                scraper.scrape, metrics=stage.mode is Mode.ANALYZE or not log, needs_metrics=not log
+            )
+            old, new = await asyncio.gather(read(stable, log=log), read(pods.target, log=True))
             observer.observe(old, new, clock())
             if stage.mode.is_timed:
                 wait = schedule.next_scrape_in(observer.evidence.observed_seconds)

@@ -40,8 +40,10 @@ class Scraper:
         self._synthetic = synthetic
         self._clock = clock
 
-    async def scrape(self, pods: Sequence[Endpoint], *, log: bool, metrics: bool) -> list[Scrape]:
-        """With the log, the metrics only add warnings, and may be missing."""
+    async def scrape(
+        self, pods: Sequence[Endpoint], *, log: bool, metrics: bool, needs_metrics: bool
+    ) -> list[Scrape]:
+        """The log is read of the pods that keep one. Where it is the source, the metrics may be missing."""
         slots = asyncio.Semaphore(_AT_ONCE)
 
         async def read(pod: Endpoint) -> Scrape:
@@ -54,11 +56,12 @@ class Scraper:
                 ready=pod.ready,
                 serving=pod.serving,
                 has_request_log=pod.has_request_log,
+                predates_rollout=pod.predates_rollout,
             )
             problem = None
             async with slots:
                 try:
-                    if log:
+                    if log and pod.has_request_log:
                         scrape = replace(scrape, page=await self._log(pod, scrape.pod))
                     if metrics:
                         scrape = await self._with_metrics(pod, scrape)
@@ -66,7 +69,7 @@ class Scraper:
                     problem = error.in_full
                 except (MetricsError, _PageError) as error:
                     problem = f"{pod.name} {error}"
-            return scrape if scrape.page else replace(scrape, problem=problem)
+            return scrape if scrape.page and not needs_metrics else replace(scrape, problem=problem)
 
         return await asyncio.gather(*map(read, pods))
 

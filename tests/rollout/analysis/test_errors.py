@@ -51,12 +51,6 @@ def test_a_broken_old_build_excuses_an_equal_one_and_does_not_block_a_better_one
     )
 
 
-def test_one_clients_bad_requests_do_not_count_though_only_the_new_pod_gets_them():
-    run = analysis(duration="2m")
-    repeat(run, 70, lambda: run.new[0].record(reply("rejected"), 10, client="careless"))
-    assert run.verdict.result is Result.PASS
-
-
 @pytest.mark.parametrize(("old_pod", "result"), [("rejected", Result.RUNNING), ("ok", Result.FAIL)])
 def test_after_promotion_the_old_pods_answer_to_a_copy_decides(old_pod, result):
     run = analysis().run(100)

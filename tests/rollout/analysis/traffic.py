@@ -44,6 +44,8 @@ class Pod:
     restarts: int = 0
     gpu_model: str = "H100"
     node: str | None = None
+    predates_rollout: bool = False
+    has_log: bool = True
     buckets: tuple = BUCKETS
     swell: tuple = (0.6, 1, 1.4, 0.8, 1.2)
     log: list = field(default_factory=list)
@@ -127,7 +129,8 @@ class Pod:
 
     def scrape(self, now, after, *, log):
         facts = {name: getattr(self, name) for name in ("restarts", "gpu_model", "node", "ready", "serving")}
-        scrape = Scrape(self.name, now, has_request_log=log, **facts)
+        log = log and self.has_log
+        scrape = Scrape(self.name, now, has_request_log=log, predates_rollout=self.predates_rollout, **facts)
         if not self.readable:
             return replace(scrape, problem=f"{self.name} cannot be reached")
         reading = Reading(

@@ -26,6 +26,7 @@ class Scrape:
     ready: bool = True
     serving: bool = True
     has_request_log: bool = False
+    predates_rollout: bool = False
     synthetic: int = 0
     """Requests of ours that it answered since the previous scrape."""
     synthetic_failed: int = 0

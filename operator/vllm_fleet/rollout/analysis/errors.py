@@ -8,9 +8,11 @@ from vllm_fleet.rollout.analysis.confidence import ONE_LOOK, Share
 from vllm_fleet.rollout.analysis.figures import percent
 from vllm_fleet.rollout.analysis.nodes import failing_node
 from vllm_fleet.rollout.analysis.progress import WANTED_CLIENTS, Progress, clients_in_step
-from vllm_fleet.rollout.analysis.replies import changed_replies
+from vllm_fleet.rollout.analysis.replies import changed_replies, missing_tool_calls
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
 from vllm_fleet.rollout.analysis.windows import (
+    DISPUTED,
+    EMPTY,
     FAILED,
     REJECTED,
     SYNTHETIC,
@@ -23,10 +25,13 @@ from vllm_fleet.rollout.analysis.windows import (
 _MARGIN = 0.04  # A pass has to rule out a rate this far above the limit.
 _SUSPECT = 10  # Odds that do not fail a build, but keep it from passing.
 _NEARLY_ALL = 0.9
+_TOO_MANY_FOR_ONE = 0.4  # More of a pod's requests than one client's connection is likely to bring.
 _FAR_APART = 3.3  # Standard errors.
 _WORDS = {
     FAILED: "clients' requests failed",
     REJECTED: "clients' requests were rejected",
+    DISPUTED: "clients' requests were rejected",
+    EMPTY: "clients' requests got an empty reply",
     TIMED_OUT: "clients' requests were given up on",
     UNAUTHORIZED: "clients' requests were unauthorized",
     SYNTHETIC: "synthetic requests failed",
@@ -37,15 +42,43 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
     """Running means that more requests may yet decide it."""
     limit = stage.thresholds.max_error_rate
     runs = sorted(windows.runs(evidence, limit), key=lambda run: -run.odds)
+    disputed = next((run for run in runs if run.name == DISPUTED and run.is_sure), None)
+    runs = [run for run in runs if run.name != DISPUTED]
     if sure := [run for run in runs if run.is_sure and _blames_the_build(run, evidence)]:
         return _failure(evidence, min(sure, key=lambda run: run.name not in WAYS), runs, limit, "99.5 %")
+    if disputed and stage.mode is not Mode.PROMOTED and _were_never_copied(disputed, evidence):
+        return _failure(evidence, disputed, runs, limit, "99.5 %")
     if progress.is_wait_over and (likely := next(filter(_fails_at_last, runs), None)):
         return _failure(evidence, likely, runs, limit, "95 %")
     old, new = (_of_all(windows.shares(side)) for side in (evidence.stable, evidence.target))
     if stage.same_model and limit < 1 and (change := changed_replies(evidence)):
         return _check(old, new, Result.FAIL, change)
     verdict = _doubt(evidence, runs, limit, progress) or _futility(evidence, limit)
-    return _check(old, new, *(verdict or _sufficiency(evidence, stage, progress, old, new)))
+    verdict = verdict or _sufficiency(evidence, stage, progress, old, new)
+    if verdict[0] in (Result.PASS, Result.WARN) or not stage.mode.is_timed:
+        tools = missing_tool_calls(evidence, stage) if stage.same_model and limit < 1 else None
+        others = filter(None, (tools, _of_one_client(evidence, stage, disputed)))
+        verdict = min(others, key=lambda other: other[0] is Result.WARN, default=verdict)
+    return _check(old, new, *verdict)
+
+
+def _were_never_copied(run: Run, evidence: Evidence) -> bool:
+    """Whether the old build served about as many requests that the shadow step could not try."""
+    old = evidence.stable.clients
+    return old.uncopied > 1 and Share(old.uncopied, old.uncopied + old.pairs).rate >= run.new.rate / 3
+
+
+def _of_one_client(evidence: Evidence, stage: Stage, disputed: Run | None) -> tuple[Result, str] | None:
+    clients = evidence.target.clients
+    if disputed and clients.disputed:
+        # A client whose connection leads to a new pod looks the same as one that only the new build rejects.
+        is_open = not clients.pairs or disputed.new.surely_above(_TOO_MANY_FOR_ONE)
+        result = Result.INCONCLUSIVE if is_open and stage.mode.is_timed else Result.WARN
+        return result, f"{_found(disputed)}, mostly one client's, and the old build rejected fewer"
+    if clients.unproven:
+        found = f"{clients.unproven} requests failed, all of one client or of a new kind"
+        return Result.WARN, f"{found}: nothing shows that the old build would serve them"
+    return None
 
 
 def needs_more_requests(evidence: Evidence, stage: Stage) -> bool:
@@ -63,12 +96,14 @@ def _blames_the_build(run: Run, evidence: Evidence) -> bool:
     if run.name == REJECTED and evidence.source == METRICS:
         # Fewer may be one client's, whose connection leads to a new pod.
         return run.new.surely_above(0.25 if run.new.rate >= 0.9 else 0.5)
+    if run.name == EMPTY:  # The old build may have had some too.
+        return run.new.surely_above(0.25)
     return run.name != UNAUTHORIZED
 
 
 def _fails_at_last(run: Run) -> bool:
     """When time is up there is one more look. It needs less confidence, since it is not repeated."""
-    if run.name in windows.CLIENTS_TOO or run.new.bad < 3:
+    if run.name in (*windows.CLIENTS_TOO, EMPTY) or run.new.bad < 3:
         return False
     if run.odds >= _SUSPECT and run.new.likely_worse_than(run.old, ONE_LOOK):
         return True
@@ -95,6 +130,8 @@ def _doubt(
     for run in runs:
         if run.name == UNAUTHORIZED and run.is_sure:
             return Result.INCONCLUSIVE, f"{_found(run)}: they may still use the previous API key"
+        if run.name == EMPTY and run.is_sure:
+            return Result.INCONCLUSIVE, f"{_found(run)}: the metrics do not tell whether the old build's do"
         if run.name == REJECTED and run.is_sure and old[REJECTED].rate <= limit:
             return (
                 Result.INCONCLUSIVE,

@@ -21,7 +21,7 @@ from vllm_fleet.rollout.analysis.matching import add_samples, slowdown, weight
 from vllm_fleet.rollout.analysis.windows import of_any_way
 
 LATENCIES = ("first_token", "inter_token", "end_to_end")
-_MAX_KINDS = 16
+MAX_KINDS = 16
 _MAX_NODES = 6
 _MAX_REASONS = 8
 _ENOUGH_SAMPLES = 200
@@ -45,15 +45,15 @@ def add_counts(side: Side, activities: Sequence[Activity]) -> Side:
         if kind != ANY_KIND:
             kinds[kind] = _add(kinds.get(kind) or Tally(name=kind), more, waits[kind])
     by_interest = sorted(kinds.values(), key=lambda tally: (of_any_way(tally).rate < 0.5, -tally.requests))
-    if len(by_interest) > _MAX_KINDS:  # Half of the room stays with the most used, however many fail.
-        by_interest[_MAX_KINDS // 2 :] = sorted(
-            by_interest[_MAX_KINDS // 2 :], key=lambda tally: -tally.requests
+    if len(by_interest) > MAX_KINDS:  # Half of the room stays with the most used, however many fail.
+        by_interest[MAX_KINDS // 2 :] = sorted(
+            by_interest[MAX_KINDS // 2 :], key=lambda tally: -tally.requests
         )
     return side.model_copy(
         update={
             "requests": Requests(**requests),
             "clients": _add(side.clients, everything, [wait for each in waits.values() for wait in each]),
-            "kinds": sorted(by_interest[:_MAX_KINDS], key=lambda tally: tally.name),
+            "kinds": sorted(by_interest[:MAX_KINDS], key=lambda tally: tally.name),
             "restarts": side.restarts + sum(each.restarts for each in activities),
             "crashed": side.crashed + sum(each.crashed for each in activities),
             "hung": sum(each.hung for each in activities),

@@ -1,12 +1,14 @@
 """What a request log says about a build: which requests it failed, and how fast it served the rest."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import cached_property
 
-from vllm_fleet.api.evidence import Side
+from vllm_fleet.api.evidence import Side, Tally
 from vllm_fleet.rollout.analysis import samples
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
+from vllm_fleet.rollout.analysis.callers import Callers
 from vllm_fleet.rollout.analysis.request_log import NotCopied, Outcome, Page, Reply, Request, Source
+from vllm_fleet.rollout.analysis.stage import Mode
 
 _SERVER_FAULTS = (Outcome.ERROR, Outcome.CUT, Outcome.EMPTY, Outcome.CRASHED)
 _WHAT = {
@@ -19,46 +21,38 @@ _NOT_INFERENCE = "other"
 _FEWEST_TOKENS = 4
 _SHORTEST_HANG = 0.9  # Seconds. A client that leaves sooner was not waiting for an answer.
 _LONG_QUEUE = 4
-_MAX_CALLERS = 1000
+_FEWEST_WAITS = 20
+_SELDOM = 0.01
+_UNCOPYABLE = (NotCopied.TOO_LARGE, NotCopied.SIDE_EFFECTS)
 
 
 def kind_of(request: Request) -> str:
     return " ".join(filter(None, (request.route, request.model, *request.features)))
 
 
-class Callers:
-    """Who has been served and who turned away, by one pod and for one kind of request."""
-
-    def __init__(self) -> None:
-        self._served: set[str] = set()
-        self._turned_away: Counter[str] = Counter()
-
-    def serve(self, client: str) -> None:
-        if len(self._served) < 2:
-            self._served.add(client)
-
-    def is_at_fault(self, client: str) -> bool:
-        """Notes a failure. The client with the most is to blame for them, if others are served."""
-        if len(self._turned_away) > _MAX_CALLERS:
-            self._turned_away = Counter(dict(self._turned_away.most_common(1)))
-        self._turned_away[client] += 1
-        count = self._turned_away[client]
-        return count > 1 and count == max(self._turned_away.values()) and bool(self._served - {client})
-
-
 class LogReader:
     """Reads one page, by what is known of the old build."""
 
     def __init__(
-        self, page: Page, stable: Side, stall_limit: float, served_at: float, *, counts_ours: bool
+        self,
+        page: Page,
+        stable: Side,
+        stall_limit: float,
+        served_at: float,
+        *,
+        mode: Mode | None,
+        since: float | None,
     ) -> None:
-        """`served_at` is when a client last got content, by earlier pages."""
+        """`served_at` is when a client last got content, by earlier pages. A pod's history has no `mode`."""
+        if since:
+            page = page.model_copy(update={"open": [each for each in page.open if each.started_at >= since]})
+        self._since = since or 0
         self._served_before = served_at
         self._page = page
         self._stable = stable
         self._kinds = {tally.name: tally for tally in stable.kinds}
         self._stall_limit = stall_limit
-        self._counts_ours = counts_ours
+        self._mode = mode
 
     def read_old(self, after: int | None, activity: Activity, copies: Activity | None) -> None:
         """`after` is None for the pod's history. What a new pod made of copies goes to `copies`."""
@@ -71,12 +65,14 @@ class LogReader:
             fault = self._fault(request)
             if copies and request.not_copied:
                 copies.not_copied[request.not_copied] += 1
+                activity.kinds[kind]["uncopied"] += request.not_copied in _UNCOPYABLE and not fault
             elif copies and request.reply.outcome is Outcome.UNAUTHORIZED:
                 copies.not_copied[Outcome.UNAUTHORIZED] += 1
             if copies and request.other:
                 copies.copies += 1
                 new_fault = _fault_beside(request.other, request.reply)
                 if fault and request.other.outcome is not Outcome.OK:
+                    activity.kinds[kind]["shared"] += fault == "failed"
                     fault = new_fault = "excused"
                 _count(copies, kind, request.other, new_fault)
                 if request.reply.outcome is request.other.outcome is Outcome.OK:
@@ -85,15 +81,15 @@ class LogReader:
                             pairs=1, tool_calls=int(reply.called_tool), truncated=int(reply.truncated)
                         )
             _count(activity, kind, request.reply, fault)
+            self._count_tool_calls(request, kind, activity)
         self._watch_open(activity)
 
-    def read_new(self, after: int, activity: Activity, callers: defaultdict[str, Callers]) -> None:
+    def read_new(self, after: int, activity: Activity, callers: Callers, *, is_promoted: bool) -> None:
         shared = self._failures_of_both
         requests = self._requests(after, activity)
         for request, kind in requests:
             if request.source is Source.CLIENT and request.reply.outcome is Outcome.OK:
-                callers[kind].serve(request.client)
-                callers[ANY_KIND].serve(request.client)
+                callers.serve(request.client, kind)
         for request, kind in requests:
             reply = request.reply
             self._time(request, activity)
@@ -107,11 +103,35 @@ class LogReader:
             elif (kind_of(request), request.client, reply.outcome) in shared:
                 fault = "excused"
             else:
-                fault = self._fault(request)
-                if fault in ("rejected", "timed_out") and self._is_the_clients_fault(request, callers):
-                    fault = "excused"
+                fault = self._fault_alone(request, callers, is_promoted=is_promoted)
             _count(activity, kind, reply, fault)
+            self._count_tool_calls(request, kind, activity)
         self._watch_open(activity)
+
+    def read_beside_metrics(self, after: int, activity: Activity) -> None:
+        """What clients got from a new pod, in the terms of the old build's metrics, which tell no wait."""
+        old = self._stable.clients
+        for request, _ in self._requests(after, activity):
+            if request.source is not Source.CLIENT:
+                continue
+            reply, fault = request.reply, self._fault(request)
+            if reply.outcome is Outcome.EMPTY:
+                fault = "empty"
+            elif reply.outcome is Outcome.UNAUTHORIZED:
+                fault = "rejected"
+            elif reply.outcome is Outcome.ABANDONED and fault == "failed":
+                is_hang = reply.silent > self._stall_limit / 4 and old.timed_out <= _SELDOM * old.requests
+                fault = "failed" if is_hang else "timed_out"
+            activity.crashed += reply.outcome is Outcome.CRASHED
+            _count(activity, ANY_KIND, reply, fault)
+        activity.hung = sum(
+            each.source is Source.CLIENT
+            and each.reply.outcome is Outcome.OPEN
+            and "stream" in each.features
+            and each.reply.silent > self._stall_limit
+            and not self._was_queued(each)
+            for each in self._page.open
+        )
 
     def _requests(self, after: int | None, activity: Activity) -> list[tuple[Request, str]]:
         """Before a gap only failures are left, which would make every kind of request look broken."""
@@ -126,7 +146,7 @@ class LogReader:
         return [
             (each, kind_of(each) if index >= whole else ANY_KIND)
             for index, each in enumerate(requests)
-            if each.route != _NOT_INFERENCE
+            if each.route != _NOT_INFERENCE and each.started_at >= self._since
         ]
 
     def _fault(self, request: Request) -> str | None:
@@ -150,12 +170,31 @@ class LogReader:
         is_crowded = reply.open_at_start > max(8, self._stable.largest_batch / 2)
         return "excused" if is_crowded and self.served_at > request.started_at - reply.silent else "timed_out"
 
-    def _is_the_clients_fault(self, request: Request, callers: defaultdict[str, Callers]) -> bool:
-        like = self._kinds.get(kind_of(request))
-        # For what the old build has never served, such as an unknown model, any other client will do.
-        among = callers[like.name if like and like.waited_seconds else ANY_KIND]
-        # Those that were copied speak for those that were not.
-        return among.is_at_fault(request.client) or request.not_copied is NotCopied.BUSY
+    def _fault_alone(self, request: Request, callers: Callers, *, is_promoted: bool) -> str | None:
+        """Of a request to a new pod that the old build was not sent."""
+        fault, like = self._fault(request), self._kinds.get(kind_of(request))
+        known = like if like and like.waited_seconds else None
+        if fault == "timed_out" and is_promoted and known and _is_hang(request.reply, known):
+            fault = "failed"
+        if fault in ("rejected", "timed_out"):
+            # For what the old build has never served, such as an unknown model, any other client will do.
+            is_at_fault = callers.is_at_fault(request.client, known.name if known else ANY_KIND)
+            # Those that were copied speak for those that were not.
+            if is_at_fault or request.not_copied is NotCopied.BUSY:
+                return "disputed" if known and fault == "rejected" else "excused"
+        if is_promoted and fault in ("failed", "timed_out"):
+            is_new_kind = not known and callers.has_served(
+                name for name, tally in self._kinds.items() if tally.waited_seconds
+            )
+            return "unproven" if is_new_kind or callers.fails_alone(request.client) else fault
+        # The shadow step has shown that some requests of this kind fail on any build.
+        if fault == "failed" and like and like.shared > 1 and callers.fails_alone(request.client):
+            return "excused"
+        return fault
+
+    def _count_tool_calls(self, request: Request, kind: str, activity: Activity) -> None:
+        if self._mode is Mode.ANALYZE and "tools" in request.features and request.reply.outcome is Outcome.OK:
+            activity.kinds[kind].update(unpaired=1, unpaired_tool_calls=int(request.reply.called_tool))
 
     @cached_property
     def _failures_of_both(self) -> set[tuple[str, str, Outcome]]:
@@ -239,7 +278,7 @@ class LogReader:
 
     def _time(self, request: Request, activity: Activity) -> None:
         reply, ours = request.reply, request.source is Source.OPERATOR
-        if ours and not self._counts_ours:
+        if ours and self._mode is not Mode.ANALYZE:
             return
         is_good = reply.outcome is Outcome.OK
         if request.source is not Source.COPY and (is_good or reply.outcome in _SERVER_FAULTS or not ours):
@@ -253,22 +292,29 @@ class LogReader:
             return
         others, waiting, fresh = reply.open_at_start, reply.waiting_at_start, reply.fresh_bytes
         is_overload = samples.is_overload(waiting, others, self._stable.largest_batch)
+        kind, taken = ANY_KIND if ours else kind_of(request), activity.samples
         if reply.first_token is None:
             if not is_overload:
                 sample = samples.end_to_end(reply.seconds, reply.tokens, reply.batch, fresh, ours=ours)
-                activity.samples["end_to_end"].append(sample)
+                taken["end_to_end"].append(sample.of_kind(kind))
             return
         activity.largest_batch = max(activity.largest_batch, reply.batch)
         activity.first_tokens.append(reply.first_token)
         if not is_overload:
             sample = samples.first_token(reply.first_token, others, waiting, fresh, ours=ours)
-            activity.samples["first_token"].append(sample)
+            taken["first_token"].append(sample.of_kind(kind))
         if reply.tokens >= _FEWEST_TOKENS:
             seconds = reply.seconds - reply.first_token
             sample = samples.inter_token(
                 seconds, reply.tokens - 1, reply.batch, reply.prefilled_bytes, ours=ours
             )
-            activity.samples["inter_token"].append(sample)
+            taken["inter_token"].append(sample.of_kind(kind))
+
+
+def _is_hang(reply: Reply, old: Tally) -> bool:
+    """Whether a client gave up long after the old build would have answered."""
+    is_known = old.requests >= _FEWEST_WAITS and old.timed_out <= _SELDOM * old.requests
+    return is_known and reply.silent > 2 * old.longest_wait_seconds and reply.waiting_at_start < _LONG_QUEUE
 
 
 def _fault_beside(new: Reply, old: Reply) -> str | None:
@@ -291,6 +337,9 @@ def _count(activity: Activity, kind: str, reply: Reply, fault: str | None) -> No
     if fault == "excused":
         return
     counts = activity.kinds[kind]
+    if fault in ("disputed", "unproven"):
+        counts[fault] += 1
+        return
     counts["requests"] += 1
     if fault:
         counts[fault] += 1

@@ -5,7 +5,17 @@ from vllm_fleet.rollout.analysis.fold import LATENCIES
 from vllm_fleet.rollout.analysis.stored import damage, upgraded
 from vllm_fleet.rollout.analysis.windows import SYNTHETIC
 
-_LASTING = ("clients", "kinds", "cursors", "largest_batch", "restarts", "crashed", "hung", "pods")
+_LASTING = (
+    "clients",
+    "kinds",
+    "cursors",
+    "largest_batch",
+    "restarts",
+    "crashed",
+    "hung",
+    "pods",
+    "gpu_models",
+)
 
 
 def next_step(evidence: Evidence) -> Evidence:

@@ -6,7 +6,13 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence, Latency
 from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.figures import change, duration
-from vllm_fleet.rollout.analysis.matching import Slowdown, slowdown, typical_seconds
+from vllm_fleet.rollout.analysis.matching import (
+    Slowdown,
+    kind_number,
+    slowdown,
+    slowdowns_by_kind,
+    typical_seconds,
+)
 from vllm_fleet.rollout.analysis.nodes import only_node, slow_node
 from vllm_fleet.rollout.analysis.progress import Progress
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
@@ -15,6 +21,7 @@ from vllm_fleet.rollout.analysis.windows import FAILED, SYNTHETIC, shares
 _NAMES = {"ttft": "first_token", "interTokenLatency": "inter_token", "e2eLatency": "end_to_end"}
 _FEWEST_SAMPLES = 5
 _MANY_SAMPLES = 20
+_FAR_SLOWER = 1.5  # What one kind of request must be above the limit, and above the other kinds.
 _LONGEST_TOKEN = 8  # Bytes. Larger chunks hold several tokens, as with speculation.
 _CATCH_UP_TOKENS = 16
 _MARGIN = 1.2  # A pass has to rule out a slowdown this far above the limit.
@@ -36,6 +43,8 @@ def latencies(evidence: Evidence, stage: Stage, progress: Progress) -> list[Chec
         old, new = sums[name]
         if slower:
             result, message, node = _verdict(slower, evidence, stage, progress)
+            if result is not Result.FAIL and (kind := _slow_kind(name, old, new, evidence, stage)):
+                result, (slower, message) = Result.FAIL, kind
         else:
             (result, message), node = _unmeasured(name, evidence, stage, is_another_measured=most > 0), None
         check = Check(
@@ -49,8 +58,26 @@ def latencies(evidence: Evidence, stage: Stage, progress: Progress) -> list[Chec
             check = _excused(check, f"faster tokens make up for it within {_CATCH_UP_TOKENS}")
         if evidence.gpu_model_changed and stage.thresholds.latency_across_gpu_models == "Warn":
             check = _excused(check, "the GPU model changed, so it only warns")
+        if not stage.same_model:
+            check = _excused(check, "the model changed, so it only warns")
         checks.append(check)
     return checks
+
+
+def _slow_kind(
+    name: str, old: Latency, new: Latency, evidence: Evidence, stage: Stage
+) -> tuple[Slowdown, str] | None:
+    """One that is surely far slower, though too rare to move the whole."""
+    limit = 1 + stage.thresholds.max_latency_increase
+    fewest = _MANY_SAMPLES if name == "ttft" else _MANY_SAMPLES / 2  # One burst delays many first tokens.
+    floor = limit * (_shorter_tokens(evidence) if name == "interTokenLatency" else 1)
+    for number, slower, others in slowdowns_by_kind(old, new):
+        if slower.samples >= fewest and slower.at_least > _FAR_SLOWER * max(floor, others.ratio):
+            names = (each.name for each in evidence.target.kinds if kind_number(each.name) == number)
+            found = f"{change(slower.ratio)} at matched load and at least {change(slower.at_least)}"
+            kind = next(names, "one kind of request")
+            return slower, f"{found} for {kind}; maxLatencyIncrease is {change(limit)}"
+    return None
 
 
 def _verdict(

@@ -1,13 +1,14 @@
 """How much slower the new build is on like requests at like load.
 
-Samples are grouped by size and load. Each group of the new build is compared with the nearest group of the
-old one, and a regression within the groups takes out what difference in load and work is left. All is in
+Samples are grouped by kind, size and load. Each group of the new build is compared with the nearest group of
+the old one, and a regression within the groups takes out what difference in load and work is left. All is in
 logarithms, so that one long wait cannot outweigh many ordinary ones.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -17,6 +18,9 @@ from vllm_fleet.rollout.analysis.confidence import ONE_LOOK, any_look
 GROUP_LENGTH = 12
 _FALSE_ALARMS = 0.01  # For a build exactly at the limit. An equal one is far from it.
 _LARGEST_GROUP = 1000  # Beyond it older samples fade, so that the figures follow the traffic.
+_MAX_KINDS, _MAX_GROUPS = 8, 48  # They keep status small.
+_SIZE_CLASSES = 4
+_RARE_KIND = 40  # Samples. So few do not fade, or there would never be enough.
 _PRECISION = 10_000  # Four decimals keep status small.
 _STEEPEST = 2  # No engine's latency grows faster with load, short of a queue.
 _MODEL_ERROR = 0.25  # The share of a correction that may be wrong, since no engine is quite linear.
@@ -32,6 +36,25 @@ class Sample(NamedTuple):
     work: float
     seconds: float
 
+    def of_kind(self, kind: str) -> Self:
+        return self._replace(size_class=self.size_class + _SIZE_CLASSES * kind_number(kind))
+
+
+def kind_number(kind: str) -> int:
+    """0 for the empty name, which stands for all kinds."""
+    return zlib.crc32(kind.encode()) % 1_000_000
+
+
+def _kind(row: Sequence[float]) -> int:
+    return int(row[0] // _SIZE_CLASSES)
+
+
+def _weights(rows: Iterable[Sequence[float]]) -> dict[int, float]:
+    weights: defaultdict[int, float] = defaultdict(float)
+    for row in rows:
+        weights[_kind(row)] += row[2]
+    return weights
+
 
 def add_samples(latency: Latency, samples: Iterable[Sample], kept: float = 1) -> Latency:
     """`kept` is the weight that earlier samples keep."""
@@ -41,13 +64,27 @@ def add_samples(latency: Latency, samples: Iterable[Sample], kept: float = 1) ->
         terms[size_class, load_class].append((1, load, work, seconds, *squares))
     count = latency.samples + sum(map(len, terms.values()))
     rows = {(int(row[0]), int(row[1])): row for row in latency.groups}
-    for key in {*terms, *(rows if kept < 1 else ())}:
-        earlier = [kept * total for total in rows.pop(key)[2:]] if key in rows else [0] * 10
+    weights = _weights(latency.groups)
+    fading = {key for key in rows if kept < 1 and weights[_kind(key)] > _RARE_KIND}
+    for key in {*terms, *fading}:
+        share = kept if key in fading else 1
+        earlier = [share * total for total in rows.pop(key)[2:]] if key in rows else [0] * 10
         sums = list(map(sum, zip(earlier, *terms[key], strict=True)))
         if sums[0] >= 0.5:
             scale = min(1, _LARGEST_GROUP / sums[0]) * _PRECISION
             rows[key] = [*key, *[round(scale * total) / _PRECISION for total in sums]]
-    return Latency(samples=count, groups=sorted(rows.values()))
+    return Latency(samples=count, groups=_bounded(sorted(rows.values())))
+
+
+def _bounded(rows: list[list[float]]) -> list[list[float]]:
+    """The most used kinds stay. The one with the most groups gives up its smallest."""
+    weights = _weights(rows)
+    kinds = sorted(weights, key=lambda kind: (kind >= 0, -weights[kind]))[:_MAX_KINDS]
+    rows = [row for row in rows if _kind(row) in kinds]
+    while len(rows) > _MAX_GROUPS:
+        groups = Counter(map(_kind, rows))
+        rows.remove(min(rows, key=lambda row: (-groups[_kind(row)], row[2])))
+    return rows
 
 
 def weight(latency: Latency) -> float:
@@ -128,6 +165,17 @@ def slowdown(stable: Latency, target: Latency) -> Slowdown | None:
     high = best + doubt + ONE_LOOK * error
     ratio, at_least, at_most = (math.exp(min(value, 20)) for value in (best, low, high))
     return Slowdown(ratio, at_least, at_most, samples, unseen)
+
+
+def slowdowns_by_kind(stable: Latency, target: Latency) -> Iterator[tuple[int, Slowdown, Slowdown]]:
+    """For each kind: its number, its slowdown, and that of the others, if it is slower."""
+    for kind in _weights(target.groups):
+        own = [row for row in target.groups if _kind(row) == kind]
+        if kind <= 0 or not (slower := slowdown(stable, target.model_copy(update={"groups": own}))):
+            continue
+        rest = [row for row in target.groups if _kind(row) != kind]
+        if slower.at_least > 1 and (others := slowdown(stable, target.model_copy(update={"groups": rest}))):
+            yield kind, slower, others
 
 
 def _pairs(stable: Latency, target: Latency) -> list[tuple[_Group, _Group]]:

@@ -73,7 +73,7 @@ class Observer:
         """The hash of the request log that was last read on that pod, and how far."""
         cursors, key = (*self.evidence.stable.cursors, *self.evidence.target.cursors), digest(pod)
         cursor = next((cursor for cursor in cursors if cursor.pod == key), None)
-        return cursor.log if cursor else None, position(cursor)
+        return position(cursor) if cursor else (None, 0)
 
     def uses_log(self, has_request_log: Sequence[bool]) -> bool:
         """Figures of the two sources cannot be compared, so one pod without a log settles it."""
@@ -107,7 +107,7 @@ class Observer:
             update={
                 "problem": problem,
                 "observed_seconds": 0 if new.lost_requests else before.observed_seconds + seconds,
-                "gpu_model_changed": before.gpu_model_changed or _on_other_gpus(stable, target),
+                "gpu_model_changed": before.gpu_model_changed or _on_other_gpus(evidence.stable, target),
                 "target": self._fold_rest(side, before, new, target, warm),
                 "nodes": fold.add_nodes(evidence, [*new.activities, copies], kept),
                 "copies": before.copies + copies.copies,
@@ -139,6 +139,8 @@ class Observer:
         if self._stage.mode is Mode.PROMOTED:
             return evidence.stable
         side = fold.add_latencies(fold.add_counts(evidence.stable, latest.activities), latest.activities)
+        models = {*side.gpu_models, *(scrape.gpu_model for scrape in scrapes if scrape.gpu_model)}
+        side = side.model_copy(update={"gpu_models": sorted(models)})
         return self._fold_rest(side, evidence, latest, scrapes, latest.activities)
 
     def _fold_rest(
@@ -166,6 +168,6 @@ class Observer:
         return next(filter(None, new), None) or (old[0] if old and all(old) else None)
 
 
-def _on_other_gpus(stable: Sequence[Scrape], target: Sequence[Scrape]) -> bool:
-    old, new = ({scrape.gpu_model for scrape in side if scrape.gpu_model} for side in (stable, target))
-    return bool(old and new - old)
+def _on_other_gpus(stable: Side, target: Sequence[Scrape]) -> bool:
+    new = {scrape.gpu_model for scrape in target if scrape.gpu_model}
+    return bool(stable.gpu_models and new.difference(stable.gpu_models))

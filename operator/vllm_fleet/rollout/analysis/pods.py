@@ -2,16 +2,15 @@
 
 import hashlib
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from vllm_fleet.api.evidence import Cursor, Evidence
 from vllm_fleet.rollout.analysis import from_metrics
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, REQUEST_LOG, Activity, Scrape
-from vllm_fleet.rollout.analysis.from_log import Callers, LogReader
+from vllm_fleet.rollout.analysis.callers import Callers
+from vllm_fleet.rollout.analysis.from_log import LogReader
 from vllm_fleet.rollout.analysis.readings import Counters, between
-from vllm_fleet.rollout.analysis.request_log import Page
 from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
 
@@ -30,7 +29,7 @@ class _Memory:
     ready_at: float | None = None
     stalled: float = 0
     served_at: float = -math.inf
-    callers: defaultdict[str, Callers] = field(default_factory=lambda: defaultdict(Callers))
+    callers: Callers = field(default_factory=Callers)
 
 
 @dataclass
@@ -63,14 +62,17 @@ class Pods:
             if (earlier := memory.scrape) and earlier.reading and scrape.reading:
                 activity.interval = between(earlier.reading, scrape.reading, scrape.at - earlier.at)
             is_serving = scrape.serving or (scrape.ready and self._stage.mode.is_timed)
-            if evidence.source == REQUEST_LOG:
-                place = self._read_log(scrape, cursor, evidence, activity, copies)
-            else:
-                place = self._read_metrics(scrape, cursor, evidence, activity, is_serving=is_serving)
+            moved = cursor
+            if evidence.source != REQUEST_LOG:
+                moved = self._read_metrics(scrape, cursor, evidence, activity, is_serving=is_serving)
+                if self._is_new and scrape.has_request_log:  # It tells better what clients got.
+                    activity.kinds.clear()
+                    activity.errors = scrape.synthetic_failed
+            if evidence.source == REQUEST_LOG or self._is_new:
+                moved = self._read_log(scrape, moved, evidence, activity, copies)
             state = SERVING if is_serving else DRAINED if cursor.state and _is_idle(scrape) else cursor.state
-            log, read = place or (cursor.log, cursor.read)
-            result.lost_requests |= cursor.state == SERVING and cursor.log not in (None, log)
-            result.cursors.append(Cursor(pod=key, restarts=scrape.restarts, state=state, log=log, read=read))
+            result.lost_requests |= cursor.state == SERVING and cursor.log not in (None, moved.log)
+            result.cursors.append(moved.model_copy(update={"restarts": scrape.restarts, "state": state}))
             result.activities.append(activity)
             memory.scrape = scrape
             if memory.ready_at is None and is_serving:
@@ -82,30 +84,44 @@ class Pods:
 
     def _read_log(
         self, scrape: Scrape, cursor: Cursor, evidence: Evidence, activity: Activity, copies: Activity | None
-    ) -> tuple[str, list[int]] | None:
+    ) -> Cursor:
         if (page := scrape.page) is None:
-            return None
-        after = position(cursor, page)
-        is_history = cursor.log is None
-        counts_ours = self._stage.mode is Mode.ANALYZE and not is_history
+            return cursor
+        log, (known, after), since = digest(page.log), position(cursor), cursor.since
+        is_history = known is None
+        if is_history and self._is_new and scrape.predates_rollout:
+            after, since = page.last, page.now
+        elif known != log:
+            after, since = 0, None
         memory, limit = self._memories[scrape.pod], self._schedule.stall_limit
-        served_at = memory.served_at if cursor.log == digest(page.log) else -math.inf
-        reader = LogReader(page, evidence.stable, limit, served_at, counts_ours=counts_ours)
+        served_at = memory.served_at if known == log else -math.inf
+        reader = LogReader(
+            page,
+            evidence.stable,
+            limit,
+            served_at,
+            mode=None if is_history else self._stage.mode,
+            since=since,
+        )
         memory.served_at = reader.served_at
+        last = max([after, *(each.number for each in page.requests[-1:])])
+        if evidence.source != REQUEST_LOG:
+            reader.read_beside_metrics(after, activity)
+            return cursor.model_copy(update={"extra_log": log, "extra_read": last, "since": since})
         if self._is_new:
-            reader.read_new(after, activity, memory.callers)
+            reader.read_new(after, activity, memory.callers, is_promoted=self._stage.mode is Mode.PROMOTED)
         elif is_history:
             reader.read_old(None, activity, None)
             activity.requests.clear()
         else:
             reader.read_old(after, activity, copies)
-        return digest(page.log), [max([after, *(each.number for each in page.requests[-1:])])]
+        return cursor.model_copy(update={"log": log, "read": [last], "since": since})
 
     def _read_metrics(
         self, scrape: Scrape, cursor: Cursor, evidence: Evidence, activity: Activity, *, is_serving: bool
-    ) -> tuple[str, list[int]] | None:
+    ) -> Cursor:
         if (reading := scrape.reading) is None:
-            return None
+            return cursor
         process = digest(str(reading.started_at))
         now = [round(count) for count in reading.counters[: from_metrics.ENDINGS]]
         is_first = len(cursor.read) != len(now)
@@ -115,7 +131,7 @@ class Pods:
         endings, interval = Counters(*done), activity.interval
         if is_first and self._is_new:
             # These include what `verify` asked, some of which is meant to be refused.
-            is_missed = scrape.serving and bool(evidence.stable.cursors)
+            is_missed = scrape.serving and bool(evidence.stable.cursors) and not scrape.predates_rollout
             endings = endings._replace(rejected=0) if is_missed else Counters()
         if is_serving or cursor.state == SERVING:
             # In a queue any build's clients give up. The old build's count all the same, to be safe.
@@ -126,21 +142,22 @@ class Pods:
             if interval:
                 from_metrics.take_samples(interval, evidence.stable.largest_batch, activity)
         memory = self._memories[scrape.pod]
-        if not (interval and from_metrics.is_stalled(interval, scrape.synthetic)):
+        is_left_over = scrape.predates_rollout and cursor.state is None
+        if is_left_over or not (interval and from_metrics.is_stalled(interval, scrape.synthetic)):
             memory.stalled = 0
         elif interval.held > 0:
             # Clients that give up leave a hung pod idle at times, so only progress ends a stall.
             memory.stalled += interval.seconds
         activity.stalled_seconds = memory.stalled
         activity.under_way[ANY_KIND] = round(reading.running + reading.waiting)
-        return process, now
+        return cursor.model_copy(update={"log": process, "read": now})
 
 
-def position(cursor: Cursor | None, page: Page | None = None) -> int:
-    """The last request that was read, of this log if one is given."""
-    if cursor is None or len(cursor.read) != 1 or (page and cursor.log != digest(page.log)):
-        return 0
-    return cursor.read[0]
+def position(cursor: Cursor) -> tuple[str | None, int]:
+    """The hash of the request log that was last read, and how far."""
+    return (
+        (cursor.log, cursor.read[0]) if len(cursor.read) == 1 else (cursor.extra_log, cursor.extra_read or 0)
+    )
 
 
 def _is_idle(scrape: Scrape) -> bool:

@@ -31,15 +31,20 @@ def _is_whole(side: Side) -> bool:
     amounts += [side.largest_batch, *vars(side.requests).values(), *histogram.counts, histogram.total]
     amounts += [side.requests.synthetic - side.requests.synthetic_failed]
     for tally in (side.clients, *side.kinds):
-        parts = (tally.failed, tally.rejected, tally.timed_out, tally.unauthorized, tally.pairs)
+        parts = (tally.failed, tally.rejected, tally.timed_out, tally.unauthorized, tally.empty, tally.pairs)
         amounts += [*parts, tally.requests - sum(parts), tally.chunks, tally.chunk_bytes]
         amounts += [
+            *(tally.disputed, tally.unproven, tally.uncopied, tally.shared),
+            tally.unpaired_tool_calls,
+            tally.unpaired - tally.unpaired_tool_calls,
             tally.tool_calls,
             tally.pairs - tally.tool_calls,
             tally.truncated,
             tally.pairs - tally.truncated,
         ]
-    amounts += [count for cursor in side.cursors for count in (cursor.restarts, *cursor.read)]
+    amounts += [
+        count for cursor in side.cursors for count in (cursor.restarts, cursor.extra_read or 0, *cursor.read)
+    ]
     rows = [*side.first_token.groups, *side.inter_token.groups, *side.end_to_end.groups]
     return (
         _are_amounts(amounts)

@@ -74,6 +74,8 @@ def _checks(evidence: Evidence, stage: Stage, progress: Progress) -> list[Check]
             measured.append(first_token_tail(evidence, seconds(limit)))
     if evidence.source:
         source = "from the metrics" if evidence.source == METRICS else "from the request log"
+        if any(cursor.extra_log for cursor in evidence.target.cursors):
+            source += " and the new pods' request log"
         measured = [check.model_copy(update={"message": f"{check.message} ({source})"}) for check in measured]
     return [
         *([copies(evidence, stage, progress)] if stage.mode is Mode.SHADOW else []),

@@ -17,8 +17,11 @@ FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC = (
     "unauthorized",
     "synthetic",
 )
-WAYS = (FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC)
-CLIENTS_TOO = (REJECTED, TIMED_OUT, UNAUTHORIZED)
+EMPTY = "empty"
+DISPUTED = "disputed"
+"""All rejections, with those that one client may be to blame for."""
+WAYS = (FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC, EMPTY, DISPUTED)
+CLIENTS_TOO = (REJECTED, TIMED_OUT, UNAUTHORIZED, DISPUTED)
 """The ways that a client can bring about."""
 _RARE_KIND = 0.05  # The rate that a kind of request must be surely above,
 _MOSTLY = 0.5  # and the one that it must reach.
@@ -48,6 +51,8 @@ def shares(side: Side) -> dict[str, Share]:
         REJECTED: Share(clients.rejected, clients.requests),
         TIMED_OUT: Share(clients.timed_out, clients.requests),
         UNAUTHORIZED: Share(clients.unauthorized, clients.requests),
+        EMPTY: Share(clients.empty, clients.requests),
+        DISPUTED: Share(clients.rejected + clients.disputed, clients.requests + clients.disputed),
         SYNTHETIC: Share(requests.synthetic_failed, requests.synthetic),
     } | {kind.name: of_any_way(kind) for kind in side.kinds}
 
@@ -118,7 +123,7 @@ def _run(window: Window, baseline: Share, so_far: Share, limit: float) -> Run:
     old = meanwhile if meanwhile.likely_above(baseline.rate) and meanwhile.bad > 1 else baseline
     if window.name not in WAYS:
         limit = max(limit, _RARE_KIND if new.rate >= _MOSTLY and (old.total or new.rate == 1) else 1)
-    if window.name not in (FAILED, SYNTHETIC) and meanwhile.total < min(new.total / 10, 20):
+    if window.name not in (FAILED, SYNTHETIC, EMPTY) and meanwhile.total < min(new.total / 10, 20):
         # Clients cause these too, and with no old pod at work nothing shows whether they have changed.
         limit = max(limit, _NEARLY_ALL if window.name in WAYS or new.rate < 1 else 0)
     elif window.name in CLIENTS_TOO:

@@ -1,0 +1,58 @@
+"""Whether a pod's failures are confined to one client or one kind of request."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from vllm_fleet.rollout.analysis.activity import ANY_KIND
+
+_MAX_CALLERS = 1000
+
+
+class Callers:
+    """Who has been served by one pod, and who has not."""
+
+    def __init__(self) -> None:
+        self._clients: dict[str, None] = {}
+        """Those that were served, the latest last."""
+        self._served: defaultdict[str, set[str]] = defaultdict(set)
+        """Up to two of them for each kind."""
+        self._turned_away: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._never_served: Counter[str] = Counter()
+        self._blamed: str | None = None
+
+    def serve(self, client: str, kind: str) -> None:
+        self._clients.pop(client, None)
+        self._clients[client] = None
+        if len(self._clients) > _MAX_CALLERS:
+            del self._clients[next(iter(self._clients))]
+        self._never_served.pop(client, None)
+        for served in (self._served[kind], self._served[ANY_KIND]):
+            if len(served) < 2:
+                served.add(client)
+
+    def has_served(self, kinds: Iterable[str]) -> bool:
+        return any(self._served.get(kind) for kind in kinds)
+
+    def is_at_fault(self, client: str, kind: str) -> bool:
+        """Notes a rejection. The client with the most may be to blame for them, if others are served."""
+        counts = self._turned_away[kind]
+        count = _note(counts, client)
+        if count > 1 and count == max(counts.values()) and self._served[kind] - {client}:
+            self._blamed = client
+            return True
+        return client == self._blamed and client not in self._clients
+
+    def fails_alone(self, client: str) -> bool:
+        """Notes a failure. True for the one client that fails most and was never served, while others are."""
+        if client in self._clients or not self._clients:
+            return False
+        _note(self._never_served, client)
+        return self._never_served.most_common(1)[0][0] == client
+
+
+def _note(counts: Counter[str], client: str) -> int:
+    if len(counts) > _MAX_CALLERS:
+        for name, _ in counts.most_common()[1:]:
+            del counts[name]
+    counts[client] += 1
+    return counts[client]
