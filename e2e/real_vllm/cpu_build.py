@@ -30,6 +30,7 @@ _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     # Two servers share the cores, and threads that spin for each other would starve both.
     "OMP_NUM_THREADS": "1",
+    "NUMBA_NUM_THREADS": "1",
 }
 _DOWNLOAD = """
 import sys

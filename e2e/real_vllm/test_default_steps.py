@@ -16,7 +16,8 @@ PICKY_TEMPLATE = (
     "{% for m in messages %}{% if 'Repeat this' in m.content %}{{ raise_exception('Unsupported content') }}"
     "{% endif %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
 )
-FLAGS = ["--enforce-eager"]
+# Sampled text repeats nothing, and drafts that are all rejected really do make a CPU slower.
+FLAGS = ["--enforce-eager", "--override-generation-config", json.dumps({"temperature": 0})]
 
 
 def shortened(step):
@@ -41,7 +42,9 @@ def upgrade(lab, namespace, chat):
     assert chat.ask(model="chat")
 
     def run(*flags):
-        with Load(chat.url, "chat", clients=2, prompt=PROMPT, deadline=600, max_seconds=3600) as load:
+        with Load(
+            chat.url, "chat", clients=2, prompt=PROMPT, tokens=21, deadline=600, max_seconds=3600
+        ) as load:
             load.wait_until(lambda counts: counts.lost or counts.whole > 10, timeout=300)
             chat.edit(image=new.reference, engine={"extraArgs": [*FLAGS, *flags]})
             ends = ("Healthy", "RolledBack", "Paused")
