@@ -291,7 +291,7 @@ FORM = b'--b\r\nContent-Disposition: form-data; name="%b"\r\n\r\n%b\r\n'
         ),
         (COMPLETIONS, {"model": "chat", "prompt": ["a", "b"], "logprobs": 0}, "logprobs many"),
         (COMPLETIONS, {"model": "chat", "prompt": [1, 2], "structured_outputs": {"regex": "a"}}, "format"),
-        (COMPLETIONS, {"prompt": "a" * 2**22, "model": "chat", "stream": True}, "stream"),
+        (COMPLETIONS, {"prompt": "a" * 2**22, "model": "chat", "stream": True}, "stream uncopyable"),
         (RESPONSES, {"model": "chat", "input": "a", "text": {"format": {"type": "json_schema"}}}, "format"),
         (
             SPEECH,

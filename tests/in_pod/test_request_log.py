@@ -56,7 +56,10 @@ async def test_the_largest_record_fits_its_slot(network):
     record = (await old.record(GOOD, PROMPT | {"model": '"\0é' * 200})).model_dump(mode="json")
     figures = dict.fromkeys(slots.REPLY, 12345.123456) | {"outcome": "unauthorized", "status": 500}
     figures |= dict.fromkeys(("truncated", "called_tool", "tokens_are_exact"), False)
-    record |= {"features": ["stream", "tools", "format", "media", "logprobs", "many"], "reply": figures}
+    record |= {
+        "features": ["stream", "tools", "format", "media", "logprobs", "many", "uncopyable"],
+        "reply": figures,
+    }
     record |= {"other": figures, "number": 10**12, "started_at": 1e8 + 0.123456}
     with (old.run / "scratch").open("wb") as file:
         slots.write(file.fileno(), 0, slots.pack(record))

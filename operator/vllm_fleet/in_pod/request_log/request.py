@@ -62,6 +62,9 @@ class Request:
             or (media and _MEDIA_ELSEWHERE.search(self.prompt))
             or (route == RESPONSES and _keeps_or_calls(fields, stores_responses))
         )
+        # No copy can show what the other build makes of these, so they are compared among themselves.
+        if route != OTHER and (self.has_side_effects or size > MOST_BYTES):
+            self.features.append("uncopyable")
 
 
 def _fields(body: bytes, size: int) -> Json:

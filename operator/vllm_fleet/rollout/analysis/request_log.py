@@ -95,7 +95,7 @@ class Request(_Strict):
     model: _Name = ""
     """The served name or adapter. `?` for a name that the pod has never served, which may be any text."""
     features: tuple[_Name, ...] = ()
-    """Which of `stream`, `tools`, `format`, `media`, `logprobs` and `many` it asked for, in this order."""
+    """Those of `stream`, `tools`, `format`, `media`, `logprobs`, `many` and `uncopyable`, in this order."""
     client: _Name = ""
     """A short salted hash that tells one pod's callers apart."""
     size: _Count = 0
