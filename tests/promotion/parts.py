@@ -31,6 +31,11 @@ def in_copies(check="errorRate", says=""):
     return caught("ShadowFailed", check, says)
 
 
+def after_promotion(check="errorRate"):
+    """Where all its pods share a node, the warm pods serve while it fails once more on another."""
+    return caught("AnalysisFailed|ShadowFailed", check, "After its promotion")
+
+
 def by_analysis(check="errorRate", says=""):
     return caught("AnalysisFailed", check, says)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.compat.diagnosis.catalog import catalog
@@ -86,8 +86,15 @@ def crash_of(container: Manifest, unready_since: str = "") -> Crash | None:
         else diagnose_text(ended.get("message", "")),
         ended_at=datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else None,
         was_lost=reason in _LOST,
-        was_ready=bool(ended.get("startedAt")) and unready_since > ended["startedAt"],
+        was_ready=_was_ready(ended.get("startedAt"), unready_since),
     )
+
+
+def _was_ready(started: str | None, unready_since: str) -> bool:
+    """A pod that has never been ready is unready since about its first start, and no model loads so fast."""
+    if not (started and unready_since):
+        return False
+    return datetime.fromisoformat(unready_since) - datetime.fromisoformat(started) > timedelta(seconds=10)
 
 
 def diagnose_events(events: Iterable[Manifest]) -> Diagnosis:
