@@ -62,7 +62,7 @@ class Sandbox:
         self.pod, self.address, self.containers = pod, address, []
         self._kubelet, self._api, self._stopping = kubelet, kubelet.api, None
         self._status = {"name": "vllm", "imageID": self._spec["image"]}
-        self._was_ready = None
+        self._ready = {}
         self._life = kubelet.process.spawn(self._live())
 
     @property
@@ -84,10 +84,9 @@ class Sandbox:
             self._stopping = self._kubelet.process.spawn(self._stop())
 
     def set_ready(self, ready):
-        condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": self._api.timestamp()}
-        has_changed = self._was_ready is not ready
-        self._was_ready = ready
-        self._report(conditions=[condition] if has_changed else None, ready=ready)
+        if self._ready.get("status") != str(ready):
+            self._ready = {"type": "Ready", "status": str(ready), "lastTransitionTime": self._api.timestamp()}
+        self._report(conditions=[self._ready], ready=ready)
 
     async def _live(self):
         listeners = self._kubelet.network.listeners

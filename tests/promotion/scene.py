@@ -62,7 +62,7 @@ class Scene:
             if (gist := re.sub(r"[\d.]+", "", str(now[2])), *now[:2]) != last:
                 lines.append("{:6.0f} s  {} at step {}: {}".format(change.at - changes[0].at, *now))
             last = gist, *now[:2]
-        lines += (" | ".join(check.values()) for check in self.rollout.get("checks", ()))
+        lines += (" | ".join(map(str, check.values())) for check in self.rollout.get("checks", ()))
         answers = Counter((each.revision, each.problem or "whole") for each in self.stage.clients.answers)
         return "\n".join([*lines, f"The old revision is {self.old_revision}. Clients got: {dict(answers)}"])
 
