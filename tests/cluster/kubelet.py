@@ -162,7 +162,7 @@ class Sandbox:
     def _report(self, conditions=None, **status):
         self._status |= status
         if self._api.get("Pod", *self._key):
-            running = {"phase": "Running", "podIP": self.address, "containerStatuses": [self._status]}
+            running = {"phase": "Running", "podIP": self.address, "containerStatuses": [{**self._status}]}
             running |= {"conditions": conditions} if conditions else {}
             self._api.patch("Pod", *self._key, {"status": running})
 
