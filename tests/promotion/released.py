@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored at moments of a rollout on its default steps. Its pods keep no request log.
+"""What release 42889e9 stored at moments of a rollout on its default steps. Its pods keep no request log.
 
 released.json holds each moment as a merge patch to the one before. To record it again, run
 `python -m tests.promotion.record` with that release's operator/ folder first on PYTHONPATH.

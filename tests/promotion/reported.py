@@ -1,4 +1,4 @@
-"""The rows on which release 0.1.0 was wrong, and those that state what it lacked."""
+"""The rows on which release 42889e9 was wrong, and those that state what it lacked."""
 
 from dataclasses import replace
 

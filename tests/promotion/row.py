@@ -58,7 +58,7 @@ class Row:
     """Of the nodes a, b and so on, which fill up in that order."""
     nodes: dict[str, Node] = field(default_factory=dict)
     released: str | None = None
-    """Begins from what release 0.1.0 had stored at this moment, in place of an install."""
+    """Begins from what release 42889e9 had stored at this moment, in place of an install."""
     before: Callable | None = None
     """What happens just before the spec changes."""
     events: Sequence[Event] = ()
