@@ -15,7 +15,7 @@ from e2e.benchmarks.judge_rollout import Case, Ending, Rollout
 from e2e.benchmarks.judge_traffic import RARE_ADAPTER, SHAPES
 from vllm_fleet.api.checks import Result
 
-FIRST_SEED = 3000  # The analysis's constants were chosen on lower ones.
+FIRST_SEED = 4000  # The analysis's constants were chosen on lower ones.
 SCENARIOS = [Scenario(shape, by_gateway) for shape in SHAPES for by_gateway in (False, True)]
 GOOD = (
     Case("equal", is_good=True),

@@ -153,3 +153,27 @@ def test_a_pod_from_an_earlier_try_is_judged_by_what_it_does_from_now_on(log):
     assert (run.verdict.result, run.evidence.target.clients.failed) == (Result.RUNNING, 0)
     new.failing = 1
     assert run.run(10).verdict.result is Result.FAIL
+
+
+def test_a_pod_that_answered_just_before_the_last_read_has_not_stalled():
+    run = analysis(new={"rate": 0})
+    [pod] = run.new
+    pod.hold(3, features=())
+    for _ in range(15):
+        pod.record()
+        run.serve(5).scrape().serve(5).scrape()
+
+        assert run.evidence.target.stalled_seconds <= 12
+
+
+def test_a_few_rejections_that_fall_on_the_new_pod_by_chance_do_not_fail_it():
+    run = analysis(old={"rate": 0}, new={"rate": 0})
+    [old], [new] = run.old, run.new
+    old.record(count=25)
+    new.record(count=13)
+    new.record(reply("rejected"), count=4)
+    assert run.serve(10).scrape().verdict.result != "Fail"
+
+    old.record(count=25)
+    new.record(reply("rejected"), count=25)
+    assert run.serve(10).scrape().verdict.result == "Fail"

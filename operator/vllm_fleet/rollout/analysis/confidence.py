@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+FAR_APART = 3.3  # Standard errors.
 ONE_LOOK = 1.645  # Standard errors, for 95 % on one side.
 SURE = 200  # Odds that chance reaches in 0.5 % of cases.
 

@@ -4,7 +4,7 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis import windows
 from vllm_fleet.rollout.analysis.activity import METRICS
-from vllm_fleet.rollout.analysis.confidence import ONE_LOOK, Share
+from vllm_fleet.rollout.analysis.confidence import FAR_APART, ONE_LOOK, Share
 from vllm_fleet.rollout.analysis.figures import percent
 from vllm_fleet.rollout.analysis.nodes import failing_node
 from vllm_fleet.rollout.analysis.progress import WANTED_CLIENTS, Progress, clients_in_step
@@ -26,7 +26,6 @@ _MARGIN = 0.04  # A pass has to rule out a rate this far above the limit.
 _SUSPECT = 10  # Odds that do not fail a build, but keep it from passing.
 _NEARLY_ALL = 0.9
 _TOO_MANY_FOR_ONE = 0.4  # More of a pod's requests than one client's connection is likely to bring.
-_FAR_APART = 3.3  # Standard errors.
 _WORDS = {
     FAILED: "clients' requests failed",
     REJECTED: "clients' requests were rejected",
@@ -107,7 +106,7 @@ def _fails_at_last(run: Run) -> bool:
         return False
     if run.odds >= _SUSPECT and run.new.likely_worse_than(run.old, ONE_LOOK):
         return True
-    return run.new.likely_above(run.limit) and run.new.likely_worse_than(run.old, _FAR_APART)
+    return run.new.likely_above(run.limit) and run.new.likely_worse_than(run.old, FAR_APART)
 
 
 def _failure(evidence: Evidence, run: Run, runs: list[Run], limit: float, confidence: str) -> Check:

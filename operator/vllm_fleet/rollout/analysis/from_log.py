@@ -259,7 +259,7 @@ class LogReader:
                 activity.hung = sum(not self._was_queued(each) for each in hung)
             # A lone request without a stream may just have a very long answer.
             if len(late) >= 3 or any("stream" in each.features for each in late):
-                quiet = max(each.reply.silent for each in late)
+                quiet = min(max(each.reply.silent for each in late), self._page.now - self.served_at)
                 for each in (*self._page.requests, *held):
                     if each.route != _NOT_INFERENCE and (ours or each.source is not Source.OPERATOR):
                         quiet = min(quiet, self._since_content(each))

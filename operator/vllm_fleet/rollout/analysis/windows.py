@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vllm_fleet.api.evidence import Evidence, Side, Tally, Window
-from vllm_fleet.rollout.analysis.confidence import SURE, Share
+from vllm_fleet.rollout.analysis.confidence import FAR_APART, SURE, Share
 
 FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC = (
     "failed",
@@ -41,7 +41,12 @@ class Run:
 
     @property
     def is_sure(self) -> bool:
-        return self.odds >= SURE and (not self.old.total or self.new.likely_worse_than(self.old))
+        if self.odds < SURE or not self.old.total:
+            return self.odds >= SURE
+        if self.name in (REJECTED, TIMED_OUT):
+            # A careless client's requests may fall on the new pods for a while by chance.
+            return self.new.likely_worse_than(self.old, FAR_APART)
+        return self.new.likely_worse_than(self.old)
 
 
 def shares(side: Side) -> dict[str, Share]:
