@@ -104,11 +104,12 @@ def test_an_unreachable_pod_holds_the_rollout(lab, chat, old_image, image):
 
 
 @pytest.mark.slow
-def test_absent_metrics_hold_the_rollout(lab, chat, image):
+def test_a_pod_with_no_request_log_and_no_metrics_holds_the_rollout(lab, chat, image):
     lab.add_node("node", "h100")
     old, processes = serve(chat, image, rollout={"steps": [{"analyze": {"duration": "1s"}}, {"weight": 50}]})
 
-    chat.edit(engine={"extraArgs": ["--disable-log-stats"]})
+    rust_front_end = [{"name": "VLLM_USE_RUST_FRONTEND", "value": "1"}]
+    chat.edit(engine={"extraArgs": ["--disable-log-stats"]}, env=rust_front_end)
 
     status = chat.wait_phase("Blocked", "CheckError")
     assert "--disable-log-stats" in status["message"]

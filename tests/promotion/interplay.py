@@ -55,7 +55,7 @@ ROWS = [
         old=Build(spec=p.TOOLS), new=Build(p.failing("no-tool-call", feature="tools")),
         clients=[p.CLIENT, replace(p.RARE_TOOLS, rate=0.15)], harmed=None,
         events=[Event(e.in_shadow, e.edit(replicas=0), after=10),
-                Event(e.then, e.edit(replicas=2), after=120)]),
+                Event(e.then, e.edit(replicas=2), after=120), Event(e.then, lambda scene: scene.run(10))]),
     Row("fails after its promotion and a typo that is taken back", ROLLED_BACK,
         Evidence("AnalysisFailed|ShadowFailed"), harmed=30,
         events=[Event(e.promoted, e.edit(placement={"pools": ["typo"]}), after=30),
