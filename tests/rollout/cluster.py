@@ -17,6 +17,7 @@ from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.api.status import Status
+from vllm_fleet.compat.diagnosis.crashes import crash_of
 from vllm_fleet.manifests.blueprint import blueprint
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.roles import Role
@@ -28,6 +29,7 @@ from vllm_fleet.rollout.pods import Pod
 from vllm_fleet.rollout.probes import due_monitoring, due_verification
 from vllm_fleet.rollout.progress import Progress
 from vllm_fleet.rollout.route import Route
+from vllm_fleet.rollout.troubles import crash_finding
 from vllm_fleet.rollout.usage import GpuUsage
 from vllm_fleet.rollout.world import RevisionState, World
 
@@ -267,6 +269,17 @@ class Cluster:
 
     def blip(self, pod):
         self._change(pod.name, ready=False)
+
+    def exit_with(self, pod, error):
+        crash = crash_of({"name": "vllm", "state": {"terminated": {"exitCode": 1, "message": error}}})
+        self._change(
+            pod.name,
+            ready=False,
+            restarts=pod.restarts + 1,
+            is_down_again=pod.restarts > 0,
+            crash=crash,
+            trouble=crash_finding(pod.name, crash),
+        )
 
     def crash(self, pod):
         self._change(pod.name, ready=False, restarts=2, is_down_again=True, trouble=_CRASH)

@@ -10,7 +10,6 @@ from tests.rollout.cluster import Cluster
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.compat.diagnosis.crashes import crash_of
 from vllm_fleet.compat.selectors import HOSTNAME
-from vllm_fleet.rollout.troubles import crash_finding
 
 ERROR_802 = "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized"
 STEPS = [{"verify": {}}, {"weight": 50}]
@@ -38,17 +37,7 @@ class Uneven(Cluster):
         super()._run_pods()
         for pod in self.pods("new"):
             if self.error and "x" in (pod.node or ""):
-                crash = crash_of(
-                    {"name": "vllm", "state": {"terminated": {"exitCode": 1, "message": self.error}}}
-                )
-                self._change(
-                    pod.name,
-                    ready=False,
-                    restarts=pod.restarts + 1,
-                    is_down_again=pod.restarts > 0,
-                    crash=crash,
-                    trouble=crash_finding(pod.name, crash),
-                )
+                self.exit_with(pod, self.error)
 
 
 def upgrading(nodes, error=None, replicas=1, **fields):

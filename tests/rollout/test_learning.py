@@ -8,13 +8,11 @@ from tests.compat.samples import GKE_POOL, fleet, image, labels, node
 from tests.rollout.cluster import Cluster
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.diagnosis.crashes import crash_of
 from vllm_fleet.compat.fleet import Fleet
 from vllm_fleet.compat.lessons import avoiding, class_labels, heeding
 from vllm_fleet.compat.placement import Demand, survey
 from vllm_fleet.compat.selectors import selects
 from vllm_fleet.rollout.learning import MAX_LESSONS
-from vllm_fleet.rollout.troubles import crash_finding
 
 TOO_OLD = "RuntimeError: The NVIDIA driver on your system is too old."
 WHILE_SERVING = '"POST /v1/completions HTTP/1.1" 200 OK\nOutOfResources: out of resource: shared memory'
@@ -32,18 +30,9 @@ class Mislabelled(Cluster):
 
     def _run_pods(self):
         super()._run_pods()
-        crash = crash_of({"name": "vllm", "state": {"terminated": {"exitCode": 1, "message": self.error}}})
         for pod in self.pods("new"):
             if "x" in (pod.node or ""):
-                trouble = crash_finding(pod.name, crash)
-                self._change(
-                    pod.name,
-                    ready=False,
-                    restarts=pod.restarts + 1,
-                    is_down_again=pod.restarts > 0,
-                    crash=crash,
-                    trouble=trouble,
-                )
+                self.exit_with(pod, self.error)
 
 
 class Fickle(Mislabelled):

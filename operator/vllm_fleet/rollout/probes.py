@@ -107,9 +107,8 @@ def due_reference(progress: Progress) -> Side | None:
 
 def awaits_baseline(progress: Progress) -> bool:
     """Whether the old pods have yet to be read. They are not stopped for new ones until then."""
-    if not (progress.stable and progress.stable.ready and due_monitoring(progress)):
-        return False
-    return progress.current.evidence is None or progress.world.is_recording_reference
+    is_unread = progress.current.evidence is None or progress.world.is_recording_reference
+    return is_unread and bool(progress.stable and progress.stable.ready and due_monitoring(progress))
 
 
 def old_pods(world: World, stable: RevisionState) -> OldPods:

@@ -52,7 +52,7 @@ class Progress:
 
     def _upgrade_default_steps(self) -> None:
         """Release 42889e9 had no shadow step, so a rollout that it began counts its steps without one."""
-        rollout, released = self.current, _hashes(step for step in DEFAULT_STEPS if not step.shadow)
+        rollout, released = self.current, _RELEASED_STEP_HASHES
         is_released = rollout.steps == len(released) and rollout.step_hashes == released[: rollout.step + 1]
         if is_released and rollout.step > 0:
             step = rollout.step + 1
@@ -261,6 +261,9 @@ class Progress:
 
 def _hashes(steps: Iterable[Step]) -> list[str]:
     return [fingerprint(step.model_dump(mode="json", exclude_defaults=True), 6) for step in steps]
+
+
+_RELEASED_STEP_HASHES = _hashes(step for step in DEFAULT_STEPS if not step.shadow)
 
 
 def _bounded(history: list[HistoryEntry]) -> list[HistoryEntry]:
