@@ -47,7 +47,7 @@ class Cluster:
 
     def replace(self, node: str) -> None:
         """Each pod has a node of its own."""
-        self.new = [self._start(self.build) if pod.name == node else pod for pod in self.new]
+        self.new = [self._start(pod.build) if pod.name == node else pod for pod in self.new]
         for job in (job for pod in self.old for job in pod.jobs if job.copy and job.copy.pod.name == node):
             job.copy = None
         self.shift(self._weight)

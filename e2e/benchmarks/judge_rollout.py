@@ -1,7 +1,9 @@
 """One simulated rollout through the default steps, observed and judged by the operator's own code."""
 
+import math
 import random
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -50,7 +52,7 @@ class Rollout:
         self._steps = [step for step in api.DEFAULT_STEPS if shadow or not step.shadow]
         self._cluster = Cluster(scenario, Build() if case.once_promoted else case.build, rng)
         self._numbers: Counter[str] = Counter()
-        self._may_move = True
+        self._may_move, self._was_promoted = True, False
         self.evidence = Evidence()
         self._cluster.run(_HISTORY_SECONDS / 2)
         self._cluster.run(_HISTORY_SECONDS / 2)
@@ -60,38 +62,45 @@ class Rollout:
             canary.node_slowdown, canary.node_errors = rng.choice(((1.6, 0), (1, 0.1)))
 
     def run(self) -> Ending:
-        cluster, may_copy = self._cluster, False
+        verdict = self._take_steps()
+        result = Result.PASS if verdict.result is Result.RUNNING else verdict.result
+        minutes = (self._cluster.now - _HISTORY_SECONDS) / 60
+        return Ending(result, verdict.message, self._cluster.harmed, self._was_promoted, minutes)
+
+    def _take_steps(self) -> AnalysisResult:
+        """Like the operator, it tries another node once if a failure names one."""
+        for stage, limit in self._stages():
+            verdict = self._observe(stage, limit)
+            nodes = {check.node for check in verdict.checks if check.result is Result.FAIL}
+            if self._may_move and len(nodes) == 1 and (node := nodes.pop()):
+                self._may_move, others_carry_on = False, sum(pod.serving for pod in self._cluster.new) > 1
+                self._cluster.replace(node)
+                self.evidence = analysis.without_target(self.evidence)
+                if not others_carry_on:
+                    self._cluster.shift(0)
+                    return self._take_steps()
+                verdict = self._observe(stage, limit)
+            if verdict.result is not Result.PASS:
+                break
+        return verdict
+
+    def _stages(self) -> Iterator[tuple[Stage, float]]:
+        """Moves the traffic for each, and says how long it may last."""
+        may_copy = False
         for step in self._steps:
             if step.weight:
-                cluster.shift(step.weight / 100)
+                self._cluster.shift(step.weight / 100)
             if not (options := api.Analyze(duration=step.shadow.duration) if step.shadow else step.analyze):
                 continue
             may_copy |= bool(step.shadow)
             mode, is_last = Mode.SHADOW if step.shadow else Mode.ANALYZE, step is self._steps[-1]
             stage = Stage(mode, options, api.Thresholds(), is_last=is_last, verified=True, may_copy=may_copy)
-            if (verdict := self._judge(stage)).result is not Result.PASS:
-                return self._ending(verdict.result, verdict.message, was_promoted=False)
+            yield stage, math.inf
             self.evidence = analysis.next_step(self.evidence)
-        cluster.shift(1)
+        self._cluster.shift(1)
+        self._was_promoted = True
         self.evidence = analysis.after_promotion(self.evidence)
-        verdict = self._judge(replace(stage, mode=Mode.PROMOTED), seconds(api.Rollout().keep_previous))
-        result = Result.PASS if verdict.result is Result.RUNNING else verdict.result
-        return self._ending(result, verdict.message, was_promoted=True)
-
-    def _ending(self, result: Result, message: str, *, was_promoted: bool) -> Ending:
-        minutes = (self._cluster.now - _HISTORY_SECONDS) / 60
-        return Ending(result, message, self._cluster.harmed, was_promoted, minutes)
-
-    def _judge(self, stage: Stage, limit: float = float("inf")) -> AnalysisResult:
-        """Like the operator, it tries another node once if a failure names one."""
-        verdict = self._observe(stage, limit)
-        nodes = {check.node for check in verdict.checks if check.result is Result.FAIL}
-        if self._may_move and len(nodes) == 1 and (node := nodes.pop()):
-            self._may_move = False
-            self._cluster.replace(node)
-            self.evidence = analysis.without_target(self.evidence)
-            return self._observe(stage, limit)
-        return verdict
+        yield replace(stage, mode=Mode.PROMOTED), seconds(api.Rollout().keep_previous)
 
     def _observe(self, stage: Stage, limit: float) -> AnalysisResult:
         """The loop of `engine.monitor`, on the simulation's clock."""

@@ -28,6 +28,10 @@ def promoted(scene):
     return scene.outcome == PROMOTED
 
 
+def blocked(scene):
+    return scene.status["phase"] == "Blocked"
+
+
 def stop_operator(scene):
     scene.stage.stop_operator()
 
@@ -66,6 +70,22 @@ def begin(defect, *, new=True, old=False):
 
 def begin_on_node(name, defect):
     return lambda scene: scene.stage.kubelet.traits[name].defects.append(defect)
+
+
+def break_gpus(name):
+    """The new pods on that node die, and again whenever they start."""
+
+    def action(scene):
+        scene.stage.kubelet.traits[name].gpu["fault"] = "ecc"
+        for sandbox in scene.running(new=True):
+            if sandbox.node == name:
+                sandbox.container.engine.crash("CUDA error: uncorrectable ECC error encountered")
+
+    return action
+
+
+def add_node(name, gpus):
+    return lambda scene: scene.stage.add_node(name, "r580", gpus=gpus)
 
 
 def end_defects(scene):

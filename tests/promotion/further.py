@@ -52,6 +52,10 @@ def _scale_up_on_slower_gpus(scene):
     scene.chat.edit(replicas=6)
 
 
+def old_pods_serve(scene):
+    assert scene.serving == [scene.old_revision] * 2
+
+
 BAD = [
     # Other ways to fail a client.
     Row("cuts every stream", ROLLED_BACK, p.in_copies(),
@@ -287,6 +291,21 @@ GOOD = [
         events=[Event(e.at_10, e.begin_on_node("b", Defect(drags(0.04), always)))]),
     Row("has only a node with CUDA error 802 to go to", HELD, Evidence(says="802"),
         nodes={"b": Node({"fault": "802"})}, gpus=[2, 2], clients=[p.SELDOM]),
+    Row("has only a slow node to go to", HELD, Evidence("NotEnoughGPUs", says="kept off b.*Another node"),
+        nodes={"b": Node({"slowdown": 1.6})}, gpus=[2, 2], clients=[p.SELDOM]),
+    Row("waits on a slow node until another joins", PROMOTED, replace(p.ALL_PASSED, says="node b"),
+        nodes={"b": Node({"slowdown": 1.6})}, gpus=[2, 2],
+        events=[Event(e.blocked, e.add_node("c", gpus=2), after=120)]),
+    Row("has only a node that turns slow under traffic", HELD, Evidence("NotEnoughGPUs", says="kept off b"),
+        gpus=[2, 2], held_for=900,
+        events=[Event(e.at_50, e.begin_on_node("b", Defect(drags(0.04), always)))]),
+    Row("loses its node to ECC errors after the promotion", PROMOTED, replace(p.ALL_PASSED, says="node b"),
+        harmed=None, events=[Event(e.promoted, e.break_gpus("b"), after=30),
+                             Event(e.then, lambda scene: scene.run(300))]),
+    Row("loses its only node to ECC errors after the promotion", HELD, Evidence(says="kept off b"),
+        gpus=[2, 2], harmed=None, held_for=900, also=old_pods_serve,
+        events=[Event(e.promoted, e.break_gpus("b"), after=30),
+                Event(e.then, lambda scene: scene.run(300))]),
     Row("loses its canary's node in the shadow step", PROMOTED, p.ALL_PASSED,
         events=[Event(e.in_shadow, e.lose_node("b"), after=60)]),
     Row("loses its canary's node under traffic", PROMOTED, p.ALL_PASSED,

@@ -81,6 +81,31 @@ def test_a_build_that_fails_on_a_second_node_is_rolled_back_and_both_are_named(e
     assert cluster.run().status.learned is None
 
 
+def test_a_slow_canary_waits_for_room_on_another_node():
+    cluster = upgrading({"x": 1}).until_phase("Blocked", "NotEnoughGPUs").run(400)
+
+    assert "whether this is the build's fault: benchmarkThroughput: It is slow." in cluster.status.message
+    assert (cluster.serving, nodes_of(cluster, "new")) == ({"old": 1}, [None])
+
+    cluster.nodes["good"] = 1
+    assert nodes_of(cluster.until_phase("Healthy"), "new") == ["good"]
+
+
+def test_a_slow_canary_is_rolled_back_if_it_can_run_on_no_other_node():
+    cluster = upgrading({"x": 1})
+    cluster.cordoned = frozenset({"o"})
+
+    assert "on node x." in cluster.until_phase("RolledBack", "VerificationFailed").status.message
+
+
+def test_a_slow_canary_is_rolled_back_if_the_old_build_does_well_on_its_node():
+    cluster = Uneven({"x": 1, "o": 1}, replicas=2, rollout={"steps": STEPS}).until_phase("Healthy")
+    cluster.nodes["x"] = 2
+    cluster.edit(image="new")
+
+    assert "on node x." in cluster.until_phase("RolledBack", "VerificationFailed").status.message
+
+
 def test_a_cause_that_no_node_cures_is_not_tried_twice():
     cluster = upgrading({"x": 8, "good": 1}, "error: unrecognized arguments: --fast")
 

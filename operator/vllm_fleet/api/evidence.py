@@ -6,6 +6,7 @@ from vllm_fleet.api.base import Model
 
 FORMAT = 2
 MAX_BUCKETS = 40
+MAX_KINDS = 16
 
 
 class Latency(Model):

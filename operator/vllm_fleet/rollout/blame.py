@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.lessons import NODE_SUSPECTED
-from vllm_fleet.rollout.faulty_nodes import avoid_node, lessons_of
+from vllm_fleet.rollout.comparisons.outputs import GENERATION, OUTPUTS
+from vllm_fleet.rollout.faulty_nodes import avoid_node, has_room_elsewhere, lessons_of
 from vllm_fleet.rollout.learning import MAX_LESSONS
 from vllm_fleet.rollout.limits import Limits
 from vllm_fleet.rollout.progress import Progress
@@ -13,6 +14,8 @@ from vllm_fleet.rollout.world import RevisionState
 
 _NODE_CHECK = "node"
 _LONGEST_EVIDENCE = 400
+# GPUs often turn slow, hang or fail, but error correction keeps nearly all from computing wrongly.
+_SELDOM_A_NODES = (OUTPUTS, GENERATION)
 
 
 def assign(
@@ -30,7 +33,8 @@ def assign(
             return None
     nodes = {check.node for check in checks if check.result is Result.FAIL}
     node = nodes.pop() if len(nodes) == 1 else None
-    if node and try_another_node(progress, revision, node, failure):
+    may_wait = not any(check.name in _SELDOM_A_NODES for check in checks if check.result is Result.FAIL)
+    if node and try_another_node(progress, revision, node, failure, may_wait=may_wait):
         return None
     progress.record(checks)
     # The rollback deletes a crashed pod, and its log with it.
@@ -39,36 +43,51 @@ def assign(
     return with_nodes(progress, revision, node, failure)
 
 
-def try_another_node(progress: Progress, revision: RevisionState, node: str, failure: Finding) -> bool:
-    """Once in a rollout, so that a build which fails now and then cannot try until it is lucky."""
+def try_another_node(
+    progress: Progress, revision: RevisionState, node: str, failure: Finding, *, may_wait: bool = False
+) -> bool:
+    """Once in a rollout, so that a build which fails now and then cannot try until it is lucky.
+
+    With `may_wait`, full nodes are no obstacle: the old pods serve until one has room.
+    """
     world, stable = progress.world, progress.stable
     assert stable
     tried = lessons_of(revision, progress.learned)
     if any(lesson.cause == NODE_SUSPECTED for lesson in tried) or len(progress.learned) >= MAX_LESSONS:
         return False
+    is_promoted = revision is stable
+    old = progress.previous if is_promoted else stable
     elsewhere = sum(pod.node != node for pod in revision.serving)
-    others_carry_on = elsewhere > 0 and 2 * elsewhere >= len(revision.serving)
-    old = progress.previous if revision is stable else stable
-    old_pods_take_over = old is not None and len(old.ready) >= max(Limits.of(world.spec).floor, 1)
-    starts_over = revision is stable and not others_carry_on
-    if revision.serving and not (others_carry_on or old_pods_take_over):
-        return False
-    if starts_over and (revision is not world.wanted or _previous_is_broken(progress)):
-        return False
+    others_carry_on = (
+        elsewhere > 0 and 2 * elsewhere >= len(revision.serving) and has_room_elsewhere(world, revision, node)
+    )
+    if not others_carry_on:
+        old_pods_take_over = old is not None and len(old.ready) >= max(Limits.of(world.spec).floor, 1)
+        if has_room_elsewhere(world, revision, node, needs_warm_pods=is_promoted):
+            can_try = old_pods_take_over or not revision.serving
+        else:
+            can_try = may_wait and old_pods_take_over and _is_worth_waiting(revision, old, node)
+        if not can_try or (is_promoted and (revision is not world.wanted or _previous_is_broken(progress))):
+            return False
     suspicion = Finding(
         code=NODE_SUSPECTED, message=failure.message[:_LONGEST_EVIDENCE], fix="Check the node and its GPUs."
     )
-    if (lesson := avoid_node(world, revision, node, suspicion, needs_warm_pods=starts_over)) is None:
+    if (lesson := avoid_node(world, revision, node, suspicion)) is None:
         return False
     progress.learned.append(lesson)
-    if starts_over:  # The warm pods serve again, and the build gets a new rollout elsewhere.
-        progress.roll_back(suspicion)
-        progress.start(revision, skip_steps=False)
-        progress.update(warmed_up=True)
+    if is_promoted and not others_carry_on:
+        progress.start_over(suspicion)
     _note(progress, f"Moved off node {node}, which may have caused this: {lesson.evidence}")
     # Unless other pods vouch for the build, it has to prove itself again before clients meet it.
     progress.test_again(None if others_carry_on else 0)
     return True
+
+
+def _is_worth_waiting(revision: RevisionState, old: RevisionState | None, node: str) -> bool:
+    """Not if the old build does well on that node, or if the new one could run on no other."""
+    count = revision.blueprint.revision.inputs.gpus.count
+    has_another = any(name != node and gpus >= count for name, gpus in revision.blueprint.allocatable.items())
+    return has_another and old is not None and all(pod.node != node for pod in old.ready)
 
 
 def _previous_is_broken(progress: Progress) -> bool:

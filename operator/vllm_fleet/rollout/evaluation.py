@@ -19,7 +19,7 @@ from vllm_fleet.rollout.probes import Monitoring, due_monitoring, old_pods
 from vllm_fleet.rollout.progress import Progress
 from vllm_fleet.rollout.steps import KEY_REFUSED
 from vllm_fleet.rollout.troubles import CRASHED
-from vllm_fleet.rollout.world import RevisionState
+from vllm_fleet.rollout.world import RevisionState, World
 
 _MOST = 0.5
 _FEWEST_REQUESTS = 5
@@ -61,6 +61,9 @@ def weigh_promoted(progress: Progress) -> Health | None:
         why_not = "The previous revision was broken, so it stays. `abort` goes back all the same."
     elif obstacle := obstacle_to_return(world, stable, previous):
         why_not = f"It cannot be rolled back. {obstacle}"
+    elif stable is world.wanted and _is_down_for_its_nodes(world, stable):
+        progress.start_over(failure)
+        return None
     else:
         progress.roll_back(failure)
         return None
@@ -86,6 +89,12 @@ def _failure_since_promotion(
     return blame.assign(
         progress, stable, analysis.checks, Finding(code="AnalysisFailed", message=message, fix="")
     )
+
+
+def _is_down_for_its_nodes(world: World, revision: RevisionState) -> bool:
+    """Half of its pods crash-loop, but not without those whose node is at fault."""
+    by_node = [bool(pod.crash and pod.crash.is_node_fault) for pod in revision.pods if pod.crash_loops]
+    return 2 * by_node.count(False) < world.spec.replicas <= 2 * len(by_node)
 
 
 def _condemns(progress: Progress, target: RevisionState, pod: Pod) -> bool:

@@ -25,7 +25,9 @@ def crashed_nodes(world: World, known: Sequence[Lesson]) -> Iterator[Lesson]:
             if pod.node and pod.trouble and pod.crash and _should_move(world, revision, pod, known):
                 evidence = pod.crash.quote or pod.crash.ending
                 finding = pod.trouble.model_copy(update={"message": evidence})
-                if lesson := avoid_node(world, revision, pod.node, finding):
+                lesson = avoid_node(world, revision, pod.node, finding)
+                # A pod that stays where it is can at least restart.
+                if lesson and has_room_elsewhere(world, revision, pod.node):
                     yield lesson
 
 
@@ -44,18 +46,21 @@ def _should_move(world: World, revision: RevisionState, pod: Pod, known: Sequenc
     return any(other.ready for other in elsewhere) or not has_failed_elsewhere
 
 
-def avoid_node(
-    world: World, revision: RevisionState, node: str, cause: Finding, *, needs_warm_pods: bool = False
-) -> Lesson | None:
-    """None unless another node has room. A pod that stays where it is can at least restart."""
+def has_room_elsewhere(
+    world: World, revision: RevisionState, node: str, *, needs_warm_pods: bool = False
+) -> bool:
     need, room = Need.of(revision, world), Room(world)
     for state in world.revisions.values():
         for pod in state.pods:
             if pod.role is Role.WARM and state is not revision and not needs_warm_pods:
                 room.release(pod)
     others = replace(need, nodes={name: amount for name, amount in need.nodes.items() if name != node})
-    hostname = world.node_labels(node).get(HOSTNAME)
-    if hostname is None or next(room.openings(others), None) is None:
+    return next(room.openings(others), None) is not None
+
+
+def avoid_node(world: World, revision: RevisionState, node: str, cause: Finding) -> Lesson | None:
+    """None if no affinity could name the node."""
+    if (hostname := world.node_labels(node).get(HOSTNAME)) is None:
         return None
     return Lesson(
         digest=revision.blueprint.revision.digest or "",

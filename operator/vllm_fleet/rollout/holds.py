@@ -1,6 +1,7 @@
 """What keeps a rollout where it is."""
 
 from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.lessons import NODE_SUSPECTED
 from vllm_fleet.api.status import Phase
 from vllm_fleet.rollout.capacity import Cast, shortfall
 from vllm_fleet.rollout.compatibility import no_eligible_node
@@ -80,6 +81,8 @@ def _shortfall(progress: Progress, target: RevisionState) -> Finding | None:
     if cause and (lessons := lessons_of(target, progress.learned)):
         nodes = ", ".join(f"{lesson.node} ({lesson.cause})" for lesson in lessons)
         left_out = f"Its pods are kept off {nodes}, which `retry` forgets."
+        for lesson in (each for each in lessons if each.cause == NODE_SUSPECTED):
+            left_out += f" Another node must show whether this is the build's fault: {lesson.evidence}"
         return cause.model_copy(update={"message": f"{cause.message} {left_out}"})
     return cause
 

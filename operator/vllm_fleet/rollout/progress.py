@@ -223,6 +223,14 @@ class Progress:
         self.target = None
         self._finish(failed, Outcome.ROLLED_BACK, cause)
 
+    def start_over(self, cause: Finding) -> None:
+        """Just after a promotion: the warm pods serve again, and the build gets a new rollout."""
+        promoted = self.stable
+        assert promoted
+        self.roll_back(cause)
+        self.start(promoted, skip_steps=False)
+        self.update(warmed_up=True)
+
     def fall_back(self, revision: RevisionState, failed: RevisionState, cause: Finding) -> None:
         """To any recorded revision. The one that served goes on serving until that one's pods are ready."""
         self.held_by = None

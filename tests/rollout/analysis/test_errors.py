@@ -189,3 +189,38 @@ def test_a_deep_queue_in_which_everyone_gives_up_is_excused_for_a_while(since_se
     queued = reply("abandoned", seconds=30, silent=30, open_at_start=80, waiting_at_start=30)
     run.run(since_served).new[0].record(queued, 20)
     assert run.scrape().verdict.result is result
+
+
+def test_a_chance_run_of_one_kind_is_not_the_builds_if_the_old_one_rejects_that_kind_too():
+    run = analysis({"rate": 6}).run(100)
+    run.old[0].record(count=290, model="sql")
+    run.old[0].record(reply("rejected"), 50, model="sql")
+    run.run(10).old[0].record(count=17, model="sql")
+    run.old[0].record(reply("rejected"), 3, model="sql")
+    run.new[0].record(count=3, model="sql")
+    run.new[0].record(reply("rejected"), 8, model="sql")
+    assert run.run(10).verdict.result is Result.RUNNING
+
+    run.new[0].record(reply("rejected"), 8, model="sql")
+    assert run.run(10).verdict.result is Result.FAIL
+
+
+@pytest.mark.parametrize(("failing", "counted"), [("a", 1), ("abc", 30)])
+def test_a_client_is_excused_only_if_it_fails_far_more_often_than_the_others(failing, counted):
+    run = analysis(new={"rate": 0}, judges_latency=False).run(100)
+    for _ in range(10):
+        for client in "abc":
+            run.new[0].record(count=20, client=client)
+            run.new[0].record(reply("rejected"), int(client in failing), client=client)
+        run.run(10)
+    assert run.evidence.target.clients.rejected == counted
+
+
+def test_failures_and_hangs_without_a_stream_add_up():
+    run = analysis({"streams": False}, {"streams": False}, mode=Mode.WATCH, judges_latency=False).run(10)
+    for _ in range(60):  # Each is 0.9 % of the requests.
+        run.run(50).serve(5).new[0].record(reply("error"))
+        run.new[0].record(reply("abandoned", seconds=20, silent=20))
+        run.scrape()
+    assert run.verdict.result is Result.FAIL
+    assert "failed or were given up on" in run.verdict.message

@@ -4,16 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from vllm_fleet.rollout.analysis.activity import ANY_KIND
+from vllm_fleet.rollout.analysis.confidence import Share
 
 _MAX_CALLERS = 1000
+_FAR_MORE = 3  # Among clients that fail alike, one always has the most failures.
 
 
 class Callers:
     """Who has been served by one pod, and who has not."""
 
     def __init__(self) -> None:
-        self._clients: dict[str, None] = {}
-        """Those that were served, the latest last."""
+        self._clients: Counter[str] = Counter()
+        """The requests that each was served, the latest client last."""
         self._served: defaultdict[str, set[str]] = defaultdict(set)
         """Up to two of them for each kind."""
         self._turned_away: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -21,8 +23,7 @@ class Callers:
         self._blamed: str | None = None
 
     def serve(self, client: str, kind: str) -> None:
-        self._clients.pop(client, None)
-        self._clients[client] = None
+        self._clients[client] = self._clients.pop(client, 0) + 1
         if len(self._clients) > _MAX_CALLERS:
             del self._clients[next(iter(self._clients))]
         self._never_served.pop(client, None)
@@ -34,10 +35,13 @@ class Callers:
         return any(self._served.get(kind) for kind in kinds)
 
     def is_at_fault(self, client: str, kind: str) -> bool:
-        """Notes a rejection. The client with the most may be to blame for them, if others are served."""
+        """Notes a rejection. The client with the most may be to blame, if others fare far better."""
         counts = self._turned_away[kind]
-        count = _note(counts, client)
-        if count > 1 and count == max(counts.values()) and self._served[kind] - {client}:
+        count, served = _note(counts, client), self._clients[client]
+        elsewhere = counts.total() - count
+        others = Share(elsewhere, elsewhere + self._clients.total() - served)
+        stands_out = count == max(counts.values()) and count / (count + served) > _FAR_MORE * others.rate
+        if count > 1 and stands_out and self._served[kind] - {client}:
             self._blamed = client
             return True
         return client == self._blamed and client not in self._clients

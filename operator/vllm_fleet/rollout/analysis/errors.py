@@ -31,7 +31,7 @@ _WORDS = {
     REJECTED: "clients' requests were rejected",
     DISPUTED: "clients' requests were rejected",
     EMPTY: "clients' requests got an empty reply",
-    TIMED_OUT: "clients' requests were given up on",
+    TIMED_OUT: "clients' requests failed or were given up on",
     UNAUTHORIZED: "clients' requests were unauthorized",
     SYNTHETIC: "synthetic requests failed",
 }

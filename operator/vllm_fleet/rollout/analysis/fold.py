@@ -7,6 +7,7 @@ from typing import Any
 
 from vllm_fleet.api.evidence import (
     MAX_BUCKETS,
+    MAX_KINDS,
     Count,
     Evidence,
     Histogram,
@@ -21,7 +22,6 @@ from vllm_fleet.rollout.analysis.matching import add_samples, slowdown, weight
 from vllm_fleet.rollout.analysis.windows import of_any_way
 
 LATENCIES = ("first_token", "inter_token", "end_to_end")
-MAX_KINDS = 16
 _MAX_NODES = 6
 _MAX_REASONS = 8
 _ENOUGH_SAMPLES = 200

@@ -1,7 +1,9 @@
 """What a request log says about a build: which requests it failed, and how fast it served the rest."""
 
+import math
 from collections import defaultdict
 from functools import cached_property
+from typing import NamedTuple
 
 from vllm_fleet.api.evidence import Side, Tally
 from vllm_fleet.rollout.analysis import samples
@@ -26,6 +28,14 @@ _SELDOM = 0.01
 _UNCOPYABLE = (NotCopied.TOO_LARGE, NotCopied.SIDE_EFFECTS)
 
 
+class Served(NamedTuple):
+    """When a client's request that got content began, got the first, and got the last."""
+
+    began: float = -math.inf
+    first: float = -math.inf
+    last: float = -math.inf
+
+
 def kind_of(request: Request) -> str:
     return " ".join(filter(None, (request.route, request.model, *request.features)))
 
@@ -38,16 +48,16 @@ class LogReader:
         page: Page,
         stable: Side,
         stall_limit: float,
-        served_at: float,
+        served: Served,
         *,
         mode: Mode | None,
         since: float | None,
     ) -> None:
-        """`served_at` is when a client last got content, by earlier pages. A pod's history has no `mode`."""
+        """`served` sums up the earlier pages. A pod's history has no `mode`."""
         if since:
             page = page.model_copy(update={"open": [each for each in page.open if each.started_at >= since]})
         self._since = since or 0
-        self._served_before = served_at
+        self._served_before = served
         self._page = page
         self._stable = stable
         self._kinds = {tally.name: tally for tally in stable.kinds}
@@ -168,7 +178,9 @@ class LogReader:
             return "failed"
         # Without a stream a hang looks like a long answer, and those take longer on a crowded pod.
         is_crowded = reply.open_at_start > max(8, self._stable.largest_batch / 2)
-        return "excused" if is_crowded and self.served_at > request.started_at - reply.silent else "timed_out"
+        return (
+            "excused" if is_crowded and self.served.last > request.started_at - reply.silent else "timed_out"
+        )
 
     def _fault_alone(self, request: Request, callers: Callers, *, is_promoted: bool) -> str | None:
         """Of a request to a new pod that the old build was not sent."""
@@ -207,10 +219,9 @@ class LogReader:
         return by_old_outcome[False] - by_old_outcome[True]
 
     @cached_property
-    def _good(self) -> list[tuple[float, float, float]]:
-        """When clients' requests that got content began, got the first, and got the last."""
-        return [
-            (
+    def _good(self) -> list[Served]:
+        return [self._served_before] + [
+            Served(
                 each.started_at,
                 each.started_at + (reply.first_token or reply.seconds),
                 each.started_at + reply.seconds - silent,
@@ -223,8 +234,9 @@ class LogReader:
         ]
 
     @cached_property
-    def served_at(self) -> float:
-        return max([self._served_before, *(last for _, _, last in self._good)])
+    def served(self) -> Served:
+        """The latest to begin, with the last content of any."""
+        return max(self._good)._replace(last=max(each.last for each in self._good))
 
     def _was_queued(self, request: Request) -> bool:
         """While it was silent the pod served earlier requests, and no later one: vLLM goes by arrival."""
@@ -235,8 +247,8 @@ class LogReader:
         reply = request.reply
         if samples.is_overload(reply.waiting_at_start, reply.open_at_start, self._stable.largest_batch):
             # In a deep queue every client may give up for a while before its turn has come.
-            return self.served_at > since - 2 * reply.silent
-        return self.served_at > since + reply.silent / 2
+            return self.served.last > since - 2 * reply.silent
+        return self.served.last > since + reply.silent / 2
 
     def _watch_open(self, activity: Activity) -> None:
         for ours in (False, True):
@@ -259,7 +271,7 @@ class LogReader:
                 activity.hung = sum(not self._was_queued(each) for each in hung)
             # A lone request without a stream may just have a very long answer.
             if len(late) >= 3 or any("stream" in each.features for each in late):
-                quiet = min(max(each.reply.silent for each in late), self._page.now - self.served_at)
+                quiet = min(max(each.reply.silent for each in late), self._page.now - self.served.last)
                 for each in (*self._page.requests, *held):
                     if each.route != _NOT_INFERENCE and (ours or each.source is not Source.OPERATOR):
                         quiet = min(quiet, self._since_content(each))

@@ -4,7 +4,7 @@ import math
 
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis.confidence import Share
-from vllm_fleet.rollout.analysis.windows import CLIENTS_TOO, Run
+from vllm_fleet.rollout.analysis.windows import REFUSALS, Run
 
 _FEWEST_SAMPLES = 30
 _APART = 0.15  # In logarithms: well over what equal pods differ by.
@@ -22,7 +22,7 @@ def failing_node(evidence: Evidence, run: Run, *, is_tied_to_a_kind: bool) -> st
     )
     if others.total and here.likely_worse_than(others) and others.rate <= max(run.limit, here.rate / 10):
         return worst.name
-    is_partial = run.name not in CLIENTS_TOO and run.new.rate < 0.9 and not is_tied_to_a_kind
+    is_partial = run.name not in REFUSALS and run.new.rate < 0.9 and not is_tied_to_a_kind
     return worst.name if is_partial and not others.likely_above(run.limit) and others.total < 100 else None
 
 

@@ -1,7 +1,6 @@
 """Follows one side's pods from scrape to scrape, so that nothing they did is missed or counted twice."""
 
 import hashlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,7 +8,7 @@ from vllm_fleet.api.evidence import Cursor, Evidence
 from vllm_fleet.rollout.analysis import from_metrics
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, REQUEST_LOG, Activity, Scrape
 from vllm_fleet.rollout.analysis.callers import Callers
-from vllm_fleet.rollout.analysis.from_log import LogReader
+from vllm_fleet.rollout.analysis.from_log import LogReader, Served
 from vllm_fleet.rollout.analysis.readings import Counters, between
 from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
@@ -28,7 +27,7 @@ class _Memory:
     scrape: Scrape | None = None
     ready_at: float | None = None
     stalled: float = 0
-    served_at: float = -math.inf
+    served: Served = field(default_factory=Served)
     callers: Callers = field(default_factory=Callers)
 
 
@@ -94,16 +93,15 @@ class Pods:
         elif known != log:
             after, since = 0, None
         memory, limit = self._memories[scrape.pod], self._schedule.stall_limit
-        served_at = memory.served_at if known == log else -math.inf
         reader = LogReader(
             page,
             evidence.stable,
             limit,
-            served_at,
+            memory.served if known == log else Served(),
             mode=None if is_history else self._stage.mode,
             since=since,
         )
-        memory.served_at = reader.served_at
+        memory.served = reader.served
         last = max([after, *(each.number for each in page.requests[-1:])])
         if evidence.source != REQUEST_LOG:
             reader.read_beside_metrics(after, activity)

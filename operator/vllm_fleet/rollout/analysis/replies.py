@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator
 
 from vllm_fleet.api.checks import Result
-from vllm_fleet.api.evidence import Evidence, Tally
+from vllm_fleet.api.evidence import MAX_KINDS, Evidence, Tally
 from vllm_fleet.rollout.analysis.confidence import Share
-from vllm_fleet.rollout.analysis.fold import MAX_KINDS
 from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vllm_fleet.api.evidence import Evidence, Side, Tally, Window
+from vllm_fleet.api.evidence import MAX_KINDS, Evidence, Side, Tally, Window
 from vllm_fleet.rollout.analysis.confidence import FAR_APART, SURE, Share
 
 FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC = (
@@ -21,7 +21,8 @@ EMPTY = "empty"
 DISPUTED = "disputed"
 """All rejections, with those that one client may be to blame for."""
 WAYS = (FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC, EMPTY, DISPUTED)
-CLIENTS_TOO = (REJECTED, TIMED_OUT, UNAUTHORIZED, DISPUTED)
+REFUSALS = (REJECTED, UNAUTHORIZED, DISPUTED)
+CLIENTS_TOO = (*REFUSALS, TIMED_OUT)
 """The ways that a client can bring about."""
 _RARE_KIND = 0.05  # The rate that a kind of request must be surely above,
 _MOSTLY = 0.5  # and the one that it must reach.
@@ -54,7 +55,8 @@ def shares(side: Side) -> dict[str, Share]:
     return {
         FAILED: Share(clients.failed, clients.requests),
         REJECTED: Share(clients.rejected, clients.requests),
-        TIMED_OUT: Share(clients.timed_out, clients.requests),
+        # One hang fails a stream and times out a request without one, so the two are judged together.
+        TIMED_OUT: Share(clients.timed_out + clients.failed, clients.requests),
         UNAUTHORIZED: Share(clients.unauthorized, clients.requests),
         EMPTY: Share(clients.empty, clients.requests),
         DISPUTED: Share(clients.rejected + clients.disputed, clients.requests + clients.disputed),
@@ -111,7 +113,7 @@ def runs(evidence: Evidence, max_error_rate: float) -> Iterator[Run]:
     # That the new build rejects what the old one was never asked says nothing.
     unheard_of = {kind.name for kind in evidence.target.kinds if not kind.failed and kind.name not in old}
     for name, window in windows.items():
-        if name not in unheard_of:
+        if name not in unheard_of and (name != TIMED_OUT or evidence.target.clients.timed_out):
             yield _run(window, old.get(name, _NONE), new.get(name, _NONE), max_error_rate)
 
 
@@ -133,7 +135,10 @@ def _run(window: Window, baseline: Share, so_far: Share, limit: float) -> Run:
         limit = max(limit, _NEARLY_ALL if window.name in WAYS or new.rate < 1 else 0)
     elif window.name in CLIENTS_TOO:
         old = Share(max(meanwhile.rate, baseline.rate) * meanwhile.total, meanwhile.total)
-    return _judged(window.name, new, old, limit, tries=1 + max(0, so_far.bad - new.bad))
+    tries = 1 + max(0, so_far.bad - new.bad)
+    if window.name not in WAYS and old.rate > _RARE_KIND:
+        tries *= MAX_KINDS  # Equal builds stand close to such a limit, and every kind is one more chance.
+    return _judged(window.name, new, old, limit, tries)
 
 
 def _judged(name: str, new: Share, old: Share, limit: float, tries: float) -> Run:
