@@ -1107,8 +1107,8 @@ spec:
                                 description: Requests without the pod's API key.
                                 type: integer
                               empty:
-                                description: Empty replies, where the old build has only metrics, which do not show
-                                  them.
+                                description: Empty replies, where a build has only metrics. Those show the ones
+                                  that ended at their first token.
                                 type: integer
                               disputed:
                                 description: Rejections of one client while others are served. They are not among
@@ -1178,8 +1178,8 @@ spec:
                                   description: Requests without the pod's API key.
                                   type: integer
                                 empty:
-                                  description: Empty replies, where the old build has only metrics, which do not
-                                    show them.
+                                  description: Empty replies, where a build has only metrics. Those show the ones
+                                    that ended at their first token.
                                   type: integer
                                 disputed:
                                   description: Rejections of one client while others are served. They are not among
@@ -1433,8 +1433,8 @@ spec:
                                 description: Requests without the pod's API key.
                                 type: integer
                               empty:
-                                description: Empty replies, where the old build has only metrics, which do not show
-                                  them.
+                                description: Empty replies, where a build has only metrics. Those show the ones
+                                  that ended at their first token.
                                 type: integer
                               disputed:
                                 description: Rejections of one client while others are served. They are not among
@@ -1504,8 +1504,8 @@ spec:
                                   description: Requests without the pod's API key.
                                   type: integer
                                 empty:
-                                  description: Empty replies, where the old build has only metrics, which do not
-                                    show them.
+                                  description: Empty replies, where a build has only metrics. Those show the ones
+                                    that ended at their first token.
                                   type: integer
                                 disputed:
                                   description: Rejections of one client while others are served. They are not among
@@ -1912,8 +1912,8 @@ spec:
                                 description: Requests without the pod's API key.
                                 type: integer
                               empty:
-                                description: Empty replies, where the old build has only metrics, which do not show
-                                  them.
+                                description: Empty replies, where a build has only metrics. Those show the ones
+                                  that ended at their first token.
                                 type: integer
                               disputed:
                                 description: Rejections of one client while others are served. They are not among
@@ -1983,8 +1983,8 @@ spec:
                                   description: Requests without the pod's API key.
                                   type: integer
                                 empty:
-                                  description: Empty replies, where the old build has only metrics, which do not
-                                    show them.
+                                  description: Empty replies, where a build has only metrics. Those show the ones
+                                    that ended at their first token.
                                   type: integer
                                 disputed:
                                   description: Rejections of one client while others are served. They are not among
@@ -2238,8 +2238,8 @@ spec:
                                 description: Requests without the pod's API key.
                                 type: integer
                               empty:
-                                description: Empty replies, where the old build has only metrics, which do not show
-                                  them.
+                                description: Empty replies, where a build has only metrics. Those show the ones
+                                  that ended at their first token.
                                 type: integer
                               disputed:
                                 description: Rejections of one client while others are served. They are not among
@@ -2309,8 +2309,8 @@ spec:
                                   description: Requests without the pod's API key.
                                   type: integer
                                 empty:
-                                  description: Empty replies, where the old build has only metrics, which do not
-                                    show them.
+                                  description: Empty replies, where a build has only metrics. Those show the ones
+                                    that ended at their first token.
                                   type: integer
                                 disputed:
                                   description: Rejections of one client while others are served. They are not among

@@ -43,7 +43,7 @@ class Generation:
         self.error = error
         self.arrived_at = self.first_token_at = self.last_token_at = 0.0
         self.scheduled_at: float | None = None
-        self._sampling = sampling
+        self.sampling = sampling
         self._breaks_after = min(2, sampling.max_tokens - 1) if error in _IN_MID_GENERATION else None
         self._random = random.Random(sampling.seed)
         self._steps: asyncio.Queue[list[Output] | GenerationError] = asyncio.Queue()
@@ -87,16 +87,16 @@ class Generation:
         token = END if self.error is ErrorKind.EMPTY else self._sample(prediction)
         self.tokens.append(token)
         reason = None
-        if token == END and not self._sampling.ignore_eos:
+        if token == END and not self.sampling.ignore_eos:
             reason = "stop"
-        elif self.generated >= self._sampling.max_tokens:
+        elif self.generated >= self.sampling.max_tokens:
             reason = "length"
         return Output(token, prediction, reason)
 
     def _sample(self, prediction: Prediction) -> int:
-        may_end = self.generated >= self._sampling.min_tokens and self._breaks_after is None
+        may_end = self.generated >= self.sampling.min_tokens and self._breaks_after is None
         tokens = [token for token in prediction.likely if may_end or token != END]
-        temperature = self._sampling.temperature
+        temperature = self.sampling.temperature
         if temperature == 0:
             return tokens[0]
         best = prediction.likely[tokens[0]]

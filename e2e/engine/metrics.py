@@ -69,6 +69,7 @@ class Metrics:
         lengths = [length for length in lengths if length <= config.max_model_len]
         self._prompt_length = self._histogram("request_prompt_tokens", lengths)
         self._generation_length = self._histogram("request_generation_tokens", lengths)
+        self._max_tokens = self._histogram("request_params_max_tokens", lengths)
         self._describe_cache()
 
     def render(self, *, running: int, waiting: int, cached_tokens: int) -> bytes:
@@ -116,6 +117,7 @@ class Metrics:
         self._per_token.observe(decode / max(1, generation.generated - 1))
         self._prompt_length.observe(len(generation.prompt))
         self._generation_length.observe(generation.generated)
+        self._max_tokens.observe(generation.sampling.max_tokens)
 
     def _registry_for(self, name: str) -> CollectorRegistry | None:
         """A metric that this engine would not expose is still kept, but in no registry."""

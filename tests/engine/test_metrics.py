@@ -41,6 +41,10 @@ vllm:request_time_per_output_token_seconds_sum{{{OWN}}} 0.4
 vllm:e2e_request_latency_seconds_count{{{OWN}}} 19.0
 vllm:e2e_request_latency_seconds_sum{{{OWN}}} 8.5
 vllm:request_generation_tokens_sum{{{OWN}}} 310.0
+vllm:request_generation_tokens_bucket{{engine="0",le="1.0",model_name="chat"}} 5.0
+vllm:request_generation_tokens_bucket{{engine="0",le="+Inf",model_name="chat"}} 19.0
+vllm:request_params_max_tokens_bucket{{engine="0",le="1.0",model_name="chat"}} 2.0
+vllm:request_params_max_tokens_bucket{{engine="0",le="+Inf",model_name="chat"}} 19.0
 http_requests_total{{handler="/v1/completions",method="POST",status="2xx"}} 18.0
 http_requests_total{{handler="/v1/completions",method="POST",status="4xx"}} 9.0
 http_requests_total{{handler="/v1/chat/completions",method="POST",status="5xx"}} 1.0
@@ -65,6 +69,8 @@ def test_a_page():
         refused=1,
         finished=17,
         broken=2,
+        allowed_several=17,
+        made_several=14,
         preemptions=4,
         prompt_tokens=900,
         cached_tokens=128,

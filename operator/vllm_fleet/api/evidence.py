@@ -56,7 +56,7 @@ class Tally(Model):
     unauthorized: int = 0
     """Requests without the pod's API key."""
     empty: int = 0
-    """Empty replies, where the old build has only metrics, which do not show them."""
+    """Empty replies, where a build has only metrics. Those show the ones that ended at their first token."""
     disputed: int = 0
     """Rejections of one client while others are served. They are not among `requests`."""
     unproven: int = 0

@@ -34,8 +34,12 @@ _COUNTERS = {
     "ended_seconds": ("vllm:e2e_request_latency_seconds_sum",),
     "ended_tokens": ("vllm:request_generation_tokens_sum",),
 }
+_LENGTHS = {
+    "allowed_several": "vllm:request_params_max_tokens_bucket",
+    "made_several": "vllm:request_generation_tokens_bucket",
+}
 _WANTED = {_RUNNING, _WAITING, _FINISHED, _GENERATED, _BUCKETS, _HTTP, _STARTED, *_CACHE_USAGE}.union(
-    *_COUNTERS.values()
+    _LENGTHS.values(), *_COUNTERS.values()
 )
 _NOT_INFERENCE = ("none", "/tokenize", "/detokenize")
 _LARGEST = 2**53
@@ -62,6 +66,10 @@ def parse_metrics(page: str) -> Reading:
     def replies(status: str) -> float:
         return sum(sample.value for sample in series.get(_HTTP, []) if _is_inference(sample, status))
 
+    def over_one(name: str) -> float:
+        buckets = _buckets(series.get(name, []))
+        return buckets.get(math.inf, 0) - buckets.get(1, 0)
+
     usage = values(*_CACHE_USAGE)
     return Reading(
         Counters(
@@ -73,8 +81,13 @@ def parse_metrics(page: str) -> Reading:
             # The inter-token histogram counts steps, and with speculation a step yields several tokens.
             later_tokens=max(0, sum(values(_GENERATED)) - sum(values(*_COUNTERS["first_tokens"]))),
             **{field: sum(values(*names)) for field, names in _COUNTERS.items()},
+            **{field: over_one(name) for field, name in _LENGTHS.items()},
         ),
-        first_token_buckets=_buckets(series.get(_BUCKETS, [])),
+        first_token_buckets={
+            bound: count
+            for bound, count in _buckets(series.get(_BUCKETS, [])).items()
+            if math.isfinite(bound)
+        },
         running=sum(values(_RUNNING)),
         waiting=sum(values(_WAITING)),
         cache_usage=sum(usage) / max(1, len(usage)),
@@ -112,9 +125,7 @@ def _buckets(samples: list[Sample]) -> dict[float, float]:
     buckets: dict[float, float] = defaultdict(float)
     for sample in samples:
         try:
-            bound = float(sample.labels["le"])
+            buckets[float(sample.labels["le"])] += sample.value
         except (KeyError, ValueError):
-            raise MetricsError(f"exposes a bucket of {_FIRST_TOKEN} without a bound") from None
-        if math.isfinite(bound):
-            buckets[bound] += sample.value
+            raise MetricsError(f"exposes a bucket of {sample.name} without a bound") from None
     return dict(buckets)

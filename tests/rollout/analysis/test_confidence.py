@@ -1,6 +1,8 @@
 import math
 import random
 
+import pytest
+
 from vllm_fleet.rollout.analysis.confidence import Share, any_look
 
 
@@ -36,3 +38,8 @@ def test_the_extreme_limits():
     assert not Share(0, 1000).surely_above(0)
     assert not Share(1000, 1000).surely_above(1)
     assert Share(1000, 1000).likely_below(1.04)
+
+
+@pytest.mark.parametrize(("bad", "chance"), [(4, 1 / 70), (3, 17 / 70), (0, 1)])
+def test_the_exact_chance_of_four_bad_ones_among_eight(bad, chance):
+    assert Share(bad, 4).chance_beside(Share(4 - bad, 4)) == pytest.approx(chance)

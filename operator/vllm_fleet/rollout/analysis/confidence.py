@@ -56,6 +56,16 @@ class Share:
         pooled = (self + other).rate
         return self.rate > other.rate and self._deviance(pooled) + other._deviance(pooled) > errors**2
 
+    def chance_beside(self, other: "Share") -> float:
+        """That so many of the bad ones would fall here if both were alike: Fisher's exact test."""
+        both = self + other
+        return sum(
+            math.exp(
+                _ways(self.total, bad) + _ways(other.total, both.bad - bad) - _ways(both.total, both.bad)
+            )
+            for bad in range(round(self.bad), round(min(self.total, both.bad)) + 1)
+        )
+
     def _deviance(self, rate: float) -> float:
         """Twice the log likelihood ratio against that rate: about the square of a z-score."""
         outcomes = ((self.bad, rate), (self.total - self.bad, 1 - rate))
@@ -64,3 +74,8 @@ class Share:
             for count, chance in outcomes
             if count > 0
         )
+
+
+def _ways(among: float, chosen: float) -> float:
+    """The logarithm of the binomial coefficient."""
+    return math.lgamma(among + 1) - math.lgamma(chosen + 1) - math.lgamma(among - chosen + 1)

@@ -95,7 +95,7 @@ def _blames_the_build(run: Run, evidence: Evidence) -> bool:
     if run.name == REJECTED and evidence.source == METRICS:
         # Fewer may be one client's, whose connection leads to a new pod.
         return run.new.surely_above(0.25 if run.new.rate >= 0.9 else 0.5)
-    if run.name == EMPTY:  # The old build may have had some too.
+    if run.name == EMPTY:  # Fewer may be one client's, or of a sort that the old pods' metrics miss.
         return run.new.surely_above(0.25)
     return run.name != UNAUTHORIZED
 
@@ -130,7 +130,7 @@ def _doubt(
         if run.name == UNAUTHORIZED and run.is_sure:
             return Result.INCONCLUSIVE, f"{_found(run)}: they may still use the previous API key"
         if run.name == EMPTY and run.is_sure:
-            return Result.INCONCLUSIVE, f"{_found(run)}: the metrics do not tell whether the old build's do"
+            return Result.INCONCLUSIVE, f"{_found(run)}: the metrics do not show which requests they were"
         if run.name == REJECTED and run.is_sure and old[REJECTED].rate <= limit:
             return (
                 Result.INCONCLUSIVE,

@@ -8,7 +8,7 @@ from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity, Scrape
 from vllm_fleet.rollout.analysis.readings import Counters, Interval
 
 SYNTHETIC_TOKENS = 8  # So few hardly move a mean over clients' tokens, and cost the old pods next to nothing.
-ENDINGS = 5
+ENDINGS = 7
 """How many of the first `Counters` say how requests ended."""
 
 
@@ -35,11 +35,14 @@ def count_endings(done: Counters, scrape: Scrape, activity: Activity, *, queues:
     failed = min(clients, max(0, activity.errors - scrape.synthetic_failed))
     # vLLM counts a reply whose client left as a 2xx, and gives it no finish reason.
     unfinished = 0 if queues else max(0, requests.answered - requests.finished - requests.broken)
+    # Where more was allowed, a lone token is the one that ends the reply.
+    empty = max(0, round(done.allowed_several - done.made_several - done.broken))
     activity.kinds[ANY_KIND].update(
         requests=clients + round(done.rejected),
         failed=failed,
         rejected=round(done.rejected),
         timed_out=min(unfinished, clients - failed),
+        empty=min(empty, clients - failed),
     )
 
 

@@ -8,10 +8,11 @@ from vllm_fleet.api.evidence import Cursor, Evidence
 from vllm_fleet.rollout.analysis import from_metrics
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, REQUEST_LOG, Activity, Scrape
 from vllm_fleet.rollout.analysis.callers import Callers
-from vllm_fleet.rollout.analysis.from_log import LogReader, Served
+from vllm_fleet.rollout.analysis.from_log import LogReader
 from vllm_fleet.rollout.analysis.readings import Counters, between
 from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.waits import Served
 
 SERVING, DRAINED = "Serving", "Drained"
 
@@ -101,7 +102,7 @@ class Pods:
             mode=None if is_history else self._stage.mode,
             since=since,
         )
-        memory.served = reader.served
+        memory.served = reader.waits.served
         last = max([after, *(each.number for each in page.requests[-1:])])
         if evidence.source != REQUEST_LOG:
             reader.read_beside_metrics(after, activity)
@@ -130,7 +131,7 @@ class Pods:
         if is_first and self._is_new:
             # These include what `verify` asked, some of which is meant to be refused.
             is_missed = scrape.serving and bool(evidence.stable.cursors) and not scrape.predates_rollout
-            endings = endings._replace(rejected=0) if is_missed else Counters()
+            endings = endings._replace(rejected=0, allowed_several=0) if is_missed else Counters()
         if is_serving or cursor.state == SERVING:
             # In a queue any build's clients give up. The old build's count all the same, to be safe.
             queues = self._is_new and (interval is None or interval.waiting > 0)

@@ -11,6 +11,9 @@ class Counters(NamedTuple):
     refused: float = 0
     finished: float = 0
     broken: float = 0
+    allowed_several: float = 0
+    """Generations whose max_tokens was over one."""
+    made_several: float = 0
     preemptions: float = 0
     prompt_tokens: float = 0
     cached_tokens: float = 0

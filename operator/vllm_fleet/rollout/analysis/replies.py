@@ -1,6 +1,5 @@
 """Replies that are whole and useless, as after a broken tool parser or a lost stop token."""
 
-import math
 from collections.abc import Iterator
 
 from vllm_fleet.api.checks import Result
@@ -45,22 +44,16 @@ def missing_tool_calls(evidence: Evidence, stage: Stage) -> tuple[Result, str] |
 
 
 def _never_called(evidence: Evidence) -> Iterator[tuple[float, str]]:
-    """For each such kind, the chance that equal builds would differ so, by Fisher's exact test."""
+    """For each such kind, the chance that equal builds would differ so."""
     new_kinds = {tally.name: tally for tally in evidence.target.kinds}
     for tally in evidence.stable.kinds:
         if tally.name not in new_kinds and len(new_kinds) >= MAX_KINDS:
             continue  # Its figures may have been dropped.
         old, new = _tool_calls(tally), _tool_calls(new_kinds.get(tally.name, Tally()))
         if old.bad and not new.bad:
-            everyone = old.total + new.total
-            chance = math.exp(_log_falling(old.total, old.bad) - _log_falling(everyone, old.bad))
             found = f"0 of {new.total:.0f} replies to {tally.name} called a tool"
-            yield chance, f"{found}; the old build had {old.bad:.0f} of {old.total:.0f}"
+            yield old.chance_beside(new), f"{found}; the old build had {old.bad:.0f} of {old.total:.0f}"
 
 
 def _tool_calls(tally: Tally) -> Share:
     return Share(tally.tool_calls + tally.unpaired_tool_calls, tally.pairs + tally.unpaired)
-
-
-def _log_falling(top: float, factors: float) -> float:
-    return math.lgamma(top + 1) - math.lgamma(top - factors + 1)

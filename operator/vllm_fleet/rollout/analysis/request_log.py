@@ -31,6 +31,9 @@ class Outcome(StrEnum):
     OPEN = "open"
 
 
+SERVER_FAULTS = (Outcome.ERROR, Outcome.CUT, Outcome.EMPTY, Outcome.CRASHED)
+
+
 class Source(StrEnum):
     CLIENT = "client"
     COPY = "copy"
@@ -105,6 +108,14 @@ class Request(_Strict):
     """What the other revision's pod made of a copy of it."""
     not_copied: NotCopied | None = None
     """Why a copy that was due was not made."""
+
+    @property
+    def kind(self) -> str:
+        return " ".join(filter(None, (self.route, self.model, *self.features)))
+
+    @property
+    def is_inference(self) -> bool:
+        return self.route != "other"
 
 
 class Page(_Strict):

@@ -1,10 +1,10 @@
 """Whether the new pod fails the verify step's own requests more often than the old one."""
 
-import math
 from dataclasses import dataclass
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.rollout import Thresholds
+from vllm_fleet.rollout.analysis.confidence import Share
 
 FAILED_REQUESTS = "failedRequests"
 
@@ -36,12 +36,6 @@ def judge(stable: Tally | None, target: Tally, thresholds: Thresholds) -> Check:
 
 
 def _is_worse(stable: Tally | None, target: Tally) -> bool:
-    """Fisher's exact test: would the new pod have got so many of the failures if both were alike?"""
     if stable is None:
         return target.failed >= _FEWEST_WITHOUT_OLD_POD
-    failed = stable.failed + target.failed
-    ways = sum(
-        math.comb(target.sent, ours) * math.comb(stable.sent, failed - ours)
-        for ours in range(target.failed, failed + 1)
-    )
-    return ways / math.comb(stable.sent + target.sent, failed) < _CHANCE
+    return Share(target.failed, target.sent).chance_beside(Share(stable.failed, stable.sent)) < _CHANCE

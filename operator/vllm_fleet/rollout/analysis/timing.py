@@ -1,0 +1,38 @@
+"""Adds a logged request to its step's counts and latencies."""
+
+from vllm_fleet.rollout.analysis import samples
+from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
+from vllm_fleet.rollout.analysis.request_log import SERVER_FAULTS, Outcome, Request, Source
+
+_FEWEST_TOKENS = 4
+
+
+def add_request(request: Request, activity: Activity, old_largest_batch: float) -> None:
+    reply, ours = request.reply, request.source is Source.OPERATOR
+    is_good = reply.outcome is Outcome.OK
+    if request.source is not Source.COPY and (is_good or reply.outcome in SERVER_FAULTS or not ours):
+        activity.requests["refused" if reply.status >= 500 else "answered"] += 1
+        activity.requests["finished"] += is_good
+        activity.requests["broken"] += reply.outcome in SERVER_FAULTS
+        activity.requests["synthetic"] += ours
+        activity.requests["synthetic_failed"] += ours and not is_good
+        activity.errors += ours and not is_good
+    if not is_good:
+        return
+    others, waiting, fresh = reply.open_at_start, reply.waiting_at_start, reply.fresh_bytes
+    is_overload = samples.is_overload(waiting, others, old_largest_batch)
+    kind, taken = ANY_KIND if ours else request.kind, activity.samples
+    if reply.first_token is None:
+        if not is_overload:
+            sample = samples.end_to_end(reply.seconds, reply.tokens, reply.batch, fresh, ours=ours)
+            taken["end_to_end"].append(sample.of_kind(kind))
+        return
+    activity.largest_batch = max(activity.largest_batch, reply.batch)
+    activity.first_tokens.append(reply.first_token)
+    if not is_overload:
+        sample = samples.first_token(reply.first_token, others, waiting, fresh, ours=ours)
+        taken["first_token"].append(sample.of_kind(kind))
+    if reply.tokens >= _FEWEST_TOKENS:
+        seconds = reply.seconds - reply.first_token
+        sample = samples.inter_token(seconds, reply.tokens - 1, reply.batch, reply.prefilled_bytes, ours=ours)
+        taken["inter_token"].append(sample.of_kind(kind))
