@@ -1137,8 +1137,22 @@ spec:
                               toolCalls:
                                 description: This build's replies to them that called a tool.
                                 type: integer
-                              truncated:
-                                description: Those that ran into their limit of tokens.
+                              noCall:
+                                description: Pairs in which only the other build called a tool.
+                                type: integer
+                              noAnswer:
+                                description: Those in which this build gave only reasoning or a word, and the other
+                                  an answer.
+                                type: integer
+                              unending:
+                                description: Those in which only this build ran into the limit of tokens.
+                                type: integer
+                              shorter:
+                                description: Those in which its reply had under a quarter of the other's length.
+                                type: integer
+                              later:
+                                description: Those in which its client would have waited several times as long,
+                                  at like load.
                                 type: integer
                               chunks:
                                 description: The events of streams that did not tell their number of tokens.
@@ -1208,8 +1222,22 @@ spec:
                                 toolCalls:
                                   description: This build's replies to them that called a tool.
                                   type: integer
-                                truncated:
-                                  description: Those that ran into their limit of tokens.
+                                noCall:
+                                  description: Pairs in which only the other build called a tool.
+                                  type: integer
+                                noAnswer:
+                                  description: Those in which this build gave only reasoning or a word, and the
+                                    other an answer.
+                                  type: integer
+                                unending:
+                                  description: Those in which only this build ran into the limit of tokens.
+                                  type: integer
+                                shorter:
+                                  description: Those in which its reply had under a quarter of the other's length.
+                                  type: integer
+                                later:
+                                  description: Those in which its client would have waited several times as long,
+                                    at like load.
                                   type: integer
                                 chunks:
                                   description: The events of streams that did not tell their number of tokens.
@@ -1463,8 +1491,22 @@ spec:
                               toolCalls:
                                 description: This build's replies to them that called a tool.
                                 type: integer
-                              truncated:
-                                description: Those that ran into their limit of tokens.
+                              noCall:
+                                description: Pairs in which only the other build called a tool.
+                                type: integer
+                              noAnswer:
+                                description: Those in which this build gave only reasoning or a word, and the other
+                                  an answer.
+                                type: integer
+                              unending:
+                                description: Those in which only this build ran into the limit of tokens.
+                                type: integer
+                              shorter:
+                                description: Those in which its reply had under a quarter of the other's length.
+                                type: integer
+                              later:
+                                description: Those in which its client would have waited several times as long,
+                                  at like load.
                                 type: integer
                               chunks:
                                 description: The events of streams that did not tell their number of tokens.
@@ -1534,8 +1576,22 @@ spec:
                                 toolCalls:
                                   description: This build's replies to them that called a tool.
                                   type: integer
-                                truncated:
-                                  description: Those that ran into their limit of tokens.
+                                noCall:
+                                  description: Pairs in which only the other build called a tool.
+                                  type: integer
+                                noAnswer:
+                                  description: Those in which this build gave only reasoning or a word, and the
+                                    other an answer.
+                                  type: integer
+                                unending:
+                                  description: Those in which only this build ran into the limit of tokens.
+                                  type: integer
+                                shorter:
+                                  description: Those in which its reply had under a quarter of the other's length.
+                                  type: integer
+                                later:
+                                  description: Those in which its client would have waited several times as long,
+                                    at like load.
                                   type: integer
                                 chunks:
                                   description: The events of streams that did not tell their number of tokens.
@@ -1752,6 +1808,23 @@ spec:
                               type: number
                             slowdown:
                               description: The mean logarithm of their ratios.
+                              type: number
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      drift:
+                        description: How far the old build has slowed down lately.
+                        items:
+                          properties:
+                            name:
+                              description: One of a side's latencies.
+                              type: string
+                            samples:
+                              description: The old pods' recent ones.
+                              type: number
+                            slowdown:
+                              description: The mean logarithm of their ratios to the old build's earlier figures.
                               type: number
                           required:
                           - name
@@ -1942,8 +2015,22 @@ spec:
                               toolCalls:
                                 description: This build's replies to them that called a tool.
                                 type: integer
-                              truncated:
-                                description: Those that ran into their limit of tokens.
+                              noCall:
+                                description: Pairs in which only the other build called a tool.
+                                type: integer
+                              noAnswer:
+                                description: Those in which this build gave only reasoning or a word, and the other
+                                  an answer.
+                                type: integer
+                              unending:
+                                description: Those in which only this build ran into the limit of tokens.
+                                type: integer
+                              shorter:
+                                description: Those in which its reply had under a quarter of the other's length.
+                                type: integer
+                              later:
+                                description: Those in which its client would have waited several times as long,
+                                  at like load.
                                 type: integer
                               chunks:
                                 description: The events of streams that did not tell their number of tokens.
@@ -2013,8 +2100,22 @@ spec:
                                 toolCalls:
                                   description: This build's replies to them that called a tool.
                                   type: integer
-                                truncated:
-                                  description: Those that ran into their limit of tokens.
+                                noCall:
+                                  description: Pairs in which only the other build called a tool.
+                                  type: integer
+                                noAnswer:
+                                  description: Those in which this build gave only reasoning or a word, and the
+                                    other an answer.
+                                  type: integer
+                                unending:
+                                  description: Those in which only this build ran into the limit of tokens.
+                                  type: integer
+                                shorter:
+                                  description: Those in which its reply had under a quarter of the other's length.
+                                  type: integer
+                                later:
+                                  description: Those in which its client would have waited several times as long,
+                                    at like load.
                                   type: integer
                                 chunks:
                                   description: The events of streams that did not tell their number of tokens.
@@ -2268,8 +2369,22 @@ spec:
                               toolCalls:
                                 description: This build's replies to them that called a tool.
                                 type: integer
-                              truncated:
-                                description: Those that ran into their limit of tokens.
+                              noCall:
+                                description: Pairs in which only the other build called a tool.
+                                type: integer
+                              noAnswer:
+                                description: Those in which this build gave only reasoning or a word, and the other
+                                  an answer.
+                                type: integer
+                              unending:
+                                description: Those in which only this build ran into the limit of tokens.
+                                type: integer
+                              shorter:
+                                description: Those in which its reply had under a quarter of the other's length.
+                                type: integer
+                              later:
+                                description: Those in which its client would have waited several times as long,
+                                  at like load.
                                 type: integer
                               chunks:
                                 description: The events of streams that did not tell their number of tokens.
@@ -2339,8 +2454,22 @@ spec:
                                 toolCalls:
                                   description: This build's replies to them that called a tool.
                                   type: integer
-                                truncated:
-                                  description: Those that ran into their limit of tokens.
+                                noCall:
+                                  description: Pairs in which only the other build called a tool.
+                                  type: integer
+                                noAnswer:
+                                  description: Those in which this build gave only reasoning or a word, and the
+                                    other an answer.
+                                  type: integer
+                                unending:
+                                  description: Those in which only this build ran into the limit of tokens.
+                                  type: integer
+                                shorter:
+                                  description: Those in which its reply had under a quarter of the other's length.
+                                  type: integer
+                                later:
+                                  description: Those in which its client would have waited several times as long,
+                                    at like load.
                                   type: integer
                                 chunks:
                                   description: The events of streams that did not tell their number of tokens.
@@ -2557,6 +2686,23 @@ spec:
                               type: number
                             slowdown:
                               description: The mean logarithm of their ratios.
+                              type: number
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      drift:
+                        description: How far the old build has slowed down lately.
+                        items:
+                          properties:
+                            name:
+                              description: One of a side's latencies.
+                              type: string
+                            samples:
+                              description: The old pods' recent ones.
+                              type: number
+                            slowdown:
+                              description: The mean logarithm of their ratios to the old build's earlier figures.
                               type: number
                           required:
                           - name

@@ -26,7 +26,7 @@ class Cluster:
         self.build, self.now = build, 0.0
         self.copy = ""
         """all, failures, or nothing."""
-        self._by_gateway, self._rng = scenario.by_gateway, rng
+        self.by_gateway, self._rng = scenario.by_gateway, rng
         self.replicas = rng.randint(1, 4)
         is_hidden = scenario.by_gateway and rng.random() < 0.5
         self._clients = Clients(scenario.shape, self.replicas, rng, behind_proxy=is_hidden)
@@ -57,9 +57,7 @@ class Cluster:
         self._weight = weight
         while len(self.new) < math.ceil(weight * self.replicas):
             self.add_canary()
-        kept = (
-            self.replicas if self._by_gateway else max(1, self.replicas - math.ceil(weight * self.replicas))
-        )
+        kept = self.replicas if self.by_gateway else max(1, self.replicas - math.ceil(weight * self.replicas))
         for index, pod in enumerate(self.old):
             pod.serving = index < kept and weight < 1
         for pod in self.new:
@@ -92,7 +90,7 @@ class Cluster:
 
     def _route(self, ask: Ask, old: list[Pod], new: list[Pod]) -> Pod:
         rng = self._rng
-        if self._by_gateway:
+        if self.by_gateway:
             return rng.choice(new if rng.random() < self._weight else old)
         if not ask.is_malformed:
             return rng.choice(old + new)

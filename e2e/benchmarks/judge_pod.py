@@ -49,6 +49,7 @@ class Job:
     steps: float = 0
     batch: float = 0
     prefilled_tokens: float = 0
+    recent_tokens: float = 0
     copy: "Job | None" = None
     was_not_copied: bool = False
     marks: tuple[float, float, float] = field(default=(0, 0, 0))
@@ -71,7 +72,7 @@ class Pod:
         self._own_pace, self._drift, self._pace = rng.lognormvariate(0, _POD_TO_POD), 0.0, 1.0
         self._cold_until: float | None = None
         self._prefixes: set[int] = set()
-        self._steps = self._batch_seconds = self._prefilled = 0.0
+        self._steps = self._batch_seconds = self._prefilled = self._recent = self._recent_at = 0.0
         self._context = self._adapters = self._streams_waiting = self._order = 0
         self._waiting: deque[Job] = deque()
         self._running: list[tuple[float, int, Job]] = []
@@ -96,6 +97,9 @@ class Pod:
         self.run_until(at)
         self._cold_until = self._cold_until or at + _COLD_SECONDS
         job = Job(ask, self, at, is_copy, self.load, self._streams_waiting)
+        job.recent_tokens = self._recent * math.exp(min(0, self._recent_at - at))
+        fresh = ask.prompt_tokens - (ask.prefix in self._prefixes) * ask.prefix_tokens
+        self._recent, self._recent_at = job.recent_tokens + fresh, at
         self.jobs.append(job)
         build = self.build
         if ask.luck < build.share and build.model in ("", ask.model):

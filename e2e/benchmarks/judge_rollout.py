@@ -94,7 +94,15 @@ class Rollout:
                 continue
             may_copy |= bool(step.shadow)
             mode, is_last = Mode.SHADOW if step.shadow else Mode.ANALYZE, step is self._steps[-1]
-            stage = Stage(mode, options, api.Thresholds(), is_last=is_last, verified=True, may_copy=may_copy)
+            stage = Stage(
+                mode,
+                options,
+                api.Thresholds(),
+                is_last=is_last,
+                verified=True,
+                by_gateway=self._cluster.by_gateway,
+                may_copy=may_copy,
+            )
             yield stage, math.inf
             self.evidence = analysis.next_step(self.evidence)
         self._cluster.shift(1)
@@ -133,8 +141,7 @@ class Rollout:
         ended = [job for job in pod.jobs if job.is_over]
         pod.jobs = [job for job in pod.jobs if not job.is_over]
         known: dict[str, Any] = {"node": pod.name, "serving": pod.serving, "has_request_log": self._log}
-        if self._log:
-            return Scrape(pod.name, self._cluster.now, page=self._page(pod, ended), **known)
+        page = self._page(pod, ended) if self._log else None
         totals = pod.totals
         counters = Counters(*(totals[name] for name in Counters._fields))
         running, waiting, usage = pod.gauges
@@ -142,7 +149,7 @@ class Rollout:
             counters._replace(later_tokens=int(pod.later_tokens())), {}, running, waiting, usage
         )
         known |= {name: totals.pop(name, 0) for name in ("synthetic", "synthetic_failed")}
-        return Scrape(pod.name, self._cluster.now, reading, **known)
+        return Scrape(pod.name, self._cluster.now, reading, page, **known)
 
     def _page(self, pod: Pod, ended: list[Job]) -> Page:
         now, first = self._cluster.now, self._numbers[pod.name] + 1
@@ -192,6 +199,7 @@ def _reply(job: Job, now: float) -> dict[str, Any]:
         "fresh_bytes": round(job.fresh_tokens * ask.bytes_a_token),
         "open_at_start": job.open_at_start,
         "waiting_at_start": job.waiting_at_start,
+        "recent_bytes": round(4 * job.recent_tokens),
         "batch": job.batch,
         "prefilled_bytes": round(4 * job.prefilled_tokens),
     }

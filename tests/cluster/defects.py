@@ -131,3 +131,23 @@ def drags(seconds):
         return response if isinstance(response.body, bytes) else replace(response, body=slowly(response.body))
 
     return effect
+
+
+async def ends_early(call):
+    """A streamed chat stops after its first token, as with a wrong stop token."""
+    response = await call.answer()
+
+    async def briefly(events):
+        async with aclosing(events):
+            yield await anext(events)  # The role.
+            yield await anext(events)
+        yield b'data: {"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n'
+
+    return replace(response, body=briefly(response.body))
+
+
+async def only_reasons(call):
+    """A broken parser takes the whole of a streamed answer for reasoning."""
+    response = await call.answer()
+    events = (each.replace(b'"delta":{"content"', b'"delta":{"reasoning"') async for each in response.body)
+    return replace(response, body=events)

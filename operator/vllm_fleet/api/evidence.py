@@ -73,8 +73,16 @@ class Tally(Model):
     """Requests that both builds answered in a shadow step."""
     tool_calls: int = 0
     """This build's replies to them that called a tool."""
-    truncated: int = 0
-    """Those that ran into their limit of tokens."""
+    no_call: int = 0
+    """Pairs in which only the other build called a tool."""
+    no_answer: int = 0
+    """Those in which this build gave only reasoning or a word, and the other an answer."""
+    unending: int = 0
+    """Those in which only this build ran into the limit of tokens."""
+    shorter: int = 0
+    """Those in which its answer had under a quarter of the other's length."""
+    later: int = 0
+    """Those in which its client would have waited several times as long, at like load."""
     chunks: int = 0
     """The events of streams that did not tell their number of tokens."""
     chunk_bytes: int = 0
@@ -111,6 +119,15 @@ class NodeTally(Model):
     """Recent latencies that were compared with the old build's."""
     slowdown: float = 0
     """The mean logarithm of their ratios."""
+
+
+class Drift(Model):
+    name: str
+    """One of a side's latencies."""
+    samples: float = 0
+    """The old pods' recent ones."""
+    slowdown: float = 0
+    """The mean logarithm of their ratios to the old build's earlier figures."""
 
 
 class Cursor(Model):
@@ -199,6 +216,8 @@ class Evidence(Model):
     """Runs of failures that have not died down."""
     nodes: list[NodeTally] = Field(default=[])
     """The new pods' nodes: the worst, and the rest together under an empty name."""
+    drift: list[Drift] = Field(default=[])
+    """How far the old build has slowed down lately."""
     failures: list[Count] = Field(default=[])
     """How clients' requests to the new build failed."""
     copies: int = 0

@@ -54,9 +54,7 @@ async def monitor(
             everyone = [*stable, *pods.target]
             synthetic.forget_all_but(everyone)
             log = observer.uses_log([pod.has_request_log for pod in everyone])
-            read = partial(
-                scraper.scrape, metrics=stage.mode is Mode.ANALYZE or not log, needs_metrics=not log
-            )
+            read = partial(scraper.scrape, needs_metrics=not log)
             old, new = await asyncio.gather(read(stable, log=log), read(pods.target, log=True))
             observer.observe(old, new, clock())
             if stage.mode.is_timed:

@@ -40,9 +40,7 @@ class Scraper:
         self._synthetic = synthetic
         self._clock = clock
 
-    async def scrape(
-        self, pods: Sequence[Endpoint], *, log: bool, metrics: bool, needs_metrics: bool
-    ) -> list[Scrape]:
+    async def scrape(self, pods: Sequence[Endpoint], *, log: bool, needs_metrics: bool) -> list[Scrape]:
         """The log is read of the pods that keep one. Where it is the source, the metrics may be missing."""
         slots = asyncio.Semaphore(_AT_ONCE)
 
@@ -63,8 +61,7 @@ class Scraper:
                 try:
                     if log and pod.has_request_log:
                         scrape = replace(scrape, page=await self._log(pod, scrape.pod))
-                    if metrics:
-                        scrape = await self._with_metrics(pod, scrape)
+                    scrape = await self._with_metrics(pod, scrape)
                 except EngineError as error:
                     problem = error.in_full
                 except (MetricsError, _PageError) as error:

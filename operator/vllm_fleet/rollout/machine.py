@@ -57,6 +57,8 @@ def decide(world: World) -> Decision:
             progress.promote()
     else:
         hold = weigh_promoted(progress) or hold
+        if world.observation:
+            progress.release_previous()
 
     is_rolling = progress.target is not None and progress.stable is not None
     layout = _lay_out(progress, _aim(progress, hold) if is_rolling else Aim())

@@ -45,7 +45,7 @@ class Progress:
             self.stable = self._whatever_serves()
             if self.stable and not self.history:  # `undo` finds its way back by the promotions.
                 self.history = [self._entry(self.stable, Outcome.PROMOTED)]
-        if self.previous and world.now >= self.previous_expiry:
+        if self.previous and world.now >= self.previous_expiry + self._time_for_last_look:
             self.previous = None
         if self.rollout and world.spec.rollout.steps is None:
             self._upgrade_default_steps()
@@ -90,6 +90,16 @@ class Progress:
         promotions = [entry.finished_at for entry in self.history if entry.outcome == Outcome.PROMOTED]
         since = promotions[-1] if promotions else self.world.now
         return since + timedelta(seconds=seconds(self.world.spec.rollout.keep_previous) if promotions else 0)
+
+    @property
+    def _time_for_last_look(self) -> timedelta:
+        """An operator that was down at the expiry first reads what happened meanwhile, unless that is old."""
+        is_judged = self.promotion is not None and self.target is None
+        return timedelta(seconds=seconds(self.world.spec.rollout.keep_previous) if is_judged else 0)
+
+    def release_previous(self) -> None:
+        if self.world.now >= self.previous_expiry:
+            self.previous = None
 
     @property
     def step_seconds(self) -> float:
@@ -203,8 +213,7 @@ class Progress:
         evidence = None if self.current.skip_steps else self.current.evidence
         self._finish(self.target, Outcome.PROMOTED)
         self.previous, self.stable, self.target = self.stable, self.target, None
-        if self.world.now >= self.previous_expiry:
-            self.previous = None
+        self.release_previous()
         self.promotion = None
         if evidence:
             self.promotion = Promotion(

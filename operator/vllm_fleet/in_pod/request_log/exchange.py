@@ -161,6 +161,8 @@ class Exchange:
             self.result.update(
                 fresh_bytes=fresh, open_at_start=state["open"], waiting_at_start=state["waiting"]
             )
+            self.result["recent_bytes"] = round(state["recent"])
+            state["recent"] += fresh
             state["prefilled"] += 0 if self._is_waiting else fresh
             self._joined = state
         self.show()

@@ -6,6 +6,7 @@ Each process also has a file of its open requests, which it locks for as long as
 
 import fcntl
 import hashlib
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -60,6 +61,7 @@ class Log:
             state["open"], state["waiting"] = (sum(load[index] for load in loads) for index in (0, 1))
             # The integral of the batch's size. Its growth during a request gives the mean.
             state["area"] += (state["open"] - state["waiting"]) * (now - state["now"])
+            state["recent"] *= math.exp(min(0, state["now"] - now))
             state["now"] = now
             yield state
             state["loads"][self._name] = self.open, self.waiting
@@ -155,7 +157,8 @@ class Log:
         os.ftruncate(self._file, 0)
         self._has_gap = False
         names = {name: self._random(8).hex() for name in ("log", "salt", "cache")}
-        return {**names, **dict.fromkeys(("last", "failures", "area", "prefilled", "now"), 0), "loads": {}}
+        amounts = dict.fromkeys(("last", "failures", "area", "prefilled", "recent", "now"), 0)
+        return {**names, **amounts, "loads": {}}
 
     def _append(self, state: Json, record: Json) -> None:
         state["last"] += 1

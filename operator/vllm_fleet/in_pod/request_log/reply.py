@@ -10,8 +10,9 @@ from .request import COMPLETIONS, GENERATE, MESSAGES, OTHER, POOLING, RESPONSES
 
 _MOST_BYTES = 4 << 20
 _BYTES_PER_TOKEN = 4
-_TEXT = {"text", "content", "reasoning", "reasoning_content", "thinking", "refusal", "tool_plan"}
-_TEXT |= {"name", "arguments", "partial_json", "input", "delta"}
+_REASONING = {"reasoning", "reasoning_content", "thinking", "tool_plan"}
+_TEXT = {"text", "content", "refusal", "name", "arguments", "partial_json", "input", "delta", *_REASONING}
+_REASONING_TYPES = ("reasoning", "response.reasoning", "summary")
 _NESTED = {"choices", "message", "delta", "content", "content_block", "output", "summary"}
 _NESTED |= {"tool_calls", "function", "function_call"}
 _CALLS = ("tool_use", "function_call", "custom_tool_call", "mcp_call")
@@ -29,6 +30,7 @@ _PLAIN = {
     RESPONSES: b'"delta":' + _STRING,
     MESSAGES: b'_delta","(?:text|thinking|partial_json)":' + _STRING,
 }
+_PLAIN_ANSWER = re.compile(rb'"(?:content|text|partial_json)":"[^"]|"type":"response\.(?!reasoning)')
 
 
 class Reply:
@@ -47,7 +49,7 @@ class Reply:
         self._rest = bytearray()
         self._text = self._events = self._tokens = self._error = 0
         self._prompt_tokens: Any = None
-        self._called_tool = False
+        self._called_tool = self._answered = False
         self._reasons: dict[object, str] = {}  # By choice. Empty until that has finished.
 
     def feed(self, data: bytes) -> None:
@@ -93,12 +95,14 @@ class Reply:
             "prompt_tokens": self._prompt_tokens,
             "truncated": bool({"length", "max_tokens", "incomplete"} & set(self._reasons.values())),
             "called_tool": self._called_tool,
+            "only_reasoned": bool(self._text) and not (self._answered or self._called_tool),
         }
 
     def _read_events(self, lines: bytes) -> None:
         texts = [] if self._many else self._plain.findall(lines)
         if texts and len(texts) == lines.count(b"data:"):
-            self._read(b'{"text":"%b"}' % b"".join(texts))
+            key = b"text" if self._answered or _PLAIN_ANSWER.search(lines) else b"reasoning"
+            self._read(b'{"%b":"%b"}' % (key, b"".join(texts)))
             self._events += len(texts) - texts.count(b"")
             return
         for line in lines.split(b"\n"):
@@ -141,12 +145,15 @@ class Reply:
                 continue
             if isinstance(value, str):
                 if key in _TEXT:
+                    is_reasoning = key in _REASONING or str(node.get("type")).startswith(_REASONING_TYPES)
+                    self._answered |= not is_reasoning
                     self._count(len(value.encode(errors="replace")))
                 elif key == ("stop_reason" if self._route == MESSAGES else "finish_reason"):
                     self._reasons[choice] = value.lower()
             elif key == "usage":
                 self._read_usage(value.get("tokens") or value)
             elif key == "token_ids" and self._route == GENERATE and not node.get("text"):
+                self._answered = True
                 self._count(len(value) * _BYTES_PER_TOKEN)
             elif key in _NESTED:
                 self._descend(value if isinstance(value, list) else [value], key == "choices", choice)

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 FAR_APART = 3.3  # Standard errors.
+FEW_LOOKS = 2.5
 ONE_LOOK = 1.645  # Standard errors, for 95 % on one side.
 SURE = 200  # Odds that chance reaches in 0.5 % of cases.
 
-_FEW_LOOKS = 2.5
 _ODDS_RATIOS = (1.25, 2, 4, 8)
 
 
@@ -50,9 +50,9 @@ class Share:
     def likely_below(self, limit: float) -> bool:
         if limit >= 1:
             return self.total > 0
-        return self.total > 0 and self.rate < limit and self._deviance(limit) > _FEW_LOOKS**2
+        return self.total > 0 and self.rate < limit and self._deviance(limit) > FEW_LOOKS**2
 
-    def likely_worse_than(self, other: "Share", errors: float = _FEW_LOOKS) -> bool:
+    def likely_worse_than(self, other: "Share", errors: float = FEW_LOOKS) -> bool:
         pooled = (self + other).rate
         return self.rate > other.rate and self._deviance(pooled) + other._deviance(pooled) > errors**2
 

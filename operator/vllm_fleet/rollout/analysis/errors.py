@@ -7,9 +7,10 @@ from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.confidence import FAR_APART, ONE_LOOK, Share
 from vllm_fleet.rollout.analysis.figures import percent
 from vllm_fleet.rollout.analysis.nodes import failing_node
+from vllm_fleet.rollout.analysis.pairs import worse_replies
 from vllm_fleet.rollout.analysis.progress import WANTED_CLIENTS, Progress, clients_in_step
-from vllm_fleet.rollout.analysis.replies import changed_replies, missing_tool_calls
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.tool_calls import missing_tool_calls
 from vllm_fleet.rollout.analysis.windows import (
     DISPUTED,
     EMPTY,
@@ -50,13 +51,14 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
     if progress.is_wait_over and (likely := next(filter(_fails_at_last, runs), None)):
         return _failure(evidence, likely, runs, limit, "95 %")
     old, new = (_of_all(windows.shares(side)) for side in (evidence.stable, evidence.target))
-    if stage.same_model and limit < 1 and (change := changed_replies(evidence)):
-        return _check(old, new, Result.FAIL, change)
+    tools = missing_tool_calls(evidence, stage) if stage.same_model and limit < 1 else None
+    of_replies = [found for found in (worse_replies(evidence, stage), tools) if found]
+    if failure := next((found for found in of_replies if found[0] is Result.FAIL), None):
+        return _check(old, new, *failure)
     verdict = _doubt(evidence, runs, limit, progress) or _futility(evidence, limit)
     verdict = verdict or _sufficiency(evidence, stage, progress, old, new)
     if verdict[0] in (Result.PASS, Result.WARN) or not stage.mode.is_timed:
-        tools = missing_tool_calls(evidence, stage) if stage.same_model and limit < 1 else None
-        others = filter(None, (tools, _of_one_client(evidence, stage, disputed)))
+        others = filter(None, (*of_replies, _of_one_client(evidence, stage, disputed)))
         verdict = min(others, key=lambda other: other[0] is Result.WARN, default=verdict)
     return _check(old, new, *verdict)
 
@@ -72,11 +74,13 @@ def _of_one_client(evidence: Evidence, stage: Stage, disputed: Run | None) -> tu
     if disputed and clients.disputed:
         # A client whose connection leads to a new pod looks the same as one that only the new build rejects.
         is_open = not clients.pairs or disputed.new.surely_above(_TOO_MANY_FOR_ONE)
+        # A Gateway picks a pod for each request, so a careless client would have met the old pods too.
+        is_open |= stage.by_gateway
         result = Result.INCONCLUSIVE if is_open and stage.mode.is_timed else Result.WARN
         return result, f"{_found(disputed)}, mostly one client's, and the old build rejected fewer"
     if clients.unproven:
-        found = f"{clients.unproven} requests failed, all of one client or of a new kind"
-        return Result.WARN, f"{found}: nothing shows that the old build would serve them"
+        found = f"{clients.unproven} requests failed that were not tried on the old build"
+        return Result.WARN, f"{found}: nothing shows that it would serve them"
     return None
 
 

@@ -1,10 +1,11 @@
 """What a request log says about a build: which requests it failed, and whether by its own fault."""
 
+import math
 from collections import defaultdict
 from functools import cached_property
 
 from vllm_fleet.api.evidence import Side, Tally
-from vllm_fleet.rollout.analysis import timing
+from vllm_fleet.rollout.analysis import pairs, timing
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
 from vllm_fleet.rollout.analysis.callers import Callers
 from vllm_fleet.rollout.analysis.request_log import (
@@ -17,7 +18,7 @@ from vllm_fleet.rollout.analysis.request_log import (
     Source,
 )
 from vllm_fleet.rollout.analysis.stage import Mode
-from vllm_fleet.rollout.analysis.waits import Served, Waits
+from vllm_fleet.rollout.analysis.waits import Waits
 
 _WHAT = {
     Outcome.CUT: "were cut",
@@ -26,6 +27,7 @@ _WHAT = {
     Outcome.CRASHED: "were lost in a crash",
 }
 _SHORTEST_HANG = 0.9  # Seconds. A client that leaves sooner was not waiting for an answer.
+_COPY_SECONDS = 3  # By then the old build has refused a copy of a failure, if it is going to.
 _LONG_QUEUE = 4
 _FEWEST_WAITS = 20
 _SELDOM = 0.01
@@ -36,25 +38,12 @@ class LogReader:
     """Reads one page, by what is known of the old build."""
 
     def __init__(
-        self,
-        page: Page,
-        stable: Side,
-        stall_limit: float,
-        served: Served,
-        *,
-        mode: Mode | None,
-        since: float | None,
+        self, page: Page, stable: Side, waits: Waits, *, mode: Mode | None, since: float | None
     ) -> None:
-        """`served` sums up the earlier pages. A pod's history has no `mode`."""
-        if since:
-            page = page.model_copy(update={"open": [each for each in page.open if each.started_at >= since]})
+        """A pod's history has no `mode`."""
+        self._page, self._stable, self._waits, self._mode = page, stable, waits, mode
         self._since = since or 0
-        self.waits = Waits(page, stable, stall_limit, served)
-        self._page = page
-        self._stable = stable
         self._kinds = {tally.name: tally for tally in stable.kinds}
-        self._stall_limit = stall_limit
-        self._mode = mode
 
     def read_old(self, after: int | None, activity: Activity, copies: Activity | None) -> None:
         """`after` is None for the pod's history. What a new pod made of copies goes to `copies`."""
@@ -78,15 +67,14 @@ class LogReader:
                     fault = new_fault = "excused"
                 _count(copies, kind, request.other, new_fault)
                 if request.reply.outcome is request.other.outcome is Outcome.OK:
-                    for side, reply in ((activity, request.reply), (copies, request.other)):
-                        side.kinds[kind].update(
-                            pairs=1, tool_calls=int(reply.called_tool), truncated=int(reply.truncated)
-                        )
+                    activity.kinds[kind].update(pairs.counts(request.reply, request.other))
+                    copies.kinds[kind].update(pairs.counts(request.other, request.reply))
             _count(activity, kind, request.reply, fault)
             self._count_tool_calls(request, kind, activity)
-        self.waits.watch_open(activity)
+        self._waits.watch_open(activity)
 
-    def read_new(self, after: int, activity: Activity, callers: Callers, *, is_promoted: bool) -> None:
+    def read_new(self, after: int, activity: Activity, callers: Callers, warm: Activity | None) -> None:
+        """After the promotion, what the old build made of copies of failures goes to `warm`."""
         shared = self._failures_of_both
         requests = self._requests(after, activity)
         for request, kind in requests:
@@ -100,15 +88,19 @@ class LogReader:
                 continue  # A copy is counted by its sender, beside the original.
             if reply.outcome is Outcome.OK:
                 fault = None
+            elif request.other and warm and reply.outcome in SERVER_FAULTS:
+                # A fault that strikes both builds at random spares most copies, so rates are compared.
+                fault = "failed"
+                _count(warm, kind, request.other, None if request.other.outcome is Outcome.OK else fault)
             elif request.other:
                 fault = _fault_beside(reply, request.other)
             elif (request.kind, request.client, reply.outcome) in shared:
                 fault = "excused"
             else:
-                fault = self._fault_alone(request, callers, is_promoted=is_promoted)
+                fault = self._fault_alone(request, callers)
             _count(activity, kind, reply, fault)
             self._count_tool_calls(request, kind, activity)
-        self.waits.watch_open(activity)
+        self._waits.watch_open(activity)
 
     def read_beside_metrics(self, after: int, activity: Activity) -> None:
         """What clients got from a new pod, in the terms of the old build's metrics, which tell no wait."""
@@ -122,7 +114,9 @@ class LogReader:
             elif reply.outcome is Outcome.UNAUTHORIZED:
                 fault = "rejected"
             elif reply.outcome is Outcome.ABANDONED and fault == "failed":
-                is_hang = reply.silent > self._stall_limit / 4 and old.timed_out <= _SELDOM * old.requests
+                is_hang = (
+                    reply.silent > self._waits.stall_limit / 4 and old.timed_out <= _SELDOM * old.requests
+                )
                 fault = "failed" if is_hang else "timed_out"
             activity.crashed += reply.outcome is Outcome.CRASHED
             _count(activity, ANY_KIND, reply, fault)
@@ -130,8 +124,8 @@ class LogReader:
             each.source is Source.CLIENT
             and each.reply.outcome is Outcome.OPEN
             and "stream" in each.features
-            and each.reply.silent > self._stall_limit
-            and not self.waits.was_queued(each)
+            and each.reply.silent > self._waits.stall_limit
+            and not self._waits.was_queued(each)
             for each in self._page.open
         )
 
@@ -164,21 +158,24 @@ class LogReader:
         usual_wait = like.waited_seconds / max(1, like.requests)
         if reply.silent < max(_SHORTEST_HANG, (4 if streams else 2) * usual_wait):
             return None if reply.text_bytes else "excused"
-        if self.waits.was_queued(request):
+        if self._waits.was_queued(request):
             return "excused"
         if streams:
             return "failed"
         # Without a stream a hang looks like a long answer, and those take longer on a crowded pod.
         is_crowded = reply.open_at_start > max(8, self._stable.largest_batch / 2)
-        is_working = self.waits.served.last > request.started_at - reply.silent
+        is_working = self._waits.served.last > request.started_at - reply.silent
         return "excused" if is_crowded and is_working else "timed_out"
 
-    def _fault_alone(self, request: Request, callers: Callers, *, is_promoted: bool) -> str | None:
+    def _fault_alone(self, request: Request, callers: Callers) -> str | None:
         """Of a request to a new pod that the old build was not sent."""
         fault, like = self._fault(request), self._kinds.get(request.kind)
-        known = like if like and like.waited_seconds else None
-        if fault == "timed_out" and is_promoted and known and _is_hang(request.reply, known):
-            fault = "failed"
+        known, is_promoted = like if like and like.waited_seconds else None, self._mode is Mode.PROMOTED
+        if is_promoted and fault in ("failed", "rejected", "timed_out"):
+            if self._needs_old_build(request, fault, callers):
+                return "unproven"
+            if fault == "timed_out" and known and _is_hang(request.reply, known):
+                fault = "failed"
         if fault in ("rejected", "timed_out"):
             # For what the old build has never served, such as an unknown model, any other client will do.
             is_at_fault = callers.is_at_fault(request.client, known.name if known else ANY_KIND)
@@ -194,6 +191,23 @@ class LogReader:
         if fault == "failed" and like and like.shared > 1 and callers.fails_alone(request.client):
             return "excused"
         return fault
+
+    def _needs_old_build(self, request: Request, fault: str, callers: Callers) -> bool:
+        """Whether the world may have changed since the old build served such requests."""
+        if fault == "timed_out":  # The client may ask for more than it did.
+            return not self._waits.neglected
+        if request.not_copied is NotCopied.BUSY:
+            return self._awaits_first_copies
+        # These rest on something outside the pod, such as the host of a picture.
+        is_served_otherwise = callers.has_served(name for name in self._kinds if "uncopyable" not in name)
+        return "uncopyable" in request.features and (fault == "rejected" or is_served_otherwise)
+
+    @cached_property
+    def _awaits_first_copies(self) -> bool:
+        page = self._page
+        copied = [each for each in page.open if each.reply.outcome is not Outcome.OPEN]
+        first = min((each.started_at + each.reply.seconds for each in copied), default=-math.inf)
+        return page.now - first < _COPY_SECONDS and not any(each.other for each in page.requests)
 
     def _count_tool_calls(self, request: Request, kind: str, activity: Activity) -> None:
         if self._mode is Mode.ANALYZE and "tools" in request.features and request.reply.outcome is Outcome.OK:

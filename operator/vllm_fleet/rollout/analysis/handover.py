@@ -30,6 +30,7 @@ def next_step(evidence: Evidence) -> Evidence:
         stable=_only(evidence.stable, *_LASTING, *LATENCIES),
         target=_only(evidence.target, *_LASTING),
         windows=[window for window in evidence.windows if window.name != SYNTHETIC],
+        drift=evidence.drift,
         failures=evidence.failures,
         nodes=[node.model_copy(update={"samples": 0, "slowdown": 0}) for node in evidence.nodes],
     )
@@ -48,7 +49,11 @@ def without_target(evidence: Evidence) -> Evidence:
     evidence = next_step(evidence)
     cursors = [cursor.model_copy(update={"state": None}) for cursor in evidence.target.cursors]
     return Evidence(
-        format=evidence.format, source=evidence.source, stable=evidence.stable, target=Side(cursors=cursors)
+        format=evidence.format,
+        source=evidence.source,
+        stable=evidence.stable,
+        target=Side(cursors=cursors),
+        drift=evidence.drift,
     )
 
 

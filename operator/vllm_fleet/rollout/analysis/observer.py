@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vllm_fleet.api.base import seconds as seconds_of
 from vllm_fleet.api.evidence import Evidence, Side
-from vllm_fleet.rollout.analysis import fold, windows
+from vllm_fleet.rollout.analysis import drift, fold, windows
 from vllm_fleet.rollout.analysis.activity import METRICS, REQUEST_LOG, Activity, Scrape
 from vllm_fleet.rollout.analysis.pods import Pods, Round, digest, position
 from vllm_fleet.rollout.analysis.schedule import Schedule
@@ -87,7 +87,10 @@ class Observer:
         is_there = any(scrape.page for scrape in target) and any(each.state for each in before.target.cursors)
         old = self._old.read(stable, before, copies if is_there else None)
         evidence = before.model_copy(update={"stable": self._fold_old(before, old, stable)})
-        new = self._new.read(target, evidence)
+        warm_pods = Activity() if self._stage.mode is Mode.PROMOTED else None
+        new = self._new.read(target, evidence, warm_pods)
+        if warm_pods and warm_pods.kinds:
+            evidence = evidence.model_copy(update={"stable": fold.add_counts(evidence.stable, [warm_pods])})
         if elapsed:
             for rate, latest in zip(self._rates, (old, new), strict=True):
                 rate.add(latest.activities, elapsed)
@@ -110,6 +113,7 @@ class Observer:
                 "gpu_model_changed": before.gpu_model_changed or _on_other_gpus(evidence.stable, target),
                 "target": self._fold_rest(side, before, new, target, warm),
                 "nodes": fold.add_nodes(evidence, [*new.activities, copies], kept),
+                "drift": drift.advance(before, old.activities),
                 "copies": before.copies + copies.copies,
                 "not_copied": fold.add_reasons(before.not_copied, [copies.not_copied]),
                 "failures": fold.add_reasons(
@@ -118,7 +122,8 @@ class Observer:
             }
         )
         # The old pods' history is a baseline, and not something that happened meanwhile.
-        since = before if before.stable.cursors else before.model_copy(update={"stable": evidence.stable})
+        has_begun = before.stable.cursors or warm_pods
+        since = before if has_begun else before.model_copy(update={"stable": evidence.stable})
         limit = self._stage.thresholds.max_error_rate
         under_way = sum((each.under_way for each in new.activities), Counter[str]())
         self.evidence = evidence.model_copy(
@@ -151,7 +156,7 @@ class Observer:
         scrapes: Sequence[Scrape],
         warm: Sequence[Activity],
     ) -> Side:
-        if self._stage.mode.is_timed:
+        if self._stage.mode is Mode.ANALYZE:
             side = fold.add_pressure(side, latest.activities)
         if limit := self._stage.thresholds.max_ttft_p95:
             side = fold.add_first_tokens(

@@ -9,10 +9,11 @@ from vllm_fleet.rollout.analysis import from_metrics
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, REQUEST_LOG, Activity, Scrape
 from vllm_fleet.rollout.analysis.callers import Callers
 from vllm_fleet.rollout.analysis.from_log import LogReader
-from vllm_fleet.rollout.analysis.readings import Counters, between
+from vllm_fleet.rollout.analysis.readings import Counters, Interval, between
+from vllm_fleet.rollout.analysis.request_log import Page
 from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import Mode, Stage
-from vllm_fleet.rollout.analysis.waits import Served
+from vllm_fleet.rollout.analysis.stage import Stage
+from vllm_fleet.rollout.analysis.waits import Served, Waits, neglected_requests
 
 SERVING, DRAINED = "Serving", "Drained"
 
@@ -29,6 +30,8 @@ class _Memory:
     ready_at: float | None = None
     stalled: float = 0
     served: Served = field(default_factory=Served)
+    neglected: int | None = None
+    """None until the pod has shown its metrics."""
     callers: Callers = field(default_factory=Callers)
 
 
@@ -50,6 +53,7 @@ class Pods:
         self._memories: dict[str, _Memory] = {}
 
     def read(self, scrapes: Sequence[Scrape], evidence: Evidence, copies: Activity | None = None) -> Round:
+        """What the other build made of these pods' copies goes to `copies`."""
         side = evidence.target if self._is_new else evidence.stable
         cursors, result = {cursor.pod: cursor for cursor in side.cursors}, Round()
         self._memories = {each.pod: self._memories.get(each.pod) or _Memory() for each in scrapes}
@@ -93,22 +97,22 @@ class Pods:
             after, since = page.last, page.now
         elif known != log:
             after, since = 0, None
-        memory, limit = self._memories[scrape.pod], self._schedule.stall_limit
+        if since:
+            page = page.model_copy(update={"open": [each for each in page.open if each.started_at >= since]})
+        memory = self._memories[scrape.pod]
+        served = memory.served if known == log else Served()
+        neglected = _neglected(memory, scrape, page, activity.interval)
+        waits = Waits(page, evidence.stable, self._schedule.stall_limit, served, neglected)
+        memory.served = waits.served
         reader = LogReader(
-            page,
-            evidence.stable,
-            limit,
-            memory.served if known == log else Served(),
-            mode=None if is_history else self._stage.mode,
-            since=since,
+            page, evidence.stable, waits, mode=None if is_history else self._stage.mode, since=since
         )
-        memory.served = reader.waits.served
         last = max([after, *(each.number for each in page.requests[-1:])])
         if evidence.source != REQUEST_LOG:
             reader.read_beside_metrics(after, activity)
             return cursor.model_copy(update={"extra_log": log, "extra_read": last, "since": since})
         if self._is_new:
-            reader.read_new(after, activity, memory.callers, is_promoted=self._stage.mode is Mode.PROMOTED)
+            reader.read_new(after, activity, memory.callers, copies)
         elif is_history:
             reader.read_old(None, activity, None)
             activity.requests.clear()
@@ -150,6 +154,16 @@ class Pods:
         activity.stalled_seconds = memory.stalled
         activity.under_way[ANY_KIND] = round(reading.running + reading.waiting)
         return cursor.model_copy(update={"log": process, "read": now})
+
+
+def _neglected(memory: _Memory, scrape: Scrape, page: Page, interval: Interval | None) -> int:
+    """Now or at the last read, since a client may have left early in between. Without metrics, any may be."""
+    before = memory.neglected
+    if scrape.reading:
+        memory.neglected = neglected_requests(page, interval) if interval else 0
+    if memory.neglected is None:
+        return len(page.requests) + len(page.open)
+    return max(before or 0, memory.neglected)
 
 
 def position(cursor: Cursor) -> tuple[str | None, int]:

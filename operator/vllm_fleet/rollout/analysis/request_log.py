@@ -76,6 +76,8 @@ class Reply(_Strict):
     truncated: bool = False
     """The finish reason was `length`."""
     called_tool: bool = False
+    only_reasoned: bool = False
+    """All of its text was reasoning, so the client got no answer."""
     fresh_bytes: _Count = 0
     """The part of the request that follows the longest beginning which this pod has lately seen."""
     open_at_start: _Count = 0
@@ -85,6 +87,8 @@ class Reply(_Strict):
     """The mean number of other open requests, less waiting streams, from its first token or else start."""
     prefilled_bytes: _Count = 0
     """The fresh bytes of other requests that joined the batch in that time."""
+    recent_bytes: _Count = 0
+    """The fresh bytes of the requests that came just before it. They fade by a factor of e each second."""
 
 
 class Request(_Strict):

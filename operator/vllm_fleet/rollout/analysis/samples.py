@@ -9,24 +9,24 @@ import math
 from vllm_fleet.rollout.analysis.matching import Sample
 
 BYTES_A_TOKEN = 4
-_BYTES_A_STEP = 1000  # A prefill of this size takes about as long as generating one token.
+BYTES_A_STEP = 1000  # A prefill of this size takes about as long as generating one token.
 _BATCH_A_STEP = 16  # A batch of this size adds about as much to a step as an empty one costs.
 _SYNTHETIC = -1
 
 
 def first_token(seconds: float, others: float, waiting: int, fresh_bytes: float, *, ours: bool) -> Sample:
     """For each place in the queue, since a burst makes any build's requests wait for those ahead."""
-    work = 1 + fresh_bytes / _BYTES_A_STEP
+    work = 1 + fresh_bytes / BYTES_A_STEP
     return _sample(_SYNTHETIC if ours else _size_class(work), others, work, seconds / (1 + waiting))
 
 
 def inter_token(seconds: float, tokens: float, batch: float, prefilled_bytes: float, *, ours: bool) -> Sample:
-    work = 1 + prefilled_bytes / _BYTES_A_STEP / tokens
+    work = 1 + prefilled_bytes / BYTES_A_STEP / tokens
     return _sample(_SYNTHETIC if ours else 0, batch, work, seconds / tokens)
 
 
 def end_to_end(seconds: float, tokens: float, batch: float, fresh_bytes: float, *, ours: bool) -> Sample:
-    work = 1 + tokens + fresh_bytes / _BYTES_A_STEP
+    work = 1 + tokens + fresh_bytes / BYTES_A_STEP
     return _sample(_SYNTHETIC if ours else 0, batch, work, seconds)
 
 

@@ -33,5 +33,6 @@ class Stage:
     verified: bool = False
     """A verify step has passed."""
     same_model: bool = True
+    by_gateway: bool = False
     may_copy: bool = False
     """The steps so far include a shadow step."""

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from vllm_fleet.api.evidence import FORMAT, Evidence, Side, Tally
-from vllm_fleet.rollout.analysis import windows
+from vllm_fleet.rollout.analysis import pairs, windows
 from vllm_fleet.rollout.analysis.activity import METRICS, REQUEST_LOG
 from vllm_fleet.rollout.analysis.from_metrics import failures
 from vllm_fleet.rollout.analysis.matching import GROUP_LENGTH
@@ -21,6 +21,8 @@ def damage(evidence: Evidence) -> str | None:
         amounts += [window.stable_failed, window.stable_requests - window.stable_failed]
     for node in evidence.nodes:
         amounts += [node.requests, node.errors, node.samples, 100 - abs(node.slowdown)]
+    for drift in evidence.drift:
+        amounts += [drift.samples, 100 - abs(drift.slowdown)]
     is_whole = all(map(_is_whole, (evidence.stable, evidence.target))) and _are_amounts(amounts)
     return None if is_whole else "the evidence in status is damaged"
 
@@ -32,16 +34,9 @@ def _is_whole(side: Side) -> bool:
     amounts += [side.requests.synthetic - side.requests.synthetic_failed]
     for tally in (side.clients, *side.kinds):
         parts = (tally.failed, tally.rejected, tally.timed_out, tally.unauthorized, tally.empty, tally.pairs)
-        amounts += [*parts, tally.requests - sum(parts), tally.chunks, tally.chunk_bytes]
-        amounts += [
-            *(tally.disputed, tally.unproven, tally.uncopied, tally.shared),
-            tally.unpaired_tool_calls,
-            tally.unpaired - tally.unpaired_tool_calls,
-            tally.tool_calls,
-            tally.pairs - tally.tool_calls,
-            tally.truncated,
-            tally.pairs - tally.truncated,
-        ]
+        amounts += [amount for name, amount in tally if name != "name"]
+        amounts += [tally.requests - sum(parts), tally.unpaired - tally.unpaired_tool_calls]
+        amounts += [tally.pairs - getattr(tally, name) for name in ("tool_calls", *pairs.DIFFERENCES)]
     amounts += [
         count for cursor in side.cursors for count in (cursor.restarts, cursor.extra_read or 0, *cursor.read)
     ]

@@ -30,7 +30,8 @@ def add_request(request: Request, activity: Activity, old_largest_batch: float) 
     activity.largest_batch = max(activity.largest_batch, reply.batch)
     activity.first_tokens.append(reply.first_token)
     if not is_overload:
-        sample = samples.first_token(reply.first_token, others, waiting, fresh, ours=ours)
+        load = others + reply.recent_bytes / samples.BYTES_A_STEP  # Their prefill comes first.
+        sample = samples.first_token(reply.first_token, load, waiting, fresh, ours=ours)
         taken["first_token"].append(sample.of_kind(kind))
     if reply.tokens >= _FEWEST_TOKENS:
         seconds = reply.seconds - reply.first_token

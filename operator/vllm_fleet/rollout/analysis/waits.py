@@ -7,7 +7,11 @@ from typing import NamedTuple
 from vllm_fleet.api.evidence import Side
 from vllm_fleet.rollout.analysis import samples
 from vllm_fleet.rollout.analysis.activity import Activity
+from vllm_fleet.rollout.analysis.readings import Interval
 from vllm_fleet.rollout.analysis.request_log import Outcome, Page, Request, Source
+
+_LONG_SECONDS = 15  # Longer than between two reads, so that it would have shown as neglected.
+_IN_THE_ENGINE = 0.9  # Of a request's time, at least. The rest is the API server's.
 
 
 class Served(NamedTuple):
@@ -18,10 +22,28 @@ class Served(NamedTuple):
     last: float = -math.inf
 
 
+def neglected_requests(page: Page, interval: Interval) -> int:
+    """How many more requests the server held than its engine worked on.
+
+    Without a stream, nothing else tells a request that hangs from one with a long answer.
+    """
+    start, done = page.now - interval.seconds, interval.done
+    held = sum(
+        max(0, each.started_at + each.reply.seconds - max(start, each.started_at))
+        for each in (*page.requests, *page.open)
+        if each.is_inference
+    )
+    worked = (done.first_token_seconds + done.later_token_seconds) or done.ended_seconds
+    if worked and interval.waiting:
+        return 0  # The time in a queue is counted only when it ends.
+    return max(0, round((_IN_THE_ENGINE * held - worked) / interval.seconds))
+
+
 class Waits:
-    def __init__(self, page: Page, stable: Side, stall_limit: float, served: Served) -> None:
-        """`served` sums up the earlier pages."""
-        self._page, self._stable, self._stall_limit, self._served_before = page, stable, stall_limit, served
+    def __init__(self, page: Page, stable: Side, stall_limit: float, served: Served, neglected: int) -> None:
+        """`served` sums up the earlier pages. `neglected` is from `neglected_requests`."""
+        self._page, self._stable, self._served_before = page, stable, served
+        self.stall_limit, self.neglected = stall_limit, neglected
 
     @cached_property
     def _good(self) -> list[Served]:
@@ -41,7 +63,9 @@ class Waits:
     @cached_property
     def served(self) -> Served:
         """The latest to begin, with the last content of any."""
-        return max(self._good)._replace(last=max(each.last for each in self._good))
+        is_at_work = not self.neglected and any(_is_long_answer(each) for each in self._page.open)
+        last = self._page.now if is_at_work else max(each.last for each in self._good)
+        return max(self._good)._replace(last=last)
 
     def was_queued(self, request: Request) -> bool:
         """While it was silent the pod served earlier requests, and no later one: vLLM goes by arrival."""
@@ -65,12 +89,14 @@ class Waits:
                 and (each.source is Source.OPERATOR) == ours
             ]
             if not ours:
-                activity.under_way.update(each.kind for each in held if each.reply.silent < self._stall_limit)
+                activity.under_way.update(each.kind for each in held if each.reply.silent < self.stall_limit)
             late = [each for each in held if each.reply.silent > self._longest_silence(each)]
+            unstreamed = [each for each in late if "stream" not in each.features]
+            late = [each for each in late if "stream" in each.features] + unstreamed[: self.neglected]
             if not late:
                 continue
             if not ours:
-                hung = [each for each in late if each.reply.silent > self._stall_limit]
+                hung = [each for each in late if each.reply.silent > self.stall_limit]
                 activity.hung = sum(not self.was_queued(each) for each in hung)
             # A lone request without a stream may just have a very long answer.
             if len(late) >= 3 or any("stream" in each.features for each in late):
@@ -91,3 +117,8 @@ class Waits:
             return 0
         like = next((each for each in self._stable.kinds if each.name == request.kind), self._stable.clients)
         return 2 * like.longest_wait_seconds
+
+
+def _is_long_answer(request: Request) -> bool:
+    is_unstreamed = request.is_inference and "stream" not in request.features
+    return is_unstreamed and request.reply.outcome is Outcome.OPEN and request.reply.seconds > _LONG_SECONDS

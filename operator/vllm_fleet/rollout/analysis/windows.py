@@ -5,10 +5,10 @@ This is Page's CUSUM test: a fault that begins late is judged from its beginning
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vllm_fleet.api.evidence import MAX_KINDS, Evidence, Side, Tally, Window
-from vllm_fleet.rollout.analysis.confidence import FAR_APART, SURE, Share
+from vllm_fleet.rollout.analysis.confidence import FAR_APART, FEW_LOOKS, ONE_LOOK, SURE, Share
 
 FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC = (
     "failed",
@@ -39,9 +39,13 @@ class Run:
     limit: float
     odds: float
     """That the new build is over the limit, less what repeated tries gain by chance."""
+    may_be_shared: bool = False
+    """Too little is known of the old build in the same time to rule out trouble that began on both."""
 
     @property
     def is_sure(self) -> bool:
+        if self.may_be_shared:
+            return False
         if self.odds < SURE or not self.old.total:
             return self.odds >= SURE
         if self.name in (REJECTED, TIMED_OUT):
@@ -84,7 +88,7 @@ def advance(
         window = known.get(name) or Window(name=name)
         baseline = old_now.get(name, _NONE)
         # Once the build is to blame, what follows must not hide that again.
-        if name in CLIENTS_TOO or not _run(window, baseline, now, max_error_rate).is_sure:
+        if name in CLIENTS_TOO or not _run(window, after, baseline, now, max_error_rate).is_sure:
             old = _since(old_then.get(name, _NONE), baseline)
             window = Window(
                 name=name,
@@ -94,7 +98,7 @@ def advance(
                 stable_requests=window.stable_requests + round(old.total),
                 stable_failed=window.stable_failed + round(old.bad),
             )
-        if _run(window.model_copy(update={"under_way": 0}), baseline, now, max_error_rate).odds:
+        if _run(window.model_copy(update={"under_way": 0}), after, baseline, now, max_error_rate).odds:
             windows.append(window)
     return windows
 
@@ -106,26 +110,33 @@ def runs(evidence: Evidence, max_error_rate: float) -> Iterator[Run]:
     old_hung, hung = evidence.stable.hung, evidence.target.hung
     if hung or (FAILED in windows and new[FAILED].total <= _FEW):
         so_far, baseline = new[FAILED] + Share(hung, hung), old[FAILED] + Share(old_hung, old_hung)
+        may_be_shared = False
         if FAILED in windows:
             so_far += Share(0, windows[FAILED].under_way)
-            baseline = max(baseline, _run(windows[FAILED], baseline, so_far, 0).old, key=lambda old: old.rate)
-        yield _judged(FAILED, so_far, baseline, max_error_rate, tries=1)
+            latest = _run(windows[FAILED], evidence, baseline, so_far, 0)
+            baseline = max(baseline, latest.old, key=lambda old: old.rate)
+            may_be_shared = latest.may_be_shared and not hung
+        yield replace(_judged(FAILED, so_far, baseline, max_error_rate, tries=1), may_be_shared=may_be_shared)
     # That the new build rejects what the old one was never asked says nothing.
     unheard_of = {kind.name for kind in evidence.target.kinds if not kind.failed and kind.name not in old}
     for name, window in windows.items():
         if name not in unheard_of and (name != TIMED_OUT or evidence.target.clients.timed_out):
-            yield _run(window, old.get(name, _NONE), new.get(name, _NONE), max_error_rate)
+            yield _run(window, evidence, old.get(name, _NONE), new.get(name, _NONE), max_error_rate)
 
 
 def limit_beside(old: Share, max_error_rate: float) -> float:
     return max(max_error_rate, min(1.25 * old.rate, (1 + old.rate) / 2))
 
 
-def _run(window: Window, baseline: Share, so_far: Share, limit: float) -> Run:
+def _run(window: Window, evidence: Evidence, baseline: Share, so_far: Share, limit: float) -> Run:
     new, meanwhile = (
         Share(window.failed, window.requests + window.under_way),
         Share(window.stable_failed, window.stable_requests),
     )
+    # After the promotion the old build is sent only copies of the server's failures.
+    are_copies = not evidence.stable.cursors
+    if are_copies and window.name in REFUSALS:
+        meanwhile = _NONE
     # What began to trouble the old pods at the same time is not the build's doing.
     old = meanwhile if meanwhile.likely_above(baseline.rate) and meanwhile.bad > 1 else baseline
     if window.name not in WAYS:
@@ -138,7 +149,10 @@ def _run(window: Window, baseline: Share, so_far: Share, limit: float) -> Run:
     tries = 1 + max(0, so_far.bad - new.bad)
     if window.name not in WAYS and old.rate > _RARE_KIND:
         tries *= MAX_KINDS  # Equal builds stand close to such a limit, and every kind is one more chance.
-    return _judged(window.name, new, old, limit, tries)
+    is_comparable = meanwhile.total >= (new.bad if are_copies else new.total) / 2
+    stands_out = new.likely_worse_than(meanwhile, FEW_LOOKS if are_copies else ONE_LOOK)
+    may_be_shared = meanwhile.total > 0 and is_comparable and not stands_out
+    return replace(_judged(window.name, new, old, limit, tries), may_be_shared=may_be_shared)
 
 
 def _judged(name: str, new: Share, old: Share, limit: float, tries: float) -> Run:

@@ -1,4 +1,4 @@
-"""Replies that are whole and useless, as after a broken tool parser or a lost stop token."""
+"""A build that never calls a tool, as after a broken parser. This needs no copies, and few requests."""
 
 from collections.abc import Iterator
 
@@ -8,34 +8,16 @@ from vllm_fleet.rollout.analysis.confidence import Share
 from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
 
-_FEWEST = 10
-_OFTEN, _HARDLY_EVER = 0.3, 0.05
 _SURE, _LIKELY = 0.001, 0.05  # Chances. The first is looked at again and again.
 
 
-def changed_replies(evidence: Evidence) -> str | None:
-    """What the old build's replies often did, and the new one's to the same requests hardly ever do."""
-    old_kinds = {tally.name: tally for tally in evidence.stable.kinds}
-    for new in evidence.target.kinds:
-        old = old_kinds.get(new.name, Tally())
-        old_total, new_total = old.pairs, new.pairs
-        for what, before, now in (
-            ("called a tool", old.tool_calls, new.tool_calls),
-            ("ended by themselves", old_total - old.truncated, new_total - new.truncated),
-        ):
-            if before < max(_FEWEST, _OFTEN * old_total) or now >= _HARDLY_EVER * new_total:
-                continue
-            if Share(new_total - now, new_total).surely_above(1 - before / old_total / 2):
-                found = f"{now} of {new_total} replies to {new.name} {what}"
-                return f"{found}; the old build had {before} of {old_total}"
-    return next((found for chance, found in _never_called(evidence) if chance < _SURE), None)
-
-
 def missing_tool_calls(evidence: Evidence, stage: Stage) -> tuple[Result, str] | None:
-    """The old build calls tools and the new one never has, but that may still be chance."""
+    """The old build calls tools and the new one never has, which may still be chance."""
     if not (kinds := sorted(_never_called(evidence))):
         return None
     chance, found = kinds[0]
+    if chance < _SURE:
+        return Result.FAIL, found
     if not (stage.mode is Mode.SHADOW or (stage.mode is Mode.ANALYZE and stage.is_last)):
         return Result.WARN, found
     if evidence.observed_seconds < Schedule.of(stage.options).wait_end:

@@ -1,0 +1,101 @@
+"""Both builds' whole replies to one request, side by side.
+
+Sampling makes equal builds differ in many pairs, but each is then the worse one as often: a sign test.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from vllm_fleet.api.checks import Result
+from vllm_fleet.api.evidence import Evidence, Tally
+from vllm_fleet.rollout.analysis.confidence import Share
+from vllm_fleet.rollout.analysis.request_log import Reply
+from vllm_fleet.rollout.analysis.schedule import Schedule
+from vllm_fleet.rollout.analysis.stage import Mode, Stage
+
+_A_WORD, _A_SENTENCE = 12, 40  # Bytes.
+_LONG_QUEUE = 4
+_A_PROMPT = 4000  # Bytes.
+_MORE_OFTEN = 0.6  # Well over a half, since many differences are looked for in many kinds of request.
+_FEWEST = 3
+
+
+@dataclass(frozen=True)
+class Difference:
+    words: str
+    applies: Callable[[Reply, Reply], bool]
+    """To a reply, beside the other build's."""
+    tolerated: float = 0
+    """The share of pairs, where that is over maxErrorRate."""
+    result: Result = Result.FAIL
+    """Inconclusive for what a change of settings may be meant to bring about."""
+
+
+def _gives_no_answer(reply: Reply, other: Reply) -> bool:
+    is_a_word = reply.text_bytes <= _A_WORD and other.text_bytes >= _A_SENTENCE and not reply.called_tool
+    # With a new reasoning parser, a reply that ran out of tokens rightly has no answer.
+    was_cut_short = reply.truncated and other.truncated
+    return not other.only_reasoned and (is_a_word or (reply.only_reasoned and not was_cut_short))
+
+
+def _is_shorter(reply: Reply, other: Reply) -> bool:
+    has_none = reply.only_reasoned and not other.only_reasoned
+    return has_none or other.text_bytes >= max(_A_SENTENCE, 4 * reply.text_bytes)
+
+
+def _is_later(reply: Reply, other: Reply) -> bool:
+    prefill, other_prefill = (each.fresh_bytes + each.recent_bytes for each in (reply, other))
+    has_more_to_do = prefill > 2 * other_prefill + _A_PROMPT or reply.waiting_at_start >= _LONG_QUEUE
+    usual = other.first_token or other.seconds * max(1, reply.tokens / max(1, other.tokens))
+    return not has_more_to_do and (reply.first_token or reply.seconds) > 1 + 3 * usual
+
+
+DIFFERENCES = {
+    "no_call": Difference(
+        "called no tool", lambda reply, other: other.called_tool and not reply.called_tool, 0.03
+    ),
+    "no_answer": Difference("gave only reasoning or a word", _gives_no_answer),
+    "unending": Difference(
+        "ran into the limit of tokens", lambda reply, other: reply.truncated and not other.truncated, 0.2
+    ),
+    "shorter": Difference("gave a far shorter answer", _is_shorter, 0.2, Result.INCONCLUSIVE),
+    "later": Difference("took several times as long to answer", _is_later),
+}
+"""By the field of a `Tally` that counts it."""
+
+
+def counts(reply: Reply, other: Reply) -> dict[str, int]:
+    """What a pair adds to the tally of the build that gave `reply`."""
+    differences = {name: int(each.applies(reply, other)) for name, each in DIFFERENCES.items()}
+    return {"pairs": 1, "tool_calls": int(reply.called_tool), **differences}
+
+
+def worse_replies(evidence: Evidence, stage: Stage) -> tuple[Result, str] | None:
+    """Running while more copies may yet show it."""
+    order = [Result.FAIL, Result.RUNNING, Result.INCONCLUSIVE, Result.WARN]
+    return min(_findings(evidence, stage), key=lambda found: order.index(found[0]), default=None)
+
+
+def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str]]:
+    if stage.mode is not Mode.SHADOW or not stage.same_model:
+        return
+    limits, old_kinds = stage.thresholds, {tally.name: tally for tally in evidence.stable.kinds}
+    may_wait = evidence.observed_seconds < Schedule.of(stage.options).wait_end
+    speed_only_warns = evidence.gpu_model_changed and limits.latency_across_gpu_models == "Warn"
+    tallies = [(old_kinds[new.name], new) for new in evidence.target.kinds if new.name in old_kinds]
+    for old, new in (*tallies, (evidence.stable.clients, evidence.target.clients)):
+        for name, difference in DIFFERENCES.items():
+            ours, theirs = getattr(new, name), getattr(old, name)
+            if ours - theirs <= max(difference.tolerated, limits.max_error_rate) * new.pairs:
+                continue
+            found = _described(new, difference, ours, theirs)
+            if Share(ours, ours + theirs).surely_above(_MORE_OFTEN):
+                is_tolerated = name == "later" and (speed_only_warns or limits.max_latency_increase >= 2)
+                yield Result.WARN if is_tolerated else difference.result, found
+            elif ours >= _FEWEST * (1 + theirs):
+                yield Result.RUNNING if may_wait else Result.WARN, f"{found}: too few to tell"
+
+
+def _described(new: Tally, difference: Difference, ours: int, theirs: int) -> str:
+    requests = f"{ours} of {new.pairs} requests" + (f" to {new.name}" if new.name else "")
+    return f"in {requests} only the new build {difference.words}, and in {theirs} only the old one"
