@@ -1148,7 +1148,7 @@ spec:
                                 description: Those in which only this build ran into the limit of tokens.
                                 type: integer
                               shorter:
-                                description: Those in which its reply had under a quarter of the other's length.
+                                description: Those in which its answer had under a quarter of the other's length.
                                 type: integer
                               later:
                                 description: Those in which its client would have waited several times as long,
@@ -1233,7 +1233,7 @@ spec:
                                   description: Those in which only this build ran into the limit of tokens.
                                   type: integer
                                 shorter:
-                                  description: Those in which its reply had under a quarter of the other's length.
+                                  description: Those in which its answer had under a quarter of the other's length.
                                   type: integer
                                 later:
                                   description: Those in which its client would have waited several times as long,
@@ -1502,7 +1502,7 @@ spec:
                                 description: Those in which only this build ran into the limit of tokens.
                                 type: integer
                               shorter:
-                                description: Those in which its reply had under a quarter of the other's length.
+                                description: Those in which its answer had under a quarter of the other's length.
                                 type: integer
                               later:
                                 description: Those in which its client would have waited several times as long,
@@ -1587,7 +1587,7 @@ spec:
                                   description: Those in which only this build ran into the limit of tokens.
                                   type: integer
                                 shorter:
-                                  description: Those in which its reply had under a quarter of the other's length.
+                                  description: Those in which its answer had under a quarter of the other's length.
                                   type: integer
                                 later:
                                   description: Those in which its client would have waited several times as long,
@@ -1779,6 +1779,9 @@ spec:
                             underWay:
                               description: Like requests that are still open. They count as good, since failures
                                 end sooner.
+                              type: integer
+                            reads:
+                              description: How often the pods have been read since, up to a dozen.
                               type: integer
                             stableRequests:
                               description: To the old pods, in the same time.
@@ -2026,7 +2029,7 @@ spec:
                                 description: Those in which only this build ran into the limit of tokens.
                                 type: integer
                               shorter:
-                                description: Those in which its reply had under a quarter of the other's length.
+                                description: Those in which its answer had under a quarter of the other's length.
                                 type: integer
                               later:
                                 description: Those in which its client would have waited several times as long,
@@ -2111,7 +2114,7 @@ spec:
                                   description: Those in which only this build ran into the limit of tokens.
                                   type: integer
                                 shorter:
-                                  description: Those in which its reply had under a quarter of the other's length.
+                                  description: Those in which its answer had under a quarter of the other's length.
                                   type: integer
                                 later:
                                   description: Those in which its client would have waited several times as long,
@@ -2380,7 +2383,7 @@ spec:
                                 description: Those in which only this build ran into the limit of tokens.
                                 type: integer
                               shorter:
-                                description: Those in which its reply had under a quarter of the other's length.
+                                description: Those in which its answer had under a quarter of the other's length.
                                 type: integer
                               later:
                                 description: Those in which its client would have waited several times as long,
@@ -2465,7 +2468,7 @@ spec:
                                   description: Those in which only this build ran into the limit of tokens.
                                   type: integer
                                 shorter:
-                                  description: Those in which its reply had under a quarter of the other's length.
+                                  description: Those in which its answer had under a quarter of the other's length.
                                   type: integer
                                 later:
                                   description: Those in which its client would have waited several times as long,
@@ -2657,6 +2660,9 @@ spec:
                             underWay:
                               description: Like requests that are still open. They count as good, since failures
                                 end sooner.
+                              type: integer
+                            reads:
+                              description: How often the pods have been read since, up to a dozen.
                               type: integer
                             stableRequests:
                               description: To the old pods, in the same time.

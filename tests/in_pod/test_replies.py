@@ -224,6 +224,40 @@ async def test_the_times_are_those_of_content_and_tokens_do_not_depend_on_chunks
     assert (await pod.record(whole(message(tool_calls=CALL)))).reply.called_tool
 
 
+THOUGHT = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "word"}]}
+THINKING = named("response.reasoning_text.delta", delta="word")
+SAYING = named("content_block_delta", delta={"type": "text_delta", "text": "word"})
+TURN_ENDS = named("message_delta", delta={"stop_reason": "end_turn"})
+
+
+@pytest.mark.parametrize(
+    ("path", "script", "only_reasoned"),
+    [
+        (CHAT, answer(ROLE, *[delta(reasoning="word")] * 9, STOP), True),
+        (CHAT, answer(*[delta(reasoning="word")] * 5, WORD, *[delta(reasoning="word")] * 5, STOP), False),
+        (CHAT, answer(delta(reasoning="word"), delta(tool_calls=CALL), STOP), False),
+        (CHAT, whole(message(reasoning="word", content=None)), True),
+        (CHAT, whole(message(reasoning="word", content="word")), False),
+        (COMPLETIONS, answer(*[event(text("word"))] * 9, event(text("", "stop"))), False),
+        (
+            RESPONSES,
+            answer(*[THINKING] * 9, named("response.completed", response=response("completed", THOUGHT))),
+            True,
+        ),
+        (RESPONSES, whole(response("completed", THOUGHT, OUTPUT)), False),
+        (MESSAGES, answer(*MESSAGING, *[MESSAGING[1]] * 9, TURN_ENDS), True),
+        (MESSAGES, answer(*MESSAGING, SAYING, *[MESSAGING[1]] * 9, TURN_ENDS), False),
+    ],
+)
+@in_virtual_time
+async def test_reasoning_is_told_from_an_answer(network, path, script, only_reasoned):
+    pod = network.start()
+    pod.server.script = script
+    await pod.ask(path=path)
+    (record,) = await pod.records()
+    assert (record.reply.outcome, record.reply.only_reasoned) == ("ok", only_reasoned)
+
+
 @in_virtual_time
 async def test_every_choice_must_finish(network):
     script = answer(WORD, delta(index=1, content="word"), STOP, DONE)

@@ -90,6 +90,9 @@ async def test_the_load_covers_every_process_and_leaves_the_request_out(network)
     assert starts == [(0, 0), (1, 0), (2, 1)]
     assert [each.batch for each in (first, second, third)] == pytest.approx([1, 2, 2], abs=0.01)
     assert (first.prefilled_bytes, third.prefilled_bytes) == (second.fresh_bytes + third.fresh_bytes, 0)
+    assert (first.recent_bytes, second.recent_bytes) == pytest.approx((0, first.fresh_bytes), abs=1)
+    await one.ask()
+    assert (await one.records())[-1].reply.recent_bytes == 0
 
 
 @in_virtual_time

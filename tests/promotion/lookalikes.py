@@ -18,7 +18,7 @@ from tests.promotion import parts as p
 from tests.promotion.row import HELD, PROMOTED, ROLLED_BACK, Build, Event, Evidence, Row
 
 _TOOLS = [{"type": "function", "function": {"name": "find_order"}}]
-_ESSAYS = Client(chat(stream=False, max_tokens=6000), rate=lambda seconds: 0.5 * (seconds < 40), patience=900)
+_ESSAYS = Client(chat(stream=False, max_tokens=6000), rate=lambda seconds: seconds < 5, burst=5, patience=900)
 _LONG_PROMPTS = Client(chat(words=1500, user="longdoc"), rate=0.015)
 
 
@@ -83,7 +83,7 @@ ROWS = [
     *(_good(f"answers {status} when a host of pictures goes down after the promotion",
             Evidence(checks={"errorRate": "Warn"}, says="not tried on the old build"), harmed=None,
             clients=[p.CLIENT, Client(_with_a_picture, rate=0.1)],
-            events=_after_promotion(e.begin(Defect(answers(status), containing("pictures.example")), old=True)))
+            events=_after_promotion(e.begin(Defect(answers(status), containing("image_url")), old=True)))
       for status in (400, 500)),
     _good("shares an outage of many clients after the promotion", harmed=None, afterwards=120,
           clients=[Client(rate=lambda seconds: 0.02 if seconds < 1850 else 0.25)] * 20,

@@ -102,6 +102,8 @@ class Window(Model):
     """Those of them that failed."""
     under_way: int = 0
     """Like requests that are still open. They count as good, since failures end sooner."""
+    reads: int = 0
+    """How often the pods have been read since, up to a dozen."""
     stable_requests: int = 0
     """To the old pods, in the same time."""
     stable_failed: int = 0

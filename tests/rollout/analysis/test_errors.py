@@ -224,3 +224,26 @@ def test_failures_and_hangs_without_a_stream_add_up():
         run.scrape()
     assert run.verdict.result is Result.FAIL
     assert "failed or were given up on" in run.verdict.message
+
+
+LATE = {"first_token": 20, "seconds": 22}
+
+
+@pytest.mark.parametrize(
+    ("worse", "result"),
+    [
+        ({"only_reasoned": True}, Result.FAIL),
+        ({"text_bytes": 4}, Result.FAIL),
+        ({"text_bytes": 60}, Result.INCONCLUSIVE),
+        (LATE, Result.FAIL),
+        (LATE | {"open_at_start": 2}, Result.PASS),
+        (LATE | {"fresh_bytes": 60_000}, Result.PASS),
+        (LATE | {"recent_bytes": 60_000}, Result.PASS),
+    ],
+)
+@pytest.mark.parametrize("is_one_sided", [True, False])
+def test_whole_replies_are_worse_only_if_the_old_builds_are_not_as_often(worse, result, is_one_sided):
+    run = analysis(mode=Mode.SHADOW, duration="1m", judges_latency=False).run(5)
+    run.old[0].record(GOOD, 100, other=reply("ok", **worse))
+    run.old[0].record(reply("ok", **worse), 0 if is_one_sided else 90, other=GOOD)
+    assert run.finish().verdict.result is (result if is_one_sided else Result.PASS)

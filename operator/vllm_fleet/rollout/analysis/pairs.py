@@ -14,7 +14,6 @@ from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
 
 _A_WORD, _A_SENTENCE = 12, 40  # Bytes.
-_LONG_QUEUE = 4
 _A_PROMPT = 4000  # Bytes.
 _MORE_OFTEN = 0.6  # Well over a half, since many differences are looked for in many kinds of request.
 _FEWEST = 3
@@ -45,9 +44,11 @@ def _is_shorter(reply: Reply, other: Reply) -> bool:
 
 def _is_later(reply: Reply, other: Reply) -> bool:
     prefill, other_prefill = (each.fresh_bytes + each.recent_bytes for each in (reply, other))
-    has_more_to_do = prefill > 2 * other_prefill + _A_PROMPT or reply.waiting_at_start >= _LONG_QUEUE
+    if prefill > 2 * other_prefill + _A_PROMPT or reply.open_at_start > other.open_at_start:
+        return False
     usual = other.first_token or other.seconds * max(1, reply.tokens / max(1, other.tokens))
-    return not has_more_to_do and (reply.first_token or reply.seconds) > 1 + 3 * usual
+    # The fuller a pod is, the likelier that a request has to wait for another to end.
+    return (reply.first_token or reply.seconds) > 3 * usual + 1 + reply.open_at_start / 4
 
 
 DIFFERENCES = {

@@ -28,6 +28,7 @@ _RARE_KIND = 0.05  # The rate that a kind of request must be surely above,
 _MOSTLY = 0.5  # and the one that it must reach.
 _NEARLY_ALL = 0.75
 _FEW = 500  # So few requests are judged as a whole too, since a lull may have closed a window.
+_PATIENCE = 12  # Reads. Under any real load, enough copies have been answered by then.
 _NONE = Share(0, 0)
 
 
@@ -95,6 +96,7 @@ def advance(
                 requests=window.requests + round(new.total),
                 failed=window.failed + round(new.bad),
                 under_way=0 if name == SYNTHETIC else under_way.total() if name in WAYS else under_way[name],
+                reads=min(window.reads + 1, _PATIENCE),
                 stable_requests=window.stable_requests + round(old.total),
                 stable_failed=window.stable_failed + round(old.bad),
             )
@@ -150,7 +152,8 @@ def _run(window: Window, evidence: Evidence, baseline: Share, so_far: Share, lim
     if window.name not in WAYS and old.rate > _RARE_KIND:
         tries *= MAX_KINDS  # Equal builds stand close to such a limit, and every kind is one more chance.
     is_comparable = meanwhile.total >= (new.bad if are_copies else new.total) / 2
-    stands_out = new.likely_worse_than(meanwhile, FEW_LOOKS if are_copies else ONE_LOOK)
+    may_wait = are_copies and window.reads < _PATIENCE
+    stands_out = new.likely_worse_than(meanwhile, FEW_LOOKS if may_wait else ONE_LOOK)
     may_be_shared = meanwhile.total > 0 and is_comparable and not stands_out
     return replace(_judged(window.name, new, old, limit, tries), may_be_shared=may_be_shared)
 
