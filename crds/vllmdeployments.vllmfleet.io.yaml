@@ -1140,9 +1140,9 @@ spec:
                               noCall:
                                 description: Pairs in which only the other build called a tool.
                                 type: integer
-                              noAnswer:
-                                description: Those in which this build gave only reasoning or a word, and the other
-                                  an answer.
+                              oneWord:
+                                description: Those in which this build stopped after a word, and the other gave
+                                  a sentence or more.
                                 type: integer
                               unending:
                                 description: Those in which only this build ran into the limit of tokens.
@@ -1225,9 +1225,9 @@ spec:
                                 noCall:
                                   description: Pairs in which only the other build called a tool.
                                   type: integer
-                                noAnswer:
-                                  description: Those in which this build gave only reasoning or a word, and the
-                                    other an answer.
+                                oneWord:
+                                  description: Those in which this build stopped after a word, and the other gave
+                                    a sentence or more.
                                   type: integer
                                 unending:
                                   description: Those in which only this build ran into the limit of tokens.
@@ -1296,6 +1296,10 @@ spec:
                             type: array
                           largestBatch:
                             description: The most requests that a pod has been seen to run at once.
+                            type: number
+                          tokenPace:
+                            description: The old pods' seconds for a token by their metrics, less what the load
+                              explains.
                             type: number
                           crashed:
                             description: Requests that a server held when its process ended.
@@ -1494,9 +1498,9 @@ spec:
                               noCall:
                                 description: Pairs in which only the other build called a tool.
                                 type: integer
-                              noAnswer:
-                                description: Those in which this build gave only reasoning or a word, and the other
-                                  an answer.
+                              oneWord:
+                                description: Those in which this build stopped after a word, and the other gave
+                                  a sentence or more.
                                 type: integer
                               unending:
                                 description: Those in which only this build ran into the limit of tokens.
@@ -1579,9 +1583,9 @@ spec:
                                 noCall:
                                   description: Pairs in which only the other build called a tool.
                                   type: integer
-                                noAnswer:
-                                  description: Those in which this build gave only reasoning or a word, and the
-                                    other an answer.
+                                oneWord:
+                                  description: Those in which this build stopped after a word, and the other gave
+                                    a sentence or more.
                                   type: integer
                                 unending:
                                   description: Those in which only this build ran into the limit of tokens.
@@ -1650,6 +1654,10 @@ spec:
                             type: array
                           largestBatch:
                             description: The most requests that a pod has been seen to run at once.
+                            type: number
+                          tokenPace:
+                            description: The old pods' seconds for a token by their metrics, less what the load
+                              explains.
                             type: number
                           crashed:
                             description: Requests that a server held when its process ended.
@@ -1817,17 +1825,20 @@ spec:
                           type: object
                         type: array
                       drift:
-                        description: How far the old build has slowed down lately.
+                        description: How far the old build has slowed down lately. It is taken out of both builds'
+                          latencies.
                         items:
                           properties:
                             name:
                               description: One of a side's latencies.
                               type: string
-                            samples:
-                              description: The old pods' recent ones.
-                              type: number
                             slowdown:
-                              description: The mean logarithm of their ratios to the old build's earlier figures.
+                              description: The mean logarithm of the latest samples' ratios to the old build's earlier
+                                figures.
+                              type: number
+                            atPromotion:
+                              description: What that was when the old pods left traffic. From then on the new pods'
+                                samples are followed.
                               type: number
                           required:
                           - name
@@ -2021,9 +2032,9 @@ spec:
                               noCall:
                                 description: Pairs in which only the other build called a tool.
                                 type: integer
-                              noAnswer:
-                                description: Those in which this build gave only reasoning or a word, and the other
-                                  an answer.
+                              oneWord:
+                                description: Those in which this build stopped after a word, and the other gave
+                                  a sentence or more.
                                 type: integer
                               unending:
                                 description: Those in which only this build ran into the limit of tokens.
@@ -2106,9 +2117,9 @@ spec:
                                 noCall:
                                   description: Pairs in which only the other build called a tool.
                                   type: integer
-                                noAnswer:
-                                  description: Those in which this build gave only reasoning or a word, and the
-                                    other an answer.
+                                oneWord:
+                                  description: Those in which this build stopped after a word, and the other gave
+                                    a sentence or more.
                                   type: integer
                                 unending:
                                   description: Those in which only this build ran into the limit of tokens.
@@ -2177,6 +2188,10 @@ spec:
                             type: array
                           largestBatch:
                             description: The most requests that a pod has been seen to run at once.
+                            type: number
+                          tokenPace:
+                            description: The old pods' seconds for a token by their metrics, less what the load
+                              explains.
                             type: number
                           crashed:
                             description: Requests that a server held when its process ended.
@@ -2375,9 +2390,9 @@ spec:
                               noCall:
                                 description: Pairs in which only the other build called a tool.
                                 type: integer
-                              noAnswer:
-                                description: Those in which this build gave only reasoning or a word, and the other
-                                  an answer.
+                              oneWord:
+                                description: Those in which this build stopped after a word, and the other gave
+                                  a sentence or more.
                                 type: integer
                               unending:
                                 description: Those in which only this build ran into the limit of tokens.
@@ -2460,9 +2475,9 @@ spec:
                                 noCall:
                                   description: Pairs in which only the other build called a tool.
                                   type: integer
-                                noAnswer:
-                                  description: Those in which this build gave only reasoning or a word, and the
-                                    other an answer.
+                                oneWord:
+                                  description: Those in which this build stopped after a word, and the other gave
+                                    a sentence or more.
                                   type: integer
                                 unending:
                                   description: Those in which only this build ran into the limit of tokens.
@@ -2531,6 +2546,10 @@ spec:
                             type: array
                           largestBatch:
                             description: The most requests that a pod has been seen to run at once.
+                            type: number
+                          tokenPace:
+                            description: The old pods' seconds for a token by their metrics, less what the load
+                              explains.
                             type: number
                           crashed:
                             description: Requests that a server held when its process ended.
@@ -2698,17 +2717,20 @@ spec:
                           type: object
                         type: array
                       drift:
-                        description: How far the old build has slowed down lately.
+                        description: How far the old build has slowed down lately. It is taken out of both builds'
+                          latencies.
                         items:
                           properties:
                             name:
                               description: One of a side's latencies.
                               type: string
-                            samples:
-                              description: The old pods' recent ones.
-                              type: number
                             slowdown:
-                              description: The mean logarithm of their ratios to the old build's earlier figures.
+                              description: The mean logarithm of the latest samples' ratios to the old build's earlier
+                                figures.
+                              type: number
+                            atPromotion:
+                              description: What that was when the old pods left traffic. From then on the new pods'
+                                samples are followed.
                               type: number
                           required:
                           - name

@@ -146,6 +146,26 @@ async def ends_early(call):
     return replace(response, body=briefly(response.body))
 
 
+def says_yes(*, reasons):
+    """A streamed answer of one word, as from a classifier."""
+
+    async def effect(call):
+        response = await (only_reasons(call) if reasons else call.answer())
+
+        async def briefly(events):
+            async with aclosing(events):
+                yield await anext(events)  # The role.
+                async for each in events:
+                    if not reasons or b'"finish_reason":"' in each:
+                        break
+                    yield each
+            yield b'data: {"choices":[{"index":0,"delta":{"content":"yes"},"finish_reason":"stop"}]}\n\n'
+
+        return replace(response, body=briefly(response.body))
+
+    return effect
+
+
 async def only_reasons(call):
     """A broken parser takes the whole of a streamed answer for reasoning."""
     response = await call.answer()

@@ -78,8 +78,7 @@ CASES = {
         9 * len(TRICKY.encode()),
     ),
     "escapes": (CHAT, answer(*[delta(content='\n"é')] * 9, STOP), "ok", 36),
-    "reasoning alone": (CHAT, answer(ROLE, delta(reasoning="word"), delta("length")), "ok", 4),
-    "reasoning by its old name": (CHAT, answer(delta(reasoning_content="word"), STOP), "ok", 4),
+    "reasoning up to the limit": (CHAT, answer(ROLE, delta(reasoning="word"), delta("length")), "ok", 4),
     "a tool call alone": (CHAT, answer(ROLE, delta(tool_calls=CALL), delta("tool_calls")), "ok", 4),
     "keep-alive comments": (CHAT, answer(b": keep-alive\n\n", WORD, STOP), "ok", 4),
     "no content": (CHAT, answer(ROLE, STOP, DONE), "empty", 0),
@@ -123,7 +122,7 @@ CASES = {
     "background response": (RESPONSES, whole(response("queued")), "ok", 0),
     "messages": (
         MESSAGES,
-        answer(*MESSAGING, named("message_delta", delta={"stop_reason": "end_turn"})),
+        answer(*MESSAGING, named("message_delta", delta={"stop_reason": "max_tokens"})),
         "ok",
         4,
     ),
@@ -231,31 +230,33 @@ TURN_ENDS = named("message_delta", delta={"stop_reason": "end_turn"})
 
 
 @pytest.mark.parametrize(
-    ("path", "script", "only_reasoned"),
+    ("path", "script", "reasoning", "said"),
     [
-        (CHAT, answer(ROLE, *[delta(reasoning="word")] * 9, STOP), True),
-        (CHAT, answer(*[delta(reasoning="word")] * 5, WORD, *[delta(reasoning="word")] * 5, STOP), False),
-        (CHAT, answer(delta(reasoning="word"), delta(tool_calls=CALL), STOP), False),
-        (CHAT, whole(message(reasoning="word", content=None)), True),
-        (CHAT, whole(message(reasoning="word", content="word")), False),
-        (COMPLETIONS, answer(*[event(text("word"))] * 9, event(text("", "stop"))), False),
+        (CHAT, answer(ROLE, *[delta(reasoning="word")] * 9, STOP), 36, 0),
+        (CHAT, answer(*[delta(reasoning_content="word")] * 5, *[WORD] * 9, STOP), 20, 36),
+        (CHAT, answer(*[delta(content="thinking")] * 9, STOP), 0, 72),
+        (CHAT, whole(message(reasoning="word", content=None)), 4, 0),
+        (CHAT, whole(message(reasoning="word", content="word")), 4, 4),
+        (COMPLETIONS, answer(*[event(text("reasoning"))] * 9, event(text("", "stop"))), 0, 81),
         (
             RESPONSES,
             answer(*[THINKING] * 9, named("response.completed", response=response("completed", THOUGHT))),
-            True,
+            4,
+            0,
         ),
-        (RESPONSES, whole(response("completed", THOUGHT, OUTPUT)), False),
-        (MESSAGES, answer(*MESSAGING, *[MESSAGING[1]] * 9, TURN_ENDS), True),
-        (MESSAGES, answer(*MESSAGING, SAYING, *[MESSAGING[1]] * 9, TURN_ENDS), False),
+        (RESPONSES, whole(response("completed", THOUGHT, OUTPUT)), 4, 4),
+        (MESSAGES, answer(*MESSAGING, *[MESSAGING[1]] * 9, TURN_ENDS), 40, 0),
+        (MESSAGES, answer(*MESSAGING, *[MESSAGING[1]] * 4, *[SAYING] * 9, TURN_ENDS), 20, 36),
     ],
 )
 @in_virtual_time
-async def test_reasoning_is_told_from_an_answer(network, path, script, only_reasoned):
+async def test_reasoning_alone_is_no_answer(network, path, script, reasoning, said):
     pod = network.start()
     pod.server.script = script
     await pod.ask(path=path)
     (record,) = await pod.records()
-    assert (record.reply.outcome, record.reply.only_reasoned) == ("ok", only_reasoned)
+    assert (record.reply.reasoning_bytes, record.reply.answer_bytes) == (reasoning, said)
+    assert record.reply.outcome == ("ok" if said else "empty")
 
 
 @in_virtual_time

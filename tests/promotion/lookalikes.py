@@ -5,20 +5,26 @@ import asyncio
 from tests.cluster.clients import Client, chat
 from tests.cluster.defects import (
     Defect,
+    always,
     answers,
     by_chance,
     containing,
     delays,
     drags,
     ends_early,
+    hangs,
     only_reasons,
+    says_yes,
 )
 from tests.promotion import events as e
 from tests.promotion import parts as p
-from tests.promotion.row import HELD, PROMOTED, ROLLED_BACK, Build, Event, Evidence, Row
+from tests.promotion.row import HELD, PROMOTED, ROLLED_BACK, Build, Event, Evidence, Node, Row
 
 _TOOLS = [{"type": "function", "function": {"name": "find_order"}}]
 _ESSAYS = Client(chat(stream=False, max_tokens=6000), rate=lambda seconds: seconds < 5, burst=5, patience=900)
+_POISON = Client(chat(user="poison"), rate=0.05, is_at_fault=True)
+_FAILS_ON_POISON = Build(defects=[Defect(answers(500), containing("poison"))])
+_SENTENCES = Client(chat(tokens=30))
 _LONG_PROMPTS = Client(chat(words=1500, user="longdoc"), rate=0.015)
 
 
@@ -32,6 +38,21 @@ def _with_a_picture(draw):
 def _ever_more(draw):
     is_late = asyncio.get_running_loop().time() > 2000
     return chat(stream=False, tokens=1500 if is_late and draw.random() < 0.15 else 8)(draw)
+
+
+def _slow_down_the_new_engines(scene):
+    for sandbox in scene.running(new=True):
+        object.__setattr__(sandbox.container.engine.config.knobs, "slowdown", 15)
+
+
+def _unwatched_at_the_end(defect):
+    """The operator is down from before the defect begins until after keepPrevious."""
+    return [
+        Event(e.promoted, e.stop_operator, after=1600),
+        Event(e.then, e.begin(defect)),
+        Event(e.then, e.start_operator, after=230),
+        Event(e.then, lambda scene: scene.run(10)),
+    ]
 
 
 def _after_promotion(action):
@@ -48,9 +69,9 @@ def _good(name, evidence=None, afterwards=300, **more):
 
 
 ROWS = [
-    Row("ends every answer after one token", ROLLED_BACK, p.in_copies(says="or a word"),
+    Row("ends every answer after one token", ROLLED_BACK, p.in_copies(says="after a word"),
         new=Build(defects=[Defect(ends_early)]), clients=[Client(chat(tokens=30))]),
-    Row("takes every answer for reasoning", ROLLED_BACK, p.in_copies(says="only reasoning"),
+    Row("takes every answer for reasoning", ROLLED_BACK, p.in_copies(says="empty"),
         new=Build(defects=[Defect(only_reasons)]), clients=[Client(chat(ignore_eos=False, tokens=400))]),
     Row("takes every answer for reasoning, under a tight limit", HELD,
         Evidence("ShadowInconclusive", says="far shorter"), held_for=900,
@@ -68,9 +89,36 @@ ROWS = [
         harmed=None, held_for=1500,
         events=[Event(e.at_10, e.add_client(Client(chat(user="batchjob"), rate=0.2)), after=10)]),
     Row("fails while the operator is down at the end of keepPrevious", ROLLED_BACK, p.after_promotion(),
-        harmed=None, afterwards=180,
-        events=[Event(e.promoted, e.stop_operator, after=1700), Event(e.then, e.begin(Defect(answers(500)))),
-                Event(e.then, e.start_operator, after=130), Event(e.then, lambda scene: scene.run(10))]),
+        harmed=None, afterwards=180, events=_unwatched_at_the_end(Defect(answers(500)))),
+    Row("hangs without a stream while the operator is down at the end of keepPrevious", ROLLED_BACK,
+        p.after_promotion("errorRate|stall"), clients=[p.UNSTREAMED], harmed=None, afterwards=300,
+        events=_unwatched_at_the_end(Defect(hangs))),
+    Row("takes every answer for reasoning, and has no clients in the shadow step", ROLLED_BACK,
+        p.caught("AnalysisFailed|ShadowFailed", "errorRate", "empty"),
+        new=Build(defects=[Defect(only_reasons)]), clients=[], harmed=10,
+        events=[Event(e.at_10, e.add_client(Client(chat(ignore_eos=False, tokens=400))), after=10)]),
+    Row("fails a fifth after the promotion, beside a client that fails on any build", ROLLED_BACK,
+        p.after_promotion(), old=_FAILS_ON_POISON, new=_FAILS_ON_POISON, clients=[p.CLIENT, _POISON],
+        events=_after_promotion(e.begin(Defect(answers(500), by_chance(0.2)))), harmed=40, afterwards=600),
+    Row("crawls after the promotion, so that clients without a stream give up", ROLLED_BACK,
+        Evidence(says="After its promotion"), clients=[Client(chat(stream=False, tokens=100), patience=10)],
+        gpus=[4], harmed=40, afterwards=200, events=_after_promotion(_slow_down_the_new_engines)),
+    Row("turns slow after the promotion, and the old pods' node did just before it", ROLLED_BACK,
+        Evidence(says="After its promotion"), harmed=None, afterwards=600,
+        events=[Event(e.at_50, e.begin_on_node("a", Defect(drags(0.08), always)), after=560),
+                Event(e.promoted, e.end_defects), *_after_promotion(e.begin(Defect(drags(0.05))))]),
+    Row("cures a build that stops after one token", HELD, Evidence("ShadowInconclusive", says="limit"),
+        old=Build(defects=[Defect(ends_early)]), clients=[_SENTENCES], held_for=900),
+    Row("lands on a node that stutters", PROMOTED, Evidence(says="node b"),
+        nodes={"b": Node(defects=[Defect(delays(4), by_chance(0.15))])}),
+    Row("lands on a slow node that has an old pod too", HELD, Evidence(says="kept off b"),
+        gpus=[1, 2], nodes={"b": Node({"slowdown": 2})}, held_for=900),
+    _good("no longer reasons before its one word", clients=[_SENTENCES], afterwards=60,
+          old=Build(defects=[Defect(says_yes(reasons=True))]),
+          new=Build(defects=[Defect(says_yes(reasons=False))])),
+    _good("recovers from a slowdown together with the old build",
+          events=[Event(e.at_50, e.begin(Defect(drags(0.06)), old=True), after=30),
+                  Event(e.then, e.end_defects, after=300)]),
     _good("meets a batch of long unstreamed answers after the promotion",
           events=_after_promotion(e.add_client(_ESSAYS))),
     _good("has nothing but long unstreamed answers to give after the promotion",

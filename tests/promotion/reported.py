@@ -91,8 +91,8 @@ ROWS = [
 LONG = [
     Row("crashes once with a share of the traffic", ROLLED_BACK, p.by_analysis("restarts"),
         events=[Event(e.at_10, e.begin(Defect(crashes, once())), after=30)], harmed=5),
-    Row("fails for a time while the operator is down", ROLLED_BACK, p.by_analysis(),
-        gpus=[2, 2], harmed=None,
+    Row("fails for a time while the operator is down", HELD, Evidence("NotEnoughGPUs", says="HTTP 500"),
+        gpus=[2, 2], harmed=None, held_for=900,
         events=[Event(e.at_10, e.stop_operator, after=30),
                 Event(e.then, e.begin(Defect(answers(500)))),
                 Event(e.then, e.end_defects, after=90),

@@ -98,14 +98,6 @@ def test_a_slow_canary_is_rolled_back_if_it_can_run_on_no_other_node():
     assert "on node x." in cluster.until_phase("RolledBack", "VerificationFailed").status.message
 
 
-def test_a_slow_canary_is_rolled_back_if_the_old_build_does_well_on_its_node():
-    cluster = Uneven({"x": 1, "o": 1}, replicas=2, rollout={"steps": STEPS}).until_phase("Healthy")
-    cluster.nodes["x"] = 2
-    cluster.edit(image="new")
-
-    assert "on node x." in cluster.until_phase("RolledBack", "VerificationFailed").status.message
-
-
 def test_a_cause_that_no_node_cures_is_not_tried_twice():
     cluster = upgrading({"x": 8, "good": 1}, "error: unrecognized arguments: --fast")
 

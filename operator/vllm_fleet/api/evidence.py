@@ -75,8 +75,8 @@ class Tally(Model):
     """This build's replies to them that called a tool."""
     no_call: int = 0
     """Pairs in which only the other build called a tool."""
-    no_answer: int = 0
-    """Those in which this build gave only reasoning or a word, and the other an answer."""
+    one_word: int = 0
+    """Those in which this build stopped after a word, and the other gave a sentence or more."""
     unending: int = 0
     """Those in which only this build ran into the limit of tokens."""
     shorter: int = 0
@@ -126,10 +126,10 @@ class NodeTally(Model):
 class Drift(Model):
     name: str
     """One of a side's latencies."""
-    samples: float = 0
-    """The old pods' recent ones."""
     slowdown: float = 0
-    """The mean logarithm of their ratios to the old build's earlier figures."""
+    """The mean logarithm of the latest samples' ratios to the old build's earlier figures."""
+    at_promotion: float | None = None
+    """What that was when the old pods left traffic. From then on the new pods' samples are followed."""
 
 
 class Cursor(Model):
@@ -175,6 +175,8 @@ class Side(Model):
     """Those that the old pods ran on."""
     largest_batch: float = 0
     """The most requests that a pod has been seen to run at once."""
+    token_pace: float = 0
+    """The old pods' seconds for a token by their metrics, less what the load explains."""
     crashed: int = 0
     """Requests that a server held when its process ended."""
     hung: int = 0
@@ -219,7 +221,7 @@ class Evidence(Model):
     nodes: list[NodeTally] = Field(default=[])
     """The new pods' nodes: the worst, and the rest together under an empty name."""
     drift: list[Drift] = Field(default=[])
-    """How far the old build has slowed down lately."""
+    """How far the old build has slowed down lately. It is taken out of both builds' latencies."""
     failures: list[Count] = Field(default=[])
     """How clients' requests to the new build failed."""
     copies: int = 0

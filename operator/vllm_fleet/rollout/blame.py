@@ -66,7 +66,7 @@ def try_another_node(
         if has_room_elsewhere(world, revision, node, needs_warm_pods=is_promoted):
             can_try = old_pods_take_over or not revision.serving
         else:
-            can_try = may_wait and old_pods_take_over and _is_worth_waiting(revision, old, node)
+            can_try = may_wait and old_pods_take_over and _could_run_elsewhere(revision, node)
         if not can_try or (is_promoted and (revision is not world.wanted or _previous_is_broken(progress))):
             return False
     suspicion = Finding(
@@ -83,11 +83,9 @@ def try_another_node(
     return True
 
 
-def _is_worth_waiting(revision: RevisionState, old: RevisionState | None, node: str) -> bool:
-    """Not if the old build does well on that node, or if the new one could run on no other."""
+def _could_run_elsewhere(revision: RevisionState, node: str) -> bool:
     count = revision.blueprint.revision.inputs.gpus.count
-    has_another = any(name != node and gpus >= count for name, gpus in revision.blueprint.allocatable.items())
-    return has_another and old is not None and all(pod.node != node for pod in old.ready)
+    return any(name != node and gpus >= count for name, gpus in revision.blueprint.allocatable.items())
 
 
 def _previous_is_broken(progress: Progress) -> bool:

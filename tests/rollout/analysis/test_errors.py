@@ -232,7 +232,7 @@ LATE = {"first_token": 20, "seconds": 22}
 @pytest.mark.parametrize(
     ("worse", "result"),
     [
-        ({"only_reasoned": True}, Result.FAIL),
+        ({"reasoning_bytes": 400}, Result.FAIL),
         ({"text_bytes": 4}, Result.FAIL),
         ({"text_bytes": 60}, Result.INCONCLUSIVE),
         (LATE, Result.FAIL),

@@ -15,6 +15,7 @@ _TEXT = {"text", "content", "refusal", "name", "arguments", "partial_json", "inp
 _REASONING_TYPES = ("reasoning", "response.reasoning", "summary")
 _NESTED = {"choices", "message", "delta", "content", "content_block", "output", "summary"}
 _NESTED |= {"tool_calls", "function", "function_call"}
+_AT_THE_LIMIT = {"length", "max_tokens", "incomplete"}
 _CALLS = ("tool_use", "function_call", "custom_tool_call", "mcp_call")
 _VECTOR = re.compile(
     rb'"(?:embeddings?|data|probs|\w*score|float|u?binary|base64)": ?\[*(?:"[^"]|[\d-])'
@@ -47,9 +48,9 @@ class Reply:
         is_known = (self.is_stream or b"json" in kind) and (self._inflate or encoding == b"identity")
         self._is_opaque = not is_known or route == OTHER or self.status >= 300
         self._rest = bytearray()
-        self._text = self._events = self._tokens = self._error = 0
+        self._text = self._reasoning = self._events = self._tokens = self._error = 0
         self._prompt_tokens: Any = None
-        self._called_tool = self._answered = False
+        self._called_tool = False
         self._reasons: dict[object, str] = {}  # By choice. Empty until that has finished.
 
     def feed(self, data: bytes) -> None:
@@ -81,7 +82,9 @@ class Reply:
         if not is_whole or "" in reasons:
             return "cut"
         needs_content = self._route != OTHER and "queued" not in reasons
-        return "ok" if self.progress or self._called_tool or not needs_content else "empty"
+        only_reasoned = 0 < self._text == self._reasoning and not reasons & _AT_THE_LIMIT
+        has_content = self._called_tool or (self.progress and not only_reasoned)
+        return "ok" if has_content or not needs_content else "empty"
 
     def counts(self) -> Json:
         # A stream's usage is out of date until its end.
@@ -91,18 +94,18 @@ class Reply:
             "tokens": self._tokens if is_exact else -(-self._text // _BYTES_PER_TOKEN),
             "tokens_are_exact": is_exact,
             "text_bytes": self._text,
+            "reasoning_bytes": self._reasoning,
             "chunks": self._events,
             "prompt_tokens": self._prompt_tokens,
-            "truncated": bool({"length", "max_tokens", "incomplete"} & set(self._reasons.values())),
+            "truncated": bool(_AT_THE_LIMIT & set(self._reasons.values())),
             "called_tool": self._called_tool,
-            "only_reasoned": bool(self._text) and not (self._answered or self._called_tool),
         }
 
     def _read_events(self, lines: bytes) -> None:
         texts = [] if self._many else self._plain.findall(lines)
-        if texts and len(texts) == lines.count(b"data:"):
-            key = b"text" if self._answered or _PLAIN_ANSWER.search(lines) else b"reasoning"
-            self._read(b'{"%b":"%b"}' % (key, b"".join(texts)))
+        may_reason = b"reasoning" in lines or b"thinking" in lines
+        if texts and len(texts) == lines.count(b"data:") and not (may_reason and _PLAIN_ANSWER.search(lines)):
+            self._read(b'{"%b":"%b"}' % (b"reasoning" if may_reason else b"text", b"".join(texts)))
             self._events += len(texts) - texts.count(b"")
             return
         for line in lines.split(b"\n"):
@@ -127,7 +130,7 @@ class Reply:
             if kind.startswith("response.") and not kind.endswith(".delta"):
                 if kind[9:] not in ("completed", "incomplete", "failed"):
                     return  # It repeats what the deltas said.
-                document, self._text = document["response"], 0
+                document, self._text, self._reasoning = document["response"], 0, 0
             if error := document.get("error") or ("error" in (kind, document.get("object")) and document):
                 code = error.get("code") if isinstance(error, dict) else None
                 self._error = 400 if code in range(400, 500) else 500
@@ -145,15 +148,14 @@ class Reply:
                 continue
             if isinstance(value, str):
                 if key in _TEXT:
-                    is_reasoning = key in _REASONING or str(node.get("type")).startswith(_REASONING_TYPES)
-                    self._answered |= not is_reasoning
-                    self._count(len(value.encode(errors="replace")))
+                    self._count(size := len(value.encode(errors="replace")))
+                    if key in _REASONING or str(node.get("type")).startswith(_REASONING_TYPES):
+                        self._reasoning += size
                 elif key == ("stop_reason" if self._route == MESSAGES else "finish_reason"):
                     self._reasons[choice] = value.lower()
             elif key == "usage":
                 self._read_usage(value.get("tokens") or value)
             elif key == "token_ids" and self._route == GENERATE and not node.get("text"):
-                self._answered = True
                 self._count(len(value) * _BYTES_PER_TOKEN)
             elif key in _NESTED:
                 self._descend(value if isinstance(value, list) else [value], key == "choices", choice)

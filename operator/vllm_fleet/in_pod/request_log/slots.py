@@ -11,9 +11,12 @@ SIZE = 768
 REPLY: Json = {
     "outcome": "open",
     **dict.fromkeys(("first_token", "prompt_tokens")),
-    **dict.fromkeys(("tokens_are_exact", "truncated", "called_tool", "only_reasoned"), False),
+    **dict.fromkeys(("tokens_are_exact", "truncated", "called_tool"), False),
     **dict.fromkeys(("status", "seconds", "silent", "tokens", "text_bytes", "chunks", "fresh_bytes"), 0),
-    **dict.fromkeys(("open_at_start", "waiting_at_start", "batch", "prefilled_bytes", "recent_bytes"), 0),
+    **dict.fromkeys(
+        ("open_at_start", "waiting_at_start", "batch", "prefilled_bytes", "recent_bytes", "reasoning_bytes"),
+        0,
+    ),
 }
 _REQUEST = ("number", "started_at", "source", "route", "model", "features", "client", "size", "not_copied")
 

@@ -52,13 +52,15 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
         return _failure(evidence, likely, runs, limit, "95 %")
     old, new = (_of_all(windows.shares(side)) for side in (evidence.stable, evidence.target))
     tools = missing_tool_calls(evidence, stage) if stage.same_model and limit < 1 else None
-    of_replies = [found for found in (worse_replies(evidence, stage), tools) if found]
-    if failure := next((found for found in of_replies if found[0] is Result.FAIL), None):
-        return _check(old, new, *failure)
+    worse = worse_replies(evidence, stage)
+    if tools and tools[0] is Result.FAIL:
+        return _check(old, new, *tools)
+    if worse and worse[0] is Result.FAIL:
+        return _check(old, new, *worse)
     verdict = _doubt(evidence, runs, limit, progress) or _futility(evidence, limit)
     verdict = verdict or _sufficiency(evidence, stage, progress, old, new)
     if verdict[0] in (Result.PASS, Result.WARN) or not stage.mode.is_timed:
-        others = filter(None, (*of_replies, _of_one_client(evidence, stage, disputed)))
+        others = filter(None, (worse and worse[:2], tools, _of_one_client(evidence, stage, disputed)))
         verdict = min(others, key=lambda other: other[0] is Result.WARN, default=verdict)
     return _check(old, new, *verdict)
 
@@ -122,7 +124,7 @@ def _failure(evidence: Evidence, run: Run, runs: list[Run], limit: float, confid
         message += f"; in this rollout {', '.join(ways)}"
     of_broken_kinds = sum(each.new.bad for each in kinds if each.new.rate >= _NEARLY_ALL)
     node = failing_node(evidence, run, is_tied_to_a_kind=of_broken_kinds >= 0.8 * run.new.bad)
-    return _check(run.old, run.new, Result.FAIL, message).model_copy(update={"node": node})
+    return _check(run.old, run.new, Result.FAIL, message, node)
 
 
 def _doubt(
@@ -211,8 +213,10 @@ def _counted(name: str, share: Share) -> str:
     return f"{share.bad:.0f} of {share.total:.0f} {words} ({percent(share.rate)})"
 
 
-def _check(old: Share, new: Share, result: Result, message: str) -> Check:
-    return Check(name="errorRate", result=result, stable=_figure(old), target=_figure(new), message=message)
+def _check(old: Share, new: Share, result: Result, message: str, node: str | None = None) -> Check:
+    return Check(
+        name="errorRate", result=result, stable=_figure(old), target=_figure(new), message=message, node=node
+    )
 
 
 def _figure(share: Share) -> str | None:

@@ -18,6 +18,7 @@ from vllm_fleet.api.evidence import (
     Tally,
 )
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
+from vllm_fleet.rollout.analysis.from_metrics import token_pace
 from vllm_fleet.rollout.analysis.matching import add_samples, slowdown, weight
 from vllm_fleet.rollout.analysis.windows import of_any_way
 
@@ -87,6 +88,13 @@ def add_pressure(side: Side, activities: Sequence[Activity]) -> Side:
             "preemptions": side.preemptions + round(sum(each.done.preemptions for each in intervals)),
         }
     )
+
+
+def add_token_pace(side: Side, activities: Sequence[Activity]) -> Side:
+    pace = side.token_pace
+    for latest in filter(None, (token_pace(each.interval) for each in activities if each.interval)):
+        pace = 0.95 * (pace or latest) + 0.05 * latest
+    return side.model_copy(update={"token_pace": round(pace, 6)})
 
 
 def add_latencies(side: Side, activities: Sequence[Activity], kept: float = 1) -> Side:

@@ -90,8 +90,12 @@ class LogReader:
                 fault = None
             elif request.other and warm and reply.outcome in SERVER_FAULTS:
                 # A fault that strikes both builds at random spares most copies, so rates are compared.
-                fault = "failed"
-                _count(warm, kind, request.other, None if request.other.outcome is Outcome.OK else fault)
+                old_fault = None if request.other.outcome is Outcome.OK else "failed"
+                if old_fault and callers.fails_alone(request.client):
+                    old_fault = fault = "excused"
+                else:
+                    fault = "failed"
+                _count(warm, kind, request.other, old_fault)
             elif request.other:
                 fault = _fault_beside(reply, request.other)
             elif (request.kind, request.client, reply.outcome) in shared:

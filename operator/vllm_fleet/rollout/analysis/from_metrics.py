@@ -5,6 +5,7 @@ import math
 from vllm_fleet.api.evidence import Requests
 from vllm_fleet.rollout.analysis import samples
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity, Scrape
+from vllm_fleet.rollout.analysis.matching import Sample
 from vllm_fleet.rollout.analysis.readings import Counters, Interval
 
 SYNTHETIC_TOKENS = 8  # So few hardly move a mean over clients' tokens, and cost the old pods next to nothing.
@@ -64,20 +65,37 @@ def take_samples(interval: Interval, old_largest_batch: float, activity: Activit
     # By Little's law, the time that requests spend in a state tells how many are in it.
     batch = (done.later_token_seconds or done.first_token_seconds or done.ended_seconds) / interval.seconds
     waiting = int(max(interval.waiting, done.first_token_seconds / interval.seconds))
-    # Leaving out cache hits makes a cold cache more work, rather than a slower build.
-    fresh = samples.BYTES_A_TOKEN * max(0, done.prompt_tokens - done.cached_tokens)
+    fresh = _fresh_bytes(done)
     activity.largest_batch = batch
     if done.first_tokens >= 1 and not samples.is_overload(waiting, batch + waiting, old_largest_batch):
         seconds, each = done.first_token_seconds / done.first_tokens, fresh / done.first_tokens
         activity.samples["first_token"].append(
             samples.first_token(seconds, batch + waiting, waiting, each, ours=False)
         )
-    if done.later_tokens >= 1 and done.later_token_seconds:
-        met = fresh * done.later_token_seconds / interval.seconds
-        sample = samples.inter_token(done.later_token_seconds, done.later_tokens, batch, met, ours=False)
+    if sample := _inter_token(interval):
         activity.samples["inter_token"].append(sample)
     if done.ended >= 1:
         seconds, tokens, each = (
             total / done.ended for total in (done.ended_seconds, done.ended_tokens, fresh)
         )
         activity.samples["end_to_end"].append(samples.end_to_end(seconds, tokens, batch, each, ours=False))
+
+
+def token_pace(interval: Interval) -> float | None:
+    """The seconds for a token, less what the batch and others' prompts explain."""
+    sample = _inter_token(interval)
+    return math.exp(sample.seconds - sample.load - sample.work) if sample else None
+
+
+def _inter_token(interval: Interval) -> Sample | None:
+    done = interval.done
+    if done.later_tokens < 1 or not done.later_token_seconds:
+        return None
+    batch = done.later_token_seconds / interval.seconds
+    met = batch * _fresh_bytes(done)
+    return samples.inter_token(done.later_token_seconds, done.later_tokens, batch, met, ours=False)
+
+
+def _fresh_bytes(done: Counters) -> float:
+    """Leaving out cache hits makes a cold cache more work, rather than a slower build."""
+    return samples.BYTES_A_TOKEN * max(0, done.prompt_tokens - done.cached_tokens)

@@ -10,6 +10,7 @@ _LASTING = (
     "kinds",
     "cursors",
     "largest_batch",
+    "token_pace",
     "restarts",
     "crashed",
     "hung",
@@ -39,9 +40,9 @@ def next_step(evidence: Evidence) -> Evidence:
 def after_promotion(evidence: Evidence) -> Evidence:
     """The old pods are read no more, so their figures stay as they are."""
     evidence = next_step(evidence)
-    return evidence.model_copy(
-        update={"stable": evidence.stable.model_copy(update={"cursors": [], "hung": 0})}
-    )
+    stable = evidence.stable.model_copy(update={"cursors": [], "hung": 0})
+    drift = [each.model_copy(update={"at_promotion": each.slowdown}) for each in evidence.drift]
+    return evidence.model_copy(update={"stable": stable, "drift": drift})
 
 
 def without_target(evidence: Evidence) -> Evidence:

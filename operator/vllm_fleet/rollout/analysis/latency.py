@@ -4,7 +4,6 @@ import math
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence, Latency
-from vllm_fleet.rollout.analysis import drift
 from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.figures import change, duration
 from vllm_fleet.rollout.analysis.matching import (
@@ -35,10 +34,9 @@ def latencies(evidence: Evidence, stage: Stage, progress: Progress) -> list[Chec
         name: (getattr(evidence.stable, field), getattr(evidence.target, field))
         for name, field in _NAMES.items()
     }
-    found = {
-        name: slower.divided_by(_not_the_builds(name, evidence)) if (slower := slowdown(*sides)) else None
-        for name, sides in sums.items()
-    }
+    found = {name: slowdown(*sides) for name, sides in sums.items()}
+    if later := found["interTokenLatency"]:
+        found["interTokenLatency"] = later.divided_by(_shorter_tokens(evidence))
     most = max((slower.samples for slower in found.values() if slower), default=0)
     checks = []
     for name, slower in found.items():
@@ -72,7 +70,7 @@ def _slow_kind(
     """One that is surely far slower, though too rare to move the whole."""
     limit = 1 + stage.thresholds.max_latency_increase
     fewest = _MANY_SAMPLES if name == "ttft" else _MANY_SAMPLES / 2  # One burst delays many first tokens.
-    floor = limit * _not_the_builds(name, evidence)
+    floor = limit * (_shorter_tokens(evidence) if name == "interTokenLatency" else 1)
     for number, slower, others in slowdowns_by_kind(old, new):
         if slower.samples >= fewest and slower.at_least > _FAR_SLOWER * max(floor, others.ratio):
             names = (each.name for each in evidence.target.kinds if kind_number(each.name) == number)
@@ -112,12 +110,6 @@ def _verdict(
     if stage.mode is Mode.SHADOW and not stage.is_last:
         return Result.WARN, f"{message}; a later step decides", None
     return Result.INCONCLUSIVE, message, None
-
-
-def _not_the_builds(name: str, evidence: Evidence) -> float:
-    """The factor by which an equal build would seem slower."""
-    tokens = _shorter_tokens(evidence) if name == "interTokenLatency" else 1
-    return tokens * drift.of_old_build(evidence, _NAMES[name])
 
 
 def _shorter_tokens(evidence: Evidence) -> float:

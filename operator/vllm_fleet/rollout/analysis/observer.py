@@ -86,9 +86,14 @@ class Observer:
         # Copies also fail when the new pod's node is lost, and the old pods remember those of an earlier try.
         is_there = any(scrape.page for scrape in target) and any(each.state for each in before.target.cursors)
         old = self._old.read(stable, before, copies if is_there else None)
+        drifts = drift.follow(before, old.activities, is_promoted=False)
+        drift.take_out(drifts, old.activities)
         evidence = before.model_copy(update={"stable": self._fold_old(before, old, stable)})
         warm_pods = Activity() if self._stage.mode is Mode.PROMOTED else None
         new = self._new.read(target, evidence, warm_pods)
+        if warm_pods:
+            drifts = drift.follow(before, new.activities, is_promoted=True)
+        drift.take_out(drifts, new.activities)
         if warm_pods and warm_pods.kinds:
             evidence = evidence.model_copy(update={"stable": fold.add_counts(evidence.stable, [warm_pods])})
         if elapsed:
@@ -113,7 +118,7 @@ class Observer:
                 "gpu_model_changed": before.gpu_model_changed or _on_other_gpus(evidence.stable, target),
                 "target": self._fold_rest(side, before, new, target, warm),
                 "nodes": fold.add_nodes(evidence, [*new.activities, copies], kept),
-                "drift": drift.advance(before, old.activities),
+                "drift": drifts,
                 "copies": before.copies + copies.copies,
                 "not_copied": fold.add_reasons(before.not_copied, [copies.not_copied]),
                 "failures": fold.add_reasons(
@@ -145,7 +150,7 @@ class Observer:
             return evidence.stable
         side = fold.add_latencies(fold.add_counts(evidence.stable, latest.activities), latest.activities)
         models = {*side.gpu_models, *(scrape.gpu_model for scrape in scrapes if scrape.gpu_model)}
-        side = side.model_copy(update={"gpu_models": sorted(models)})
+        side = fold.add_token_pace(side, latest.activities).model_copy(update={"gpu_models": sorted(models)})
         return self._fold_rest(side, evidence, latest, scrapes, latest.activities)
 
     def _fold_rest(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.evidence import Evidence, Tally
 from vllm_fleet.rollout.analysis.confidence import Share
+from vllm_fleet.rollout.analysis.nodes import only_node
 from vllm_fleet.rollout.analysis.request_log import Reply
 from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
@@ -16,6 +17,7 @@ from vllm_fleet.rollout.analysis.stage import Mode, Stage
 _A_WORD, _A_SENTENCE = 12, 40  # Bytes.
 _A_PROMPT = 4000  # Bytes.
 _MORE_OFTEN = 0.6  # Well over a half, since many differences are looked for in many kinds of request.
+_FAR_LATER = 3
 _FEWEST = 3
 
 
@@ -30,16 +32,14 @@ class Difference:
     """Inconclusive for what a change of settings may be meant to bring about."""
 
 
-def _gives_no_answer(reply: Reply, other: Reply) -> bool:
-    is_a_word = reply.text_bytes <= _A_WORD and other.text_bytes >= _A_SENTENCE and not reply.called_tool
-    # With a new reasoning parser, a reply that ran out of tokens rightly has no answer.
-    was_cut_short = reply.truncated and other.truncated
-    return not other.only_reasoned and (is_a_word or (reply.only_reasoned and not was_cut_short))
+def _is_one_word(reply: Reply, other: Reply) -> bool:
+    has_ended = not (reply.called_tool or reply.truncated)
+    return has_ended and reply.answer_bytes <= _A_WORD and other.answer_bytes >= _A_SENTENCE
 
 
 def _is_shorter(reply: Reply, other: Reply) -> bool:
-    has_none = reply.only_reasoned and not other.only_reasoned
-    return has_none or other.text_bytes >= max(_A_SENTENCE, 4 * reply.text_bytes)
+    has_none = not reply.answer_bytes and other.answer_bytes > 0
+    return has_none or other.answer_bytes >= max(_A_SENTENCE, 4 * reply.answer_bytes)
 
 
 def _is_later(reply: Reply, other: Reply) -> bool:
@@ -48,14 +48,14 @@ def _is_later(reply: Reply, other: Reply) -> bool:
         return False
     usual = other.first_token or other.seconds * max(1, reply.tokens / max(1, other.tokens))
     # The fuller a pod is, the likelier that a request has to wait for another to end.
-    return (reply.first_token or reply.seconds) > 3 * usual + 1 + reply.open_at_start / 4
+    return (reply.first_token or reply.seconds) > _FAR_LATER * usual + 1 + reply.open_at_start / 4
 
 
 DIFFERENCES = {
     "no_call": Difference(
         "called no tool", lambda reply, other: other.called_tool and not reply.called_tool, 0.03
     ),
-    "no_answer": Difference("gave only reasoning or a word", _gives_no_answer),
+    "one_word": Difference("stopped after a word", _is_one_word),
     "unending": Difference(
         "ran into the limit of tokens", lambda reply, other: reply.truncated and not other.truncated, 0.2
     ),
@@ -71,30 +71,39 @@ def counts(reply: Reply, other: Reply) -> dict[str, int]:
     return {"pairs": 1, "tool_calls": int(reply.called_tool), **differences}
 
 
-def worse_replies(evidence: Evidence, stage: Stage) -> tuple[Result, str] | None:
-    """Running while more copies may yet show it."""
+def worse_replies(evidence: Evidence, stage: Stage) -> tuple[Result, str, str | None] | None:
+    """With the node that may be the cause. Running while more copies may yet show it."""
     order = [Result.FAIL, Result.RUNNING, Result.INCONCLUSIVE, Result.WARN]
     return min(_findings(evidence, stage), key=lambda found: order.index(found[0]), default=None)
 
 
-def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str]]:
+def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str, str | None]]:
     if stage.mode is not Mode.SHADOW or not stage.same_model:
         return
-    limits, old_kinds = stage.thresholds, {tally.name: tally for tally in evidence.stable.kinds}
+    old_kinds = {tally.name: tally for tally in evidence.stable.kinds}
     may_wait = evidence.observed_seconds < Schedule.of(stage.options).wait_end
-    speed_only_warns = evidence.gpu_model_changed and limits.latency_across_gpu_models == "Warn"
     tallies = [(old_kinds[new.name], new) for new in evidence.target.kinds if new.name in old_kinds]
     for old, new in (*tallies, (evidence.stable.clients, evidence.target.clients)):
         for name, difference in DIFFERENCES.items():
             ours, theirs = getattr(new, name), getattr(old, name)
-            if ours - theirs <= max(difference.tolerated, limits.max_error_rate) * new.pairs:
+            if ours - theirs <= max(difference.tolerated, stage.thresholds.max_error_rate) * new.pairs:
                 continue
             found = _described(new, difference, ours, theirs)
             if Share(ours, ours + theirs).surely_above(_MORE_OFTEN):
-                is_tolerated = name == "later" and (speed_only_warns or limits.max_latency_increase >= 2)
-                yield Result.WARN if is_tolerated else difference.result, found
+                node = only_node(evidence) if name == "later" else None
+                yield _result(name, old, new, evidence, stage), found, node
             elif ours >= _FEWEST * (1 + theirs):
-                yield Result.RUNNING if may_wait else Result.WARN, f"{found}: too few to tell"
+                yield Result.RUNNING if may_wait else Result.WARN, f"{found}: too few to tell", None
+
+
+def _result(name: str, old: Tally, new: Tally, evidence: Evidence, stage: Stage) -> Result:
+    limits = stage.thresholds
+    on_other_gpus = evidence.gpu_model_changed and limits.latency_across_gpu_models == "Warn"
+    if name == "later" and (on_other_gpus or 1 + limits.max_latency_increase >= _FAR_LATER):
+        return Result.WARN
+    if name == "unending" and 2 * old.one_word >= new.unending:
+        return Result.INCONCLUSIVE  # It may be the old build that stops too soon.
+    return DIFFERENCES[name].result
 
 
 def _described(new: Tally, difference: Difference, ours: int, theirs: int) -> str:

@@ -12,7 +12,7 @@ from vllm_fleet.rollout.analysis.from_log import LogReader
 from vllm_fleet.rollout.analysis.readings import Counters, Interval, between
 from vllm_fleet.rollout.analysis.request_log import Page
 from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import Stage
+from vllm_fleet.rollout.analysis.stage import Mode, Stage
 from vllm_fleet.rollout.analysis.waits import Served, Waits, neglected_requests
 
 SERVING, DRAINED = "Serving", "Drained"
@@ -72,7 +72,9 @@ class Pods:
                 if self._is_new and scrape.has_request_log:  # It tells better what clients got.
                     activity.kinds.clear()
                     activity.errors = scrape.synthetic_failed
-            if evidence.source == REQUEST_LOG or self._is_new:
+            # After the promotion, what a log says rests on the metrics, and those take two reads.
+            is_early = self._stage.mode is Mode.PROMOTED and scrape.reading and memory.scrape is None
+            if (evidence.source == REQUEST_LOG or self._is_new) and not is_early:
                 moved = self._read_log(scrape, moved, evidence, activity, copies)
             state = SERVING if is_serving else DRAINED if cursor.state and _is_idle(scrape) else cursor.state
             result.lost_requests |= cursor.state == SERVING and cursor.log not in (None, moved.log)
@@ -101,7 +103,7 @@ class Pods:
             page = page.model_copy(update={"open": [each for each in page.open if each.started_at >= since]})
         memory = self._memories[scrape.pod]
         served = memory.served if known == log else Served()
-        neglected = _neglected(memory, scrape, page, activity.interval)
+        neglected = _neglected(memory, scrape, page, activity.interval, evidence.stable.token_pace)
         waits = Waits(page, evidence.stable, self._schedule.stall_limit, served, neglected)
         memory.served = waits.served
         reader = LogReader(
@@ -156,11 +158,13 @@ class Pods:
         return cursor.model_copy(update={"log": process, "read": now})
 
 
-def _neglected(memory: _Memory, scrape: Scrape, page: Page, interval: Interval | None) -> int:
+def _neglected(
+    memory: _Memory, scrape: Scrape, page: Page, interval: Interval | None, old_pace: float
+) -> int:
     """Now or at the last read, since a client may have left early in between. Without metrics, any may be."""
     before = memory.neglected
     if scrape.reading:
-        memory.neglected = neglected_requests(page, interval) if interval else 0
+        memory.neglected = neglected_requests(page, interval, old_pace) if interval else 0
     if memory.neglected is None:
         return len(page.requests) + len(page.open)
     return max(before or 0, memory.neglected)

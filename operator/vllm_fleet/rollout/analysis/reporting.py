@@ -6,7 +6,7 @@ from vllm_fleet.api.checks import Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis.observer import Observation
 from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import Stage
+from vllm_fleet.rollout.analysis.stage import Mode, Stage
 from vllm_fleet.rollout.analysis.verdict import evaluate
 
 _WEIGHT_POINTS = 5
@@ -22,9 +22,13 @@ class Reporting:
         self._reported = Observation(stored, None, stored.problem)
         self._news = self._news_in(stored)
         self._at: float | None = None
+        self._awaits_second_read = stage.mode is Mode.PROMOTED
 
     def due(self, observation: Observation, now: float, wait: float) -> Observation | None:
         """`wait` is the time until the next read."""
+        if self._awaits_second_read:  # The first report may end keepPrevious, so it must cover the logs.
+            self._awaits_second_read = False
+            return None
         if self._at is not None and observation == self._reported:
             return None
         news = self._news_in(observation.evidence)

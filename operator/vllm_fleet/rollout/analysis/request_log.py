@@ -23,7 +23,7 @@ class Outcome(StrEnum):
     CUT = "cut"
     """The reply ended with no finish reason."""
     EMPTY = "empty"
-    """A whole reply with no text, reasoning, tool call or vector in it."""
+    """A whole reply with no text, tool call or vector. Reasoning counts only if it used up the tokens."""
     ABANDONED = "abandoned"
     """The client hung up first. For a copy: its sender ran out of patience."""
     CRASHED = "crashed"
@@ -70,14 +70,14 @@ class Reply(_Strict):
     tokens_are_exact: bool = False
     text_bytes: _Count = 0
     """The size of what was generated. Unlike the number of chunks, speculation does not change it."""
+    reasoning_bytes: _Count = 0
+    """The part of it that was reasoning."""
     chunks: _Count = 0
     """The events of a stream that had content. Each holds at least one token."""
     prompt_tokens: _Count | None = None
     truncated: bool = False
     """The finish reason was `length`."""
     called_tool: bool = False
-    only_reasoned: bool = False
-    """All of its text was reasoning, so the client got no answer."""
     fresh_bytes: _Count = 0
     """The part of the request that follows the longest beginning which this pod has lately seen."""
     open_at_start: _Count = 0
@@ -89,6 +89,10 @@ class Reply(_Strict):
     """The fresh bytes of other requests that joined the batch in that time."""
     recent_bytes: _Count = 0
     """The fresh bytes of the requests that came just before it. They fade by a factor of e each second."""
+
+    @property
+    def answer_bytes(self) -> int:
+        return self.text_bytes - self.reasoning_bytes
 
 
 class Request(_Strict):

@@ -6,6 +6,7 @@ from collections import Counter
 from vllm_fleet.api.evidence import FORMAT, Evidence, Side, Tally
 from vllm_fleet.rollout.analysis import pairs, windows
 from vllm_fleet.rollout.analysis.activity import METRICS, REQUEST_LOG
+from vllm_fleet.rollout.analysis.fold import LATENCIES
 from vllm_fleet.rollout.analysis.from_metrics import failures
 from vllm_fleet.rollout.analysis.matching import GROUP_LENGTH
 
@@ -22,15 +23,22 @@ def damage(evidence: Evidence) -> str | None:
     for node in evidence.nodes:
         amounts += [node.requests, node.errors, node.samples, 100 - abs(node.slowdown)]
     for drift in evidence.drift:
-        amounts += [drift.samples, 100 - abs(drift.slowdown)]
+        amounts += [100 - abs(drift.slowdown), 100 - abs(drift.at_promotion or 0)]
     is_whole = all(map(_is_whole, (evidence.stable, evidence.target))) and _are_amounts(amounts)
+    is_whole &= all(drift.name in LATENCIES for drift in evidence.drift)
     return None if is_whole else "the evidence in status is damaged"
 
 
 def _is_whole(side: Side) -> bool:
     histogram = side.first_token_buckets
     amounts = [side.pods, side.pod_seconds, side.restarts, side.crashed, side.hung, side.stalled_seconds]
-    amounts += [side.largest_batch, *vars(side.requests).values(), *histogram.counts, histogram.total]
+    amounts += [
+        side.largest_batch,
+        side.token_pace,
+        *vars(side.requests).values(),
+        *histogram.counts,
+        histogram.total,
+    ]
     amounts += [side.requests.synthetic - side.requests.synthetic_failed]
     for tally in (side.clients, *side.kinds):
         parts = (tally.failed, tally.rejected, tally.timed_out, tally.unauthorized, tally.empty, tally.pairs)

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from vllm_fleet.api.evidence import Side
 from vllm_fleet.rollout.analysis import samples
 from vllm_fleet.rollout.analysis.activity import Activity
+from vllm_fleet.rollout.analysis.from_metrics import token_pace
 from vllm_fleet.rollout.analysis.readings import Interval
 from vllm_fleet.rollout.analysis.request_log import Outcome, Page, Request, Source
 
 _LONG_SECONDS = 15  # Longer than between two reads, so that it would have shown as neglected.
+_CRAWLING = 3
 _IN_THE_ENGINE = 0.9  # Of a request's time, at least. The rest is the API server's.
 
 
@@ -22,11 +24,13 @@ class Served(NamedTuple):
     last: float = -math.inf
 
 
-def neglected_requests(page: Page, interval: Interval) -> int:
-    """How many more requests the server held than its engine worked on.
+def neglected_requests(page: Page, interval: Interval, old_pace: float) -> int:
+    """How many more requests the server held than its engine worked on. All, if that engine crawls.
 
     Without a stream, nothing else tells a request that hangs from one with a long answer.
     """
+    if old_pace and (token_pace(interval) or 0) > _CRAWLING * old_pace:
+        return len(page.requests) + len(page.open)
     start, done = page.now - interval.seconds, interval.done
     held = sum(
         max(0, each.started_at + each.reply.seconds - max(start, each.started_at))
