@@ -57,7 +57,7 @@ ROWS = [
         events=[Event(e.in_shadow, e.edit(replicas=0), after=10),
                 Event(e.then, e.edit(replicas=2), after=120), Event(e.then, lambda scene: scene.run(10))]),
     Row("fails after its promotion and a typo that is taken back", ROLLED_BACK,
-        Evidence("AnalysisFailed|ShadowFailed"), harmed=30,
+        Evidence("AnalysisFailed|ShadowFailed"), harmed=30, afterwards=180,
         events=[Event(e.promoted, e.edit(placement={"pools": ["typo"]}), after=30),
                 Event(e.then, e.edit(placement=None), after=30),
                 Event(e.then, e.begin(Defect(answers(500))), after=30)]),

@@ -129,7 +129,7 @@ ROWS = [
     _good("meets four long prompts a second after the promotion", afterwards=200,
           events=_after_promotion(e.add_client(Client(chat(words=2500), rate=4)))),
     *(_good(f"answers {status} when a host of pictures goes down after the promotion",
-            Evidence(checks={"errorRate": "Warn"}, says="not tried on the old build"), harmed=None,
+            p.UNPROVEN, harmed=None,
             clients=[p.CLIENT, Client(_with_a_picture, rate=0.1)],
             events=_after_promotion(e.begin(Defect(answers(status), containing("image_url")), old=True)))
       for status in (400, 500)),
