@@ -2,7 +2,7 @@ import pytest
 
 from tests.rollout.analysis.traffic import BOTH_SOURCES, GOOD, Analysis, Pod, analysis, repeat, reply, stage
 from vllm_fleet.api.checks import Result
-from vllm_fleet.rollout.analysis import Mode, after_promotion
+from vllm_fleet.rollout.analysis import Mode, after_promotion, without_target
 
 TOOLS = {"features": ("stream", "tools")}
 
@@ -247,3 +247,28 @@ def test_whole_replies_are_worse_only_if_the_old_builds_are_not_as_often(worse, 
     run.old[0].record(GOOD, 100, other=reply("ok", **worse))
     run.old[0].record(reply("ok", **worse), 0 if is_one_sided else 90, other=GOOD)
     assert run.finish().verdict.result is (result if is_one_sided else Result.PASS)
+
+
+def test_pairs_of_an_earlier_try_do_not_excuse_the_next():
+    run = analysis(mode=Mode.SHADOW, judges_latency=False).run(10)
+    word = reply("ok", text_bytes=4)
+    run.old[0].record(GOOD, 900, other=GOOD)
+    run.old[0].record(word, 30, other=GOOD)
+    run.run(10).begin(run.stage, without_target(run.evidence))
+    run.run(10).old[0].record(GOOD, 30, other=word)
+    assert run.run(10).verdict.result is Result.FAIL
+
+
+@pytest.mark.parametrize(("same_model", "result"), [(True, Result.FAIL), (False, Result.RUNNING)])
+def test_long_waits_without_a_stream_count_if_the_same_model_has_begun_to_crawl(same_model, result):
+    run = analysis({"rate": 0.5, "streams": False}, {"rate": 0.5, "streams": False}).run(300)
+    run.begin(
+        stage(Mode.PROMOTED, judges_latency=False, same_model=same_model), after_promotion(run.evidence)
+    )
+    run.new[0].slowdown = 6
+    for _ in range(20):
+        began = run.serve(10).new[0].now - 20
+        run.new[0].record(reply("abandoned", seconds=6, silent=6), started_at=began)
+        run.new[0].record(started_at=began + 2)  # So it stood in no queue.
+        run.scrape()
+    assert run.verdict.result is result

@@ -84,8 +84,11 @@ def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str, s
     may_wait = evidence.observed_seconds < Schedule.of(stage.options).wait_end
     tallies = [(old_kinds[new.name], new) for new in evidence.target.kinds if new.name in old_kinds]
     for old, new in (*tallies, (evidence.stable.clients, evidence.target.clients)):
+        if not 0 < new.pairs <= old.pairs:
+            continue  # The old build's figures for this kind were dropped for a time.
         for name, difference in DIFFERENCES.items():
-            ours, theirs = getattr(new, name), getattr(old, name)
+            # The old build's pairs include those of an earlier try.
+            ours, theirs = getattr(new, name), round(getattr(old, name) * new.pairs / old.pairs)
             if ours - theirs <= max(difference.tolerated, stage.thresholds.max_error_rate) * new.pairs:
                 continue
             found = _described(new, difference, ours, theirs)

@@ -103,7 +103,9 @@ class Pods:
             page = page.model_copy(update={"open": [each for each in page.open if each.started_at >= since]})
         memory = self._memories[scrape.pod]
         served = memory.served if known == log else Served()
-        neglected = _neglected(memory, scrape, page, activity.interval, evidence.stable.token_pace)
+        is_alike = self._stage.same_model and not evidence.gpu_model_changed
+        old_pace = evidence.stable.token_pace if is_alike else 0
+        neglected = _neglected(memory, scrape, page, activity.interval, old_pace)
         waits = Waits(page, evidence.stable, self._schedule.stall_limit, served, neglected)
         memory.served = waits.served
         reader = LogReader(
