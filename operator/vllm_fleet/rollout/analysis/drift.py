@@ -1,6 +1,5 @@
 """Takes out a slowdown that the old build shows too, as from a change in traffic that no log tells."""
 
-import math
 from collections.abc import Sequence
 
 from vllm_fleet.api.evidence import Drift, Evidence, Latency
@@ -18,10 +17,7 @@ def follow(evidence: Evidence, activities: Sequence[Activity], *, is_promoted: b
     for name in [*drifts] if is_promoted else LATENCIES:
         samples = [sample for activity in activities for sample in activity.samples[name]]
         if samples and (slower := slowdown(getattr(evidence.stable, name), add_samples(Latency(), samples))):
-            known, latest = (
-                drifts.get(name) or Drift(name=name),
-                math.log(max(slower.ratio, 1e-9)) - slower.unseen,
-            )
+            known, latest = drifts.get(name) or Drift(name=name), slower.beyond_load
             mean = known.slowdown + (latest - known.slowdown) * slower.samples / (_MEMORY + slower.samples)
             drifts[name] = known.model_copy(update={"slowdown": round(mean, 4)})
     return list(drifts.values())

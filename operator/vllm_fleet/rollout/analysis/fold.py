@@ -158,10 +158,7 @@ def _speed(stable: Side, activity: Activity) -> dict[str, float]:
         if samples := activity.samples[name]:
             slower = slowdown(getattr(stable, name), add_samples(Latency(), samples))
             if slower:
-                return {
-                    "samples": len(samples),
-                    "slowdown": math.log(max(slower.ratio, 1e-9)) - slower.unseen,
-                }
+                return {"samples": len(samples), "slowdown": slower.beyond_load}
     return {}
 
 

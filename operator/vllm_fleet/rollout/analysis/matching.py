@@ -131,6 +131,11 @@ class Slowdown:
     def is_busier(self) -> bool:
         return self.unseen > 0.2
 
+    @property
+    def beyond_load(self) -> float:
+        """The logarithm of the ratio, less what `unseen` may explain."""
+        return math.log(max(self.ratio, 1e-9)) - self.unseen
+
     def divided_by(self, factor: float) -> Self:
         return replace(
             self, ratio=self.ratio / factor, at_least=self.at_least / factor, at_most=self.at_most / factor
