@@ -1330,8 +1330,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: a class of kind and size, one of load,
-                                  and ten sums.'
+                                description: 'For like requests at like load: a class of kind and size, one of GPU
+                                  and load, and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1372,8 +1372,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: a class of kind and size, one of load,
-                                  and ten sums.'
+                                description: 'For like requests at like load: a class of kind and size, one of GPU
+                                  and load, and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1395,8 +1395,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: a class of kind and size, one of load,
-                                  and ten sums.'
+                                description: 'For like requests at like load: a class of kind and size, one of GPU
+                                  and load, and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1688,8 +1688,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: a class of kind and size, one of load,
-                                  and ten sums.'
+                                description: 'For like requests at like load: a class of kind and size, one of GPU
+                                  and load, and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1730,8 +1730,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: a class of kind and size, one of load,
-                                  and ten sums.'
+                                description: 'For like requests at like load: a class of kind and size, one of GPU
+                                  and load, and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1753,8 +1753,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: a class of kind and size, one of load,
-                                  and ten sums.'
+                                description: 'For like requests at like load: a class of kind and size, one of GPU
+                                  and load, and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -1803,6 +1803,30 @@ spec:
                         type: array
                       nodes:
                         description: 'The new pods'' nodes: the worst, and the rest together under an empty name.'
+                        items:
+                          properties:
+                            name:
+                              description: The node.
+                              type: string
+                            requests:
+                              description: What the new pods on it served.
+                              type: integer
+                            errors:
+                              description: Those that failed in a way that a node can cause.
+                              type: integer
+                            samples:
+                              description: Recent latencies that were compared with the old build's.
+                              type: number
+                            slowdown:
+                              description: The mean logarithm of their ratios.
+                              type: number
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      stableNodes:
+                        description: The speed of the old pods' nodes. One that is far slower than the others is
+                          not compared with.
                         items:
                           properties:
                             name:
@@ -2222,8 +2246,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: a class of kind and size, one of load,
-                                  and ten sums.'
+                                description: 'For like requests at like load: a class of kind and size, one of GPU
+                                  and load, and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -2264,8 +2288,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: a class of kind and size, one of load,
-                                  and ten sums.'
+                                description: 'For like requests at like load: a class of kind and size, one of GPU
+                                  and load, and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -2287,8 +2311,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: a class of kind and size, one of load,
-                                  and ten sums.'
+                                description: 'For like requests at like load: a class of kind and size, one of GPU
+                                  and load, and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -2580,8 +2604,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: a class of kind and size, one of load,
-                                  and ten sums.'
+                                description: 'For like requests at like load: a class of kind and size, one of GPU
+                                  and load, and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -2622,8 +2646,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: a class of kind and size, one of load,
-                                  and ten sums.'
+                                description: 'For like requests at like load: a class of kind and size, one of GPU
+                                  and load, and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -2645,8 +2669,8 @@ spec:
                                   scrapes.
                                 type: integer
                               groups:
-                                description: 'For like requests at like load: a class of kind and size, one of load,
-                                  and ten sums.'
+                                description: 'For like requests at like load: a class of kind and size, one of GPU
+                                  and load, and ten sums.'
                                 items:
                                   items:
                                     type: number
@@ -2695,6 +2719,30 @@ spec:
                         type: array
                       nodes:
                         description: 'The new pods'' nodes: the worst, and the rest together under an empty name.'
+                        items:
+                          properties:
+                            name:
+                              description: The node.
+                              type: string
+                            requests:
+                              description: What the new pods on it served.
+                              type: integer
+                            errors:
+                              description: Those that failed in a way that a node can cause.
+                              type: integer
+                            samples:
+                              description: Recent latencies that were compared with the old build's.
+                              type: number
+                            slowdown:
+                              description: The mean logarithm of their ratios.
+                              type: number
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      stableNodes:
+                        description: The speed of the old pods' nodes. One that is far slower than the others is
+                          not compared with.
                         items:
                           properties:
                             name:

@@ -122,8 +122,8 @@ class Simulation(ExitStack):
     def start_operator(self):
         self._is_up.set()
 
-    def add_node(self, name, pool, driver="580.65.06", gpus=8):
-        card = CARDS["H100"]
+    def add_node(self, name, pool, driver="580.65.06", gpus=8, card="H100"):
+        card = CARDS[card]
         labels = {POOL_LABEL: pool, **discovery_labels(card, driver, gpus, "both")}
         self.api.create(
             node_manifest(name, card=card, driver=driver, gpus=gpus, arch="amd64", labels=labels, taints=())

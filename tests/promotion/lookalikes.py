@@ -40,6 +40,14 @@ def _ever_more(draw):
     return chat(stream=False, tokens=1500 if is_late and draw.random() < 0.15 else 8)(draw)
 
 
+def _some_poison(draw):
+    return chat(user="poison" if draw.random() < 0.1 else "anyone")(draw)
+
+
+def _with_a_proxy(action):
+    return [*_after_promotion(e.add_client(Client(_some_poison, rate=2))), Event(e.then, action, after=60)]
+
+
 def _slow_down_the_new_engines(scene):
     for sandbox in scene.running(new=True):
         object.__setattr__(sandbox.container.engine.config.knobs, "slowdown", 15)
@@ -100,6 +108,19 @@ ROWS = [
     Row("fails a fifth after the promotion, beside a client that fails on any build", ROLLED_BACK,
         p.after_promotion(), old=_FAILS_ON_POISON, new=_FAILS_ON_POISON, clients=[p.CLIENT, _POISON],
         events=_after_promotion(e.begin(Defect(answers(500), by_chance(0.2)))), harmed=40, afterwards=600),
+    Row("fails a tenth after the promotion, behind a proxy that also brings requests that fail on any build",
+        ROLLED_BACK, p.after_promotion(), old=_FAILS_ON_POISON, new=_FAILS_ON_POISON, harmed=None,
+        events=_with_a_proxy(e.begin(Defect(answers(500), by_chance(0.1)))), afterwards=600),
+    Row("is slower, while one of the old pods' nodes turns slower still", ROLLED_BACK,
+        p.caught("AnalysisFailed|ShadowFailed", "ttft|interTokenLatency"), gpus=[1, 1, 2, 2],
+        new=Build(defects=[Defect(drags(0.026))]),
+        events=[Event(e.in_shadow, e.begin_on_node("a", Defect(drags(0.06), always)))]),
+    Row("is slower, while one of the old pods' nodes has always been slower still", ROLLED_BACK,
+        p.caught("AnalysisFailed|ShadowFailed", "ttft|interTokenLatency"), gpus=[1, 1, 2, 2],
+        new=Build(defects=[Defect(drags(0.026))]), nodes={"a": Node(defects=[Defect(drags(0.06), always)])}),
+    Row("is slower, on the faster of the two models of GPU that the old pods have", ROLLED_BACK,
+        p.caught("AnalysisFailed|ShadowFailed", "ttft|interTokenLatency"), gpus=[1, 1, 2, 2],
+        new=Build(defects=[Defect(drags(0.02))]), nodes={"a": Node({"slowdown": 3}, card="H200")}),
     Row("crawls after the promotion, so that clients without a stream give up", ROLLED_BACK,
         Evidence(says="After its promotion"), clients=[Client(chat(stream=False, tokens=100), patience=10)],
         gpus=[4], harmed=40, afterwards=200, events=_after_promotion(_slow_down_the_new_engines)),
@@ -138,6 +159,14 @@ ROWS = [
           events=_after_promotion(e.begin(Defect(answers(500)), old=True))),
     _good("shares random failures after the promotion", harmed=None,
           events=_after_promotion(e.begin(Defect(answers(500), by_chance(0.3)), old=True))),
+    _good("shares random failures after the promotion, behind a proxy that brings bad requests too",
+          old=_FAILS_ON_POISON, new=_FAILS_ON_POISON, harmed=None,
+          events=_with_a_proxy(e.begin(Defect(answers(500), by_chance(0.3)), old=True))),
+    _good("meets many requests that fail on any build after the promotion, through a proxy", harmed=None,
+          old=_FAILS_ON_POISON, new=_FAILS_ON_POISON, afterwards=200,
+          events=_after_promotion(e.add_client(Client(_some_poison, rate=20)))),
+    _good("lands on the slower of the two models of GPU that the old pods have", gpus=[1, 1, 2, 2],
+          nodes={name: Node({"slowdown": 2.5}, card="H200") for name in "bcd"}),
     _good("turns slow together with the old build",
           events=[Event(e.at_50, e.begin(Defect(drags(0.04)), old=True), after=120)]),
 ]  # fmt: skip

@@ -23,6 +23,7 @@ class Node:
     gpu: dict = field(default_factory=dict)
     """What is wrong with its cards."""
     defects: Sequence[Defect] = ()
+    card: str = "H100"
 
 
 @dataclass(frozen=True)

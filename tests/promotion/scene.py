@@ -14,7 +14,7 @@ from tests.cluster.serving import ServingSimulation
 from tests.cluster.simulation import EPOCH
 from tests.crash.stories import Resource
 from tests.promotion import released
-from tests.promotion.row import HELD, PROMOTED, ROLLED_BACK
+from tests.promotion.row import HELD, PROMOTED, ROLLED_BACK, Node
 
 KEY_SECRET = "api-key"
 FIRST_KEY = "the-first-key"
@@ -103,7 +103,7 @@ class Scene:
         stage, row = self.stage, self.row
         stage.set_secret(KEY_SECRET, key=FIRST_KEY)
         for name, gpus in zip(ascii_lowercase, row.gpus, strict=False):
-            stage.add_node(name, "r580", gpus=gpus)
+            stage.add_node(name, "r580", gpus=gpus, card=row.nodes.get(name, Node()).card)
         for image, build in ((stage.old_image, row.old), (stage.new_image, row.new)):
             stage.traits_of(image).env |= build.env
             stage.traits_of(image).defects += build.defects

@@ -13,7 +13,7 @@ class Latency(Model):
     samples: int = 0
     """How many were taken. Each is a request, or one pod's mean between two scrapes."""
     groups: list[list[float]] = Field(default=[])
-    """For like requests at like load: a class of kind and size, one of load, and ten sums."""
+    """For like requests at like load: a class of kind and size, one of GPU and load, and ten sums."""
     sums: list[float] = Field(default=[], max_length=10)
     """What format 1 kept instead. It counted steps for tokens, so it is not judged by."""
 
@@ -220,6 +220,8 @@ class Evidence(Model):
     """Runs of failures that have not died down."""
     nodes: list[NodeTally] = Field(default=[])
     """The new pods' nodes: the worst, and the rest together under an empty name."""
+    stable_nodes: list[NodeTally] = Field(default=[])
+    """The speed of the old pods' nodes. One that is far slower than the others is not compared with."""
     drift: list[Drift] = Field(default=[])
     """How far the old build has slowed down lately. It is taken out of both builds' latencies."""
     failures: list[Count] = Field(default=[])
@@ -228,3 +230,8 @@ class Evidence(Model):
     """Requests that both builds were sent in this step."""
     not_copied: list[Count] = Field(default=[])
     """Those that were left out."""
+
+    @property
+    def spans_gpu_models(self) -> bool:
+        """Whether an old pod and a new one may be on different models of GPU."""
+        return self.gpu_model_changed or len(self.stable.gpu_models) > 1

@@ -47,6 +47,7 @@ class Sender:
         self._bytes = 0
         self._turn = random(1)[0]
         self._paid_until = 0.0  # A leaky bucket: each copy moves it on.
+        self._owes_control = False
         self._copied_at: dict[str, float] = {}
 
     def watch(self, exchange: Exchange) -> None:
@@ -57,8 +58,11 @@ class Sender:
             exchange.on_end = self._start_if_failed
 
     def _start_if_failed(self, exchange: Exchange) -> None:
-        if exchange.result["outcome"] in _FAILURES and not exchange.is_refused:
+        """A good request follows a server's error, to show whether the old build fails at random too."""
+        outcome = exchange.result["outcome"]
+        if (outcome in _FAILURES and not exchange.is_refused) or (outcome == "ok" and self._owes_control):
             self._start(exchange, "failures")
+            self._owes_control = outcome not in ("ok", "rejected") and "not_copied" not in exchange.record
 
     def _start(self, exchange: Exchange, mode: str) -> None:
         request, record, now = exchange.request, exchange.record, self._clock()

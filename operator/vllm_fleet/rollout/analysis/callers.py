@@ -7,7 +7,30 @@ from vllm_fleet.rollout.analysis.activity import ANY_KIND
 from vllm_fleet.rollout.analysis.confidence import Share
 
 _MAX_CALLERS = 1000
+_EXCUSES = 3  # For each control, since none is sent once every request fails.
 _FAR_MORE = 3  # Among clients that fail alike, one always has the most failures.
+
+
+class Controls:
+    """Tells requests that fail on any build from a fault that strikes both builds at random.
+
+    The old build is also sent some requests that the new one served. A random fault strikes those too.
+    """
+
+    def __init__(self) -> None:
+        self._has_failed = False
+        self._excuses = 0
+        self.was_last_excused = False
+
+    def note(self, *, is_served: bool) -> None:
+        self._has_failed |= not is_served
+        self._excuses = 0 if self._has_failed else _EXCUSES
+
+    def excuses(self, *, old_fails: bool) -> bool:
+        """Notes a failure that was copied."""
+        self.was_last_excused = old_fails and self._excuses > 0
+        self._excuses -= self.was_last_excused
+        return self.was_last_excused
 
 
 class Callers:
@@ -21,6 +44,7 @@ class Callers:
         self._turned_away: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._never_served: Counter[str] = Counter()
         self._blamed: str | None = None
+        self.controls = Controls()
 
     def serve(self, client: str, kind: str) -> None:
         self._clients[client] = self._clients.pop(client, 0) + 1

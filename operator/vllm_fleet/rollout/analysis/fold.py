@@ -142,18 +142,18 @@ def add_nodes(evidence: Evidence, activities: Sequence[Activity], kept: float) -
         name = activity.node or ""
         more = NodeTally(name=name, requests=requests, errors=activity.errors)
         if len({each.node for each in activities}) > 1:
-            more = more.model_copy(update=_speed(evidence.stable, activity))
-        nodes[name] = _merged(nodes.get(name) or NodeTally(name=name), more, kept)
+            more = more.model_copy(update=speed(evidence.stable, activity))
+        nodes[name] = merged(nodes.get(name) or NodeTally(name=name), more, kept)
     rest = nodes.pop("", None)
     worst = sorted(
         nodes.values(), key=lambda node: -(10 * node.errors / (10 + node.requests) + node.slowdown)
     )
     for node in worst[_MAX_NODES:]:
-        rest = _merged(rest or NodeTally(name=""), node, 1)
+        rest = merged(rest or NodeTally(name=""), node, 1)
     return sorted([*worst[:_MAX_NODES], *filter(None, [rest])], key=lambda node: node.name)
 
 
-def _speed(stable: Side, activity: Activity) -> dict[str, float]:
+def speed(stable: Side, activity: Activity) -> dict[str, float]:
     for name in ("inter_token", "end_to_end"):
         if samples := activity.samples[name]:
             slower = slowdown(getattr(stable, name), add_samples(Latency(), samples))
@@ -162,7 +162,7 @@ def _speed(stable: Side, activity: Activity) -> dict[str, float]:
     return {}
 
 
-def _merged(node: NodeTally, more: NodeTally, kept: float) -> NodeTally:
+def merged(node: NodeTally, more: NodeTally, kept: float) -> NodeTally:
     earlier = node.samples * (kept if node.samples > _ENOUGH_SAMPLES / 4 else 1)
     samples = earlier + more.samples
     return NodeTally(

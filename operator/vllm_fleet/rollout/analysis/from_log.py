@@ -88,17 +88,23 @@ class LogReader:
                 continue  # A copy is counted by its sender, beside the original.
             if reply.outcome is Outcome.OK:
                 fault = None
+                if request.other and warm:
+                    callers.controls.note(is_served=request.other.outcome not in SERVER_FAULTS)
+                    _count(warm, kind, request.other, _fault_of_control(request.other))
             elif request.other and warm and reply.outcome in SERVER_FAULTS:
                 # A fault that strikes both builds at random spares most copies, so rates are compared.
                 old_fault = None if request.other.outcome is Outcome.OK else "failed"
-                if old_fault and callers.fails_alone(request.client):
+                is_bad_request = callers.controls.excuses(old_fails=bool(old_fault))
+                if is_bad_request or (old_fault and callers.fails_alone(request.client)):
                     old_fault = fault = "excused"
                 else:
                     fault = "failed"
                 _count(warm, kind, request.other, old_fault)
             elif request.other:
                 fault = _fault_beside(reply, request.other)
-            elif (request.kind, request.client, reply.outcome) in shared:
+            elif (request.kind, request.client, reply.outcome) in shared or (
+                request.not_copied is NotCopied.BUSY and callers.controls.was_last_excused
+            ):
                 fault = "excused"
             else:
                 fault = self._fault_alone(request, callers)
@@ -221,7 +227,7 @@ class LogReader:
     def _failures_of_both(self) -> set[tuple[str, str, Outcome]]:
         by_old_outcome: defaultdict[bool, set[tuple[str, str, Outcome]]] = defaultdict(set)
         for each in self._page.requests:
-            if each.other:
+            if each.other and each.reply.outcome is not Outcome.OK:
                 by_old_outcome[each.other.outcome is Outcome.OK].add(
                     (each.kind, each.client, each.reply.outcome)
                 )
@@ -246,6 +252,11 @@ def _fault_beside(new: Reply, old: Reply) -> str | None:
     is_slow = gave_up and new.silent < max(new.seconds / 2, 2 * old.seconds, _SHORTEST_HANG)
     is_queued = gave_up and min(old.waiting_at_start, new.waiting_at_start) >= _LONG_QUEUE
     return "failed" if old.outcome is Outcome.OK and not (is_slow or is_queued) else "excused"
+
+
+def _fault_of_control(old: Reply) -> str | None:
+    """Of a request that the new build served."""
+    return "failed" if old.outcome in SERVER_FAULTS else None if old.outcome is Outcome.OK else "excused"
 
 
 def _what(reply: Reply) -> str:

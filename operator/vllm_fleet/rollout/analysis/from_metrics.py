@@ -38,12 +38,13 @@ def count_endings(done: Counters, scrape: Scrape, activity: Activity, *, queues:
     unfinished = 0 if queues else max(0, requests.answered - requests.finished - requests.broken)
     # Where more was allowed, a lone token is the one that ends the reply.
     empty = max(0, round(done.allowed_several - done.made_several - done.broken))
+    timed_out = min(unfinished, clients - failed)
     activity.kinds[ANY_KIND].update(
         requests=clients + round(done.rejected),
         failed=failed,
         rejected=round(done.rejected),
-        timed_out=min(unfinished, clients - failed),
-        empty=min(empty, clients - failed),
+        timed_out=timed_out,
+        empty=min(empty, clients - failed - timed_out),
     )
 
 

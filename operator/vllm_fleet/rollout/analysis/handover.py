@@ -31,6 +31,7 @@ def next_step(evidence: Evidence) -> Evidence:
         stable=_only(evidence.stable, *_LASTING, *LATENCIES),
         target=_only(evidence.target, *_LASTING),
         windows=[window for window in evidence.windows if window.name != SYNTHETIC],
+        stable_nodes=evidence.stable_nodes,
         drift=evidence.drift,
         failures=evidence.failures,
         nodes=[node.model_copy(update={"samples": 0, "slowdown": 0}) for node in evidence.nodes],
@@ -54,6 +55,7 @@ def without_target(evidence: Evidence) -> Evidence:
         source=evidence.source,
         stable=evidence.stable,
         target=Side(cursors=cursors),
+        stable_nodes=evidence.stable_nodes,
         drift=evidence.drift,
     )
 

@@ -1,8 +1,8 @@
 """How much slower the new build is on like requests at like load.
 
-Samples are grouped by kind, size and load. Each group of the new build is compared with the nearest group of
-the old one, and a regression within the groups takes out what difference in load and work is left. All is in
-logarithms, so that one long wait cannot outweigh many ordinary ones.
+Samples are grouped by kind, size, GPU and load. Each group of the new build is compared with the nearest
+group of the old one, and a regression within the groups takes out what difference in load and work is left.
+All is in logarithms, so that one long wait cannot outweigh many ordinary ones.
 """
 
 import math
@@ -19,7 +19,7 @@ GROUP_LENGTH = 12
 _FALSE_ALARMS = 0.01  # For a build exactly at the limit. An equal one is far from it.
 _LARGEST_GROUP = 1000  # Beyond it older samples fade, so that the figures follow the traffic.
 _MAX_KINDS, _MAX_GROUPS = 8, 48  # They keep status small.
-_SIZE_CLASSES = 4
+_SIZE_CLASSES, _LOAD_CLASSES = 4, 10
 _RARE_KIND = 40  # Samples. So few do not fade, or there would never be enough.
 _PRECISION = 10_000  # Four decimals keep status small.
 _STEEPEST = 2  # No engine's latency grows faster with load, short of a queue.
@@ -39,6 +39,9 @@ class Sample(NamedTuple):
     def of_kind(self, kind: str) -> Self:
         return self._replace(size_class=self.size_class + _SIZE_CLASSES * kind_number(kind))
 
+    def on_gpu(self, model: str) -> Self:
+        return self._replace(load_class=self.load_class + _LOAD_CLASSES * kind_number(model))
+
 
 def kind_number(kind: str) -> int:
     """0 for the empty name, which stands for all kinds."""
@@ -47,6 +50,14 @@ def kind_number(kind: str) -> int:
 
 def _kind(row: Sequence[float]) -> int:
     return int(row[0] // _SIZE_CLASSES)
+
+
+def _gpu(row: Sequence[float]) -> int:
+    return int(row[1] // _LOAD_CLASSES)
+
+
+def _load_class(row: Sequence[float]) -> float:
+    return row[1] % _LOAD_CLASSES
 
 
 def _weights(rows: Iterable[Sequence[float]]) -> dict[int, float]:
@@ -184,11 +195,12 @@ def slowdowns_by_kind(stable: Latency, target: Latency) -> Iterator[tuple[int, S
 
 
 def _pairs(stable: Latency, target: Latency) -> list[tuple[_Group, _Group]]:
-    pairs = []
+    pairs, old_gpus = [], set(map(_gpu, stable.groups))
     for row in target.groups:
-        if alike := [other for other in stable.groups if other[0] == row[0]]:
+        gpus = old_gpus & {_gpu(row)} or old_gpus
+        if alike := [other for other in stable.groups if other[0] == row[0] and _gpu(other) in gpus]:
             # A group of a few samples is a worse guide than a full one next to it.
-            nearest = min(alike, key=lambda other: abs(other[1] - row[1]) + 3 / other[2])
+            nearest = min(alike, key=lambda other: abs(_load_class(other) - _load_class(row)) + 3 / other[2])
             pairs.append((_Group.of(nearest), _Group.of(row)))
     return pairs
 

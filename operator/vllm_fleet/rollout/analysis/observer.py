@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vllm_fleet.api.base import seconds as seconds_of
 from vllm_fleet.api.evidence import Evidence, Side
-from vllm_fleet.rollout.analysis import drift, fold, windows
+from vllm_fleet.rollout.analysis import drift, fold, slow_old_nodes, windows
 from vllm_fleet.rollout.analysis.activity import METRICS, REQUEST_LOG, Activity, Scrape
 from vllm_fleet.rollout.analysis.pods import Pods, Round, digest, position
 from vllm_fleet.rollout.analysis.schedule import Schedule
@@ -86,6 +86,8 @@ class Observer:
         # Copies also fail when the new pod's node is lost, and the old pods remember those of an earlier try.
         is_there = any(scrape.page for scrape in target) and any(each.state for each in before.target.cursors)
         old = self._old.read(stable, before, copies if is_there else None)
+        stable_nodes = slow_old_nodes.follow(before, old.activities)
+        slow_old_nodes.leave_out(stable_nodes, old.activities, target)
         drifts = drift.follow(before, old.activities, is_promoted=False)
         drift.take_out(drifts, old.activities)
         evidence = before.model_copy(update={"stable": self._fold_old(before, old, stable)})
@@ -118,6 +120,7 @@ class Observer:
                 "gpu_model_changed": before.gpu_model_changed or _on_other_gpus(evidence.stable, target),
                 "target": self._fold_rest(side, before, new, target, warm),
                 "nodes": fold.add_nodes(evidence, [*new.activities, copies], kept),
+                "stable_nodes": stable_nodes,
                 "drift": drifts,
                 "copies": before.copies + copies.copies,
                 "not_copied": fold.add_reasons(before.not_copied, [copies.not_copied]),

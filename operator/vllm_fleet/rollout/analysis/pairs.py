@@ -101,7 +101,7 @@ def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str, s
 
 def _result(name: str, old: Tally, new: Tally, evidence: Evidence, stage: Stage) -> Result:
     limits = stage.thresholds
-    on_other_gpus = evidence.gpu_model_changed and limits.latency_across_gpu_models == "Warn"
+    on_other_gpus = evidence.spans_gpu_models and limits.latency_across_gpu_models == "Warn"
     if name == "later" and (on_other_gpus or 1 + limits.max_latency_increase >= _FAR_LATER):
         return Result.WARN
     if name == "unending" and 2 * old.one_word >= new.unending:

@@ -76,6 +76,8 @@ class Pods:
             is_early = self._stage.mode is Mode.PROMOTED and scrape.reading and memory.scrape is None
             if (evidence.source == REQUEST_LOG or self._is_new) and not is_early:
                 moved = self._read_log(scrape, moved, evidence, activity, copies)
+            for samples in activity.samples.values():
+                samples[:] = [each.on_gpu(scrape.gpu_model or "") for each in samples]
             state = SERVING if is_serving else DRAINED if cursor.state and _is_idle(scrape) else cursor.state
             result.lost_requests |= cursor.state == SERVING and cursor.log not in (None, moved.log)
             result.cursors.append(moved.model_copy(update={"restarts": scrape.restarts, "state": state}))
@@ -103,7 +105,7 @@ class Pods:
             page = page.model_copy(update={"open": [each for each in page.open if each.started_at >= since]})
         memory = self._memories[scrape.pod]
         served = memory.served if known == log else Served()
-        is_alike = self._stage.same_model and not evidence.gpu_model_changed
+        is_alike = self._stage.same_model and not evidence.spans_gpu_models
         old_pace = evidence.stable.token_pace if is_alike else 0
         neglected = _neglected(memory, scrape, page, activity.interval, old_pace)
         waits = Waits(page, evidence.stable, self._schedule.stall_limit, served, neglected)

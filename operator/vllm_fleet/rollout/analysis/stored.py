@@ -20,7 +20,7 @@ def damage(evidence: Evidence) -> str | None:
     for window in evidence.windows:
         amounts += [window.under_way, window.failed, window.requests - window.failed]
         amounts += [window.stable_failed, window.stable_requests - window.stable_failed]
-    for node in evidence.nodes:
+    for node in (*evidence.nodes, *evidence.stable_nodes):
         amounts += [node.requests, node.errors, node.samples, 100 - abs(node.slowdown)]
     for drift in evidence.drift:
         amounts += [100 - abs(drift.slowdown), 100 - abs(drift.at_promotion or 0)]

@@ -29,6 +29,7 @@ _MOSTLY = 0.5  # and the one that it must reach.
 _NEARLY_ALL = 0.75
 _FEW = 500  # So few requests are judged as a whole too, since a lull may have closed a window.
 _PATIENCE = 12  # Reads. Under any real load, enough copies have been answered by then.
+_ANY_LOOK = 4  # Standard errors. Once both builds meet such a client, every read is another chance.
 _NONE = Share(0, 0)
 
 
@@ -51,7 +52,7 @@ class Run:
             return self.odds >= SURE
         if self.name in (REJECTED, TIMED_OUT):
             # A careless client's requests may fall on the new pods for a while by chance.
-            return self.new.likely_worse_than(self.old, FAR_APART)
+            return self.new.likely_worse_than(self.old, _ANY_LOOK if self.old.bad > 1 else FAR_APART)
         return self.new.likely_worse_than(self.old)
 
 
@@ -130,7 +131,8 @@ def limit_beside(old: Share, max_error_rate: float) -> float:
     return max(max_error_rate, min(1.25 * old.rate, (1 + old.rate) / 2))
 
 
-def _run(window: Window, evidence: Evidence, baseline: Share, so_far: Share, limit: float) -> Run:
+def _run(window: Window, evidence: Evidence, baseline: Share, so_far: Share, max_error_rate: float) -> Run:
+    limit = max_error_rate
     new, meanwhile = (
         Share(window.failed, window.requests + window.under_way),
         Share(window.stable_failed, window.stable_requests),
@@ -148,8 +150,9 @@ def _run(window: Window, evidence: Evidence, baseline: Share, so_far: Share, lim
         limit = max(limit, _NEARLY_ALL if window.name in WAYS or new.rate < 1 else 0)
     elif window.name in CLIENTS_TOO:
         old = Share(max(meanwhile.rate, baseline.rate) * meanwhile.total, meanwhile.total)
+    is_careless = baseline.bad > 1 and baseline.rate > max_error_rate
     tries = 1 + max(0, so_far.bad - new.bad)
-    if window.name not in WAYS and old.rate > _RARE_KIND:
+    if window.name not in WAYS and (old.rate > _RARE_KIND or is_careless):
         tries *= MAX_KINDS  # Equal builds stand close to such a limit, and every kind is one more chance.
     is_comparable = meanwhile.total >= (new.bad if are_copies else new.total) / 2
     may_wait = are_copies and window.reads < _PATIENCE
