@@ -1126,10 +1126,13 @@ spec:
                                 description: Requests that got a server's error from both builds in a shadow step.
                                 type: integer
                               unpaired:
-                                description: Good replies to requests with tools in an analyze step.
+                                description: Good replies in an analyze step.
                                 type: integer
                               unpairedToolCalls:
                                 description: Those of them that called a tool.
+                                type: integer
+                              unpairedOneWord:
+                                description: Those of them that stopped after a word.
                                 type: integer
                               pairs:
                                 description: Requests that both builds answered in a shadow step.
@@ -1149,6 +1152,17 @@ spec:
                                 type: integer
                               shorter:
                                 description: Those in which its answer had under a quarter of the other's length.
+                                type: integer
+                              notJson:
+                                description: Those in which only the other build gave valid JSON, as a tool's arguments
+                                  or in a format.
+                                type: integer
+                              noLogprobs:
+                                description: Those in which only the other build gave logprobs.
+                                type: integer
+                              unparsedReasoning:
+                                description: Those in which its answer seems to hold what the other build gave as
+                                  reasoning.
                                 type: integer
                               later:
                                 description: Those in which its client would have waited several times as long,
@@ -1211,10 +1225,13 @@ spec:
                                   description: Requests that got a server's error from both builds in a shadow step.
                                   type: integer
                                 unpaired:
-                                  description: Good replies to requests with tools in an analyze step.
+                                  description: Good replies in an analyze step.
                                   type: integer
                                 unpairedToolCalls:
                                   description: Those of them that called a tool.
+                                  type: integer
+                                unpairedOneWord:
+                                  description: Those of them that stopped after a word.
                                   type: integer
                                 pairs:
                                   description: Requests that both builds answered in a shadow step.
@@ -1234,6 +1251,17 @@ spec:
                                   type: integer
                                 shorter:
                                   description: Those in which its answer had under a quarter of the other's length.
+                                  type: integer
+                                notJson:
+                                  description: Those in which only the other build gave valid JSON, as a tool's
+                                    arguments or in a format.
+                                  type: integer
+                                noLogprobs:
+                                  description: Those in which only the other build gave logprobs.
+                                  type: integer
+                                unparsedReasoning:
+                                  description: Those in which its answer seems to hold what the other build gave
+                                    as reasoning.
                                   type: integer
                                 later:
                                   description: Those in which its client would have waited several times as long,
@@ -1484,10 +1512,13 @@ spec:
                                 description: Requests that got a server's error from both builds in a shadow step.
                                 type: integer
                               unpaired:
-                                description: Good replies to requests with tools in an analyze step.
+                                description: Good replies in an analyze step.
                                 type: integer
                               unpairedToolCalls:
                                 description: Those of them that called a tool.
+                                type: integer
+                              unpairedOneWord:
+                                description: Those of them that stopped after a word.
                                 type: integer
                               pairs:
                                 description: Requests that both builds answered in a shadow step.
@@ -1507,6 +1538,17 @@ spec:
                                 type: integer
                               shorter:
                                 description: Those in which its answer had under a quarter of the other's length.
+                                type: integer
+                              notJson:
+                                description: Those in which only the other build gave valid JSON, as a tool's arguments
+                                  or in a format.
+                                type: integer
+                              noLogprobs:
+                                description: Those in which only the other build gave logprobs.
+                                type: integer
+                              unparsedReasoning:
+                                description: Those in which its answer seems to hold what the other build gave as
+                                  reasoning.
                                 type: integer
                               later:
                                 description: Those in which its client would have waited several times as long,
@@ -1569,10 +1611,13 @@ spec:
                                   description: Requests that got a server's error from both builds in a shadow step.
                                   type: integer
                                 unpaired:
-                                  description: Good replies to requests with tools in an analyze step.
+                                  description: Good replies in an analyze step.
                                   type: integer
                                 unpairedToolCalls:
                                   description: Those of them that called a tool.
+                                  type: integer
+                                unpairedOneWord:
+                                  description: Those of them that stopped after a word.
                                   type: integer
                                 pairs:
                                   description: Requests that both builds answered in a shadow step.
@@ -1592,6 +1637,17 @@ spec:
                                   type: integer
                                 shorter:
                                   description: Those in which its answer had under a quarter of the other's length.
+                                  type: integer
+                                notJson:
+                                  description: Those in which only the other build gave valid JSON, as a tool's
+                                    arguments or in a format.
+                                  type: integer
+                                noLogprobs:
+                                  description: Those in which only the other build gave logprobs.
+                                  type: integer
+                                unparsedReasoning:
+                                  description: Those in which its answer seems to hold what the other build gave
+                                    as reasoning.
                                   type: integer
                                 later:
                                   description: Those in which its client would have waited several times as long,
@@ -1866,6 +1922,29 @@ spec:
                               type: number
                           required:
                           - name
+                          type: object
+                        type: array
+                      kindDrift:
+                        description: The same for each kind of request. The new build may be as much slower on that
+                          kind.
+                        items:
+                          properties:
+                            name:
+                              description: One of a side's latencies.
+                              type: string
+                            kind:
+                              description: A hash of the kind of request.
+                              type: integer
+                            slowdown:
+                              description: The mean logarithm of the latest samples' ratios to the old build's earlier
+                                figures.
+                              type: number
+                            peak:
+                              description: The most that this has been.
+                              type: number
+                          required:
+                          - name
+                          - kind
                           type: object
                         type: array
                       failures:
@@ -2042,10 +2121,13 @@ spec:
                                 description: Requests that got a server's error from both builds in a shadow step.
                                 type: integer
                               unpaired:
-                                description: Good replies to requests with tools in an analyze step.
+                                description: Good replies in an analyze step.
                                 type: integer
                               unpairedToolCalls:
                                 description: Those of them that called a tool.
+                                type: integer
+                              unpairedOneWord:
+                                description: Those of them that stopped after a word.
                                 type: integer
                               pairs:
                                 description: Requests that both builds answered in a shadow step.
@@ -2065,6 +2147,17 @@ spec:
                                 type: integer
                               shorter:
                                 description: Those in which its answer had under a quarter of the other's length.
+                                type: integer
+                              notJson:
+                                description: Those in which only the other build gave valid JSON, as a tool's arguments
+                                  or in a format.
+                                type: integer
+                              noLogprobs:
+                                description: Those in which only the other build gave logprobs.
+                                type: integer
+                              unparsedReasoning:
+                                description: Those in which its answer seems to hold what the other build gave as
+                                  reasoning.
                                 type: integer
                               later:
                                 description: Those in which its client would have waited several times as long,
@@ -2127,10 +2220,13 @@ spec:
                                   description: Requests that got a server's error from both builds in a shadow step.
                                   type: integer
                                 unpaired:
-                                  description: Good replies to requests with tools in an analyze step.
+                                  description: Good replies in an analyze step.
                                   type: integer
                                 unpairedToolCalls:
                                   description: Those of them that called a tool.
+                                  type: integer
+                                unpairedOneWord:
+                                  description: Those of them that stopped after a word.
                                   type: integer
                                 pairs:
                                   description: Requests that both builds answered in a shadow step.
@@ -2150,6 +2246,17 @@ spec:
                                   type: integer
                                 shorter:
                                   description: Those in which its answer had under a quarter of the other's length.
+                                  type: integer
+                                notJson:
+                                  description: Those in which only the other build gave valid JSON, as a tool's
+                                    arguments or in a format.
+                                  type: integer
+                                noLogprobs:
+                                  description: Those in which only the other build gave logprobs.
+                                  type: integer
+                                unparsedReasoning:
+                                  description: Those in which its answer seems to hold what the other build gave
+                                    as reasoning.
                                   type: integer
                                 later:
                                   description: Those in which its client would have waited several times as long,
@@ -2400,10 +2507,13 @@ spec:
                                 description: Requests that got a server's error from both builds in a shadow step.
                                 type: integer
                               unpaired:
-                                description: Good replies to requests with tools in an analyze step.
+                                description: Good replies in an analyze step.
                                 type: integer
                               unpairedToolCalls:
                                 description: Those of them that called a tool.
+                                type: integer
+                              unpairedOneWord:
+                                description: Those of them that stopped after a word.
                                 type: integer
                               pairs:
                                 description: Requests that both builds answered in a shadow step.
@@ -2423,6 +2533,17 @@ spec:
                                 type: integer
                               shorter:
                                 description: Those in which its answer had under a quarter of the other's length.
+                                type: integer
+                              notJson:
+                                description: Those in which only the other build gave valid JSON, as a tool's arguments
+                                  or in a format.
+                                type: integer
+                              noLogprobs:
+                                description: Those in which only the other build gave logprobs.
+                                type: integer
+                              unparsedReasoning:
+                                description: Those in which its answer seems to hold what the other build gave as
+                                  reasoning.
                                 type: integer
                               later:
                                 description: Those in which its client would have waited several times as long,
@@ -2485,10 +2606,13 @@ spec:
                                   description: Requests that got a server's error from both builds in a shadow step.
                                   type: integer
                                 unpaired:
-                                  description: Good replies to requests with tools in an analyze step.
+                                  description: Good replies in an analyze step.
                                   type: integer
                                 unpairedToolCalls:
                                   description: Those of them that called a tool.
+                                  type: integer
+                                unpairedOneWord:
+                                  description: Those of them that stopped after a word.
                                   type: integer
                                 pairs:
                                   description: Requests that both builds answered in a shadow step.
@@ -2508,6 +2632,17 @@ spec:
                                   type: integer
                                 shorter:
                                   description: Those in which its answer had under a quarter of the other's length.
+                                  type: integer
+                                notJson:
+                                  description: Those in which only the other build gave valid JSON, as a tool's
+                                    arguments or in a format.
+                                  type: integer
+                                noLogprobs:
+                                  description: Those in which only the other build gave logprobs.
+                                  type: integer
+                                unparsedReasoning:
+                                  description: Those in which its answer seems to hold what the other build gave
+                                    as reasoning.
                                   type: integer
                                 later:
                                   description: Those in which its client would have waited several times as long,
@@ -2782,6 +2917,29 @@ spec:
                               type: number
                           required:
                           - name
+                          type: object
+                        type: array
+                      kindDrift:
+                        description: The same for each kind of request. The new build may be as much slower on that
+                          kind.
+                        items:
+                          properties:
+                            name:
+                              description: One of a side's latencies.
+                              type: string
+                            kind:
+                              description: A hash of the kind of request.
+                              type: integer
+                            slowdown:
+                              description: The mean logarithm of the latest samples' ratios to the old build's earlier
+                                figures.
+                              type: number
+                            peak:
+                              description: The most that this has been.
+                              type: number
+                          required:
+                          - name
+                          - kind
                           type: object
                         type: array
                       failures:

@@ -1,7 +1,9 @@
 """Faults that the simulated engine has no switch for, or that must begin while it runs."""
 
 import asyncio
+import json
 import random
+import re
 import zlib
 from collections.abc import Callable
 from contextlib import aclosing
@@ -171,3 +173,54 @@ async def only_reasons(call):
     response = await call.answer()
     events = (each.replace(b'"delta":{"content"', b'"delta":{"reasoning"') async for each in response.body)
     return replace(response, body=events)
+
+
+def edits(change):
+    """Changes an unstreamed reply's first choice."""
+
+    async def effect(call):
+        response = await call.answer()
+        (reply := json.loads(response.body))["choices"][0].update(change)
+        return replace(response, body=json.dumps(reply).encode())
+
+    return effect
+
+
+def says(finish="stop", **message):
+    return edits({"message": {"role": "assistant", **message}, "finish_reason": finish})
+
+
+def calls(arguments):
+    call = {"type": "function", "function": {"name": "find_order", "arguments": arguments}}
+    return says("tool_calls", content=None, tool_calls=[call])
+
+
+def freezes(seconds):
+    """A stream stands still after its fifth event."""
+
+    async def haltingly(events):
+        numbers = count(1)
+        async with aclosing(events):
+            async for each in events:
+                yield each
+                if next(numbers) == 5:
+                    await asyncio.sleep(seconds)
+
+    async def effect(call):
+        response = await call.answer()
+        return replace(response, body=haltingly(response.body))
+
+    return effect
+
+
+def queue_exceeds(limit):
+    return lambda call: from_clients(call) and len(call.container.engine.scheduler.waiting) > limit
+
+
+def has_new_schema(call):
+    """The first request of a process for each schema, which it has to compile."""
+    compiled = vars(call.container.engine).setdefault("schemas", {None})
+    found = re.search(rb"schema-\d+", call.body)
+    is_new = (name := found and found[0]) not in compiled
+    compiled.add(name)
+    return is_new

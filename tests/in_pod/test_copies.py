@@ -225,7 +225,7 @@ async def test_the_sample_is_bounded_and_has_room_for_a_rare_kind(network):
 
 
 @in_virtual_time
-async def test_a_failure_is_tried_on_the_old_pods_in_turn_and_nothing_else_is(network):
+async def test_a_failure_is_tried_on_the_old_pods_in_turn(network):
     old, new = checking_failures(network)
     also_bad = network.start("also-bad")
     also_bad.server.script = BAD_REQUEST
@@ -234,6 +234,13 @@ async def test_a_failure_is_tried_on_the_old_pods_in_turn_and_nothing_else_is(ne
     assert (await new.record(answer(HANG), patience=5)).other is None
     assert {(await new.record(BAD_REQUEST)).other.outcome for _ in range(2)} == {"ok", "rejected"}
     assert (len(old.server.seen), len(also_bad.server.seen)) == (1, 1)
+
+
+@in_virtual_time
+async def test_one_good_request_is_tried_after_each_error_of_the_server(network):
+    _, new = checking_failures(network)
+    scripts = [BAD_REQUEST, GOOD, whole({}, 500), GOOD, GOOD]
+    assert [bool((await new.record(each)).other) for each in scripts] == [True, False, True, True, False]
 
 
 @in_virtual_time

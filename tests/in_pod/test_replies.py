@@ -259,6 +259,58 @@ async def test_reasoning_alone_is_no_answer(network, path, script, reasoning, sa
     assert record.reply.outcome == ("ok" if said else "empty")
 
 
+def arguments(*parts):
+    return [delta(tool_calls=[{"function": {"arguments": part}}]) for part in parts]
+
+
+def inputs(*parts):
+    return [
+        named("content_block_delta", delta={"type": "input_json_delta", "partial_json": part})
+        for part in parts
+    ]
+
+
+def contents(*parts, index=0):
+    return [delta(index=index, content=part) for part in parts]
+
+
+FORMAT = {"response_format": {"type": "json_object"}}
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "script", "is_json"),
+    [
+        (CHAT, {}, whole(message(content="Let me look.", tool_calls=CALL)), True),
+        (CHAT, {}, answer(WORD, *arguments('{"a"', ":1}", ' {"b":2}'), STOP), True),
+        (CHAT, {}, answer(*arguments('{"a"', ":1}", "}"), STOP), False),
+        (CHAT, {}, whole(message(content="{}")), False),
+        (CHAT, FORMAT, whole(message(reasoning="word", content="{}")), True),
+        (CHAT, FORMAT, whole(message(content="```json\n{}\n```")), False),
+        (CHAT, FORMAT, answer(*contents("[", *['"é\\n",'] * 9, "1]"), STOP), True),
+        (
+            CHAT,
+            FORMAT | {"n": 2},
+            answer(*contents("["), *contents("{}", index=1), *contents("]"), STOP),
+            True,
+        ),
+        (MESSAGES, {}, answer(SAYING, *inputs("[", *["1,"] * 9, "1]"), TURN_ENDS), True),
+        (MESSAGES, {}, answer(SAYING, *inputs("[", *["1,"] * 9), TURN_ENDS), False),
+    ],
+)
+@in_virtual_time
+async def test_arguments_and_formats_are_checked_to_be_json(network, path, fields, script, is_json):
+    assert (await network.start().record(script, STREAM | fields, path=path)).reply.is_json == is_json
+
+
+@in_virtual_time
+async def test_only_the_first_request_for_a_format_is_marked(network):
+    pod, marks = network.start(), []
+    for pattern in "aab":
+        reply = (await pod.record(whole(message(content="a")), STREAM | {"guided_regex": pattern})).reply
+        marks.append(reply.is_first_use)
+    assert marks == [True, False, True]
+
+
 @in_virtual_time
 async def test_every_choice_must_finish(network):
     script = answer(WORD, delta(index=1, content="word"), STOP, DONE)

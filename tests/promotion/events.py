@@ -3,7 +3,7 @@
 from tests.cluster.clients import MODEL
 from tests.cluster.objects import name_of
 from tests.cluster.simulation import OPERATOR_ADDRESS
-from tests.promotion.row import PROMOTED
+from tests.promotion.row import PROMOTED, Event
 from tests.promotion.scene import FIRST_KEY, KEY_SECRET
 
 SECOND_KEY = "the-second-key"
@@ -159,3 +159,7 @@ def patch_evidence(patch):
         scene.api.patch("VLLMDeployment", MODEL, scene.stage.namespace, {"status": status})
 
     return action
+
+
+def after_promotion(action):
+    return [Event(promoted, action, after=60)]

@@ -28,13 +28,6 @@ _SENTENCES = Client(chat(tokens=30))
 _LONG_PROMPTS = Client(chat(words=1500, user="longdoc"), rate=0.015)
 
 
-def _with_a_picture(draw):
-    path, body = chat()(draw)
-    picture = {"type": "image_url", "image_url": {"url": "https://pictures.example/1.png"}}
-    body["messages"][1]["content"] = [{"type": "text", "text": body["messages"][1]["content"]}, picture]
-    return path, body
-
-
 def _ever_more(draw):
     is_late = asyncio.get_running_loop().time() > 2000
     return chat(stream=False, tokens=1500 if is_late and draw.random() < 0.15 else 8)(draw)
@@ -45,7 +38,7 @@ def _some_poison(draw):
 
 
 def _with_a_proxy(action):
-    return [*_after_promotion(e.add_client(Client(_some_poison, rate=2))), Event(e.then, action, after=60)]
+    return [*e.after_promotion(e.add_client(Client(_some_poison, rate=2))), Event(e.then, action, after=60)]
 
 
 def _slow_down_the_new_engines(scene):
@@ -63,22 +56,9 @@ def _unwatched_at_the_end(defect):
     ]
 
 
-def _after_promotion(action):
-    return [Event(e.promoted, action, after=60)]
-
-
-def never_rolled_back(scene):
-    assert not scene.status.get("rollbacks")
-    assert not scene.status.get("learned")
-
-
-def _good(name, evidence=None, afterwards=300, **more):
-    return Row(name, PROMOTED, evidence or Evidence(), afterwards=afterwards, also=never_rolled_back, **more)
-
-
 ROWS = [
     Row("ends every answer after one token", ROLLED_BACK, p.in_copies(says="after a word"),
-        new=Build(defects=[Defect(ends_early)]), clients=[Client(chat(tokens=30))]),
+        new=Build(defects=[Defect(ends_early)]), clients=[Client(chat(ignore_eos=False, tokens=400))]),
     Row("takes every answer for reasoning", ROLLED_BACK, p.in_copies(says="empty"),
         new=Build(defects=[Defect(only_reasons)]), clients=[Client(chat(ignore_eos=False, tokens=400))]),
     Row("takes every answer for reasoning, under a tight limit", HELD,
@@ -107,7 +87,7 @@ ROWS = [
         events=[Event(e.at_10, e.add_client(Client(chat(ignore_eos=False, tokens=400))), after=10)]),
     Row("fails a fifth after the promotion, beside a client that fails on any build", ROLLED_BACK,
         p.after_promotion(), old=_FAILS_ON_POISON, new=_FAILS_ON_POISON, clients=[p.CLIENT, _POISON],
-        events=_after_promotion(e.begin(Defect(answers(500), by_chance(0.2)))), harmed=40, afterwards=600),
+        events=e.after_promotion(e.begin(Defect(answers(500), by_chance(0.2)))), harmed=40, afterwards=600),
     Row("fails a tenth after the promotion, behind a proxy that also brings requests that fail on any build",
         ROLLED_BACK, p.after_promotion(), old=_FAILS_ON_POISON, new=_FAILS_ON_POISON, harmed=None,
         events=_with_a_proxy(e.begin(Defect(answers(500), by_chance(0.1)))), afterwards=600),
@@ -123,50 +103,50 @@ ROWS = [
         new=Build(defects=[Defect(drags(0.02))]), nodes={"a": Node({"slowdown": 3}, card="H200")}),
     Row("crawls after the promotion, so that clients without a stream give up", ROLLED_BACK,
         Evidence(says="After its promotion"), clients=[Client(chat(stream=False, tokens=100), patience=10)],
-        gpus=[4], harmed=40, afterwards=200, events=_after_promotion(_slow_down_the_new_engines)),
+        gpus=[4], harmed=40, afterwards=200, events=e.after_promotion(_slow_down_the_new_engines)),
     Row("turns slow after the promotion, and the old pods' node did just before it", ROLLED_BACK,
         Evidence(says="After its promotion"), harmed=None, afterwards=600,
         events=[Event(e.at_50, e.begin_on_node("a", Defect(drags(0.08), always)), after=560),
-                Event(e.promoted, e.end_defects), *_after_promotion(e.begin(Defect(drags(0.05))))]),
+                Event(e.promoted, e.end_defects), *e.after_promotion(e.begin(Defect(drags(0.05))))]),
     Row("cures a build that stops after one token", HELD, Evidence("ShadowInconclusive", says="limit"),
         old=Build(defects=[Defect(ends_early)]), clients=[_SENTENCES], held_for=900),
     Row("lands on a node that stutters", PROMOTED, Evidence(says="node b"),
         nodes={"b": Node(defects=[Defect(delays(4), by_chance(0.15))])}),
     Row("lands on a slow node that has an old pod too", HELD, Evidence(says="kept off b"),
         gpus=[1, 2], nodes={"b": Node({"slowdown": 2})}, held_for=900),
-    _good("no longer reasons before its one word", clients=[_SENTENCES], afterwards=60,
+    p.good("no longer reasons before its one word", clients=[_SENTENCES], afterwards=60,
           old=Build(defects=[Defect(says_yes(reasons=True))]),
           new=Build(defects=[Defect(says_yes(reasons=False))])),
-    _good("recovers from a slowdown together with the old build",
+    p.good("recovers from a slowdown together with the old build",
           events=[Event(e.at_50, e.begin(Defect(drags(0.06)), old=True), after=30),
                   Event(e.then, e.end_defects, after=300)]),
-    _good("meets a batch of long unstreamed answers after the promotion",
-          events=_after_promotion(e.add_client(_ESSAYS))),
-    _good("has nothing but long unstreamed answers to give after the promotion",
+    p.good("meets a batch of long unstreamed answers after the promotion",
+          events=e.after_promotion(e.add_client(_ESSAYS))),
+    p.good("has nothing but long unstreamed answers to give after the promotion",
           clients=[Client(rate=lambda seconds: 0.5 * (seconds < 1900))],
-          events=_after_promotion(e.add_client(_ESSAYS))),
-    _good("has a client that begins to ask for more than its timeout allows", harmed=None,
+          events=e.after_promotion(e.add_client(_ESSAYS))),
+    p.good("has a client that begins to ask for more than its timeout allows", harmed=None,
           clients=[Client(_ever_more, patience=10)], afterwards=500),
-    _good("meets four long prompts a second after the promotion", afterwards=200,
-          events=_after_promotion(e.add_client(Client(chat(words=2500), rate=4)))),
-    *(_good(f"answers {status} when a host of pictures goes down after the promotion",
+    p.good("meets four long prompts a second after the promotion", afterwards=200,
+          events=e.after_promotion(e.add_client(Client(chat(words=2500), rate=4)))),
+    *(p.good(f"answers {status} when a host of pictures goes down after the promotion",
             p.UNPROVEN, harmed=None,
-            clients=[p.CLIENT, Client(_with_a_picture, rate=0.1)],
-            events=_after_promotion(e.begin(Defect(answers(status), containing("image_url")), old=True)))
+            clients=[p.CLIENT, Client(p.with_a_picture, rate=0.1)],
+            events=e.after_promotion(e.begin(Defect(answers(status), containing("image_url")), old=True)))
       for status in (400, 500)),
-    _good("shares an outage of many clients after the promotion", harmed=None, afterwards=120,
+    p.good("shares an outage of many clients after the promotion", harmed=None, afterwards=120,
           clients=[Client(rate=lambda seconds: 0.02 if seconds < 1850 else 0.25)] * 20,
-          events=_after_promotion(e.begin(Defect(answers(500)), old=True))),
-    _good("shares random failures after the promotion", harmed=None,
-          events=_after_promotion(e.begin(Defect(answers(500), by_chance(0.3)), old=True))),
-    _good("shares random failures after the promotion, behind a proxy that brings bad requests too",
+          events=e.after_promotion(e.begin(Defect(answers(500)), old=True))),
+    p.good("shares random failures after the promotion", harmed=None,
+          events=e.after_promotion(e.begin(Defect(answers(500), by_chance(0.3)), old=True))),
+    p.good("shares random failures after the promotion, behind a proxy that brings bad requests too",
           old=_FAILS_ON_POISON, new=_FAILS_ON_POISON, harmed=None,
           events=_with_a_proxy(e.begin(Defect(answers(500), by_chance(0.3)), old=True))),
-    _good("meets many requests that fail on any build after the promotion, through a proxy", harmed=None,
+    p.good("meets many requests that fail on any build after the promotion, through a proxy", harmed=None,
           old=_FAILS_ON_POISON, new=_FAILS_ON_POISON, afterwards=200,
-          events=_after_promotion(e.add_client(Client(_some_poison, rate=20)))),
-    _good("lands on the slower of the two models of GPU that the old pods have", gpus=[1, 1, 2, 2],
+          events=e.after_promotion(e.add_client(Client(_some_poison, rate=20)))),
+    p.good("lands on the slower of the two models of GPU that the old pods have", gpus=[1, 1, 2, 2],
           nodes={name: Node({"slowdown": 2.5}, card="H200") for name in "bcd"}),
-    _good("turns slow together with the old build",
+    p.good("turns slow together with the old build",
           events=[Event(e.at_50, e.begin(Defect(drags(0.04)), old=True), after=120)]),
 ]  # fmt: skip

@@ -5,7 +5,7 @@ import math
 from tests.cluster.clients import TICKET, Client, chat, post
 from tests.cluster.defects import Defect, answers, containing
 from tests.cluster.simulation import OLD_IMAGE
-from tests.promotion.row import Build, Evidence
+from tests.promotion.row import PROMOTED, Build, Evidence, Row
 from tests.promotion.scene import KEY_SECRET
 
 
@@ -42,6 +42,22 @@ def by_analysis(check="errorRate", says=""):
 
 def passed(*checks, says="", **others):
     return Evidence(checks=dict.fromkeys(checks, "Pass") | others, says=says)
+
+
+def never_rolled_back(scene):
+    assert not scene.status.get("rollbacks")
+    assert not scene.status.get("learned")
+
+
+def good(name, evidence=None, afterwards=300, **more):
+    return Row(name, PROMOTED, evidence or Evidence(), afterwards=afterwards, also=never_rolled_back, **more)
+
+
+def with_a_picture(draw):
+    path, body = chat()(draw)
+    picture = {"type": "image_url", "image_url": {"url": "https://pictures.example/1.png"}}
+    body["messages"][1]["content"] = [{"type": "text", "text": body["messages"][1]["content"]}, picture]
+    return path, body
 
 
 def daily_cycle(seconds):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.promotion import further, interplay, lookalikes, reported
+from tests.promotion import features, further, interplay, lookalikes, reported
 from tests.promotion.row import HELD, ROLLED_BACK
 from tests.promotion.scene import played
 
@@ -21,7 +21,12 @@ TABLE = [
     *(pytest.param(row, id=row.name) for row in reported.ROWS),
     *(
         pytest.param(row, id=row.name, marks=pytest.mark.slow)
-        for row in reported.LONG + further.BAD + further.GOOD + interplay.ROWS + lookalikes.ROWS
+        for row in reported.LONG
+        + further.BAD
+        + further.GOOD
+        + interplay.ROWS
+        + lookalikes.ROWS
+        + features.ROWS
     ),
 ]
 

@@ -66,9 +66,11 @@ class Tally(Model):
     shared: int = 0
     """Requests that got a server's error from both builds in a shadow step."""
     unpaired: int = 0
-    """Good replies to requests with tools in an analyze step."""
+    """Good replies in an analyze step."""
     unpaired_tool_calls: int = 0
     """Those of them that called a tool."""
+    unpaired_one_word: int = 0
+    """Those of them that stopped after a word."""
     pairs: int = 0
     """Requests that both builds answered in a shadow step."""
     tool_calls: int = 0
@@ -81,6 +83,12 @@ class Tally(Model):
     """Those in which only this build ran into the limit of tokens."""
     shorter: int = 0
     """Those in which its answer had under a quarter of the other's length."""
+    not_json: int = 0
+    """Those in which only the other build gave valid JSON, as a tool's arguments or in a format."""
+    no_logprobs: int = 0
+    """Those in which only the other build gave logprobs."""
+    unparsed_reasoning: int = 0
+    """Those in which its answer seems to hold what the other build gave as reasoning."""
     later: int = 0
     """Those in which its client would have waited several times as long, at like load."""
     chunks: int = 0
@@ -130,6 +138,17 @@ class Drift(Model):
     """The mean logarithm of the latest samples' ratios to the old build's earlier figures."""
     at_promotion: float | None = None
     """What that was when the old pods left traffic. From then on the new pods' samples are followed."""
+
+
+class KindDrift(Model):
+    name: str
+    """One of a side's latencies."""
+    kind: int
+    """A hash of the kind of request."""
+    slowdown: float = 0
+    """The mean logarithm of the latest samples' ratios to the old build's earlier figures."""
+    peak: float = 0
+    """The most that this has been."""
 
 
 class Cursor(Model):
@@ -224,6 +243,8 @@ class Evidence(Model):
     """The speed of the old pods' nodes. One that is far slower than the others is not compared with."""
     drift: list[Drift] = Field(default=[])
     """How far the old build has slowed down lately. It is taken out of both builds' latencies."""
+    kind_drift: list[KindDrift] = Field(default=[])
+    """The same for each kind of request. The new build may be as much slower on that kind."""
     failures: list[Count] = Field(default=[])
     """How clients' requests to the new build failed."""
     copies: int = 0

@@ -84,8 +84,9 @@ def _failure_since_promotion(
     progress.promotion = progress.promotion.model_copy(update={"evidence": world.observation.evidence})
     analysis = evaluate(world.observation.evidence, monitoring.stage)
     if analysis.result is not Result.FAIL:
-        if world.observation.evidence.target.clients.unproven:
-            progress.record(check for check in analysis.checks if check.name == "errorRate")
+        new = world.observation.evidence.target
+        doubts = {"errorRate": new.clients.unproven, "restarts": new.restarts}
+        progress.record(check for check in analysis.checks if doubts.get(check.name))
         return None
     message = f"After its promotion: {_whole(analysis.message)}"
     return blame.assign(

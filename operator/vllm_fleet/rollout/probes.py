@@ -87,7 +87,8 @@ def due_monitoring(progress: Progress) -> Monitoring | None:
         judges_latency=any(each.analyze or each.shadow for each in so_far),
         is_last=not any(each.analyze or each.shadow for each in progress.steps[len(so_far) :]),
         verified=any(each.verify for each in so_far if each is not step),
-        same_model=_same_model(old.blueprint.revision, new.blueprint.revision),
+        same_model=old.blueprint.revision.inputs.model.name == new.blueprint.revision.inputs.model.name,
+        same_weights=_same_model(old.blueprint.revision, new.blueprint.revision),
         by_gateway=progress.world.spec.traffic.gateway is not None,
         may_copy=any(each.shadow for each in so_far),
     )

@@ -18,7 +18,7 @@ from .request import MOST_BYTES, OTHER, Request, route_of
 # A stream's chunks are read in batches, which costs far less than one by one.
 _BATCH_SECONDS = 5
 _LAST_CHUNKS = 3  # These may hold the finish reason, the usage and [DONE], and no content.
-_MOST_MODELS = 4096
+_MOST_MODELS = _MOST_SETUPS = 4096
 
 
 class Exchange:
@@ -153,6 +153,10 @@ class Exchange:
         if self.route == OTHER:
             return
         self.record["features"] = request.features
+        self.result["is_first_use"] = request.setup not in self._pod.setups
+        if len(self._pod.setups) >= _MOST_SETUPS:
+            self._pod.setups.clear()
+        self._pod.setups.add(request.setup)
         self._is_counted, self._is_waiting = True, "stream" in request.features and not self._reply
         self._log.open += 1
         self._log.waiting += self._is_waiting
@@ -182,7 +186,7 @@ class Exchange:
 
     def _sent(self, message: Json, now: float) -> None:
         if message["type"] == "http.response.start":
-            self._reply = Reply(self.route, "many" in self.record["features"], message)
+            self._reply = Reply(self.route, self.record["features"], message)
             models = self._pod.models
             if (
                 self.request

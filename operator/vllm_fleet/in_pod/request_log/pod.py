@@ -21,6 +21,7 @@ class Pod:
         # Adapters are written as NAME=PATH, or in JSON.
         adapters = re.findall(r'([^\s=]+)=|"name": *"(.*?)"', " ".join(flags.get("lora-modules", ())))
         self.models = {"", *(flags.get("served-model-name") or flags[""][-1:]), *map("".join, adapters)}
+        self.setups: set[int] = set()
 
     def read(self, name: str) -> bytes:
         """Empty for an annotation that is not set."""

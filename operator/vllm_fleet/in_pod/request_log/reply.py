@@ -12,6 +12,7 @@ _MOST_BYTES = 4 << 20
 _BYTES_PER_TOKEN = 4
 _REASONING = {"reasoning", "reasoning_content", "thinking", "tool_plan"}
 _TEXT = {"text", "content", "refusal", "name", "arguments", "partial_json", "input", "delta", *_REASONING}
+_ARGUMENTS = ("arguments", "partial_json")
 _REASONING_TYPES = ("reasoning", "response.reasoning", "summary")
 _NESTED = {"choices", "message", "delta", "content", "content_block", "output", "summary"}
 _NESTED |= {"tool_calls", "function", "function_call"}
@@ -29,20 +30,20 @@ _PLAIN_CHAT = rb'"delta":{"(?:content|reasoning|reasoning_content)":' + _STRING 
 _PLAIN = {
     COMPLETIONS: b'"text":' + _STRING + _GOES_ON,
     RESPONSES: b'"delta":' + _STRING,
-    MESSAGES: b'_delta","(?:text|thinking|partial_json)":' + _STRING,
+    MESSAGES: b'_delta","(?:text|thinking)":' + _STRING,
 }
-_PLAIN_ANSWER = re.compile(rb'"(?:content|text|partial_json)":"[^"]|"type":"response\.(?!reasoning)')
+_PLAIN_ANSWER = re.compile(rb'"(?:content|text)":"[^"]|"type":"response\.(?!reasoning)')
 
 
 class Reply:
-    def __init__(self, route: str, many: bool, start: Json) -> None:
+    def __init__(self, route: str, features: list[str], start: Json) -> None:
         headers = {name.lower(): value for name, value in start.get("headers", ())}
         kind, encoding = headers.get(b"content-type", b""), headers.get(b"content-encoding", b"identity")
         self.status: int = start["status"]
         self.is_stream = b"event-stream" in kind
         self.progress = 0
         """Grows with each piece of content."""
-        self._route, self._many = route, many
+        self._route, self._many, self._has_format = route, "many" in features, "format" in features
         self._plain = re.compile(_PLAIN.get(route, _PLAIN_CHAT))
         self._inflate = zlib.decompressobj(47) if encoding in (b"gzip", b"deflate") else None
         is_known = (self.is_stream or b"json" in kind) and (self._inflate or encoding == b"identity")
@@ -50,7 +51,8 @@ class Reply:
         self._rest = bytearray()
         self._text = self._reasoning = self._events = self._tokens = self._error = 0
         self._prompt_tokens: Any = None
-        self._called_tool = False
+        self._called_tool = self._has_logprobs = self._is_json = False
+        self._documents: dict[object, list[str]] = {}  # Text that should be JSON, until the reply ends.
         self._reasons: dict[object, str] = {}  # By choice. Empty until that has finished.
 
     def feed(self, data: bytes) -> None:
@@ -72,6 +74,8 @@ class Reply:
         if self._rest and ended:
             (self._read_events if self.is_stream else self._read_whole)(bytes(self._rest))
         self._rest.clear()
+        self._is_json = bool(self._documents) and all(map(_is_json, self._documents.values()))
+        self._documents.clear()
         reasons = set(self._reasons.values())
         if (code := self._error or self.status) >= 400:
             return "rejected" if code < 500 else "error"
@@ -99,6 +103,8 @@ class Reply:
             "prompt_tokens": self._prompt_tokens,
             "truncated": bool(_AT_THE_LIMIT & set(self._reasons.values())),
             "called_tool": self._called_tool,
+            "is_json": self._is_json,
+            "has_logprobs": self._has_logprobs,
         }
 
     def _read_events(self, lines: bytes) -> None:
@@ -131,6 +137,7 @@ class Reply:
                 if kind[9:] not in ("completed", "incomplete", "failed"):
                     return  # It repeats what the deltas said.
                 document, self._text, self._reasoning = document["response"], 0, 0
+                self._documents.clear()
             if error := document.get("error") or ("error" in (kind, document.get("object")) and document):
                 code = error.get("code") if isinstance(error, dict) else None
                 self._error = 400 if code in range(400, 500) else 500
@@ -143,14 +150,13 @@ class Reply:
 
     def _walk(self, node: Json, choice: object) -> None:
         self._called_tool |= bool(node.get("tool_calls")) or node.get("type") in _CALLS
+        self._has_logprobs |= bool(node.get("logprobs"))
         for key, value in node.items():
             if not value:
                 continue
             if isinstance(value, str):
                 if key in _TEXT:
-                    self._count(size := len(value.encode(errors="replace")))
-                    if key in _REASONING or str(node.get("type")).startswith(_REASONING_TYPES):
-                        self._reasoning += size
+                    self._read_text(node, key, choice)
                 elif key == ("stop_reason" if self._route == MESSAGES else "finish_reason"):
                     self._reasons[choice] = value.lower()
             elif key == "usage":
@@ -159,6 +165,13 @@ class Reply:
                 self._count(len(value) * _BYTES_PER_TOKEN)
             elif key in _NESTED:
                 self._descend(value if isinstance(value, list) else [value], key == "choices", choice)
+
+    def _read_text(self, node: Json, key: str, choice: object) -> None:
+        self._count(size := len(node[key].encode(errors="replace")))
+        if key in _REASONING or str(node.get("type")).startswith(_REASONING_TYPES):
+            self._reasoning += size
+        elif (key in _ARGUMENTS or (self._has_format and key != "name")) and self._text <= _MOST_BYTES:
+            self._documents.setdefault((choice, key in _ARGUMENTS), []).append(node[key])
 
     def _descend(self, nodes: list[Any], are_choices: bool, choice: object) -> None:
         for node in nodes:
@@ -174,6 +187,17 @@ class Reply:
     def _count(self, size: int) -> None:
         self._text += size
         self.progress += size
+
+
+def _is_json(parts: list[str]) -> bool:
+    """The arguments of several calls follow one another."""
+    rest = "".join(parts).strip()
+    try:
+        while rest:
+            rest = rest[json.JSONDecoder().raw_decode(rest)[1] :].lstrip()
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _amount(usage: Json, name: str, other_name: str) -> int:

@@ -44,10 +44,13 @@ class Request:
         is_read = any(name in fields for name in _PROMPT[-3:])
         self.prompt = compact(parts) if is_read else body
         media = "/audio/" in route or _MEDIA.search(self.prompt)
+        formats = _formats(fields)
+        self.setup = hash(compact([self.model, formats]))
+        """Tells apart what an engine prepares once: an adapter that it loads, a grammar that it compiles."""
         asked = {
             "stream": fields.get("stream") not in (None, False, "false", "False", "0"),
             "tools": fields.get("tools"),
-            "format": _has_format(fields),
+            "format": formats,
             "media": media,
             "logprobs": _has_logprobs(fields),
             "many": fields.get("n") not in (None, 1) or _is_batch(fields.get("prompt")) or "/batch" in route,
@@ -82,14 +85,14 @@ def _has_logprobs(fields: Json) -> bool:
     return bool(fields.get("top_logprobs")) or any(each is not None and each is not False for each in counts)
 
 
-def _has_format(fields: Json) -> bool:
+def _formats(fields: Json) -> list[object]:
     holders = (fields.get("text"), fields.get("output_config"))
     formats = [
         fields.get("response_format"),
         *(each.get("format") for each in holders if isinstance(each, dict)),
     ]
-    is_shaped = any(isinstance(each, dict) and each.get("type") != "text" for each in formats)
-    return is_shaped or any(map(fields.get, _FORMATS))
+    shaped = [each for each in formats if isinstance(each, dict) and each.get("type") != "text"]
+    return [*shaped, *filter(None, map(fields.get, _FORMATS))]
 
 
 def _is_batch(prompt: object) -> bool:

@@ -7,11 +7,12 @@ from typing import Any
 
 from .asgi import Json, compact
 
-SIZE = 768
+SIZE = 816
 REPLY: Json = {
     "outcome": "open",
     **dict.fromkeys(("first_token", "prompt_tokens")),
     **dict.fromkeys(("tokens_are_exact", "truncated", "called_tool"), False),
+    **dict.fromkeys(("is_json", "has_logprobs", "is_first_use"), False),
     **dict.fromkeys(("status", "seconds", "silent", "tokens", "text_bytes", "chunks", "fresh_bytes"), 0),
     **dict.fromkeys(
         ("open_at_start", "waiting_at_start", "batch", "prefilled_bytes", "recent_bytes", "reasoning_bytes"),

@@ -10,7 +10,7 @@ from vllm_fleet.rollout.analysis.nodes import failing_node
 from vllm_fleet.rollout.analysis.pairs import worse_replies
 from vllm_fleet.rollout.analysis.progress import WANTED_CLIENTS, Progress, clients_in_step
 from vllm_fleet.rollout.analysis.stage import Mode, Stage
-from vllm_fleet.rollout.analysis.tool_calls import missing_tool_calls
+from vllm_fleet.rollout.analysis.unpaired import missing_tool_calls, one_word_replies
 from vllm_fleet.rollout.analysis.windows import (
     DISPUTED,
     EMPTY,
@@ -51,7 +51,8 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
     if progress.is_wait_over and (likely := next(filter(_fails_at_last, runs), None)):
         return _failure(evidence, likely, runs, limit, "95 %")
     old, new = (_of_all(windows.shares(side)) for side in (evidence.stable, evidence.target))
-    tools = missing_tool_calls(evidence, stage) if stage.same_model and limit < 1 else None
+    tools = missing_tool_calls(evidence, stage) if limit < 1 else None
+    brief = one_word_replies(evidence) if limit < 1 else None
     worse = worse_replies(evidence, stage)
     if tools and tools[0] is Result.FAIL:
         return _check(old, new, *tools)
@@ -60,7 +61,7 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
     verdict = _doubt(evidence, runs, limit, progress) or _futility(evidence, limit)
     verdict = verdict or _sufficiency(evidence, stage, progress, old, new)
     if verdict[0] in (Result.PASS, Result.WARN) or not stage.mode.is_timed:
-        others = filter(None, (worse and worse[:2], tools, _of_one_client(evidence, stage, disputed)))
+        others = filter(None, (worse and worse[:2], tools, brief, _of_one_client(evidence, stage, disputed)))
         verdict = min(others, key=lambda other: other[0] is Result.WARN, default=verdict)
     return _check(old, new, *verdict)
 

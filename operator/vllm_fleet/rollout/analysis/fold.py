@@ -20,6 +20,7 @@ from vllm_fleet.api.evidence import (
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
 from vllm_fleet.rollout.analysis.from_metrics import token_pace
 from vllm_fleet.rollout.analysis.matching import add_samples, slowdown, weight
+from vllm_fleet.rollout.analysis.request_log import OTHER_ROUTES
 from vllm_fleet.rollout.analysis.windows import of_any_way
 
 LATENCIES = ("first_token", "inter_token", "end_to_end")
@@ -42,7 +43,8 @@ def add_counts(side: Side, activities: Sequence[Activity]) -> Side:
     everything: Counter[str] = Counter()
     kinds = {tally.name: tally for tally in side.kinds}
     for kind, more in counts.items():
-        everything.update(more)
+        # Such calls would dilute the failures of those that ask the model.
+        everything.update(more if kind != OTHER_ROUTES else {"unproven": more["unproven"]})
         if kind != ANY_KIND:
             kinds[kind] = _add(kinds.get(kind) or Tally(name=kind), more, waits[kind])
     by_interest = sorted(kinds.values(), key=lambda tally: (of_any_way(tally).rate < 0.5, -tally.requests))
@@ -53,7 +55,11 @@ def add_counts(side: Side, activities: Sequence[Activity]) -> Side:
     return side.model_copy(
         update={
             "requests": Requests(**requests),
-            "clients": _add(side.clients, everything, [wait for each in waits.values() for wait in each]),
+            "clients": _add(
+                side.clients,
+                everything,
+                [wait for kind in waits.keys() - {OTHER_ROUTES} for wait in waits[kind]],
+            ),
             "kinds": sorted(by_interest[:MAX_KINDS], key=lambda tally: tally.name),
             "restarts": side.restarts + sum(each.restarts for each in activities),
             "crashed": side.crashed + sum(each.crashed for each in activities),

@@ -3,12 +3,14 @@
 import math
 from collections import defaultdict
 from functools import cached_property
+from http import HTTPStatus
 
 from vllm_fleet.api.evidence import Side, Tally
-from vllm_fleet.rollout.analysis import pairs, timing
+from vllm_fleet.rollout.analysis import pairs, timing, unpaired
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
 from vllm_fleet.rollout.analysis.callers import Callers
 from vllm_fleet.rollout.analysis.request_log import (
+    OTHER_ROUTES,
     SERVER_FAULTS,
     NotCopied,
     Outcome,
@@ -70,7 +72,8 @@ class LogReader:
                     activity.kinds[kind].update(pairs.counts(request.reply, request.other))
                     copies.kinds[kind].update(pairs.counts(request.other, request.reply))
             _count(activity, kind, request.reply, fault)
-            self._count_tool_calls(request, kind, activity)
+            self._count_unpaired(request, kind, activity)
+        self._count_other_routes(after, activity, is_new=False)
         self._waits.watch_open(activity)
 
     def read_new(self, after: int, activity: Activity, callers: Callers, warm: Activity | None) -> None:
@@ -91,6 +94,8 @@ class LogReader:
                 if request.other and warm:
                     callers.controls.note(is_served=request.other.outcome not in SERVER_FAULTS)
                     _count(warm, kind, request.other, _fault_of_control(request.other))
+            elif self._is_shed(reply):
+                fault = "unproven"
             elif request.other and warm and reply.outcome in SERVER_FAULTS:
                 # A fault that strikes both builds at random spares most copies, so rates are compared.
                 old_fault = None if request.other.outcome is Outcome.OK else "failed"
@@ -109,7 +114,8 @@ class LogReader:
             else:
                 fault = self._fault_alone(request, callers)
             _count(activity, kind, reply, fault)
-            self._count_tool_calls(request, kind, activity)
+            self._count_unpaired(request, kind, activity)
+        self._count_other_routes(after, activity, is_new=True)
         self._waits.watch_open(activity)
 
     def read_beside_metrics(self, after: int, activity: Activity) -> None:
@@ -219,9 +225,30 @@ class LogReader:
         first = min((each.started_at + each.reply.seconds for each in copied), default=-math.inf)
         return page.now - first < _COPY_SECONDS and not any(each.other for each in page.requests)
 
-    def _count_tool_calls(self, request: Request, kind: str, activity: Activity) -> None:
-        if self._mode is Mode.ANALYZE and "tools" in request.features and request.reply.outcome is Outcome.OK:
-            activity.kinds[kind].update(unpaired=1, unpaired_tool_calls=int(request.reply.called_tool))
+    def _count_unpaired(self, request: Request, kind: str, activity: Activity) -> None:
+        if self._mode is Mode.ANALYZE and request.reply.outcome is Outcome.OK:
+            activity.kinds[kind].update(unpaired.counts(request.reply))
+
+    def _count_other_routes(self, after: int | None, activity: Activity, *, is_new: bool) -> None:
+        """Such as /tokenize. The log does not tell these routes apart, so only a server's error counts."""
+        old = self._kinds.get(OTHER_ROUTES)
+        if after is None or (is_new and not (old and old.requests > old.failed)):
+            return
+        requests = [each for each in self._page.requests if each.number > after]
+        if requests and requests[-1].number - after > len(requests):
+            return  # Only the failures of a gap are left.
+        for each in requests:
+            is_judged = each.source is Source.CLIENT and each.started_at >= self._since
+            if is_judged and not each.is_inference and each.reply.outcome in (Outcome.OK, Outcome.ERROR):
+                fault = "unproven" if self._mode is Mode.PROMOTED else "failed"
+                _count(
+                    activity, OTHER_ROUTES, each.reply, fault if each.reply.outcome is Outcome.ERROR else None
+                )
+
+    def _is_shed(self, reply: Reply) -> bool:
+        """By vLLM's limit on its queue. The old pods are idle, so they accept any copy."""
+        is_full = max(reply.waiting_at_start, reply.open_at_start - self._stable.largest_batch) >= 2
+        return self._mode is Mode.PROMOTED and reply.status == HTTPStatus.SERVICE_UNAVAILABLE and is_full
 
     @cached_property
     def _failures_of_both(self) -> set[tuple[str, str, Outcome]]:
@@ -235,7 +262,9 @@ class LogReader:
 
     def _time(self, request: Request, activity: Activity) -> None:
         if request.source is not Source.OPERATOR or self._mode is Mode.ANALYZE:
-            timing.add_request(request, activity, self._stable.largest_batch)
+            timing.add_request(
+                request, activity, self._stable.largest_batch, is_promoted=self._mode is Mode.PROMOTED
+            )
 
 
 def _is_hang(reply: Reply, old: Tally) -> bool:

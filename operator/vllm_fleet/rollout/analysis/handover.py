@@ -33,6 +33,7 @@ def next_step(evidence: Evidence) -> Evidence:
         windows=[window for window in evidence.windows if window.name != SYNTHETIC],
         stable_nodes=evidence.stable_nodes,
         drift=evidence.drift,
+        kind_drift=evidence.kind_drift,
         failures=evidence.failures,
         nodes=[node.model_copy(update={"samples": 0, "slowdown": 0}) for node in evidence.nodes],
     )
@@ -57,6 +58,7 @@ def without_target(evidence: Evidence) -> Evidence:
         target=Side(cursors=cursors),
         stable_nodes=evidence.stable_nodes,
         drift=evidence.drift,
+        kind_drift=evidence.kind_drift,
     )
 
 

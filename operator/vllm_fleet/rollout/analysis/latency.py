@@ -4,6 +4,7 @@ import math
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence, Latency
+from vllm_fleet.rollout.analysis import drift, timing
 from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.figures import change, duration
 from vllm_fleet.rollout.analysis.matching import (
@@ -72,8 +73,10 @@ def _slow_kind(
     fewest = _MANY_SAMPLES if name == "ttft" else _MANY_SAMPLES / 2  # One burst delays many first tokens.
     floor = limit * (_shorter_tokens(evidence) if name == "interTokenLatency" else 1)
     for number, slower, others in slowdowns_by_kind(old, new):
-        if slower.samples >= fewest and slower.at_least > _FAR_SLOWER * max(floor, others.ratio):
-            names = (each.name for each in evidence.target.kinds if kind_number(each.name) == number)
+        allowed = _FAR_SLOWER * max(floor, others.ratio) * drift.of_kind(evidence, _NAMES[name], number)
+        if slower.samples >= fewest and slower.at_least > allowed:
+            every = (each.name + variant for each in evidence.target.kinds for variant in timing.VARIANTS)
+            names = (each for each in every if kind_number(each) == number)
             found = f"{change(slower.ratio)} at matched load and at least {change(slower.at_least)}"
             kind = next(names, "one kind of request")
             return slower, f"{found} for {kind}; maxLatencyIncrease is {change(limit)}"

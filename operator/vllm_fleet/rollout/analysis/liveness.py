@@ -1,20 +1,25 @@
 """Pods that restart or hang. Neither leaves a trace in error rates or latencies."""
 
+import math
+
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis.figures import duration
 from vllm_fleet.rollout.analysis.progress import Progress
+from vllm_fleet.rollout.analysis.stage import Mode, Stage
 
 
-def restarts(evidence: Evidence) -> Check:
+def restarts(evidence: Evidence, stage: Stage) -> Check:
     old, new = evidence.stable, evidence.target
     found = "a new pod restarted" if new.restarts == 1 else f"new pods restarted {new.restarts} times"
     if new.crashed and not new.restarts:
         found = "a new pod's server ended"
+    usual = old.restarts * new.pods / max(1, old.pods)
     if not (new.restarts or new.crashed):
         result, message = Result.PASS, ""
-    elif old.restarts and 4 * old.restarts * new.pods >= max(1, new.restarts) * old.pods:
-        result, message = Result.INCONCLUSIVE, f"{found}, but old ones restart too"
+    elif max(1, new.restarts) <= usual + 2 * math.sqrt(usual):
+        result = Result.WARN if stage.mode is Mode.PROMOTED else Result.INCONCLUSIVE
+        message = f"{found}, but old ones restart too"
     else:
         result, message = Result.FAIL, f"{found} under traffic; none is allowed"
     stable = str(old.restarts) if old.pods else None

@@ -36,6 +36,10 @@ class Sample(NamedTuple):
     work: float
     seconds: float
 
+    @property
+    def kind(self) -> int:
+        return _kind(self)
+
     def of_kind(self, kind: str) -> Self:
         return self._replace(size_class=self.size_class + _SIZE_CLASSES * kind_number(kind))
 
@@ -96,6 +100,10 @@ def _bounded(rows: list[list[float]]) -> list[list[float]]:
         groups = Counter(map(_kind, rows))
         rows.remove(min(rows, key=lambda row: (-groups[_kind(row)], row[2])))
     return rows
+
+
+def kinds_of(latency: Latency) -> list[int]:
+    return [kind for kind in _weights(latency.groups) if kind > 0]
 
 
 def weight(latency: Latency) -> float:
@@ -185,9 +193,9 @@ def slowdown(stable: Latency, target: Latency) -> Slowdown | None:
 
 def slowdowns_by_kind(stable: Latency, target: Latency) -> Iterator[tuple[int, Slowdown, Slowdown]]:
     """For each kind: its number, its slowdown, and that of the others, if it is slower."""
-    for kind in _weights(target.groups):
+    for kind in kinds_of(target):
         own = [row for row in target.groups if _kind(row) == kind]
-        if kind <= 0 or not (slower := slowdown(stable, target.model_copy(update={"groups": own}))):
+        if not (slower := slowdown(stable, target.model_copy(update={"groups": own}))):
             continue
         rest = [row for row in target.groups if _kind(row) != kind]
         if slower.at_least > 1 and (others := slowdown(stable, target.model_copy(update={"groups": rest}))):

@@ -89,6 +89,7 @@ class Observer:
         stable_nodes = slow_old_nodes.follow(before, old.activities)
         slow_old_nodes.leave_out(stable_nodes, old.activities, target)
         drifts = drift.follow(before, old.activities, is_promoted=False)
+        kind_drift = drift.follow_kinds(before, old.activities)
         drift.take_out(drifts, old.activities)
         evidence = before.model_copy(update={"stable": self._fold_old(before, old, stable)})
         warm_pods = Activity() if self._stage.mode is Mode.PROMOTED else None
@@ -122,6 +123,7 @@ class Observer:
                 "nodes": fold.add_nodes(evidence, [*new.activities, copies], kept),
                 "stable_nodes": stable_nodes,
                 "drift": drifts,
+                "kind_drift": kind_drift,
                 "copies": before.copies + copies.copies,
                 "not_copied": fold.add_reasons(before.not_copied, [copies.not_copied]),
                 "failures": fold.add_reasons(

@@ -28,41 +28,79 @@ class Difference:
     """To a reply, beside the other build's."""
     tolerated: float = 0
     """The share of pairs, where that is over maxErrorRate."""
-    result: Result = Result.FAIL
-    """Inconclusive for what a change of settings may be meant to bring about."""
+    fails_over: float = 0
+    """A smaller share only pauses, since a change of settings may be meant to bring it about."""
+    is_of_any_model: bool = False
+    """Whether other weights are no reason for it."""
+
+
+def stops_after_a_word(reply: Reply) -> bool:
+    return not (reply.called_tool or reply.truncated) and reply.answer_bytes <= _A_WORD
+
+
+def _parses_reasoning(reply: Reply, other: Reply) -> bool:
+    """Whether the other build's answer seems to hold what this one gives as reasoning."""
+    has_both = reply.reasoning_bytes >= _A_SENTENCE and reply.answer_bytes > 0
+    return (
+        has_both
+        and not other.reasoning_bytes
+        and other.answer_bytes > reply.answer_bytes + reply.reasoning_bytes / 2
+    )
 
 
 def _is_one_word(reply: Reply, other: Reply) -> bool:
-    has_ended = not (reply.called_tool or reply.truncated)
-    return has_ended and reply.answer_bytes <= _A_WORD and other.answer_bytes >= _A_SENTENCE
+    return (
+        stops_after_a_word(reply)
+        and other.answer_bytes >= _A_SENTENCE
+        and not _parses_reasoning(reply, other)
+    )
 
 
 def _is_shorter(reply: Reply, other: Reply) -> bool:
     has_none = not reply.answer_bytes and other.answer_bytes > 0
-    return has_none or other.answer_bytes >= max(_A_SENTENCE, 4 * reply.answer_bytes)
+    is_shorter = other.answer_bytes >= max(_A_SENTENCE, 4 * reply.answer_bytes)
+    return has_none or (is_shorter and not _parses_reasoning(reply, other))
+
+
+def _is_not_json(reply: Reply, other: Reply) -> bool:
+    return other.is_json and not (reply.is_json or reply.truncated) and reply.called_tool == other.called_tool
 
 
 def _is_later(reply: Reply, other: Reply) -> bool:
     prefill, other_prefill = (each.fresh_bytes + each.recent_bytes for each in (reply, other))
-    if prefill > 2 * other_prefill + _A_PROMPT or reply.open_at_start > other.open_at_start:
+    has_more_to_do = prefill > 2 * other_prefill + _A_PROMPT or reply.is_first_use > other.is_first_use
+    if has_more_to_do or reply.open_at_start > other.open_at_start:
         return False
-    usual = other.first_token or other.seconds * max(1, reply.tokens / max(1, other.tokens))
+    waits = [(reply.first_token, other.first_token)] if reply.first_token and other.first_token else []
+    if not waits or (
+        reply.batch <= other.batch + 1 and reply.prefilled_bytes <= 2 * other.prefilled_bytes + _A_PROMPT
+    ):
+        waits.append((reply.seconds, other.seconds * max(1, reply.tokens / max(1, other.tokens))))
     # The fuller a pod is, the likelier that a request has to wait for another to end.
-    return (reply.first_token or reply.seconds) > _FAR_LATER * usual + 1 + reply.open_at_start / 4
+    return any(wait > _FAR_LATER * usual + 1 + reply.open_at_start / 4 for wait, usual in waits)
 
 
 DIFFERENCES = {
     "no_call": Difference(
         "called no tool", lambda reply, other: other.called_tool and not reply.called_tool, 0.03
     ),
-    "one_word": Difference("stopped after a word", _is_one_word),
-    "unending": Difference(
-        "ran into the limit of tokens", lambda reply, other: reply.truncated and not other.truncated, 0.2
+    "one_word": Difference("stopped after a word", _is_one_word, is_of_any_model=True),
+    "not_json": Difference("gave no valid JSON", _is_not_json, is_of_any_model=True),
+    "no_logprobs": Difference(
+        "gave no logprobs", lambda reply, other: other.has_logprobs > reply.has_logprobs, is_of_any_model=True
     ),
-    "shorter": Difference("gave a far shorter answer", _is_shorter, 0.2, Result.INCONCLUSIVE),
+    "unparsed_reasoning": Difference(
+        "left its reasoning in the answer", lambda reply, other: _parses_reasoning(other, reply), 0.2, 1
+    ),
+    "unending": Difference(
+        "ran into the limit of tokens", lambda reply, other: reply.truncated > other.truncated, 0.03, 0.2
+    ),
+    "shorter": Difference("gave a far shorter answer", _is_shorter, 0.2, 1),
     "later": Difference("took several times as long to answer", _is_later),
 }
 """By the field of a `Tally` that counts it."""
+# Where one build stops after a word and the other never does, either may be the broken one.
+_OPPOSITES = {"unending": "one_word", "one_word": "unending"}
 
 
 def counts(reply: Reply, other: Reply) -> dict[str, int]:
@@ -78,7 +116,7 @@ def worse_replies(evidence: Evidence, stage: Stage) -> tuple[Result, str, str | 
 
 
 def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str, str | None]]:
-    if stage.mode is not Mode.SHADOW or not stage.same_model:
+    if stage.mode is not Mode.SHADOW:
         return
     old_kinds = {tally.name: tally for tally in evidence.stable.kinds}
     may_wait = evidence.observed_seconds < Schedule.of(stage.options).wait_end
@@ -87,6 +125,8 @@ def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str, s
         if not 0 < new.pairs <= old.pairs:
             continue  # The old build's figures for this kind were dropped for a time.
         for name, difference in DIFFERENCES.items():
+            if not (stage.same_model or difference.is_of_any_model):
+                continue
             # The old build's pairs include those of an earlier try.
             ours, theirs = getattr(new, name), round(getattr(old, name) * new.pairs / old.pairs)
             if ours - theirs <= max(difference.tolerated, stage.thresholds.max_error_rate) * new.pairs:
@@ -104,9 +144,12 @@ def _result(name: str, old: Tally, new: Tally, evidence: Evidence, stage: Stage)
     on_other_gpus = evidence.spans_gpu_models and limits.latency_across_gpu_models == "Warn"
     if name == "later" and (on_other_gpus or 1 + limits.max_latency_increase >= _FAR_LATER):
         return Result.WARN
-    if name == "unending" and 2 * old.one_word >= new.unending:
-        return Result.INCONCLUSIVE  # It may be the old build that stops too soon.
-    return DIFFERENCES[name].result
+    count, opposite = getattr(new, name), _OPPOSITES.get(name)
+    may_be_cure = opposite and 2 * getattr(old, opposite) >= count
+    may_be_meant = (
+        not (stage.same_weights or name == "later") or count <= DIFFERENCES[name].fails_over * new.pairs
+    )
+    return Result.INCONCLUSIVE if may_be_cure or may_be_meant else Result.FAIL
 
 
 def _described(new: Tally, difference: Difference, ours: int, theirs: int) -> str:

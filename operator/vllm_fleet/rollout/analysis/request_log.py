@@ -9,6 +9,8 @@ _Amount = Annotated[float, Field(ge=0, le=2**53, allow_inf_nan=False)]
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 _Name = Annotated[str, Field(max_length=128)]
 
+OTHER_ROUTES = "other"
+
 
 class Outcome(StrEnum):
     """What the client got."""
@@ -78,6 +80,11 @@ class Reply(_Strict):
     truncated: bool = False
     """The finish reason was `length`."""
     called_tool: bool = False
+    is_json: bool = False
+    """It had a tool's arguments, or text for which a format was asked, and all of that was valid JSON."""
+    has_logprobs: bool = False
+    is_first_use: bool = False
+    """The server had not been asked for this adapter or format before, so it had to load or compile it."""
     fresh_bytes: _Count = 0
     """The part of the request that follows the longest beginning which this pod has lately seen."""
     open_at_start: _Count = 0
@@ -123,7 +130,7 @@ class Request(_Strict):
 
     @property
     def is_inference(self) -> bool:
-        return self.route != "other"
+        return self.route != OTHER_ROUTES
 
 
 class Page(_Strict):

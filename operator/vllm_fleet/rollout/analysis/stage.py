@@ -33,6 +33,8 @@ class Stage:
     verified: bool = False
     """A verify step has passed."""
     same_model: bool = True
+    same_weights: bool = True
+    """The same model at the same revision."""
     by_gateway: bool = False
     may_copy: bool = False
     """The steps so far include a shadow step."""

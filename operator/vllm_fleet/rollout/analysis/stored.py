@@ -24,6 +24,7 @@ def damage(evidence: Evidence) -> str | None:
         amounts += [node.requests, node.errors, node.samples, 100 - abs(node.slowdown)]
     for drift in evidence.drift:
         amounts += [100 - abs(drift.slowdown), 100 - abs(drift.at_promotion or 0)]
+    amounts += [100 - abs(amount) for each in evidence.kind_drift for amount in (each.slowdown, each.peak)]
     is_whole = all(map(_is_whole, (evidence.stable, evidence.target))) and _are_amounts(amounts)
     is_whole &= all(drift.name in LATENCIES for drift in evidence.drift)
     return None if is_whole else "the evidence in status is damaged"
@@ -43,7 +44,10 @@ def _is_whole(side: Side) -> bool:
     for tally in (side.clients, *side.kinds):
         parts = (tally.failed, tally.rejected, tally.timed_out, tally.unauthorized, tally.empty, tally.pairs)
         amounts += [amount for name, amount in tally if name != "name"]
-        amounts += [tally.requests - sum(parts), tally.unpaired - tally.unpaired_tool_calls]
+        amounts += [
+            tally.requests - sum(parts),
+            tally.unpaired - tally.unpaired_tool_calls - tally.unpaired_one_word,
+        ]
         amounts += [tally.pairs - getattr(tally, name) for name in ("tool_calls", *pairs.DIFFERENCES)]
     amounts += [
         count for cursor in side.cursors for count in (cursor.restarts, cursor.extra_read or 0, *cursor.read)

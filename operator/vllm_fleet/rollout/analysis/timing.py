@@ -5,9 +5,13 @@ from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
 from vllm_fleet.rollout.analysis.request_log import SERVER_FAULTS, Outcome, Request, Source
 
 _FEWEST_TOKENS = 4
+_LONG_PROMPT = 4000  # Bytes.
+_FIRST_USE, _LONG = " at first use", " with a long prompt"
+VARIANTS = ("", _FIRST_USE, _LONG)
+"""What may follow the name of a kind, for requests that are timed apart."""
 
 
-def add_request(request: Request, activity: Activity, old_largest_batch: float) -> None:
+def add_request(request: Request, activity: Activity, old_largest_batch: float, *, is_promoted: bool) -> None:
     reply, ours = request.reply, request.source is Source.OPERATOR
     is_good = reply.outcome is Outcome.OK
     if request.source is not Source.COPY and (is_good or reply.outcome in SERVER_FAULTS or not ours):
@@ -20,20 +24,23 @@ def add_request(request: Request, activity: Activity, old_largest_batch: float) 
     if not is_good:
         return
     others, waiting, fresh = reply.open_at_start, reply.waiting_at_start, reply.fresh_bytes
-    is_overload = samples.is_overload(waiting, others, old_largest_batch)
-    kind, taken = ANY_KIND if ours else request.kind, activity.samples
+    # No old pod shows any more whether what these rest on, such as the host of a picture, has slowed down.
+    rests_on_more = is_promoted and "uncopyable" in request.features
+    is_wait_judged = not (rests_on_more or samples.is_overload(waiting, others, old_largest_batch))
+    kind, taken = ANY_KIND if ours else request.kind + _FIRST_USE * reply.is_first_use, activity.samples
     if reply.first_token is None:
-        if not is_overload:
+        if is_wait_judged:
             sample = samples.end_to_end(reply.seconds, reply.tokens, reply.batch, fresh, ours=ours)
             taken["end_to_end"].append(sample.of_kind(kind))
         return
     activity.largest_batch = max(activity.largest_batch, reply.batch)
     activity.first_tokens.append(reply.first_token)
-    if not is_overload:
+    if is_wait_judged:
         load = others + reply.recent_bytes / samples.BYTES_A_STEP  # Their prefill comes first.
         sample = samples.first_token(reply.first_token, load, waiting, fresh, ours=ours)
         taken["first_token"].append(sample.of_kind(kind))
     if reply.tokens >= _FEWEST_TOKENS:
         seconds = reply.seconds - reply.first_token
         sample = samples.inter_token(seconds, reply.tokens - 1, reply.batch, reply.prefilled_bytes, ours=ours)
+        kind = ANY_KIND if ours else request.kind + _LONG * (request.size > _LONG_PROMPT)
         taken["inter_token"].append(sample.of_kind(kind))

@@ -81,7 +81,7 @@ def _checks(evidence: Evidence, stage: Stage, progress: Progress) -> list[Check]
         *([copies(evidence, stage, progress)] if stage.mode is Mode.SHADOW else []),
         *measured,
         *pressures(evidence),
-        restarts(evidence),
+        restarts(evidence, stage),
         stall(evidence, Schedule.of(stage.options).stall_limit, progress),
     ]
 
