@@ -65,15 +65,15 @@ test-unit: $(INSTALLED) ## Run the fast tests
 	$(BIN)/python -m pytest -ra tests -m 'not slow' $(PYTEST_ARGS)
 
 test-e2e: $(INSTALLED) ## Run the scenarios in the lab; pick some with PYTEST_ARGS='-k install'
-	$(BIN)/python -m e2e.distributions $(IN_LAB) python -m pytest -ra e2e/scenarios -m 'not slow' $(PYTEST_ARGS)
+	$(BIN)/python -m e2e.framework.distributions $(IN_LAB) python -m pytest -ra e2e/scenarios -m 'not slow' $(PYTEST_ARGS)
 
 test-slow: $(INSTALLED) ## Run the rollout scenarios that `make test` leaves out
-	-$(BIN)/python -m e2e.prometheus
+	-$(BIN)/python -m e2e.framework.prometheus
 	$(IN_LAB) python -m pytest -ra e2e/scenarios -m slow $(PYTEST_ARGS)
 
 test-crash: $(INSTALLED) ## Stop the controller after each write, in memory and in the lab; try random histories
 	$(BIN)/python -m pytest -ra tests/crash $(PYTEST_ARGS)
-	$(IN_LAB) python -m pytest -ra e2e/scenarios/test_every_write.py $(PYTEST_ARGS)
+	$(IN_LAB) python -m pytest -ra e2e/scenarios/rollout/test_every_write.py $(PYTEST_ARGS)
 
 test-promotion: $(INSTALLED) ## Put every good and bad build of the table through a rollout, in virtual time
 	$(BIN)/python -m pytest -ra tests/promotion $(PYTEST_ARGS)
@@ -83,7 +83,7 @@ test-real-vllm: $(INSTALLED) ## Check verify and a migration against a real vLLM
 	$(IN_LAB) python -m pytest -ra -s e2e/real_vllm $(PYTEST_ARGS)
 
 fuzz: $(INSTALLED) ## Feed damaged libraries to the ELF and fatbin readers; FUZZ_ARGS='CASES SEED'
-	$(BIN)/python -m tests.scanning.fuzz $(FUZZ_ARGS)
+	$(BIN)/python -m tests.inspection.readers.fuzz $(FUZZ_ARGS)
 
 test-wheels: $(INSTALLED) ## Check inspect against real wheels; downloads 8 GB, unless REAL_WHEELS names a folder
 	$(BIN)/python -m e2e.real_wheels.wheels

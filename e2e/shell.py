@@ -14,10 +14,10 @@ from xmlrpc.server import SimpleXMLRPCServer
 
 import yaml
 
-from e2e import plain, sample_cluster
-from e2e.installation import Operator, install_chart
+from e2e.framework import plain, sample_cluster
+from e2e.framework.installation import Operator, install_chart
+from e2e.framework.webhook import Webhook
 from e2e.lab import Lab, LabError, enter
-from e2e.webhook import Webhook
 
 _MANIFEST = """\
 apiVersion: vllmfleet.io/v1alpha1

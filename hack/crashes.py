@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hack.pages import DOCS, with_table
-from vllm_fleet.compat.diagnosis.catalog import catalog
+from vllm_fleet.diagnosis.catalog import catalog
 
 PAGE = DOCS / "troubleshooting.md"
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from e2e.benchmarks.exiting import exit_with
 from e2e.benchmarks.scale.gauges import wait_until_calm
-from e2e.deployment import MODEL, Deployment
-from e2e.hub_server import serving_hub
-from e2e.installation import install_chart
+from e2e.framework.deployment import MODEL, Deployment
+from e2e.framework.hub_server import serving_hub
+from e2e.framework.installation import install_chart
+from e2e.framework.replicas import Replicas, running_replicas
 from e2e.lab import Lab, enter, wait_for
-from e2e.replicas import Replicas, running_replicas
 
 TARGET_SECONDS = {signal.SIGKILL: 20, signal.SIGTERM: 3}
 

@@ -14,7 +14,15 @@ from vllm_fleet.api.base import seconds
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout import analysis
-from vllm_fleet.rollout.analysis import AnalysisResult, Counters, Mode, Reading, Schedule, Scrape, Stage
+from vllm_fleet.rollout.analysis import (
+    AnalysisMode,
+    AnalysisResult,
+    Counters,
+    Reading,
+    Schedule,
+    Scrape,
+    Stage,
+)
 from vllm_fleet.rollout.analysis.reporting import Reporting
 from vllm_fleet.rollout.analysis.request_log import Page
 
@@ -93,7 +101,10 @@ class Rollout:
             if not (options := api.Analyze(duration=step.shadow.duration) if step.shadow else step.analyze):
                 continue
             may_copy |= bool(step.shadow)
-            mode, is_last = Mode.SHADOW if step.shadow else Mode.ANALYZE, step is self._steps[-1]
+            mode, is_last = (
+                AnalysisMode.SHADOW if step.shadow else AnalysisMode.ANALYZE,
+                step is self._steps[-1],
+            )
             stage = Stage(
                 mode,
                 options,
@@ -108,22 +119,22 @@ class Rollout:
         self._cluster.shift(1)
         self._was_promoted = True
         self.evidence = analysis.after_promotion(self.evidence)
-        yield replace(stage, mode=Mode.PROMOTED), seconds(api.Rollout().keep_previous)
+        yield replace(stage, mode=AnalysisMode.PROMOTED), seconds(api.Rollout().keep_previous)
 
     def _observe(self, stage: Stage, limit: float) -> AnalysisResult:
         """The loop of `engine.monitor`, on the simulation's clock."""
         cluster, schedule, began = self._cluster, Schedule.of(stage.options), self._cluster.now
         observer, top_up, reporting = (
             analysis.Observer(self.evidence, stage),
-            analysis.TopUp(stage),
+            analysis.SyntheticRates(stage),
             Reporting(self.evidence, stage),
         )
         if stage.may_copy and self._log:
-            cluster.copy = "all" if stage.mode is Mode.SHADOW else "failures"
+            cluster.copy = "all" if stage.mode is AnalysisMode.SHADOW else "failures"
         while True:
             old = [self._scrape(pod, stage) for pod in cluster.old]
             new = [self._scrape(pod, stage) for pod in cluster.new]
-            observer.observe([] if stage.mode is Mode.PROMOTED else old, new, cluster.now)
+            observer.observe([] if stage.mode is AnalysisMode.PROMOTED else old, new, cluster.now)
             self.evidence = observer.evidence
             if (
                 reporting.due(observer.observation, cluster.now, schedule.interval)
@@ -132,7 +143,11 @@ class Rollout:
                 return reporting.verdict
             if cluster.now - began >= limit:
                 return reporting.verdict
-            if self._case.once_promoted and stage.mode is Mode.PROMOTED and cluster.now - began >= 600:
+            if (
+                self._case.once_promoted
+                and stage.mode is AnalysisMode.PROMOTED
+                and cluster.now - began >= 600
+            ):
                 for pod in cluster.new:
                     pod.build = self._case.build
             cluster.run(schedule.next_scrape_in(self.evidence.observed_seconds), top_up.due(observer))

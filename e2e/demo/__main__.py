@@ -3,9 +3,9 @@ import time
 
 from e2e.demo import gating, migration, placement
 from e2e.demo.narration import OffScriptError, say
-from e2e.installation import Operator, install_chart
+from e2e.framework.installation import Operator, install_chart
+from e2e.framework.sample_cluster import add_pools, push_images
 from e2e.lab import Lab, LabError, enter
-from e2e.sample_cluster import add_pools, push_images
 
 
 def main() -> None:

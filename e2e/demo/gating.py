@@ -2,14 +2,14 @@
 
 import json
 
-from e2e import plain
 from e2e.demo.narration import expect, heading, say, show
 from e2e.demo.placement import ONLY_FIT, spread_deployment
-from e2e.deployment import is_ready
+from e2e.framework import plain
+from e2e.framework.deployment import is_ready
+from e2e.framework.sample_cluster import H100_R580, POOLS
+from e2e.framework.webhook import Webhook, dry_run, gpu_pod
 from e2e.lab import Lab, wait_for
 from e2e.lab.api import Object
-from e2e.sample_cluster import H100_R580, POOLS
-from e2e.webhook import Webhook, dry_run, gpu_pod
 
 _POLICY = """\
 apiVersion: vllmfleet.io/v1alpha1

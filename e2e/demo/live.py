@@ -10,13 +10,13 @@ from rich.padding import Padding
 from rich.text import Text
 
 from e2e.demo.narration import console, expect, say
-from e2e.deployment import Deployment, is_ready
+from e2e.framework.deployment import Deployment, is_ready
+from e2e.framework.load import Counts, Load
 from e2e.lab import wait_for
 from e2e.lab.nodes import POOL_LABEL
-from e2e.load import Counts, Load
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.names import REVISION_LABEL, TRAFFIC_LABEL
-from vllm_fleet.cli.reports.status import Replica, StatusReport, status_report
+from vllm_fleet.cli.reports.status import ReplicaEntry, StatusReport, status_report
 from vllm_fleet.cli.reports.status_view import status_line, status_view
 
 _TIMEOUT_SECONDS = 180
@@ -85,7 +85,7 @@ def _report(chat: Deployment) -> StatusReport:
     replicas = []
     for pod in chat.children("Pod"):
         metadata, node = pod["metadata"], pod["spec"].get("nodeName")
-        replica = Replica(
+        replica = ReplicaEntry(
             name=metadata["name"],
             revision=metadata["labels"][REVISION_LABEL],
             node=node,

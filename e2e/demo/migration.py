@@ -4,11 +4,11 @@ import yaml
 
 from e2e.demo.live import expect_no_loss, follow
 from e2e.demo.narration import expect, heading, say, show
-from e2e.deployment import MODEL, Deployment
+from e2e.framework.deployment import MODEL, Deployment
+from e2e.framework.load import Load
+from e2e.framework.sample_cluster import H100_R575, H100_R580, Images, add_pool
 from e2e.lab import Lab, wait_for
 from e2e.lab.nodes import POOL_LABEL
-from e2e.load import Load
-from e2e.sample_cluster import H100_R575, H100_R580, Images, add_pool
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cli.reports.status import StatusReport

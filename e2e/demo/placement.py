@@ -1,11 +1,11 @@
 """Parts 1 to 4: the same image on the same fleet, as a plain Deployment and as a VLLMDeployment."""
 
-from e2e import plain
 from e2e.demo.narration import expect, heading, say, show
-from e2e.deployment import MODEL, Deployment, is_ready
+from e2e.framework import plain
+from e2e.framework.deployment import MODEL, Deployment, is_ready
+from e2e.framework.sample_cluster import POOLS
 from e2e.lab import Lab, wait_for
 from e2e.lab.api import Object
-from e2e.sample_cluster import POOLS
 
 ONLY_FIT = "h100-r580-1"
 

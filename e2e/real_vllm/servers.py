@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from e2e.installation import answers_ok
+from e2e.framework.installation import answers_ok
 from e2e.lab.process import Processes
 from e2e.real_vllm import cpu_build
-from vllm_fleet.engine.endpoint import Endpoint
+from vllm_fleet.clients.vllm.endpoint import Endpoint
 
 _LOAD_SECONDS = 900
 

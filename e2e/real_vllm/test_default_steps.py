@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from e2e.load import Load
+from e2e.framework.load import Load
+from e2e.framework.rollouts import checks, results
 from e2e.real_vllm.cpu_build import EARLIER_VERSION, VERSION, model_path
-from e2e.scenarios.rollouts import checks, results
 from vllm_fleet.api.rollout import DEFAULT_STEPS
 
 LOAD_SECONDS = 900

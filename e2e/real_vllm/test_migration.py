@@ -1,6 +1,6 @@
 """One whole migration with a real vLLM in every pod."""
 
-from e2e.load import Load
+from e2e.framework.load import Load
 from e2e.real_vllm.cpu_build import VERSION, model_path
 
 LOAD_SECONDS = 900

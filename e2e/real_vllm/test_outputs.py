@@ -8,8 +8,8 @@ from e2e.real_vllm.cpu_build import model_path
 from e2e.real_vllm.servers import serve
 from e2e.real_vllm.weights import altered, round_like_fp8, swap_halves
 from vllm_fleet.api.rollout import Benchmark, Thresholds, Verify
-from vllm_fleet.engine.verify import OldPods, verify
-from vllm_fleet.engine.verify.reference import record_reference
+from vllm_fleet.checks.verify import OldPods, verify
+from vllm_fleet.checks.verify.reference import record_reference
 
 FLOAT32 = ("--dtype=float32", "--max-model-len=512")
 BFLOAT16 = ("--dtype=bfloat16", "--max-model-len=512")

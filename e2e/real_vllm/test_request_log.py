@@ -4,9 +4,9 @@ import json
 from contextlib import closing
 from http.client import HTTPConnection
 
+from e2e.framework.pod_files import UID, PodFiles
 from e2e.lab import wait_for
 from e2e.lab.process import Processes
-from e2e.pod_files import UID, PodFiles
 from e2e.real_vllm import cpu_build
 from e2e.real_vllm.servers import serve
 from vllm_fleet.api.names import POD_HEADER, PORT, REQUEST_LOG_PATH

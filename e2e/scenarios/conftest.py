@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from e2e.deployment import Deployment
-from e2e.installation import CHART, NAMESPACE, RELEASE, Operator, install_chart
-from e2e.migration import Migration
+from e2e.framework.deployment import Deployment
+from e2e.framework.installation import CHART, NAMESPACE, RELEASE, Operator, install_chart
+from e2e.framework.migration import Migration
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import pytest
 from e2e.benchmarks.rollout import delays, report
 from e2e.benchmarks.rollout.delays import Cause
 from e2e.benchmarks.rollout.timeline import Sighting
-from e2e.load import Counts
+from e2e.framework.load import Counts
 
 STEPS = [{"weight": 50}, {"pause": {"duration": "2s"}}, {"pause": {}}]
 

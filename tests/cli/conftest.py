@@ -12,9 +12,9 @@ from aiohttp.test_utils import RawTestServer
 
 from tests.cli import samples
 from tests.cli.cluster import Cluster
-from tests.hub.mock import serving
-from tests.kube.mock import write_kubeconfig
-from tests.registry.mock import CONFIG_TYPE, Registry
+from tests.clients.hub.mock import serving
+from tests.clients.kube.mock import write_kubeconfig
+from tests.clients.registry.mock import CONFIG_TYPE, Registry
 from vllm_fleet.cli.main import run
 
 

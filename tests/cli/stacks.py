@@ -1,7 +1,7 @@
 """The files of a small vLLM install."""
 
-from tests.scanning.binaries import library
-from tests.scanning.packing import file, metadata
+from tests.inspection.readers.binaries import library
+from tests.inspection.readers.packing import file, metadata
 
 SITE = "usr/local/lib/python3.12/dist-packages"
 

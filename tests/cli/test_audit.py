@@ -1,7 +1,7 @@
 import pytest
 
 from tests.cli import samples
-from tests.registry.mock import CONFIG_TYPE, secret
+from tests.clients.registry.mock import CONFIG_TYPE, secret
 
 POOL = "karpenter.sh/nodepool"
 NEW_ONLY = {"nodeSelector": {POOL: "h100-r580"}}

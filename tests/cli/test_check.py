@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.cli.samples import CONFIG, IMAGE, NODES, chat, config, nodes, policy
-from tests.registry.mock import secret
+from tests.clients.registry.mock import secret
 
 OFFICIAL = "vllm/vllm-openai:v0.22.1"
 

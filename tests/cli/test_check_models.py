@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.cli import samples
+from tests.clients.hub.mock import GIB, TOKEN
 from tests.compat.samples import env, labels, node
-from tests.hub.mock import GIB, TOKEN
 
 RELEASE = "vllm/vllm-openai:v0.33.0"
 SECRET = {"name": "hf", "key": "token"}

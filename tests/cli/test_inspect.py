@@ -3,11 +3,11 @@ import yaml
 
 from tests.cli import samples
 from tests.cli.stacks import install, members
-from tests.scanning.packing import layer, push, wheel
+from tests.inspection.readers.packing import layer, push, wheel
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli.progress import Lines
-from vllm_fleet.compat.image import image_facts
-from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.compat.images.image import image_facts
+from vllm_fleet.compat.images.reference import ImageReference
 
 BASE = ["CUDA_VERSION=12.9.1", "TORCH_CUDA_ARCH_LIST=8.0 9.0", "VLLM_ENABLE_CUDA_COMPATIBILITY=0"]
 NODES = ("--nodes", samples.NODES)

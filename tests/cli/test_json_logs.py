@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 PROGRAM = r"""
 import asyncio, logging, warnings
 from vllm_fleet.cli.serving import LogFormat, LogLevel, logging_as, start_logging
-from vllm_fleet.kube.log_context import log_about
+from vllm_fleet.clients.kube.log_context import log_about
 
 log = logging.getLogger("ours")
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.cli.samples import NODES
-from tests.kube.mock import write_kubeconfig
+from tests.clients.kube.mock import write_kubeconfig
 
 PROGRAMS = Path(sys.executable).parent
 
@@ -90,8 +90,8 @@ def test_operator_hands_on_its_options(cli, monkeypatch):
     async def run(**options):
         calls.append(options)
 
-    monkeypatch.setattr("vllm_fleet.controller.process.run", run)
+    monkeypatch.setattr("vllm_fleet.controllers.manager.run", run)
     assert cli("--context", "prod", "operator", "--health-port", "8081", "--log-level", "DEBUG").code == 0
-    unset = dict.fromkeys(("kubeconfig", "candidacy", "namespace"))
+    unset = dict.fromkeys(("kubeconfig", "lease_config", "namespace"))
     assert calls == [unset | {"context": "prod", "health_port": 8081}]
     assert logging.getLogger("kopf").level == logging.WARNING

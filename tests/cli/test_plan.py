@@ -11,13 +11,13 @@ from tests.cli.samples import migration
 from tests.compat.samples import env, labels, node
 from tests.migration.fleet import Fleet
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.cli.inputs.wishes import label_selector
-from vllm_fleet.compat.reference import ImageReference
-from vllm_fleet.gating.audit_census import Subject
-from vllm_fleet.gating.owners import Owner
-from vllm_fleet.gating.workloads import GpuContainer, GpuPod
+from vllm_fleet.cli.inputs.plan_options import label_selector
+from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.migration.runbook.gpu_stack import GpuStack
+from vllm_fleet.workloads.audit.inventory import AuditedPod
+from vllm_fleet.workloads.gpu_pod import GpuContainer, GpuPod
+from vllm_fleet.workloads.owners import Owner
 
 HUB, MIRROR, FLAT = "vllm/vllm-openai", "example.com/hub/vllm/vllm-openai", "example.com/ml/engine"
 OLD_TAG, NEW_TAG = "v0.32.0-cu129", "v0.35.0"
@@ -75,8 +75,8 @@ def site(monkeypatch):
         return {key: {image: site.look_up(image) for image in key[1].images} for key in pods}
 
     kube = SimpleNamespace(namespace="default")
-    monkeypatch.setattr("vllm_fleet.kube.client.Kube.connect", lambda **_: nullcontext(kube))
-    answer("planning.read_estate", lambda *_: site.estate)
+    monkeypatch.setattr("vllm_fleet.clients.kube.client.Kube.connect", lambda **_: nullcontext(kube))
+    answer("planning.read_estate", lambda *_: site.snapshot)
     answer("planning._migrations", lambda *_: site.migrations)
     answer("planning.read_workloads", lambda *_: SimpleNamespace(subjects=site.workloads))
     answer("planning.read_gpu_stack", lambda *_: site.stack)
@@ -213,7 +213,7 @@ def test_the_table_has_commands_that_can_be_pasted(site, plan):
     site.stack = GpuStack(gpu_operator="24.9.2")
     for name, image in (("legacy", OLD), ("trainer", "example.com/torch")):
         owner = Owner("ml", "Deployment", name)
-        site.workloads[owner] = [Subject(owner, GpuPod((GpuContainer(image),), ()))]
+        site.workloads[owner] = [AuditedPod(owner, GpuPod((GpuContainer(image),), ()))]
     out = plan("--owner", "o'neil;  $(id)").out
     [pin] = [shlex.split(line) for line in out.splitlines() if "kubectl patch" in line]
     assert yaml.safe_load(pin[-1])["spec"]["pin"]["owner"] == "o'neil;  $(id)"
@@ -321,7 +321,7 @@ def test_a_secret_that_an_override_would_copy_is_warned_of_and_not_shown(site, p
 
 
 def test_it_is_not_ready_with_more_deployments_than_the_operator_takes(site, plan, monkeypatch):
-    monkeypatch.setattr("vllm_fleet.migration.situation.MOST_DEPLOYMENTS", 1)
+    monkeypatch.setattr("vllm_fleet.migration.state.MOST_DEPLOYMENTS", 1)
     result = site.serve("one").serve("two") and plan("-o", "json")
     assert (result.code, [each["code"] for each in result.json["findings"]]) == (1, ["TooManyDeployments"])
 

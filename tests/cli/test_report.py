@@ -15,7 +15,7 @@ from vllm_fleet.api.commands import Action, read_command
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.cli.reports.record.quantities import quantity
 from vllm_fleet.migration.tracking import figures
-from vllm_fleet.rollout.analysis.figures import duration, percent
+from vllm_fleet.util.text import duration, percent
 
 FORMS = ("markdown", "html")
 HOSTILE = [

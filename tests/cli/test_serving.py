@@ -2,7 +2,7 @@ import pytest
 import typer
 
 from vllm_fleet.cli.serving import LogFormat, logging_as
-from vllm_fleet.kube.errors import Forbidden
+from vllm_fleet.clients.kube.errors import Forbidden
 
 
 def test_a_bug_that_ends_a_server_leaves_its_traceback(caplog):

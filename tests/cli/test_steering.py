@@ -1,7 +1,7 @@
 import pytest
 
 from tests.cli.cluster import NEW, OLD, SPEC, healthy, revision, rolling
-from tests.kube.mock import until
+from tests.clients.kube.mock import until
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from tests.cli.migrations import OLD_IMAGE, MigrationCluster, member, progress
-from tests.kube.mock import until
+from tests.clients.kube.mock import until
 
 
 @pytest.fixture

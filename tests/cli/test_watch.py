@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.cli.cluster import OLD, healthy, pod, rolled_back, rolling
-from tests.kube.mock import until
+from tests.clients.kube.mock import until
 
 WATCH = "status chat --watch --timeout 1m"
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import orjson
 
-from vllm_fleet.kube import resources
-from vllm_fleet.kube.errors import Conflict, NotFound
+from vllm_fleet.clients.kube import resources
+from vllm_fleet.clients.kube.errors import Conflict, NotFound
 
 RESOURCES = {each.plural: each for each in vars(resources).values() if isinstance(each, resources.Resource)}
 

@@ -2,12 +2,12 @@
 
 import asyncio
 
-from vllm_fleet.controller.cluster import Cluster
-from vllm_fleet.controller.leading import Duties
-from vllm_fleet.controller.roll import roll
-from vllm_fleet.gate.images import Images
-from vllm_fleet.kube.client import Kube
-from vllm_fleet.kube.queue import WorkQueue
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.workqueue import WorkQueue
+from vllm_fleet.controllers.cluster_cache import ClusterCache
+from vllm_fleet.controllers.deployment.informer import roll
+from vllm_fleet.controllers.leader_tasks import LeaderTasks
+from vllm_fleet.webhook.images import Images
 
 
 class Mortal:
@@ -37,9 +37,9 @@ class Mortal:
 async def live(transport, registry, hub, session, clock, own_tasks=asyncio.all_tasks):
     """Until the transport dies. The controller's other tasks, which `own_tasks` lists, end with it."""
     kube, queue = Kube(transport), WorkQueue()
-    cluster = Cluster(kube, queue)
+    cluster = ClusterCache(kube, queue)
     caches = [*cluster.caches, roll(kube, cluster)]
-    duties = Duties(
+    leader_tasks = LeaderTasks(
         kube=kube,
         cluster=cluster,
         queue=queue,
@@ -55,7 +55,7 @@ async def live(transport, registry, hub, session, clock, own_tasks=asyncio.all_t
     async def work():
         for cache in caches:
             await cache.synced.wait()
-        await duties.lead()
+        await leader_tasks.lead()
 
     parts = (*(cache.run() for cache in caches), work(), transport.died.wait())
     try:

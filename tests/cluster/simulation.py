@@ -16,10 +16,10 @@ from tests.cluster.kubernetes import IdleKubelet, Kubernetes, fault_of
 from tests.cluster.objects import TRAFFIC, is_ready, label, name_of
 from tests.cluster.promises import Broken, Promises
 from vllm_fleet.api.checks import Check, Result
-from vllm_fleet.compat.model import ModelFacts
-from vllm_fleet.controller import probes
-from vllm_fleet.registry.client import ResolvedImage
-from vllm_fleet.registry.errors import ImageNotFound
+from vllm_fleet.clients.registry.client import ResolvedImage
+from vllm_fleet.clients.registry.errors import ImageNotFound
+from vllm_fleet.compat.models.model import ModelFacts
+from vllm_fleet.controllers.deployment import checks
 
 OLD_IMAGE, NEW_IMAGE = "example.com/vllm:v0.32.0-cu129", "example.com/vllm:v0.33.0"
 EPOCH = 1_800_000_000
@@ -33,7 +33,7 @@ def digest_of(tag):
 
 
 async def _monitor(session, sides, evidence, stage, report):
-    report(probes.Observation(evidence, None, None))
+    report(checks.Observation(evidence, None, None))
 
 
 async def _record_reference(session, endpoint):
@@ -96,7 +96,7 @@ class Simulation(ExitStack):
         self.callback(random.setstate, random.getstate())
         random.seed(0)
         # It rests for a multiple of real CPU time, which would make no two runs alike.
-        self.enter_context(patch("vllm_fleet.controller.migrations.REST_FACTOR", 0))
+        self.enter_context(patch("vllm_fleet.controllers.migration.reconciler.REST_FACTOR", 0))
         self.fail_on_errors_of("vllm_fleet", "asyncio")
         Kubernetes(self.api, self.loop, self._start_pods(), self._check)
         self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})
@@ -165,9 +165,11 @@ class Simulation(ExitStack):
 
     def _start_pods(self):
         """Returns the kubelet. Its pods run nothing, so the checks are stand-ins."""
-        self.enter_context(patch("vllm_fleet.controller.probes.verify", self._verify))
-        self.enter_context(patch("vllm_fleet.controller.probes.monitor", _monitor))
-        self.enter_context(patch("vllm_fleet.controller.probes.record_reference", _record_reference))
+        self.enter_context(patch("vllm_fleet.controllers.deployment.checks.verify", self._verify))
+        self.enter_context(patch("vllm_fleet.controllers.deployment.checks.monitor", _monitor))
+        self.enter_context(
+            patch("vllm_fleet.controllers.deployment.checks.record_reference", _record_reference)
+        )
         return IdleKubelet(self.api, self.loop)
 
     def _session(self):

@@ -1,10 +1,10 @@
 """Nodes and images that the tests share."""
 
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.image import image_facts
-from vllm_fleet.compat.nodes import gpu_node
-from vllm_fleet.compat.pools import PROVIDER_POOL_LABELS
-from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.compat.images.image import image_facts
+from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.nodes.node import gpu_node
+from vllm_fleet.compat.nodes.pools import PROVIDER_POOL_LABELS
 
 GKE_POOL = "cloud.google.com/gke-nodepool"
 TURING_TO_BLACKWELL = "7.5 8.0 8.6 8.9 9.0 10.0 12.0"

@@ -2,7 +2,7 @@ import pytest
 
 from tests.manifests.samples import spec
 from vllm_fleet.api.findings import Refusal
-from vllm_fleet.compat.arguments import check_arguments, quantization, serve_arguments
+from vllm_fleet.compat.models.arguments import check_arguments, quantization, serve_arguments
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,15 @@ import pytest
 from tests.compat.samples import fleet, image, labels, node
 from vllm_fleet.api.pod import Gpus
 from vllm_fleet.cli.inputs.smi import smi_nodes
-from vllm_fleet.compat.dra import Slice
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.nodes import gpu_node
-from vllm_fleet.compat.placement import Demand, required_affinity, survey
-from vllm_fleet.compat.reports import Report
-from vllm_fleet.compat.selectors import selects
+from vllm_fleet.compat.affinity.selectors import selects
+from vllm_fleet.compat.nodes.dra import Slice
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.nodes.gpu_facts import Report
+from vllm_fleet.compat.nodes.node import gpu_node
+from vllm_fleet.compat.placement import PodRequirements, required_affinity, survey
 from vllm_fleet.compat.versions import Version
 
-TWO_GPUS = Demand(image(), gpus=Gpus(count=2))
+TWO_GPUS = PodRequirements(image(), gpus=Gpus(count=2))
 
 
 def answers(demand, nodes):
@@ -46,7 +46,9 @@ def test_several_mig_slices_and_a_cordon_are_warnings():
     sliced = labels() | {"nvidia.com/gpu.product": "A100-SXM4-40GB-MIG-1g.5gb"}
 
     assert answers(TWO_GPUS, fleet(node("a", sliced))) == (True, True, ["SeveralMIGSlices"])
-    assert answers(Demand(image()), fleet(node("a", labels(), unschedulable=True)))[2] == ["NodeUnavailable"]
+    assert answers(PodRequirements(image()), fleet(node("a", labels(), unschedulable=True)))[2] == [
+        "NodeUnavailable"
+    ]
 
 
 def test_labels_that_describe_one_of_two_cards_are_not_believed():
@@ -55,7 +57,7 @@ def test_labels_that_describe_one_of_two_cards_are_not_believed():
     )
     mixed = gpu_node(node("a", labels(capability="8.0")), [Slice("a", 1, cards)])
 
-    assert answers(Demand(image()), Fleet([], [mixed])) == (False, False, ["NodeFactsMissing"])
+    assert answers(PodRequirements(image()), Fleet([], [mixed])) == (False, False, ["NodeFactsMissing"])
 
 
 def test_gkes_rtx_pro_6000_is_the_server_edition():

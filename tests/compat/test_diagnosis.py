@@ -3,12 +3,12 @@ import tracemalloc
 import pytest
 
 from tests.compat.samples import image, labels
-from vllm_fleet.compat.diagnosis.advice import advise
-from vllm_fleet.compat.diagnosis.catalog import catalog
-from vllm_fleet.compat.diagnosis.crashes import crash_of, diagnose_events
-from vllm_fleet.compat.diagnosis.quoting import redact
-from vllm_fleet.compat.diagnosis.scanner import Diagnosis, Scanner, diagnose_text
-from vllm_fleet.compat.gfd import read_labels
+from vllm_fleet.compat.nodes.gfd import read_labels
+from vllm_fleet.diagnosis.advice import advise
+from vllm_fleet.diagnosis.catalog import catalog
+from vllm_fleet.diagnosis.crashes import crash_of, diagnose_events
+from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner, diagnose_text
+from vllm_fleet.util.redaction import redact
 
 TAIL = "(APIServer pid=1) RuntimeError: Engine core initialization failed. See root cause above."
 STARTED = "INFO:     Application startup complete."

@@ -2,8 +2,8 @@ import pytest
 
 from tests.compat.samples import TURING_TO_BLACKWELL, env
 from vllm_fleet.api.policy import DeclaredFacts, PolicySpec
-from vllm_fleet.compat.image import image_facts, telling_env
-from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.compat.images.image import image_facts, telling_env
+from vllm_fleet.compat.images.reference import ImageReference
 
 OFFICIAL = "vllm/vllm-openai:v0.33.0"
 

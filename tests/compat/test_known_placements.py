@@ -7,9 +7,9 @@ import pytest
 from tests.compat.base_images import base_image
 from tests.compat.samples import TURING_TO_BLACKWELL, labels
 from vllm_fleet.api.findings import Verdict
-from vllm_fleet.compat.gfd import read_labels
-from vllm_fleet.compat.image import image_facts
-from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.compat.images.image import image_facts
+from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.nodes.gfd import read_labels
 from vllm_fleet.compat.verdict import judge
 from vllm_fleet.compat.versions import Fact, Version
 

@@ -1,15 +1,15 @@
 import pytest
 
+from tests.clients.hub.mock import CONFIG, GIB
 from tests.compat.samples import env, fleet, labels, node
-from tests.hub.mock import CONFIG, GIB
-from vllm_fleet.compat.dropped import dropped_findings
-from vllm_fleet.compat.gfd import read_labels
-from vllm_fleet.compat.image import image_facts
-from vllm_fleet.compat.model import ModelFacts, model_facts
-from vllm_fleet.compat.model_fit import model_findings
-from vllm_fleet.compat.placement import Demand, survey
-from vllm_fleet.compat.reference import ImageReference
-from vllm_fleet.compat.settings import Settings
+from vllm_fleet.compat.images.image import image_facts
+from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.models.fit import model_findings
+from vllm_fleet.compat.models.model import ModelFacts, model_facts
+from vllm_fleet.compat.models.removed_flags import dropped_findings
+from vllm_fleet.compat.models.settings import Settings
+from vllm_fleet.compat.nodes.gfd import read_labels
+from vllm_fleet.compat.placement import PodRequirements, survey
 from vllm_fleet.compat.verdict import judge
 from vllm_fleet.compat.versions import Version
 
@@ -82,7 +82,7 @@ def review(line="", gib=14, memories=(80,), capability="9.0", **config):
         node(f"n{size}", found | {"nvidia.com/gpu.memory": str(size * 1024)}) for size, found in sized.items()
     ]
     image = started(line)
-    return model_findings(model, image, survey(Demand(image), fleet(*nodes)))
+    return model_findings(model, image, survey(PodRequirements(image), fleet(*nodes)))
 
 
 @pytest.mark.parametrize(

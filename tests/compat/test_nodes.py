@@ -2,11 +2,11 @@ import pytest
 
 from tests.compat.samples import fleet, image, labels, node
 from vllm_fleet.api.pod import Gpus
-from vllm_fleet.compat.cards import card_of, is_datacenter, nominal_memory_mib
-from vllm_fleet.compat.dra import read_slice
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.nodes import gpu_node
-from vllm_fleet.compat.placement import Demand, survey
+from vllm_fleet.compat.nodes.dra import read_slice
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.nodes.gpu_models import card_of, is_datacenter, nominal_memory_mib
+from vllm_fleet.compat.nodes.node import gpu_node
+from vllm_fleet.compat.placement import PodRequirements, survey
 from vllm_fleet.compat.tables import instance_products
 
 AMD64 = {"kubernetes.io/arch": "amd64"}
@@ -27,7 +27,7 @@ def versions(facts):
 
 
 def codes(manifest, gpus=1):
-    (group,) = survey(Demand(image(), gpus=Gpus(count=gpus)), fleet(manifest))
+    (group,) = survey(PodRequirements(image(), gpus=Gpus(count=gpus)), fleet(manifest))
     return [reason.code for reason in group.reasons]
 
 

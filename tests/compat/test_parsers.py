@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.compat.samples import image, labels
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.gfd import MEMORY, read_labels
-from vllm_fleet.compat.nodes import gpu_node
-from vllm_fleet.compat.providers import CARD_LABELS
-from vllm_fleet.compat.reference import ImageReference, InvalidReference
+from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.nodes.gfd import MEMORY, read_labels
+from vllm_fleet.compat.nodes.node import gpu_node
+from vllm_fleet.compat.nodes.providers import CARD_LABELS
 from vllm_fleet.compat.verdict import judge
 from vllm_fleet.compat.versions import Version
 

@@ -3,10 +3,17 @@ import pytest
 from tests.compat.samples import GKE_POOL, fleet, image, labels, node
 from vllm_fleet.api.pod import Gpus
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.nodes import gpu_node
-from vllm_fleet.compat.placement import Demand, best_mode, by_pool, placement_of, required_affinity, survey
-from vllm_fleet.compat.pools import pool_labels, pool_of
-from vllm_fleet.compat.selectors import selects
+from vllm_fleet.compat.affinity.selectors import selects
+from vllm_fleet.compat.nodes.node import gpu_node
+from vllm_fleet.compat.nodes.pools import pool_labels, pool_of
+from vllm_fleet.compat.placement import (
+    PodRequirements,
+    best_mode,
+    by_pool,
+    placement_of,
+    required_affinity,
+    survey,
+)
 
 TAINT = {"key": "team", "value": "ml", "effect": "NoSchedule"}
 
@@ -34,7 +41,7 @@ def test_pool_names(node_labels, pool_label, expected):
 
 def test_nodes_are_judged_one_by_one_and_reported_by_pool():
     assert report(
-        Demand(image(), gpus=Gpus(), pools=["mixed", "empty"]),
+        PodRequirements(image(), gpus=Gpus(), pools=["mixed", "empty"]),
         node("new", labels(pool="mixed")),
         node("old", labels("12.9", pool="mixed")),
         node("other", labels(pool="other")),
@@ -59,19 +66,19 @@ def test_nodes_are_judged_one_by_one_and_reported_by_pool():
     ],
 )
 def test_a_node_that_fits_may_still_take_no_pod(state, tolerations, codes):
-    demand = Demand(image(), gpus=Gpus(count=2), tolerations=tolerations)
+    demand = PodRequirements(image(), gpus=Gpus(count=2), tolerations=tolerations)
     assert report(demand, node("n", labels(pool="a"), **state)) == [("a", "Native", int(not codes), 1, codes)]
 
 
 def test_minor_version_is_used_only_when_allowed_and_nothing_is_native():
-    demand, old, new = Demand(image("12.9")), node("old", labels("12.2")), node("new", labels())
+    demand, old, new = PodRequirements(image("12.9")), node("old", labels("12.2")), node("new", labels())
     assert best_mode(demand, ["MinorVersion"], fleet(old)) == "MinorVersion"
     assert best_mode(demand, ["MinorVersion"], fleet(old, new)) == "Native"
     assert best_mode(demand, [], fleet(old)) == "Native"
 
 
 def test_the_first_node_of_an_empty_pool_is_selected_before_we_see_it():
-    terms = required_affinity(Demand(image(), pools=["a"]), fleet()).terms
+    terms = required_affinity(PodRequirements(image(), pools=["a"]), fleet()).terms
     assert selects(terms, "n", labels() | {"karpenter.sh/nodepool": "a"})
     assert not selects(terms, "n", labels(pool="b"))
 
@@ -93,7 +100,7 @@ def test_equal_demands_share_a_placement_until_a_node_changes():
     nodes = fleet(node("a", labels(), taints=[TAINT]))
 
     def placed(*tolerations):
-        return placement_of(Demand(image(), gpus=Gpus(), tolerations=list(tolerations)), nodes)
+        return placement_of(PodRequirements(image(), gpus=Gpus(), tolerations=list(tolerations)), nodes)
 
     def eligible(*tolerations):
         return sorted(name for group in placed(*tolerations)[1] if group.eligible for name in group.nodes)

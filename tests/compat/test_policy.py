@@ -4,12 +4,12 @@ import pytest
 
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.image import image_facts
-from vllm_fleet.compat.nodes import Node
-from vllm_fleet.compat.placement import Demand, required_affinity
+from vllm_fleet.compat.images.image import image_facts
+from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.nodes.node import Node
+from vllm_fleet.compat.placement import PodRequirements, required_affinity
 from vllm_fleet.compat.policy import read_policy
-from vllm_fleet.compat.reference import ImageReference
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 GOOD = {"gate": {"mode": "Enforce"}, "poolLabel": "example.com/pool"}
@@ -106,6 +106,6 @@ def test_a_declared_product_never_becomes_a_label_value():
         spec, [Node("bare", {"pool": "a"}), Node("b", {"nvidia.com/gpu.product": "NVIDIA-L4"})]
     )
     image = image_facts(ImageReference.parse("vllm/vllm-openai:v0.33.0"), None)
-    terms = required_affinity(Demand(image, Verdict.FORWARD_COMPAT), fleet).terms
+    terms = required_affinity(PodRequirements(image, Verdict.FORWARD_COMPAT), fleet).terms
     products = {each.values for term in terms for each in term if each.key == "nvidia.com/gpu.product"}
     assert products - {()} == {("NVIDIA-L4",)}

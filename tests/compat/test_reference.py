@@ -1,6 +1,6 @@
 import pytest
 
-from vllm_fleet.compat.reference import ImageReference, InvalidReference
+from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 
 DIGEST = "sha256:" + "a" * 64
 OTHER = "sha256:" + "b" * 64

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vllm_fleet.compat.requirements import MalformedRequirement, Requirements, System, is_met
+from vllm_fleet.compat.images.nvidia_require import MalformedRequirement, Requirements, System, is_met
 from vllm_fleet.compat.versions import Version
 
 FACTS = {"cuda": (12, 2, 0), "driver": (535, 104, 5), "arch": (9, 0, 0)}

@@ -1,6 +1,6 @@
 import pytest
 
-from vllm_fleet.compat.usage import devices_held
+from vllm_fleet.cluster.devices import devices_held
 
 GPU = "nvidia.com/gpu"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.compat.samples import image, labels
-from vllm_fleet.compat.gfd import read_labels
+from vllm_fleet.compat.nodes.gfd import read_labels
 from vllm_fleet.compat.verdict import judge
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from vllm_fleet.compat.nodes import Node
-from vllm_fleet.compat.volumes import attachment_problem
+from vllm_fleet.compat.models.volumes import attachment_problem
+from vllm_fleet.compat.nodes.node import Node
 
 ZONE = "topology.kubernetes.io/zone"
 NODES = [Node("a", {ZONE: "east"}), Node("b", {ZONE: "west"})]

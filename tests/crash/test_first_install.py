@@ -10,8 +10,8 @@ from tests.cluster.api import Api, merged
 from tests.cluster.promises import Promises
 from tests.cluster.simulation import Simulation, play
 from tests.crash import stories
-from vllm_fleet.controller import reconciler
-from vllm_fleet.kube.errors import Invalid
+from vllm_fleet.clients.kube.errors import Invalid
+from vllm_fleet.controllers.deployment import reconciler
 from vllm_fleet.rollout.machine import decide
 
 

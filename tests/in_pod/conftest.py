@@ -6,7 +6,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from e2e.pod_files import PodFiles
+from e2e.framework.pod_files import PodFiles
 from tests.in_pod.rig import Network
 from tests.simulation.conftest import RunningEngine
 

@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 import uvicorn
 
-from e2e.pod_files import UID
+from e2e.framework.pod_files import UID
 from tests.in_pod.rig import DONE, HANG, STREAM, answer, delta
 from tests.in_pod.test_drain import stream
 from vllm_fleet.api.names import POD_HEADER, REQUEST_LOG_PATH

@@ -3,8 +3,8 @@
 from tests.compat.samples import fleet
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.manifests.blueprint import blueprint
 from vllm_fleet.manifests.guards import check_inputs
+from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 
 IMAGE = "vllm/vllm-openai:v0.33.0"
@@ -19,7 +19,7 @@ def template(**fields):
     """The finished pod template, once the guards have passed the spec."""
     inputs = spec(**fields)
     check_inputs("chat", inputs)
-    return blueprint("chat", Revision(inputs, pin=ImagePin(digest=DIGEST)), PolicySpec(), fleet()).template
+    return resolved("chat", Revision(inputs, pin=ImagePin(digest=DIGEST)), PolicySpec(), fleet()).template
 
 
 def in_container(**fields):

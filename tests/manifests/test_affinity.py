@@ -12,13 +12,13 @@ from tests.manifests.samples import spec
 from tests.manifests.worlds import generate_nodes, generate_workload
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.affinity import not_known_to_fail_terms, verdict_terms
-from vllm_fleet.compat.gfd import read_labels
-from vllm_fleet.compat.image import image_facts
-from vllm_fleet.compat.reference import ImageReference
-from vllm_fleet.compat.selectors import render_terms
+from vllm_fleet.compat.affinity.selectors import render_terms
+from vllm_fleet.compat.affinity.terms import not_known_to_fail_terms, verdict_terms
+from vllm_fleet.compat.images.image import image_facts
+from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.nodes.gfd import read_labels
 from vllm_fleet.compat.verdict import judge
-from vllm_fleet.manifests.blueprint import blueprint
+from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 
 ACCEPTED = {Verdict.NATIVE: {"Native"}, Verdict.MINOR_VERSION: {"Native", "MinorVersion"}}
@@ -69,12 +69,12 @@ def test_no_pod_lands_where_it_cannot_run_and_none_is_kept_from_where_it_can():
     def affinity_matches_verdict(random):
         nodes, workload = generate_nodes(random, 40), generate_workload(random)
         known = nodes[:30]  # The others join after the affinity was rendered.
-        blueprint = workload.blueprint(known)
-        surveyed = {name for group in blueprint.groups if group.eligible for name in group.nodes}
+        resolved = workload.resolved(known)
+        surveyed = {name for group in resolved.groups if group.eligible for name in group.nodes}
         for node in nodes:
-            verdict = judge(blueprint.demand.image, read_labels(node["metadata"]["labels"])).verdict
+            verdict = judge(resolved.demand.image, read_labels(node["metadata"]["labels"])).verdict
             expected = verdict in ACCEPTED[workload.mode] and is_wanted(workload, node)
-            lands = schedulable(blueprint.template["spec"], node)
+            lands = schedulable(resolved.template["spec"], node)
             if node in known:
                 assert (node["metadata"]["name"] in surveyed) == expected, (workload, node)
             elif workload.pools and not lands:
@@ -171,7 +171,7 @@ def test_the_floors_of_engine_settings_reach_the_verdict_and_the_affinity(tag, e
     inputs = spec(image=f"vllm/vllm-openai:{tag}", engine=engine)
     revision = Revision(inputs, mode, ImagePin(env={"amd64": samples.env("12.9.1")}))
 
-    plan = blueprint("chat", revision, PolicySpec(), fleet(*nodes))
+    plan = resolved("chat", revision, PolicySpec(), fleet(*nodes))
 
     refused = {name for group in plan.groups if group.verdict is Verdict.INCOMPATIBLE for name in group.nodes}
     assert refused == set(barred)

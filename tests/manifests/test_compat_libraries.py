@@ -6,8 +6,8 @@ from tests.manifests.samples import in_container, spec
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.placement import best_mode
-from vllm_fleet.manifests.blueprint import blueprint
 from vllm_fleet.manifests.pod import literal_env, vllm_container
+from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 
 SWITCH, PATH = "VLLM_ENABLE_CUDA_COMPATIBILITY", "LD_LIBRARY_PATH"
@@ -16,7 +16,7 @@ OLD, NEW = node("old", labels("12.2", "535.104.05")), node("new", labels("13.1",
 
 
 def plan(mode, pin=PIN, **fields):
-    return blueprint("chat", Revision(spec(**fields), mode, pin), PolicySpec(), fleet(OLD, NEW))
+    return resolved("chat", Revision(spec(**fields), mode, pin), PolicySpec(), fleet(OLD, NEW))
 
 
 def variables(plan):

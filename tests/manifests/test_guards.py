@@ -11,10 +11,10 @@ from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.names import RESTARTED_AT_ANNOTATION
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.api.rollout import Drain
-from vllm_fleet.manifests.blueprint import blueprint
 from vllm_fleet.manifests.drain import with_drain
 from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.references import required_references
+from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 
 WITH_GPU = {"name": "other", "image": "other", "resources": {"limits": {"nvidia.com/gpu": 1}}}
@@ -131,7 +131,7 @@ def test_a_pod_template_of_any_shape_is_refused_or_gives_a_pinned_pod():
             return
         seen["passed"] += 1
         revision = Revision(inputs, pin=ImagePin(digest=DIGEST))
-        pod = with_drain(blueprint("chat", revision, PolicySpec(), nodes).template, Drain(), revision)["spec"]
+        pod = with_drain(resolved("chat", revision, PolicySpec(), nodes).template, Drain(), revision)["spec"]
         assert all(reference.name is not None for reference in required_references(pod))
         assert pod["containers"][0]["image"] == f"{IMAGE}@{DIGEST}"
 

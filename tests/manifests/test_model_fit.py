@@ -2,9 +2,9 @@ from tests.compat.samples import env, fleet, labels, node
 from tests.manifests.samples import DIGEST, spec
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.model import ModelFacts
-from vllm_fleet.compat.selectors import selects
-from vllm_fleet.manifests.blueprint import blueprint, node_selection
+from vllm_fleet.compat.affinity.selectors import selects
+from vllm_fleet.compat.models.model import ModelFacts
+from vllm_fleet.manifests.resolved_revision import node_selection, resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision, controller_revision, read_revision
 
 GIB = 2**30
@@ -18,7 +18,7 @@ NODES = {
 
 
 def test_pods_are_kept_off_cards_that_cannot_hold_the_weights():
-    plan = blueprint("chat", REVISION, PolicySpec(), fleet(*(node(*entry) for entry in NODES.items())))
+    plan = resolved("chat", REVISION, PolicySpec(), fleet(*(node(*entry) for entry in NODES.items())))
 
     terms = node_selection(plan.template["spec"])
     assert [name for name, node_labels in NODES.items() if selects(terms, name, node_labels)] == ["large"]

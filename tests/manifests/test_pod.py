@@ -2,7 +2,7 @@ import pytest
 
 from tests.manifests.samples import DIGEST, IMAGE, template
 from vllm_fleet.manifests.metadata import child_name
-from vllm_fleet.manifests.references import Reference, required_references
+from vllm_fleet.manifests.references import ObjectReference, required_references
 
 GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 
@@ -62,9 +62,9 @@ def test_secrets_and_claims_are_required_unless_optional():
         env=[{"name": "A", "valueFrom": {"secretKeyRef": {"name": "a", "key": "a", "optional": True}}}],
     )["spec"]
     assert set(required_references(pod)) == {
-        Reference("PersistentVolumeClaim", "models"),
-        Reference("Secret", "hf", "token"),
-        Reference("Secret", "chat", "key"),
+        ObjectReference("PersistentVolumeClaim", "models"),
+        ObjectReference("Secret", "hf", "token"),
+        ObjectReference("Secret", "chat", "key"),
     }
 
 

@@ -10,14 +10,14 @@ from tests.manifests.samples import spec
 from tests.manifests.test_affinity import schedulable
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.affinity import verdict_terms
-from vllm_fleet.compat.dra import Slice
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.nodes import gpu_node
+from vllm_fleet.compat.affinity.terms import verdict_terms
+from vllm_fleet.compat.nodes.dra import Slice
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.nodes.gpu_facts import Report
+from vllm_fleet.compat.nodes.node import gpu_node
 from vllm_fleet.compat.placement import by_pool, required_affinity
-from vllm_fleet.compat.reports import Report
 from vllm_fleet.compat.versions import Version
-from vllm_fleet.manifests.blueprint import blueprint
+from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 
 SPOT = {"name": "spot", "product": "H100", "driver": "580.65.06", "autoscaled": True}
@@ -37,7 +37,7 @@ def plan(*nodes, declared=(), pools=(), mode=Verdict.NATIVE, cuda="13.0.2"):
     policy = PolicySpec.model_validate({"pools": list(declared)})
     fleet = Fleet.under(policy, (gpu_node(manifest, manifest.get("slices", ())) for manifest in nodes))
     inputs = spec(image="example.com/engine:1", placement={"pools": list(pools)})
-    return blueprint("chat", Revision(inputs, mode, ImagePin(env={"amd64": env(cuda)})), policy, fleet)
+    return resolved("chat", Revision(inputs, mode, ImagePin(env={"amd64": env(cuda)})), policy, fleet)
 
 
 def lands(placed, *nodes):

@@ -4,7 +4,7 @@ from tests.manifests.samples import spec
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.manifests.pod import pod_template
 from vllm_fleet.manifests.revision import Revision
-from vllm_fleet.manifests.takeover import WAY_BACK_ANNOTATION, Takeover
+from vllm_fleet.manifests.service_adoption import WAY_BACK_ANNOTATION, ServiceAdoption
 
 WEB = {"name": "web", "port": 80, "targetPort": 8080, "nodePort": 30080}
 SERVICE = {"metadata": {"resourceVersion": "7"}, "spec": {"selector": {"app": "old"}, "ports": [WEB]}}
@@ -21,7 +21,7 @@ def merge(base, patch):
 def takeover(service, uid="1", **fields):
     wanted = spec(traffic={"service": {"port": 80, "adopt": True}}, **fields)
     deployment = VLLMDeployment(metadata=Metadata(name="chat", uid=uid), spec=wanted)
-    return Takeover(deployment, service, pod_template("chat", Revision(wanted)))
+    return ServiceAdoption(deployment, service, pod_template("chat", Revision(wanted)))
 
 
 def test_a_port_keeps_all_but_its_target():

@@ -6,8 +6,8 @@ from tests.compat.samples import fleet, labels, node
 from tests.manifests.samples import DIGEST, spec
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.selectors import parse_terms, selects
-from vllm_fleet.manifests.blueprint import blueprint
+from vllm_fleet.compat.affinity.selectors import parse_terms, selects
+from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.warmup import needs_prefetch, prefetch_job
 
@@ -17,7 +17,7 @@ OWNER = Metadata(name="c" * 63, uid="1")
 
 def plan(digest=DIGEST, **fields):
     revision = Revision(spec(**{"model": CACHED, **fields}), pin=ImagePin(digest=digest))
-    return blueprint(OWNER.name, revision, PolicySpec(), fleet(node("a", labels())))
+    return resolved(OWNER.name, revision, PolicySpec(), fleet(node("a", labels())))
 
 
 @pytest.mark.parametrize(

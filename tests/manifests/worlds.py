@@ -6,9 +6,9 @@ from tests.compat.samples import env, fleet, labels, node
 from tests.manifests.samples import requiring, spec
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.pools import PROVIDER_POOL_LABELS
-from vllm_fleet.manifests.blueprint import blueprint
+from vllm_fleet.compat.nodes.pools import PROVIDER_POOL_LABELS
 from vllm_fleet.manifests.guards import check_inputs
+from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 
 DRIVERS = ["440.33", "470.82.01", "535.104.05", "570.26", "575.57.08", "580.142", "600.1", "620.5", "700.1"]
@@ -29,14 +29,14 @@ class Workload:
     node_selector: dict
     terms: list | None
 
-    def blueprint(self, nodes):
+    def resolved(self, nodes):
         pod = {"nodeSelector": self.node_selector} | ({} if self.terms is None else requiring(*self.terms))
         inputs = spec(
             image="example.com/engine:1", placement={"pools": self.pools}, podTemplate={"spec": pod}
         )
         check_inputs("chat", inputs)
         revision = Revision(inputs, self.mode, ImagePin(env=self.image_env))
-        return blueprint("chat", revision, PolicySpec(), fleet(*nodes))
+        return resolved("chat", revision, PolicySpec(), fleet(*nodes))
 
 
 def generate_nodes(random, count):

@@ -5,7 +5,7 @@ import re
 
 from hack import crashes
 from tests.manual.pages import PAGES, ROOT
-from vllm_fleet.registry.errors import RegistryError
+from vllm_fleet.clients.registry.errors import RegistryError
 
 SOURCE = ROOT / "operator" / "vllm_fleet"
 LOOKS_LIKE_A_CODE = re.compile(r"(?=.*[a-z]{2})[A-Z][a-z]*([A-Z][a-z]*)+")

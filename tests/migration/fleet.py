@@ -20,21 +20,21 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration import CUDAMigration, MigrationSpec
 from vllm_fleet.api.migration_status import MigrationStatus, PoolState, State
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.cluster.usage import GpuUsage
+from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.migration.direction import direction_for, oldest_first
-from vllm_fleet.migration.estate import Estate, Subject
 from vllm_fleet.migration.machine import decide
 from vllm_fleet.migration.orders import delivery, is_delivered
 from vllm_fleet.migration.patches import patched
 from vllm_fleet.migration.plan import changes, lookups, plan
-from vllm_fleet.migration.situation import Situation, started_keys
-from vllm_fleet.migration.withholding import restored
+from vllm_fleet.migration.redaction import restored
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
+from vllm_fleet.migration.state import MigrationInput, started_keys
+from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.commands import recalled_revisions
-from vllm_fleet.rollout.limits import Limits
+from vllm_fleet.rollout.input import RolloutInput
 from vllm_fleet.rollout.selection import draft_revision, settle_revision
-from vllm_fleet.rollout.usage import GpuUsage
-from vllm_fleet.rollout.world import World
 
 # An image's name says how it behaves, as in the toy cluster. Its tag says its CUDA.
 OLD, NEW, BAD = "example.com/vllm:cu12", "example.com/vllm:cu13", "example.com/garbage:cu13"
@@ -84,7 +84,9 @@ class Model(Cluster):
         metadata = Metadata(**identity, generation=self.generation, annotations=self.annotations)
         deployment = VLLMDeployment(metadata=metadata, spec=self.spec, status=self.status)
         pods = [life.pod for life in self.lives.values()]
-        return Subject(deployment, {"kubernetes.io/metadata.name": self.namespace}, dict(self.records), pods)
+        return DeploymentView(
+            deployment, {"kubernetes.io/metadata.name": self.namespace}, dict(self.records), pods
+        )
 
     @property
     def digests(self):
@@ -121,7 +123,7 @@ class Model(Cluster):
         self.records = {name: record for name, record in self.records.items() if name in remembered}
         states = {name: self._state(name) for name in sorted(names)}
         facts = {"usage": self.home.usage(), "direction": self._direction()}
-        return World(self.now, deployment, self._fleet(), states, states[wanted.hash], **facts)
+        return RolloutInput(self.now, deployment, self._fleet(), states, states[wanted.hash], **facts)
 
     def _fleet(self):
         return self.home.fleet
@@ -242,14 +244,14 @@ class Fleet:
         return node(name, facts, self.nodes[name], unschedulable=name in self.cordoned)
 
     @property
-    def estate(self):
+    def snapshot(self):
         subjects = {model.subject.key: model.subject for model in self.models.values()}
         unreadable = {
             key: subjects.pop(key).deployment.metadata.uid
             for key in list(subjects)
             if key[1] in self.unreadable
         }
-        return Estate(PolicySpec(), self.fleet, subjects, self.pods(), self.usage(), unreadable)
+        return ClusterSnapshot(PolicySpec(), self.fleet, subjects, self.pods(), self.usage(), unreadable)
 
     def look_up(self, image):
         if "missing" in image or self.pushes.get(image.partition("@")[0]) == "deleted":
@@ -330,18 +332,18 @@ class Fleet:
         raise AssertionError(f"It never stops writing: {self.status.message}")
 
     def situation(self, name="cuda13"):
-        migration, estate, items = self.migrations[name], self.estate, []
+        migration, snapshot, items = self.migrations[name], self.snapshot, []
         if not migration.status.finished_at:
             started = started_keys(migration)
             seen = {
                 subject.key: {c.image: self.look_up(c.image) for c in lookups(subject, change).containers}
-                for subject, change in changes(migration.spec, estate, started)
+                for subject, change in changes(migration.spec, snapshot, started)
             }
-            items = list(plan(migration.spec, estate, seen, started))
+            items = list(plan(migration.spec, snapshot, seen, started))
         others = [each for each in self.migrations.values() if each is not migration]
         self._refused = {key: why for key, why in self._refused.items() if key[1] in self.refuses}
         outcomes = (self._refused, self._node_work)
-        return Situation(self.now, migration, estate, items, others, self.version, *outcomes)
+        return MigrationInput(self.now, migration, snapshot, items, others, self.version, *outcomes)
 
     def _reconcile(self, name):
         migration, decided = self.migrations[name], decide(self.situation(name))

@@ -8,13 +8,13 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import MigrationSpec
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.api.status import RevisionStatus, Status
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.manifests.revision import ImagePin, Revision
-from vllm_fleet.migration.estate import Estate, Subject
 from vllm_fleet.migration.plan import plan
 from vllm_fleet.migration.runbook.new_pool import pool_requests
 from vllm_fleet.migration.runbook.pool_names import new_pool_name
-from vllm_fleet.rollout.pods import Pod
-from vllm_fleet.rollout.usage import GpuUsage
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 
 OLD, NEW = "example.com/engine:12", "example.com/engine:13"
 
@@ -39,18 +39,18 @@ def serving(name, on, count=1, pool="old", resource="nvidia.com/gpu"):
         Pod(f"{name}-{n}", "ml", node, ((resource, count),), revision=revision.hash, ready=True)
         for n, node in enumerate(on)
     ]
-    return Subject(deployment, records={revision.hash: revision}, pods=pods)
+    return DeploymentView(deployment, records={revision.hash: revision}, pods=pods)
 
 
 def requests(nodes, *subjects, moves=(("old", "new"),), strangers=()):
     pods, usage = [*strangers, *(pod for subject in subjects for pod in subject.pods)], GpuUsage()
     for pod in pods:
         usage.replace(None, pod)
-    estate = Estate(PolicySpec(), samples.fleet(*nodes), {s.key: s for s in subjects}, pods, usage)
+    snapshot = ClusterSnapshot(PolicySpec(), samples.fleet(*nodes), {s.key: s for s in subjects}, pods, usage)
     pools = [{"from": source, "to": to} for source, to in moves]
     migration = MigrationSpec.model_validate({"images": [{"from": OLD, "to": NEW}], "pools": pools})
     pin = ImagePin(digest="sha256:" + "cd" * 32, env={"amd64": samples.env()})
-    return pool_requests(list(plan(migration, estate, {s.key: {NEW: pin} for s in subjects})), estate)
+    return pool_requests(list(plan(migration, snapshot, {s.key: {NEW: pin} for s in subjects})), snapshot)
 
 
 def test_a_pod_does_not_span_nodes():

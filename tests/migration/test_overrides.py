@@ -2,8 +2,8 @@ import pytest
 
 from tests.compat.samples import env
 from tests.manifests.samples import spec
-from vllm_fleet.compat.image import image_facts
-from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.compat.images.image import image_facts
+from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.migration.runbook.overrides import amendment
 
 

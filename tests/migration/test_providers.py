@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from tests.compat import samples
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.nodes import gpu_node
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.nodes.node import gpu_node
 from vllm_fleet.migration.runbook.new_pool import PoolRequest
 from vllm_fleet.migration.runbook.providers import recipe
 

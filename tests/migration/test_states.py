@@ -8,7 +8,7 @@ import pytest
 from tests.migration.fleet import BAD, EAGER, MISSING, NEW, OLD, PIN, Fleet, override, single, wave
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.migration.machine import decide
-from vllm_fleet.migration.situation import MOST_DEPLOYMENTS
+from vllm_fleet.migration.state import MOST_DEPLOYMENTS
 from vllm_fleet.migration.tracking import figures
 
 

@@ -17,21 +17,21 @@ from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.api.status import Status
-from vllm_fleet.compat.diagnosis.crashes import crash_of
-from vllm_fleet.manifests.blueprint import blueprint
+from vllm_fleet.cluster.pod_failures import crash_finding
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.usage import GpuUsage
+from vllm_fleet.diagnosis.crashes import crash_of
+from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
-from vllm_fleet.manifests.roles import Role
+from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.rollout.analysis import Observation
 from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
-from vllm_fleet.rollout.faulty_nodes import without_suspects
+from vllm_fleet.rollout.due_checks import due_monitoring, due_verification
+from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.machine import decide
-from vllm_fleet.rollout.pods import Pod
-from vllm_fleet.rollout.probes import due_monitoring, due_verification
-from vllm_fleet.rollout.progress import Progress
-from vllm_fleet.rollout.route import Route
-from vllm_fleet.rollout.troubles import crash_finding
-from vllm_fleet.rollout.usage import GpuUsage
-from vllm_fleet.rollout.world import RevisionState, World
+from vllm_fleet.rollout.nodes.faulty_nodes import without_suspects
+from vllm_fleet.rollout.state import RolloutState
+from vllm_fleet.rollout.traffic.route_status import RouteState
 
 GPU = "nvidia.com/gpu"
 TICK = timedelta(seconds=10)
@@ -67,7 +67,7 @@ class Cluster:
         self.strangers = []
         self.prefetches = ()
         self.cordoned = frozenset()
-        self.route = Route()
+        self.route = RouteState()
         self.gateway_works = True
         self.overrides = {}
         self.observe = self._nothing_new
@@ -143,7 +143,7 @@ class Cluster:
 
     def _nothing_new(self, _):
         weight = self.status.rollout and self.status.rollout.achieved_weight
-        return Observation(Progress(self._world()).evidence or Evidence(), weight, None)
+        return Observation(RolloutState(self._world()).evidence or Evidence(), weight, None)
 
     def verify(self, pod):
         is_bad = "garbage" in self.image_of(pod.revision)
@@ -151,9 +151,9 @@ class Cluster:
 
     def _decide_and_apply(self):
         world = self._world()
-        if verification := due_verification(Progress(world)):
+        if verification := due_verification(RolloutState(world)):
             world = replace(world, verification=[self.verify(verification.target.pods[0])])
-        if monitoring := due_monitoring(Progress(world)):
+        if monitoring := due_monitoring(RolloutState(world)):
             world = replace(world, observation=self.observe(monitoring))
         self.decision = decide(replace(world, **self.overrides))
         self.status = Status.model_validate(json.loads(json.dumps(self.decision.status.manifest())))
@@ -167,7 +167,9 @@ class Cluster:
         if self.status.route:
             is_unchanged = self.route.weights == self.status.route.weights
             is_accepted = is_unchanged and (self.gateway_works or self.route.accepted)
-            self.route = Route(self.status.route.weights, self.route.attached or is_accepted, is_accepted)
+            self.route = RouteState(
+                self.status.route.weights, self.route.attached or is_accepted, is_accepted
+            )
         self._scale()
         self._schedule()
 
@@ -185,7 +187,7 @@ class Cluster:
         usage = GpuUsage()
         for pod in (*self.strangers, *(life.pod for life in self.lives.values())):
             usage.replace(None, pod)
-        return World(
+        return RolloutInput(
             self.now, deployment, self._fleet(), states, states[wanted.hash], usage=usage, route=self.route
         )
 
@@ -202,7 +204,7 @@ class Cluster:
         lessons = lessons_in_force(VLLMDeployment.model_construct(metadata=metadata, status=self.status))
         key = (revision, tuple(self.nodes.items()), self.cordoned, repr(lessons))
         if key not in self._blueprints:
-            self._blueprints[key] = blueprint(
+            self._blueprints[key] = resolved(
                 "chat", self.revisions[revision], PolicySpec(), self._fleet(), lessons=lessons
             )
         return self._blueprints[key]
@@ -297,4 +299,4 @@ def stranger(on, gpus, **fields):
 
 
 def warm_stranger(on, gpus):
-    return stranger(on, gpus, deployment="other", role=Role.WARM)
+    return stranger(on, gpus, deployment="other", role=TrafficState.WARM)

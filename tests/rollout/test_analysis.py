@@ -9,12 +9,12 @@ from tests.rollout.analysis.traffic import Analysis, Pod
 from tests.rollout.cluster import serving
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis import Observation
-from vllm_fleet.rollout.probes import due_monitoring
-from vllm_fleet.rollout.progress import Progress
+from vllm_fleet.rollout.due_checks import due_monitoring
+from vllm_fleet.rollout.state import RolloutState
 
 
 def monitoring(cluster):
-    return due_monitoring(Progress(cluster._world()))
+    return due_monitoring(RolloutState(cluster._world()))
 
 
 def analyzing(duration, old=None, new=None, last=({"pause": {}},), nodes=None, **rollout):
@@ -28,7 +28,9 @@ def analyzing(duration, old=None, new=None, last=({"pause": {}},), nodes=None, *
 def observe(cluster, analysis, seconds):
     """A fresh operator takes the evidence from status, and watches for a while."""
     stage, usual = monitoring(cluster).stage, cluster.observe
-    evidence = analysis.begin(stage, Progress(cluster._world()).evidence or Evidence()).run(seconds).evidence
+    evidence = (
+        analysis.begin(stage, RolloutState(cluster._world()).evidence or Evidence()).run(seconds).evidence
+    )
     cluster.observe = lambda due: Observation(evidence, 50, None) if due.stage == stage else usual(due)
     cluster.now += timedelta(seconds=seconds)
     cluster.reconcile()

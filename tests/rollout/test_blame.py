@@ -8,8 +8,8 @@ import pytest
 from tests.compat.samples import fleet, labels, node
 from tests.rollout.cluster import Cluster
 from vllm_fleet.api.checks import Check, Result
-from vllm_fleet.compat.diagnosis.crashes import crash_of
-from vllm_fleet.compat.selectors import HOSTNAME
+from vllm_fleet.compat.affinity.selectors import HOSTNAME
+from vllm_fleet.diagnosis.crashes import crash_of
 
 ERROR_802 = "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized"
 STEPS = [{"verify": {}}, {"weight": 50}]

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.rollout.cluster import GPU, STEPS, serving, stranger, warm_stranger
-from vllm_fleet.compat.selectors import EVERY_NODE
+from vllm_fleet.compat.affinity.selectors import EVERY_NODE
 
 UNATTENDED = STEPS[:-1]
 

@@ -1,8 +1,8 @@
 from tests.compat.samples import GKE_POOL, node
 from tests.rollout.cluster import STEPS, Cluster
 from vllm_fleet.api.policy import DeclaredPool
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.nodes import gpu_node
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.nodes.node import gpu_node
 from vllm_fleet.rollout.changes import driver_under
 
 

@@ -6,7 +6,7 @@ from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.traffic import GatewayOptions
 from vllm_fleet.manifests.children import disruption_budget
 from vllm_fleet.manifests.gateway import http_route
-from vllm_fleet.rollout.route import read_route
+from vllm_fleet.rollout.traffic.route_status import read_route
 
 GATEWAY = {"gateway": {"parentRefs": [{"name": "public"}]}}
 

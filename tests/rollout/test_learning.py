@@ -8,11 +8,11 @@ from tests.compat.samples import GKE_POOL, fleet, image, labels, node
 from tests.rollout.cluster import Cluster
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.lessons import avoiding, class_labels, heeding
-from vllm_fleet.compat.placement import Demand, survey
-from vllm_fleet.compat.selectors import selects
-from vllm_fleet.rollout.learning import MAX_LESSONS
+from vllm_fleet.compat.affinity.exclusions import avoiding, class_labels, heeding
+from vllm_fleet.compat.affinity.selectors import selects
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.placement import PodRequirements, survey
+from vllm_fleet.rollout.nodes.exclusions import MAX_LESSONS
 
 TOO_OLD = "RuntimeError: The NVIDIA driver on your system is too old."
 WHILE_SERVING = '"POST /v1/completions HTTP/1.1" 200 OK\nOutOfResources: out of resource: shared memory'
@@ -159,7 +159,7 @@ def test_without_feature_discovery_a_lesson_spares_the_pools_other_cards():
 )
 def test_a_pool_scaled_to_zero_heeds_the_lessons_about_its_next_node(crashed_on, is_eligible):
     pool = {"name": "p", "product": "H100", "driver": "580", "autoscaled": True}
-    groups = survey(Demand(image()), Fleet.under(PolicySpec.model_validate({"pools": [pool]})))
+    groups = survey(PodRequirements(image()), Fleet.under(PolicySpec.model_validate({"pools": [pool]})))
 
     assert [group.eligible for group in heeding(groups, [lesson_from(crashed_on)], "chat")] == [is_eligible]
 

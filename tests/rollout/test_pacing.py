@@ -3,7 +3,7 @@
 import pytest
 
 from tests.rollout.cluster import TICK, serving, stranger
-from vllm_fleet.rollout.world import Direction
+from vllm_fleet.rollout.input import Direction
 
 QUICK = {"steps": [{"weight": 50}, {"pause": {"duration": "1m"}}], "keepPrevious": "1m"}
 

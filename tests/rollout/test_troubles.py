@@ -1,7 +1,7 @@
 import pytest
 
-from vllm_fleet.rollout.pods import read_pod
-from vllm_fleet.rollout.troubles import pod_trouble
+from vllm_fleet.cluster.pod_failures import pod_trouble
+from vllm_fleet.cluster.pods import read_pod
 
 
 def trouble(**container):

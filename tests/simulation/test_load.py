@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from e2e.load import Load, LostRequestError, chat
+from e2e.framework.load import Load, LostRequestError, chat
 
 RUNNING = "vllm:num_requests_running"
 FINISHED = b'data: {"choices": [{"finish_reason": "stop"}]}\n\n'

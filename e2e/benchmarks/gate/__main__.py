@@ -10,9 +10,9 @@ from e2e.benchmarks.gate.contenders import line_up
 from e2e.benchmarks.gate.figures import Race
 from e2e.benchmarks.gate.fleet import add_nodes, wait_until_known
 from e2e.benchmarks.gate.racing import Load, race
-from e2e.installation import install_chart
+from e2e.framework.installation import install_chart
+from e2e.framework.webhook import Webhook
 from e2e.lab import Lab, enter
-from e2e.webhook import Webhook
 
 FEW_NODES = 50
 # With 50 clients the API server's CPU for a pod varies widely between turns, and takes many rounds to settle.

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from e2e.benchmarks.gate import do_nothing, fixed_answer
 from e2e.benchmarks.gate.figures import Label
 from e2e.benchmarks.gate.rivals import start_rival
+from e2e.framework.webhook import Webhook, dry_run, gpu_pod
 from e2e.lab import Lab, Process, wait_for
 from e2e.lab.api import Object
-from e2e.webhook import Webhook, dry_run, gpu_pod
 from vllm_fleet.api.gate import MODE_LABEL, Mode
 
 

@@ -2,10 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from e2e.framework.sample_cluster import H100_R575, POOLS
+from e2e.framework.webhook import dry_run
 from e2e.lab import ApiError, Lab, wait_for
 from e2e.lab.api import Object
-from e2e.sample_cluster import H100_R575, POOLS
-from e2e.webhook import dry_run
 
 # The API server picks a replica at random, so this many in a row all but surely include each.
 _DENIALS_IN_A_ROW = 20

@@ -5,12 +5,12 @@ from base64 import b64decode
 from datetime import UTC, datetime, timedelta
 from types import ModuleType
 
-from e2e.installation import NAMESPACE, free_port
+from e2e.framework.installation import NAMESPACE, free_port
+from e2e.framework.webhook import NAME, Webhook, dry_run
 from e2e.lab import ApiError, Lab, Process, wait_for
 from e2e.lab.api import Object
 from e2e.lab.network import HOST_ADDRESS, is_listening
-from e2e.webhook import NAME, Webhook, dry_run
-from vllm_fleet.gate.certificates.issuing import issue
+from vllm_fleet.webhook.certificates.issuing import issue
 
 
 def start_rival(lab: Lab, ours: Webhook, pod: Object, program: ModuleType, *args: str) -> list[Process]:

@@ -14,13 +14,13 @@ import aiohttp
 
 from e2e.benchmarks.exiting import exit_with
 from e2e.benchmarks.middleware import switch
-from e2e.installation import answers_ok
+from e2e.framework.installation import answers_ok
+from e2e.framework.pod_files import UID, PodFiles
 from e2e.lab.isolation import PROJECT_ROOT
 from e2e.lab.process import Processes
-from e2e.pod_files import UID, PodFiles
 from e2e.real_vllm import cpu_build
 from vllm_fleet.api.names import POD_HEADER, REQUEST_LOG_PATH
-from vllm_fleet.rollout.analysis.request_log import Outcome, Page
+from vllm_fleet.rollout.analysis.request_log import Page, ReplyOutcome
 
 LIMIT = 0.10
 CLIENTS, TOKENS = 32, 256
@@ -71,7 +71,7 @@ async def cpu_per_token(session: aiohttp.ClientSession, turn: int, wrapped: bool
             REQUEST_LOG_PATH, params=query, headers=headers | {switch.HEADER: "True"}
         ) as log:
             outcomes = [each.reply.outcome for each in Page.model_validate_json(await log.read()).requests]
-        if outcomes != [Outcome.OK] * CLIENTS:
+        if outcomes != [ReplyOutcome.OK] * CLIENTS:
             sys.exit(f"The log does not hold the {CLIENTS} streams: {outcomes}")
     return (await clock() - before) / (CLIENTS * TOKENS)
 

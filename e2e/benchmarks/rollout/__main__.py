@@ -6,11 +6,11 @@ from e2e.benchmarks.exiting import exit_with
 from e2e.benchmarks.rollout import delays, report
 from e2e.benchmarks.rollout.contenders import Contender, Fleet, Plain
 from e2e.benchmarks.rollout.timeline import Timeline
-from e2e.deployment import MODEL
-from e2e.installation import Operator, install_chart
+from e2e.framework.deployment import MODEL
+from e2e.framework.installation import Operator, install_chart
+from e2e.framework.load import Counts, Load
 from e2e.lab import Lab, enter
 from e2e.lab.services import uses_kube_proxy
-from e2e.load import Counts, Load
 
 IMAGE_CHANGES = 3
 PRE_STOP_SECONDS = 15  # Meant to outlast the longest stream, which gives the hook its best chance.

@@ -4,8 +4,8 @@ import json
 import uuid
 from typing import Protocol
 
-from e2e import plain
-from e2e.deployment import Deployment, is_ready
+from e2e.framework import plain
+from e2e.framework.deployment import Deployment, is_ready
 from e2e.lab import Lab, LabError, wait_for
 from e2e.lab.api import Object
 from vllm_fleet.api.commands import COMMAND_ANNOTATION

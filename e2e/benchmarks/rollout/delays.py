@@ -7,7 +7,7 @@ from enum import StrEnum
 from itertools import groupby, pairwise
 
 from e2e.benchmarks.rollout.timeline import Sighting
-from e2e.deployment import is_ready
+from e2e.framework.deployment import is_ready
 from vllm_fleet.api.base import seconds
 from vllm_fleet.api.commands import COMMAND_ANNOTATION
 from vllm_fleet.api.names import REVISION_LABEL

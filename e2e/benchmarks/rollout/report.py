@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from e2e.benchmarks.rollout.delays import Cause
-from e2e.load import Counts
+from e2e.framework.load import Counts
 
 LEAST_REQUESTS = 2000
 LEAST_STEPS = 30

@@ -9,7 +9,7 @@ from e2e.benchmarks.exiting import exit_with
 from e2e.benchmarks.scale import gauges, report, rows
 from e2e.benchmarks.scale.figures import Figures, Install, Size
 from e2e.benchmarks.scale.stage import Stage, new_stage
-from e2e.installation import Operator
+from e2e.framework.installation import Operator
 from e2e.lab import enter
 
 FULL, QUICK = Size(1000, 5000), Size(100, 500)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from e2e.installation import Operator
+from e2e.framework.installation import Operator
 from e2e.lab import Lab, LabError
 
 OPERATOR = "operator"

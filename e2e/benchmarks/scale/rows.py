@@ -10,7 +10,7 @@ from e2e.benchmarks.gate.clients import connect
 from e2e.benchmarks.scale import gauges
 from e2e.benchmarks.scale.figures import Idle, Install, OneMore, Restart
 from e2e.benchmarks.scale.stage import Stage, new_pods, require_success
-from e2e.installation import Operator
+from e2e.framework.installation import Operator
 from e2e.lab import LabError
 from e2e.lab.api import Object
 from e2e.lab.nodes import timestamp

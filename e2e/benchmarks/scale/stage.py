@@ -12,11 +12,11 @@ import orjson
 
 from e2e.benchmarks.scale.gauges import wait_until_calm
 from e2e.benchmarks.scale.workloads import Workloads
-from e2e.hub_server import serving_hub
-from e2e.installation import install_chart
+from e2e.framework.hub_server import serving_hub
+from e2e.framework.installation import install_chart
+from e2e.framework.sample_cluster import H100_R580, POOLS
 from e2e.lab import Lab, LabError
 from e2e.lab.api import Object
-from e2e.sample_cluster import H100_R580, POOLS
 
 NAMESPACES = 20
 IMAGES = 3

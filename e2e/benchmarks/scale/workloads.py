@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from e2e import plain
+from e2e.framework import plain
+from e2e.framework.sample_cluster import H100_R580
 from e2e.lab.api import Object
 from e2e.lab.nodes import POOL_LABEL
-from e2e.sample_cluster import H100_R580
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,17 @@ from vllm_fleet.cli.inputs.image_config import read_image_config
 from vllm_fleet.cli.inputs.images import ImageReader
 from vllm_fleet.cli.inputs.manifests import Manifests
 from vllm_fleet.cli.inputs.models import ModelReader
-from vllm_fleet.cli.inputs.workloads import Workload
-from vllm_fleet.cli.judging import Answer, judge_image, judge_workload
+from vllm_fleet.cli.inputs.workloads import ManifestWorkload
+from vllm_fleet.cli.judging import CheckResult, judge_image, judge_workload
 from vllm_fleet.cli.learned import with_lessons
 from vllm_fleet.cli.model_checks import with_model
-from vllm_fleet.compat.image import ANY_CPU
-from vllm_fleet.compat.model_source import ModelRequest
-from vllm_fleet.compat.reference import ImageReference, InvalidReference
-from vllm_fleet.compat.settings import NO_SETTINGS, Settings
-from vllm_fleet.hub.client import HubClient
+from vllm_fleet.clients.hub.client import HubClient
+from vllm_fleet.clients.registry.client import RegistryClient
+from vllm_fleet.compat.images.image import ANY_CPU
+from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
+from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
+from vllm_fleet.compat.models.source import ModelRequest
 from vllm_fleet.manifests.revision import ImagePin
-from vllm_fleet.registry.client import RegistryClient
 
 if TYPE_CHECKING:
     from vllm_fleet.cli.inputs.layers import LayerReader
@@ -35,7 +35,7 @@ async def check_image(
     env: Mapping[str, str],
     launch: ModelRequest,
     layers: "LayerReader | None" = None,
-) -> Answer:
+) -> CheckResult:
     try:
         reference = ImageReference.parse(name)
     except InvalidReference as error:
@@ -60,7 +60,7 @@ async def check_manifests(
     layers: "LayerReader | None" = None,
     *,
     as_gate: bool,
-) -> list[Answer]:
+) -> list[CheckResult]:
     references = {image for workload in manifests.workloads for image in workload.images}
     if not references:
         terminal.note(
@@ -93,7 +93,7 @@ async def check_manifests(
         return await with_lessons(answers, cluster)
 
 
-def _uses(workload: Workload, image: ImageReference) -> list[Settings]:
+def _uses(workload: ManifestWorkload, image: ImageReference) -> list[Settings]:
     """The settings of each container that runs the image."""
     if workload.spec:
         return [workload.launch.settings if workload.launch else NO_SETTINGS]
@@ -101,8 +101,8 @@ def _uses(workload: Workload, image: ImageReference) -> list[Settings]:
     return [each.settings for each in containers if ImageReference.parse(each.image) == image]
 
 
-def _with_inspections(answer: Answer, cluster: Cluster) -> Answer:
-    from vllm_fleet.inspection.features import is_settled_by_inspection
+def _with_inspections(answer: CheckResult, cluster: Cluster) -> CheckResult:
+    from vllm_fleet.inspection.checks.features import is_settled_by_inspection
 
     return replace(
         answer,

@@ -8,18 +8,18 @@ from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.reports.diagnosis import DiagnosisReport, diagnosis_report
-from vllm_fleet.compat.diagnosis.crashes import crash_of, diagnose_events
-from vllm_fleet.compat.diagnosis.quoting import quote
-from vllm_fleet.compat.diagnosis.scanner import Diagnosis, Scanner, diagnose_text
-from vllm_fleet.compat.gfd import NodeFacts, read_labels
-from vllm_fleet.compat.image import ImageFacts, image_facts
-from vllm_fleet.compat.reference import ImageReference
-from vllm_fleet.kube.client import Kube
-from vllm_fleet.kube.errors import KubeError, NoKubeConfig
-from vllm_fleet.kube.logs import read_events, read_log
-from vllm_fleet.kube.resources import CONTROLLER_REVISIONS, NODES, PODS
-from vllm_fleet.manifests.blueprint import facts_of
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import KubeError, NoKubeConfig
+from vllm_fleet.clients.kube.logs import read_events, read_log
+from vllm_fleet.clients.kube.resources import CONTROLLER_REVISIONS, NODES, PODS
+from vllm_fleet.compat.images.image import ImageFacts, image_facts
+from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.nodes.gfd import NodeFacts, read_labels
+from vllm_fleet.diagnosis.crashes import crash_of, diagnose_events
+from vllm_fleet.diagnosis.quoting import quote
+from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner, diagnose_text
 from vllm_fleet.manifests.metadata import child_name
+from vllm_fleet.manifests.resolved_revision import facts_of
 from vllm_fleet.manifests.revision import read_revision
 
 _LOG_LINES = 100_000

@@ -7,22 +7,22 @@ from pathlib import Path
 
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.cluster import ClusterSource
-from vllm_fleet.cli.judging import Answer, has_errors
+from vllm_fleet.cli.judging import CheckResult, has_errors
 from vllm_fleet.cli.options import Format
 from vllm_fleet.cli.progress import showing
 from vllm_fleet.cli.reports.check import node_verdicts
 from vllm_fleet.cli.reports.check_table import print_findings, print_nodes
 from vllm_fleet.cli.reports.inspection import InspectReport, contents, print_inspection, print_tally
-from vllm_fleet.cli.reports.page import Page, print_data
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.image import ANY_CPU, ImageFacts, measured_build
-from vllm_fleet.compat.placement import Demand, by_pool, survey
-from vllm_fleet.compat.settings import Settings
-from vllm_fleet.inspection.measuring import measured
-from vllm_fleet.inspection.report import Inspection, inspect
-from vllm_fleet.inspection.tree import Tree
-from vllm_fleet.scanning.errors import ScanError
-from vllm_fleet.scanning.local import scan_path
+from vllm_fleet.cli.reports.page import ReportWriter, print_data
+from vllm_fleet.compat.images.image import ANY_CPU, ImageFacts, measured_build
+from vllm_fleet.compat.models.settings import Settings
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.placement import PodRequirements, by_pool, survey
+from vllm_fleet.inspection.checks.facts import measured
+from vllm_fleet.inspection.checks.report import Inspection, inspect
+from vllm_fleet.inspection.checks.tree import Tree
+from vllm_fleet.inspection.readers.errors import ScanError
+from vllm_fleet.inspection.readers.local import scan_path
 
 
 def inspect_path(path: str, settings: Settings, source: ClusterSource | None, output: Format) -> bool:
@@ -32,7 +32,7 @@ def inspect_path(path: str, settings: Settings, source: ClusterSource | None, ou
     inspection, cpu = inspect(tree, settings), _cpu(tree)
     answer = _judged(inspection, cpu, settings, fleet)
     if output is Format.TABLE:
-        page = Page()
+        page = ReportWriter()
         print_inspection(page, inspection)
         print_findings(page, answer.findings)
         if answer.has_cluster:
@@ -68,12 +68,12 @@ def _cpu(tree: Tree) -> str | None:
     return max(sorted(cpus), key=cpus.__getitem__, default=None)
 
 
-def _judged(inspection: Inspection, cpu: str | None, settings: Settings, fleet: Fleet | None) -> Answer:
+def _judged(inspection: Inspection, cpu: str | None, settings: Settings, fleet: Fleet | None) -> CheckResult:
     if fleet is None:
-        return Answer([], [], model_findings=inspection.findings, has_cluster=False)
+        return CheckResult([], [], model_findings=inspection.findings, has_cluster=False)
     variables = {name: value or "" for name, value in settings.env}
     facts = ImageFacts((measured_build(measured(inspection, cpu or ANY_CPU)),))
-    groups = survey(Demand(facts.run_with(variables).started_with(settings)), fleet)
+    groups = survey(PodRequirements(facts.run_with(variables).started_with(settings)), fleet)
     if has_errors(inspection.findings):
         groups = [replace(group, eligible=False) for group in groups]
-    return Answer([], groups, model_findings=inspection.findings)
+    return CheckResult([], groups, model_findings=inspection.findings)

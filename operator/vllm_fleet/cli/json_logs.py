@@ -6,7 +6,7 @@ import sys
 import threading
 from datetime import UTC, datetime
 
-from vllm_fleet.kube.log_context import subject_of
+from vllm_fleet.clients.kube.log_context import subject_of
 
 logger = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.cli.inputs.cluster import Cluster
 from vllm_fleet.cli.inputs.images import Image
-from vllm_fleet.cli.inputs.workloads import Workload
-from vllm_fleet.compat.placement import Demand, Group, best_mode, survey
-from vllm_fleet.compat.reference import ImageReference
-from vllm_fleet.gating.ruling import Ruling
-from vllm_fleet.manifests.blueprint import blueprint
+from vllm_fleet.cli.inputs.workloads import ManifestWorkload
+from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.placement import NodeGroupResult, PodRequirements, best_mode, survey
+from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.workloads.admission.decision import AdmissionDecision
 
 _NO_NODES = Finding(
     code="NoGPUNodes",
@@ -28,12 +28,12 @@ NOT_SELECTED = Finding(
 
 
 @dataclass(frozen=True)
-class Answer:
+class CheckResult:
     images: Sequence[Image]
-    groups: Sequence[Group]
-    workload: Workload | None = None
+    groups: Sequence[NodeGroupResult]
+    workload: ManifestWorkload | None = None
     model_findings: Sequence[Finding] = ()
-    ruling: Ruling | None = None
+    decision: AdmissionDecision | None = None
     """The gate's, if it was asked."""
     has_cluster: bool = True
     """Without one there are no groups, and the findings alone decide."""
@@ -44,8 +44,8 @@ class Answer:
             return not has_errors(self.findings)
         if self.has_broken_image:
             return False
-        if self.ruling:
-            return not (self.ruling.denial or self.ruling.none_fit)
+        if self.decision:
+            return not (self.decision.denial or self.decision.none_fit)
         return any(group.eligible for group in self.groups)
 
     @property
@@ -71,42 +71,44 @@ def has_errors(findings: Iterable[Finding]) -> bool:
     return any(finding.severity is Severity.ERROR for finding in findings)
 
 
-def judge_image(image: Image, cluster: Cluster) -> Answer:
-    return Answer([image], survey(Demand(image.facts), cluster.fleet))
+def judge_image(image: Image, cluster: Cluster) -> CheckResult:
+    return CheckResult([image], survey(PodRequirements(image.facts), cluster.fleet))
 
 
-def judge_workload(workload: Workload, images: Sequence[Image], cluster: Cluster) -> Answer:
+def judge_workload(workload: ManifestWorkload, images: Sequence[Image], cluster: Cluster) -> CheckResult:
     if workload.spec:
-        return Answer(images, _as_the_operator(workload.name, workload.spec, images[0], cluster), workload)
+        return CheckResult(
+            images, _as_the_operator(workload.name, workload.spec, images[0], cluster), workload
+        )
     assert workload.gpu_pod
     pod, built = workload.gpu_pod, {image.reference: image.facts for image in images}
     running = (
         built[ImageReference.parse(each.image)].run_with(dict(each.env)).started_with(each.settings)
         for each in pod.containers
     )
-    surveys = [survey(Demand(facts, selection=pod.selection), cluster.fleet) for facts in running]
-    return Answer(images, _in_one_pod(chain(*surveys)), workload)
+    surveys = [survey(PodRequirements(facts, selection=pod.selection), cluster.fleet) for facts in running]
+    return CheckResult(images, _in_one_pod(chain(*surveys)), workload)
 
 
-def _as_the_operator(name: str, spec: Spec, image: Image, cluster: Cluster) -> list[Group]:
+def _as_the_operator(name: str, spec: Spec, image: Image, cluster: Cluster) -> list[NodeGroupResult]:
     revision = Revision(spec, pin=image.pin)
-    demand = blueprint(name, revision, cluster.policy, cluster.fleet).demand
+    demand = resolved(name, revision, cluster.policy, cluster.fleet).demand
     mode = best_mode(demand, spec.compatibility.allow, cluster.fleet)
-    return blueprint(name, replace(revision, mode=mode), cluster.policy, cluster.fleet).groups
+    return resolved(name, replace(revision, mode=mode), cluster.policy, cluster.fleet).groups
 
 
-def _in_one_pod(groups: Iterable[Group]) -> list[Group]:
+def _in_one_pod(groups: Iterable[NodeGroupResult]) -> list[NodeGroupResult]:
     """A node takes the pod only if it takes each of its images."""
-    by_node: dict[str, list[Group]] = {}
+    by_node: dict[str, list[NodeGroupResult]] = {}
     for group in groups:
         for name in group.nodes:
             by_node.setdefault(name, []).append(group)
     return [_worst_of(name, answers) for name, answers in by_node.items()]
 
 
-def _worst_of(node: str, answers: Sequence[Group]) -> Group:
+def _worst_of(node: str, answers: Sequence[NodeGroupResult]) -> NodeGroupResult:
     reasons = (reason for answer in answers for reason in answer.reasons)
-    return Group(
+    return NodeGroupResult(
         node_class=answers[0].node_class,
         nodes={node: answers[0].nodes[node]},
         verdict=max((answer.verdict for answer in answers), key=lambda verdict: verdict.rank),

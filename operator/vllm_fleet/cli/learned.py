@@ -10,22 +10,22 @@ from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.inputs.cluster import Cluster
-from vllm_fleet.cli.judging import Answer
-from vllm_fleet.compat.lessons import heeding, mentioning
-from vllm_fleet.kube.errors import Forbidden, NotFound
-from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
+from vllm_fleet.cli.judging import CheckResult
+from vllm_fleet.clients.kube.errors import Forbidden, NotFound
+from vllm_fleet.clients.kube.resources import VLLM_DEPLOYMENTS
+from vllm_fleet.compat.affinity.exclusions import heeding, mentioning
 from vllm_fleet.manifests.revision import Revision
 
 # A lesson, and the namespace and name of the deployment that learned it.
 _Learned = tuple[Lesson, str, str]
 
 
-async def with_lessons(answers: Sequence[Answer], cluster: Cluster) -> list[Answer]:
+async def with_lessons(answers: Sequence[CheckResult], cluster: Cluster) -> list[CheckResult]:
     learned = await _read_lessons(answers, cluster)
     return [_informed(answer, learned) for answer in answers]
 
 
-async def _read_lessons(answers: Sequence[Answer], cluster: Cluster) -> list[_Learned]:
+async def _read_lessons(answers: Sequence[CheckResult], cluster: Cluster) -> list[_Learned]:
     if (kube := cluster.kube) is None:
         return []
     try:
@@ -50,7 +50,7 @@ async def _read_lessons(answers: Sequence[Answer], cluster: Cluster) -> list[_Le
     return learned
 
 
-def _informed(answer: Answer, learned: Sequence[_Learned]) -> Answer:
+def _informed(answer: CheckResult, learned: Sequence[_Learned]) -> CheckResult:
     """A deployment's own lessons refuse a node, as they do in the operator. Others' only warn."""
     workload, groups = answer.workload, answer.groups
     for lesson, namespace, name in learned:

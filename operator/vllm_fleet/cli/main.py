@@ -13,7 +13,7 @@ import typer
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.app import app
 from vllm_fleet.cli.errors import FAILURE, NEGATIVE_ANSWER, CommandError, NegativeAnswer
-from vllm_fleet.kube.errors import KubeError
+from vllm_fleet.clients.kube.errors import KubeError
 
 DEBUG_VARIABLE = "VLLM_FLEET_DEBUG"
 

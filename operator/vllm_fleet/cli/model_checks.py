@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from vllm_fleet.api.findings import Finding, Severity, Verdict
-from vllm_fleet.cli.judging import Answer
-from vllm_fleet.compat.dropped import dropped_findings
-from vllm_fleet.compat.fleet import NodeClass
-from vllm_fleet.compat.image import ImageFacts
-from vllm_fleet.compat.model import ModelFacts
-from vllm_fleet.compat.model_fit import model_findings, node_findings
-from vllm_fleet.compat.placement import Group
-from vllm_fleet.compat.settings import Settings
-from vllm_fleet.compat.usage import is_gpu
+from vllm_fleet.cli.judging import CheckResult
+from vllm_fleet.cluster.devices import is_gpu
+from vllm_fleet.compat.images.image import ImageFacts
+from vllm_fleet.compat.models.fit import model_findings, node_findings
+from vllm_fleet.compat.models.model import ModelFacts
+from vllm_fleet.compat.models.removed_flags import dropped_findings
+from vllm_fleet.compat.models.settings import Settings
+from vllm_fleet.compat.nodes.fleet import NodeClass
+from vllm_fleet.compat.placement import NodeGroupResult
 
 
-def with_model(answer: Answer, settings: Settings, model: ModelFacts | Finding) -> Answer:
+def with_model(answer: CheckResult, settings: Settings, model: ModelFacts | Finding) -> CheckResult:
     """`model` is a finding if the hub said nothing of it."""
     image = answer.images[0].facts.started_with(settings)
     facts, notes = (model, []) if isinstance(model, ModelFacts) else (ModelFacts(), [model])
@@ -29,13 +29,13 @@ def with_model(answer: Answer, settings: Settings, model: ModelFacts | Finding) 
     return replace(answer, groups=groups, model_findings=tuple(dict.fromkeys(findings)))
 
 
-def _with_node_findings(group: Group, model: ModelFacts, image: ImageFacts) -> Group:
+def _with_node_findings(group: NodeGroupResult, model: ModelFacts, image: ImageFacts) -> NodeGroupResult:
     found = node_findings(model, image, group.node_class.facts)
     fails = any(finding.severity is Severity.ERROR for finding in found)
     return _objecting(replace(group, verdict=Verdict.INCOMPATIBLE) if fails else group, found)
 
 
-def _objecting(group: Group, findings: list[Finding]) -> Group:
+def _objecting(group: NodeGroupResult, findings: list[Finding]) -> NodeGroupResult:
     is_clear = all(finding.severity is Severity.WARNING for finding in findings)
     return replace(group, eligible=group.eligible and is_clear, reasons=(*group.reasons, *findings))
 

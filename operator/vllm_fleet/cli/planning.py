@@ -8,35 +8,36 @@ from typing import Self
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.cli.inputs.census import read_workloads
-from vllm_fleet.cli.inputs.estate import read_estate
 from vllm_fleet.cli.inputs.gpu_stack import read_gpu_stack
+from vllm_fleet.cli.inputs.gpu_workloads import read_workloads
+from vllm_fleet.cli.inputs.snapshot import read_estate
 from vllm_fleet.cli.inputs.targets import pulling, read_targets, sight
 from vllm_fleet.cli.reports.plan import Plan
-from vllm_fleet.cli.runbook import Surroundings, existing_plan, proposed_plan
-from vllm_fleet.compat.reference import ImageReference
-from vllm_fleet.kube.client import Kube
-from vllm_fleet.kube.errors import Forbidden, NotFound
-from vllm_fleet.kube.resources import CUDA_MIGRATIONS
+from vllm_fleet.cli.runbook import PlanInput, existing_plan, proposed_plan
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import Forbidden, NotFound
+from vllm_fleet.clients.kube.resources import CUDA_MIGRATIONS
+from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.migration.plan import changes, lookups
 from vllm_fleet.migration.runbook.proposal import as_if_copied, has_valid_image, propose, selected
+from vllm_fleet.migration.runbook.rollback import pinned_image
 from vllm_fleet.migration.runbook.routes import questions, route_of
-from vllm_fleet.migration.runbook.way_back import pinned_image
-from vllm_fleet.migration.situation import started_keys
+from vllm_fleet.migration.state import started_keys
+from vllm_fleet.util.text import some
 
 
 @dataclass(frozen=True)
 class Planner:
     kube: Kube
-    around: Surroundings
+    around: PlanInput
 
     @classmethod
     async def read(
         cls, kube: Kube, namespace: str | None, *, provider: str | None, mirror: str | None
     ) -> Self:
-        estate = await read_estate(kube, namespace)
-        around = Surroundings(
-            estate=estate,
+        snapshot = await read_estate(kube, namespace)
+        around = PlanInput(
+            snapshot=snapshot,
             migrations=await _migrations(kube),
             workloads=(await read_workloads(kube, namespace)).subjects,
             stack=await read_gpu_stack(kube),
@@ -49,29 +50,29 @@ class Planner:
     def stored(self, name: str) -> CUDAMigration:
         found = self.around.migrations
         if name not in found:
-            known = f"there is {terminal.some(sorted(found))}" if found else "--to IMAGE proposes one"
+            known = f"there is {some(sorted(found))}" if found else "--to IMAGE proposes one"
             raise CommandError(f"no CUDAMigration is named {name}; {known}")
         return found[name]
 
     async def propose(
         self, wished: CUDAMigration, target: ImageReference, rebuilt: Mapping[str, ImageReference]
     ) -> Plan:
-        kube, estate = self.kube, self.around.estate
-        subjects = list(filter(has_valid_image, selected(wished.spec, estate)))
-        targets = await read_targets(kube, estate, subjects, target, rebuilt)
-        clues = await sight(kube, estate, {s.key: pulling(s, questions(s, targets)) for s in subjects})
+        kube, snapshot = self.kube, self.around.snapshot
+        subjects = list(filter(has_valid_image, selected(wished.spec, snapshot)))
+        targets = await read_targets(kube, snapshot, subjects, target, rebuilt)
+        clues = await sight(kube, snapshot, {s.key: pulling(s, questions(s, targets)) for s in subjects})
         routes = {subject.key: route_of(subject, targets, clues[subject.key]) for subject in subjects}
         pods = {
             s.key: pulling(s, filter(None, [routes[s.key].to, s.stable.image if s.stable else None]))
             for s in subjects
         }
-        sightings = as_if_copied(await sight(kube, estate, pods), routes, targets)
-        proposal = propose(wished.spec, routes, estate, sightings)
+        sightings = as_if_copied(await sight(kube, snapshot, pods), routes, targets)
+        proposal = propose(wished.spec, routes, snapshot, sightings)
         return proposed_plan(wished.metadata.name, proposal, targets, sightings, self.around)
 
     async def review(self, migration: CUDAMigration) -> Plan:
         """A file's migration goes on from where the cluster's of that name stands."""
-        estate = self.around.estate
+        snapshot = self.around.snapshot
         if live := self.around.migrations.get(migration.metadata.name):
             if live.spec.spec_changes != migration.spec.spec_changes:
                 was = f"{live.metadata.name} has {live.spec.spec_changes}"
@@ -79,13 +80,13 @@ class Planner:
             migration = live.model_copy(update={"spec": migration.spec})
         pods = {
             subject.key: lookups(subject, change)
-            for subject, change in changes(migration.spec, estate, started_keys(migration))
+            for subject, change in changes(migration.spec, snapshot, started_keys(migration))
         }
         for member in migration.status.deployments:
-            subject, image = estate.subjects.get(member.key), pinned_image(member.before)
+            subject, image = snapshot.subjects.get(member.key), pinned_image(member.before)
             if subject and image and (member.key not in pods or migration.status.finished_at):
                 pods[member.key] = pulling(subject, [image])
-        return existing_plan(migration, await sight(self.kube, estate, pods), self.around)
+        return existing_plan(migration, await sight(self.kube, snapshot, pods), self.around)
 
 
 async def _migrations(kube: Kube) -> dict[str, CUDAMigration]:

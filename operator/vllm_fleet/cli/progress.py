@@ -12,13 +12,13 @@ from rich.console import Console
 from rich.filesize import decimal
 
 from vllm_fleet.cli.terminal import printable
-from vllm_fleet.scanning.progress import Progress
+from vllm_fleet.inspection.readers.progress import ScanProgress
 
 _SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def showing(subject: str) -> Iterator[Progress]:
+def showing(subject: str) -> Iterator[ScanProgress]:
     if not sys.stderr.isatty():
         yield Lines(printable(subject))
         return

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from vllm_fleet.cli.errors import FAILURE, CommandError
-from vllm_fleet.kube.errors import KubeError
+from vllm_fleet.clients.kube.errors import KubeError
 
 
 class LogLevel(StrEnum):

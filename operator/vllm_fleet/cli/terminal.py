@@ -1,7 +1,6 @@
 """Text on its way to a person. Much of it comes from images, labels and files, so none of it is trusted."""
 
 import sys
-from collections.abc import Sequence
 
 
 def printable(text: object) -> str:
@@ -24,12 +23,3 @@ def warn(message: str) -> None:
 
 def error(message: str) -> None:
     print(f"error: {printable(message)}", file=sys.stderr)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: Sequence[str], shown: int = 3) -> str:
-    rest = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + rest

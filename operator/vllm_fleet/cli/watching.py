@@ -21,10 +21,10 @@ from vllm_fleet.cli.inputs.replicas import ReplicaReader
 from vllm_fleet.cli.options import Format
 from vllm_fleet.cli.reports.migration_status import MigrationReport, migration_report
 from vllm_fleet.cli.reports.migration_view import migration_line, migration_view
-from vllm_fleet.cli.reports.page import Page, print_data
-from vllm_fleet.cli.reports.status import Replica, StatusReport, status_report
+from vllm_fleet.cli.reports.page import ReportWriter, print_data
+from vllm_fleet.cli.reports.status import ReplicaEntry, StatusReport, status_report
 from vllm_fleet.cli.reports.status_view import status_line, status_view
-from vllm_fleet.kube.errors import KubeError
+from vllm_fleet.clients.kube.errors import KubeError
 
 _REFRESH_SECONDS = 2.0
 
@@ -32,7 +32,7 @@ Report = StatusReport | MigrationReport
 Show = Callable[[Kind], Awaitable[None]]
 
 
-class Subject(Protocol[Kind]):
+class WatchTarget(Protocol[Kind]):
     remote: RemoteObject[Kind]
     title: str
 
@@ -42,12 +42,12 @@ class Subject(Protocol[Kind]):
     def report(self, latest: Kind) -> Report: ...
 
 
-class RolloutSubject:
+class RolloutWatch:
     def __init__(self, remote: Remote) -> None:
         self.remote: RemoteObject[VLLMDeployment] = remote
         self.title = f"the rollout of {remote.name}"
         self._reader = ReplicaReader(remote)
-        self._pods: list[Replica] | None = None
+        self._pods: list[ReplicaEntry] | None = None
 
     async def refresh(self) -> None:
         self._pods = await self._reader.read()
@@ -56,7 +56,7 @@ class RolloutSubject:
         return status_report(latest, self._pods)
 
 
-class MigrationSubject:
+class MigrationWatch:
     def __init__(self, remote: RemoteMigration) -> None:
         self.remote: RemoteObject[CUDAMigration] = remote
         self.title = f"the migration {remote.name}"
@@ -68,18 +68,18 @@ class MigrationSubject:
         return migration_report(latest)
 
 
-async def show(subject: Subject[Kind], output: Format) -> Report:
+async def show(subject: WatchTarget[Kind], output: Format) -> Report:
     latest = await subject.remote.read()
     await subject.refresh()
     report = subject.report(latest)
     if output is Format.TABLE:
-        Page().show(_view(report))
+        ReportWriter().show(_view(report))
     else:
         print_data(report, output)
     return report
 
 
-async def watch(subject: Subject[Kind], output: Format, limit: float | None) -> Report:
+async def watch(subject: WatchTarget[Kind], output: Format, limit: float | None) -> Report:
     """The report that ends it: Healthy, Completed or RolledBack."""
     try:
         async with (
@@ -106,14 +106,14 @@ def _line(report: Report) -> str:
     return status_line(report) if isinstance(report, StatusReport) else migration_line(report)
 
 
-def _display(subject: Subject[Kind], output: Format) -> AbstractAsyncContextManager[Show[Kind]]:
+def _display(subject: WatchTarget[Kind], output: Format) -> AbstractAsyncContextManager[Show[Kind]]:
     if output is Format.TABLE and Console().is_interactive and sys.stdout.isatty():
         return _live_view(subject)
     return _log(subject, output)
 
 
 @asynccontextmanager
-async def _log(subject: Subject[Kind], output: Format) -> AsyncIterator[Show[Kind]]:
+async def _log(subject: WatchTarget[Kind], output: Format) -> AsyncIterator[Show[Kind]]:
     last: Report | str | None = None
 
     async def update(latest: Kind) -> None:
@@ -139,7 +139,7 @@ def _print_entry(entry: Report | str, output: Format) -> None:
 
 
 @asynccontextmanager
-async def _live_view(subject: Subject[Kind]) -> AsyncIterator[Show[Kind]]:
+async def _live_view(subject: WatchTarget[Kind]) -> AsyncIterator[Show[Kind]]:
     reading = asyncio.Lock()
     latest: Kind | None = None
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from vllm_fleet.api.findings import Verdict
-from vllm_fleet.compat import forward
-from vllm_fleet.compat.gfd import CUDA_SPELLINGS, DRIVER_SPELLINGS, PRODUCT, NodeFacts
-from vllm_fleet.compat.image import Build
+from vllm_fleet.compat.images import forward_compat
+from vllm_fleet.compat.images.image import Build
+from vllm_fleet.compat.images.nvidia_require import Requirements, System
 from vllm_fleet.compat.judgement import EVERY_MODE, FITS, NO_MODE, Judgement, because, worst_of
-from vllm_fleet.compat.requirements import Requirements, System
+from vllm_fleet.compat.nodes.gfd import CUDA_SPELLINGS, DRIVER_SPELLINGS, PRODUCT, NodeFacts
 from vllm_fleet.compat.tables import compat_build, first_branch_for, is_newer_than_table
 from vllm_fleet.compat.versions import Fact, Version
 
@@ -30,8 +30,8 @@ def branch_of(node: NodeFacts) -> int | None:
 
 def libraries_on_by(build: Build, mode: Verdict) -> str | None:
     """What loads the cuda-compat libraries in a pod of this mode."""
-    is_ours = mode is Verdict.FORWARD_COMPAT and forward.has_libraries(build)
-    return forward.switched_on_by(build) or ("the ForwardCompat mode" if is_ours else None)
+    is_ours = mode is Verdict.FORWARD_COMPAT and forward_compat.has_libraries(build)
+    return forward_compat.switched_on_by(build) or ("the ForwardCompat mode" if is_ours else None)
 
 
 def judge_driver(build: Build, cuda: Fact, node: NodeFacts, mode: Verdict) -> Judgement:
@@ -65,7 +65,7 @@ def _without_libraries(build: Build, cuda: Fact, node: NodeFacts) -> Judgement:
         f" and the image needs CUDA {needed} (from {cuda.origin})."
     )
     fix = f"Use a pool with {_driver_for(needed)}, or an image built for CUDA {found} or older."
-    would_load = forward.has_libraries(build) and _libraries_load(build, needed, node)
+    would_load = forward_compat.has_libraries(build) and _libraries_load(build, needed, node)
     if would_load:
         fix += " To use the image's cuda-compat libraries, add ForwardCompat to spec.compatibility.allow."
     if found.major == needed.major >= FIRST_MINOR_COMPATIBLE_CUDA:
@@ -76,14 +76,14 @@ def _without_libraries(build: Build, cuda: Fact, node: NodeFacts) -> Judgement:
 
 def bars_consumer_cards(build: Build) -> bool:
     """On an older minor the legacy runtime refuses them, and newer ones load the libraries unasked."""
-    is_nvidias = forward.has_marks(build) or forward.has_libraries(build)
+    is_nvidias = forward_compat.has_marks(build) or forward_compat.has_libraries(build)
     return is_nvidias and not Requirements.read(build.effective_env).are_disabled
 
 
 def admitted_branches(build: Build, cuda: Version) -> tuple[int, ...] | None:
     """The older branches that a runtime which checks requirements lets in. None: we know of no limit."""
     requirements = Requirements.read(build.effective_env)
-    return None if requirements.are_disabled else forward.listed_branches(requirements, cuda)
+    return None if requirements.are_disabled else forward_compat.listed_branches(requirements, cuda)
 
 
 def _older_minor(build: Build, needed: Version, node: NodeFacts, message: str, fix: str) -> Judgement:
@@ -106,13 +106,13 @@ def _older_minor(build: Build, needed: Version, node: NodeFacts, message: str, f
 
 
 def _libraries_load(build: Build, cuda: Version, node: NodeFacts) -> bool:
-    return bool(node.is_datacenter) and branch_of(node) in forward.loading_branches(build, cuda)
+    return bool(node.is_datacenter) and branch_of(node) in forward_compat.loading_branches(build, cuda)
 
 
 def _with_libraries(build: Build, cuda: Version, node: NodeFacts, switch: str) -> Judgement:
     """The libraries replace the driver's own libcuda, so its branch matters and its CUDA does not."""
-    branch, own = branch_of(node), forward.own_branch(cuda)
-    loading = forward.loading_branches(build, cuda)
+    branch, own = branch_of(node), forward_compat.own_branch(cuda)
+    loading = forward_compat.loading_branches(build, cuda)
     on = f"The cuda-compat libraries of CUDA {cuda} are on (from {switch})"
     doubt_in = NO_MODE if node.is_datacenter is False else None
     if branch is None:
@@ -156,7 +156,7 @@ def _on_their_own_branch(cuda: Version, node: NodeFacts, on: str) -> Judgement:
 def _note_requirements(build: Build, node: NodeFacts) -> Judgement:
     requirements = Requirements.read(build.effective_env)
     cuda, driver, arch = (fact.value if fact else None for fact in (node.cuda, node.driver, node.capability))
-    unmet = requirements.first_unmet(System(cuda, driver, arch, forward.brands_of(node.is_datacenter)))
+    unmet = requirements.first_unmet(System(cuda, driver, arch, forward_compat.brands_of(node.is_datacenter)))
     if unmet is None or requirements.are_disabled:
         return FITS
     message = f"The node does not meet {unmet}. NVIDIA's legacy runtime hook checks that, and CDI does not."
@@ -165,14 +165,13 @@ def _note_requirements(build: Build, node: NodeFacts) -> Judgement:
 
 
 def _note_mounted_driver(build: Build, node: NodeFacts) -> Judgement:
-    path = build.effective_env.get(forward.LIBRARY_PATH)
+    path = build.effective_env.get(forward_compat.LIBRARY_PATH)
     origins = " ".join(fact.origin for fact in (node.driver, node.capability) if fact)
-    if path is None or forward.MOUNTED_DRIVER in path or "cloud.google.com/" not in origins:
+    if path is None or forward_compat.MOUNTED_DRIVER in path or "cloud.google.com/" not in origins:
         return FITS
-    message = f"GKE mounts the driver at {forward.MOUNTED_DRIVER}, and {forward.LIBRARY_PATH} lacks that."
-    fix = (
-        f"If vLLM finds no GPU, set {forward.LIBRARY_PATH}={forward.MOUNTED_DRIVER}:{path} in the pod's env."
-    )
+    variable, mounted = forward_compat.LIBRARY_PATH, forward_compat.MOUNTED_DRIVER
+    message = f"GKE mounts the driver at {mounted}, and {variable} lacks that."
+    fix = f"If vLLM finds no GPU, set {variable}={mounted}:{path} in the pod's env."
     return because(Verdict.NATIVE, "DriverNotOnLibraryPath", message, fix)
 
 

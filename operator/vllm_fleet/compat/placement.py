@@ -8,21 +8,29 @@ from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.findings import Finding, Severity, Verdict
 from vllm_fleet.api.pod import Gpus
 from vllm_fleet.api.status import PoolStatus
-from vllm_fleet.compat.affinity import not_known_to_fail_terms, verdict_terms
-from vllm_fleet.compat.declarations import CONTRADICTED
-from vllm_fleet.compat.enforcement import Affinity, Rule, affinity_for
-from vllm_fleet.compat.fleet import Fleet, NodeClass
-from vllm_fleet.compat.gfd import COUNT, GKE_CLIENTS, REPLICAS
-from vllm_fleet.compat.image import ImageFacts
-from vllm_fleet.compat.nodes import Node
-from vllm_fleet.compat.selectors import EVERY_NODE, Requirement, Terms, absent, all_of, at_least, selects
+from vllm_fleet.compat.affinity.enforcement import Affinity, Rule, affinity_for
+from vllm_fleet.compat.affinity.selectors import (
+    EVERY_NODE,
+    Requirement,
+    Terms,
+    absent,
+    all_of,
+    at_least,
+    selects,
+)
+from vllm_fleet.compat.affinity.terms import not_known_to_fail_terms, verdict_terms
+from vllm_fleet.compat.images.image import ImageFacts
+from vllm_fleet.compat.nodes.declarations import CONTRADICTED
+from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
+from vllm_fleet.compat.nodes.gfd import COUNT, GKE_CLIENTS, REPLICAS
+from vllm_fleet.compat.nodes.node import Node
 from vllm_fleet.compat.verdict import judge
 
 MAX_REASONS_PER_POOL = 4
 
 
 @dataclass(frozen=True)
-class Demand:
+class PodRequirements:
     """What a pod asks of a node."""
 
     image: ImageFacts
@@ -37,7 +45,7 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class Group:
+class NodeGroupResult:
     """Nodes that share one answer. With no nodes, it stands for those that an autoscaler would add."""
 
     node_class: NodeClass
@@ -47,13 +55,13 @@ class Group:
     reasons: tuple[Finding, ...]
 
 
-def placement_of(demand: Demand, fleet: Fleet) -> tuple[Affinity, Sequence[Group]]:
+def placement_of(demand: PodRequirements, fleet: Fleet) -> tuple[Affinity, Sequence[NodeGroupResult]]:
     """The affinity and the survey, worked out once for all who demand the same."""
     question = replace(demand, pools=tuple(demand.pools), tolerations=()), repr(demand.tolerations)
     return fleet.remembered(question, lambda: (required_affinity(demand, fleet), survey(demand, fleet)))
 
 
-def required_affinity(demand: Demand, fleet: Fleet) -> Affinity:
+def required_affinity(demand: PodRequirements, fleet: Fleet) -> Affinity:
     """The node affinity for the verdict and the pools. The user's own selection is not included."""
     image, mode, products = demand.image, demand.mode, products_of(fleet)
     rule = Rule(
@@ -66,7 +74,7 @@ def required_affinity(demand: Demand, fleet: Fleet) -> Affinity:
     return replace(affinity, terms=all_of(affinity.terms, _enough_cards(demand, fleet)))
 
 
-def _enough_cards(demand: Demand, fleet: Fleet) -> Terms:
+def _enough_cards(demand: PodRequirements, fleet: Fleet) -> Terms:
     """The scheduler counts shares, and would give a two-GPU pod the same card twice."""
     count = demand.gpus.count if demand.gpus else 1
     if not any(each.shared_cards and each.shared_cards < count for each in fleet.classes):
@@ -84,8 +92,8 @@ def products_of(fleet: Fleet) -> frozenset[str]:
     return frozenset(facts.product for facts in labelled if facts.product)
 
 
-def survey(demand: Demand, fleet: Fleet) -> list[Group]:
-    groups: list[Group] = []
+def survey(demand: PodRequirements, fleet: Fleet) -> list[NodeGroupResult]:
+    groups: list[NodeGroupResult] = []
     for whole, nodes in fleet.classes.items():
         node_class = whole.offering(demand.gpus.resource_name) if demand.gpus else whole
         judgement = judge(demand.image, node_class.facts, demand.mode)
@@ -95,13 +103,15 @@ def survey(demand: Demand, fleet: Fleet) -> list[Group]:
         reasons += tuple(_cautions(demand, node_class))
         if eligible and demand.selection != EVERY_NODE:
             left_out = {n: node for n, node in nodes.items() if not selects(demand.selection, n, node.labels)}
-            groups.append(Group(node_class, left_out, judgement.verdict, False, (*reasons, _NOT_SELECTED)))
+            groups.append(
+                NodeGroupResult(node_class, left_out, judgement.verdict, False, (*reasons, _NOT_SELECTED))
+            )
             nodes = {name: node for name, node in nodes.items() if name not in left_out}
-        groups.append(Group(node_class, nodes, judgement.verdict, eligible, reasons))
+        groups.append(NodeGroupResult(node_class, nodes, judgement.verdict, eligible, reasons))
     return [group for group in groups if group.nodes] + list(_awaited(demand, fleet))
 
 
-def _awaited(demand: Demand, fleet: Fleet) -> Iterator[Group]:
+def _awaited(demand: PodRequirements, fleet: Fleet) -> Iterator[NodeGroupResult]:
     """The autoscaled pools in which no working node shows what the next one will be like."""
     working = {
         c.pool.name
@@ -115,21 +125,21 @@ def _awaited(demand: Demand, fleet: Fleet) -> Iterator[Group]:
         objections = tuple(_objections(replace(demand, gpus=None), forecast))
         eligible = judgement.suits(demand.mode) and not objections
         reasons = (*judgement.reasons, *objections, _AWAITED)
-        yield Group(forecast, {}, judgement.verdict, eligible, reasons)
+        yield NodeGroupResult(forecast, {}, judgement.verdict, eligible, reasons)
 
 
-def best_mode(demand: Demand, allowed: Iterable[str], fleet: Fleet) -> Verdict:
+def best_mode(demand: PodRequirements, allowed: Iterable[str], fleet: Fleet) -> Verdict:
     """The best verdict on offer among Native and those that the user allows."""
     for mode in sorted({Verdict.NATIVE, *map(Verdict, allowed)}, key=lambda verdict: verdict.rank):
-        trial = replace(demand, mode=mode)
-        if any(group.eligible for group in survey(trial, fleet)):
+        context = replace(demand, mode=mode)
+        if any(group.eligible for group in survey(context, fleet)):
             return mode
     return Verdict.NATIVE
 
 
-def by_pool(groups: Iterable[Group], wanted: Sequence[str] = ()) -> list[PoolStatus]:
+def by_pool(groups: Iterable[NodeGroupResult], wanted: Sequence[str] = ()) -> list[PoolStatus]:
     """One line for each pool, the eligible and the wanted ones first."""
-    members: dict[str, list[Group]] = defaultdict(list)
+    members: dict[str, list[NodeGroupResult]] = defaultdict(list)
     for group in groups:
         members[group.node_class.pool.name].append(group)
     pools = [_pool_status(name, groups) for name, groups in members.items()]
@@ -138,7 +148,7 @@ def by_pool(groups: Iterable[Group], wanted: Sequence[str] = ()) -> list[PoolSta
     return sorted(pools, key=lambda pool: (pool.name not in usable, pool.name not in wanted, pool.name))
 
 
-def _pool_status(name: str, groups: Sequence[Group]) -> PoolStatus:
+def _pool_status(name: str, groups: Sequence[NodeGroupResult]) -> PoolStatus:
     # Each group's first reason comes before any group's second, so the cut hides no kind of node.
     ranked = sorted(
         ((index, reason) for group in groups for index, reason in enumerate(group.reasons)),
@@ -176,7 +186,7 @@ _NOT_SELECTED = Finding(
 )
 
 
-def _cautions(demand: Demand, node: NodeClass) -> Iterator[Finding]:
+def _cautions(demand: PodRequirements, node: NodeClass) -> Iterator[Finding]:
     gpus = demand.gpus
     if gpus is None and node.unavailable:
         yield _unavailable(node).model_copy(update={"severity": Severity.WARNING})
@@ -194,7 +204,7 @@ def _unavailable(node: NodeClass) -> Finding:
     return Finding(code="NodeUnavailable", message=message, fix="It counts again once it is back.")
 
 
-def _objections(demand: Demand, node: NodeClass) -> Iterator[Finding]:
+def _objections(demand: PodRequirements, node: NodeClass) -> Iterator[Finding]:
     if demand.pools and node.pool.name not in demand.pools:
         yield Finding(
             code="PoolNotSelected",

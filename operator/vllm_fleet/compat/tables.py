@@ -3,12 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
-from importlib.resources import files
 from typing import Any
 
-import yaml
-
 from vllm_fleet.compat.versions import Version
+from vllm_fleet.util.tables import table
 
 _RELEASE_TAG = re.compile(
     r"v(?P<version>[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4})(\.[0-9]{1,4}|\.post[0-9]{1,4})?"
@@ -19,14 +17,10 @@ _TAG_PLATFORMS = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 @cache
-def _table(name: str) -> Any:
-    text = files(__package__).joinpath("data", f"{name}.yaml").read_text(encoding="utf-8")
-    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-
-
-@cache
 def _branches() -> list[tuple[int, Version]]:
-    return sorted((branch, Version.of(cuda)) for branch, cuda in _table("drivers")["branches"].items())
+    return sorted(
+        (branch, Version.of(cuda)) for branch, cuda in table("compat/data/drivers")["branches"].items()
+    )
 
 
 def cuda_of_branch(branch: int) -> Version | None:
@@ -41,7 +35,7 @@ def first_branch_for(cuda: Version) -> int | None:
 
 def instance_products() -> list[tuple[str, str]]:
     """Globs over cloud instance types in lower case, each with the product that those machines have."""
-    return list(_table("instances")["instances"].items())
+    return list(table("compat/data/instances")["instances"].items())
 
 
 def known_branches() -> list[int]:
@@ -50,20 +44,20 @@ def known_branches() -> list[int]:
 
 def compat_branches(cuda: Version) -> tuple[int, ...]:
     """The older driver branches that this CUDA's cuda-compat libraries are known to load on."""
-    return tuple(_table("forward")["branches"].get(str(cuda), ()))
+    return tuple(table("compat/data/forward")["branches"].get(str(cuda), ()))
 
 
 def compat_build(cuda: Version) -> Version | None:
     """The newest driver build that this CUDA's cuda-compat libraries are known to match."""
-    return Version.parse(_table("forward")["builds"].get(str(cuda)))
+    return Version.parse(table("compat/data/forward")["builds"].get(str(cuda)))
 
 
 def defect_rows() -> Sequence[Mapping[str, Any]]:
-    return list(_table("defects")["defects"])
+    return list(table("compat/data/defects")["defects"])
 
 
 def release_rows() -> Sequence[Mapping[str, Any]]:
-    return list(_table("releases")["releases"])
+    return list(table("compat/data/releases")["releases"])
 
 
 def is_newer_than_table(branch: int) -> bool:

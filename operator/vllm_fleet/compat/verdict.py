@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import lru_cache
 
 from vllm_fleet.api.findings import Verdict
-from vllm_fleet.compat.defects import defects_of
 from vllm_fleet.compat.driver import INSTALL_GFD, judge_driver
-from vllm_fleet.compat.floors import floors_missed
-from vllm_fleet.compat.gfd import CAPABILITY, CPU, NodeFacts
-from vllm_fleet.compat.image import Build, ImageFacts
+from vllm_fleet.compat.images.defects import defects_of
+from vllm_fleet.compat.images.image import Build, ImageFacts
 from vllm_fleet.compat.judgement import FITS, Judgement, because, worst_of
+from vllm_fleet.compat.models.min_capability import floors_missed
+from vllm_fleet.compat.nodes.gfd import CAPABILITY, CPU, NodeFacts
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,5 @@
 """The package's `__init__.py` in a pod. It imports the other modules from a compressed copy in itself."""
 
-import json
 import sys
 import zlib
 from base64 import b85decode
@@ -10,12 +9,13 @@ from typing import Any
 
 _ROOT = __file__.rpartition("/")[0]
 # manifests/pod_code.py fills the text in.
-_SOURCES = {_ROOT + name: text for name, text in json.loads(zlib.decompress(b85decode("PACKED"))).items()}
+_PARTS = zlib.decompress(b85decode("PACKED")).split(b"\0")
+_SOURCES = {_ROOT + name.decode(): text for name, text in zip(_PARTS[::2], _PARTS[1::2])}
 
 
 class _Loader(SourceFileLoader):
     def get_data(self, path: str) -> Any:
-        return _SOURCES[path].encode()
+        return _SOURCES[path]
 
     def path_stats(self, path: str) -> Any:
         raise OSError  # So that no bytecode is looked for.

@@ -1,1 +1,1 @@
-"""What the files of an image or an environment say about its CUDA stack. Pure."""
+"""Finds out what an image or an environment really holds."""

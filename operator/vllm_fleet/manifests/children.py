@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from vllm_fleet.api.base import Manifest, count_of
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.names import DEPLOYMENT_LABEL, PORT_NAME, SERVING, TRAFFIC_LABEL
-from vllm_fleet.manifests.blueprint import Blueprint
 from vllm_fleet.manifests.drain import with_drain
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import owned, owned_by_revision, revision_labels
-from vllm_fleet.manifests.roles import Role, role_metadata
+from vllm_fleet.manifests.resolved_revision import ResolvedRevision
+from vllm_fleet.manifests.traffic_state import TrafficState, role_metadata
 
 _MOST_PREFERRED_NODES = 20
 
@@ -21,15 +21,15 @@ def serving_selector(deployment: str) -> dict[str, str]:
 
 def replica_set(
     deployment: VLLMDeployment,
-    blueprint: Blueprint,
+    resolved: ResolvedRevision,
     replicas: int,
-    role: Role,
+    role: TrafficState,
     warm_nodes: Sequence[str] = (),
 ) -> Manifest:
     """`role` is that of new pods. They prefer `warm_nodes`, which already hold the weights."""
-    owner, revision = deployment.metadata, blueprint.revision.hash
+    owner, revision = deployment.metadata, resolved.revision.hash
     template = with_drain(
-        _preferring(blueprint.template, warm_nodes), deployment.spec.drain, blueprint.revision
+        _preferring(resolved.template, warm_nodes), deployment.spec.drain, resolved.revision
     )
     return {
         "apiVersion": "apps/v1",

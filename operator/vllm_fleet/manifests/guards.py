@@ -11,8 +11,8 @@ from vllm_fleet.api.errors import describe
 from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.names import CONTAINER, GROUP, RESTARTED_AT_ANNOTATION
 from vllm_fleet.api.pod import PodInputs
-from vllm_fleet.compat.arguments import check_arguments
-from vllm_fleet.compat.reference import ImageReference, InvalidReference
+from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
+from vllm_fleet.compat.models.arguments import check_arguments
 from vllm_fleet.manifests.drain import DRAIN_PATH, POD_VOLUME, RUN_VOLUME
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import fingerprint

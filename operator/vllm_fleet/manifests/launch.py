@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.compat.model_source import ModelRequest
-from vllm_fleet.compat.settings import Settings
+from vllm_fleet.compat.models.settings import Settings
+from vllm_fleet.compat.models.source import ModelRequest
 
 _SERVER_MODULE = "vllm.entrypoints.openai.api_server"
 _RUST_FRONT_END = "VLLM_USE_RUST_FRONTEND"

@@ -8,9 +8,9 @@ from vllm_fleet.api.base import Manifest, seconds
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.names import CONTAINER, PORT, PORT_NAME
 from vllm_fleet.api.pod import ModelCache, PodInputs, SecretKeyRef
-from vllm_fleet.compat.arguments import serve_arguments
-from vllm_fleet.compat.forward import LIBRARY_PATH, switching_on
-from vllm_fleet.compat.selectors import HOSTNAME
+from vllm_fleet.compat.affinity.selectors import HOSTNAME
+from vllm_fleet.compat.images.forward_compat import LIBRARY_PATH, switching_on
+from vllm_fleet.compat.models.arguments import serve_arguments
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import common_labels, fingerprint, revision_labels
 from vllm_fleet.manifests.revision import Revision

@@ -2,11 +2,11 @@
 
 import ast
 import functools
-import json
 import re
 import zlib
 from base64 import b85encode
 from importlib import resources
+from itertools import chain
 
 from vllm_fleet.manifests.pod import in_pod_source
 
@@ -25,7 +25,7 @@ def package_source() -> str:
         for name in sorted(file.name for file in (root / folder).iterdir())
         if name.endswith(".py")
     }
-    packed = b85encode(zlib.compress(json.dumps(sources).encode(), 9)).decode()
+    packed = b85encode(zlib.compress("\0".join(chain(*sources.items())).encode(), 9)).decode()
     return _stripped(in_pod_source("loader.py")).replace("'PACKED'", repr(packed))
 
 

@@ -12,10 +12,10 @@ from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.names import GROUP
 from vllm_fleet.api.pod import PodInputs
 from vllm_fleet.api.policy import DeclaredFacts, PolicySpec
-from vllm_fleet.compat.image import ImageFacts, image_facts
-from vllm_fleet.compat.measured import Measured
-from vllm_fleet.compat.model import ModelFacts
-from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.compat.images.image import ImageFacts, image_facts
+from vllm_fleet.compat.images.measured import Measured
+from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.manifests.metadata import fingerprint, owned_by_revision
 
 # Changing what is hashed would reload every model in a cluster on an operator upgrade.

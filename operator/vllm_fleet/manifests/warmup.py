@@ -7,12 +7,12 @@ import re
 from vllm_fleet.api.base import Manifest, seconds
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.names import GROUP
-from vllm_fleet.compat.arguments import read_flags
-from vllm_fleet.compat.selectors import REQUIRED, Requirement, all_of, parse_terms, render_terms
-from vllm_fleet.manifests.blueprint import Blueprint
+from vllm_fleet.compat.affinity.selectors import REQUIRED, Requirement, all_of, parse_terms, render_terms
+from vllm_fleet.compat.models.arguments import read_flags
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import child_name, fingerprint, owned
 from vllm_fleet.manifests.pod import in_pod_source, literal, vllm_container
+from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.manifests.revision import Revision
 
 # The pod's only label. With a serving pod's, a Service, budget or autoscaler could select it.
@@ -40,11 +40,11 @@ def needs_prefetch(revision: Revision) -> bool:
     return bool(model.cache and _HUB_ID.fullmatch(model.name) and switched_on.isdisjoint(_NOT_FROM_THE_HUB))
 
 
-def prefetch_job(owner: Metadata, blueprint: Blueprint, node: str | None) -> Manifest:
-    """A Job's template is immutable and a blueprint is not, so create this once and never update it."""
-    revision = blueprint.revision
+def prefetch_job(owner: Metadata, resolved: ResolvedRevision, node: str | None) -> Manifest:
+    """A Job's template is immutable and a revision's is not, so create this once and never update it."""
+    revision = resolved.revision
     suffix = f"{revision.hash}-fetch" + (f"-{fingerprint(node, 8)}" if node else "")
-    annotations = blueprint.template["metadata"]["annotations"]
+    annotations = resolved.template["metadata"]["annotations"]
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -58,14 +58,14 @@ def prefetch_job(owner: Metadata, blueprint: Blueprint, node: str | None) -> Man
                     # Some storage drivers and cloud identities are switched on by annotation.
                     "annotations": {k: v for k, v in annotations.items() if not k.startswith(f"{GROUP}/")},
                 },
-                "spec": _pod(blueprint, node),
+                "spec": _pod(resolved, node),
             },
         },
     }
 
 
-def _pod(blueprint: Blueprint, node: str | None) -> Manifest:
-    target, container = blueprint.template["spec"], _container(blueprint)
+def _pod(resolved: ResolvedRevision, node: str | None) -> Manifest:
+    target, container = resolved.template["spec"], _container(resolved)
     mounted = {mount["name"] for mount in container.get("volumeMounts", ())}
     return _only(target, _POD_FIELDS) | {
         "restartPolicy": "Never",
@@ -75,8 +75,8 @@ def _pod(blueprint: Blueprint, node: str | None) -> Manifest:
     }
 
 
-def _container(blueprint: Blueprint) -> Manifest:
-    inputs = blueprint.revision.pinned_inputs
+def _container(resolved: ResolvedRevision) -> Manifest:
+    inputs = resolved.revision.pinned_inputs
     flags = dict(read_flags(inputs.engine.extra_args))
     request = {
         "model": inputs.model.name,
@@ -91,7 +91,7 @@ def _container(blueprint: Blueprint) -> Manifest:
         "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
         "resources": _RESOURCES,
     }
-    return merge(_only(vllm_container(blueprint.template), _CONTAINER_FIELDS), ours)
+    return merge(_only(vllm_container(resolved.template), _CONTAINER_FIELDS), ours)
 
 
 def _narrowed(affinity: Manifest, node: str | None) -> Manifest:

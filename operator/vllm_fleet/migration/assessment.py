@@ -11,19 +11,20 @@ from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.errors import describe
 from vllm_fleet.api.findings import Finding, Refusal, Verdict
 from vllm_fleet.api.migration_status import State
-from vllm_fleet.compat.model import ModelFacts
-from vllm_fleet.compat.placement import Group, best_mode
-from vllm_fleet.compat.selectors import selects
-from vllm_fleet.gating.prospects import Sighting
-from vllm_fleet.manifests.blueprint import Blueprint, facts_of
+from vllm_fleet.compat.affinity.selectors import selects
+from vllm_fleet.compat.models.model import ModelFacts
+from vllm_fleet.compat.placement import NodeGroupResult, best_mode
 from vllm_fleet.manifests.guards import check_inputs
+from vllm_fleet.manifests.resolved_revision import ResolvedRevision, facts_of
 from vllm_fleet.manifests.revision import ImagePin, Revision, canonical
-from vllm_fleet.migration.estate import Estate, Subject, listed
-from vllm_fleet.migration.ledger import Ledger
 from vllm_fleet.migration.patches import patched
+from vllm_fleet.migration.reservations import Reservations
 from vllm_fleet.migration.rules import has_begun, stored
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.model_review import review_new
+from vllm_fleet.util.text import some
+from vllm_fleet.workloads.node_fit import Sighting
 
 # No driver and no setting gets the image onto such a node.
 HARDWARE = ("ArchitectureNotInImage", "WrongCPUArchitecture", "WrongOperatingSystem")
@@ -44,12 +45,12 @@ class Assessment:
     cause: Finding | None = None
     spec: Spec | None = None
     """With the change, if that is a valid spec."""
-    target: Blueprint | None = None
+    target: ResolvedRevision | None = None
     """Its pods with the change, if the image can be read."""
     warnings: Sequence[Finding] = field(default=())
 
 
-def changed_spec(subject: Subject, patch: Manifest) -> Spec:
+def changed_spec(subject: DeploymentView, patch: Manifest) -> Spec:
     """Raises Refusal."""
     document = json.dumps(patched(stored(subject.deployment.spec), patch))
     try:
@@ -62,11 +63,11 @@ def changed_spec(subject: Subject, patch: Manifest) -> Spec:
 
 
 def assess(
-    subject: Subject,
+    subject: DeploymentView,
     patch: Manifest,
     sighting: Sighting | None,
-    estate: Estate,
-    ledger: Ledger,
+    snapshot: ClusterSnapshot,
+    reservations: Reservations,
     twin: ImagePin | None = None,
 ) -> Assessment:
     """`twin` is the image of the same digest in another repository."""
@@ -77,10 +78,12 @@ def assess(
         )
     try:
         spec = changed_spec(subject, patch)
-        target = _target(subject, spec, sighting if isinstance(sighting, ImagePin) else twin, estate, ledger)
+        target = _target(
+            subject, spec, sighting if isinstance(sighting, ImagePin) else twin, snapshot, reservations
+        )
     except Refusal as refusal:
         return Assessment(State.NEEDS_CHANGE, refusal.finding)
-    if error := _unread(subject, target, sighting, estate):
+    if error := _unread(subject, target, sighting, snapshot):
         # An image that could never run there need not be copied to its mirror to prove that.
         return Assessment(*_stranded(subject, target) or (State.NEEDS_CHANGE, error))
     model = target.revision.model or ModelFacts()
@@ -92,7 +95,13 @@ def assess(
     return Assessment(state, cause, spec, target, [f for f in review.findings if f is not review.refusal])
 
 
-def _target(subject: Subject, spec: Spec, seen: ImagePin | None, estate: Estate, ledger: Ledger) -> Blueprint:
+def _target(
+    subject: DeploymentView,
+    spec: Spec,
+    seen: ImagePin | None,
+    snapshot: ClusterSnapshot,
+    reservations: Reservations,
+) -> ResolvedRevision:
     stable, pin = subject.stable, seen or ImagePin()
     if stable and stable.inputs.image == spec.image:
         pin = stable.pin
@@ -101,14 +110,18 @@ def _target(subject: Subject, spec: Spec, seen: ImagePin | None, estate: Estate,
         pin=pin.model_copy(update={"declared": spec.compatibility.image_facts}),
         model=stable.model if stable and stable.inputs.model == spec.model else None,
     )
-    native = ledger.blueprint(subject, revision)
+    native = reservations.resolved(subject, revision)
     mode = (
-        best_mode(native.demand, spec.compatibility.allow, estate.fleet) if spec.compatibility.allow else None
+        best_mode(native.demand, spec.compatibility.allow, snapshot.fleet)
+        if spec.compatibility.allow
+        else None
     )
-    return ledger.blueprint(subject, replace(revision, mode=mode)) if mode else native
+    return reservations.resolved(subject, replace(revision, mode=mode)) if mode else native
 
 
-def _unread(subject: Subject, target: Blueprint, sighting: Sighting | None, estate: Estate) -> Finding | None:
+def _unread(
+    subject: DeploymentView, target: ResolvedRevision, sighting: Sighting | None, snapshot: ClusterSnapshot
+) -> Finding | None:
     """The registry's error, if the deployment's own rollout would stop at it."""
     stable, revision = subject.stable, target.revision
     is_known = (
@@ -117,10 +130,10 @@ def _unread(subject: Subject, target: Blueprint, sighting: Sighting | None, esta
     if is_known or not isinstance(sighting, Finding):
         return None
     blind = replace(revision, pin=revision.pin.model_copy(update={"env": None}))
-    return None if facts_of(blind, estate.policy).suffice_despite(sighting.code) else sighting
+    return None if facts_of(blind, snapshot.policy).suffice_despite(sighting.code) else sighting
 
 
-def _needed_changes(subject: Subject, patch: Manifest, spec: Spec) -> Iterator[Finding]:
+def _needed_changes(subject: DeploymentView, patch: Manifest, spec: Spec) -> Iterator[Finding]:
     deployment, stable = subject.deployment, subject.stable
     declared = spec.compatibility.image_facts
     if "image" in patch and declared and declared == (stable.pin.declared if stable else None):
@@ -150,7 +163,7 @@ def _carries_an_edit(spec: Spec, stable: Revision, patch: Manifest) -> bool:
     return bool(patched(old, patch) != patched(new, patch))
 
 
-def _stranded(subject: Subject, target: Blueprint) -> tuple[State, Finding] | None:
+def _stranded(subject: DeploymentView, target: ResolvedRevision) -> tuple[State, Finding] | None:
     """Another kind of card has other speeds and costs, so only a pool move takes a model there."""
     serving = subject.stable.hash if subject.stable else None
     nodes = {pod.node for pod in subject.pods if serving and pod.revision == serving and not pod.ended}
@@ -163,14 +176,14 @@ def _stranded(subject: Subject, target: Blueprint) -> tuple[State, Finding] | No
     return State.IMPOSSIBLE, cause.model_copy(update={"fix": fix})
 
 
-def _placement(target: Blueprint) -> tuple[State, Finding | None]:
+def _placement(target: ResolvedRevision) -> tuple[State, Finding | None]:
     refusal = no_eligible_node(target)
     if refusal is None:
         return State.READY, None
     usable = [group for group in target.groups if _is_in_reach(group, target)]
     present = {group.node_class.pool.name for group in target.groups}
     if missing := sorted(set(target.demand.pools) - present):
-        message = f"No GPU node is in the pool {listed(missing)}."
+        message = f"No GPU node is in the pool {some(missing)}."
         return State.NEEDS_POOL, Finding(code="PoolNotFound", message=message, fix="Create it.")
     if usable and all(_reason(group, HARDWARE) for group in usable):
         cause = _reason(usable[0], HARDWARE)
@@ -185,18 +198,18 @@ def _placement(target: Blueprint) -> tuple[State, Finding | None]:
         if group.reasons:
             return State.NEEDS_CHANGE, group.reasons[0]
     fitting = sorted({g.node_class.pool.name for g in target.groups if g.verdict is Verdict.NATIVE})
-    hint = f" The image runs on {listed(fitting)}: map its pool there under spec.pools." if fitting else ""
+    hint = f" The image runs on {some(fitting)}: map its pool there under spec.pools." if fitting else ""
     return State.NEEDS_POOL, refusal.model_copy(update={"fix": f"{refusal.fix}{hint}"})
 
 
-def _is_in_reach(group: Group, target: Blueprint) -> bool:
+def _is_in_reach(group: NodeGroupResult, target: ResolvedRevision) -> bool:
     demand = target.demand
     if demand.pools and group.node_class.pool.name not in demand.pools:
         return False
     return not group.nodes or any(selects(demand.selection, n.name, n.labels) for n in group.nodes.values())
 
 
-def _reason(group: Group, codes: Sequence[str]) -> Finding | None:
+def _reason(group: NodeGroupResult, codes: Sequence[str]) -> Finding | None:
     if group.verdict is Verdict.NATIVE:  # Its verdict's reasons are then mere remarks.
         codes = [code for code in codes if code in _CAPACITY]
     return next((reason for reason in group.reasons if reason.code in codes), None)

@@ -3,8 +3,8 @@
 from vllm_fleet.api.commands import COMMAND_ANNOTATION, Acknowledgement, Action, read_command
 from vllm_fleet.api.migration_status import Course, Member, State
 from vllm_fleet.manifests.metadata import fingerprint
-from vllm_fleet.migration.dispatch import move
-from vllm_fleet.migration.situation import Run, overlap
+from vllm_fleet.migration.scheduling import move
+from vllm_fleet.migration.state import MigrationState, overlap
 from vllm_fleet.migration.tracking import changed, is_stalled
 from vllm_fleet.rollout.commands import PAUSED_BY_COMMAND
 
@@ -13,7 +13,7 @@ class _Refused(Exception):
     pass
 
 
-def obey(run: Run) -> bool:
+def obey(run: MigrationState) -> bool:
     """Returns whether it carried one out."""
     metadata = run.situation.migration.metadata
     try:
@@ -37,25 +37,25 @@ def obey(run: Run) -> bool:
     return accepted
 
 
-def _require_unfinished(run: Run) -> None:
+def _require_unfinished(run: MigrationState) -> None:
     if run.finished_at:
         raise _Refused(f"The migration is {run.situation.migration.status.phase}. Use `undo` or `retry`.")
 
 
-def _reopen(run: Run) -> None:
+def _reopen(run: MigrationState) -> None:
     me, others = run.situation.migration, run.situation.others
     if run.finished_at and (rival := overlap(me, others, run.members, as_newcomer=True)):
         raise _Refused(rival.message)
     run.finished_at = run.pause = None
 
 
-def _pause(run: Run) -> str:
+def _pause(run: MigrationState) -> str:
     _require_unfinished(run)
     run.pause = run.pause or PAUSED_BY_COMMAND
     return "Paused: no rollout starts, and those that move forward stay where they are."
 
 
-def _promote(run: Run) -> str:
+def _promote(run: MigrationState) -> str:
     _require_unfinished(run)
     if run.spec.paused:
         raise _Refused("spec.paused is true; set it to false to go on.")
@@ -67,7 +67,7 @@ def _promote(run: Run) -> str:
     return "Resumed."
 
 
-def _abort(run: Run) -> str:
+def _abort(run: MigrationState) -> str:
     _require_unfinished(run)
     if run.course is Course.UNDO:
         raise _Refused("It is already going back. To stop that, use `pause`.")
@@ -75,19 +75,19 @@ def _abort(run: Run) -> str:
     return f"Rolling back the {len(run.those(State.MOVING))} under way. Those that have moved stay."
 
 
-def _undo(run: Run) -> str:
+def _undo(run: MigrationState) -> str:
     if run.finished_at and not run.those(State.MOVED, State.ROLLED_BACK, State.REVERTED):
         raise _Refused("Nothing is left to undo.")
     _reopen(run)
     run.course = Course.UNDO
     for member in run.those(State.RETURNING):
-        subject = run.situation.estate.subjects.get(member.key)
+        subject = run.situation.snapshot.subjects.get(member.key)
         if subject and is_stalled(member, subject.deployment):
             run.put(changed(member, state=State.MOVED, order=None))
     return "Returning every deployment to the revision that it served before."
 
 
-def _retry(run: Run) -> str:
+def _retry(run: MigrationState) -> str:
     again = run.those(State.ROLLED_BACK, State.REVERTED, State.RETURNED)
     if not (again or run.finished_at or run.course is Course.UNDO):
         raise _Refused("No deployment has been rolled back or reverted.")
@@ -103,8 +103,8 @@ def _retry(run: Run) -> str:
     return f"Planning again, with {len(again)} back in line."
 
 
-def _still_serves_the_new(run: Run, member: Member) -> bool:
-    subject = run.situation.estate.subjects.get(member.key)
+def _still_serves_the_new(run: MigrationState, member: Member) -> bool:
+    subject = run.situation.snapshot.subjects.get(member.key)
     return bool(subject and subject.stable and subject.stable.hash == member.after.revision)
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Course, State
-from vllm_fleet.migration.estate import Subject
 from vllm_fleet.migration.orders import is_delivered
 from vllm_fleet.migration.rules import change_for, has_begun
-from vllm_fleet.rollout.world import Direction
+from vllm_fleet.migration.snapshot import DeploymentView
+from vllm_fleet.rollout.input import Direction
 
 
 def oldest_first(migrations: Iterable[CUDAMigration]) -> list[CUDAMigration]:
@@ -24,7 +24,7 @@ def is_paused(migration: CUDAMigration) -> bool:
     return migration.spec.paused or migration.status.pause is not None
 
 
-def direction_for(subject: Subject, migrations: Iterable[CUDAMigration]) -> Direction | None:
+def direction_for(subject: DeploymentView, migrations: Iterable[CUDAMigration]) -> Direction | None:
     """It goes by a migration's spec too, so that a commit right after its creation already waits."""
     uid = subject.deployment.metadata.uid
     for migration in by_seniority(migrations):

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration_status import Course, Member, MigrationPhase, State
 from vllm_fleet.api.status import Phase
-from vllm_fleet.migration.dispatch import reason_to_stay
-from vllm_fleet.migration.estate import listed, named
-from vllm_fleet.migration.situation import Run
+from vllm_fleet.migration.scheduling import reason_to_stay
+from vllm_fleet.migration.snapshot import named
+from vllm_fleet.migration.state import MigrationState
 from vllm_fleet.migration.tracking import UNREADABLE, is_stalled
+from vllm_fleet.util.text import some
 
 # A paused deployment's reasons that are its own, and no migration's.
 _OWN_PAUSES = (
@@ -24,63 +25,69 @@ _OWN_PAUSES = (
 )
 
 
-class Health(NamedTuple):
+class MigrationHealth(NamedTuple):
     phase: MigrationPhase
     reason: str
     message: str
 
     @classmethod
-    def because(cls, phase: MigrationPhase, cause: Finding) -> "Health":
+    def because(cls, phase: MigrationPhase, cause: Finding) -> "MigrationHealth":
         return cls(phase, cause.code, str(cause))
 
 
-def assess(run: Run, obstacle: Finding | None, findings: Sequence[Finding]) -> Health:
-    blocked = Health.because(MigrationPhase.BLOCKED, obstacle) if obstacle else None
+def assess(run: MigrationState, obstacle: Finding | None, findings: Sequence[Finding]) -> MigrationHealth:
+    blocked = MigrationHealth.because(MigrationPhase.BLOCKED, obstacle) if obstacle else None
     if run.course is not Course.FORWARD:
         return _under_way(run) or (_aborted(run) if run.course is Course.ABORT else _undoing(run))
     if not run.members:
         why = " ".join(map(str, findings[:3])) or "Every deployment that it selects is already there."
-        return blocked or Health(MigrationPhase.BLOCKED, "NothingToMove", why)
+        return blocked or MigrationHealth(MigrationPhase.BLOCKED, "NothingToMove", why)
     return _paused(run) or _under_way(run) or blocked or _waiting(run) or _completed(run)
 
 
-def _paused(run: Run) -> Health | None:
+def _paused(run: MigrationState) -> MigrationHealth | None:
     if run.pause:
-        return Health.because(MigrationPhase.PAUSED, run.pause)
-    return Health(MigrationPhase.PAUSED, "PausedInSpec", "spec.paused is true.") if run.spec.paused else None
+        return MigrationHealth.because(MigrationPhase.PAUSED, run.pause)
+    return (
+        MigrationHealth(MigrationPhase.PAUSED, "PausedInSpec", "spec.paused is true.")
+        if run.spec.paused
+        else None
+    )
 
 
-def _under_way(run: Run) -> Health | None:
+def _under_way(run: MigrationState) -> MigrationHealth | None:
     moving = run.those(State.MOVING) if run.course is Course.FORWARD else []
     members = moving or run.those(State.RETURNING, State.MOVING)
     if not members:
         return None
     first = f"{named(members[0].key)}: {members[0].message}"
     if all(_is_stuck(run, member) for member in members):
-        return Health(MigrationPhase.BLOCKED, "RolloutBlocked", first)
+        return MigrationHealth(MigrationPhase.BLOCKED, "RolloutBlocked", first)
     if all(_pauses_itself(run, member) for member in members):
-        return Health(MigrationPhase.PAUSED, "RolloutPaused", first)
+        return MigrationHealth(MigrationPhase.PAUSED, "RolloutPaused", first)
     if moving:
-        return Health(MigrationPhase.PROGRESSING, "Moving", f"Wave {run.wave}: moving {_names(members)}.")
-    return Health(MigrationPhase.PROGRESSING, "Returning", f"Returning {_names(members)}.")
+        return MigrationHealth(
+            MigrationPhase.PROGRESSING, "Moving", f"Wave {run.wave}: moving {_names(members)}."
+        )
+    return MigrationHealth(MigrationPhase.PROGRESSING, "Returning", f"Returning {_names(members)}.")
 
 
-def _is_stuck(run: Run, member: Member) -> bool:
-    subject = run.situation.estate.subjects.get(member.key)
+def _is_stuck(run: MigrationState, member: Member) -> bool:
+    subject = run.situation.snapshot.subjects.get(member.key)
     if subject is None:
-        return member.key in run.situation.estate.unreadable
+        return member.key in run.situation.snapshot.unreadable
     if member.order:
         return member.key in run.situation.refused_orders
     return is_stalled(member, subject.deployment)
 
 
-def _pauses_itself(run: Run, member: Member) -> bool:
-    subject = run.situation.estate.subjects.get(member.key)
+def _pauses_itself(run: MigrationState, member: Member) -> bool:
+    subject = run.situation.snapshot.subjects.get(member.key)
     status = subject.deployment.status if subject and not member.order else None
     return status is not None and status.phase is Phase.PAUSED and status.reason in _OWN_PAUSES
 
 
-def _waiting(run: Run) -> Health | None:
+def _waiting(run: MigrationState) -> MigrationHealth | None:
     wave = run.wave
     waiting = [member for member in run.members.values() if member.state.is_waiting and member.wave == wave]
     if not waiting:
@@ -91,46 +98,48 @@ def _waiting(run: Run) -> Health | None:
     cause = first.message if is_shared else f"{named(first.key)}: {first.message}"
     message = f"Wave {wave} waits for {_names(alike)}. {cause}".strip()
     if first.state is State.READY:
-        return Health(MigrationPhase.PROGRESSING, "Waiting", message)
-    return Health(MigrationPhase.BLOCKED, first.state.value, message)
+        return MigrationHealth(MigrationPhase.PROGRESSING, "Waiting", message)
+    return MigrationHealth(MigrationPhase.BLOCKED, first.state.value, message)
 
 
-def _completed(run: Run) -> Health:
+def _completed(run: MigrationState) -> MigrationHealth:
     stayed = [f"{named(m.key)} ({m.state})" for m in run.members.values() if m.state is not State.MOVED]
     message = f"{len(run.those(State.MOVED))} of {len(run.members)} have moved."
-    message += f" These serve as before: {listed(stayed)}." if stayed else ""
-    return Health(MigrationPhase.COMPLETED, "Completed", message)
+    message += f" These serve as before: {some(stayed)}." if stayed else ""
+    return MigrationHealth(MigrationPhase.COMPLETED, "Completed", message)
 
 
-def _aborted(run: Run) -> Health:
+def _aborted(run: MigrationState) -> MigrationHealth:
     if moved := len(run.those(State.MOVED)):
         fix = "Take those back with `undo`, go on with `promote`, or also repeat the aborted with `retry`."
-        return Health(MigrationPhase.PAUSED, "Aborted", f"Aborted, with {moved} moved already. {fix}")
+        return MigrationHealth(
+            MigrationPhase.PAUSED, "Aborted", f"Aborted, with {moved} moved already. {fix}"
+        )
     message = "Aborted before any had moved. Start again with `retry`."
-    return Health(MigrationPhase.ROLLED_BACK, "Aborted", message)
+    return MigrationHealth(MigrationPhase.ROLLED_BACK, "Aborted", message)
 
 
-def _undoing(run: Run) -> Health:
+def _undoing(run: MigrationState) -> MigrationHealth:
     subjects, started = (
-        run.situation.estate.subjects,
+        run.situation.snapshot.subjects,
         run.those(State.MOVED, State.ROLLED_BACK, State.REVERTED),
     )
     left = [m for m in started if m.key in subjects and not reason_to_stay(m, subjects[m.key].deployment)]
-    unread = [member for member in started if member.key in run.situation.estate.unreadable]
+    unread = [member for member in started if member.key in run.situation.snapshot.unreadable]
     if not (left or unread):
         failed = [member for member in run.members.values() if member.failure]
         message = f"{len(run.those(State.RETURNED))} are back as they were."
         message += f" {_names(failed)} had failed." if failed else ""
         message += f" Left as they are: {_names(started)}." if started else ""
-        return Health(MigrationPhase.ROLLED_BACK, "Undone", message)
+        return MigrationHealth(MigrationPhase.ROLLED_BACK, "Undone", message)
     if paused := _paused(run):
         return paused
     if not left:
-        return Health(MigrationPhase.BLOCKED, "CannotReturn", f"{_names(unread)}: {UNREADABLE}")
+        return MigrationHealth(MigrationPhase.BLOCKED, "CannotReturn", f"{_names(unread)}: {UNREADABLE}")
     if stuck := next((member for member in left if member.message and member.state is State.MOVED), None):
-        return Health(MigrationPhase.BLOCKED, "CannotReturn", f"{named(stuck.key)}: {stuck.message}")
-    return Health(MigrationPhase.PROGRESSING, "Returning", f"{len(left)} have yet to go back.")
+        return MigrationHealth(MigrationPhase.BLOCKED, "CannotReturn", f"{named(stuck.key)}: {stuck.message}")
+    return MigrationHealth(MigrationPhase.PROGRESSING, "Returning", f"{len(left)} have yet to go back.")
 
 
 def _names(members: Sequence[Member]) -> str:
-    return listed([named(member.key) for member in members])
+    return some([named(member.key) for member in members])

@@ -4,20 +4,21 @@ from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration_status import Course, Member, MigrationStatus, State
 from vllm_fleet.manifests.revision import POD_FIELDS
 from vllm_fleet.migration.commands import obey
-from vllm_fleet.migration.dispatch import send_back, send_forward
-from vllm_fleet.migration.estate import Key, Subject, listed, named
 from vllm_fleet.migration.orders import is_current, is_delivered
 from vllm_fleet.migration.plan import Item
-from vllm_fleet.migration.report import next_status
 from vllm_fleet.migration.rules import has_begun
-from vllm_fleet.migration.situation import Run, Situation, overlap, too_many
+from vllm_fleet.migration.scheduling import send_back, send_forward
+from vllm_fleet.migration.snapshot import DeploymentView, Key, named
+from vllm_fleet.migration.state import MigrationInput, MigrationState, overlap, too_many
+from vllm_fleet.migration.status import next_status
 from vllm_fleet.migration.tracking import UNREADABLE, changed, followed, has_gone_ahead
+from vllm_fleet.util.text import some
 
 _REVERTED = "Reverted"
 
 
-def decide(situation: Situation) -> MigrationStatus:
-    run = Run(situation)
+def decide(situation: MigrationInput) -> MigrationStatus:
+    run = MigrationState(situation)
     if obey(run):
         # The command goes on record first, and the next plan takes it in.
         return next_status(run, may_finish=False)
@@ -36,29 +37,29 @@ def decide(situation: Situation) -> MigrationStatus:
     return next_status(run, obstacle, may_finish=not _has_an_unseen_commit(run))
 
 
-def _has_an_unseen_commit(run: Run) -> bool:
+def _has_an_unseen_commit(run: MigrationState) -> bool:
     """A finished migration holds nothing, so the deployment must first have recorded its hold."""
-    subjects = run.situation.estate.subjects
+    subjects = run.situation.snapshot.subjects
     readable = (member for member in run.members.values() if member.key in subjects)
     waiting = ((m, subjects[m.key].deployment) for m in readable if not m.state.has_started)
     return any(has_begun(deployment, m.patch) and not is_current(deployment) for m, deployment in waiting)
 
 
-def _forget_the_deleted(run: Run) -> bool:
+def _forget_the_deleted(run: MigrationState) -> bool:
     """Returns whether one has a successor of the same name, which this plan has passed over as started."""
-    uids = {key: subject.deployment.metadata.uid for key, subject in run.situation.estate.subjects.items()}
-    uids |= run.situation.estate.unreadable
+    uids = {key: subject.deployment.metadata.uid for key, subject in run.situation.snapshot.subjects.items()}
+    uids |= run.situation.snapshot.unreadable
     gone = [member for member in run.members.values() if uids.get(member.key) != member.uid]
     for member in gone:
         del run.members[member.key]
     return any(member.state.has_started and member.key in uids for member in gone)
 
 
-def _enrol(run: Run) -> Finding | None:
+def _enrol(run: MigrationState) -> Finding | None:
     """Those that have started keep their record. The others are what the plan makes of them now."""
     situation = run.situation
     known = (_noticing_a_start(run, member) for member in run.members.values())
-    members = {m.key: m for m in known if m.state.has_started or m.key in situation.estate.unreadable}
+    members = {m.key: m for m in known if m.state.has_started or m.key in situation.snapshot.unreadable}
     planned = {item.subject.key: item for item in situation.items if item.subject.key not in members}
     obstacle = overlap(situation.migration, situation.others, planned) or too_many(
         len(members) + len(planned)
@@ -71,8 +72,8 @@ def _enrol(run: Run) -> Finding | None:
     return obstacle
 
 
-def _noticing_a_start(run: Run, member: Member) -> Member:
-    subject = run.situation.estate.subjects.get(member.key)
+def _noticing_a_start(run: MigrationState, member: Member) -> Member:
+    subject = run.situation.snapshot.subjects.get(member.key)
     if subject is None:
         return (
             changed(member, state=State.NEEDS_CHANGE, message=UNREADABLE)
@@ -84,7 +85,7 @@ def _noticing_a_start(run: Run, member: Member) -> Member:
     return member
 
 
-def _replanned(run: Run, item: Item) -> Member:
+def _replanned(run: MigrationState, item: Item) -> Member:
     member, earlier = changed(item.member, message=item.member.message), run.members.get(item.subject.key)
     if earlier and has_begun(item.subject.deployment, earlier.patch):
         # The spec no longer shows the old values, and a revision records only those of the pod.
@@ -95,10 +96,13 @@ def _replanned(run: Run, item: Item) -> Member:
     return member
 
 
-def _follow(run: Run) -> None:
+def _follow(run: MigrationState) -> None:
     situation = run.situation
     for member in [each for each in run.members.values() if each.state.has_started]:
-        subject, refusal = situation.estate.subjects.get(member.key), situation.refused_orders.get(member.key)
+        subject, refusal = (
+            situation.snapshot.subjects.get(member.key),
+            situation.refused_orders.get(member.key),
+        )
         if subject is None:
             run.put(changed(member, message=UNREADABLE) if member.state.is_under_way else member)
         elif refusal and not is_delivered(member, subject.deployment):
@@ -106,15 +110,15 @@ def _follow(run: Run) -> None:
         elif _is_pinned_before_its_order(member, subject):
             run.put(changed(member, state=State.PINNED, message="", order=None, started_at=None))
         else:
-            run.put(followed(member, subject, situation.estate, situation.now))
+            run.put(followed(member, subject, situation.snapshot, situation.now))
 
 
-def _is_pinned_before_its_order(member: Member, subject: Subject) -> bool:
+def _is_pinned_before_its_order(member: Member, subject: DeploymentView) -> bool:
     is_due = member.state is State.MOVING and not is_delivered(member, subject.deployment)
     return is_due and subject.deployment.spec.pin is not None
 
 
-def _without_its_turn(member: Member, subject: Subject) -> Member:
+def _without_its_turn(member: Member, subject: DeploymentView) -> Member:
     """A refused order that would start pods must book their GPUs anew. Any other is simply sent again."""
     if member.order and member.order.action == "Move":
         return changed(member, state=State.NEEDS_CHANGE, order=None, started_at=None)
@@ -122,7 +126,7 @@ def _without_its_turn(member: Member, subject: Subject) -> Member:
     return changed(member, state=State.MOVED, order=None) if has_moved else member
 
 
-def _react(run: Run, fresh: list[Key]) -> None:
+def _react(run: MigrationState, fresh: list[Key]) -> None:
     """To each failure and revert once, so that `promote` can get past it."""
     failed, reverted = (
         [named(key) for key in fresh if run.members[key].state is state]
@@ -136,9 +140,9 @@ def _react(run: Run, fresh: list[Key]) -> None:
         run.course, run.pause = Course.UNDO, None
     elif failed and run.spec.on_failure == "Pause":
         fix = "Go on without it with `promote`, try it again with `retry`, or take all back with `undo`."
-        run.pause = _pause("DeploymentRolledBack", f"{listed(failed)} was rolled back.", fix)
+        run.pause = _pause("DeploymentRolledBack", f"{some(failed)} was rolled back.", fix)
     elif reverted and not run.pause:
-        message = f"Something else has reverted the spec of {listed(reverted)}, most likely a GitOps tool."
+        message = f"Something else has reverted the spec of {some(reverted)}, most likely a GitOps tool."
         fix = "Commit the change, and it goes on. `promote` goes on without it; `retry` patches it again."
         run.pause = _pause(_REVERTED, message, fix)
 

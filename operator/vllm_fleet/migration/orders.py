@@ -10,7 +10,7 @@ from vllm_fleet.api.deployment import Spec, VLLMDeployment
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.migration import CUDAMigration, MigrationSpec
 from vllm_fleet.api.migration_status import ORDER_ANNOTATION, Member, Order
-from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.migration.patches import patched

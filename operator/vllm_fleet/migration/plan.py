@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration import MigrationSpec
 from vllm_fleet.api.migration_status import Member, Side, State
-from vllm_fleet.compat.fleet import NodeClass
-from vllm_fleet.gating.prospects import Sighting
-from vllm_fleet.gating.workloads import GpuContainer, GpuPod
-from vllm_fleet.manifests.blueprint import Blueprint
+from vllm_fleet.compat.nodes.fleet import NodeClass
 from vllm_fleet.manifests.pod import pod_template
+from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.migration.assessment import Assessment, assess, changed_spec
-from vllm_fleet.migration.estate import Estate, Key, Subject, listed, named
-from vllm_fleet.migration.ledger import Ledger
+from vllm_fleet.migration.redaction import unrecorded
+from vllm_fleet.migration.reservations import Reservations
 from vllm_fleet.migration.rules import Change, applies, change_for, selects, wave_of
-from vllm_fleet.migration.withholding import unrecorded
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key, named
+from vllm_fleet.util.text import some
+from vllm_fleet.workloads.gpu_pod import GpuContainer, GpuPod
+from vllm_fleet.workloads.node_fit import Sighting
 
 logger = logging.getLogger(__name__)
 
@@ -29,21 +30,21 @@ MOST_POOLS = 8
 
 @dataclass(frozen=True)
 class Item:
-    subject: Subject
+    subject: DeploymentView
     member: Member
     assessment: Assessment
 
 
 def changes(
-    spec: MigrationSpec, estate: Estate, started: Collection[Key] = ()
-) -> list[tuple[Subject, Change]]:
+    spec: MigrationSpec, snapshot: ClusterSnapshot, started: Collection[Key] = ()
+) -> list[tuple[DeploymentView, Change]]:
     """In the order in which they move."""
-    subjects = sorted(estate.subjects.values(), key=lambda subject: (wave_of(spec, subject), subject.key))
+    subjects = sorted(snapshot.subjects.values(), key=lambda subject: (wave_of(spec, subject), subject.key))
     found = ((subject, change_for(spec, subject)) for subject in subjects if subject.key not in started)
     return [(subject, change) for subject, change in found if change]
 
 
-def lookups(subject: Subject, change: Change) -> GpuPod:
+def lookups(subject: DeploymentView, change: Change) -> GpuPod:
     """The new image and the way back, with the credentials that its pods would pull them with."""
     try:
         spec = changed_spec(subject, change.patch)
@@ -60,45 +61,45 @@ def lookups(subject: Subject, change: Change) -> GpuPod:
 
 
 def plan(
-    spec: MigrationSpec, estate: Estate, sightings: Sightings, started: Collection[Key] = ()
+    spec: MigrationSpec, snapshot: ClusterSnapshot, sightings: Sightings, started: Collection[Key] = ()
 ) -> Iterator[Item]:
     """Each is judged on the GPUs that would be free once all before it have moved."""
-    ledger = Ledger(estate)
-    ledger.book_rollouts(as_if_done=True)
-    pins = _by_digest(estate, sightings)
-    for subject, change in changes(spec, estate, started):
+    reservations = Reservations(snapshot)
+    reservations.book_rollouts(as_if_done=True)
+    pins = _by_digest(snapshot, sightings)
+    for subject, change in changes(spec, snapshot, started):
         seen = sightings.get(subject.key, {})
         image = change.patch.get("image", subject.deployment.spec.image)
         try:
             twin = pins.get(image.partition("@")[2])
-            found = assess(subject, change.patch, seen.get(image), estate, ledger, twin)
+            found = assess(subject, change.patch, seen.get(image), snapshot, reservations, twin)
             if not found.state.is_skipped and (refusal := unrecorded(subject, change)):
                 found = replace(found, state=State.NEEDS_CHANGE, cause=refusal)
-            found = _with_gpus(subject, found, ledger)
+            found = _with_gpus(subject, found, reservations)
         except Exception as error:
             found = _faulted(subject, error)
         found = replace(found, warnings=[*_way_back(subject, seen), *found.warnings])
-        yield Item(subject, _member(spec, subject, change, found, estate), found)
+        yield Item(subject, _member(spec, subject, change, found, snapshot), found)
 
 
-def _by_digest(estate: Estate, sightings: Sightings) -> dict[str, ImagePin]:
+def _by_digest(snapshot: ClusterSnapshot, sightings: Sightings) -> dict[str, ImagePin]:
     """A deployment that has started is no longer looked up, but its revision has recorded the image."""
-    recorded = (record.pin for subject in estate.subjects.values() for record in subject.records.values())
+    recorded = (record.pin for subject in snapshot.subjects.values() for record in subject.records.values())
     seen = (each for answers in sightings.values() for each in answers.values() if isinstance(each, ImagePin))
     return {pin.digest: pin for pin in (*recorded, *seen) if pin.digest and pin.env}
 
 
-def _with_gpus(subject: Subject, found: Assessment, ledger: Ledger) -> Assessment:
+def _with_gpus(subject: DeploymentView, found: Assessment, reservations: Reservations) -> Assessment:
     spec, target = found.spec, found.target
     if found.state is State.READY and spec and target and not subject.is_rolling:
-        if lack := ledger.shortfall(subject, spec, target):
+        if lack := reservations.shortfall(subject, spec, target):
             state = State.NEEDS_CHANGE if lack.code == "NoRoomToRoll" else State.NEEDS_GPUS
             return replace(found, state=state, cause=lack)
-        ledger.book(subject, spec, target, as_if_done=True)
+        reservations.book(subject, spec, target, as_if_done=True)
     return found
 
 
-def _faulted(subject: Subject, error: Exception) -> Assessment:
+def _faulted(subject: DeploymentView, error: Exception) -> Assessment:
     """A fault of ours must not stop the others, nor an `undo`. Only the log gets its text."""
     logger.error("Planning %s failed", named(subject.key), exc_info=error)
     message = f"vllm-fleet failed to plan it ({type(error).__name__}), and has logged why."
@@ -106,9 +107,9 @@ def _faulted(subject: Subject, error: Exception) -> Assessment:
     return Assessment(State.NEEDS_CHANGE, Finding(code="InternalError", message=message, fix=fix))
 
 
-def unmatched(spec: MigrationSpec, estate: Estate, members: Sequence[Member]) -> Iterator[Finding]:
+def unmatched(spec: MigrationSpec, snapshot: ClusterSnapshot, members: Sequence[Member]) -> Iterator[Finding]:
     """The parts of the spec that concern no deployment, which is most often a typing error."""
-    selected = [subject for subject in estate.subjects.values() if selects(spec, subject)]
+    selected = [subject for subject in snapshot.subjects.values() if selects(spec, subject)]
     if not selected:
         yield _nothing("spec.selector and spec.namespaceSelector select no VLLMDeployment")
         return
@@ -117,7 +118,7 @@ def unmatched(spec: MigrationSpec, estate: Estate, members: Sequence[Member]) ->
         if move.to not in reached and not any(applies(move, subject) for subject in selected):
             served = sorted({subject.serving.image for subject in selected})
             source = move.source or f"CUDA {move.from_cuda}"
-            yield _nothing(f"spec.images[{index}] ({source}) matches none of {listed(served)}")
+            yield _nothing(f"spec.images[{index}] ({source}) matches none of {some(served)}")
     left = {pool for member in members for pool in member.before.pools}
     left |= {pool for subject in selected for pool in subject.serving.placement.pools}
     for index, pools in enumerate(spec.pools):
@@ -128,14 +129,14 @@ def unmatched(spec: MigrationSpec, estate: Estate, members: Sequence[Member]) ->
             yield _nothing(f"spec.waves[{index}] selects none of its deployments")
     keys = {(each.namespace, each.name) for each in spec.overrides} - {member.key for member in members}
     if keys:
-        yield _nothing(f"spec.overrides names {listed(sorted(map(named, keys)))}, which it does not move")
+        yield _nothing(f"spec.overrides names {some(sorted(map(named, keys)))}, which it does not move")
 
 
-def serving_side(subject: Subject, estate: Estate) -> Side:
+def serving_side(subject: DeploymentView, snapshot: ClusterSnapshot) -> Side:
     stable = subject.deployment.status.stable
     if stable is None:
         return Side(image=subject.deployment.spec.image)
-    classes = (estate.fleet.class_of(pod.node) for pod in subject.pods if pod.revision == stable.revision)
+    classes = (snapshot.fleet.class_of(pod.node) for pod in subject.pods if pod.revision == stable.revision)
     return Side(
         image=stable.image,
         revision=stable.revision,
@@ -147,7 +148,7 @@ def serving_side(subject: Subject, estate: Estate) -> Side:
 
 
 def _member(
-    spec: MigrationSpec, subject: Subject, change: Change, found: Assessment, estate: Estate
+    spec: MigrationSpec, subject: DeploymentView, change: Change, found: Assessment, snapshot: ClusterSnapshot
 ) -> Member:
     metadata = subject.deployment.metadata
     image = change.patch.get("image", subject.serving.image)
@@ -158,14 +159,14 @@ def _member(
         wave=wave_of(spec, subject),
         state=found.state,
         message=str(found.cause or ""),
-        before=serving_side(subject, estate),
+        before=serving_side(subject, snapshot),
         after=_planned_side(found.target) if found.target else Side(image=image),
         patch=change.patch,
         revert=change.revert,
     )
 
 
-def _planned_side(target: Blueprint) -> Side:
+def _planned_side(target: ResolvedRevision) -> Side:
     classes, cuda = (
         [group.node_class for group in target.groups if group.eligible],
         target.demand.image.main.cuda,
@@ -183,7 +184,7 @@ def _drivers(classes: Iterable[NodeClass]) -> list[str]:
     return sorted({str(each.facts.driver.value) for each in classes if each.facts.driver})[:MOST_POOLS]
 
 
-def _way_back(subject: Subject, seen: Mapping[str, Sighting]) -> Iterator[Finding]:
+def _way_back(subject: DeploymentView, seen: Mapping[str, Sighting]) -> Iterator[Finding]:
     stable = subject.stable
     if stable is None:
         return

@@ -10,11 +10,11 @@ from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Spec, VLLMDeployment
 from vllm_fleet.api.migration import ImageMove, LabelSelector, MigrationSpec, Selection
 from vllm_fleet.api.migration_status import Member
-from vllm_fleet.compat.reference import ImageReference, InvalidReference
-from vllm_fleet.compat.selectors import Requirement
+from vllm_fleet.compat.affinity.selectors import Requirement
+from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.manifests.revision import POD_FIELDS, canonical
-from vllm_fleet.migration.estate import Subject
 from vllm_fleet.migration.patches import combined, leaves, patched, reverse, value_at
+from vllm_fleet.migration.snapshot import DeploymentView
 
 _POOLS = ("placement", "pools")
 
@@ -29,16 +29,16 @@ class Change:
         return cls(member.patch, member.revert)
 
 
-def selects(selection: Selection, subject: Subject) -> bool:
+def selects(selection: Selection, subject: DeploymentView) -> bool:
     own = _matches(selection.selector, subject.deployment.metadata.labels)
     return own and _matches(selection.namespace_selector, subject.namespace_labels)
 
 
-def wave_of(spec: MigrationSpec, subject: Subject) -> int:
+def wave_of(spec: MigrationSpec, subject: DeploymentView) -> int:
     return next((n for n, wave in enumerate(spec.waves, 1) if selects(wave, subject)), len(spec.waves) + 1)
 
 
-def change_for(spec: MigrationSpec, subject: Subject) -> Change | None:
+def change_for(spec: MigrationSpec, subject: DeploymentView) -> Change | None:
     """Goes by what serves, so it stays the same when the spec gets the change. None: nothing to move."""
     if not selects(spec, subject):
         return None
@@ -61,7 +61,7 @@ def change_for(spec: MigrationSpec, subject: Subject) -> Change | None:
     return Change(patch, reverse({"placement": {}} | before, patch))
 
 
-def applies(move: ImageMove, subject: Subject) -> bool:
+def applies(move: ImageMove, subject: DeploymentView) -> bool:
     stable = subject.deployment.status.stable
     if move.from_cuda:
         return bool(stable and stable.cuda and f"{stable.cuda}.".startswith(f"{move.from_cuda}."))
@@ -139,7 +139,7 @@ def _arrivals(deployment: VLLMDeployment, patch: Manifest) -> dict[str, bool]:
     return found
 
 
-def _new_pools(spec: MigrationSpec, subject: Subject) -> list[str] | None:
+def _new_pools(spec: MigrationSpec, subject: DeploymentView) -> list[str] | None:
     """A deployment that names no pools gets them if it runs on one that is being left."""
     moves = {move.source: move.to for move in reversed(spec.pools)}
     old = subject.serving.placement.pools or subject.pools

@@ -12,10 +12,10 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import MigrationSpec
 from vllm_fleet.api.migration_status import ORDER_ANNOTATION, Course, Member, State
 from vllm_fleet.api.status import Phase
-from vllm_fleet.migration.estate import Estate, Subject
 from vllm_fleet.migration.orders import is_current, is_delivered
 from vllm_fleet.migration.plan import serving_side
 from vllm_fleet.migration.rules import Change, has_arrived, has_begun, has_moved_on, is_reverted
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 UNREADABLE = "The operator cannot read its spec. The deployment's own status says why."
@@ -33,7 +33,7 @@ def holds_the_change(deployment: VLLMDeployment, member: Member) -> bool:
     return has_arrived(deployment, member.patch) and not is_reverted(deployment, Change.of(member))
 
 
-def has_gone_ahead(member: Member, subject: Subject) -> bool:
+def has_gone_ahead(member: Member, subject: DeploymentView) -> bool:
     """Whether it started out of turn: somebody promoted it, or committed the change beside `Patch`."""
     stable = subject.deployment.status.stable
     has_moved = (
@@ -49,7 +49,7 @@ def has_gone_ahead(member: Member, subject: Subject) -> bool:
     )
 
 
-def followed(member: Member, subject: Subject, estate: Estate, now: datetime) -> Member:
+def followed(member: Member, subject: DeploymentView, snapshot: ClusterSnapshot, now: datetime) -> Member:
     """For one that has started."""
     deployment = subject.deployment
     if not (is_delivered(member, deployment) and is_current(deployment)) or member.state is State.RETURNED:
@@ -76,7 +76,7 @@ def followed(member: Member, subject: Subject, estate: Estate, now: datetime) ->
             member,
             state=State.MOVED,
             message="",
-            after=serving_side(subject, estate),
+            after=serving_side(subject, snapshot),
             finished_at=rollout.finished_at if rollout else now,
             checks=figures(rollout.checks) if rollout else [],
         )

@@ -5,11 +5,11 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from vllm_fleet.api.deployment import Pin
 from vllm_fleet.api.findings import Verdict
-from vllm_fleet.compat.declarations import CONTRADICTED, DECLARED
-from vllm_fleet.compat.fleet import Fleet
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.compat.nodes.declarations import CONTRADICTED, DECLARED
+from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.versions import Version
-from vllm_fleet.rollout.pods import Pod
-from vllm_fleet.rollout.world import RevisionState, World
+from vllm_fleet.rollout.input import RevisionState, RolloutInput
 
 DRIVER_CHANGED, TAG_MOVED, PIN_EXPIRED = "DriverChanged", "TagMoved", "PinExpired"
 CHANGE_CONDITIONS = (DRIVER_CHANGED, TAG_MOVED, PIN_EXPIRED, CONTRADICTED)
@@ -17,11 +17,11 @@ CHANGE_CONDITIONS = (DRIVER_CHANGED, TAG_MOVED, PIN_EXPIRED, CONTRADICTED)
 _DAY = timedelta(days=1)
 
 
-def changes(world: World) -> Iterator[tuple[str, str | None]]:
+def changes(world: RolloutInput) -> Iterator[tuple[str, str | None]]:
     """Each condition that we can speak for now, with its message if it holds."""
     yield DRIVER_CHANGED, _driver_change(world)
     yield CONTRADICTED, _contradiction(world)
-    revision = world.wanted.blueprint.revision if world.wanted else None
+    revision = world.wanted.resolved.revision if world.wanted else None
     if revision and (revision.reference.digest or world.tag_digest in (None, revision.digest)):
         # After a restart the registry has yet to answer, and what status says about this digest stands.
         before = next((c.message for c in world.status.conditions if c.type == TAG_MOVED), "")
@@ -56,7 +56,7 @@ def driver_under(pod: Pod, fleet: Fleet) -> str | None:
     return str(driver.value) if driver and driver.origin != DECLARED else None
 
 
-def _contradiction(world: World) -> str | None:
+def _contradiction(world: RolloutInput) -> str | None:
     pools = world.spec.placement.pools
     strays = [
         (min(nodes), str(node_class.contradiction))
@@ -66,7 +66,7 @@ def _contradiction(world: World) -> str | None:
     return "Node {}: {}".format(*min(strays)) if strays else None
 
 
-def _driver_change(world: World) -> str | None:
+def _driver_change(world: RolloutInput) -> str | None:
     changed = [
         (revision, pod, now)
         for revision in world.revisions.values()
@@ -88,5 +88,5 @@ def _driver_change(world: World) -> str | None:
 
 def _verdict_for(revision: RevisionState, pod: Pod) -> Verdict:
     return next(
-        (group.verdict for group in revision.blueprint.groups if pod.node in group.nodes), Verdict.UNKNOWN
+        (group.verdict for group in revision.resolved.groups if pod.node in group.nodes), Verdict.UNKNOWN
     )

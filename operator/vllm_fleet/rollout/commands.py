@@ -5,9 +5,9 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.manifests.metadata import fingerprint
-from vllm_fleet.rollout.holds import CHECK_ERROR
-from vllm_fleet.rollout.pacing import PAUSED_BY_MIGRATION, obstacle_to_return
-from vllm_fleet.rollout.progress import Progress
+from vllm_fleet.rollout.blockers import CHECK_ERROR
+from vllm_fleet.rollout.migration_hold import PAUSED_BY_MIGRATION, obstacle_to_return
+from vllm_fleet.rollout.state import RolloutState
 
 PAUSED_BY_COMMAND = Finding(
     code="PausedByCommand",
@@ -51,7 +51,7 @@ def _forgets(deployment: VLLMDeployment, command: Command) -> bool:
     return command.action is Action.RETRY and is_current and bool(status.learned)
 
 
-def obey(progress: Progress) -> None:
+def obey(progress: RolloutState) -> None:
     deployment = progress.world.deployment
     try:
         read_command(deployment.metadata.annotations)
@@ -67,36 +67,36 @@ def obey(progress: Progress) -> None:
     progress.last_command = Acknowledgement(id=command.id, accepted=accepted, message=message)
 
 
-def _require_rollout(progress: Progress, command: Command) -> None:
+def _require_rollout(progress: RolloutState, command: Command) -> None:
     if progress.target is None or progress.target.hash != command.revision:
         raise _Refused(f"No rollout of revision {command.revision} is under way.")
     if progress.stable is None:
         raise _Refused("This is the first install, which has no steps and nothing to go back to.")
 
 
-def _require_unpaused(progress: Progress) -> None:
+def _require_unpaused(progress: RolloutState) -> None:
     if progress.world.spec.rollout.paused:
         raise _Refused("spec.rollout.paused is true; set it to false to go on.")
     if (direction := progress.world.direction) and direction.signal == "Pause":
         raise _Refused(f"The CUDAMigration {direction.migration} is paused; promote that to go on.")
 
 
-def _is_paused_from_outside(progress: Progress) -> bool:
+def _is_paused_from_outside(progress: RolloutState) -> bool:
     pause = progress.current.pause
     return pause is not None and pause.code in (PAUSED_BY_COMMAND.code, PAUSED_BY_MIGRATION)
 
 
-def _is_inconclusive(progress: Progress) -> bool:
+def _is_inconclusive(progress: RolloutState) -> bool:
     return progress.current.pause is not None and not _is_paused_from_outside(progress)
 
 
-def _pause(progress: Progress, command: Command) -> str:
+def _pause(progress: RolloutState, command: Command) -> str:
     _require_rollout(progress, command)
     progress.update(pause=progress.current.pause or PAUSED_BY_COMMAND)
     return f"Paused at {progress.current.weight}%."
 
 
-def _promote(progress: Progress, command: Command) -> str:
+def _promote(progress: RolloutState, command: Command) -> str:
     _require_unpaused(progress)
     held_by, wanted = progress.held_by, progress.world.wanted
     if held_by and wanted and wanted.hash == command.revision:
@@ -115,14 +115,14 @@ def _promote(progress: Progress, command: Command) -> str:
     return f"Moved past the step: {step}."
 
 
-def _promote_full(progress: Progress, command: Command) -> str:
+def _promote_full(progress: RolloutState, command: Command) -> str:
     _require_unpaused(progress)
     _require_rollout(progress, command)
     progress.skip_steps()
     return "Skipped the remaining steps."
 
 
-def _abort(progress: Progress, command: Command) -> str:
+def _abort(progress: RolloutState, command: Command) -> str:
     if progress.target is None and progress.stable and progress.stable.hash == command.revision:
         if progress.previous is None:
             raise _Refused("The rollout is over, and spec.rollout.keepPrevious has passed. Use `undo`.")
@@ -133,7 +133,7 @@ def _abort(progress: Progress, command: Command) -> str:
     return f"Rolling back to revision {progress.stable.hash}."
 
 
-def _retry(progress: Progress, command: Command) -> str:
+def _retry(progress: RolloutState, command: Command) -> str:
     forgotten = ""
     if _forgets(progress.world.deployment, command):
         progress.learned = []
@@ -151,7 +151,7 @@ def _retry(progress: Progress, command: Command) -> str:
     return f"Repeating the step: {progress.step}.{forgotten}"
 
 
-def _undo(progress: Progress, command: Command) -> str:
+def _undo(progress: RolloutState, command: Command) -> str:
     wanted = progress.world.wanted
     if wanted is None or wanted.hash != command.revision:
         raise _Refused(f"The spec does not ask for revision {command.revision}.")
@@ -161,7 +161,7 @@ def _undo(progress: Progress, command: Command) -> str:
     return f"Returning to revision {command.revision}."
 
 
-def _roll_back(progress: Progress, command: Command) -> str:
+def _roll_back(progress: RolloutState, command: Command) -> str:
     """`undo` for a spec that is not ours to edit."""
     world, stable = progress.world, progress.stable
     revision, wanted = world.revisions.get(command.revision), world.wanted

@@ -2,17 +2,17 @@
 
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import PoolStatus
-from vllm_fleet.compat.fleet import Fleet
+from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.placement import by_pool
-from vllm_fleet.manifests.blueprint import Blueprint
-from vllm_fleet.rollout.world import RevisionState
+from vllm_fleet.manifests.resolved_revision import ResolvedRevision
+from vllm_fleet.rollout.input import RevisionState
 
 MAX_POOLS = 50
 _POOLS_IN_A_MESSAGE = 8
 
 
-def pool_statuses(blueprint: Blueprint) -> list[PoolStatus]:
-    return by_pool(blueprint.groups, blueprint.demand.pools)[:MAX_POOLS]
+def pool_statuses(resolved: ResolvedRevision) -> list[PoolStatus]:
+    return by_pool(resolved.groups, resolved.demand.pools)[:MAX_POOLS]
 
 
 def pools_in_use(revision: RevisionState, fleet: Fleet) -> list[str]:
@@ -20,10 +20,10 @@ def pools_in_use(revision: RevisionState, fleet: Fleet) -> list[str]:
     return sorted({node_class.pool.name for node_class in classes if node_class})[:MAX_POOLS]
 
 
-def no_eligible_node(blueprint: Blueprint) -> Finding | None:
-    if blueprint.has_eligible_node:
+def no_eligible_node(resolved: ResolvedRevision) -> Finding | None:
+    if resolved.has_eligible_node:
         return None
-    image, pools = blueprint.revision.inputs.image, pool_statuses(blueprint)
+    image, pools = resolved.revision.inputs.image, pool_statuses(resolved)
     if not pools:
         return Finding(
             code="NoEligibleNode",
@@ -33,7 +33,7 @@ def no_eligible_node(blueprint: Blueprint) -> Finding | None:
     causes = [f"{pool.name}: {pool.reasons[0].code}" for pool in pools[:_POOLS_IN_A_MESSAGE]]
     if len(pools) > _POOLS_IN_A_MESSAGE:
         causes.append("more in status.pools")
-    closest = min(pools, key=lambda pool: _distance(pool, blueprint))
+    closest = min(pools, key=lambda pool: _distance(pool, resolved))
     return Finding(
         code="NoEligibleNode",
         message=f"No node can run {image} ({'; '.join(causes)})."
@@ -42,6 +42,6 @@ def no_eligible_node(blueprint: Blueprint) -> Finding | None:
     )
 
 
-def _distance(pool: PoolStatus, blueprint: Blueprint) -> tuple[bool, int, int]:
-    wanted = blueprint.demand.pools
+def _distance(pool: PoolStatus, resolved: ResolvedRevision) -> tuple[bool, int, int]:
+    wanted = resolved.demand.pools
     return bool(wanted) and pool.name not in wanted, pool.verdict.rank, len(pool.reasons)

@@ -6,20 +6,20 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import Phase
-from vllm_fleet.rollout import blame
+from vllm_fleet.cluster.pod_failures import CRASHED
+from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.rollout.analysis import evaluate
 from vllm_fleet.rollout.analysis.observer import NO_NEW_POD
-from vllm_fleet.rollout.analysis.stage import Mode
+from vllm_fleet.rollout.analysis.stage import AnalysisMode
+from vllm_fleet.rollout.due_checks import Monitoring, due_monitoring, old_pods
 from vllm_fleet.rollout.health import Health
-from vllm_fleet.rollout.learning import is_misplaced
+from vllm_fleet.rollout.input import RevisionState, RolloutInput
+from vllm_fleet.rollout.migration_hold import obstacle_to_return
+from vllm_fleet.rollout.nodes import blame
+from vllm_fleet.rollout.nodes.exclusions import is_misplaced
 from vllm_fleet.rollout.old_pods import OldPods
-from vllm_fleet.rollout.pacing import obstacle_to_return
-from vllm_fleet.rollout.pods import Pod
-from vllm_fleet.rollout.probes import Monitoring, due_monitoring, old_pods
-from vllm_fleet.rollout.progress import Progress
+from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.steps import KEY_REFUSED
-from vllm_fleet.rollout.troubles import CRASHED
-from vllm_fleet.rollout.world import RevisionState, World
 
 _MOST = 0.5
 _FEWEST_REQUESTS = 5
@@ -28,7 +28,7 @@ _NOTHING_TO_COPY = Check(
 )
 
 
-def weigh_evidence(progress: Progress) -> bool:
+def weigh_evidence(progress: RolloutState) -> bool:
     """Rolls back on a failure, even while the rollout is held. Returns whether the step's checks passed."""
     target = progress.target
     assert target
@@ -52,7 +52,7 @@ def weigh_evidence(progress: Progress) -> bool:
     return has_passed
 
 
-def weigh_promoted(progress: Progress) -> Health | None:
+def weigh_promoted(progress: RolloutState) -> Health | None:
     """Within keepPrevious a build still goes back. If it cannot, the result says why."""
     world, stable, previous = progress.world, progress.stable, progress.previous
     if not (stable and previous) or (failure := _failure_since_promotion(progress, stable, previous)) is None:
@@ -71,7 +71,7 @@ def weigh_promoted(progress: Progress) -> Health | None:
 
 
 def _failure_since_promotion(
-    progress: Progress, stable: RevisionState, previous: RevisionState
+    progress: RolloutState, stable: RevisionState, previous: RevisionState
 ) -> Finding | None:
     world = progress.world
     crashed = [pod.trouble for pod in stable.pods if pod.crash_loops and pod.trouble]
@@ -94,18 +94,18 @@ def _failure_since_promotion(
     )
 
 
-def _is_down_for_its_nodes(world: World, revision: RevisionState) -> bool:
+def _is_down_for_its_nodes(world: RolloutInput, revision: RevisionState) -> bool:
     """Half of its pods crash-loop, but not without those whose node is at fault."""
     by_node = [bool(pod.crash and pod.crash.is_node_fault) for pod in revision.pods if pod.crash_loops]
     return 2 * by_node.count(False) < world.spec.replicas <= 2 * len(by_node)
 
 
-def _condemns(progress: Progress, target: RevisionState, pod: Pod) -> bool:
+def _condemns(progress: RolloutState, target: RevisionState, pod: Pod) -> bool:
     """A crash that its class of node is to blame for counts only once no other is left. One node's never."""
     if pod.crash and pod.crash.is_node_fault:
         return False
     if is_misplaced(progress.world, target, pod, progress.learned):
-        return not target.blueprint.has_eligible_node and pod.node not in target.suspected_nodes
+        return not target.resolved.has_eligible_node and pod.node not in target.suspected_nodes
     return pod.crash_loops
 
 
@@ -114,7 +114,9 @@ def _failure(crash: Finding, message: str) -> Finding:
     return Finding(code=crash.code, message=message, fix="" if crash.code == CRASHED else crash.fix)
 
 
-def _weigh_verification(progress: Progress, target: RevisionState, checks: Sequence[Check] | None) -> bool:
+def _weigh_verification(
+    progress: RolloutState, target: RevisionState, checks: Sequence[Check] | None
+) -> bool:
     if not checks:
         return False
     if failed := _first(checks, Result.FAIL):
@@ -129,7 +131,7 @@ def _weigh_verification(progress: Progress, target: RevisionState, checks: Seque
     return doubt is None
 
 
-def _weigh_traffic(progress: Progress, monitoring: Monitoring) -> bool:
+def _weigh_traffic(progress: RolloutState, monitoring: Monitoring) -> bool:
     world, stage, observation = progress.world, monitoring.stage, progress.world.observation
     if observation is None:
         return False
@@ -137,19 +139,19 @@ def _weigh_traffic(progress: Progress, monitoring: Monitoring) -> bool:
     if (gap := _failure_gap(observation.evidence)) is not None:
         progress.update(stable_is_failing=gap > _MOST or None)
     analysis = evaluate(observation.evidence, stage)
-    step, message = "Shadow" if stage.mode is Mode.SHADOW else "Analysis", _whole(analysis.message)
+    step, message = "Shadow" if stage.mode is AnalysisMode.SHADOW else "Analysis", _whole(analysis.message)
     if analysis.result is Result.FAIL:
         failure = Finding(code=f"{step}Failed", message=message, fix="")
-        is_cure = stage.mode is not Mode.SHADOW and progress.replaces_broken_build
+        is_cure = stage.mode is not AnalysisMode.SHADOW and progress.replaces_broken_build
         if not is_cure:
             _fail(progress, monitoring.target.revision, analysis.checks, failure)
         elif blame.assign(progress, monitoring.target.revision, analysis.checks, failure):
             _pause(progress, "AnalysisInconclusive", f"{message} But the old build is broken.")
         return False
-    if stage.mode is Mode.WATCH:
+    if stage.mode is AnalysisMode.WATCH:
         return False
     is_down = old_pods(world, monitoring.stable.revision) is not OldPods.EXPECTED
-    if stage.mode is Mode.SHADOW and stage.verified and is_down and monitoring.target.revision.ready:
+    if stage.mode is AnalysisMode.SHADOW and stage.verified and is_down and monitoring.target.revision.ready:
         progress.record([_NOTHING_TO_COPY])  # Waiting out the step would only prolong the outage.
         return True
     progress.record(analysis.checks)
@@ -173,12 +175,12 @@ def _failure_gap(evidence: Evidence) -> float | None:
     return served[1] - served[0]
 
 
-def _fail(progress: Progress, target: RevisionState, checks: Sequence[Check], failure: Finding) -> None:
+def _fail(progress: RolloutState, target: RevisionState, checks: Sequence[Check], failure: Finding) -> None:
     if failure_of_build := blame.assign(progress, target, checks, failure):
         progress.roll_back(failure_of_build)
 
 
-def _pause(progress: Progress, code: str, message: str) -> None:
+def _pause(progress: RolloutState, code: str, message: str) -> None:
     if progress.current.pause is None:
         fix = "Decide with `promote` or `abort`, or repeat the step with `retry`."
         progress.update(pause=Finding(code=code, severity=Severity.WARNING, message=message, fix=fix))

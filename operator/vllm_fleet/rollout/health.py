@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import Phase
+from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, is_crash
+from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.compatibility import no_eligible_node
-from vllm_fleet.rollout.limits import Limits
-from vllm_fleet.rollout.progress import Progress
-from vllm_fleet.rollout.routing import is_in_force, route_problem
-from vllm_fleet.rollout.troubles import UNSCHEDULABLE, is_crash
-from vllm_fleet.rollout.world import RevisionState, World
+from vllm_fleet.rollout.input import RevisionState, RolloutInput
+from vllm_fleet.rollout.state import RolloutState
+from vllm_fleet.rollout.traffic.timing import is_in_force, route_problem
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Health:
         return cls(phase, cause.code, str(cause))
 
 
-def assess(progress: Progress, activity: Health | None, ready: int) -> Health:
+def assess(progress: RolloutState, activity: Health | None, ready: int) -> Health:
     """`activity` is what the spec is waiting for or doing, if anything; `ready` counts pods that serve."""
     world, stable = progress.world, progress.stable
     if activity is None and progress.failure:
@@ -43,7 +43,7 @@ def assess(progress: Progress, activity: Health | None, ready: int) -> Health:
     return _at_rest(world, current, is_first_install=stable is None)
 
 
-def _at_rest(world: World, current: RevisionState, *, is_first_install: bool) -> Health:
+def _at_rest(world: RolloutInput, current: RevisionState, *, is_first_install: bool) -> Health:
     replicas = world.spec.replicas
     count = f"{min(len(current.ready), replicas)} of {replicas} pods are ready."
     if len(current.ready) < replicas:
@@ -55,7 +55,7 @@ def _at_rest(world: World, current: RevisionState, *, is_first_install: bool) ->
     return Health(Phase.HEALTHY, "Serving", count)
 
 
-def _rolled_back(progress: Progress, failure: Finding) -> Health:
+def _rolled_back(progress: RolloutState, failure: Finding) -> Health:
     if progress.stable is None:
         message = f"The spec was rolled back, and the revision before it has since been deleted. {failure}"
         return Health(Phase.DEGRADED, failure.code, f"{message} Change the spec, or use `retry`.")
@@ -78,11 +78,11 @@ def trouble(revision: RevisionState) -> Finding | None:
     suspects = (*revision.pods, *(pod for pod in revision.ended[-1:] if pod.created > newest_ready))
     cause = next((pod.trouble for pod in suspects if pod.trouble), None)
     if cause and cause.code == UNSCHEDULABLE:
-        return no_eligible_node(revision.blueprint) or cause
+        return no_eligible_node(revision.resolved) or cause
     return cause
 
 
-def _degradation(progress: Progress, stable: RevisionState, ready: int) -> Finding | None:
+def _degradation(progress: RolloutState, stable: RevisionState, ready: int) -> Finding | None:
     """Pods that served and no longer do. Those that a scale-up has yet to bring are only progress."""
     world, before = progress.world, progress.world.status
     is_moving = any(

@@ -6,32 +6,32 @@ from datetime import datetime
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.status import Status
-from vllm_fleet.manifests.roles import Role
+from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.manifests.warmup import needs_prefetch
-from vllm_fleet.rollout.capacity import NOT_ENOUGH_GPUS, Aim, Cast
+from vllm_fleet.rollout.allocation.desired import DesiredRevision, DesiredState, lay_out
+from vllm_fleet.rollout.allocation.gpus import NOT_ENOUGH_GPUS, ActiveRevisions, StepTarget
+from vllm_fleet.rollout.allocation.limits import Limits
+from vllm_fleet.rollout.blockers import hold_before_start, hold_on_spec, hold_under_way
 from vllm_fleet.rollout.changes import pin_expiry
 from vllm_fleet.rollout.commands import obey
-from vllm_fleet.rollout.copying import copy_settings
 from vllm_fleet.rollout.evaluation import weigh_evidence, weigh_promoted
-from vllm_fleet.rollout.faulty_nodes import expiry
 from vllm_fleet.rollout.health import Health
-from vllm_fleet.rollout.holds import hold_before_start, hold_on_spec, hold_under_way
-from vllm_fleet.rollout.learning import is_misplaced
-from vllm_fleet.rollout.limits import Limits
-from vllm_fleet.rollout.pacing import awaiting_turn, follow_direction
-from vllm_fleet.rollout.progress import Progress
-from vllm_fleet.rollout.report import next_status
-from vllm_fleet.rollout.routing import may_still_send_to, route_timers
+from vllm_fleet.rollout.input import RevisionState, RolloutInput
+from vllm_fleet.rollout.migration_hold import awaiting_turn, follow_direction
+from vllm_fleet.rollout.nodes.exclusions import is_misplaced
+from vllm_fleet.rollout.nodes.faulty_nodes import expiry
+from vllm_fleet.rollout.state import RolloutState
+from vllm_fleet.rollout.status import next_status
 from vllm_fleet.rollout.steps import advance, aim_of, describe_step, step_timer
-from vllm_fleet.rollout.wants import Layout, Want, lay_out
+from vllm_fleet.rollout.traffic.copying import copy_settings
+from vllm_fleet.rollout.traffic.timing import may_still_send_to, route_timers
 from vllm_fleet.rollout.warmup import prefetch_nodes
-from vllm_fleet.rollout.world import RevisionState, World
 
 
 @dataclass(frozen=True)
 class Decision:
     status: Status
-    wants: dict[str, Want]
+    wants: dict[str, DesiredRevision]
     copy_settings: dict[str, str]
     """Of the pods that copy clients' requests, by name."""
     misplaced: frozenset[str]
@@ -43,8 +43,8 @@ class Decision:
     """Whether other people's pods coming and going could change this decision."""
 
 
-def decide(world: World) -> Decision:
-    progress = Progress(world)
+def decide(world: RolloutInput) -> Decision:
+    progress = RolloutState(world)
     _resume_first_install(progress)
     obey(progress)
     follow_direction(progress)
@@ -61,7 +61,7 @@ def decide(world: World) -> Decision:
             progress.release_previous()
 
     is_rolling = progress.target is not None and progress.stable is not None
-    layout = _lay_out(progress, _aim(progress, hold) if is_rolling else Aim())
+    layout = _lay_out(progress, _aim(progress, hold) if is_rolling else StepTarget())
     activity = hold or (describe_step(progress, layout) if is_rolling else None)
     status = next_status(progress, layout, activity)
     timers = [step_timer(progress) if is_rolling else None, *route_timers(world, layout.route)]
@@ -80,20 +80,20 @@ def decide(world: World) -> Decision:
     )
 
 
-def _start(progress: Progress, state: RevisionState) -> None:
+def _start(progress: RolloutState, state: RevisionState) -> None:
     progress.start(state, skip_steps=state.hash == progress.returning_to or state is progress.previous)
-    if not needs_prefetch(state.blueprint.revision):
+    if not needs_prefetch(state.resolved.revision):
         progress.update(warmed_up=True)
 
 
-def _resume_first_install(progress: Progress) -> None:
+def _resume_first_install(progress: RolloutState) -> None:
     """Its ReplicaSet may come before any status, and must be looked after whatever holds the spec now."""
     made = [state for state in progress.world.revisions.values() if state.replicas is not None]
     if made and not (progress.stable or progress.rollout or progress.history):
-        _start(progress, max(made, key=lambda state: state.blueprint.revision.generation))
+        _start(progress, max(made, key=lambda state: state.resolved.revision.generation))
 
 
-def _follow_spec(progress: Progress) -> Health | None:
+def _follow_spec(progress: RolloutState) -> Health | None:
     """Starts a rollout for a new spec, or ends one on a revert. A spec that cannot start changes nothing."""
     world, wanted = progress.world, progress.world.wanted
     if wanted and (wanted.hash != progress.returning_to or wanted in (progress.stable, progress.target)):
@@ -113,7 +113,7 @@ def _follow_spec(progress: Progress) -> Health | None:
     return None
 
 
-def _roll(progress: Progress, spec_hold: Health | None) -> Health | None:
+def _roll(progress: RolloutState, spec_hold: Health | None) -> Health | None:
     progress.follow_edited_steps()
     checks_passed = weigh_evidence(progress)
     if progress.target is None:
@@ -123,43 +123,52 @@ def _roll(progress: Progress, spec_hold: Health | None) -> Health | None:
     return hold
 
 
-def _aim(progress: Progress, hold: Health | None) -> Aim:
+def _aim(progress: RolloutState, hold: Health | None) -> StepTarget:
     assert progress.stable
     aim = aim_of(progress, held=hold is not None)
     is_short = (progress.stable.replicas or 0) < Limits.of(progress.world.spec).floor
     # A scale-up has more use for the GPU than an idle canary whose rollout cannot finish.
-    return Aim() if hold and hold.reason == NOT_ENOUGH_GPUS and is_short and aim.weight == 0 else aim
+    return StepTarget() if hold and hold.reason == NOT_ENOUGH_GPUS and is_short and aim.weight == 0 else aim
 
 
-def _lay_out(progress: Progress, aim: Aim) -> Layout:
-    first_install = Cast(progress.target) if progress.target else None
-    cast = Cast(progress.stable, progress.target, progress.previous) if progress.stable else first_install
+def _lay_out(progress: RolloutState, aim: StepTarget) -> DesiredState:
+    first_install = ActiveRevisions(progress.target) if progress.target else None
+    cast = (
+        ActiveRevisions(progress.stable, progress.target, progress.previous)
+        if progress.stable
+        else first_install
+    )
     layout = lay_out(progress.world, cast, aim)
     if progress.rollout:
         progress.update(weight=layout.weights.get(progress.rollout.revision, 0))
     return layout
 
 
-def _serving(layout: Layout) -> set[str]:
-    return {pod for want in layout.wants.values() for pod, role in want.roles.items() if role is Role.SERVING}
+def _serving(layout: DesiredState) -> set[str]:
+    return {
+        pod
+        for want in layout.wants.values()
+        for pod, role in want.roles.items()
+        if role is TrafficState.SERVING
+    }
 
 
-def _misplaced(progress: Progress, layout: Layout) -> Iterator[str]:
+def _misplaced(progress: RolloutState, layout: DesiredState) -> Iterator[str]:
     world = progress.world
     for state in (world.revisions[revision] for revision in layout.wants):
         # Only lessons that the ReplicaSet already heeds, or the replacement could land on the same node.
-        heeded = [lesson for lesson in progress.learned if lesson in state.blueprint.lessons]
+        heeded = [lesson for lesson in progress.learned if lesson in state.resolved.lessons]
         is_last_backend = not state.ready and may_still_send_to(world, layout.route, state.hash)
         for pod in state.pods:
             # A pod that waits for a node under an outdated affinity could wait for ever, or land wrongly.
-            is_stranded = pod.node is None and pod.affinity_stamp != state.blueprint.affinity_stamp
+            is_stranded = pod.node is None and pod.affinity_stamp != state.resolved.affinity_stamp
             if is_stranded or (
                 is_misplaced(world, state, pod, heeded) and (pod.crash or not is_last_backend)
             ):
                 yield pod.name
 
 
-def _prefetch_nodes(progress: Progress, hold: Health | None) -> tuple[str | None, ...]:
+def _prefetch_nodes(progress: RolloutState, hold: Health | None) -> tuple[str | None, ...]:
     assert progress.target
     may_start = not progress.current.warmed_up and hold is None
     return prefetch_nodes(progress.world, progress.target) if may_start or progress.target.prefetches else ()

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Severity
-from vllm_fleet.compat.dropped import dropped_findings
-from vllm_fleet.compat.model import ModelFacts
-from vllm_fleet.compat.model_fit import model_findings
-from vllm_fleet.manifests.blueprint import Blueprint
+from vllm_fleet.compat.models.fit import model_findings
+from vllm_fleet.compat.models.model import ModelFacts
+from vllm_fleet.compat.models.removed_flags import dropped_findings
+from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 
 MAX_FINDINGS = 12
 
@@ -26,25 +26,25 @@ class ModelReview:
         return next((finding for finding in self.findings if finding.severity is Severity.ERROR), None)
 
 
-def review_new(deployment: VLLMDeployment, blueprint: Blueprint, answer: HubAnswer) -> ModelReview:
+def review_new(deployment: VLLMDeployment, resolved: ResolvedRevision, answer: HubAnswer) -> ModelReview:
     """For a revision that has yet to start."""
-    status, image = deployment.status, blueprint.demand.image
+    status, image = deployment.status, resolved.demand.image
     if answer is None and status.findings and status.observed_generation == deployment.metadata.generation:
         # After a restart we have forgotten what the hub said, and status has not.
         return ModelReview(tuple(status.findings), is_pending=True)
     findings = list(dropped_findings(image.main.vllm, image.main.settings))
     if isinstance(answer, ModelFacts):
-        findings += model_findings(answer, image, blueprint.groups_before_model)
+        findings += model_findings(answer, image, resolved.groups_before_model)
     elif answer:
         findings.append(answer)
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: finding.severity is not Severity.ERROR)
     return ModelReview(tuple(ordered[:MAX_FINDINGS]), is_pending=answer is None)
 
 
-def review_started(deployment: VLLMDeployment, blueprint: Blueprint) -> ModelReview:
+def review_started(deployment: VLLMDeployment, resolved: ResolvedRevision) -> ModelReview:
     """The hub is not asked again and nothing is refused: the warnings that it started with stand."""
-    status, build = deployment.status, blueprint.demand.image.main
+    status, build = deployment.status, resolved.demand.image.main
     latest = status.target or status.stable
-    is_described = latest is not None and latest.revision == blueprint.revision.hash
+    is_described = latest is not None and latest.revision == resolved.revision.hash
     findings = status.findings if is_described else list(dropped_findings(build.vllm, build.settings))
     return ModelReview(tuple(f for f in findings if f.severity is Severity.WARNING)[:MAX_FINDINGS])

@@ -7,10 +7,10 @@ from vllm_fleet.api.commands import Action
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.fleet import Fleet
+from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.placement import best_mode
-from vllm_fleet.manifests.blueprint import blueprint
 from vllm_fleet.manifests.guards import check_inputs
+from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision, canonical
 from vllm_fleet.rollout.commands import pending_command
 
@@ -57,7 +57,7 @@ def settle_revision(
     # A revision's mode stays. It is reconsidered only on an edit, and only if it has nothing left to run on.
     is_settled = is_running or (is_started and generation == deployment.status.observed_generation)
     if spec.compatibility.allow and not is_settled:
-        plan = blueprint(deployment.metadata.name, draft, policy, fleet)
+        plan = resolved(deployment.metadata.name, draft, policy, fleet)
         if not (is_started and plan.has_eligible_node):
             revision = replace(draft, mode=best_mode(plan.demand, spec.compatibility.allow, fleet))
     newest = max(kept, key=lambda revision: revision.generation, default=None)

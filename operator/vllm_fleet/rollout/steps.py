@@ -7,28 +7,28 @@ from vllm_fleet.api.base import seconds
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.rollout import Step
 from vllm_fleet.api.status import Phase, StepClock
-from vllm_fleet.compat.nodes import CORDONED
-from vllm_fleet.rollout.blame import try_another_node
-from vllm_fleet.rollout.capacity import Aim
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.compat.nodes.node import CORDONED
+from vllm_fleet.rollout.allocation.desired import DesiredState
+from vllm_fleet.rollout.allocation.gpus import StepTarget
+from vllm_fleet.rollout.allocation.limits import Limits
+from vllm_fleet.rollout.due_checks import awaits_baseline
 from vllm_fleet.rollout.health import Health, trouble
-from vllm_fleet.rollout.limits import Limits
-from vllm_fleet.rollout.pods import Pod
-from vllm_fleet.rollout.probes import awaits_baseline
-from vllm_fleet.rollout.progress import Progress
-from vllm_fleet.rollout.routing import is_in_force
-from vllm_fleet.rollout.wants import Layout
+from vllm_fleet.rollout.input import RolloutInput
+from vllm_fleet.rollout.nodes.blame import try_another_node
+from vllm_fleet.rollout.state import RolloutState
+from vllm_fleet.rollout.traffic.timing import is_in_force
 from vllm_fleet.rollout.warmup import finish_warm_up
-from vllm_fleet.rollout.world import World
 
 KEY_REFUSED = "ClientsUnauthorized"
 
 
-def aim_of(progress: Progress, *, held: bool) -> Aim:
+def aim_of(progress: RolloutState, *, held: bool) -> StepTarget:
     stable, target, rollout = progress.stable, progress.target, progress.current
     assert stable
     assert target
     if not rollout.warmed_up:
-        return Aim()
+        return StepTarget()
     world = progress.world
     limits, so_far = Limits.of(world.spec), progress.steps[: rollout.step + 1]
     weight = _last_weight(so_far) if progress.step else 100
@@ -47,15 +47,15 @@ def aim_of(progress: Progress, *, held: bool) -> Aim:
     ):
         pods = 2  # Its budget keeps a sole canary from being evicted, so the drain needs a second.
     if not held:
-        return Aim(pods, weight, may_displace=not awaits_baseline(progress))
+        return StepTarget(pods, weight, may_displace=not awaits_baseline(progress))
     if rollout.pause and rollout.pause.code == KEY_REFUSED and not is_down:
-        return Aim(min(pods, target.replicas or 0))
+        return StepTarget(min(pods, target.replicas or 0))
     # Held: keep what has been reached, at the current scale, and go no further.
     weight = min(weight, max(_last_weight(progress.steps[: rollout.step]), rollout.weight))
-    return Aim(max(limits.pods_for(weight), min(pods, target.replicas or 0)), weight)
+    return StepTarget(max(limits.pods_for(weight), min(pods, target.replicas or 0)), weight)
 
 
-def _is_cordoned(pod: Pod, world: World) -> bool:
+def _is_cordoned(pod: Pod, world: RolloutInput) -> bool:
     node = world.fleet.class_of(pod.node)
     return node is not None and node.unavailable == CORDONED
 
@@ -64,7 +64,7 @@ def _last_weight(steps: Sequence[Step]) -> int:
     return next((step.weight for step in reversed(steps) if step.weight is not None), 0)
 
 
-def advance(progress: Progress, *, checks_passed: bool, held: bool) -> None:
+def advance(progress: RolloutState, *, checks_passed: bool, held: bool) -> None:
     """Takes at most one step, so that each is on record before the next begins."""
     if not (held or progress.moved):
         if not progress.current.warmed_up:
@@ -79,7 +79,7 @@ def advance(progress: Progress, *, checks_passed: bool, held: bool) -> None:
         progress.run_clock(not held and _time_limit(progress) is not None)
 
 
-def _is_done(progress: Progress, checks_passed: bool) -> bool:
+def _is_done(progress: RolloutState, checks_passed: bool) -> bool:
     step = progress.step
     if step and step.pause:
         return _is_overdue(progress)
@@ -92,7 +92,7 @@ def _is_done(progress: Progress, checks_passed: bool) -> bool:
     return len(progress.target.serving) >= needed and has_weight and is_in_force(progress.world)
 
 
-def _time_limit(progress: Progress) -> float | None:
+def _time_limit(progress: RolloutState) -> float | None:
     """When the step's clock runs out. None while it does not run."""
     step, deadline = progress.step, seconds(progress.world.spec.rollout.progress_deadline)
     if not progress.current.warmed_up:
@@ -106,18 +106,18 @@ def _time_limit(progress: Progress) -> float | None:
     return None if step and step.weight is None and has_its_pods else deadline
 
 
-def _awaits_room(progress: Progress) -> bool:
+def _awaits_room(progress: RolloutState) -> bool:
     """Every pod that we could create is ready, so the wait is not the build's fault."""
     assert progress.target
     return (progress.target.replicas or 0) <= len(progress.target.ready) < aim_of(progress, held=False).pods
 
 
-def _is_overdue(progress: Progress) -> bool:
+def _is_overdue(progress: RolloutState) -> bool:
     limit = _time_limit(progress)
     return limit is not None and progress.step_seconds >= limit
 
 
-def _enforce_deadline(progress: Progress) -> None:
+def _enforce_deadline(progress: RolloutState) -> None:
     target, before = progress.target, progress.world.status.target
     assert target
     if progress.step and progress.step.pause:
@@ -140,14 +140,14 @@ def _enforce_deadline(progress: Progress) -> None:
             progress.roll_back(failure)
 
 
-def step_timer(progress: Progress) -> datetime | None:
+def step_timer(progress: RolloutState) -> datetime | None:
     limit = _time_limit(progress)
     if limit is None or progress.current.step_clock.running_since is None:
         return None
     return progress.world.now + timedelta(seconds=limit - progress.step_seconds)
 
 
-def describe_step(progress: Progress, layout: Layout) -> Health:
+def describe_step(progress: RolloutState, layout: DesiredState) -> Health:
     step, rollout, target = progress.step, progress.current, progress.target
     assert target
     if not rollout.warmed_up:
@@ -172,6 +172,6 @@ def _reason(step: Step | None) -> str:
     return "Verifying" if step.verify else "Shadowing" if step.shadow else "Analyzing"
 
 
-def _pod_count(progress: Progress) -> str:
+def _pod_count(progress: RolloutState) -> str:
     assert progress.target
     return f"{len(progress.target.ready)} of {aim_of(progress, held=False).pods} new pods are ready."

@@ -2,16 +2,16 @@
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.manifests.warmup import needs_prefetch
-from vllm_fleet.rollout.progress import Progress
-from vllm_fleet.rollout.room import Need, Room
-from vllm_fleet.rollout.world import RevisionState, World
+from vllm_fleet.rollout.allocation.room import Need, Room
+from vllm_fleet.rollout.input import RevisionState, RolloutInput
+from vllm_fleet.rollout.state import RolloutState
 
 
-def prefetch_nodes(world: World, target: RevisionState) -> tuple[str | None, ...]:
+def prefetch_nodes(world: RolloutInput, target: RevisionState) -> tuple[str | None, ...]:
     """Where to run a Job. None is anywhere, for a claim; a hostPath needs one on each likely node."""
     if target.prefetches:
         return tuple(prefetch.node for prefetch in target.prefetches)
-    cache = target.blueprint.revision.inputs.model.cache
+    cache = target.resolved.revision.inputs.model.cache
     if not (cache and cache.host_path):
         return (None,)
     need, room = Need.of(target, world), Room(world)
@@ -21,11 +21,11 @@ def prefetch_nodes(world: World, target: RevisionState) -> tuple[str | None, ...
     return tuple(likely[: world.spec.replicas])
 
 
-def finish_warm_up(progress: Progress, *, overdue: bool) -> None:
+def finish_warm_up(progress: RolloutState, *, overdue: bool) -> None:
     """Marks the warm-up as done if it is."""
     target = progress.target
     assert target
-    if not needs_prefetch(target.blueprint.revision) or not prefetch_nodes(progress.world, target):
+    if not needs_prefetch(target.resolved.revision) or not prefetch_nodes(progress.world, target):
         progress.update(warmed_up=True)
         return
     jobs = target.prefetches

@@ -4,7 +4,7 @@ import pytest
 
 from tests.rollout.analysis.traffic import BOTH_SOURCES, Analysis, Pod, analysis, repeat, reply, stage
 from vllm_fleet.api.checks import Result
-from vllm_fleet.rollout.analysis import Mode, after_promotion, next_step
+from vllm_fleet.rollout.analysis import AnalysisMode, after_promotion, next_step
 
 TOOLS = {"features": ("stream", "tools")}
 SLOW = reply("ok", seconds=10)
@@ -12,7 +12,7 @@ SLOW = reply("ok", seconds=10)
 
 def shadowed(*requests):
     """In an analyze step, after a shadow step in which the old pod also logged these."""
-    run = analysis(mode=Mode.SHADOW, duration="1m").run(5)
+    run = analysis(mode=AnalysisMode.SHADOW, duration="1m").run(5)
     repeat(run, 20, *(lambda each=each: run.old[0].record(**each) for each in requests))
     run.new[0].rate, run.new[0].serving = 2, True
     return run.begin(stage(duration="1m"), next_step(run.evidence))
@@ -29,7 +29,7 @@ def fail(run, failure, count, **request):
 
 def promoted(**pod):
     run = analysis(pod, pod).run(100)
-    return run.begin(stage(Mode.PROMOTED), after_promotion(run.evidence)).run(20)
+    return run.begin(stage(AnalysisMode.PROMOTED), after_promotion(run.evidence)).run(20)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_the_new_pods_log_counts_though_the_old_pods_keep_none(outcome, share, r
 
 @pytest.mark.parametrize(("new_calls", "result"), [(False, Result.FAIL), (True, Result.PASS)])
 def test_a_shadow_step_waits_for_rare_tool_calls(new_calls, result):
-    run = analysis(mode=Mode.SHADOW, duration="1m").run(5)
+    run = analysis(mode=AnalysisMode.SHADOW, duration="1m").run(5)
     for _ in range(7):
         run.old[0].record(reply("ok", called_tool=True), other=reply("ok", called_tool=new_calls), **TOOLS)
         assert run.run(20).verdict.result in (Result.RUNNING, result)

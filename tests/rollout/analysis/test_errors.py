@@ -2,7 +2,7 @@ import pytest
 
 from tests.rollout.analysis.traffic import BOTH_SOURCES, GOOD, Analysis, Pod, analysis, repeat, reply, stage
 from vllm_fleet.api.checks import Result
-from vllm_fleet.rollout.analysis import Mode, after_promotion, without_target
+from vllm_fleet.rollout.analysis import AnalysisMode, after_promotion, without_target
 
 TOOLS = {"features": ("stream", "tools")}
 
@@ -11,7 +11,7 @@ TOOLS = {"features": ("stream", "tools")}
     ("outcome", "words"),
     [("error", "got HTTP 500"), ("rejected", "got HTTP 400"), ("cut", "were cut"), ("empty", "were empty")],
 )
-@pytest.mark.parametrize("mode", [Mode.SHADOW, Mode.ANALYZE])
+@pytest.mark.parametrize("mode", [AnalysisMode.SHADOW, AnalysisMode.ANALYZE])
 def test_whatever_a_client_would_call_a_failure_is_one(mode, outcome, words):
     verdict = analysis(new={"failing": 0.05, "outcome": outcome}, mode=mode).finish().verdict
     assert verdict.result is Result.FAIL
@@ -54,7 +54,7 @@ def test_a_broken_old_build_excuses_an_equal_one_and_does_not_block_a_better_one
 @pytest.mark.parametrize(("old_pod", "result"), [("rejected", Result.RUNNING), ("ok", Result.FAIL)])
 def test_after_promotion_the_old_pods_answer_to_a_copy_decides(old_pod, result):
     run = analysis().run(100)
-    run.begin(stage(Mode.PROMOTED, may_copy=True), after_promotion(run.evidence))
+    run.begin(stage(AnalysisMode.PROMOTED, may_copy=True), after_promotion(run.evidence))
     repeat(run, 5, lambda: run.new[0].record(reply("rejected"), 3, other=reply(old_pod)))
     assert run.verdict.result is result
 
@@ -86,7 +86,7 @@ def test_a_rare_kind_of_request_that_always_fails():
     ],
 )
 def test_whole_replies_that_call_no_tool_or_never_stop(old, new, same_model, result):
-    run = analysis(mode=Mode.SHADOW, same_model=same_model)
+    run = analysis(mode=AnalysisMode.SHADOW, same_model=same_model)
     run.old[0].record(reply("ok", **old), 30, other=reply("ok", **new), **TOOLS)
     run.old[0].record(reply("abandoned", text_bytes=9), 30, other=reply("ok", truncated=True), **TOOLS)
     assert run.run(10).verdict.result is result
@@ -94,7 +94,7 @@ def test_whole_replies_that_call_no_tool_or_never_stop(old, new, same_model, res
 
 @BOTH_SOURCES
 def test_a_late_fault_is_not_diluted_by_a_good_past(log):
-    run = analysis(mode=Mode.WATCH, duration="15m", log=log).run(3000)
+    run = analysis(mode=AnalysisMode.WATCH, duration="15m", log=log).run(3000)
     run.new[0].failing = 0.2
     assert run.run(30).verdict.result is Result.FAIL
     assert run.evidence.target.clients.failed / run.evidence.target.clients.requests < 0.01
@@ -217,7 +217,9 @@ def test_a_client_is_excused_only_if_it_fails_far_more_often_than_the_others(fai
 
 
 def test_failures_and_hangs_without_a_stream_add_up():
-    run = analysis({"streams": False}, {"streams": False}, mode=Mode.WATCH, judges_latency=False).run(10)
+    run = analysis({"streams": False}, {"streams": False}, mode=AnalysisMode.WATCH, judges_latency=False).run(
+        10
+    )
     for _ in range(60):  # Each is 0.9 % of the requests.
         run.run(50).serve(5).new[0].record(reply("error"))
         run.new[0].record(reply("abandoned", seconds=20, silent=20))
@@ -243,14 +245,14 @@ LATE = {"first_token": 20, "seconds": 22}
 )
 @pytest.mark.parametrize("is_one_sided", [True, False])
 def test_whole_replies_are_worse_only_if_the_old_builds_are_not_as_often(worse, result, is_one_sided):
-    run = analysis(mode=Mode.SHADOW, duration="1m", judges_latency=False).run(5)
+    run = analysis(mode=AnalysisMode.SHADOW, duration="1m", judges_latency=False).run(5)
     run.old[0].record(GOOD, 100, other=reply("ok", **worse))
     run.old[0].record(reply("ok", **worse), 0 if is_one_sided else 90, other=GOOD)
     assert run.finish().verdict.result is (result if is_one_sided else Result.PASS)
 
 
 def test_pairs_of_an_earlier_try_do_not_excuse_the_next():
-    run = analysis(mode=Mode.SHADOW, judges_latency=False).run(10)
+    run = analysis(mode=AnalysisMode.SHADOW, judges_latency=False).run(10)
     word = reply("ok", text_bytes=4)
     run.old[0].record(GOOD, 900, other=GOOD)
     run.old[0].record(word, 30, other=GOOD)
@@ -263,7 +265,8 @@ def test_pairs_of_an_earlier_try_do_not_excuse_the_next():
 def test_long_waits_without_a_stream_count_if_the_same_model_has_begun_to_crawl(same_model, result):
     run = analysis({"rate": 0.5, "streams": False}, {"rate": 0.5, "streams": False}).run(300)
     run.begin(
-        stage(Mode.PROMOTED, judges_latency=False, same_model=same_model), after_promotion(run.evidence)
+        stage(AnalysisMode.PROMOTED, judges_latency=False, same_model=same_model),
+        after_promotion(run.evidence),
     )
     run.new[0].slowdown = 6
     for _ in range(20):

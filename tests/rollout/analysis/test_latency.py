@@ -2,7 +2,7 @@ import pytest
 
 from tests.rollout.analysis.traffic import BOTH_SOURCES, Analysis, Pod, analysis, repeat, reply, stage
 from vllm_fleet.api.checks import Result
-from vllm_fleet.rollout.analysis import Mode, after_promotion, next_step
+from vllm_fleet.rollout.analysis import AnalysisMode, after_promotion, next_step
 
 IDLE = {"rate": 0}
 
@@ -114,7 +114,7 @@ def test_an_old_pods_history_is_the_baseline_after_it_was_replaced_in_place():
     old = Pod("old")
     for _ in range(10):
         old.serve(10)
-    evidence = Analysis([old], [], stage(Mode.WATCH)).evidence
+    evidence = Analysis([old], [], stage(AnalysisMode.WATCH)).evidence
     run = Analysis([], [Pod("new", slowdown=1.5)], stage(), next_step(evidence)).finish()
     assert run.verdict.result is Result.FAIL
 
@@ -122,7 +122,9 @@ def test_an_old_pods_history_is_the_baseline_after_it_was_replaced_in_place():
 @pytest.mark.parametrize(("judges_latency", "result"), [(True, Result.FAIL), (False, Result.RUNNING)])
 def test_a_build_that_turns_slow_after_its_promotion(judges_latency, result):
     run = analysis().run(200)
-    run.begin(stage(Mode.PROMOTED, judges_latency=judges_latency), after_promotion(run.evidence)).run(1200)
+    run.begin(stage(AnalysisMode.PROMOTED, judges_latency=judges_latency), after_promotion(run.evidence)).run(
+        1200
+    )
     run.new[0].slowdown = 1.6
     assert run.finish().verdict.result is result
 

@@ -7,7 +7,7 @@ import pytest
 from tests.rollout.analysis.traffic import BOTH_SOURCES, Analysis, Pod, analysis, reply, stage
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.evidence import Evidence
-from vllm_fleet.rollout.analysis import Mode, evaluate, next_step, without_target
+from vllm_fleet.rollout.analysis import AnalysisMode, evaluate, next_step, without_target
 from vllm_fleet.rollout.analysis.reporting import Reporting
 
 
@@ -42,7 +42,9 @@ def test_restarts_since_the_pods_began_to_serve(log, old, new, result):
 
 @pytest.mark.parametrize(("has_served", "result"), [(True, Result.FAIL), (False, Result.RUNNING)])
 def test_a_restart_of_an_unready_pod_counts_only_if_it_had_served(has_served, result):
-    run = analysis(new={"rate": 0, "serving": has_served, "ready": has_served}, mode=Mode.WATCH).run(10)
+    run = analysis(new={"rate": 0, "serving": has_served, "ready": has_served}, mode=AnalysisMode.WATCH).run(
+        10
+    )
     new = run.new[0]
     new.restarts, new.ready, new.serving, new.readable = 1, False, False, False
     assert run.begin(run.stage, next_step(run.evidence)).verdict.result is result
@@ -100,7 +102,7 @@ def test_the_achieved_weight_leaves_synthetic_requests_out():
 
 @pytest.mark.parametrize(("rate", "reports"), [(0, 1), (2, 7)])
 def test_watching_reports_seldom_and_not_at_all_while_nothing_happens(rate, reports):
-    run = analysis({"rate": rate}, {"rate": rate}, mode=Mode.WATCH).run(10)
+    run = analysis({"rate": rate}, {"rate": rate}, mode=AnalysisMode.WATCH).run(10)
     reporting = Reporting(run.evidence, run.stage)
     assert (
         sum(bool(reporting.due(run.run(10).observer.observation, run.now, 10)) for _ in range(80)) == reports
@@ -109,7 +111,7 @@ def test_watching_reports_seldom_and_not_at_all_while_nothing_happens(rate, repo
 
 @pytest.mark.parametrize(("restarts", "is_unchanged"), [(0, True), (1, False)])
 def test_a_new_operator_first_hands_back_what_was_stored_unless_there_is_news(restarts, is_unchanged):
-    run = analysis(mode=Mode.WATCH).run(10)
+    run = analysis(mode=AnalysisMode.WATCH).run(10)
     stored, run.new[0].restarts = run.evidence, restarts
     first = Reporting(stored, run.stage).due(run.run(10).observer.observation, run.now, 10)
     assert (first.evidence == stored) == is_unchanged

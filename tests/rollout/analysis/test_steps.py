@@ -5,7 +5,7 @@ import pytest
 from tests.rollout.analysis.traffic import BOTH_SOURCES, analysis, repeat, reply, stage
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.evidence import Evidence
-from vllm_fleet.rollout.analysis import Mode, TopUp, evaluate, wants_copies
+from vllm_fleet.rollout.analysis import AnalysisMode, SyntheticRates, evaluate, wants_copies
 
 IDLE = {"rate": 0}
 
@@ -18,12 +18,12 @@ def test_an_equal_build_passes_after_warm_up_and_the_duration(log):
 
 
 @pytest.mark.parametrize("duration", ["0s", "10m"])
-@pytest.mark.parametrize("mode", Mode)
+@pytest.mark.parametrize("mode", AnalysisMode)
 def test_empty_evidence_is_running(mode, duration):
     assert evaluate(Evidence(), stage(mode, duration)).result is Result.RUNNING
 
 
-@pytest.mark.parametrize("mode", [Mode.WATCH, Mode.PROMOTED])
+@pytest.mark.parametrize("mode", [AnalysisMode.WATCH, AnalysisMode.PROMOTED])
 def test_outside_a_step_nothing_passes(mode):
     assert analysis(mode=mode, duration="30s").run(100).verdict.result is Result.RUNNING
 
@@ -56,12 +56,12 @@ def test_synthetic_traffic_goes_on_while_the_specs_thresholds_leave_latency_unde
     run = analysis(
         {"rate": 4}, {"rate": 4, "slowdown": 1.06}, duration="1m", thresholds={"max_latency_increase": limit}
     )
-    top_up = TopUp(run.run(70).stage)
+    top_up = SyntheticRates(run.run(70).stage)
     assert any(top_up.due(run.observer) for _ in range(4)) == tops_up
 
 
 def test_a_shadow_step_copies_until_it_is_decided():
-    run = analysis(mode=Mode.SHADOW, duration="1m").run(30)
+    run = analysis(mode=AnalysisMode.SHADOW, duration="1m").run(30)
     assert wants_copies(run.evidence, run.stage)
     assert not wants_copies(run.finish().evidence, run.stage)
     assert (run.verdict.result, run.check("shadow").target) == (Result.PASS, "131 copies")
@@ -72,7 +72,7 @@ def test_a_shadow_step_copies_until_it_is_decided():
     ("old", "log", "words"), [(IDLE, True, "no traffic to copy"), ({}, False, "without the middleware")]
 )
 def test_with_nothing_to_copy_it_says_so_and_goes_on_only_after_verify(old, log, words, verified, result):
-    run = analysis(old, mode=Mode.SHADOW, duration="1m", verified=verified, log=log).finish()
+    run = analysis(old, mode=AnalysisMode.SHADOW, duration="1m", verified=verified, log=log).finish()
     assert (run.verdict.result, run.now) == (result, 66)
     assert words in run.check("shadow").message
 
@@ -82,19 +82,19 @@ def test_with_nothing_to_copy_it_says_so_and_goes_on_only_after_verify(old, log,
     [("tooLarge", Result.PASS, "left out: 66 too large"), ("unreachable", Result.ERROR, "NetworkPolicy")],
 )
 def test_requests_that_were_not_copied_are_counted(why, result, words):
-    run = analysis(IDLE, mode=Mode.SHADOW, duration="1m", verified=True)
+    run = analysis(IDLE, mode=AnalysisMode.SHADOW, duration="1m", verified=True)
     assert repeat(run, 66, lambda: run.old[0].record(not_copied=why)).verdict.result is result
     assert words in run.check("shadow").message
 
 
 def test_a_copy_that_fails_on_both_builds_is_excused():
-    run = analysis(mode=Mode.SHADOW, duration="1m")
+    run = analysis(mode=AnalysisMode.SHADOW, duration="1m")
     repeat(run, 66, lambda: run.old[0].record(reply("rejected"), 5, other=reply("rejected")))
     assert run.verdict.result is Result.PASS
 
 
 def test_copies_that_time_out_while_the_new_pod_cannot_be_read_do_not_count():
-    run = analysis(IDLE, mode=Mode.SHADOW).run(20)
+    run = analysis(IDLE, mode=AnalysisMode.SHADOW).run(20)
     run.new[0].readable = False
     run.old[0].record(count=20, other=reply("abandoned", seconds=36, silent=36))
     assert run.run(10).verdict.result is Result.ERROR
@@ -110,7 +110,7 @@ def test_a_short_step_waits_for_synthetic_requests_that_are_slow_to_come():
 
 
 def test_requests_that_the_old_pods_refuse_for_their_key_are_nothing_to_copy():
-    run = analysis(IDLE, mode=Mode.SHADOW, duration="1m", verified=True)
+    run = analysis(IDLE, mode=AnalysisMode.SHADOW, duration="1m", verified=True)
     assert repeat(run, 66, lambda: run.old[0].record(reply("unauthorized"))).verdict.result is Result.PASS
 
 
@@ -120,6 +120,6 @@ def test_synthetic_traffic_goes_on_while_too_few_requests_rule_out_the_specs_err
     for _ in range(14):
         run.new[0].record(reply("error"), 2, source="operator")
         run.run(5)
-    top_up = TopUp(run.stage)
+    top_up = SyntheticRates(run.stage)
     assert run.verdict.result is Result.RUNNING
     assert any(top_up.due(run.observer) for _ in range(4))

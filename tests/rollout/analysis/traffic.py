@@ -8,7 +8,16 @@ import pytest
 
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.rollout import Analyze, Thresholds
-from vllm_fleet.rollout.analysis import Counters, Mode, Observer, Reading, Schedule, Scrape, Stage, evaluate
+from vllm_fleet.rollout.analysis import (
+    AnalysisMode,
+    Counters,
+    Observer,
+    Reading,
+    Schedule,
+    Scrape,
+    Stage,
+    evaluate,
+)
 from vllm_fleet.rollout.analysis.request_log import Page, Reply, Request
 
 BUCKETS = (0.04, 0.1, 0.25, 0.5, 1, 2.5, 5)
@@ -150,7 +159,7 @@ class Pod:
         return replace(scrape, reading=reading, page=page if log else None, synthetic=ours)
 
 
-def stage(mode=Mode.ANALYZE, duration="10m", thresholds=None, **more):
+def stage(mode=AnalysisMode.ANALYZE, duration="10m", thresholds=None, **more):
     return Stage(mode, Analyze(duration=duration), Thresholds(**thresholds or {}), **more)
 
 
@@ -179,7 +188,7 @@ class Analysis:
 
     def serve(self, seconds):
         self.now += seconds
-        canary = self.new[0] if self.stage.mode is Mode.SHADOW and self.log else None
+        canary = self.new[0] if self.stage.mode is AnalysisMode.SHADOW and self.log else None
         for pod in self.new:
             pod.serve(seconds)
         for pod in self.old:
@@ -199,7 +208,7 @@ class Analysis:
         return self
 
     def scrape(self):
-        old = [] if self.stage.mode is Mode.PROMOTED else self.old
+        old = [] if self.stage.mode is AnalysisMode.PROMOTED else self.old
         sides = (
             [pod.scrape(self.now, self.observer.place(pod.name)[1], log=self.log) for pod in side]
             for side in (old, self.new)
@@ -211,7 +220,7 @@ class Analysis:
 def analysis(old=None, new=None, *, log=True, **settings):
     """One pod a side. In a shadow step the new one gets only copies."""
     at = stage(**settings)
-    idle = {"rate": 0, "serving": False} if at.mode is Mode.SHADOW else {}
+    idle = {"rate": 0, "serving": False} if at.mode is AnalysisMode.SHADOW else {}
     return Analysis([Pod("old", **old or {})], [Pod("new", **idle | (new or {}))], at, log=log)
 
 

@@ -37,19 +37,19 @@ def adopt(
     """
     import asyncio
 
-    from vllm_fleet.adoption.convert import convert
-    from vllm_fleet.cli.inputs.adoptees import from_cluster, from_files
+    from vllm_fleet.cli.inputs.source_deployment import from_cluster, from_files
     from vllm_fleet.cli.inputs.validation import valid_deployment
     from vllm_fleet.cli.reports.page import print_manifest
+    from vllm_fleet.workloads.adopt.convert import convert
 
     if files:
-        deployment, neighbours = from_files(files, name, namespace, recursive=recursive)
+        deployment, related = from_files(files, name, namespace, recursive=recursive)
     elif name:
-        deployment, neighbours = asyncio.run(from_cluster(name, namespace, kubeconfig, context))
+        deployment, related = asyncio.run(from_cluster(name, namespace, kubeconfig, context))
     else:
         raise CommandError("adopt takes a DEPLOYMENT, or -f FILE")
     try:
-        adoption = convert(deployment, neighbours)
+        adoption = convert(deployment, related)
         valid_deployment(adoption.manifest, adoption.manifest["metadata"]["name"])
     except ValueError as error:
         raise CommandError(f"Deployment {deployment['metadata']['name']}: {error}") from error

@@ -26,15 +26,15 @@ def audit(
     """List the GPU workloads that are, or could be, on a node that cannot run them."""
     import asyncio
 
-    from vllm_fleet.cli.inputs.census import read_workloads
     from vllm_fleet.cli.inputs.cluster import live_cluster
-    from vllm_fleet.cli.inputs.sightings import sight_all
+    from vllm_fleet.cli.inputs.gpu_workloads import read_workloads
+    from vllm_fleet.cli.inputs.image_lookups import sight_all
     from vllm_fleet.cli.inputs.what_if import check_pools, read_what_if
     from vllm_fleet.cli.reports.audit import Audit, print_audit, take_audit
     from vllm_fleet.cli.reports.page import print_data
-    from vllm_fleet.gating.audit import Auditor
-    from vllm_fleet.kube.client import Kube
-    from vllm_fleet.registry.client import RegistrySettings
+    from vllm_fleet.clients.kube.client import Kube
+    from vllm_fleet.clients.registry.client import RegistrySettings
+    from vllm_fleet.workloads.audit.risks import Auditor
 
     what_if = read_what_if(set_driver or (), remove_pool or ())
 

@@ -119,7 +119,7 @@ def check(
     if deep:
         from vllm_fleet.cli.inputs.layers import LayerReader
         from vllm_fleet.cli.reports.deep import deep_report, print_policy_entries
-        from vllm_fleet.scanning.cache import default_cache_dir
+        from vllm_fleet.inspection.readers.cache import default_cache_dir
 
         layers = LayerReader(None if no_cache else default_cache_dir(), platforms or (), policy_entry)
     if image is None:

@@ -47,12 +47,12 @@ def operator(
 
     import uvloop
 
-    from vllm_fleet.controller.process import run
-    from vllm_fleet.kube.lease import Candidacy
+    from vllm_fleet.clients.kube.leader_election import LeaseConfig
+    from vllm_fleet.controllers.manager import run
 
     start_logging(log_level)
     namespace, _, name = (lease or "").partition("/")
-    candidacy = Candidacy(namespace, name) if lease else None
+    lease_config = LeaseConfig(namespace, name) if lease else None
     collect_garbage_seldom()
     with logging_as(log_format):
         uvloop.run(
@@ -60,7 +60,7 @@ def operator(
                 kubeconfig=kubeconfig,
                 context=context,
                 health_port=health_port,
-                candidacy=candidacy,
+                lease_config=lease_config,
                 namespace=watch_namespace,
             )
         )

@@ -69,11 +69,11 @@ def plan(
     """
     import asyncio
 
-    from vllm_fleet.cli.inputs import wishes
+    from vllm_fleet.cli.inputs import plan_options
     from vllm_fleet.cli.inputs.manifests import read_migration
     from vllm_fleet.cli.inputs.migrations import migration_name
     from vllm_fleet.cli.planning import Planner
-    from vllm_fleet.kube.client import Kube
+    from vllm_fleet.clients.kube.client import Kube
 
     if [to, file, migration].count(None) != 2:
         raise CommandError("plan takes one of --to IMAGE, -f FILE and NAME")
@@ -88,14 +88,17 @@ def plan(
     }
     for option in (option for option, value in shaping.items() if value and to is None):
         raise CommandError(f"{option} goes with --to IMAGE: a CUDAMigration says that itself")
-    mirror, provider = wishes.mirror_prefix(mirror), wishes.provider_name(provider)
+    mirror, provider = plan_options.mirror_prefix(mirror), plan_options.provider_name(provider)
     wanted = None if file is None else read_migration(file)
     stored = None if migration is None else migration_name(migration)
-    target = None if to is None else wishes.reference("--to", to)
-    rebuilt = {old: wishes.reference("--image", new) for old, new in wishes.pairs("--image", images).items()}
+    target = None if to is None else plan_options.reference("--to", to)
+    rebuilt = {
+        old: plan_options.reference("--image", new)
+        for old, new in plan_options.pairs("--image", images).items()
+    }
     if target:
-        name = wishes.default_name(target) if name is None else name
-        wanted = wishes.wished_migration(name, namespace, selector, owner, spec_changes, pools)
+        name = plan_options.default_name(target) if name is None else name
+        wanted = plan_options.wished_migration(name, namespace, selector, owner, spec_changes, pools)
 
     async def gather() -> "Plan":
         async with Kube.connect(kubeconfig=kubeconfig, context=context) as kube:

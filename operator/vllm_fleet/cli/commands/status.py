@@ -46,9 +46,9 @@ def status(
         present = partial(watching.watch, limit=limit) if watch else watching.show
         if names_a_migration(reference):
             async with MigrationSource(kubeconfig, context, namespace).open(reference) as migration:
-                return (await present(watching.MigrationSubject(migration), output)).is_in_trouble
+                return (await present(watching.MigrationWatch(migration), output)).is_in_trouble
         async with source.open(reference) as remote:
-            return (await present(watching.RolloutSubject(remote), output)).is_in_trouble
+            return (await present(watching.RolloutWatch(remote), output)).is_in_trouble
 
     if name is not None:
         if asyncio.run(is_in_trouble(name)):

@@ -58,9 +58,9 @@ def webhook(
 
     import uvloop
 
-    from vllm_fleet.gate.certificates import Certificates, ManagedCertificates, MountedCertificates
-    from vllm_fleet.gate.process import Options, run
-    from vllm_fleet.kube.client import Kube
+    from vllm_fleet.clients.kube.client import Kube
+    from vllm_fleet.webhook.certificates import Certificates, ManagedCertificates, MountedCertificates
+    from vllm_fleet.webhook.process import Options, run
 
     def certificates(kube: Kube) -> Certificates:
         if tls_dir:

@@ -11,16 +11,16 @@ from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.nodes import read_nodes
-from vllm_fleet.compat.dra import DRIVER, by_node, read_slice
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.gfd import read_labels
-from vllm_fleet.compat.nodes import Node, gpu_node
+from vllm_fleet.clients.kube.errors import Forbidden, NoCluster, NoKubeConfig, NotFound
+from vllm_fleet.clients.kube.resources import COMPATIBILITY_POLICIES, NODES, RESOURCE_SLICES
+from vllm_fleet.compat.nodes.dra import DRIVER, by_node, read_slice
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.nodes.gfd import read_labels
+from vllm_fleet.compat.nodes.node import Node, gpu_node
 from vllm_fleet.compat.policy import read_policy
-from vllm_fleet.kube.errors import Forbidden, NoCluster, NoKubeConfig, NotFound
-from vllm_fleet.kube.resources import COMPATIBILITY_POLICIES, NODES, RESOURCE_SLICES
 
 if TYPE_CHECKING:
-    from vllm_fleet.kube.client import Kube
+    from vllm_fleet.clients.kube.client import Kube
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class ClusterSource:
         if self.is_unwanted:
             yield _no_cluster(policy or PolicySpec())
             return
-        from vllm_fleet.kube.client import Kube  # Slow to import, and a file has no use for it.
+        from vllm_fleet.clients.kube.client import Kube
 
         try:
             async with Kube.connect(kubeconfig=self.kubeconfig, context=self.context) as kube:

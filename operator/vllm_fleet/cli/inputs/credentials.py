@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.cli import terminal
-from vllm_fleet.cli.inputs.workloads import Workload
-from vllm_fleet.kube.errors import Forbidden
-from vllm_fleet.kube.pull_secrets import pull_secrets
-from vllm_fleet.registry.credentials import Keychain
-from vllm_fleet.registry.errors import InvalidPullSecret
+from vllm_fleet.cli.inputs.workloads import ManifestWorkload
+from vllm_fleet.clients.kube.errors import Forbidden
+from vllm_fleet.clients.kube.pull_secrets import pull_secrets
+from vllm_fleet.clients.registry.credentials import Keychain
+from vllm_fleet.clients.registry.errors import InvalidPullSecret
 
 if TYPE_CHECKING:
-    from vllm_fleet.kube.client import Kube
+    from vllm_fleet.clients.kube.client import Kube
 
 
-async def keychain_for(workload: Workload | None, kube: "Kube | None") -> Keychain:
+async def keychain_for(workload: ManifestWorkload | None, kube: "Kube | None") -> Keychain:
     """The pull Secrets that the workload's pods would get, or else the user's own logins."""
     if workload and kube and (secrets := await _pull_secrets(workload, kube)):
         return Keychain.from_secrets(secrets)
@@ -29,7 +29,7 @@ async def keychain_for(workload: Workload | None, kube: "Kube | None") -> Keycha
         return Keychain()
 
 
-async def _pull_secrets(workload: Workload, kube: "Kube") -> list[Manifest]:
+async def _pull_secrets(workload: ManifestWorkload, kube: "Kube") -> list[Manifest]:
     namespace = workload.namespace or kube.namespace
     names = [reference.get("name") for reference in workload.pod.get("imagePullSecrets") or ()]
     try:

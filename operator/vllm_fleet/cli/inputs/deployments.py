@@ -10,9 +10,9 @@ from vllm_fleet.api.names import GROUP
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.remote import RemoteObject, parse_as
-from vllm_fleet.kube.client import Kube
-from vllm_fleet.kube.errors import NotFound
-from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import NotFound
+from vllm_fleet.clients.kube.resources import VLLM_DEPLOYMENTS
 
 _KINDS = ("vllm", "vllmdeployment", "vllmdeployments")
 

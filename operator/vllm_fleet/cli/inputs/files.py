@@ -13,6 +13,7 @@ import yaml
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.yaml_loaders import ManifestLoader, VerbatimLoader
+from vllm_fleet.util.text import decode
 
 STDIN = "-"
 
@@ -55,13 +56,7 @@ def text_of(path: str) -> Iterator[str]:
 
 
 def _read_text(path: str) -> str:
-    content = sys.stdin.buffer.read() if path == STDIN else Path(path).expanduser().read_bytes()
-    try:
-        # JSON's detection of UTF-16 and UTF-32, with or without a BOM, suits any text that starts in ASCII.
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        # A Windows code page. Whatever we read is ASCII, so only comments and annotations can suffer.
-        text = content.decode("cp1252", errors="replace")
+    text = decode(sys.stdin.buffer.read() if path == STDIN else Path(path).expanduser().read_bytes())
     if "\0" in text:
         raise ValueError("it is not a text file")
     # Joining files leaves a BOM at the start of each.

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.kube.errors import Forbidden, NotFound
-from vllm_fleet.kube.resources import DAEMON_SETS, DEPLOYMENTS, Resource
+from vllm_fleet.clients.kube.errors import Forbidden, NotFound
+from vllm_fleet.clients.kube.resources import DAEMON_SETS, DEPLOYMENTS, Resource
 from vllm_fleet.migration.runbook.gpu_stack import GpuStack, read_stack
 
 if TYPE_CHECKING:
-    from vllm_fleet.kube.client import Kube
+    from vllm_fleet.clients.kube.client import Kube
 
 _CLUSTER_POLICIES = Resource("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", namespaced=False)
 _NVIDIA_DRIVERS = Resource("nvidia.com/v1alpha1", "NVIDIADriver", "nvidiadrivers", namespaced=False)

@@ -2,8 +2,8 @@
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.cli.inputs.files import FileError, read_objects
-from vllm_fleet.compat.image import ANY_CPU, telling_env
-from vllm_fleet.compat.reference import DIGEST, ImageReference, InvalidReference
+from vllm_fleet.compat.images.image import ANY_CPU, telling_env
+from vllm_fleet.compat.images.reference import DIGEST, ImageReference, InvalidReference
 from vllm_fleet.manifests.revision import ImagePin
 
 _HOW_TO_SAVE = "save the output of `crane config`, `docker inspect` or `skopeo inspect`"

@@ -9,15 +9,15 @@ from vllm_fleet.api.policy import DeclaredFacts
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.cluster import Cluster
 from vllm_fleet.cli.inputs.credentials import keychain_for
-from vllm_fleet.cli.inputs.workloads import Workload
-from vllm_fleet.compat.image import ImageFacts, image_facts, telling_env
-from vllm_fleet.compat.reference import ImageReference
+from vllm_fleet.cli.inputs.workloads import ManifestWorkload
+from vllm_fleet.clients.registry.client import RegistryClient, RegistrySettings
+from vllm_fleet.clients.registry.errors import ImageAccessDenied, RegistryError, RegistryUnavailable
+from vllm_fleet.compat.images.image import ImageFacts, image_facts, telling_env
+from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.revision import ImagePin
-from vllm_fleet.registry.client import RegistryClient, RegistrySettings
-from vllm_fleet.registry.errors import ImageAccessDenied, RegistryError, RegistryUnavailable
 
 if TYPE_CHECKING:
-    from vllm_fleet.inspection.report import Inspection
+    from vllm_fleet.inspection.checks.report import Inspection
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,11 @@ class ImageReader:
     """From --image-config. It stands in for the registry."""
 
     async def read(
-        self, reference: ImageReference, workload: Workload | None = None, *, may_be_unknown: bool = False
+        self,
+        reference: ImageReference,
+        workload: ManifestWorkload | None = None,
+        *,
+        may_be_unknown: bool = False,
     ) -> Image:
         declared = workload.spec.compatibility.image_facts if workload and workload.spec else None
         try:
@@ -51,7 +55,7 @@ class ImageReader:
                 return replace(image, unread=Finding(code=error.code, message=f"{error}.", fix=error.fix))
             raise CommandError(f"{error}. {_fix(error, workload)}") from error
 
-    async def _resolve(self, reference: ImageReference, workload: Workload | None) -> ImagePin:
+    async def _resolve(self, reference: ImageReference, workload: ManifestWorkload | None) -> ImagePin:
         settings = RegistrySettings.of(self.cluster.policy.registries)
         keychain = await keychain_for(workload, self.cluster.kube)
         resolved = await self.registry.resolve(reference, keychain, settings)
@@ -74,7 +78,7 @@ def _not_pinned(error: RegistryError) -> Finding:
     )
 
 
-def _fix(error: RegistryError, workload: Workload | None) -> str:
+def _fix(error: RegistryError, workload: ManifestWorkload | None) -> str:
     if isinstance(error, ImageAccessDenied) and workload is None:
         return "Check the image's name. If it is private, run `docker login` or pass --image-config."
     if isinstance(error, RegistryUnavailable):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.compat.reference import ImageReference, InvalidReference
+from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.manifests.merge import merge
 
 RUNTIME_KINDS = ("ClusterServingRuntime", "ServingRuntime")

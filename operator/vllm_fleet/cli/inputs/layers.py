@@ -9,19 +9,19 @@ from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.cluster import Cluster
 from vllm_fleet.cli.inputs.credentials import keychain_for
 from vllm_fleet.cli.inputs.images import Image
-from vllm_fleet.cli.inputs.workloads import Workload
+from vllm_fleet.cli.inputs.workloads import ManifestWorkload
 from vllm_fleet.cli.progress import showing
-from vllm_fleet.compat.image import image_facts
-from vllm_fleet.compat.measured import Measured
-from vllm_fleet.compat.reference import ImageReference
-from vllm_fleet.compat.settings import Settings
-from vllm_fleet.inspection.measuring import disagreements, measured
-from vllm_fleet.inspection.report import inspect
-from vllm_fleet.inspection.tree import Tree
-from vllm_fleet.registry.errors import RegistryError
-from vllm_fleet.registry.settings import RegistrySettings
-from vllm_fleet.scanning.errors import ScanError
-from vllm_fleet.scanning.images import scan_image
+from vllm_fleet.clients.registry.errors import RegistryError
+from vllm_fleet.clients.registry.settings import RegistrySettings
+from vllm_fleet.compat.images.image import image_facts
+from vllm_fleet.compat.images.measured import Measured
+from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.models.settings import Settings
+from vllm_fleet.inspection.checks.facts import disagreements, measured
+from vllm_fleet.inspection.checks.report import inspect
+from vllm_fleet.inspection.checks.tree import Tree
+from vllm_fleet.inspection.readers.errors import ScanError
+from vllm_fleet.inspection.readers.images import scan_image
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,11 @@ class LayerReader:
     _trees: dict[tuple[str, str], Tree] = field(default_factory=dict)
 
     async def inspected(
-        self, image: Image, uses: Sequence[Settings], cluster: Cluster, workload: Workload | None = None
+        self,
+        image: Image,
+        uses: Sequence[Settings],
+        cluster: Cluster,
+        workload: ManifestWorkload | None = None,
     ) -> Image:
         """`uses` has the settings of each container that runs the image."""
         if image.unread:
@@ -62,7 +66,9 @@ class LayerReader:
         wanted = asked or (built if self.every_platform or not needed else needed)
         return [cpu for cpu in built if cpu in wanted] or [image.facts.main.cpu]
 
-    async def _tree(self, image: Image, cpu: str, cluster: Cluster, workload: Workload | None) -> Tree:
+    async def _tree(
+        self, image: Image, cpu: str, cluster: Cluster, workload: ManifestWorkload | None
+    ) -> Tree:
         assert image.pin.digest
         key = (image.pin.digest, cpu)
         if key not in self._trees:

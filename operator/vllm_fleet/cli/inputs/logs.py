@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fleet.cli.inputs.files import STDIN, FileError
-from vllm_fleet.compat.diagnosis.scanner import Diagnosis, Scanner
+from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner
 
 _CHUNK_BYTES = 1 << 18
 _POD = re.compile(r"((po|pods?)/)?[a-z0-9][-a-z0-9.]*(?<!\.log)(?<!\.txt)(?<!\.gz)")

@@ -14,14 +14,15 @@ from vllm_fleet.cli.inputs.files import STDIN, FileError, read_objects
 from vllm_fleet.cli.inputs.kserve import RUNTIME_KINDS
 from vllm_fleet.cli.inputs.pod_templates import pod_templates
 from vllm_fleet.cli.inputs.validation import valid_deployment, valid_migration, valid_policy
-from vllm_fleet.cli.inputs.workloads import Workload, check_placement_fields, vllm_launch
-from vllm_fleet.compat.reference import ImageReference
-from vllm_fleet.gating.workloads import gpu_pod
+from vllm_fleet.cli.inputs.workloads import ManifestWorkload, check_placement_fields, vllm_launch
+from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.launch import launch_of
 from vllm_fleet.manifests.pod import pod_template, vllm_container
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.migration.patches import leaves
+from vllm_fleet.util.text import some
+from vllm_fleet.workloads.gpu_pod import gpu_pod
 
 _SUFFIXES = (".json", ".yaml", ".yml")
 _OUR_KINDS = ("VLLMDeployment", "CompatibilityPolicy", "CUDAMigration")
@@ -31,7 +32,7 @@ _HELM_PULL_REPORT = {"Pulled", "Digest"}
 
 @dataclass
 class Manifests:
-    workloads: list[Workload] = field(default_factory=list)
+    workloads: list[ManifestWorkload] = field(default_factory=list)
     policy: PolicySpec | None = None
 
 
@@ -63,7 +64,7 @@ def read_migration(path: str) -> CUDAMigration:
     objects = list(manifests_in([path]))
     found = [(file, each) for file, each in objects if each["kind"] == "CUDAMigration"]
     if not found:
-        kinds = terminal.some(sorted({str(each["kind"]) for _, each in objects})) or "nothing"
+        kinds = some(sorted({str(each["kind"]) for _, each in objects})) or "nothing"
         raise FileError(path, f"plan takes the kind CUDAMigration, and it holds {kinds}")
     if len(found) > 1:
         raise FileError(path, f"it holds {len(found)} CUDAMigrations, and plan takes one")
@@ -109,25 +110,25 @@ def _files(path: str, recursive: bool) -> list[str]:
             path, f"it has no {', '.join(_SUFFIXES)} file{'; -R reads subfolders' * bool(skipped)}"
         )
     if skipped:
-        terminal.note(f"skipped the subfolders of {path} ({terminal.some(skipped)}); -R reads them")
+        terminal.note(f"skipped the subfolders of {path} ({some(skipped)}); -R reads them")
     return files
 
 
-def _our_workload(manifest: Manifest, namespace: str | None) -> Workload:
+def _our_workload(manifest: Manifest, namespace: str | None) -> ManifestWorkload:
     name = metadata_text(manifest, "name")
     spec = valid_deployment(manifest, name).spec
     check_inputs(name, spec)
     revision = Revision(spec)
     template, where = pod_template(name, revision), _namespace(manifest, namespace)
     launch = launch_of(vllm_container(template))
-    return Workload(
+    return ManifestWorkload(
         manifest["kind"], name, where, (revision.reference,), template["spec"], spec, launch=launch
     )
 
 
 def _other_workloads(
     manifest: Manifest, namespace: str | None, runtimes: Mapping[str, Manifest]
-) -> Iterator[Workload]:
+) -> Iterator[ManifestWorkload]:
     kind = str(manifest["kind"])
     name = metadata_text(manifest, "name") or metadata_text(manifest, "generateName")
     for path, template in pod_templates(manifest, runtimes):
@@ -146,7 +147,7 @@ def _other_workloads(
             terminal.note(f"skipped {path} of {subject}: {error}")
             continue
         if found:
-            yield Workload(
+            yield ManifestWorkload(
                 *(kind, name, _namespace(manifest, namespace), tuple(images), pod),
                 gpu_pod=found,
                 pod_metadata=metadata if isinstance(metadata, dict) else {},

@@ -9,8 +9,8 @@ from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.names import GROUP
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.remote import RemoteObject, parse_as
-from vllm_fleet.kube.client import Kube
-from vllm_fleet.kube.resources import CUDA_MIGRATIONS
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.resources import CUDA_MIGRATIONS
 
 _KINDS = ("migration", "migrations", "cudamigration", "cudamigrations")
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.compat.model import ModelFacts
-from vllm_fleet.compat.model_source import TOKEN_VARIABLES, ModelRequest, Silence
-from vllm_fleet.hub.client import HubClient
+from vllm_fleet.clients.hub.client import HubClient
+from vllm_fleet.compat.models.model import ModelFacts
+from vllm_fleet.compat.models.source import TOKEN_VARIABLES, HubError, ModelRequest
 from vllm_fleet.manifests.launch import launch_with
 
 
@@ -40,11 +40,11 @@ class ModelReader:
             given = ((TOKEN_VARIABLES[0], None),) if token else ()
             request = replace(request, settings=replace(request.settings, env=given))
         answer = (
-            Silence.UNREACHABLE
+            HubError.UNREACHABLE
             if self._is_down
             else await self._hub.describe(request.name, request.revision, token)
         )
         if isinstance(answer, ModelFacts):
             return answer
-        self._is_down = answer is Silence.UNREACHABLE  # One wait is enough for a folder of manifests.
+        self._is_down = answer is HubError.UNREACHABLE  # One wait is enough for a folder of manifests.
         return request.unanswered(answer, asked_as_the_pod=not (is_a_pod and request.has_token))

@@ -8,9 +8,10 @@ from vllm_fleet.api.base import Manifest
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.inputs.files import FileError, parse_objects, source_name, text_of
 from vllm_fleet.cli.inputs.smi import smi_nodes
-from vllm_fleet.compat.dra import Slice, by_node, read_slice
-from vllm_fleet.compat.gfd import CPU, PRODUCT
-from vllm_fleet.compat.nodes import Node, gpu_node
+from vllm_fleet.compat.nodes.dra import Slice, by_node, read_slice
+from vllm_fleet.compat.nodes.gfd import CPU, PRODUCT
+from vllm_fleet.compat.nodes.node import Node, gpu_node
+from vllm_fleet.util.text import count, some
 
 _ASSUMED_CPU = "amd64"
 _YAML_TRUE = ("true", "yes", "on")
@@ -28,21 +29,17 @@ def read_nodes(path: str) -> list[Node]:
         raise FileError(path, "it holds no Node with a metadata.name; save `kubectl get nodes -o json`")
     source = source_name(path)
     if nameless := len(manifests) - len(named):
-        terminal.note(f"{source}: skipped {terminal.count(nameless, 'object')} with no metadata.name")
+        terminal.note(f"{source}: skipped {count(nameless, 'object')} with no metadata.name")
     others = (obj for obj in objects if not _is_node(obj))
     if doubtful := [_name(obj) for obj in others if PRODUCT in _labels(obj)]:
-        terminal.note(
-            f"{source}: skipped {terminal.some(doubtful)}, labelled like a node but not of kind Node"
-        )
+        terminal.note(f"{source}: skipped {some(doubtful)}, labelled like a node but not of kind Node")
     if repeated := [name for name, times in Counter(map(_name, named)).items() if times > 1]:
-        terminal.note(f"{source}: of several entries for {terminal.some(repeated)}, the last counts")
+        terminal.note(f"{source}: of several entries for {some(repeated)}, the last counts")
     latest = {_name(manifest): manifest for manifest in named}
     slices = by_node(_slice(obj, source) for obj in objects if obj.get("kind") == "ResourceSlice")
     nodes = [node for name, obj in latest.items() if (node := _node(obj, slices.get(name, ()), source))]
     if assumed := [node.name for node in nodes if not _stated_cpu(latest[node.name])]:
-        terminal.note(
-            f"{source}: assuming {_ASSUMED_CPU} for want of a {CPU} label on {terminal.some(assumed)}"
-        )
+        terminal.note(f"{source}: assuming {_ASSUMED_CPU} for want of a {CPU} label on {some(assumed)}")
     return nodes
 
 

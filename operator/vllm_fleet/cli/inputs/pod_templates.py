@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.cli.inputs.kserve import in_runtime
-from vllm_fleet.gating.workloads import pod_template_of
+from vllm_fleet.workloads.gpu_pod import pod_template_of
 
 _BUILT_IN = {
     "": ("Pod", "PodTemplate", "ReplicationController"),

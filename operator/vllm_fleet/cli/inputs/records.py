@@ -10,9 +10,10 @@ from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.files import read_objects, source_name
 from vllm_fleet.cli.inputs.migrations import RemoteMigration
 from vllm_fleet.cli.inputs.remote import parse_as
-from vllm_fleet.kube.client import Kube
-from vllm_fleet.kube.errors import Forbidden, NotFound
-from vllm_fleet.kube.resources import CUDA_MIGRATIONS, VLLM_DEPLOYMENTS
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import Forbidden, NotFound
+from vllm_fleet.clients.kube.resources import CUDA_MIGRATIONS, VLLM_DEPLOYMENTS
+from vllm_fleet.util.text import some
 
 Found = tuple[CUDAMigration, dict[tuple[str, str], VLLMDeployment]]
 
@@ -52,7 +53,7 @@ def _chosen(manifests: list[Manifest], name: str | None, place: str) -> CUDAMigr
     if not names or (name and name not in names):
         raise CommandError(f"{place} has no CUDAMigration {name or ''}".strip())
     if not name and len(set(names)) > 1:
-        raise CommandError(f"{place} has several CUDAMigrations, so name one: {terminal.some(names, 10)}")
+        raise CommandError(f"{place} has several CUDAMigrations, so name one: {some(names, 10)}")
     return parse_as(CUDAMigration, manifests[names.index(name or names[0])])
 
 

@@ -14,10 +14,10 @@ from vllm_fleet.api.errors import describe
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.kube.backoff import backoff
-from vllm_fleet.kube.client import Kube
-from vllm_fleet.kube.errors import Expired, Forbidden, KubeError, Silent, Unauthorized
-from vllm_fleet.kube.resources import Resource
+from vllm_fleet.clients.kube.backoff import backoff
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import Expired, Forbidden, KubeError, Silent, Unauthorized
+from vllm_fleet.clients.kube.resources import Resource
 
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 2.0

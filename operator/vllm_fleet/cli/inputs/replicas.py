@@ -7,10 +7,10 @@ from vllm_fleet.api.names import DEPLOYMENT_LABEL, REVISION_LABEL, TRAFFIC_LABEL
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.inputs.cluster import policy_of
 from vllm_fleet.cli.inputs.deployments import Remote
-from vllm_fleet.cli.reports.status import Replica
-from vllm_fleet.compat.pools import pool_labels, pool_of
-from vllm_fleet.kube.errors import Forbidden
-from vllm_fleet.kube.resources import NODES, PODS
+from vllm_fleet.cli.reports.status import ReplicaEntry
+from vllm_fleet.clients.kube.errors import Forbidden
+from vllm_fleet.clients.kube.resources import NODES, PODS
+from vllm_fleet.compat.nodes.pools import pool_labels, pool_of
 
 
 class ReplicaReader:
@@ -22,7 +22,7 @@ class ReplicaReader:
         self._pool_by_node: dict[str, str] = {}
         self._may_list_pods = self._may_get_nodes = True
 
-    async def read(self) -> list[Replica] | None:
+    async def read(self) -> list[ReplicaEntry] | None:
         """None without permission to list pods."""
         if not self._may_list_pods:
             return None
@@ -54,10 +54,10 @@ class ReplicaReader:
             pool = pool_of(metadata.get("labels") or {}, self._pool_labels)
             self._pool_by_node[metadata["name"]] = pool.name
 
-    def _replica(self, pod: Manifest) -> Replica:
+    def _replica(self, pod: Manifest) -> ReplicaEntry:
         metadata, node = pod["metadata"], pod["spec"].get("nodeName")
         conditions = pod.get("status", {}).get("conditions") or ()
-        return Replica(
+        return ReplicaEntry(
             name=metadata["name"],
             revision=metadata["labels"].get(REVISION_LABEL, ""),
             node=node,

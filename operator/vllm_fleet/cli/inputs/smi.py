@@ -5,10 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from vllm_fleet.compat.cards import card_of
-from vllm_fleet.compat.gfd import CPU
-from vllm_fleet.compat.nodes import Node
-from vllm_fleet.compat.reports import Report
+from vllm_fleet.compat.nodes.gfd import CPU
+from vllm_fleet.compat.nodes.gpu_facts import Report
+from vllm_fleet.compat.nodes.gpu_models import card_of
+from vllm_fleet.compat.nodes.node import Node
 from vllm_fleet.compat.versions import Version
 
 _QUERY = "nvidia-smi --query-gpu=name,driver_version,compute_cap --format=csv"

@@ -7,10 +7,11 @@ from pydantic import TypeAdapter, ValidationError
 from vllm_fleet.api.policy import DriverVersion
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.compat.fleet import Fleet
+from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.tables import is_newer_than_table, known_branches
 from vllm_fleet.compat.versions import Version
-from vllm_fleet.gating.audit_what_if import WhatIf, pool_names
+from vllm_fleet.util.text import some
+from vllm_fleet.workloads.audit.what_if import WhatIf, pool_names
 
 _POOLS_SHOWN = 20
 
@@ -28,7 +29,7 @@ def read_what_if(drivers: Sequence[str], removed: Sequence[str]) -> WhatIf:
 def check_pools(what_if: WhatIf, fleet: Fleet) -> None:
     known = pool_names(fleet)
     if unknown := sorted(what_if.pools - known):
-        names = terminal.some(sorted(known), _POOLS_SHOWN) or "none"
+        names = some(sorted(known), _POOLS_SHOWN) or "none"
         raise CommandError(f"there is no GPU pool named {unknown[0]!r}; the cluster has {names}")
 
 

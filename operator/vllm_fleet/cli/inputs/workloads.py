@@ -8,17 +8,17 @@ from pydantic import ValidationError
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.errors import describe
-from vllm_fleet.compat.model_source import ModelRequest
-from vllm_fleet.compat.reference import ImageReference
-from vllm_fleet.gating.workloads import GpuPod, gpu_containers
+from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.models.source import ModelRequest
 from vllm_fleet.manifests.launch import launch_of
 from vllm_fleet.manifests.pod_shape import PodTemplateShape
+from vllm_fleet.workloads.gpu_pod import GpuPod, gpu_containers
 
 _PLACEMENT_FIELDS = ("nodeSelector", "affinity", "imagePullSecrets", "serviceAccountName")
 
 
 @dataclass(frozen=True)
-class Workload:
+class ManifestWorkload:
     kind: str
     name: str
     namespace: str | None

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from vllm_fleet.api.base import Model
 from vllm_fleet.api.findings import Finding, Severity
-from vllm_fleet.cli.inputs.census import Workloads
-from vllm_fleet.cli.reports.page import ABSENT, Page
-from vllm_fleet.cli.terminal import count, some
-from vllm_fleet.gating.audit import Assessment, Auditor, Risk
-from vllm_fleet.gating.owners import Owner
-from vllm_fleet.gating.prospects import Sightings
-from vllm_fleet.gating.workloads import GpuPod
+from vllm_fleet.cli.inputs.gpu_workloads import Workloads
+from vllm_fleet.cli.reports.page import ABSENT, ReportWriter
+from vllm_fleet.util.text import count, some
+from vllm_fleet.workloads.audit.risks import Auditor, Risk, RiskAssessment
+from vllm_fleet.workloads.gpu_pod import GpuPod
+from vllm_fleet.workloads.node_fit import Sightings
+from vllm_fleet.workloads.owners import Owner
 
 _NOT_STARTED = Finding(
     code="NotStarted",
@@ -26,7 +26,7 @@ class Today(Model):
     stranded: bool
 
 
-class WorkloadEntry(Model):
+class AuditEntry(Model):
     namespace: str
     kind: str
     name: str
@@ -56,7 +56,7 @@ class WorkloadEntry(Model):
 
 
 class Audit(Model):
-    workloads: list[WorkloadEntry]
+    workloads: list[AuditEntry]
 
 
 def take_audit(
@@ -65,16 +65,16 @@ def take_audit(
     today: Auditor,
     what_if: Auditor | None,
 ) -> Audit:
-    def assess(owner: Owner, auditor: Auditor) -> Assessment:
+    def assess(owner: Owner, auditor: Auditor) -> RiskAssessment:
         if not (subjects := workloads.subjects[owner]):
-            return Assessment(Risk.SAFE, (_NOT_STARTED,))
+            return RiskAssessment(Risk.SAFE, (_NOT_STARTED,))
         declared = workloads.declared.get(owner)
         return auditor.assess(subjects, lambda pod: sightings[owner.namespace, pod], declared)
 
-    def entry(owner: Owner) -> WorkloadEntry:
+    def entry(owner: Owner) -> AuditEntry:
         now = assess(owner, today)
         shown = assess(owner, what_if) if what_if else now
-        return WorkloadEntry(
+        return AuditEntry(
             namespace=owner.namespace,
             kind=owner.kind,
             name=owner.name,
@@ -90,7 +90,7 @@ def take_audit(
 
 
 def print_audit(audit: Audit) -> None:
-    page, entries = Page(), audit.workloads
+    page, entries = ReportWriter(), audit.workloads
     if not entries:
         page.text("No workload asks for an NVIDIA GPU.")
         return
@@ -109,18 +109,18 @@ def print_audit(audit: Audit) -> None:
         page.text(f"Would be left with no node that can run them: {some(stranded, len(stranded))}.")
 
 
-def _row(entry: WorkloadEntry) -> Sequence[object]:
+def _row(entry: AuditEntry) -> Sequence[object]:
     states = (_state(each) for each in (entry.today, entry) if each)
     codes = ", ".join(dict.fromkeys(reason.code for reason in entry.reasons))
     pools = some(entry.failing_pools) or ABSENT
     return entry.namespace, f"{entry.kind}/{entry.name}", entry.pods, *states, pools, codes
 
 
-def _state(state: Today | WorkloadEntry) -> str:
+def _state(state: Today | AuditEntry) -> str:
     return f"{state.risk}, no node" if state.stranded else state.risk
 
 
-def _print_reasons(page: Page, entries: Sequence[WorkloadEntry]) -> None:
+def _print_reasons(page: ReportWriter, entries: Sequence[AuditEntry]) -> None:
     """Workloads with the same reasons share a paragraph, and reasons with the same fix share that."""
     alike: dict[tuple[Finding, ...], list[str]] = defaultdict(list)
     for entry in entries:

@@ -6,13 +6,13 @@ from vllm_fleet.api.base import Model
 from vllm_fleet.api.findings import Finding, Verdict
 from vllm_fleet.api.status import PoolStatus
 from vllm_fleet.cli.inputs.images import Image
-from vllm_fleet.cli.judging import Answer
-from vllm_fleet.compat.image import Build
+from vllm_fleet.cli.judging import CheckResult
+from vllm_fleet.compat.images.image import Build
 from vllm_fleet.compat.placement import by_pool
-from vllm_fleet.gating.ruling import Outcome, Ruling
+from vllm_fleet.workloads.admission.decision import AdmissionDecision, AdmissionOutcome
 
 
-class Platform(Model):
+class PlatformReport(Model):
     cpu: str
     cuda: str | None
     architectures: list[str] | None
@@ -23,7 +23,7 @@ class ImageReport(Model):
     digest: str | None
     cuda: str | None
     architectures: list[str] | None
-    platforms: list[Platform]
+    platforms: list[PlatformReport]
 
 
 class NodeVerdict(Model):
@@ -49,7 +49,7 @@ class _Subject(Model):
 
 
 class GateReport(Model):
-    outcome: Outcome
+    outcome: AdmissionOutcome
     warnings: list[str]
     denial: str | None
 
@@ -65,7 +65,7 @@ class ManifestsReport(Model):
     workloads: list[WorkloadReport]
 
 
-def node_verdicts(answer: Answer) -> list[NodeVerdict]:
+def node_verdicts(answer: CheckResult) -> list[NodeVerdict]:
     nodes = (
         NodeVerdict(
             name=name,
@@ -80,7 +80,7 @@ def node_verdicts(answer: Answer) -> list[NodeVerdict]:
     return sorted(nodes, key=lambda node: node.name)
 
 
-def check_report(answer: Answer) -> CheckReport:
+def check_report(answer: CheckResult) -> CheckReport:
     return CheckReport(
         eligible=answer.eligible,
         image=_image(answer.images[0]),
@@ -90,7 +90,7 @@ def check_report(answer: Answer) -> CheckReport:
     )
 
 
-def manifests_report(answers: Sequence[Answer]) -> ManifestsReport:
+def manifests_report(answers: Sequence[CheckResult]) -> ManifestsReport:
     workloads = [
         WorkloadReport(
             namespace=answer.workload.namespace,
@@ -98,7 +98,7 @@ def manifests_report(answers: Sequence[Answer]) -> ManifestsReport:
             name=answer.workload.name,
             other_images=[_image(image) for image in answer.images[1:]],
             path=answer.workload.path,
-            gate=_gate(answer.ruling) if answer.ruling else None,
+            gate=_gate(answer.decision) if answer.decision else None,
             **dict(check_report(answer)),
         )
         for answer in answers
@@ -107,8 +107,8 @@ def manifests_report(answers: Sequence[Answer]) -> ManifestsReport:
     return ManifestsReport(eligible=all(answer.eligible for answer in answers), workloads=workloads)
 
 
-def _gate(ruling: Ruling) -> GateReport:
-    return GateReport(outcome=ruling.outcome, warnings=list(ruling.warnings), denial=ruling.denial)
+def _gate(decision: AdmissionDecision) -> GateReport:
+    return GateReport(outcome=decision.outcome, warnings=list(decision.warnings), denial=decision.denial)
 
 
 def _image(image: Image) -> ImageReport:
@@ -122,8 +122,8 @@ def _image(image: Image) -> ImageReport:
     )
 
 
-def _platform(build: Build) -> Platform:
-    return Platform(
+def _platform(build: Build) -> PlatformReport:
+    return PlatformReport(
         cpu=build.cpu,
         cuda=str(build.cuda.value) if build.cuda else None,
         architectures=[str(target) for target in build.kernels.targets] if build.kernels else None,

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from vllm_fleet.api.findings import Finding, Verdict
 from vllm_fleet.api.status import PoolStatus
 from vllm_fleet.cli.inputs.images import Image
-from vllm_fleet.cli.judging import Answer
+from vllm_fleet.cli.judging import CheckResult
 from vllm_fleet.cli.reports.inspection import print_contents, print_tally
-from vllm_fleet.cli.reports.page import Page, cell
-from vllm_fleet.cli.terminal import count, some
-from vllm_fleet.compat.image import ANY_CPU
-from vllm_fleet.compat.placement import Group, by_pool
+from vllm_fleet.cli.reports.page import ReportWriter, cell
+from vllm_fleet.compat.images.image import ANY_CPU
+from vllm_fleet.compat.placement import NodeGroupResult, by_pool
+from vllm_fleet.util.text import count, some
 
 _COLOURS = {Verdict.NATIVE: "green", Verdict.INCOMPATIBLE: "red"}
 
 
-def print_answers(answers: Sequence[Answer]) -> None:
-    page = Page()
+def print_answers(answers: Sequence[CheckResult]) -> None:
+    page = ReportWriter()
     for index, answer in enumerate(answers):
         if index:
             page.gap()
@@ -25,14 +25,14 @@ def print_answers(answers: Sequence[Answer]) -> None:
     if len(answers) > 1:
         page.gap()
         stuck = [answer.workload.name for answer in answers if answer.workload and not answer.eligible]
-        is_gated = any(answer.ruling or not answer.has_cluster for answer in answers)
+        is_gated = any(answer.decision or not answer.has_cluster for answer in answers)
         lacking = f"Without {'a node' if is_gated else 'one'}" if answers[0].has_cluster else "With errors"
         which = f" {lacking}: {some(stuck)}." if stuck else ""
         claim = "pass" if is_gated else "have a node"
         page.text(f"{len(answers) - len(stuck)} of {len(answers)} workloads {claim}.{which}", style="bold")
 
 
-def _print_answer(page: Page, answer: Answer) -> None:
+def _print_answer(page: ReportWriter, answer: CheckResult) -> None:
     if workload := answer.workload:
         name = "/".join(filter(None, (workload.namespace, workload.name)))
         page.text(f"{workload.kind} {name} {workload.path or ''}", lead="== ", style="bold")
@@ -45,12 +45,12 @@ def _print_answer(page: Page, answer: Answer) -> None:
         print_tally(page, answer.findings)
 
 
-def print_findings(page: Page, findings: Sequence[Finding]) -> None:
+def print_findings(page: ReportWriter, findings: Sequence[Finding]) -> None:
     for finding in findings:
         _print_findings(page, f"{finding.severity}: {finding.code}", [finding])
 
 
-def print_nodes(page: Page, answer: Answer) -> None:
+def print_nodes(page: ReportWriter, answer: CheckResult) -> None:
     pools = by_pool(answer.groups, answer.wanted_pools)
     if pools:
         page.gap()
@@ -67,13 +67,13 @@ def print_nodes(page: Page, answer: Answer) -> None:
         f"Eligible: {eligible} of {count(total, 'GPU node')}{more}.",
         style="green" if answer.eligible else "red",
     )
-    if ruling := answer.ruling:
-        page.text(ruling.outcome, lead="Gate: ", style="bold")
-        for line in filter(None, (ruling.denial, *ruling.warnings)):
+    if decision := answer.decision:
+        page.text(decision.outcome, lead="Gate: ", style="bold")
+        for line in filter(None, (decision.denial, *decision.warnings)):
             page.text(line, lead="  ")
 
 
-def _print_image(page: Page, image: Image) -> None:
+def _print_image(page: ReportWriter, image: Image) -> None:
     page.text(str(image.reference), lead="Image    ")
     if image.pin.digest:
         page.text(image.pin.digest, lead="Digest   ")
@@ -93,7 +93,7 @@ def _row(pool: PoolStatus) -> Sequence[object]:
     return pool.name, verdict, f"{pool.eligible_nodes}/{pool.nodes}", "".join(codes[:1]) + more
 
 
-def _print_reasons(page: Page, pool: PoolStatus, groups: Sequence[Group]) -> None:
+def _print_reasons(page: ReportWriter, pool: PoolStatus, groups: Sequence[NodeGroupResult]) -> None:
     # From the groups, since a pool's own list is cut short to fit a status.
     nodes: dict[Finding, list[str]] = defaultdict(list, {reason: [] for reason in pool.reasons})
     for group in groups:
@@ -107,7 +107,7 @@ def _print_reasons(page: Page, pool: PoolStatus, groups: Sequence[Group]) -> Non
         _print_findings(page, heading, reasons)
 
 
-def _print_findings(page: Page, heading: str, findings: Sequence[Finding]) -> None:
+def _print_findings(page: ReportWriter, heading: str, findings: Sequence[Finding]) -> None:
     page.gap()
     page.text(heading, style="bold")
     for finding in findings:

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.cli.judging import Answer, has_errors
+from vllm_fleet.cli.judging import CheckResult, has_errors
 from vllm_fleet.cli.options import Format
 from vllm_fleet.cli.reports.check import check_report, manifests_report
 from vllm_fleet.cli.reports.inspection import contents
 from vllm_fleet.cli.reports.page import print_manifest
-from vllm_fleet.inspection.measuring import policy_entries
+from vllm_fleet.inspection.checks.facts import policy_entries
 
 
-def deep_report(answers: Sequence[Answer], *, of_manifests: bool) -> Manifest:
+def deep_report(answers: Sequence[CheckResult], *, of_manifests: bool) -> Manifest:
     plain = manifests_report(answers) if of_manifests else check_report(answers[0])
     report = plain.model_dump(mode="json", by_alias=True)
     for part, answer in zip(report["workloads"] if of_manifests else [report], answers, strict=True):
@@ -25,7 +25,7 @@ def deep_report(answers: Sequence[Answer], *, of_manifests: bool) -> Manifest:
     return report
 
 
-def print_policy_entries(answers: Sequence[Answer], output: Format) -> bool:
+def print_policy_entries(answers: Sequence[CheckResult], output: Format) -> bool:
     """Returns whether it did. An entry would place a broken image as if it were sound."""
     images = {image.pin.digest: image for answer in answers for image in answer.images if image.pin.digest}
     findings = list(dict.fromkeys(f for answer in answers for image in answer.images for f in image.findings))

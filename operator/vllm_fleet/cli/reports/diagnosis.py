@@ -1,11 +1,11 @@
 """The report of `diagnose`."""
 
 from vllm_fleet.api.base import Model
-from vllm_fleet.cli.reports.page import Page
-from vllm_fleet.compat.diagnosis.advice import advise
-from vllm_fleet.compat.diagnosis.scanner import Diagnosis
-from vllm_fleet.compat.gfd import NodeFacts
-from vllm_fleet.compat.image import ImageFacts
+from vllm_fleet.cli.reports.page import ReportWriter
+from vllm_fleet.compat.images.image import ImageFacts
+from vllm_fleet.compat.nodes.gfd import NodeFacts
+from vllm_fleet.diagnosis.advice import advise
+from vllm_fleet.diagnosis.scanner import Diagnosis
 
 
 class DiagnosisReport(Model):
@@ -27,7 +27,7 @@ def diagnosis_report(
 
 
 def print_diagnosis(report: DiagnosisReport) -> None:
-    page = Page()
+    page = ReportWriter()
     if report.cause:
         page.text(f"{report.cause}: {report.message}", lead="Cause:    ", style="bold")
     else:

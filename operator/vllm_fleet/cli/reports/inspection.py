@@ -8,11 +8,11 @@ from vllm_fleet.api.base import Model
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import PoolStatus
 from vllm_fleet.cli.reports.check import NodeVerdict
-from vllm_fleet.cli.reports.page import ABSENT, Page
-from vllm_fleet.cli.terminal import count
+from vllm_fleet.cli.reports.page import ABSENT, ReportWriter
+from vllm_fleet.util.text import count
 
 if TYPE_CHECKING:
-    from vllm_fleet.inspection.report import Inspection
+    from vllm_fleet.inspection.checks.report import Inspection
 
 
 class LibraryReport(Model):
@@ -67,7 +67,7 @@ def contents(inspection: "Inspection", cpu: str | None) -> Contents:
     )
 
 
-def print_inspection(page: Page, inspection: "Inspection") -> None:
+def print_inspection(page: ReportWriter, inspection: "Inspection") -> None:
     cuda, kernels = inspection.cuda, " ".join(inspection.architectures)
     page.text(f"{cuda} (from {inspection.cuda_origin})" if cuda else "unknown", lead="CUDA     ")
     page.text(
@@ -87,7 +87,7 @@ def print_inspection(page: Page, inspection: "Inspection") -> None:
         page.table(("NAME", "MACHINE CODE", "PTX"), rows)
 
 
-def print_contents(page: Page, inspection: "Inspection") -> None:
+def print_contents(page: ReportWriter, inspection: "Inspection") -> None:
     packages = (("vLLM", inspection.vllm), ("PyTorch", inspection.torch))
     held = " and ".join(f"{name} {version}" if version else f"no {name}" for name, version in packages)
     page.text(held + (f" in {inspection.site}" if inspection.site else ""), lead="Holds    ")
@@ -99,7 +99,7 @@ def print_contents(page: Page, inspection: "Inspection") -> None:
         page.text("no cuda-compat libraries", lead="Compat   ")
 
 
-def print_tally(page: Page, findings: Sequence[Finding]) -> None:
+def print_tally(page: ReportWriter, findings: Sequence[Finding]) -> None:
     errors = sum(finding.severity is Severity.ERROR for finding in findings)
     page.gap()
     tally = f"{count(errors, 'error')}, {count(len(findings) - errors, 'warning')}."

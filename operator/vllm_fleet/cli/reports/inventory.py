@@ -6,14 +6,14 @@ from dataclasses import asdict
 
 from vllm_fleet.api.base import Model
 from vllm_fleet.api.policy import DeclaredPool
-from vllm_fleet.cli.inputs.pods import GpuPod
-from vllm_fleet.compat.fleet import Fleet, NodeClass
-from vllm_fleet.compat.gfd import COUNT
-from vllm_fleet.compat.nodes import Node
-from vllm_fleet.compat.selectors import label_integer
-from vllm_fleet.compat.usage import is_gpu
+from vllm_fleet.cli.inputs.pods import GpuHolder
+from vllm_fleet.cluster.devices import is_gpu
+from vllm_fleet.compat.affinity.selectors import label_integer
+from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
+from vllm_fleet.compat.nodes.gfd import COUNT
+from vllm_fleet.compat.nodes.node import Node
 from vllm_fleet.compat.versions import Fact
-from vllm_fleet.gating.owners import Owner
+from vllm_fleet.workloads.owners import Owner
 
 
 class NodeEntry(Model):
@@ -59,10 +59,10 @@ class Inventory(Model):
     nodes: list[NodeEntry]
 
 
-def take_inventory(fleet: Fleet, pods: Sequence[GpuPod] | None, namespace: str | None) -> Inventory:
+def take_inventory(fleet: Fleet, pods: Sequence[GpuHolder] | None, namespace: str | None) -> Inventory:
     """`namespace` narrows the workloads that are listed. Everyone's pods count against the free GPUs."""
     held: dict[str, Counter[str]] = defaultdict(Counter)
-    listed: dict[str, list[GpuPod]] = defaultdict(list)
+    listed: dict[str, list[GpuHolder]] = defaultdict(list)
     for pod in pods or ():
         held[pod.node].update(pod.gpus)
         if (node_class := fleet.class_of(pod.node)) and namespace in (None, pod.owner.namespace):
@@ -122,7 +122,7 @@ def _text(fact: Fact | None) -> str | None:
     return str(fact.value) if fact else None
 
 
-def _workloads(pods: Iterable[GpuPod]) -> list[WorkloadEntry]:
+def _workloads(pods: Iterable[GpuHolder]) -> list[WorkloadEntry]:
     gpus: dict[Owner, list[int]] = defaultdict(list)
     for pod in pods:
         gpus[pod.owner].append(sum(pod.gpus.values()))

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from vllm_fleet.cli.reports.inventory import Inventory, NodeEntry, total
-from vllm_fleet.cli.reports.page import Page
-from vllm_fleet.cli.terminal import some
+from vllm_fleet.cli.reports.page import ReportWriter
+from vllm_fleet.util.text import some
 
 
 def print_inventory(inventory: Inventory) -> None:
-    page = Page()
+    page = ReportWriter()
     if not inventory.pools:
         page.text("No node has an NVIDIA GPU, going by its labels and resources.")
         return

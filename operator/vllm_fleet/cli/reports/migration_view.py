@@ -11,7 +11,7 @@ from vllm_fleet.api.migration_status import Side, State
 from vllm_fleet.cli.reports.migration_status import MemberEntry, MigrationReport
 from vllm_fleet.cli.reports.page import ABSENT, cell, table
 from vllm_fleet.cli.reports.status_view import labelled
-from vllm_fleet.cli.terminal import some
+from vllm_fleet.util.text import some
 
 _STYLES: dict[str, str] = {
     **dict.fromkeys(("Completed", State.MOVED), "green"),

@@ -51,7 +51,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return grid
 
 
-class Page:
+class ReportWriter:
     """Fits a terminal. In a pipe, a table's row stays on one line, for grep."""
 
     def __init__(self) -> None:

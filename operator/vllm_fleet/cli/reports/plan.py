@@ -4,10 +4,10 @@ from vllm_fleet.api.base import Manifest, Model
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.cli.reports.inventory import Inventory
 from vllm_fleet.migration.runbook.commits import Commit
-from vllm_fleet.migration.runbook.entries import Entry
+from vllm_fleet.migration.runbook.entries import PlanEntry
 from vllm_fleet.migration.runbook.hardware import DeadEnd
-from vllm_fleet.migration.runbook.order import Recipe
-from vllm_fleet.migration.runbook.way_back import WayBack
+from vllm_fleet.migration.runbook.pool_request import Recipe
+from vllm_fleet.migration.runbook.rollback import RollbackImage
 
 
 class NewPool(Model):
@@ -45,11 +45,11 @@ class Plan(Model):
     target: str | None
     """What --to resolved to."""
     ready: bool
-    deployments: list[Entry]
+    deployments: list[PlanEntry]
     findings: list[Finding]
     inventory: Inventory
     gpu_stack: StackVersions
-    way_back: list[WayBack]
+    way_back: list[RollbackImage]
     dead_ends: list[DeadEnd]
     new_pools: list[NewPool]
     copies: list[str]

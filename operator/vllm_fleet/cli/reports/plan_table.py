@@ -9,18 +9,18 @@ import yaml
 
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.cli.options import Format
-from vllm_fleet.cli.reports.discretion import Discretion
 from vllm_fleet.cli.reports.inventory_table import print_inventory
-from vllm_fleet.cli.reports.page import ABSENT, Page, print_manifest, short_digest
+from vllm_fleet.cli.reports.page import ABSENT, ReportWriter, print_manifest, short_digest
 from vllm_fleet.cli.reports.plan import Plan
-from vllm_fleet.cli.terminal import count, some
-from vllm_fleet.migration.runbook.entries import Entry
+from vllm_fleet.migration.runbook.entries import PlanEntry
 from vllm_fleet.migration.runbook.providers import PROVIDERS
-from vllm_fleet.migration.runbook.way_back import EXAMPLE_MIRROR
+from vllm_fleet.migration.runbook.rollback import EXAMPLE_MIRROR
+from vllm_fleet.util.redaction import Redactor
+from vllm_fleet.util.text import count, some
 
 
 def print_plan(plan: Plan) -> None:
-    page = Page()
+    page = ReportWriter()
     page.text(f"Migration {plan.name}" + (f" to {plan.target}" if plan.target else ""), style="bold")
     _heading(page, "Inventory")
     print_inventory(plan.inventory)
@@ -54,7 +54,7 @@ def remarks(plan: Plan) -> Iterator[str]:
         yield "there is nothing that a CUDAMigration could move, so none is printed"
 
 
-def _way_back(page: Page, plan: Plan) -> None:
+def _way_back(page: ReportWriter, plan: Plan) -> None:
     if not plan.way_back:
         return
     _heading(page, "The way back")
@@ -79,7 +79,7 @@ def _way_back(page: Page, plan: Plan) -> None:
         _verbatim(commands)
 
 
-def _hardware(page: Page, plan: Plan) -> None:
+def _hardware(page: ReportWriter, plan: Plan) -> None:
     if plan.dead_ends:
         _heading(page, "Pools that no driver can save")
     for end in plan.dead_ends:
@@ -91,7 +91,7 @@ def _hardware(page: Page, plan: Plan) -> None:
         page.text(f"{end.pool}: {cause}{last}")
 
 
-def _new_pools(page: Page, plan: Plan) -> None:
+def _new_pools(page: ReportWriter, plan: Plan) -> None:
     if plan.new_pools:
         _heading(page, "New pools")
     for pool in plan.new_pools:
@@ -104,7 +104,7 @@ def _new_pools(page: Page, plan: Plan) -> None:
         page.text(f"--provider {'|'.join(PROVIDERS)} prints the command that creates a pool.")
 
 
-def _stack(page: Page, plan: Plan) -> None:
+def _stack(page: ReportWriter, plan: Plan) -> None:
     if plan.gpu_stack.findings:
         _heading(page, "GPU stack")
     for finding in plan.gpu_stack.findings:
@@ -121,12 +121,12 @@ def _versions(plan: Plan) -> str:
     return ", ".join(f"{name} {version or 'not seen'}" for name, version in parts.items()) + "."
 
 
-def _deployments(page: Page, plan: Plan) -> None:
+def _deployments(page: ReportWriter, plan: Plan) -> None:
     if not plan.deployments:
         return
     _heading(page, "Deployments")
     page.table(("NAMESPACE", "NAME", "STATE", "DIGEST", "POOLS", "NEXT"), map(_row, plan.deployments))
-    alike: dict[str, list[Entry]] = defaultdict(list)
+    alike: dict[str, list[PlanEntry]] = defaultdict(list)
     for entry in plan.deployments:
         if entry.state is not State.READY and (text := f"{entry.message} {entry.next_action}".strip()):
             alike[text].append(entry)
@@ -145,7 +145,7 @@ def _deployments(page: Page, plan: Plan) -> None:
         _verbatim(rest)
 
 
-def _row(entry: Entry) -> tuple[object, ...]:
+def _row(entry: PlanEntry) -> tuple[object, ...]:
     before, after = (",".join(side.pools) if side else "" for side in (entry.before, entry.after))
     moves = after and after != before and not entry.state.is_skipped
     pools = f"{before or ABSENT} -> {after}" if moves else before or ABSENT
@@ -153,7 +153,7 @@ def _row(entry: Entry) -> tuple[object, ...]:
     return entry.namespace, entry.name, entry.state, digest, pools, _next(entry)
 
 
-def _next(entry: Entry) -> str:
+def _next(entry: PlanEntry) -> str:
     by_code = {
         "OnTarget": "nothing: already there",
         "OverrideProposed": "review the override",
@@ -171,7 +171,7 @@ def _next(entry: Entry) -> str:
     return by_code.get(entry.code or "") or by_state.get(entry.state, ABSENT)
 
 
-def _other_workloads(page: Page, plan: Plan) -> None:
+def _other_workloads(page: ReportWriter, plan: Plan) -> None:
     if not plan.other_workloads:
         return
     _heading(page, "Other vLLM workloads, which it will not move")
@@ -187,7 +187,7 @@ def _other_workloads(page: Page, plan: Plan) -> None:
         _verbatim(shlex.join(["vllm-fleet", "adopt", e.name, "-n", e.namespace]) for e in adoptable[:3])
 
 
-def _commits(page: Page, plan: Plan) -> None:
+def _commits(page: ReportWriter, plan: Plan) -> None:
     if not plan.commits:
         return
     is_external = (plan.migration or {}).get("spec", {}).get("specChanges") == "External"
@@ -197,8 +197,8 @@ def _commits(page: Page, plan: Plan) -> None:
         page.text(f"Create the migration first. `vllm-fleet plan {shlex.quote(plan.name)}` then prints them.")
         return
     page.text("A list is replaced whole, and null removes a field. --patches prints these alone.")
-    discretion = Discretion()
-    shown = [commit.model_copy(update={"patch": discretion.patch(commit.patch)}) for commit in plan.commits]
+    redactor = Redactor()
+    shown = [commit.model_copy(update={"patch": redactor.manifest(commit.patch)}) for commit in plan.commits]
     print_patches(plan.model_copy(update={"commits": shown}), Format.YAML)
     if shown != plan.commits:
         page.text("REDACTED stands for a secret, which only --patches prints.")
@@ -210,7 +210,7 @@ def _tally(plan: Plan) -> str:
     return f"{count(len(plan.deployments), 'deployment')}{f': {parts}' if parts else ''}."
 
 
-def _heading(page: Page, title: str) -> None:
+def _heading(page: ReportWriter, title: str) -> None:
     page.gap()
     page.text(title, lead="== ", style="bold")
 
@@ -221,5 +221,5 @@ def _verbatim(lines: Iterable[str]) -> None:
         print("  " + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line))
 
 
-def _name(entry: Entry) -> str:
+def _name(entry: PlanEntry) -> str:
     return f"{entry.namespace}/{entry.name}"

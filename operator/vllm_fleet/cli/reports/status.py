@@ -13,7 +13,7 @@ from vllm_fleet.cli.freshness import awaiting
 _FINAL_MOVE = "finish"
 
 
-class Replica(Model):
+class ReplicaEntry(Model):
     name: str
     revision: str
     node: str | None = None
@@ -53,7 +53,7 @@ class StatusReport(Model):
     checks: list[Check]
     failure: Finding | None
     findings: list[Finding]
-    pods: list[Replica] | None
+    pods: list[ReplicaEntry] | None
     held_by: Hold | None
 
     @property
@@ -79,7 +79,7 @@ class History(Model):
     history: list[HistoryEntry]
 
 
-def status_report(deployment: VLLMDeployment, pods: Sequence[Replica] | None = None) -> StatusReport:
+def status_report(deployment: VLLMDeployment, pods: Sequence[ReplicaEntry] | None = None) -> StatusReport:
     status = deployment.status
     # A promoted rollout stays in status for its checks. Its steps and weight no longer say anything.
     rollout = status.rollout if status.target and status.stable else None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC
 
-from vllm_fleet.cli.reports.page import ABSENT, Page
+from vllm_fleet.cli.reports.page import ABSENT, ReportWriter
 from vllm_fleet.cli.reports.status import History, StatusReport
 from vllm_fleet.cli.reports.status_view import phase_cell
 from vllm_fleet.cli.terminal import printable
@@ -11,11 +11,13 @@ from vllm_fleet.cli.terminal import printable
 
 def print_deployments(reports: Sequence[StatusReport]) -> None:
     if reports:
-        Page().table(("NAME", "PHASE", "READY", "CUDA", "WEIGHT", "POOLS"), map(_deployment_row, reports))
+        ReportWriter().table(
+            ("NAME", "PHASE", "READY", "CUDA", "WEIGHT", "POOLS"), map(_deployment_row, reports)
+        )
 
 
 def print_history(report: History) -> None:
-    page = Page()
+    page = ReportWriter()
     if not report.history:
         page.text("No rollout has finished yet.")
         return

@@ -10,7 +10,7 @@ from rich.text import Text
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cli.reports.page import ABSENT, cell, short_digest, table
-from vllm_fleet.cli.reports.status import Replica, StatusReport, StepEntry, StepState
+from vllm_fleet.cli.reports.status import ReplicaEntry, StatusReport, StepEntry, StepState
 
 _PHASE_STYLES = {Phase.HEALTHY: "green", Phase.PROGRESSING: "cyan", Phase.PAUSED: "yellow"}
 _RESULT_STYLES = {Result.PASS: "green", Result.FAIL: "red", Result.RUNNING: "cyan", Result.SKIPPED: "dim"}
@@ -114,9 +114,9 @@ def _revisions(report: StatusReport) -> Table:
     return table(("ROLE", "REVISION", "READY", "CUDA", "DIGEST", "IMAGE"), rows)
 
 
-def _pods(report: StatusReport, pods: Sequence[Replica]) -> Table:
+def _pods(report: StatusReport, pods: Sequence[ReplicaEntry]) -> Table:
     roles = {revision.revision: role for role, revision in reversed(report.revisions.items())}
-    alike: dict[tuple[str, str | None, str], list[Replica]] = defaultdict(list)
+    alike: dict[tuple[str, str | None, str], list[ReplicaEntry]] = defaultdict(list)
     for pod in sorted(
         pods, key=lambda pod: (roles.get(pod.revision) != "stable", pod.revision, pod.pool or "")
     ):

@@ -11,9 +11,9 @@ from vllm_fleet.api.migration_status import Course, Member, State
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError, NegativeAnswer
 from vllm_fleet.cli.inputs.migrations import MigrationSource
-from vllm_fleet.cli.reports.discretion import Discretion
-from vllm_fleet.cli.steering.exchange import Change, ask, new_command
-from vllm_fleet.kube.resources import VLLM_DEPLOYMENTS
+from vllm_fleet.cli.steering.command_client import CommandPatch, ask, new_command
+from vllm_fleet.clients.kube.resources import VLLM_DEPLOYMENTS
+from vllm_fleet.util.redaction import Redactor
 
 
 async def steer(source: MigrationSource, reference: str, action: Action, limit: float | None) -> None:
@@ -21,13 +21,13 @@ async def steer(source: MigrationSource, reference: str, action: Action, limit: 
         raise CommandError("a migration takes no --full: to skip a rollout's steps, promote its deployment")
     seen: CUDAMigration | None = None
 
-    async def decide(manifest: Manifest) -> Change:
+    async def decide(manifest: Manifest) -> CommandPatch:
         nonlocal seen
         latest = remote.parse(manifest)
         if seen and seen.metadata.uid != latest.metadata.uid:
             raise NegativeAnswer(f"{remote.name} has just been replaced, so nothing was changed.")
         seen = latest
-        return Change(new_command(action, latest.metadata.uid))
+        return CommandPatch(new_command(action, latest.metadata.uid))
 
     async with source.open(reference) as remote:
         await ask(remote, decide, limit)
@@ -51,8 +51,8 @@ def _say_what_to_commit(migration: CUDAMigration) -> None:
     if not members:
         return
     terminal.say("No spec is written. Commit these merge patches, which restore the old values:")
-    discretion = Discretion()
-    reverts = [discretion.patch(member.revert) for member in members]
+    redactor = Redactor()
+    reverts = [redactor.manifest(member.revert) for member in members]
     kind = {"apiVersion": VLLM_DEPLOYMENTS.api_version, "kind": VLLM_DEPLOYMENTS.kind}
     documents = (
         kind | {"metadata": {"namespace": member.namespace, "name": member.name}, "spec": revert}

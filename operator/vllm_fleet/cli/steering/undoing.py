@@ -9,13 +9,13 @@ from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cli.errors import CommandError, NegativeAnswer
 from vllm_fleet.cli.inputs.deployments import Remote, parse
-from vllm_fleet.cli.steering.exchange import Change, new_command
-from vllm_fleet.kube.resources import CONTROLLER_REVISIONS
+from vllm_fleet.cli.steering.command_client import CommandPatch, new_command
+from vllm_fleet.clients.kube.resources import CONTROLLER_REVISIONS
 from vllm_fleet.manifests.metadata import child_name
 from vllm_fleet.manifests.revision import POD_FIELDS, Revision, canonical, read_revision
 
 
-async def plan_undo(remote: Remote, wanted: str | None, manifest: Manifest) -> Change:
+async def plan_undo(remote: Remote, wanted: str | None, manifest: Manifest) -> CommandPatch:
     deployment = parse(manifest)
     if wanted is None:
         revision = await _default_revision(remote, deployment)
@@ -30,7 +30,9 @@ async def plan_undo(remote: Remote, wanted: str | None, manifest: Manifest) -> C
         f"The spec now asks for revision {revision.hash} ({revision.inputs.image}){allowing}."
         " GitOps would revert this edit: if a tool applies the spec, change it at the source too."
     )
-    return Change(new_command(Action.UNDO, revision.hash), _restored(manifest["spec"], revision), remark)
+    return CommandPatch(
+        new_command(Action.UNDO, revision.hash), _restored(manifest["spec"], revision), remark
+    )
 
 
 async def _default_revision(remote: Remote, deployment: VLLMDeployment) -> Revision:

@@ -10,21 +10,21 @@ from vllm_fleet.api.names import RESTARTED_AT_ANNOTATION
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError, NegativeAnswer
 from vllm_fleet.cli.inputs.deployments import Remote, parse
-from vllm_fleet.cli.steering.exchange import Change, ask, new_command, write
+from vllm_fleet.cli.steering.command_client import CommandPatch, ask, new_command, write
 from vllm_fleet.cli.steering.undoing import plan_undo
 
 
 async def steer(remote: Remote, action: Action, limit: float | None) -> None:
     aimed_at: str | None = None
 
-    async def decide(manifest: Manifest) -> Change:
+    async def decide(manifest: Manifest) -> CommandPatch:
         nonlocal aimed_at
         revision = _revision_for(action, parse(manifest))
         # A second attempt must not hit a rollout that the user has never seen.
         if aimed_at not in (None, revision):
             raise NegativeAnswer(f"{remote.name} has just moved on to {revision}, so nothing was changed.")
         aimed_at = revision
-        return Change(new_command(action, revision))
+        return CommandPatch(new_command(action, revision))
 
     await ask(remote, decide, limit)
     if action is Action.ABORT:
@@ -38,7 +38,7 @@ async def undo(remote: Remote, revision: str | None, limit: float | None) -> Non
 
 
 async def restart(remote: Remote) -> None:
-    async def decide(manifest: Manifest) -> Change:
+    async def decide(manifest: Manifest) -> CommandPatch:
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         spec = _with(
             manifest["spec"], ["podTemplate", "metadata", "annotations", RESTARTED_AT_ANNOTATION], now
@@ -46,7 +46,7 @@ async def restart(remote: Remote) -> None:
         remark = (
             f"Restarting {remote.name}: a new revision with the same digest goes through the usual steps."
         )
-        return Change(spec=spec, remark=remark)
+        return CommandPatch(spec=spec, remark=remark)
 
     await write(remote, remote.manifest, decide)
 

@@ -1,5 +1,5 @@
 # Forward compatibility: an image's cuda-compat libraries stand in for the user-space half of an older driver.
-# They load on the datacenter and workstation cards of cards.yaml, and give error 804 on the rest.
+# They load on the datacenter and workstation cards of gpu_models.yaml, and give error 804 on the rest.
 #
 # By the image's CUDA, the driver branches that its libraries load on. Used only for an image whose own
 # NVIDIA_REQUIRE_CUDA lists none.

@@ -1,5 +1,5 @@
 # The GPU in each cloud instance type, for nodes with no better label. The first glob that matches wins, in any case.
-# Each value is a product as cards.yaml reads it.
+# Each value is a product as gpu_models.yaml reads it.
 instances:
   # AWS. Source: Karpenter's list of instance types. The f families have a fraction of a card.
   p3.*: V100 16GB

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable
 from shlex import quote
 
-from vllm_fleet.compat.gfd import CPU, GKE_CLIENTS
-from vllm_fleet.compat.nodes import Taint
+from vllm_fleet.compat.nodes.gfd import CPU, GKE_CLIENTS
+from vllm_fleet.compat.nodes.node import Taint
 from vllm_fleet.migration.runbook.machines import GKE_PARTITION
-from vllm_fleet.migration.runbook.order import Order, Recipe, taint_fields
+from vllm_fleet.migration.runbook.pool_request import PoolOrder, Recipe, taint_fields
 
 _EKS_EFFECTS = {"NoSchedule": "NO_SCHEDULE", "NoExecute": "NO_EXECUTE"}
 AMI_DRIVER = (
@@ -21,7 +21,7 @@ _DRIVER_MODE = (
 )
 
 
-def gke(order: Order) -> Recipe:
+def gke(order: PoolOrder) -> Recipe:
     # Source: cloud.google.com/sdk/gcloud/reference/container/node-pools/create
     name, request = order.name_within(39), order.request
     cards = request.cards // request.nodes if request.cards else None
@@ -54,7 +54,7 @@ def gke(order: Order) -> Recipe:
     return Recipe("GKE", "sh", text, (note,), name)
 
 
-def eks(order: Order) -> Recipe:
+def eks(order: PoolOrder) -> Recipe:
     # Sources: CreateNodegroup in the EKS API, and
     # docs.aws.amazon.com/eks/latest/userguide/ml-eks-optimized-ami.html
     name, nodes = order.name_within(63), order.request.nodes
@@ -75,7 +75,7 @@ def eks(order: Order) -> Recipe:
     return Recipe("EKS", "sh", text, (AMI_DRIVER, *where, disk), name)
 
 
-def aks(order: Order) -> Recipe:
+def aks(order: PoolOrder) -> Recipe:
     # Sources: `az aks nodepool add` in Azure/azure-cli, and learn.microsoft.com/azure/aks/nvidia-gpu-operator
     name = order.name_within(12, separator="")
     # A zone's label is REGION-NUMBER. A bare number is a fault domain.
@@ -101,7 +101,7 @@ def aks(order: Order) -> Recipe:
     return Recipe("AKS", "sh", text, (note, _DRIVER_MODE) if is_operators else (note,), name)
 
 
-def scaleway(order: Order) -> Recipe:
+def scaleway(order: PoolOrder) -> Recipe:
     # Sources: `scw k8s pool create` in scaleway/scaleway-cli, and
     # use-nvidia-gpu-operator in scaleway/docs-content
     name = order.name_within(63)

@@ -7,9 +7,9 @@ from vllm_fleet.api.base import Manifest, Model
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Member
 from vllm_fleet.api.names import API_VERSION
-from vllm_fleet.migration.estate import Estate
+from vllm_fleet.migration.redaction import restored
+from vllm_fleet.migration.snapshot import ClusterSnapshot
 from vllm_fleet.migration.tracking import missing_commit
-from vllm_fleet.migration.withholding import restored
 
 
 class Commit(Model):
@@ -20,9 +20,11 @@ class Commit(Model):
     """For kustomize, or for `kubectl patch --type=merge`. A list is replaced whole, and null removes."""
 
 
-def commits(migration: CUDAMigration, members: Iterable[Member], estate: Estate) -> Iterator[Commit]:
+def commits(
+    migration: CUDAMigration, members: Iterable[Member], snapshot: ClusterSnapshot
+) -> Iterator[Commit]:
     for member in members:
-        subject = estate.subjects.get(member.key)
+        subject = snapshot.subjects.get(member.key)
         if subject is None:
             continue
         action: str | None = member.commit

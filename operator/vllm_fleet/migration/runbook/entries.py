@@ -11,15 +11,16 @@ from vllm_fleet.api.deployment import Pin
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration import ImageMove
 from vllm_fleet.api.migration_status import Member, Side, State
-from vllm_fleet.manifests.blueprint import facts_of
-from vllm_fleet.migration.estate import Estate, Subject, listed
+from vllm_fleet.manifests.resolved_revision import facts_of
 from vllm_fleet.migration.plan import Item, Sightings, plan, serving_side
 from vllm_fleet.migration.runbook.hardware import pin_command, proposed_pin
 from vllm_fleet.migration.runbook.proposal import Proposal, is_there
 from vllm_fleet.migration.runbook.routes import Targets
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
+from vllm_fleet.util.text import some
 
 
-class Entry(Model):
+class PlanEntry(Model):
     namespace: str
     name: str
     state: State
@@ -36,19 +37,23 @@ class Entry(Model):
     warnings: list[Finding] = Field(default=[])
 
 
-def started_entry(member: Member) -> Entry:
-    fields = {name: getattr(member, name) for name in Entry.model_fields.keys() & Member.model_fields.keys()}
-    return Entry(**fields)
+def started_entry(member: Member) -> PlanEntry:
+    fields = {
+        name: getattr(member, name) for name in PlanEntry.model_fields.keys() & Member.model_fields.keys()
+    }
+    return PlanEntry(**fields)
 
 
-def member_entry(item: Item, proposal: Proposal, estate: Estate, today: date) -> Entry:
+def member_entry(item: Item, proposal: Proposal, snapshot: ClusterSnapshot, today: date) -> PlanEntry:
     key, cause = item.subject.key, item.assessment.cause
     warnings = [each for each in item.assessment.warnings if each.code != "NoWayBack"]
-    entry = started_entry(item.member).model_copy(update={"warnings": [*_downgrade(item, estate), *warnings]})
+    entry = started_entry(item.member).model_copy(
+        update={"warnings": [*_downgrade(item, snapshot), *warnings]}
+    )
     route, amendment = proposal.routes.get(key), proposal.amendments.get(key)
     causes = [cause] if cause else []
     if item.member.state is State.IMPOSSIBLE:
-        return _impossible(_because(entry, causes), item.subject, proposal, estate, today)
+        return _impossible(_because(entry, causes), item.subject, proposal, snapshot, today)
     if item.member.state is State.PINNED:
         return _because(entry, causes)
     if amendment:
@@ -64,11 +69,13 @@ def member_entry(item: Item, proposal: Proposal, estate: Estate, today: date) ->
 
 
 def outsider_entry(
-    subject: Subject, proposal: Proposal, targets: Targets, estate: Estate, today: date
-) -> Entry:
+    subject: DeploymentView, proposal: Proposal, targets: Targets, snapshot: ClusterSnapshot, today: date
+) -> PlanEntry:
     """For one that `plan --to` selects, and that the proposed migration does not concern."""
     (namespace, name), route = subject.key, proposal.routes.get(subject.key)
-    entry = Entry(namespace=namespace, name=name, state=State.READY, before=serving_side(subject, estate))
+    entry = PlanEntry(
+        namespace=namespace, name=name, state=State.READY, before=serving_side(subject, snapshot)
+    )
     if route and is_there(subject, route):
         phase = subject.deployment.status.phase
         remark = "" if subject.stable else f" It does not serve yet ({phase or 'no status'})."
@@ -78,9 +85,11 @@ def outsider_entry(
         return _because(
             entry, [Finding(code="InvalidImage", message="spec.image is no image.", fix="Mend it.")]
         )
-    trial = _on_the_target(subject, proposal, targets, estate)
-    if trial and trial.member.state.is_skipped:
-        return member_entry(trial, proposal, estate, today).model_copy(update={"wave": None, "after": None})
+    context = _on_the_target(subject, proposal, targets, snapshot)
+    if context and context.member.state.is_skipped:
+        return member_entry(context, proposal, snapshot, today).model_copy(
+            update={"wave": None, "after": None}
+        )
     custom = Finding(
         code="CustomImage",
         message=f"{route.source} is a custom image, and has no rebuilt one.",
@@ -90,15 +99,17 @@ def outsider_entry(
     return _because(entry, [custom])
 
 
-def _on_the_target(subject: Subject, proposal: Proposal, targets: Targets, estate: Estate) -> Item | None:
+def _on_the_target(
+    subject: DeploymentView, proposal: Proposal, targets: Targets, snapshot: ClusterSnapshot
+) -> Item | None:
     """A rebuilt image would run on no card that its base does not, so nobody should rebuild it in vain."""
     image = targets.main.image
     spec = proposal.spec.model_copy(update={"images": [ImageMove(source="*", to=image)]})
     sightings: Sightings = {subject.key: {image: targets.main.sighting}}
-    return next(plan(spec, estate, sightings, started=estate.subjects.keys() - {subject.key}), None)
+    return next(plan(spec, snapshot, sightings, started=snapshot.subjects.keys() - {subject.key}), None)
 
 
-def _because(entry: Entry, causes: Sequence[Finding]) -> Entry:
+def _because(entry: PlanEntry, causes: Sequence[Finding]) -> PlanEntry:
     return entry.model_copy(
         update={
             "code": causes[0].code if causes else None,
@@ -108,10 +119,12 @@ def _because(entry: Entry, causes: Sequence[Finding]) -> Entry:
     )
 
 
-def _impossible(entry: Entry, subject: Subject, proposal: Proposal, estate: Estate, today: date) -> Entry:
-    classes = filter(None, (estate.fleet.class_of(pod.node) for pod in subject.pods))
+def _impossible(
+    entry: PlanEntry, subject: DeploymentView, proposal: Proposal, snapshot: ClusterSnapshot, today: date
+) -> PlanEntry:
+    classes = filter(None, (snapshot.fleet.class_of(pod.node) for pod in subject.pods))
     cards = sorted({each.facts.card or each.facts.product or each.pool.name for each in classes})
-    pin = proposed_pin(proposal.spec.owner, today, listed(cards or entry.before.pools) or "its nodes")
+    pin = proposed_pin(proposal.spec.owner, today, some(cards or entry.before.pools) or "its nodes")
     mapping = shlex.quote(f"{next(iter(entry.before.pools), 'OLD')}=NEW")
     how = f"with --pool {mapping}" if proposal.routes else "under spec.pools"
     action = f"Pin it, or move it to other cards {how}."
@@ -120,9 +133,9 @@ def _impossible(entry: Entry, subject: Subject, proposal: Proposal, estate: Esta
     )
 
 
-def _downgrade(item: Item, estate: Estate) -> Iterator[Finding]:
+def _downgrade(item: Item, snapshot: ClusterSnapshot) -> Iterator[Finding]:
     stable, target = item.subject.stable, item.assessment.target
-    old = facts_of(stable, estate.policy).main.vllm if stable else None
+    old = facts_of(stable, snapshot.policy).main.vllm if stable else None
     new = target.demand.image.main.vllm if target else None
     if old and new and new < old:
         yield Finding(

@@ -4,15 +4,13 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.resources import files
-
-import yaml
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.findings import Finding, Severity
-from vllm_fleet.compat.fleet import Fleet
+from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.versions import Version
-from vllm_fleet.migration.estate import listed
+from vllm_fleet.util.tables import table
+from vllm_fleet.util.text import some
 
 # Mirrors change an image's registry and path, and seldom the last part of its name.
 _OPERATOR_IMAGES = ("gpu-operator",)
@@ -144,8 +142,10 @@ def _drivers(policy: Manifest, drivers: Sequence[Manifest], operator: str | None
 
 @cache
 def _first_releases() -> list[tuple[int, Version]]:
-    table = yaml.safe_load(files(__package__).joinpath("gpu_operator.yaml").read_text(encoding="utf-8"))
-    return sorted((branch, Version.of(release)) for branch, release in table["first_release"].items())
+    return sorted(
+        (branch, Version.of(release))
+        for branch, release in table("migration/runbook/gpu_operator")["first_release"].items()
+    )
 
 
 def _operator_age(installed: str, branch: int) -> Iterator[Finding]:
@@ -186,7 +186,7 @@ def _pools_under(
 def _in_place_upgrade(driver: ManagedDriver, pools: Sequence[str]) -> Finding:
     return _warning(
         "InPlaceDriverUpgrade",
-        f"{driver.owner} upgrades drivers in place on {listed(pools)}, where models serve. A change of its"
+        f"{driver.owner} upgrades drivers in place on {some(pools)}, where models serve. A change of its"
         f" version{f' ({driver.version})' if driver.version else ''} evicts them and ends the way back.",
         f"Set {driver.switch} to false, or label those nodes {_SKIP_UPGRADE}=true."
         " Bring the new driver in on a new pool.",

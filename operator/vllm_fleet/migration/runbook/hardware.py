@@ -7,15 +7,15 @@ from datetime import date, timedelta
 
 from vllm_fleet.api.base import Model
 from vllm_fleet.api.deployment import Pin
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.compat.gfd import NodeFacts
-from vllm_fleet.compat.image import ImageFacts
-from vllm_fleet.compat.kernels import Kernels
-from vllm_fleet.compat.placement import Demand, Group, survey
+from vllm_fleet.compat.images.image import ImageFacts
+from vllm_fleet.compat.images.kernels import Kernels
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.nodes.gfd import NodeFacts
+from vllm_fleet.compat.placement import NodeGroupResult, PodRequirements, survey
 from vllm_fleet.compat.tables import release_rows
 from vllm_fleet.compat.versions import Version
 from vllm_fleet.migration.assessment import HARDWARE
-from vllm_fleet.migration.estate import Key
+from vllm_fleet.migration.snapshot import Key
 
 PIN_LASTS = timedelta(days=90)
 _NO_KERNELS = "ArchitectureNotInImage"
@@ -30,13 +30,13 @@ class DeadEnd(Model):
     """The tag of the newest vLLM release that runs there, by the table of releases."""
 
 
-def is_beyond_drivers(group: Group) -> bool:
+def is_beyond_drivers(group: NodeGroupResult) -> bool:
     return _cause(group) is not None
 
 
 def dead_ends(images: Iterable[ImageFacts], fleet: Fleet) -> list[DeadEnd]:
     """Where none of these images runs."""
-    surveys = [[g for g in survey(Demand(image), fleet) if is_beyond_drivers(g)] for image in images]
+    surveys = [[g for g in survey(PodRequirements(image), fleet) if is_beyond_drivers(g)] for image in images]
     everywhere = [{group.node_class for group in groups} for groups in surveys]
     found = (
         _dead_end(group)
@@ -69,11 +69,11 @@ def pin_command(key: Key, pin: Pin) -> str:
     )
 
 
-def _cause(group: Group) -> str | None:
+def _cause(group: NodeGroupResult) -> str | None:
     return next((reason.code for reason in group.reasons if reason.code in HARDWARE), None)
 
 
-def _dead_end(group: Group) -> DeadEnd:
+def _dead_end(group: NodeGroupResult) -> DeadEnd:
     facts, code = group.node_class.facts, _cause(group) or ""
     return DeadEnd(
         pool=group.node_class.pool.name,

@@ -6,10 +6,10 @@ import yaml
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.migration.runbook.cloud_commands import AMI_DRIVER
-from vllm_fleet.migration.runbook.order import ZONE, Order, Recipe, taint_fields
+from vllm_fleet.migration.runbook.pool_request import ZONE, PoolOrder, Recipe, taint_fields
 
 
-def karpenter(order: Order) -> Recipe:
+def karpenter(order: PoolOrder) -> Recipe:
     # Sources: karpenter.sh/docs/concepts/nodepools, and examples/v1 in aws/karpenter-provider-aws
     name, request = order.name_within(63), order.request
     if order.label("eks.amazonaws.com/compute-type") == "auto":

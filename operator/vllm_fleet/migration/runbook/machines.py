@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from vllm_fleet.compat.fleet import Fleet, NodeClass
-from vllm_fleet.compat.gfd import COUNT, GKE_CLIENTS, PRODUCT, REPLICAS
-from vllm_fleet.compat.nodes import Node, Taint
-from vllm_fleet.compat.selectors import label_integer
-from vllm_fleet.compat.usage import is_gpu
+from vllm_fleet.cluster.devices import is_gpu
+from vllm_fleet.compat.affinity.selectors import label_integer
+from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
+from vllm_fleet.compat.nodes.gfd import COUNT, GKE_CLIENTS, PRODUCT, REPLICAS
+from vllm_fleet.compat.nodes.node import Node, Taint
 
 GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
 _CLOUD_COUNTS = (

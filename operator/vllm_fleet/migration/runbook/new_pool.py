@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from vllm_fleet.compat.fleet import Fleet
-from vllm_fleet.migration.estate import Estate
+from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.runbook.machines import Machine, cards_of_type, typical_machine
-from vllm_fleet.migration.runbook.seating import Replica, driver_floor, unseated
+from vllm_fleet.migration.runbook.shortfall import UnplacedReplica, driver_floor, unseated
+from vllm_fleet.migration.snapshot import ClusterSnapshot
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class PoolRequest:
         )
 
 
-def pool_requests(items: Sequence[Item], estate: Estate) -> list[PoolRequest]:
+def pool_requests(items: Sequence[Item], snapshot: ClusterSnapshot) -> list[PoolRequest]:
     """One for each pool to create or to grow, for the NeedsPool and NeedsGPUs among all of a plan's items."""
-    fleet, by_pool = estate.fleet, unseated(items, estate)
+    fleet, by_pool = snapshot.fleet, unseated(items, snapshot)
     requests = [_request(name, replicas, fleet) for name, replicas in sorted(by_pool.items())]
     return [replace(request, cards_at_peak=_cards_at_peak(request, requests, fleet)) for request in requests]
 
 
-def _request(name: str, replicas: Sequence[Replica], fleet: Fleet) -> PoolRequest:
+def _request(name: str, replicas: Sequence[UnplacedReplica], fleet: Fleet) -> PoolRequest:
     old_pool = Counter(replica.old_pool for replica in replicas).most_common(1)[0][0]
     own = typical_machine(name, fleet)
     is_up = own is not None and own.node_class.allocatable(replicas[0].resource)

@@ -6,19 +6,16 @@ No patch holds a null: `kubectl apply` would drop it from the CUDAMigration.
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
 from typing import Any
-
-import yaml
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.pod import EnvVar
-from vllm_fleet.compat.arguments import read_flags
-from vllm_fleet.compat.forward import LIBRARY_PATH, SWITCH
-from vllm_fleet.compat.image import Build
+from vllm_fleet.compat.images.forward_compat import LIBRARY_PATH, SWITCH
+from vllm_fleet.compat.images.image import Build
+from vllm_fleet.compat.models.arguments import read_flags
 from vllm_fleet.compat.versions import Version
+from vllm_fleet.util.tables import table
 
 # Without these the model would answer differently, so their owner has to choose what replaces them.
 _SHAPING_ANSWERS = ("--override-pooler-config", "--prompt-adapters", "--qlora-adapter-name-or-path")
@@ -52,14 +49,12 @@ def amendment(spec: Spec, build: Build) -> Amendment | None:
     return Amendment(patch, tuple(steps)) if patch else None
 
 
-@cache
-def _dropped() -> Any:
-    text = files("vllm_fleet.compat").joinpath("data", "dropped.yaml").read_text(encoding="utf-8")
-    return yaml.safe_load(text)
-
-
 def _gone(kind: str, release: Version | None) -> Iterator[Any]:
-    return (row for row in _dropped()[kind] if release and release >= Version.of(row["gone"]))
+    return (
+        row
+        for row in table("compat/data/removed_flags")[kind]
+        if release and release >= Version.of(row["gone"])
+    )
 
 
 def _removable(kind: str, release: Version | None) -> set[str]:

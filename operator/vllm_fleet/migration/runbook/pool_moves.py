@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from vllm_fleet.api.findings import Verdict
-from vllm_fleet.compat.placement import Group
-from vllm_fleet.compat.usage import is_gpu
-from vllm_fleet.manifests.blueprint import Blueprint
+from vllm_fleet.cluster.devices import is_gpu
+from vllm_fleet.compat.placement import NodeGroupResult
+from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.runbook.hardware import is_beyond_drivers
 from vllm_fleet.migration.runbook.pool_names import usable_name
-from vllm_fleet.migration.runbook.seating import driver_floor
+from vllm_fleet.migration.runbook.shortfall import driver_floor
 
 
 def pool_moves(items: Sequence[Item]) -> dict[str, str]:
@@ -24,20 +24,20 @@ def pool_moves(items: Sequence[Item]) -> dict[str, str]:
     return dict(sorted(moves.items()))
 
 
-def _outgrown(target: Blueprint) -> Iterator[str]:
+def _outgrown(target: ResolvedRevision) -> Iterator[str]:
     for pool in target.demand.pools:
         groups = _of_pool(pool, target)
         if groups and all(_needs_driver(group) and not is_beyond_drivers(group) for group in groups):
             yield pool
 
 
-def _needs_driver(group: Group) -> bool:
+def _needs_driver(group: NodeGroupResult) -> bool:
     codes = ("DriverTooOld", "MinorVersionCompatibility", "RequirementNotMet")
     is_refused = not group.eligible and group.verdict is not Verdict.NATIVE
     return is_refused and any(reason.code in codes for reason in group.reasons)
 
 
-def _twin(old: str, target: Blueprint) -> str | None:
+def _twin(old: str, target: ResolvedRevision) -> str | None:
     """An existing pool of the same machines, on which the image is Native and its pods are let in."""
     theirs = _of_pool(old, target)
     kinds, taints = set(map(_kind, theirs)), {t for group in theirs for t in group.node_class.taints}
@@ -61,7 +61,7 @@ def _twin(old: str, target: Blueprint) -> str | None:
     return max(room, key=lambda name: (name in target.demand.pools, room[name]), default=None)
 
 
-def _to_create(old: str, target: Blueprint) -> str | None:
+def _to_create(old: str, target: ResolvedRevision) -> str | None:
     def is_unfit(name: str) -> bool:
         """It is no twin, and has been up long enough to show that."""
         return any(group.node_class.facts.driver and _is_up(group) for group in _of_pool(name, target))
@@ -70,15 +70,15 @@ def _to_create(old: str, target: Blueprint) -> str | None:
     return usable_name(old, branch, is_unfit) if branch and not target.has_eligible_node else None
 
 
-def _is_up(group: Group) -> bool:
+def _is_up(group: NodeGroupResult) -> bool:
     return any(count and is_gpu(resource) for resource, count in group.node_class.devices)
 
 
-def _of_pool(name: str, target: Blueprint) -> list[Group]:
+def _of_pool(name: str, target: ResolvedRevision) -> list[NodeGroupResult]:
     return [group for group in target.groups if group.node_class.pool.name == name]
 
 
-def _kind(group: Group) -> tuple[str | None, int]:
+def _kind(group: NodeGroupResult) -> tuple[str | None, int]:
     """Memory counts in tens of GiB, since drivers report it a little differently."""
     facts = group.node_class.facts
     return facts.card or facts.product, round((facts.memory_mib or 0) / 10_240)

@@ -4,29 +4,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from vllm_fleet.api.migration import ImageMove, MigrationSpec, Override, PoolMove, Selection
-from vllm_fleet.compat.reference import ImageReference, InvalidReference
-from vllm_fleet.manifests.blueprint import facts_of
-from vllm_fleet.migration.estate import Estate, Key, Subject
+from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
+from vllm_fleet.manifests.resolved_revision import facts_of
 from vllm_fleet.migration.plan import Item, Sightings, plan
 from vllm_fleet.migration.rules import is_same_image, selects
 from vllm_fleet.migration.runbook.overrides import Amendment, amendment
 from vllm_fleet.migration.runbook.pool_moves import pool_moves
-from vllm_fleet.migration.runbook.routes import Route, Targets, spelt
+from vllm_fleet.migration.runbook.routes import ImageRoute, Targets, spelt
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key
 
 
 @dataclass(frozen=True)
 class Proposal:
     spec: MigrationSpec
     """Not a valid one if no image is to be replaced."""
-    routes: Mapping[Key, Route] = field(default_factory=dict)
+    routes: Mapping[Key, ImageRoute] = field(default_factory=dict)
     amendments: Mapping[Key, Amendment] = field(default_factory=dict)
 
 
-def selected(selection: Selection, estate: Estate) -> list[Subject]:
-    return [subject for _, subject in sorted(estate.subjects.items()) if selects(selection, subject)]
+def selected(selection: Selection, snapshot: ClusterSnapshot) -> list[DeploymentView]:
+    return [subject for _, subject in sorted(snapshot.subjects.items()) if selects(selection, subject)]
 
 
-def has_valid_image(subject: Subject) -> bool:
+def has_valid_image(subject: DeploymentView) -> bool:
     try:
         ImageReference.parse(subject.serving.image)
     except InvalidReference:
@@ -34,39 +34,44 @@ def has_valid_image(subject: Subject) -> bool:
     return True
 
 
-def is_there(subject: Subject, route: Route) -> bool:
+def is_there(subject: DeploymentView, route: ImageRoute) -> bool:
     return route.to is not None and is_same_image(route.to, subject.serving.image, subject.digest)
 
 
-def as_if_copied(sightings: Sightings, routes: Mapping[Key, Route], targets: Targets) -> Sightings:
+def as_if_copied(sightings: Sightings, routes: Mapping[Key, ImageRoute], targets: Targets) -> Sightings:
     """So that what else a deployment needs shows now, and not once its mirror has the image."""
     copies = {key: {r.to: targets.main.sighting} for key, r in routes.items() if r.to and r.copy}
     return {key: {**seen, **copies.get(key, {})} for key, seen in sightings.items()}
 
 
 def propose(
-    wishes: MigrationSpec, routes: Mapping[Key, Route], estate: Estate, sightings: Sightings
+    plan_options: MigrationSpec,
+    routes: Mapping[Key, ImageRoute],
+    snapshot: ClusterSnapshot,
+    sightings: Sightings,
 ) -> Proposal:
-    """`wishes` has what the user gave: the selection, the owner and any pool moves."""
-    spec = wishes.model_copy(update={"images": _image_moves(wishes, routes, estate)})
+    """`plan_options` has what the user gave: the selection, the owner and any pool moves."""
+    spec = plan_options.model_copy(update={"images": _image_moves(plan_options, routes, snapshot)})
     if not spec.images:
         return Proposal(spec, routes)
-    found = {item.subject.key: _amendment(item, estate) for item in plan(spec, estate, sightings)}
+    found = {item.subject.key: _amendment(item, snapshot) for item in plan(spec, snapshot, sightings)}
     amendments = {key: each for key, each in found.items() if each}
     spec = spec.model_copy(update={"overrides": _overrides(amendments)})
     # Only now, since stale imageFacts or compat libraries would make an old pool look fit.
-    items = list(plan(spec, estate, sightings))
-    given = {move.source: move.to for move in wishes.pools}
+    items = list(plan(spec, snapshot, sightings))
+    given = {move.source: move.to for move in plan_options.pools}
     spoken_for = given.keys() | given.values()
     moves = given | {old: new for old, new in pool_moves(items).items() if old not in spoken_for}
     pools = [PoolMove(source=old, to=new) for old, new in moves.items()]
     return Proposal(spec.model_copy(update={"pools": pools}), routes, amendments)
 
 
-def _image_moves(wishes: MigrationSpec, routes: Mapping[Key, Route], estate: Estate) -> list[ImageMove]:
-    leaving, moves = {move.source for move in wishes.pools}, {}
+def _image_moves(
+    plan_options: MigrationSpec, routes: Mapping[Key, ImageRoute], snapshot: ClusterSnapshot
+) -> list[ImageMove]:
+    leaving, moves = {move.source for move in plan_options.pools}, {}
     for key, route in routes.items():
-        subject = estate.subjects[key]
+        subject = snapshot.subjects[key]
         changes_pool = leaving.intersection(subject.serving.placement.pools or subject.pools)
         if route.to and (changes_pool or not is_there(subject, route)):
             moves[_pattern(subject, route, routes)] = route.to
@@ -75,7 +80,7 @@ def _image_moves(wishes: MigrationSpec, routes: Mapping[Key, Route], estate: Est
     return [ImageMove(source=source, to=moves[source]) for source in ordered]
 
 
-def _pattern(subject: Subject, route: Route, routes: Mapping[Key, Route]) -> str:
+def _pattern(subject: DeploymentView, route: ImageRoute, routes: Mapping[Key, ImageRoute]) -> str:
     """With the digest where one tag stands for builds that go different ways."""
     ways = {other.to for other in routes.values() if other.source.partition("@")[0] == route.source}
     if len(ways) > 1 and subject.digest:
@@ -83,13 +88,13 @@ def _pattern(subject: Subject, route: Route, routes: Mapping[Key, Route]) -> str
     return route.source
 
 
-def _amendment(item: Item, estate: Estate) -> Amendment | None:
+def _amendment(item: Item, snapshot: ClusterSnapshot) -> Amendment | None:
     target = item.assessment.target
     if target is None or "image" not in item.member.patch:
         return None
     undeclared = replace(target.revision, pin=target.revision.pin.model_copy(update={"declared": None}))
-    facts = facts_of(undeclared, estate.policy)
-    classes = (estate.fleet.class_of(pod.node) for pod in item.subject.pods)
+    facts = facts_of(undeclared, snapshot.policy)
+    classes = (snapshot.fleet.class_of(pod.node) for pod in item.subject.pods)
     cpu = next((each.facts.cpu for each in classes if each), None)
     return amendment(item.subject.deployment.spec, facts.build_for(cpu) or facts.main)
 

@@ -4,16 +4,16 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from vllm_fleet.compat.fleet import Fleet
+from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.migration.runbook.cloud_commands import aks, eks, gke, scaleway
 from vllm_fleet.migration.runbook.karpenter import karpenter
 from vllm_fleet.migration.runbook.new_pool import PoolRequest
-from vllm_fleet.migration.runbook.order import Order, Recipe
+from vllm_fleet.migration.runbook.pool_request import PoolOrder, Recipe
 
 
 def recipe(request: PoolRequest, fleet: Fleet, provider: str | None = None) -> Recipe | None:
     """None for a pool that has only to grow, or if the old pool's labels name no provider."""
-    order = Order.of(request, fleet)
+    order = PoolOrder.of(request, fleet)
     provider = provider or next((name for name, (keys, _) in _PROVIDERS.items() if order.label(*keys)), None)
     if provider is None or request.exists:
         return None
@@ -32,7 +32,7 @@ def recipe(request: PoolRequest, fleet: Fleet, provider: str | None = None) -> R
 
 
 # Karpenter comes first: its nodes may carry their cloud's pool label too.
-_PROVIDERS: dict[str, tuple[tuple[str, ...], Callable[[Order], Recipe]]] = {
+_PROVIDERS: dict[str, tuple[tuple[str, ...], Callable[[PoolOrder], Recipe]]] = {
     "karpenter": (("karpenter.sh/nodepool",), karpenter),
     "gke": (("cloud.google.com/gke-nodepool",), gke),
     "eks": (("eks.amazonaws.com/nodegroup",), eks),

@@ -5,11 +5,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from vllm_fleet.compat.reference import DOCKER_HUB, ImageReference
+from vllm_fleet.compat.images.reference import DOCKER_HUB, ImageReference
 from vllm_fleet.compat.tables import release_of
-from vllm_fleet.gating.prospects import Sighting, Sightings
 from vllm_fleet.manifests.revision import ImagePin
-from vllm_fleet.migration.estate import Subject
+from vllm_fleet.migration.snapshot import DeploymentView
+from vllm_fleet.workloads.node_fit import Sighting, Sightings
 
 _OFFICIAL = "/vllm/vllm-openai"
 _PUBLIC = (DOCKER_HUB, "ghcr.io", "nvcr.io", "public.ecr.aws", "quay.io", "registry.k8s.io")
@@ -39,7 +39,7 @@ class Targets:
 
 
 @dataclass(frozen=True)
-class Route:
+class ImageRoute:
     source: str
     """A pattern for the reference in use, and no other tag."""
     to: str | None
@@ -68,7 +68,7 @@ def lasting_tag(tag: str | None, digest: str) -> str:
     return tag if tag and release_of(tag) else f"{(tag or 'kept')[:100]}-{short}"
 
 
-def questions(subject: Subject, targets: Targets) -> list[str]:
+def questions(subject: DeploymentView, targets: Targets) -> list[str]:
     """The images to look up before `route_of` can tell a mirror from a custom build."""
     old, main = ImageReference.parse(subject.serving.image), targets.main
     if old.name == main.reference.name or old.registry == DOCKER_HUB or _rebuilt(subject, targets):
@@ -80,42 +80,42 @@ def questions(subject: Subject, targets: Targets) -> list[str]:
     return asked
 
 
-def route_of(subject: Subject, targets: Targets, seen: Sightings) -> Route:
+def route_of(subject: DeploymentView, targets: Targets, seen: Sightings) -> ImageRoute:
     old, main = ImageReference.parse(subject.serving.image), targets.main
     source = spelt(old, old.tag or (None if old.digest else "latest"), old.digest)
     if rebuilt := _rebuilt(subject, targets):
-        return Route(source, rebuilt.image)
+        return ImageRoute(source, rebuilt.image)
     for each in (main, *targets.rebuilt.values()):
         if each.digest and subject.digest == each.digest:
-            return Route(source, spelt(old, old.tag, each.digest))
+            return ImageRoute(source, spelt(old, old.tag, each.digest))
     if old.name == main.reference.name:
-        return Route(source, None if _is_own_build(old, main.reference) else main.image)
+        return ImageRoute(source, None if _is_own_build(old, main.reference) else main.image)
     is_same_line = _is_copy(subject, old, main, seen)
     if not (is_same_line or _is_named_official(old)):
-        return Route(source, None)
+        return ImageRoute(source, None)
     # Nobody can push to vLLM's own repository, and a custom target does not belong in its mirror.
     is_mirrored = is_same_line or _is_named_official(main.reference)
     if old.registry == DOCKER_HUB or not is_mirrored:
-        return Route(source, main.image)
+        return ImageRoute(source, main.image)
     return _on_mirror(source, old, main, seen)
 
 
-def unused(targets: Targets, subjects: Sequence[Subject]) -> list[str]:
+def unused(targets: Targets, subjects: Sequence[DeploymentView]) -> list[str]:
     """The patterns of rebuilt images that replace nothing."""
     return [old for old in targets.rebuilt if not any(_matches(subject, old) for subject in subjects)]
 
 
-def _on_mirror(source: str, old: ImageReference, main: Destination, seen: Sightings) -> Route:
+def _on_mirror(source: str, old: ImageReference, main: Destination, seen: Sightings) -> ImageRoute:
     tag, digest = main.reference.tag, main.digest
     if digest is None:
-        return Route(source, spelt(old, tag))
+        return ImageRoute(source, spelt(old, tag))
     wanted, by_digest = spelt(old, tag, digest), seen.get(spelt(old, digest=digest))
     if by_digest is None or isinstance(by_digest, ImagePin) or by_digest.code != "ImageNotFound":
-        return Route(source, wanted)
+        return ImageRoute(source, wanted)
     by_tag = seen.get(spelt(old, tag)) if tag and release_of(tag) else None
     if isinstance(by_tag, ImagePin) and _has_some_platforms(by_tag, main.sighting):
-        return Route(source, spelt(old, tag, by_tag.digest))
-    return Route(source, wanted, copy_command(main.image, spelt(old, lasting_tag(tag, digest))))
+        return ImageRoute(source, spelt(old, tag, by_tag.digest))
+    return ImageRoute(source, wanted, copy_command(main.image, spelt(old, lasting_tag(tag, digest))))
 
 
 def _has_some_platforms(copy: ImagePin, original: Sighting) -> bool:
@@ -124,7 +124,7 @@ def _has_some_platforms(copy: ImagePin, original: Sighting) -> bool:
     return bool(copy.env) and all(whole.get(cpu) == env for cpu, env in (copy.env or {}).items())
 
 
-def _is_copy(subject: Subject, old: ImageReference, main: Destination, seen: Sightings) -> bool:
+def _is_copy(subject: DeploymentView, old: ImageReference, main: Destination, seen: Sightings) -> bool:
     """By digest. An image's own stamp proves nothing, since one that is built on it inherits that."""
     if subject.digest and isinstance(seen.get(spelt(main.reference, digest=subject.digest)), ImagePin):
         return True
@@ -145,11 +145,11 @@ def _is_own_build(old: ImageReference, target: ImageReference) -> bool:
     return extends_release and _is_named_official(target) and not _is_named_official(old)
 
 
-def _rebuilt(subject: Subject, targets: Targets) -> Destination | None:
+def _rebuilt(subject: DeploymentView, targets: Targets) -> Destination | None:
     return next((new for old, new in targets.rebuilt.items() if _matches(subject, old)), None)
 
 
-def _matches(subject: Subject, pattern: str) -> bool:
+def _matches(subject: DeploymentView, pattern: str) -> bool:
     written = ImageReference.parse(subject.serving.image)
     served = ImageReference.parse(written.pinned(subject.digest)) if subject.digest else written
     return written.matches(pattern) or served.matches(pattern)

@@ -8,21 +8,21 @@ from vllm_fleet.rollout.analysis.handover import after_promotion, next_step, wit
 from vllm_fleet.rollout.analysis.observer import Observation, Observer
 from vllm_fleet.rollout.analysis.readings import Counters, Reading
 from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import Mode, Stage
-from vllm_fleet.rollout.analysis.top_up import TopUp
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
+from vllm_fleet.rollout.analysis.synthetic_traffic import SyntheticRates
 from vllm_fleet.rollout.analysis.verdict import AnalysisResult, evaluate, wants_copies
 
 __all__ = [
+    "AnalysisMode",
     "AnalysisResult",
     "Counters",
-    "Mode",
     "Observation",
     "Observer",
     "Reading",
     "Schedule",
     "Scrape",
     "Stage",
-    "TopUp",
+    "SyntheticRates",
     "after_promotion",
     "evaluate",
     "next_step",

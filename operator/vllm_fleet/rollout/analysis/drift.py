@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from vllm_fleet.api.evidence import Drift, Evidence, KindDrift, Latency
+from vllm_fleet.rollout.analysis.accumulate import LATENCIES
 from vllm_fleet.rollout.analysis.activity import Activity
-from vllm_fleet.rollout.analysis.fold import LATENCIES
 from vllm_fleet.rollout.analysis.matching import Slowdown, add_samples, kinds_of, slowdown
 
 _MEMORY = 8  # Samples.

@@ -5,11 +5,10 @@ from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis import windows
 from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.confidence import FAR_APART, ONE_LOOK, Share
-from vllm_fleet.rollout.analysis.figures import percent
 from vllm_fleet.rollout.analysis.nodes import failing_node
 from vllm_fleet.rollout.analysis.pairs import worse_replies
-from vllm_fleet.rollout.analysis.progress import WANTED_CLIENTS, Progress, clients_in_step
-from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.progress import WANTED_CLIENTS, StepProgress, clients_in_step
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
 from vllm_fleet.rollout.analysis.unpaired import missing_tool_calls, one_word_replies
 from vllm_fleet.rollout.analysis.windows import (
     DISPUTED,
@@ -20,8 +19,9 @@ from vllm_fleet.rollout.analysis.windows import (
     TIMED_OUT,
     UNAUTHORIZED,
     WAYS,
-    Run,
+    FailureRun,
 )
+from vllm_fleet.util.text import percent
 
 _MARGIN = 0.04  # A pass has to rule out a rate this far above the limit.
 _SUSPECT = 10  # Odds that do not fail a build, but keep it from passing.
@@ -38,7 +38,7 @@ _WORDS = {
 }
 
 
-def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
+def error_rate(evidence: Evidence, stage: Stage, progress: StepProgress) -> Check:
     """Running means that more requests may yet decide it."""
     limit = stage.thresholds.max_error_rate
     runs = sorted(windows.runs(evidence, limit), key=lambda run: -run.odds)
@@ -46,7 +46,7 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
     runs = [run for run in runs if run.name != DISPUTED]
     if sure := [run for run in runs if run.is_sure and _blames_the_build(run, evidence)]:
         return _failure(evidence, min(sure, key=lambda run: run.name not in WAYS), runs, limit, "99.5 %")
-    if disputed and stage.mode is not Mode.PROMOTED and _were_never_copied(disputed, evidence):
+    if disputed and stage.mode is not AnalysisMode.PROMOTED and _were_never_copied(disputed, evidence):
         return _failure(evidence, disputed, runs, limit, "99.5 %")
     if progress.is_wait_over and (likely := next(filter(_fails_at_last, runs), None)):
         return _failure(evidence, likely, runs, limit, "95 %")
@@ -66,13 +66,15 @@ def error_rate(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
     return _check(old, new, *verdict)
 
 
-def _were_never_copied(run: Run, evidence: Evidence) -> bool:
+def _were_never_copied(run: FailureRun, evidence: Evidence) -> bool:
     """Whether the old build served about as many requests that the shadow step could not try."""
     old = evidence.stable.clients
     return old.uncopied > 1 and Share(old.uncopied, old.uncopied + old.pairs).rate >= run.new.rate / 3
 
 
-def _of_one_client(evidence: Evidence, stage: Stage, disputed: Run | None) -> tuple[Result, str] | None:
+def _of_one_client(
+    evidence: Evidence, stage: Stage, disputed: FailureRun | None
+) -> tuple[Result, str] | None:
     clients = evidence.target.clients
     if disputed and clients.disputed:
         # A client whose connection leads to a new pod looks the same as one that only the new build rejects.
@@ -98,7 +100,7 @@ def locks_clients_out(evidence: Evidence, stage: Stage) -> bool:
     return any(run.name == UNAUTHORIZED and run.is_sure for run in runs)
 
 
-def _blames_the_build(run: Run, evidence: Evidence) -> bool:
+def _blames_the_build(run: FailureRun, evidence: Evidence) -> bool:
     if run.name == REJECTED and evidence.source == METRICS:
         # Fewer may be one client's, whose connection leads to a new pod.
         return run.new.surely_above(0.25 if run.new.rate >= 0.9 else 0.5)
@@ -107,7 +109,7 @@ def _blames_the_build(run: Run, evidence: Evidence) -> bool:
     return run.name != UNAUTHORIZED
 
 
-def _fails_at_last(run: Run) -> bool:
+def _fails_at_last(run: FailureRun) -> bool:
     """When time is up there is one more look. It needs less confidence, since it is not repeated."""
     if run.name in (*windows.CLIENTS_TOO, EMPTY) or run.new.bad < 3:
         return False
@@ -116,7 +118,9 @@ def _fails_at_last(run: Run) -> bool:
     return run.new.likely_above(run.limit) and run.new.likely_worse_than(run.old, FAR_APART)
 
 
-def _failure(evidence: Evidence, run: Run, runs: list[Run], limit: float, confidence: str) -> Check:
+def _failure(
+    evidence: Evidence, run: FailureRun, runs: list[FailureRun], limit: float, confidence: str
+) -> Check:
     kinds = [each for each in runs if each.name not in WAYS and (each.odds >= _SUSPECT or each is run)]
     message = f"{_found(run)}, over maxErrorRate of {percent(limit)} with {confidence} confidence"
     message += f"; the old build had {_figure(run.old)}" if run.old.total else ""
@@ -129,7 +133,7 @@ def _failure(evidence: Evidence, run: Run, runs: list[Run], limit: float, confid
 
 
 def _doubt(
-    evidence: Evidence, runs: list[Run], limit: float, progress: Progress
+    evidence: Evidence, runs: list[FailureRun], limit: float, progress: StepProgress
 ) -> tuple[Result, str] | None:
     old, new = windows.shares(evidence.stable), windows.shares(evidence.target)
     bound = f"maxErrorRate of {percent(limit)}"
@@ -176,11 +180,11 @@ def _futility(evidence: Evidence, limit: float) -> tuple[Result, str] | None:
 
 
 def _sufficiency(
-    evidence: Evidence, stage: Stage, progress: Progress, old: Share, new: Share
+    evidence: Evidence, stage: Stage, progress: StepProgress, old: Share, new: Share
 ) -> tuple[Result, str]:
     limit, clients = stage.thresholds.max_error_rate, windows.shares(evidence.target)[FAILED]
     if not new.total:
-        if stage.mode is Mode.SHADOW:
+        if stage.mode is AnalysisMode.SHADOW:
             return Result.SKIPPED, "no copy says anything about the build"
         return Result.INCONCLUSIVE, "the new pods have answered no request"
     found = f"{new.bad:.0f} of {new.total:.0f} requests failed ({percent(new.rate)})"
@@ -195,7 +199,7 @@ def _sufficiency(
         if not is_enough and new.likely_below(ruled_out):
             return Result.WARN, f"{found}, but only {clients.total} were clients'"
     if not new.likely_below(ruled_out):
-        at_last = Result.WARN if stage.mode is Mode.SHADOW and stage.verified else Result.INCONCLUSIVE
+        at_last = Result.WARN if stage.mode is AnalysisMode.SHADOW and stage.verified else Result.INCONCLUSIVE
         result = at_last if progress.is_wait_over else Result.RUNNING
         return result, f"{found}: too few to rule out {percent(ruled_out)}"
     return Result.PASS, f"{found}, consistent with maxErrorRate of {percent(limit)}"
@@ -205,7 +209,7 @@ def _of_all(shares: dict[str, Share]) -> Share:
     return shares[FAILED] + shares[SYNTHETIC]
 
 
-def _found(run: Run) -> str:
+def _found(run: FailureRun) -> str:
     return _counted(run.name, run.new)
 
 

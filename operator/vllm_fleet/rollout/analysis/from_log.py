@@ -13,20 +13,20 @@ from vllm_fleet.rollout.analysis.request_log import (
     OTHER_ROUTES,
     SERVER_FAULTS,
     NotCopied,
-    Outcome,
     Page,
     Reply,
+    ReplyOutcome,
     Request,
     Source,
 )
-from vllm_fleet.rollout.analysis.stage import Mode
+from vllm_fleet.rollout.analysis.stage import AnalysisMode
 from vllm_fleet.rollout.analysis.waits import Waits
 
 _WHAT = {
-    Outcome.CUT: "were cut",
-    Outcome.EMPTY: "were empty",
-    Outcome.ABANDONED: "went unanswered",
-    Outcome.CRASHED: "were lost in a crash",
+    ReplyOutcome.CUT: "were cut",
+    ReplyOutcome.EMPTY: "were empty",
+    ReplyOutcome.ABANDONED: "went unanswered",
+    ReplyOutcome.CRASHED: "were lost in a crash",
 }
 _SHORTEST_HANG = 0.9  # Seconds. A client that leaves sooner was not waiting for an answer.
 _COPY_SECONDS = 3  # By then the old build has refused a copy of a failure, if it is going to.
@@ -40,7 +40,7 @@ class LogReader:
     """Reads one page, by what is known of the old build."""
 
     def __init__(
-        self, page: Page, stable: Side, waits: Waits, *, mode: Mode | None, since: float | None
+        self, page: Page, stable: Side, waits: Waits, *, mode: AnalysisMode | None, since: float | None
     ) -> None:
         """A pod's history has no `mode`."""
         self._page, self._stable, self._waits, self._mode = page, stable, waits, mode
@@ -59,16 +59,16 @@ class LogReader:
             if copies and request.not_copied:
                 copies.not_copied[request.not_copied] += 1
                 activity.kinds[kind]["uncopied"] += request.not_copied in _UNCOPYABLE and not fault
-            elif copies and request.reply.outcome is Outcome.UNAUTHORIZED:
-                copies.not_copied[Outcome.UNAUTHORIZED] += 1
+            elif copies and request.reply.outcome is ReplyOutcome.UNAUTHORIZED:
+                copies.not_copied[ReplyOutcome.UNAUTHORIZED] += 1
             if copies and request.other:
                 copies.copies += 1
                 new_fault = _fault_beside(request.other, request.reply)
-                if fault and request.other.outcome is not Outcome.OK:
+                if fault and request.other.outcome is not ReplyOutcome.OK:
                     activity.kinds[kind]["shared"] += fault == "failed"
                     fault = new_fault = "excused"
                 _count(copies, kind, request.other, new_fault)
-                if request.reply.outcome is request.other.outcome is Outcome.OK:
+                if request.reply.outcome is request.other.outcome is ReplyOutcome.OK:
                     activity.kinds[kind].update(pairs.counts(request.reply, request.other))
                     copies.kinds[kind].update(pairs.counts(request.other, request.reply))
             _count(activity, kind, request.reply, fault)
@@ -81,15 +81,17 @@ class LogReader:
         shared = self._failures_of_both
         requests = self._requests(after, activity)
         for request, kind in requests:
-            if request.source is Source.CLIENT and request.reply.outcome is Outcome.OK:
+            if request.source is Source.CLIENT and request.reply.outcome is ReplyOutcome.OK:
                 callers.serve(request.client, kind)
         for request, kind in requests:
             reply = request.reply
             self._time(request, activity)
-            activity.crashed += reply.outcome is Outcome.CRASHED and request.source is not Source.OPERATOR
+            activity.crashed += (
+                reply.outcome is ReplyOutcome.CRASHED and request.source is not Source.OPERATOR
+            )
             if request.source is not Source.CLIENT:
                 continue  # A copy is counted by its sender, beside the original.
-            if reply.outcome is Outcome.OK:
+            if reply.outcome is ReplyOutcome.OK:
                 fault = None
                 if request.other and warm:
                     callers.controls.note(is_served=request.other.outcome not in SERVER_FAULTS)
@@ -98,7 +100,7 @@ class LogReader:
                 fault = "unproven"
             elif request.other and warm and reply.outcome in SERVER_FAULTS:
                 # A fault that strikes both builds at random spares most copies, so rates are compared.
-                old_fault = None if request.other.outcome is Outcome.OK else "failed"
+                old_fault = None if request.other.outcome is ReplyOutcome.OK else "failed"
                 is_bad_request = callers.controls.excuses(old_fails=bool(old_fault))
                 if is_bad_request or (old_fault and callers.fails_alone(request.client)):
                     old_fault = fault = "excused"
@@ -125,20 +127,20 @@ class LogReader:
             if request.source is not Source.CLIENT:
                 continue
             reply, fault = request.reply, self._fault(request)
-            if reply.outcome is Outcome.EMPTY:
+            if reply.outcome is ReplyOutcome.EMPTY:
                 fault = "empty"
-            elif reply.outcome is Outcome.UNAUTHORIZED:
+            elif reply.outcome is ReplyOutcome.UNAUTHORIZED:
                 fault = "rejected"
-            elif reply.outcome is Outcome.ABANDONED and fault == "failed":
+            elif reply.outcome is ReplyOutcome.ABANDONED and fault == "failed":
                 is_hang = (
                     reply.silent > self._waits.stall_limit / 4 and old.timed_out <= _SELDOM * old.requests
                 )
                 fault = "failed" if is_hang else "timed_out"
-            activity.crashed += reply.outcome is Outcome.CRASHED
+            activity.crashed += reply.outcome is ReplyOutcome.CRASHED
             _count(activity, ANY_KIND, reply, fault)
         activity.hung = sum(
             each.source is Source.CLIENT
-            and each.reply.outcome is Outcome.OPEN
+            and each.reply.outcome is ReplyOutcome.OPEN
             and "stream" in each.features
             and each.reply.silent > self._waits.stall_limit
             and not self._waits.was_queued(each)
@@ -164,12 +166,12 @@ class LogReader:
     def _fault(self, request: Request) -> str | None:
         """The field of a `Tally` that counts it, `excused`, or None if the client was served."""
         reply = request.reply
-        if reply.outcome is Outcome.OK:
+        if reply.outcome is ReplyOutcome.OK:
             return None
         if reply.outcome in SERVER_FAULTS:
             return "failed"
-        if reply.outcome is not Outcome.ABANDONED:
-            return "rejected" if reply.outcome is Outcome.REJECTED else "unauthorized"
+        if reply.outcome is not ReplyOutcome.ABANDONED:
+            return "rejected" if reply.outcome is ReplyOutcome.REJECTED else "unauthorized"
         like, streams = self._kinds.get(request.kind, self._stable.clients), "stream" in request.features
         usual_wait = like.waited_seconds / max(1, like.requests)
         if reply.silent < max(_SHORTEST_HANG, (4 if streams else 2) * usual_wait):
@@ -186,7 +188,10 @@ class LogReader:
     def _fault_alone(self, request: Request, callers: Callers) -> str | None:
         """Of a request to a new pod that the old build was not sent."""
         fault, like = self._fault(request), self._kinds.get(request.kind)
-        known, is_promoted = like if like and like.waited_seconds else None, self._mode is Mode.PROMOTED
+        known, is_promoted = (
+            like if like and like.waited_seconds else None,
+            self._mode is AnalysisMode.PROMOTED,
+        )
         if is_promoted and fault in ("failed", "rejected", "timed_out"):
             if self._needs_old_build(request, fault, callers):
                 return "unproven"
@@ -221,12 +226,12 @@ class LogReader:
     @cached_property
     def _awaits_first_copies(self) -> bool:
         page = self._page
-        copied = [each for each in page.open if each.reply.outcome is not Outcome.OPEN]
+        copied = [each for each in page.open if each.reply.outcome is not ReplyOutcome.OPEN]
         first = min((each.started_at + each.reply.seconds for each in copied), default=-math.inf)
         return page.now - first < _COPY_SECONDS and not any(each.other for each in page.requests)
 
     def _count_unpaired(self, request: Request, kind: str, activity: Activity) -> None:
-        if self._mode is Mode.ANALYZE and request.reply.outcome is Outcome.OK:
+        if self._mode is AnalysisMode.ANALYZE and request.reply.outcome is ReplyOutcome.OK:
             activity.kinds[kind].update(unpaired.counts(request.reply))
 
     def _count_other_routes(self, after: int | None, activity: Activity, *, is_new: bool) -> None:
@@ -239,31 +244,40 @@ class LogReader:
             return  # Only the failures of a gap are left.
         for each in requests:
             is_judged = each.source is Source.CLIENT and each.started_at >= self._since
-            if is_judged and not each.is_inference and each.reply.outcome in (Outcome.OK, Outcome.ERROR):
-                fault = "unproven" if self._mode is Mode.PROMOTED else "failed"
+            if (
+                is_judged
+                and not each.is_inference
+                and each.reply.outcome in (ReplyOutcome.OK, ReplyOutcome.ERROR)
+            ):
+                fault = "unproven" if self._mode is AnalysisMode.PROMOTED else "failed"
                 _count(
-                    activity, OTHER_ROUTES, each.reply, fault if each.reply.outcome is Outcome.ERROR else None
+                    activity,
+                    OTHER_ROUTES,
+                    each.reply,
+                    fault if each.reply.outcome is ReplyOutcome.ERROR else None,
                 )
 
     def _is_shed(self, reply: Reply) -> bool:
         """By vLLM's limit on its queue. The old pods are idle, so they accept any copy."""
         is_full = max(reply.waiting_at_start, reply.open_at_start - self._stable.largest_batch) >= 2
-        return self._mode is Mode.PROMOTED and reply.status == HTTPStatus.SERVICE_UNAVAILABLE and is_full
+        return (
+            self._mode is AnalysisMode.PROMOTED and reply.status == HTTPStatus.SERVICE_UNAVAILABLE and is_full
+        )
 
     @cached_property
-    def _failures_of_both(self) -> set[tuple[str, str, Outcome]]:
-        by_old_outcome: defaultdict[bool, set[tuple[str, str, Outcome]]] = defaultdict(set)
+    def _failures_of_both(self) -> set[tuple[str, str, ReplyOutcome]]:
+        by_old_outcome: defaultdict[bool, set[tuple[str, str, ReplyOutcome]]] = defaultdict(set)
         for each in self._page.requests:
-            if each.other and each.reply.outcome is not Outcome.OK:
-                by_old_outcome[each.other.outcome is Outcome.OK].add(
+            if each.other and each.reply.outcome is not ReplyOutcome.OK:
+                by_old_outcome[each.other.outcome is ReplyOutcome.OK].add(
                     (each.kind, each.client, each.reply.outcome)
                 )
         return by_old_outcome[False] - by_old_outcome[True]
 
     def _time(self, request: Request, activity: Activity) -> None:
-        if request.source is not Source.OPERATOR or self._mode is Mode.ANALYZE:
+        if request.source is not Source.OPERATOR or self._mode is AnalysisMode.ANALYZE:
             timing.add_request(
-                request, activity, self._stable.largest_batch, is_promoted=self._mode is Mode.PROMOTED
+                request, activity, self._stable.largest_batch, is_promoted=self._mode is AnalysisMode.PROMOTED
             )
 
 
@@ -275,17 +289,17 @@ def _is_hang(reply: Reply, old: Tally) -> bool:
 
 def _fault_beside(new: Reply, old: Reply) -> str | None:
     """Of a request that both builds were sent."""
-    if new.outcome is Outcome.OK:
+    if new.outcome is ReplyOutcome.OK:
         return None
-    gave_up = new.outcome is Outcome.ABANDONED
+    gave_up = new.outcome is ReplyOutcome.ABANDONED
     is_slow = gave_up and new.silent < max(new.seconds / 2, 2 * old.seconds, _SHORTEST_HANG)
     is_queued = gave_up and min(old.waiting_at_start, new.waiting_at_start) >= _LONG_QUEUE
-    return "failed" if old.outcome is Outcome.OK and not (is_slow or is_queued) else "excused"
+    return "failed" if old.outcome is ReplyOutcome.OK and not (is_slow or is_queued) else "excused"
 
 
 def _fault_of_control(old: Reply) -> str | None:
     """Of a request that the new build served."""
-    return "failed" if old.outcome in SERVER_FAULTS else None if old.outcome is Outcome.OK else "excused"
+    return "failed" if old.outcome in SERVER_FAULTS else None if old.outcome is ReplyOutcome.OK else "excused"
 
 
 def _what(reply: Reply) -> str:
@@ -305,8 +319,8 @@ def _count(activity: Activity, kind: str, reply: Reply, fault: str | None) -> No
     if fault:
         counts[fault] += 1
         activity.failures[_what(reply)] += fault != "unauthorized"
-        activity.errors += fault == "failed" and reply.outcome is not Outcome.REJECTED
-    elif reply.outcome is Outcome.OK:
+        activity.errors += fault == "failed" and reply.outcome is not ReplyOutcome.REJECTED
+    elif reply.outcome is ReplyOutcome.OK:
         if reply.chunks and not reply.tokens_are_exact:
             counts.update(chunks=reply.chunks, chunk_bytes=reply.text_bytes)
         activity.waits[kind].append(reply.first_token or reply.seconds)

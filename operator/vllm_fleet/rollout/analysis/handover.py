@@ -1,7 +1,7 @@
 """What one part of a rollout leaves to the next."""
 
 from vllm_fleet.api.evidence import Evidence, Side
-from vllm_fleet.rollout.analysis.fold import LATENCIES
+from vllm_fleet.rollout.analysis.accumulate import LATENCIES
 from vllm_fleet.rollout.analysis.stored import damage, upgraded
 from vllm_fleet.rollout.analysis.windows import SYNTHETIC
 

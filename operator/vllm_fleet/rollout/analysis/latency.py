@@ -6,7 +6,6 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence, Latency
 from vllm_fleet.rollout.analysis import drift, timing
 from vllm_fleet.rollout.analysis.activity import METRICS
-from vllm_fleet.rollout.analysis.figures import change, duration
 from vllm_fleet.rollout.analysis.matching import (
     Slowdown,
     kind_number,
@@ -15,9 +14,10 @@ from vllm_fleet.rollout.analysis.matching import (
     typical_seconds,
 )
 from vllm_fleet.rollout.analysis.nodes import only_node, slow_node
-from vllm_fleet.rollout.analysis.progress import Progress
-from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.progress import StepProgress
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
 from vllm_fleet.rollout.analysis.windows import FAILED, SYNTHETIC, shares
+from vllm_fleet.util.text import change, duration
 
 _NAMES = {"ttft": "first_token", "interTokenLatency": "inter_token", "e2eLatency": "end_to_end"}
 _FEWEST_SAMPLES = 5
@@ -30,7 +30,7 @@ _MARGIN = 1.2  # A pass has to rule out a slowdown this far above the limit.
 _POD_TO_POD = 0.1
 
 
-def latencies(evidence: Evidence, stage: Stage, progress: Progress) -> list[Check]:
+def latencies(evidence: Evidence, stage: Stage, progress: StepProgress) -> list[Check]:
     sums = {
         name: (getattr(evidence.stable, field), getattr(evidence.target, field))
         for name, field in _NAMES.items()
@@ -84,7 +84,7 @@ def _slow_kind(
 
 
 def _verdict(
-    slower: Slowdown, evidence: Evidence, stage: Stage, progress: Progress
+    slower: Slowdown, evidence: Evidence, stage: Stage, progress: StepProgress
 ) -> tuple[Result, str, str | None]:
     limit = 1 + stage.thresholds.max_latency_increase
     by_chance = 1 + _POD_TO_POD * math.sqrt(
@@ -108,9 +108,9 @@ def _verdict(
     message = f"{found}, but it could be {span}; {bound}"
     if slower.is_busier and progress.is_overtime_over:
         return Result.WARN, f"{message}; load may explain it", None
-    if stage.mode is Mode.SHADOW and not progress.is_wait_over:
+    if stage.mode is AnalysisMode.SHADOW and not progress.is_wait_over:
         return Result.RUNNING, message, None  # Waiting for more copies harms nobody.
-    if stage.mode is Mode.SHADOW and not stage.is_last:
+    if stage.mode is AnalysisMode.SHADOW and not stage.is_last:
         return Result.WARN, f"{message}; a later step decides", None
     return Result.INCONCLUSIVE, message, None
 
@@ -144,7 +144,7 @@ def _unmeasured(
     old_shares = shares(old)
     if old.stalled_seconds or old.restarts or max(old_shares[FAILED].rate, old_shares[SYNTHETIC].rate) > 0.5:
         return Result.SKIPPED, "the old build answers too few requests to compare with"
-    if stage.mode is Mode.SHADOW:
+    if stage.mode is AnalysisMode.SHADOW:
         return Result.SKIPPED, "no copy was answered after warm-up"
     has_served = any(getattr(new, field).groups for field in _NAMES.values())
     if has_served and not any(cursor.state for cursor in old.cursors):

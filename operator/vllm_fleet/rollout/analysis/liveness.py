@@ -4,9 +4,9 @@ import math
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
-from vllm_fleet.rollout.analysis.figures import duration
-from vllm_fleet.rollout.analysis.progress import Progress
-from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.progress import StepProgress
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
+from vllm_fleet.util.text import duration
 
 
 def restarts(evidence: Evidence, stage: Stage) -> Check:
@@ -18,7 +18,7 @@ def restarts(evidence: Evidence, stage: Stage) -> Check:
     if not (new.restarts or new.crashed):
         result, message = Result.PASS, ""
     elif max(1, new.restarts) <= usual + 2 * math.sqrt(usual):
-        result = Result.WARN if stage.mode is Mode.PROMOTED else Result.INCONCLUSIVE
+        result = Result.WARN if stage.mode is AnalysisMode.PROMOTED else Result.INCONCLUSIVE
         message = f"{found}, but old ones restart too"
     else:
         result, message = Result.FAIL, f"{found} under traffic; none is allowed"
@@ -26,7 +26,7 @@ def restarts(evidence: Evidence, stage: Stage) -> Check:
     return Check(name="restarts", result=result, stable=stable, target=str(new.restarts), message=message)
 
 
-def stall(evidence: Evidence, limit: float, progress: Progress) -> Check:
+def stall(evidence: Evidence, limit: float, progress: StepProgress) -> Check:
     old, new = evidence.stable.stalled_seconds, evidence.target.stalled_seconds
     found = f"a new pod held requests for {duration(new)} without producing a token"
     if new < limit / 4:

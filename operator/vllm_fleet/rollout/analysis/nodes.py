@@ -4,13 +4,13 @@ import math
 
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis.confidence import Share
-from vllm_fleet.rollout.analysis.windows import REFUSALS, Run
+from vllm_fleet.rollout.analysis.windows import REFUSALS, FailureRun
 
 _FEWEST_SAMPLES = 30
 _APART = 0.15  # In logarithms: well over what equal pods differ by.
 
 
-def failing_node(evidence: Evidence, run: Run, *, is_tied_to_a_kind: bool) -> str | None:
+def failing_node(evidence: Evidence, run: FailureRun, *, is_tied_to_a_kind: bool) -> str | None:
     if not evidence.nodes:
         return None
     worst = max(evidence.nodes, key=lambda node: node.errors / (10 + node.requests))

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from vllm_fleet.api.base import seconds as seconds_of
 from vllm_fleet.api.evidence import Evidence, Side
-from vllm_fleet.rollout.analysis import drift, fold, slow_old_nodes, windows
+from vllm_fleet.rollout.analysis import accumulate, drift, slow_old_nodes, windows
 from vllm_fleet.rollout.analysis.activity import METRICS, REQUEST_LOG, Activity, Scrape
 from vllm_fleet.rollout.analysis.pods import Pods, Round, digest, position
 from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
 from vllm_fleet.rollout.analysis.stored import upgraded
 
 NO_NEW_POD = "no new pod is ready"
@@ -92,13 +92,15 @@ class Observer:
         kind_drift = drift.follow_kinds(before, old.activities)
         drift.take_out(drifts, old.activities)
         evidence = before.model_copy(update={"stable": self._fold_old(before, old, stable)})
-        warm_pods = Activity() if self._stage.mode is Mode.PROMOTED else None
+        warm_pods = Activity() if self._stage.mode is AnalysisMode.PROMOTED else None
         new = self._new.read(target, evidence, warm_pods)
         if warm_pods:
             drifts = drift.follow(before, new.activities, is_promoted=True)
         drift.take_out(drifts, new.activities)
         if warm_pods and warm_pods.kinds:
-            evidence = evidence.model_copy(update={"stable": fold.add_counts(evidence.stable, [warm_pods])})
+            evidence = evidence.model_copy(
+                update={"stable": accumulate.add_counts(evidence.stable, [warm_pods])}
+            )
         if elapsed:
             for rate, latest in zip(self._rates, (old, new), strict=True):
                 rate.add(latest.activities, elapsed)
@@ -113,20 +115,22 @@ class Observer:
                 activity.samples.clear()
         # Older latencies fade, so that a build which turns slow is not hidden by its past.
         kept = math.exp(-elapsed / max(self._schedule.duration / 2, 60))
-        side = fold.add_latencies(fold.add_counts(before.target, [*new.activities, copies]), warm, kept)
+        side = accumulate.add_latencies(
+            accumulate.add_counts(before.target, [*new.activities, copies]), warm, kept
+        )
         evidence = evidence.model_copy(
             update={
                 "problem": problem,
                 "observed_seconds": 0 if new.lost_requests else before.observed_seconds + seconds,
                 "gpu_model_changed": before.gpu_model_changed or _on_other_gpus(evidence.stable, target),
                 "target": self._fold_rest(side, before, new, target, warm),
-                "nodes": fold.add_nodes(evidence, [*new.activities, copies], kept),
+                "nodes": accumulate.add_nodes(evidence, [*new.activities, copies], kept),
                 "stable_nodes": stable_nodes,
                 "drift": drifts,
                 "kind_drift": kind_drift,
                 "copies": before.copies + copies.copies,
-                "not_copied": fold.add_reasons(before.not_copied, [copies.not_copied]),
-                "failures": fold.add_reasons(
+                "not_copied": accumulate.add_reasons(before.not_copied, [copies.not_copied]),
+                "failures": accumulate.add_reasons(
                     before.failures, [each.failures for each in (*new.activities, copies)]
                 ),
             }
@@ -151,11 +155,15 @@ class Observer:
         return Evidence(format=known.format, source=source, target=target)
 
     def _fold_old(self, evidence: Evidence, latest: Round, scrapes: Sequence[Scrape]) -> Side:
-        if self._stage.mode is Mode.PROMOTED:
+        if self._stage.mode is AnalysisMode.PROMOTED:
             return evidence.stable
-        side = fold.add_latencies(fold.add_counts(evidence.stable, latest.activities), latest.activities)
+        side = accumulate.add_latencies(
+            accumulate.add_counts(evidence.stable, latest.activities), latest.activities
+        )
         models = {*side.gpu_models, *(scrape.gpu_model for scrape in scrapes if scrape.gpu_model)}
-        side = fold.add_token_pace(side, latest.activities).model_copy(update={"gpu_models": sorted(models)})
+        side = accumulate.add_token_pace(side, latest.activities).model_copy(
+            update={"gpu_models": sorted(models)}
+        )
         return self._fold_rest(side, evidence, latest, scrapes, latest.activities)
 
     def _fold_rest(
@@ -166,10 +174,10 @@ class Observer:
         scrapes: Sequence[Scrape],
         warm: Sequence[Activity],
     ) -> Side:
-        if self._stage.mode is Mode.ANALYZE:
-            side = fold.add_pressure(side, latest.activities)
+        if self._stage.mode is AnalysisMode.ANALYZE:
+            side = accumulate.add_pressure(side, latest.activities)
         if limit := self._stage.thresholds.max_ttft_p95:
-            side = fold.add_first_tokens(
+            side = accumulate.add_first_tokens(
                 side, warm, seconds_of(limit), from_log=evidence.source == REQUEST_LOG
             )
         pods = max(side.pods, sum(scrape.ready for scrape in scrapes))

@@ -12,7 +12,7 @@ from vllm_fleet.rollout.analysis.confidence import Share
 from vllm_fleet.rollout.analysis.nodes import only_node
 from vllm_fleet.rollout.analysis.request_log import Reply
 from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
 
 _A_WORD, _A_SENTENCE = 12, 40  # Bytes.
 _A_PROMPT = 4000  # Bytes.
@@ -22,7 +22,7 @@ _FEWEST = 3
 
 
 @dataclass(frozen=True)
-class Difference:
+class ReplyDifference:
     words: str
     applies: Callable[[Reply, Reply], bool]
     """To a reply, beside the other build's."""
@@ -81,22 +81,22 @@ def _is_later(reply: Reply, other: Reply) -> bool:
 
 
 DIFFERENCES = {
-    "no_call": Difference(
+    "no_call": ReplyDifference(
         "called no tool", lambda reply, other: other.called_tool and not reply.called_tool, 0.03
     ),
-    "one_word": Difference("stopped after a word", _is_one_word, is_of_any_model=True),
-    "not_json": Difference("gave no valid JSON", _is_not_json, is_of_any_model=True),
-    "no_logprobs": Difference(
+    "one_word": ReplyDifference("stopped after a word", _is_one_word, is_of_any_model=True),
+    "not_json": ReplyDifference("gave no valid JSON", _is_not_json, is_of_any_model=True),
+    "no_logprobs": ReplyDifference(
         "gave no logprobs", lambda reply, other: other.has_logprobs > reply.has_logprobs, is_of_any_model=True
     ),
-    "unparsed_reasoning": Difference(
+    "unparsed_reasoning": ReplyDifference(
         "left its reasoning in the answer", lambda reply, other: _parses_reasoning(other, reply), 0.2, 1
     ),
-    "unending": Difference(
+    "unending": ReplyDifference(
         "ran into the limit of tokens", lambda reply, other: reply.truncated > other.truncated, 0.03, 0.2
     ),
-    "shorter": Difference("gave a far shorter answer", _is_shorter, 0.2, 1),
-    "later": Difference("took several times as long to answer", _is_later),
+    "shorter": ReplyDifference("gave a far shorter answer", _is_shorter, 0.2, 1),
+    "later": ReplyDifference("took several times as long to answer", _is_later),
 }
 """By the field of a `Tally` that counts it."""
 # Where one build stops after a word and the other never does, either may be the broken one.
@@ -116,7 +116,7 @@ def worse_replies(evidence: Evidence, stage: Stage) -> tuple[Result, str, str | 
 
 
 def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str, str | None]]:
-    if stage.mode is not Mode.SHADOW:
+    if stage.mode is not AnalysisMode.SHADOW:
         return
     old_kinds = {tally.name: tally for tally in evidence.stable.kinds}
     may_wait = evidence.observed_seconds < Schedule.of(stage.options).wait_end
@@ -152,6 +152,6 @@ def _result(name: str, old: Tally, new: Tally, evidence: Evidence, stage: Stage)
     return Result.INCONCLUSIVE if may_be_cure or may_be_meant else Result.FAIL
 
 
-def _described(new: Tally, difference: Difference, ours: int, theirs: int) -> str:
+def _described(new: Tally, difference: ReplyDifference, ours: int, theirs: int) -> str:
     requests = f"{ours} of {new.pairs} requests" + (f" to {new.name}" if new.name else "")
     return f"in {requests} only the new build {difference.words}, and in {theirs} only the old one"

@@ -12,7 +12,7 @@ from vllm_fleet.rollout.analysis.from_log import LogReader
 from vllm_fleet.rollout.analysis.readings import Counters, Interval, between
 from vllm_fleet.rollout.analysis.request_log import Page
 from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
 from vllm_fleet.rollout.analysis.waits import Served, Waits, neglected_requests
 
 SERVING, DRAINED = "Serving", "Drained"
@@ -73,7 +73,7 @@ class Pods:
                     activity.kinds.clear()
                     activity.errors = scrape.synthetic_failed
             # After the promotion, what a log says rests on the metrics, and those take two reads.
-            is_early = self._stage.mode is Mode.PROMOTED and scrape.reading and memory.scrape is None
+            is_early = self._stage.mode is AnalysisMode.PROMOTED and scrape.reading and memory.scrape is None
             if (evidence.source == REQUEST_LOG or self._is_new) and not is_early:
                 moved = self._read_log(scrape, moved, evidence, activity, copies)
             for samples in activity.samples.values():

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence, Side
-from vllm_fleet.rollout.analysis.figures import percent
+from vllm_fleet.util.text import percent
 
 
 def pressures(evidence: Evidence) -> list[Check]:

@@ -13,7 +13,7 @@ _PLENTY = 1000
 
 
 @dataclass(frozen=True)
-class Progress:
+class StepProgress:
     has_clients: bool
     is_over: bool
     """The step's time has been observed."""

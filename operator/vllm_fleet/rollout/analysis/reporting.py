@@ -6,7 +6,7 @@ from vllm_fleet.api.checks import Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis.observer import Observation
 from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
 from vllm_fleet.rollout.analysis.verdict import evaluate
 
 _WEIGHT_POINTS = 5
@@ -22,7 +22,7 @@ class Reporting:
         self._reported = Observation(stored, None, stored.problem)
         self._news = self._news_in(stored)
         self._at: float | None = None
-        self._awaits_second_read = stage.mode is Mode.PROMOTED
+        self._awaits_second_read = stage.mode is AnalysisMode.PROMOTED
 
     def due(self, observation: Observation, now: float, wait: float) -> Observation | None:
         """`wait` is the time until the next read."""

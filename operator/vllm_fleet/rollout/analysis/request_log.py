@@ -12,7 +12,7 @@ _Name = Annotated[str, Field(max_length=128)]
 OTHER_ROUTES = "other"
 
 
-class Outcome(StrEnum):
+class ReplyOutcome(StrEnum):
     """What the client got."""
 
     OK = "ok"
@@ -33,7 +33,7 @@ class Outcome(StrEnum):
     OPEN = "open"
 
 
-SERVER_FAULTS = (Outcome.ERROR, Outcome.CUT, Outcome.EMPTY, Outcome.CRASHED)
+SERVER_FAULTS = (ReplyOutcome.ERROR, ReplyOutcome.CUT, ReplyOutcome.EMPTY, ReplyOutcome.CRASHED)
 
 
 class Source(StrEnum):
@@ -59,7 +59,7 @@ class _Strict(BaseModel):
 class Reply(_Strict):
     """How one pod served a request. Loads cover all its API server processes, and leave the request out."""
 
-    outcome: Outcome
+    outcome: ReplyOutcome
     status: _Count = 0
     """0 if none was sent."""
     seconds: _Amount = 0

@@ -3,29 +3,29 @@
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis.activity import METRICS
-from vllm_fleet.rollout.analysis.progress import Progress, clients_in_step
-from vllm_fleet.rollout.analysis.request_log import NotCopied, Outcome
+from vllm_fleet.rollout.analysis.progress import StepProgress, clients_in_step
+from vllm_fleet.rollout.analysis.request_log import NotCopied, ReplyOutcome
 from vllm_fleet.rollout.analysis.stage import Stage
 
 _WORDS: dict[str, str] = {
     NotCopied.TOO_LARGE: "too large",
     NotCopied.SIDE_EFFECTS: "with side effects",
-    Outcome.UNAUTHORIZED: "without the old pods' API key",
+    ReplyOutcome.UNAUTHORIZED: "without the old pods' API key",
     NotCopied.BUSY: "beyond the sample",
     NotCopied.UNREACHABLE: "that did not reach the new pod",
 }
-_UNFIT = (NotCopied.TOO_LARGE, NotCopied.SIDE_EFFECTS, Outcome.UNAUTHORIZED)
+_UNFIT = (NotCopied.TOO_LARGE, NotCopied.SIDE_EFFECTS, ReplyOutcome.UNAUTHORIZED)
 _MANY = 20
 
 
-def copies(evidence: Evidence, stage: Stage, progress: Progress) -> Check:
+def copies(evidence: Evidence, stage: Stage, progress: StepProgress) -> Check:
     result, message = _verdict(evidence, stage, progress)
     if left_out := [f"{each.requests} {_WORDS.get(each.name, each.name)}" for each in evidence.not_copied]:
         message += f"; left out: {', '.join(left_out)}"
     return Check(name="shadow", result=result, target=f"{evidence.copies} copies", message=message)
 
 
-def _verdict(evidence: Evidence, stage: Stage, progress: Progress) -> tuple[Result, str]:
+def _verdict(evidence: Evidence, stage: Stage, progress: StepProgress) -> tuple[Result, str]:
     if evidence.copies:
         return Result.PASS, f"{evidence.copies} requests were sent to both builds"
     left_out = {each.name: each.requests for each in evidence.not_copied}

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 from vllm_fleet.api.evidence import Evidence, NodeTally
-from vllm_fleet.rollout.analysis import fold
+from vllm_fleet.rollout.analysis import accumulate
 from vllm_fleet.rollout.analysis.activity import Activity, Scrape
 
 _MEMORY = 16  # Samples.
@@ -18,14 +18,16 @@ def follow(evidence: Evidence, activities: Sequence[Activity]) -> list[NodeTally
         return []
     baseline = evidence.stable
     if not (baseline.inter_token.groups or baseline.end_to_end.groups):
-        baseline = fold.add_latencies(baseline, activities)
+        baseline = accumulate.add_latencies(baseline, activities)
     known = {node.name: node for node in evidence.stable_nodes}
     nodes = {name: known.get(name) or NodeTally(name=name) for name in names}
     for activity in activities:
-        if activity.node and (speed := fold.speed(baseline, activity)):
+        if activity.node and (speed := accumulate.speed(baseline, activity)):
             node = nodes[activity.node]
             earlier = node.model_copy(update={"samples": min(node.samples, _MEMORY)})
-            nodes[node.name] = fold.merged(earlier, NodeTally(name=node.name).model_copy(update=speed), 1)
+            nodes[node.name] = accumulate.merged(
+                earlier, NodeTally(name=node.name).model_copy(update=speed), 1
+            )
     return list(nodes.values())
 
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from vllm_fleet.api.rollout import Analyze, Thresholds
 
 
-class Mode(StrEnum):
+class AnalysisMode(StrEnum):
     SHADOW = "Shadow"
     ANALYZE = "Analyze"
     WATCH = "Watch"
@@ -17,12 +17,12 @@ class Mode(StrEnum):
     @property
     def is_timed(self) -> bool:
         """Whether it is a step that ends with a verdict."""
-        return self in (Mode.SHADOW, Mode.ANALYZE)
+        return self in (AnalysisMode.SHADOW, AnalysisMode.ANALYZE)
 
 
 @dataclass(frozen=True)
 class Stage:
-    mode: Mode
+    mode: AnalysisMode
     options: Analyze
     """The step's times. In a pause after an analysis, those of that analysis."""
     thresholds: Thresholds

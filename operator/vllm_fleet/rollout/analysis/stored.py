@@ -5,8 +5,8 @@ from collections import Counter
 
 from vllm_fleet.api.evidence import FORMAT, Evidence, Side, Tally
 from vllm_fleet.rollout.analysis import pairs, windows
+from vllm_fleet.rollout.analysis.accumulate import LATENCIES
 from vllm_fleet.rollout.analysis.activity import METRICS, REQUEST_LOG
-from vllm_fleet.rollout.analysis.fold import LATENCIES
 from vllm_fleet.rollout.analysis.from_metrics import failures
 from vllm_fleet.rollout.analysis.matching import GROUP_LENGTH
 

@@ -5,7 +5,7 @@ import math
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence, Histogram
 from vllm_fleet.rollout.analysis.confidence import Share
-from vllm_fleet.rollout.analysis.figures import duration, percent
+from vllm_fleet.util.text import duration, percent
 
 _TAIL = 0.05
 _BUNCHING = 3  # Slow requests come in bunches, so this many count as one observation.

@@ -2,7 +2,7 @@
 
 from vllm_fleet.rollout.analysis import samples
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
-from vllm_fleet.rollout.analysis.request_log import SERVER_FAULTS, Outcome, Request, Source
+from vllm_fleet.rollout.analysis.request_log import SERVER_FAULTS, ReplyOutcome, Request, Source
 
 _FEWEST_TOKENS = 4
 _LONG_PROMPT = 4000  # Bytes.
@@ -13,7 +13,7 @@ VARIANTS = ("", _FIRST_USE, _LONG)
 
 def add_request(request: Request, activity: Activity, old_largest_batch: float, *, is_promoted: bool) -> None:
     reply, ours = request.reply, request.source is Source.OPERATOR
-    is_good = reply.outcome is Outcome.OK
+    is_good = reply.outcome is ReplyOutcome.OK
     if request.source is not Source.COPY and (is_good or reply.outcome in SERVER_FAULTS or not ours):
         activity.requests["refused" if reply.status >= 500 else "answered"] += 1
         activity.requests["finished"] += is_good

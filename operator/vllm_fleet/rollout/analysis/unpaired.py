@@ -8,7 +8,7 @@ from vllm_fleet.rollout.analysis.confidence import Share
 from vllm_fleet.rollout.analysis.pairs import stops_after_a_word
 from vllm_fleet.rollout.analysis.request_log import Reply
 from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
 
 _SURE, _LIKELY = 0.001, 0.05  # Chances. The first is looked at again and again.
 _MOST, _FEW = 0.75, 0.25
@@ -46,7 +46,7 @@ def missing_tool_calls(evidence: Evidence, stage: Stage) -> tuple[Result, str] |
     chance, found = kinds[0]
     if chance < _SURE:
         return Result.FAIL if stage.same_weights else Result.INCONCLUSIVE, found
-    if not (stage.mode is Mode.SHADOW or (stage.mode is Mode.ANALYZE and stage.is_last)):
+    if not (stage.mode is AnalysisMode.SHADOW or (stage.mode is AnalysisMode.ANALYZE and stage.is_last)):
         return Result.WARN, found
     if evidence.observed_seconds < Schedule.of(stage.options).wait_end:
         return Result.RUNNING, f"{found}; waiting for more requests with tools"

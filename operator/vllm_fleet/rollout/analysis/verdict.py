@@ -10,10 +10,10 @@ from vllm_fleet.rollout.analysis.errors import error_rate, locks_clients_out
 from vllm_fleet.rollout.analysis.latency import latencies
 from vllm_fleet.rollout.analysis.liveness import restarts, stall
 from vllm_fleet.rollout.analysis.pressure import pressures
-from vllm_fleet.rollout.analysis.progress import Progress
+from vllm_fleet.rollout.analysis.progress import StepProgress
 from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.shadow import copies
-from vllm_fleet.rollout.analysis.stage import Mode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
 from vllm_fleet.rollout.analysis.stored import damage, upgraded
 from vllm_fleet.rollout.analysis.tail import first_token_tail
 
@@ -37,20 +37,22 @@ def evaluate(evidence: Evidence, stage: Stage) -> AnalysisResult:
             Result.ERROR, [Check(name="evidence", result=Result.ERROR, message=message)], message
         )
     evidence = upgraded(evidence)
-    progress = Progress.of(evidence, stage)
+    progress = StepProgress.of(evidence, stage)
     checks = _checks(evidence, stage, progress)
     if failures := _summary(checks, Result.FAIL):
         return AnalysisResult(Result.FAIL, _settled(checks, Result.SKIPPED), failures)
     if error := evidence.problem or _summary(checks, Result.ERROR):
         return AnalysisResult(Result.ERROR, _settled(checks, Result.RUNNING), error)
-    if stage.mode is Mode.ANALYZE and locks_clients_out(evidence, stage):  # More time would only do harm.
+    if stage.mode is AnalysisMode.ANALYZE and locks_clients_out(
+        evidence, stage
+    ):  # More time would only do harm.
         (errors,) = (check for check in checks if check.name == "errorRate")
         settled = [check if check is errors else _settled([check], Result.RUNNING)[0] for check in checks]
         return AnalysisResult(Result.INCONCLUSIVE, settled, _summary([errors], errors.result), True)
     if not progress.is_over:
         return AnalysisResult(Result.RUNNING, _settled(checks, Result.RUNNING), _doing(evidence, stage))
     doubts, waits = _summary(checks, Result.INCONCLUSIVE), _summary(checks, Result.RUNNING)
-    if doubts and (progress.is_overtime_over or (stage.mode is Mode.SHADOW and not evidence.copies)):
+    if doubts and (progress.is_overtime_over or (stage.mode is AnalysisMode.SHADOW and not evidence.copies)):
         return AnalysisResult(Result.INCONCLUSIVE, checks, doubts)
     if doubts or waits:
         message = f"undecided, so going on for longer: {doubts or waits}"
@@ -61,16 +63,16 @@ def evaluate(evidence: Evidence, stage: Stage) -> AnalysisResult:
 
 def wants_copies(evidence: Evidence, stage: Stage) -> bool:
     """Whether the old pods should be sending copies of their requests."""
-    if stage.mode is not Mode.SHADOW or evidence.source == METRICS:
+    if stage.mode is not AnalysisMode.SHADOW or evidence.source == METRICS:
         return False
     return evaluate(evidence, stage).result in (Result.RUNNING, Result.ERROR)
 
 
-def _checks(evidence: Evidence, stage: Stage, progress: Progress) -> list[Check]:
+def _checks(evidence: Evidence, stage: Stage, progress: StepProgress) -> list[Check]:
     measured = [error_rate(evidence, stage, progress)]
     if stage.judges_latency:
         measured += latencies(evidence, stage, progress)
-        if (limit := stage.thresholds.max_ttft_p95) and stage.mode is not Mode.SHADOW:
+        if (limit := stage.thresholds.max_ttft_p95) and stage.mode is not AnalysisMode.SHADOW:
             measured.append(first_token_tail(evidence, seconds(limit)))
     if evidence.source:
         source = "from the metrics" if evidence.source == METRICS else "from the request log"
@@ -78,7 +80,7 @@ def _checks(evidence: Evidence, stage: Stage, progress: Progress) -> list[Check]
             source += " and the new pods' request log"
         measured = [check.model_copy(update={"message": f"{check.message} ({source})"}) for check in measured]
     return [
-        *([copies(evidence, stage, progress)] if stage.mode is Mode.SHADOW else []),
+        *([copies(evidence, stage, progress)] if stage.mode is AnalysisMode.SHADOW else []),
         *measured,
         *pressures(evidence),
         restarts(evidence, stage),
@@ -91,7 +93,8 @@ def _doing(evidence: Evidence, stage: Stage) -> str:
         return "watching"
     if evidence.observed_seconds < Schedule.of(stage.options).warmup:
         return "warming up"
-    return f"{'copying requests' if stage.mode is Mode.SHADOW else 'analyzing'} for {stage.options.duration}"
+    doing = "copying requests" if stage.mode is AnalysisMode.SHADOW else "analyzing"
+    return f"{doing} for {stage.options.duration}"
 
 
 def _summary(checks: list[Check], result: Result) -> str:

@@ -9,7 +9,7 @@ from vllm_fleet.rollout.analysis import samples
 from vllm_fleet.rollout.analysis.activity import Activity
 from vllm_fleet.rollout.analysis.from_metrics import token_pace
 from vllm_fleet.rollout.analysis.readings import Interval
-from vllm_fleet.rollout.analysis.request_log import Outcome, Page, Request, Source
+from vllm_fleet.rollout.analysis.request_log import Page, ReplyOutcome, Request, Source
 
 _LONG_SECONDS = 15  # Longer than between two reads, so that it would have shown as neglected.
 _CRAWLING = 3
@@ -60,8 +60,8 @@ class Waits:
             for each in (*self._page.requests, *self._page.open)
             if each.source is not Source.OPERATOR
             and each.is_inference
-            and ((reply := each.reply).outcome is Outcome.OK or reply.first_token is not None)
-            for silent in [0 if reply.outcome is Outcome.OK else reply.silent]
+            and ((reply := each.reply).outcome is ReplyOutcome.OK or reply.first_token is not None)
+            for silent in [0 if reply.outcome is ReplyOutcome.OK else reply.silent]
         ]
 
     @cached_property
@@ -88,7 +88,7 @@ class Waits:
             held = [
                 each
                 for each in self._page.open
-                if each.reply.outcome is Outcome.OPEN
+                if each.reply.outcome is ReplyOutcome.OPEN
                 and each.is_inference
                 and (each.source is Source.OPERATOR) == ours
             ]
@@ -112,9 +112,9 @@ class Waits:
 
     def _since_content(self, request: Request) -> float:
         reply = request.reply
-        if reply.outcome is Outcome.OK:
+        if reply.outcome is ReplyOutcome.OK:
             return max(0, self._page.now - request.started_at - reply.seconds)
-        return reply.silent if reply.outcome is Outcome.OPEN and reply.text_bytes else float("inf")
+        return reply.silent if reply.outcome is ReplyOutcome.OPEN and reply.text_bytes else float("inf")
 
     def _longest_silence(self, request: Request) -> float:
         if request.source is Source.OPERATOR:
@@ -125,4 +125,6 @@ class Waits:
 
 def _is_long_answer(request: Request) -> bool:
     is_unstreamed = request.is_inference and "stream" not in request.features
-    return is_unstreamed and request.reply.outcome is Outcome.OPEN and request.reply.seconds > _LONG_SECONDS
+    return (
+        is_unstreamed and request.reply.outcome is ReplyOutcome.OPEN and request.reply.seconds > _LONG_SECONDS
+    )

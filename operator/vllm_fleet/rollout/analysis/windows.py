@@ -34,7 +34,7 @@ _NONE = Share(0, 0)
 
 
 @dataclass(frozen=True)
-class Run:
+class FailureRun:
     name: str
     new: Share
     old: Share
@@ -106,7 +106,7 @@ def advance(
     return windows
 
 
-def runs(evidence: Evidence, max_error_rate: float) -> Iterator[Run]:
+def runs(evidence: Evidence, max_error_rate: float) -> Iterator[FailureRun]:
     old, new = shares(evidence.stable), shares(evidence.target)
     windows = {window.name: window for window in evidence.windows}
     # Hung requests are in no tally until they end, and may have been building up all along.
@@ -131,7 +131,9 @@ def limit_beside(old: Share, max_error_rate: float) -> float:
     return max(max_error_rate, min(1.25 * old.rate, (1 + old.rate) / 2))
 
 
-def _run(window: Window, evidence: Evidence, baseline: Share, so_far: Share, max_error_rate: float) -> Run:
+def _run(
+    window: Window, evidence: Evidence, baseline: Share, so_far: Share, max_error_rate: float
+) -> FailureRun:
     limit = max_error_rate
     new, meanwhile = (
         Share(window.failed, window.requests + window.under_way),
@@ -161,9 +163,9 @@ def _run(window: Window, evidence: Evidence, baseline: Share, so_far: Share, max
     return replace(_judged(window.name, new, old, limit, tries), may_be_shared=may_be_shared)
 
 
-def _judged(name: str, new: Share, old: Share, limit: float, tries: float) -> Run:
+def _judged(name: str, new: Share, old: Share, limit: float, tries: float) -> FailureRun:
     limit = limit_beside(old, limit)
-    return Run(name, new, old, limit, new.odds_above(limit) / tries)
+    return FailureRun(name, new, old, limit, new.odds_above(limit) / tries)
 
 
 def _since(then: Share, now: Share) -> Share:

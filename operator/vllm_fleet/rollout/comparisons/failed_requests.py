@@ -13,7 +13,7 @@ _FEWEST_WITHOUT_OLD_POD = 3
 
 
 @dataclass(frozen=True)
-class Tally:
+class RequestCounts:
     """Of requests that succeeded in the end. One that fails every time fails its own check."""
 
     sent: int
@@ -23,7 +23,7 @@ class Tally:
         return f"{self.failed} of {self.sent}"
 
 
-def judge(stable: Tally | None, target: Tally, thresholds: Thresholds) -> Check:
+def judge(stable: RequestCounts | None, target: RequestCounts, thresholds: Thresholds) -> Check:
     found = f"{target} requests to the new pod failed, and succeeded when sent again"
     if not target.failed:
         result, message = Result.PASS, "No request to the new pod had to be sent again."
@@ -35,7 +35,7 @@ def judge(stable: Tally | None, target: Tally, thresholds: Thresholds) -> Check:
     return Check(name=FAILED_REQUESTS, result=result, stable=old, target=str(target), message=message)
 
 
-def _is_worse(stable: Tally | None, target: Tally) -> bool:
+def _is_worse(stable: RequestCounts | None, target: RequestCounts) -> bool:
     if stable is None:
         return target.failed >= _FEWEST_WITHOUT_OLD_POD
     return Share(target.failed, target.sent).chance_beside(Share(stable.failed, stable.sent)) < _CHANCE

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vllm_fleet.api.checks import Check, Result
-from vllm_fleet.rollout.comparisons.figures import percent
 from vllm_fleet.rollout.comparisons.outputs import OUTPUTS
+from vllm_fleet.util.text import percent
 
 # Shares of the sanity questions answered rightly. Between the two, they show nothing.
 _SANE = 0.75

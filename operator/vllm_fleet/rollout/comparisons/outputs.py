@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from vllm_fleet.api.checks import Check, Result
-from vllm_fleet.rollout.comparisons.figures import percent
+from vllm_fleet.util.text import percent
 
 OUTPUTS = "outputs"
 GENERATION = "generation"

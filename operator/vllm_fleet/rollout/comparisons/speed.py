@@ -7,7 +7,7 @@ from statistics import fmean, geometric_mean, stdev
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.rollout import Thresholds
-from vllm_fleet.rollout.comparisons.figures import duration, percent
+from vllm_fleet.util.text import duration, percent
 
 TTFT = "benchmarkTTFT"
 THROUGHPUT = "benchmarkThroughput"

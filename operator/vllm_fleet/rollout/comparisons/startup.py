@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from vllm_fleet.api.checks import Check, Result
-from vllm_fleet.rollout.comparisons.figures import duration, percent
+from vllm_fleet.util.text import duration, percent
 
 LOAD_TIME = "loadTime"
 KV_CACHE = "kvCache"

@@ -24,7 +24,7 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
-class Facts:
+class FactList:
     rows: Sequence[tuple[str, str]]
 
 
@@ -59,7 +59,7 @@ class Section:
     badge: str = ""
 
 
-Block = Paragraph | Facts | Table | Listing | Timeline | Figures | Section
+Block = Paragraph | FactList | Table | Listing | Timeline | Figures | Section
 
 
 def spans(text: str) -> Iterator[str]:

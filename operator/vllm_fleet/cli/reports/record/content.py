@@ -11,13 +11,12 @@ from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Member, Side, State
 from vllm_fleet.api.rollout import Thresholds
 from vllm_fleet.cli.freshness import awaiting
-from vllm_fleet.cli.reports.discretion import Discretion
 from vllm_fleet.cli.reports.page import ABSENT
 from vllm_fleet.cli.reports.record.blocks import (
     Badge,
     Block,
     Code,
-    Facts,
+    FactList,
     Figures,
     Listing,
     Paragraph,
@@ -27,8 +26,9 @@ from vllm_fleet.cli.reports.record.blocks import (
     lapse,
     moment,
 )
-from vllm_fleet.cli.reports.record.way_back import WayBack
-from vllm_fleet.migration.estate import named
+from vllm_fleet.cli.reports.record.rollback import RollbackCommands
+from vllm_fleet.migration.snapshot import named
+from vllm_fleet.util.redaction import Redactor
 
 Deployments = Mapping[tuple[str, str], VLLMDeployment]
 
@@ -43,16 +43,16 @@ def record(
 class _Writer:
     def __init__(self, migration: CUDAMigration, deployments: Deployments, context: str | None) -> None:
         self._migration, self._status, self._deployments = migration, migration.status, deployments
-        self._way_back = WayBack(migration, context)
+        self._way_back = RollbackCommands(migration, context)
         patches = [override.spec for override in migration.spec.overrides]
         patches += [patch for member in self._status.deployments for patch in (member.patch, member.revert)]
-        self._discretion = Discretion(*patches, every_variable=True)
-        self._said = self._discretion.text
+        self._redactor = Redactor(*patches, strict=True)
+        self._said = self._redactor.text
 
     def blocks(self, now: datetime | None) -> Iterator[Block]:
         status, members = self._status, self._status.deployments
         yield Paragraph(self._said(status.message) or "The operator has not planned it yet.")
-        yield Facts(list(self._overview()))
+        yield FactList(list(self._overview()))
         if status.findings:
             yield Section("Findings", [Paragraph(self._said(f"{f.code}: {f}")) for f in status.findings])
         if not members:
@@ -94,13 +94,13 @@ class _Writer:
         if deployment and member.uid and deployment.metadata.uid not in ("", member.uid):
             deployment = None
         checks = member.checks or _live_checks(member, deployment)
-        blocks: list[Block] = [Facts(list(_circumstances(member, deployment)))]
+        blocks: list[Block] = [FactList(list(_circumstances(member, deployment)))]
         if checks:
             blocks.append(Figures([c.model_copy(update={"message": self._said(c.message)}) for c in checks]))
         sides = zip(_LABELS, _side(member.before), _side(member.after), strict=True)
         blocks += [Table(("", "Old: the way back", "New"), list(sides)), *self._way_back.for_one(member)]
         if member.revert and (self._migration.spec.spec_changes == "External" or _says_more(member)):
-            revert = yaml.safe_dump({"spec": self._discretion.patch(member.revert)}, sort_keys=False)
+            revert = yaml.safe_dump({"spec": self._redactor.manifest(member.revert)}, sort_keys=False)
             blocks += [Paragraph("The revert, as a merge patch:"), Listing("yaml", revert.splitlines())]
         if member.withheld:
             fields = ", ".join(member.withheld)

@@ -6,7 +6,7 @@ from vllm_fleet.cli.reports.record import plots
 from vllm_fleet.cli.reports.record.blocks import (
     Badge,
     Block,
-    Facts,
+    FactList,
     Figures,
     Listing,
     Paragraph,
@@ -39,7 +39,7 @@ def _element(block: Block, depth: int) -> Html:
             return tag(name, heading, *(Html(f"\n{_element(each, depth + 1)}") for each in blocks))
         case Paragraph(words):
             return tag("p", text(words))
-        case Facts(rows):
+        case FactList(rows):
             return tag("dl", *(tag("div", tag("dt", label), tag("dd", text(value))) for label, value in rows))
         case Table():
             return _table(block)

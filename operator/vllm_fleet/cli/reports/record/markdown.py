@@ -8,7 +8,7 @@ from vllm_fleet.cli.reports.page import ABSENT
 from vllm_fleet.cli.reports.record.blocks import (
     Block,
     Code,
-    Facts,
+    FactList,
     Figures,
     Listing,
     Paragraph,
@@ -18,7 +18,7 @@ from vllm_fleet.cli.reports.record.blocks import (
     moment,
     spans,
 )
-from vllm_fleet.migration.estate import named
+from vllm_fleet.migration.snapshot import named
 
 # What starts markup, a link, a mention or a formula anywhere, and what starts a list at the head of a line.
 _MARKUP = re.compile(r"[\\`*_\[\]<>&~#@$]|:(?=//)|(?<=www)\.|^[-+=](?=.)")
@@ -37,7 +37,7 @@ def _parts(block: Block, depth: int) -> Iterator[str]:
                 yield from _parts(each, depth + 1)
         case Paragraph(text):
             yield _text(text)
-        case Facts(rows):
+        case FactList(rows):
             yield "\n".join(f"- **{label}:** {_text(value)}" for label, value in rows)
         case Table(headers, rows):
             yield _table(headers, rows)

@@ -11,9 +11,9 @@ from vllm_fleet.cli.reports.record.blocks import Badge, Figures, Timeline, lapse
 from vllm_fleet.cli.reports.record.markup import Html, tag, text, tone
 from vllm_fleet.cli.reports.record.quantities import old_and_new
 from vllm_fleet.cli.terminal import printable
-from vllm_fleet.migration.estate import named
-from vllm_fleet.rollout.analysis.figures import change
+from vllm_fleet.migration.snapshot import named
 from vllm_fleet.rollout.comparisons.outputs import OUTPUTS
+from vllm_fleet.util.text import change
 
 _THINNEST = 0.6
 _GRID = (0, 25, 50, 75, 100)

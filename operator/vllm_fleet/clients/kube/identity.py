@@ -1,0 +1,101 @@
+"""Who we are to the API server, kept current as tokens and certificates rotate."""
+
+import asyncio
+import base64
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_fleet.clients.kube.errors import KubeError, NoKubeConfig
+from vllm_fleet.clients.kube.exec_plugin import run_plugin
+from vllm_fleet.clients.kube.kubeconfig import Profile, Section, read_pem
+
+REREAD_SECONDS = 60.0
+EXPIRY_MARGIN_SECONDS = 60.0
+
+
+@dataclass(frozen=True, repr=False)
+class Identity:
+    headers: Mapping[str, str]
+    certificate: bytes | None = None
+    key: bytes | None = None
+
+
+class Authenticator:
+    """Rereads token and certificate files every minute, and reruns a plugin before its answer expires."""
+
+    def __init__(self, profile: Profile, clock: Callable[[], float] = time.time) -> None:
+        self._profile = profile
+        self._clock = clock
+        self._lock = asyncio.Lock()
+        self._identity: Identity | None = None
+        self._renew_at = 0.0
+        self._expires_at = 0.0
+
+    async def identity(self) -> Identity:
+        async with self._lock:
+            if self._identity is None or self._clock() >= self._renew_at:
+                return await self._renew()
+            return self._identity
+
+    def reject(self, identity: Identity) -> None:
+        """Note a 401. Many requests refused at once cause a single renewal."""
+        if identity is self._identity:
+            self._identity = None
+
+    async def _renew(self) -> Identity:
+        now = self._clock()
+        try:
+            self._identity, self._expires_at = await self._load()
+        except KubeError:
+            if self._identity is None or now >= self._expires_at:
+                raise  # Otherwise a hiccup of the identity provider would discard a token that still works.
+        remaining = self._expires_at - now
+        if self._profile.user.get("exec"):
+            self._renew_at = now + max(remaining - EXPIRY_MARGIN_SECONDS, remaining / 2)
+        else:
+            self._renew_at = now + REREAD_SECONDS
+        return self._identity
+
+    async def _load(self) -> tuple[Identity, float]:
+        user = self._profile.user
+        headers = _impersonation(user)
+        certificate, key = read_pem(user, "client-certificate"), read_pem(user, "client-key")
+        authorization, expires_at = _static_authorization(user), math.inf
+        if user.get("exec") and not authorization:
+            issued = await run_plugin(self._profile)
+            authorization = f"Bearer {issued.token}" if issued.token else None
+            if issued.certificate:
+                certificate, key = issued.certificate, issued.key
+            expires_at = issued.expires_at
+        if authorization:
+            headers["Authorization"] = authorization
+        return Identity(headers, certificate, key), expires_at
+
+
+def _static_authorization(user: Section) -> str | None:
+    if path := user.get("tokenFile"):
+        try:
+            return f"Bearer {Path(path).read_text(errors='replace').strip()}"
+        except OSError as error:
+            raise NoKubeConfig(f"cannot read the token file {path}: {error.strerror}") from None
+    if token := user.get("token"):
+        return f"Bearer {str(token).strip()}"
+    if user.get("username"):
+        pair = f"{user['username']}:{user.get('password', '')}"
+        return f"Basic {base64.b64encode(pair.encode()).decode()}"
+    match user.get("auth-provider"):
+        case None:
+            return None
+        case {"config": {"id-token": str(token)}}:  # Refreshing it would mean rewriting the kubeconfig.
+            return f"Bearer {token}"
+    raise NoKubeConfig("the kubeconfig's auth-provider is not supported; use an exec plugin")
+
+
+def _impersonation(user: Section) -> dict[str, str]:
+    # Ignoring these would act with more rights than the kubeconfig asks for.
+    if user.get("as-groups") or user.get("as-uid") or user.get("as-user-extra"):
+        raise NoKubeConfig("of the kubeconfig's impersonation settings, only `as` is supported")
+    return {"Impersonate-User": str(user["as"])} if user.get("as") else {}

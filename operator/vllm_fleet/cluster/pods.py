@@ -1,0 +1,140 @@
+"""What we keep of a pod: one of ours, or anyone's that holds a GPU."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.names import (
+    CONTAINER,
+    COPY_ANNOTATION,
+    DEPLOYMENT_LABEL,
+    DRIVER_ANNOTATION,
+    REQUEST_LOG_ANNOTATION,
+    REVISION_LABEL,
+)
+from vllm_fleet.cluster.devices import devices_held
+from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, first_crash, is_crash, pod_trouble
+from vllm_fleet.compat.affinity.selectors import Terms
+from vllm_fleet.diagnosis.crashes import Crash, crash_of
+from vllm_fleet.manifests.drain import DRAIN_ANNOTATION
+from vllm_fleet.manifests.resolved_revision import AFFINITY_ANNOTATION, node_selection
+from vllm_fleet.manifests.traffic_state import TrafficState, role_of
+
+# One restart may be bad luck, such as a broken download.
+CRASH_LOOP_RESTARTS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    name: str
+    namespace: str = ""
+    node: str | None = None
+    devices: tuple[tuple[str, int], ...] = ()
+    terminating: bool = False
+    # The rest is kept of our own pods alone.
+    uid: str = ""
+    deployment: str | None = None
+    revision: str | None = None
+    owner_uid: str | None = None
+    created: str = ""
+    ip: str | None = None
+    ready: bool = False
+    ended: bool = False
+    gone_by: datetime | None = None
+    """When a terminating pod's grace period ends."""
+    restarts: int = 0
+    is_down_again: bool = False
+    load_seconds: float | None = None
+    role: TrafficState | None = None
+    affinity_stamp: str | None = None
+    drain_settings: str | None = None
+    has_request_log: bool = False
+    copy_setting: str | None = None
+    first_driver: str | None = None
+    digest: str | None = None
+    """Of the image that it really runs."""
+    trouble: Finding | None = None
+    crash: Crash | None = None
+    """Present when that is its trouble."""
+    last_crash: Crash | None = None
+    """Of the server, also if it has recovered since."""
+    awaits_log: bool = False
+    """The crash's log is being read, so the pod must not go yet."""
+    starves_for: Terms = ()
+    """The nodes that it could use, while the scheduler finds no room on any."""
+
+    @property
+    def serves(self) -> bool:
+        return self.ready and self.role is TrafficState.SERVING
+
+    @property
+    def node_failed_at(self) -> datetime | None:
+        crash = self.crash or self.last_crash
+        return crash.ended_at if crash and crash.is_node_fault else None
+
+    @property
+    def crash_loops(self) -> bool:
+        has_crashed = self.trouble is not None and is_crash(self.trouble)
+        return has_crashed and self.is_down_again and not self.awaits_log
+
+
+def read_pod(manifest: Manifest) -> Pod | None:
+    metadata, spec, status = manifest["metadata"], manifest["spec"], manifest.get("status") or {}
+    labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
+    name, namespace, node = metadata["name"], metadata["namespace"], spec.get("nodeName")
+    devices, terminating = tuple(sorted(devices_held(manifest).items())), "deletionTimestamp" in metadata
+    if DEPLOYMENT_LABEL not in labels:
+        return Pod(name, namespace, node, devices, terminating) if devices and node else None
+    conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
+    containers = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+    vllm: Manifest = next((container for container in containers if container["name"] == CONTAINER), {})
+    ready = conditions.get("Ready", {}).get("status") == "True"
+    trouble = None if ready else pod_trouble(name, status, conditions, containers)
+    unready_since = conditions.get("Ready", {}).get("lastTransitionTime", "")
+    is_starving = trouble is not None and trouble.code == UNSCHEDULABLE and not terminating
+    return Pod(
+        *(name, namespace, node, devices, terminating),
+        uid=metadata["uid"],
+        deployment=labels[DEPLOYMENT_LABEL],
+        revision=labels.get(REVISION_LABEL),
+        owner_uid=controller_uid(metadata),
+        created=metadata.get("creationTimestamp", ""),
+        ip=status.get("podIP"),
+        ready=ready,
+        ended=status.get("phase") in ("Succeeded", "Failed"),
+        gone_by=datetime.fromisoformat(metadata["deletionTimestamp"]) if terminating else None,
+        restarts=vllm.get("restartCount", 0),
+        is_down_again=any(map(_keeps_ending, containers)),
+        load_seconds=_load_seconds(vllm, conditions["Ready"]) if ready else None,
+        role=role_of(metadata),
+        affinity_stamp=annotations.get(AFFINITY_ANNOTATION),
+        first_driver=annotations.get(DRIVER_ANNOTATION),
+        drain_settings=annotations.get(DRAIN_ANNOTATION),
+        has_request_log=bool(annotations.get(REQUEST_LOG_ANNOTATION)),
+        copy_setting=annotations.get(COPY_ANNOTATION),
+        last_crash=crash_of(vllm) if vllm else None,
+        digest=vllm.get("imageID", "").partition("@")[2] or None,
+        trouble=trouble,
+        crash=first_crash(containers, unready_since) if trouble and is_crash(trouble) else None,
+        starves_for=node_selection(spec) if is_starving else (),
+    )
+
+
+def controller_uid(metadata: Manifest) -> str | None:
+    owners = metadata.get("ownerReferences") or ()
+    return next((owner["uid"] for owner in owners if owner.get("controller")), None)
+
+
+def _keeps_ending(container: Manifest) -> bool:
+    """It is down again now. One that runs may be reloading after its node's reboot, or merely busy."""
+    is_down = not container.get("ready") and "running" not in (container.get("state") or {})
+    return is_down and container.get("restartCount", 0) >= CRASH_LOOP_RESTARTS
+
+
+def _load_seconds(container: Manifest, ready: Manifest) -> float | None:
+    started = ((container.get("state") or {}).get("running") or {}).get("startedAt")
+    if not started or not ready.get("lastTransitionTime"):
+        return None
+    elapsed = datetime.fromisoformat(ready["lastTransitionTime"]) - datetime.fromisoformat(started)
+    return max(elapsed.total_seconds(), 0)

@@ -1,0 +1,46 @@
+"""The GPUs that pods hold on each node, kept current pod by pod."""
+
+from collections import Counter
+
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.manifests.traffic_state import TrafficState
+
+# A node's name and an extended resource.
+Place = tuple[str, str]
+
+
+class GpuUsage:
+    def __init__(self) -> None:
+        self.held: Counter[Place] = Counter()
+        self.releasing: Counter[Place] = Counter()
+        """Of those held, by terminating pods."""
+        self.warm: Counter[Place] = Counter()
+        """Of those held, by pods that are kept only for a quick rollback."""
+        self.starving: dict[tuple[str, str], Pod] = {}
+        """The pods of VLLMDeployments that the scheduler finds no room for."""
+
+    def replace(self, old: Pod | None, new: Pod | None) -> bool:
+        """Returns whether the change matters to anyone who counts GPUs."""
+        if old:
+            self._count(old, -1)
+            self.starving.pop((old.namespace, old.name), None)
+        if new:
+            self._count(new, +1)
+            if new.starves_for:
+                self.starving[new.namespace, new.name] = new
+        return _footprint(old) != _footprint(new)
+
+    def _count(self, pod: Pod, sign: int) -> None:
+        counters = [self.held]
+        if pod.terminating or pod.role is TrafficState.WARM:
+            counters.append(self.releasing if pod.terminating else self.warm)
+        for resource, amount in pod.devices if pod.node else ():
+            place = (pod.node or "", resource)
+            for counter in counters:
+                counter[place] += sign * amount
+                if not counter[place]:
+                    del counter[place]
+
+
+def _footprint(pod: Pod | None) -> object:
+    return pod and (pod.node, pod.devices, pod.terminating, pod.role is TrafficState.WARM, pod.starves_for)

@@ -1,0 +1,1 @@
+"""The verdict as node affinity, which the scheduler enforces."""

@@ -1,0 +1,117 @@
+"""Keeps pods off the classes of node on which their image has failed, in the affinity and in the verdict."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from vllm_fleet.api.findings import Finding, Severity, Verdict
+from vllm_fleet.api.lessons import Lesson
+from vllm_fleet.compat.affinity.selectors import HOSTNAME, Requirement, Term, Terms, all_of, one_of
+from vllm_fleet.compat.nodes.fleet import NodeClass
+from vllm_fleet.compat.nodes.gfd import CPU, DRIVER_SPELLINGS, PRODUCT
+from vllm_fleet.compat.nodes.gpu_facts import combine
+from vllm_fleet.compat.nodes.providers import CARD_LABELS, provider_reports
+from vllm_fleet.compat.placement import NodeGroupResult
+from vllm_fleet.compat.versions import Version
+
+_CURRENT, _DEPRECATED = DRIVER_SPELLINGS
+_DRIVER_LABELS = (
+    (f"{_CURRENT}.full",),
+    (f"{_CURRENT}.major", f"{_CURRENT}.minor", f"{_CURRENT}.revision"),
+    (f"{_DEPRECATED}.major", f"{_DEPRECATED}.minor", f"{_DEPRECATED}.rev"),
+)
+
+
+def class_labels(labels: Mapping[str, str], pool_labels: Sequence[str]) -> dict[str, str]:
+    """Product, driver and CPU. Where labels lack them, the pool and card, or else the node. May be empty."""
+    driver = _driver_keys(labels)
+    if driver and PRODUCT in labels:
+        return {key: labels[key] for key in (CPU, PRODUCT, *driver) if key in labels}
+    stand_in = next((key for key in (*pool_labels, HOSTNAME) if key in labels), None)
+    # One pool may hold many kinds of card.
+    card = next((key for key in (*CARD_LABELS, PRODUCT) if key in labels), None)
+    return {key: labels[key] for key in (CPU, stand_in, card) if key and key in labels} if stand_in else {}
+
+
+def _driver_keys(labels: Mapping[str, str]) -> tuple[str, ...]:
+    return next((keys for keys in _DRIVER_LABELS if keys[0] in labels), ())
+
+
+def avoiding(lessons: Iterable[Lesson]) -> Terms:
+    """Selects exactly the nodes that no lesson covers."""
+    by_keys: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
+    for lesson in lessons:
+        keys = tuple(sorted(lesson.node_labels))
+        by_keys[keys].add(tuple(lesson.node_labels[key] for key in keys))
+    return all_of(*(tuple(_ways_around(keys, classes)) for keys, classes in sorted(by_keys.items())))
+
+
+def _ways_around(keys: Sequence[str], classes: set[tuple[str, ...]]) -> Iterator[Term]:
+    """A decision tree over the keys. Negating each class by itself would multiply the terms."""
+    if not keys:
+        return
+    values = sorted({each[0] for each in classes})
+    yield (Requirement(keys[0], "NotIn", tuple(values)),)
+    for value in values:
+        for term in _ways_around(keys[1:], {each[1:] for each in classes if each[0] == value}):
+            yield (one_of(keys[0], [value]), *term)
+
+
+def heeding(
+    groups: Iterable[NodeGroupResult], lessons: Iterable[Lesson], deployment: str
+) -> list[NodeGroupResult]:
+    """The survey, with the deployment's own lessons as refusals."""
+    for lesson in lessons:
+        groups = list(_marked(groups, lesson, _finding(lesson, deployment, Severity.ERROR)))
+    return list(groups)
+
+
+def mentioning(groups: Iterable[NodeGroupResult], lesson: Lesson, deployment: str) -> list[NodeGroupResult]:
+    """The survey, with another deployment's lesson as a warning."""
+    return list(_marked(groups, lesson, _finding(lesson, deployment, Severity.WARNING)))
+
+
+def _marked(groups: Iterable[NodeGroupResult], lesson: Lesson, finding: Finding) -> Iterator[NodeGroupResult]:
+    for group in groups:
+        covered = {name: node for name, node in group.nodes.items() if lesson.covers(node.labels)}
+        if not (covered if group.nodes else _covers_forecast(lesson, group.node_class)):
+            yield group
+            continue
+        if others := {name: node for name, node in group.nodes.items() if name not in covered}:
+            yield replace(group, nodes=others)
+        marked = replace(group, nodes=covered, reasons=(finding, *group.reasons))
+        is_refusal = finding.severity is Severity.ERROR
+        yield replace(marked, verdict=Verdict.INCOMPATIBLE, eligible=False) if is_refusal else marked
+
+
+def _covers_forecast(lesson: Lesson, forecast: NodeClass) -> bool:
+    """Whether an autoscaled pool's next node would be of the class, as far as its declaration tells."""
+    labels, expected = lesson.node_labels, forecast.facts
+    if HOSTNAME in labels or labels.get(CPU, expected.cpu) != expected.cpu:
+        return False
+    card = combine(labels, list(provider_reports(labels, {}))).card
+    if not (keys := _driver_keys(labels)):
+        is_another_card = card and expected.card and card != expected.card
+        return forecast.pool.name in labels.values() and not is_another_card
+    driver = Version.parse(".".join(labels[key] for key in keys if labels.get(key)))
+    if not (card and card == expected.card and driver and expected.driver):
+        return False
+    # A declaration may give the branch alone.
+    declared = expected.driver.value
+    return declared.major == driver.major and declared.minor in (0, driver.minor)
+
+
+def _finding(lesson: Lesson, deployment: str, severity: Severity) -> Finding:
+    kind = ", ".join(value for _, value in sorted(lesson.node_labels.items()))
+    failed = f"pod of {deployment} failed with this image on {lesson.node}"
+    message = (
+        f"A {failed}, which may be faulty, and is kept off it for now."
+        if lesson.scope
+        else f"Learned from a crash: a {failed}, and is kept off nodes of that class ({kind})."
+    )
+    return Finding(
+        code=lesson.cause,
+        severity=severity,
+        message=f"{message} It said: {lesson.evidence.rstrip('.')}.",
+        fix=f"{lesson.fix} `vllm-fleet retry` forgets this.",
+    )

@@ -1,0 +1,1 @@
+"""What an image was built for."""

@@ -1,0 +1,1 @@
+"""What a model and vLLM's settings ask of a GPU."""

@@ -1,0 +1,104 @@
+"""Where a pod gets its model, and what follows when that place does not tell us about it."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Self
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.compat.models.settings import Settings
+
+NOT_CHECKED = "ModelNotChecked"
+TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+
+_HUB_ID = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
+_SWITCHES = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "VLLM_USE_MODELSCOPE")
+_OFF = ("", "0", "false", "no", "off")
+# --revision is also the default for these, which may be other repositories, without our commit.
+_OTHER_REPOSITORIES = ("--tokenizer", "--hf-config-path")
+
+
+class HubError(Enum):
+    """Why the hub told us nothing."""
+
+    UNREACHABLE = auto()
+    GATED = auto()
+    NOT_FOUND = auto()
+    """The hub gives the same answer for a private model."""
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """What a pod will ask its hub for."""
+
+    name: str
+    settings: Settings
+    has_unseen_env: bool = False
+    has_volumes: bool = False
+    """They may hold a token, or a copy of the model."""
+
+    @classmethod
+    def of(cls, name: str, settings: Settings, container: Manifest) -> Self:
+        paths = {mount.get("mountPath") for mount in container.get("volumeMounts") or ()}
+        return cls(name, settings, bool(container.get("envFrom")), bool(paths - {"/dev/shm"}))
+
+    @property
+    def is_on_a_hub(self) -> bool:
+        return _HUB_ID.fullmatch(self.name) is not None
+
+    @property
+    def revision(self) -> str:
+        return self.settings.value("--revision") or "main"
+
+    @property
+    def may_be_pinned(self) -> bool:
+        return not self.settings.has(*_OTHER_REPOSITORIES)
+
+    @property
+    def names_a_hub(self) -> bool:
+        return any(name in ("HF_ENDPOINT", "VLLM_USE_MODELSCOPE") for name, _ in self.settings.env)
+
+    @property
+    def has_token(self) -> bool:
+        named = any(name in (*TOKEN_VARIABLES, "HF_TOKEN_PATH") for name, _ in self.settings.env)
+        return named or self.settings.has("--hf-token")
+
+    def skipped(self, endpoint: str) -> Finding | None:
+        """A note, if the hub at `endpoint` may not be where the pod gets its model."""
+        env = dict(self.settings.env)
+        for name in _SWITCHES:
+            if (value := env.get(name, "")) is None or value.lower() not in _OFF:
+                return self._note(f"the pod sets {name}")
+        if (env.get("HF_ENDPOINT", endpoint) or "").rstrip("/") != endpoint:
+            return self._note("the pod's HF_ENDPOINT names another hub")
+        return self._note("the pod's envFrom may name another hub") if self.has_unseen_env else None
+
+    def unanswered(self, silence: HubError, *, asked_as_the_pod: bool) -> Finding:
+        if silence is HubError.UNREACHABLE:
+            return self._note("the hub did not answer in time")
+        if silence is HubError.NOT_FOUND:
+            return Finding(
+                code="ModelNotFound",
+                severity=Severity.WARNING,
+                message=f"The hub shows no model {self.name} at {self.revision}, so it was not checked.",
+                fix="Check its name and revision. A private model needs a token.",
+            )
+        if not asked_as_the_pod:
+            return self._note("it is gated, and the pod's token was not at hand")
+        return Finding(
+            code="ModelAccessDenied",
+            severity=Severity.WARNING if self.has_volumes else Severity.ERROR,
+            message=f"{self.name} is gated, and "
+            + ("the hub refuses the token." if self.has_token else "no token is given."),
+            fix="Accept its terms on the hub, and give that account's token in spec.model.tokenSecretRef,"
+            " or as HF_TOKEN.",
+        )
+
+    def _note(self, cause: str) -> Finding:
+        return Finding(
+            code=NOT_CHECKED,
+            severity=Severity.WARNING,
+            message=f"The shape and size of {self.name} were not checked: {cause}.",
+            fix="Nothing waits for this. To have them checked, let vllm-fleet reach the same hub as the pod.",
+        )

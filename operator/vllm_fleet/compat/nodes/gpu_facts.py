@@ -1,0 +1,97 @@
+"""What one source says about a node's GPUs, and the facts that several sources add up to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from vllm_fleet.compat.affinity.selectors import label_integer
+from vllm_fleet.compat.nodes import gfd
+from vllm_fleet.compat.nodes.gfd import NodeFacts
+from vllm_fleet.compat.nodes.gpu_models import card_of, is_datacenter, nominal_memory_mib
+from vllm_fleet.compat.versions import Fact, Version
+
+_KARPENTER = "karpenter.sh/nodepool"
+_SMALLEST_PLACEHOLDER = 10**12
+
+
+@dataclass(frozen=True)
+class Report:
+    origin: str
+    product: str | None = None
+    driver: Version | None = None
+    cuda: Version | None = None
+    capability: Version | None = None
+    memory_mib: int | None = None
+    gpus: int | None = None
+    is_inferred: bool = False
+    """The source implies the product, and does not name it."""
+    is_mixed: bool = False
+    """The node's GPUs differ in capability, so that no one answer holds for a pod."""
+
+
+def combine(labels: Mapping[str, str], reports: Sequence[Report]) -> NodeFacts:
+    """GPU Feature Discovery's facts, with their gaps filled from the reports, strongest first.
+
+    A label that holds nonsense is no gap: something is wrong with that node, and it stays unknown.
+    """
+    labels = _without_placeholders(labels)
+    facts = gfd.read_labels(labels)
+    cpu, os = (labels.get(key, labels.get(f"beta.{key}")) for key in (gfd.CPU, gfd.OS))
+    facts = _with_card(replace(facts, cpu=cpu, os=os), reports)
+    if not any(f"{gfd.CAPABILITY}.{part}" in labels for part in ("major", "minor")):
+        facts = replace(
+            facts, capability=_capability([Report(f"the label {gfd.PRODUCT}", facts.product), *reports])
+        )
+    if any(report.is_mixed for report in reports):  # GFD labels such a node with one card, picked at random.
+        facts = replace(facts, capability=None)
+    if not gfd.spelling_in_use(labels, (*gfd.CUDA_SPELLINGS, *gfd.DRIVER_SPELLINGS)):
+        facts = _with_driver(facts, reports)
+    return facts
+
+
+def _without_placeholders(labels: Mapping[str, str]) -> Mapping[str, str]:
+    """Karpenter gives a new node a random 63-bit number for each label that its pod's NotIn names."""
+    if _KARPENTER not in labels or gfd.COUNT in labels:  # Discovery has since written the real values.
+        return labels
+    return {
+        key: value
+        for key, value in labels.items()
+        if not (key.startswith("nvidia.com/") and (label_integer(value) or 0) >= _SMALLEST_PLACEHOLDER)
+    }
+
+
+def _with_card(facts: NodeFacts, reports: Sequence[Report]) -> NodeFacts:
+    if facts.product:
+        return facts
+    products = [report.product for report in reports if report.product]
+    known = next(filter(card_of, products), None)
+    card = card_of(known)
+    # One source may name the card and a later one its size, as "h100" and "H100 80GB" do.
+    sizes = (
+        r.memory_mib or nominal_memory_mib(r.product) for r in reports if card_of(r.product) in (card, None)
+    )
+    return replace(
+        facts,
+        product=next((r.product for r in reports if r.product and not r.is_inferred), None),
+        card=card.name if card else None,
+        is_datacenter=is_datacenter(known or next(iter(products), None)),
+        memory_mib=facts.memory_mib or next(filter(None, sizes), None),
+    )
+
+
+def _capability(reports: Sequence[Report]) -> Fact | None:
+    stated = [Fact(report.capability, report.origin) for report in reports if report.capability]
+    looked_up = [
+        Fact(card.capability, f"{report.origin} and the table of cards")
+        for report in reports
+        if (card := card_of(report.product))
+    ]
+    return next(iter(stated + looked_up), None)
+
+
+def _with_driver(facts: NodeFacts, reports: Sequence[Report]) -> NodeFacts:
+    report = next((report for report in reports if report.driver or report.cuda), None)
+    if report is None:
+        return facts
+    driver = Fact(report.driver, report.origin) if report.driver else None
+    cuda, is_floor = (Fact(report.cuda, report.origin), False) if report.cuda else gfd.cuda_of_driver(driver)
+    return replace(facts, driver=driver, cuda=cuda, cuda_is_floor=is_floor)

@@ -1,0 +1,227 @@
+"""The operator's picture of the cluster, and which deployments each change wakes."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.deployment import Metadata, VLLMDeployment
+from vllm_fleet.api.migration import CUDAMigration
+from vllm_fleet.api.names import DEPLOYMENT_LABEL
+from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.clients.kube import resources
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.fleet import FleetWatch
+from vllm_fleet.clients.kube.informer import Informer
+from vllm_fleet.clients.kube.workqueue import WorkQueue
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.usage import GpuUsage
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.controllers.pods import PodWatch
+from vllm_fleet.controllers.policy import PolicyStatusWriter
+from vllm_fleet.controllers.records import Child, Key, Unreadable, kept_revisions, read_child, read_deployment
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
+from vllm_fleet.rollout.commands import pending_command
+
+CHILD_RESOURCES = (
+    resources.CONTROLLER_REVISIONS,
+    resources.REPLICA_SETS,
+    resources.DISRUPTION_BUDGETS,
+    resources.SERVICES,
+    resources.JOBS,
+    resources.HTTP_ROUTES,
+)
+# Nodes and pods come and go in bursts, and each one concerns many deployments.
+SETTLING_SECONDS = 0.2
+# Every status counts the nodes, so a node that joins costs a write for each deployment.
+RECOUNT_SECONDS_PER_DEPLOYMENT = 0.06
+
+
+class ClusterCache:
+    def __init__(self, kube: Kube, queue: WorkQueue[Key]) -> None:
+        self._queue = queue
+        queue.is_patient = self._is_only_loading
+        self.deployments: dict[Key, VLLMDeployment | Unreadable] = {}
+        self.usage = GpuUsage()
+        self.counting_gpus: set[Key] = set()
+        """The deployments to wake when any pod takes or frees a GPU."""
+        self.audit_outdated = asyncio.Event()
+        self.migrations_outdated = asyncio.Event()
+        self.migrations: Informer[CUDAMigration] = Informer(
+            kube,
+            resources.CUDA_MIGRATIONS,
+            trim=CUDAMigration.model_validate,
+            on_change=self._migration_changed,
+            optional=True,
+        )
+        self._namespaces: Informer[dict[str, str]] = Informer(
+            kube,
+            resources.NAMESPACES,
+            trim=lambda manifest: manifest["metadata"].get("labels") or {},
+            on_change=lambda *_: self.migrations_outdated.set(),
+        )
+        self.pods = PodWatch(kube, self._pod_changed, self.audit_outdated.set)
+        self.children: dict[str, Informer[Child]] = {
+            resource.kind: Informer(
+                kube,
+                resource,
+                trim=read_child,
+                on_change=self._wake_owner,
+                labels=DEPLOYMENT_LABEL,
+                index=_owner,
+                optional=resource is resources.HTTP_ROUTES,
+            )
+            for resource in CHILD_RESOURCES
+        }
+        self._wake_all = _Debounced(lambda: self._wake(self.deployments))
+        self._wake_counting = _Debounced(lambda: self._wake(self.counting_gpus))
+        self._wake_attentive = _Debounced(lambda: self._wake(filter(self._is_attentive, self.deployments)))
+        self._recount = _Debounced(lambda: self._wake(self.deployments, can_wait=True))
+        self.policy_status = PolicyStatusWriter(kube, lambda: self._fleet.stored)
+        self._fleet: FleetWatch = FleetWatch(
+            kube, self._fleet_changed, self.policy_status.wake, self._node_detail_changed
+        )
+        self.caches: list[Informer[Any]] = [
+            *self._fleet.caches,
+            self.pods.cache,
+            # Migrations span namespaces. Left unwatched, these two stay empty.
+            *(() if kube.scope else (self.migrations, self._namespaces)),
+            *self.children.values(),
+        ]
+
+    @property
+    def policy(self) -> PolicySpec:
+        return self._fleet.policy
+
+    @property
+    def fleet(self) -> Fleet:
+        return self._fleet.fleet
+
+    async def synced(self) -> None:
+        for cache in self.caches:
+            await cache.synced.wait()
+
+    def observe_deployment(self, manifest: Manifest) -> None:
+        """Takes what a watch says, unless we know something newer."""
+        metadata = manifest["metadata"]
+        key = (metadata["namespace"], metadata["name"])
+        old = self.deployments.get(key)
+        if old is None or int(old.metadata.resource_version) < int(metadata["resourceVersion"]):
+            new = self.deployments[key] = read_deployment(manifest)
+            self.migrations_outdated.set()
+            self._queue.add(key)
+            if old is None or old.metadata.generation != new.metadata.generation:
+                self.audit_outdated.set()  # It may declare its image's facts.
+
+    def observe_written(self, reply: Manifest) -> None:
+        """The reply to our own write may arrive after the news of the deployment's deletion."""
+        metadata = reply["metadata"]
+        if (metadata["namespace"], metadata["name"]) in self.deployments:
+            self.observe_deployment(reply)
+
+    def forget_deployment(self, key: Key, uid: str) -> None:
+        if key in self.deployments and self.deployments[key].metadata.uid == uid:
+            del self.deployments[key]
+            self.migrations_outdated.set()
+            self._queue.add(key)
+
+    def children_of(self, owner: Metadata, service_name: str) -> list[Child]:
+        labelled = (
+            c for cache in self.children.values() for c in cache.indexed((owner.namespace, owner.name))
+        )
+        return [child for child in labelled if child.belongs_to(owner, service_name)]
+
+    def subject(self, deployment: VLLMDeployment) -> DeploymentView:
+        owner = deployment.metadata
+        return DeploymentView(
+            deployment,
+            namespace_labels=self._namespaces.get(owner.namespace) or {},
+            records=kept_revisions(self.children_of(owner, deployment.service_name)),
+            pods=self.pods.indexed((owner.namespace, owner.name)),
+        )
+
+    def snapshot(self) -> ClusterSnapshot:
+        readable = ((key, each) for key, each in self.deployments.items() if isinstance(each, VLLMDeployment))
+        subjects = {key: self.subject(each) for key, each in readable if not each.metadata.deletion_timestamp}
+        unreadable = {
+            k: each.metadata.uid for k, each in self.deployments.items() if isinstance(each, Unreadable)
+        }
+        return ClusterSnapshot(self.policy, self.fleet, subjects, self.pods.values(), self.usage, unreadable)
+
+    def _migration_changed(self, old: CUDAMigration | None, new: CUDAMigration | None) -> None:
+        self.migrations_outdated.set()
+        if old is None or new is None or _bearing(old) != _bearing(new):
+            self._wake(self.deployments)
+        else:
+            before, after = ({(m.key, m.state) for m in each.status.deployments} for each in (old, new))
+            self._wake(key for key, _ in before ^ after)
+
+    def _wake_owner(self, old: Pod | Child | None, new: Pod | Child | None) -> None:
+        for record in (old, new):
+            if record and (key := _owner(record)) in self.deployments:
+                self._queue.add(key)
+
+    def _fleet_changed(self) -> None:
+        self._wake_all()
+        self.migrations_outdated.set()
+        self.audit_outdated.set()
+
+    def _node_detail_changed(self, alters_counts: bool) -> None:
+        self._wake_attentive()
+        if alters_counts:
+            self._recount(RECOUNT_SECONDS_PER_DEPLOYMENT * len(self.deployments))
+        self.migrations_outdated.set()
+        self.audit_outdated.set()
+
+    def _is_attentive(self, key: Key) -> bool:
+        """Whether a single node may change what it does, and not only what it reports."""
+        each = self.deployments[key]
+        selects_nodes = isinstance(each, VLLMDeployment) and (each.spec.pod_template or each.status.learned)
+        return bool(selects_nodes) or not each.status.is_healthy or key in self.counting_gpus
+
+    def _is_only_loading(self, key: Key) -> bool:
+        """A first install that has its ReplicaSet, and no pod ready or in trouble, is in no hurry."""
+        each = self.deployments.get(key)
+        if not isinstance(each, VLLMDeployment) or each.status.stable or pending_command(each):
+            return False
+        if (each.status.observed_generation or 1) != each.metadata.generation:
+            return False
+        has_news = any(pod.ready or pod.trouble for pod in self.pods.indexed(key))
+        return bool(self.children["ReplicaSet"].indexed(key)) and not has_news
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        self._wake_owner(old, new)
+        if self.usage.replace(old, new):
+            self._wake_counting()
+            self.migrations_outdated.set()
+
+    def _wake(self, keys: Iterable[Key], *, can_wait: bool = False) -> None:
+        for key in keys:
+            self._queue.add(key, can_wait=can_wait)
+
+
+class _Debounced:
+    """Calls the action once, shortly after the first of a burst of calls."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+        self._is_due = False
+
+    def __call__(self, extra_seconds: float = 0) -> None:
+        if not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_later(SETTLING_SECONDS + extra_seconds, self._fire)
+
+    def _fire(self) -> None:
+        self._is_due = False
+        self._action()
+
+
+def _bearing(migration: CUDAMigration) -> object:
+    """What of it concerns all its deployments."""
+    status = migration.status
+    return migration.spec, status.pause, status.course, status.finished_at
+
+
+def _owner(record: Pod | Child) -> Key:
+    return record.namespace, record.deployment or ""

@@ -1,0 +1,108 @@
+"""Reads the log and Events of each crash once, as a background job, and adds the diagnosis to the pod."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
+
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import KubeError
+from vllm_fleet.clients.kube.logs import read_events, read_log
+from vllm_fleet.cluster.pod_failures import crash_finding
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.controllers.cluster_cache import ClusterCache
+from vllm_fleet.controllers.jobs import Jobs
+from vllm_fleet.controllers.records import Key
+from vllm_fleet.diagnosis.crashes import Crash, diagnose_events
+from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner
+from vllm_fleet.rollout.input import RevisionState, RolloutInput
+
+logger = logging.getLogger(__name__)
+
+# A rollback waits this long at most, since it deletes the pod and the log with it.
+PATIENCE_SECONDS = 3.0
+LOG_LINES = 3000
+LOG_BYTES = 2 << 20
+# The pods of a revision mostly die alike. The rest are diagnosed from their status.
+LOGS_PER_REVISION = 8
+
+
+class CrashDiagnoser:
+    def __init__(self, kube: Kube, cluster: ClusterCache, jobs: Jobs) -> None:
+        self._kube = kube
+        self._cluster = cluster
+        self._jobs = jobs
+        # By pod UID. It stands while the next crash's log is read, so that status does not flap.
+        self._latest: dict[Key, dict[str, Diagnosis]] = {}
+
+    def with_results(self, key: Key, world: RolloutInput) -> RolloutInput:
+        earlier = self._latest.pop(key, {})
+        if not any(pod.crash for state in world.revisions.values() for pod in state.pods):
+            return world
+        states = {name: self._examined(key, state, earlier) for name, state in world.revisions.items()}
+        crashes = (pod.crash for state in states.values() for pod in state.pods if pod.crash)
+        may_learn = any(crash.diagnosis.cause and crash.diagnosis.cause.learn for crash in crashes)
+        return replace(
+            world,
+            revisions=states,
+            wanted=states[world.wanted.hash] if world.wanted else None,
+            proven=self._proven() if may_learn else frozenset(),
+        )
+
+    def forget(self, key: Key) -> None:
+        self._latest.pop(key, None)
+
+    def _examined(self, key: Key, state: RevisionState, earlier: dict[str, Diagnosis]) -> RevisionState:
+        pods = {pod.name: pod for pod in state.pods}
+        crashed = [(pod, pod.crash) for pod in state.pods if pod.crash]
+        for index, (pod, crash) in enumerate(crashed):
+            found: Diagnosis | None = crash.diagnosis
+            if index < LOGS_PER_REVISION:
+                fresh = self._jobs.result(key, (pod.uid, crash.run), partial(self._read, pod, crash))
+                found = fresh or earlier.get(pod.uid)
+            if found:
+                self._latest.setdefault(key, {})[pod.uid] = found
+            known = replace(crash, diagnosis=found or crash.diagnosis)
+            node = self._cluster.fleet.class_of(pod.node)
+            trouble = crash_finding(
+                pod.name, known, node.facts if node else None, state.resolved.demand.image
+            )
+            if known.needs_repair:
+                trouble = trouble.model_copy(update={"message": f"{trouble.message} The node is {pod.node}."})
+            pods[pod.name] = replace(pod, crash=known, trouble=trouble, awaits_log=found is None)
+        return replace(state, pods=tuple(pods.values()))
+
+    def _proven(self) -> frozenset[tuple[str, str]]:
+        pods = self._cluster.pods.values()
+        return frozenset((pod.digest, pod.node) for pod in pods if pod.ready and pod.digest and pod.node)
+
+    async def _read(self, pod: Pod, crash: Crash, report: Callable[[Diagnosis], None]) -> None:
+        log, events = await asyncio.gather(self._log(pod, crash), self._events(pod))
+        report(crash.explained_by(log, events))
+
+    async def _log(self, pod: Pod, crash: Crash) -> Diagnosis:
+        scanner = Scanner()
+        chunks = read_log(
+            self._kube,
+            *(pod.namespace, pod.name, crash.container),
+            previous=crash.log_is_previous,
+            lines=LOG_LINES,
+            size=LOG_BYTES,
+        )
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS), aclosing(chunks):
+                async for chunk in chunks:
+                    scanner.feed(chunk)
+        except (KubeError, TimeoutError) as error:
+            logger.info("Cannot read the log of %s/%s: %r", pod.namespace, pod.name, error)
+        return scanner.finish()
+
+    async def _events(self, pod: Pod) -> Diagnosis:
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                return diagnose_events(await read_events(self._kube, pod.namespace, pod.uid))
+        except (KubeError, TimeoutError) as error:
+            logger.info("Cannot read the Events of %s/%s: %r", pod.namespace, pod.name, error)
+            return Diagnosis()

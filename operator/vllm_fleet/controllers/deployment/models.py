@@ -1,0 +1,102 @@
+"""Asks the hub about a new revision's model, with the pod's own token, and waits only briefly."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import count
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.deployment import Metadata
+from vllm_fleet.api.findings import Finding
+from vllm_fleet.clients.hub.client import HubClient
+from vllm_fleet.clients.kube.backoff import backoff
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import KubeError
+from vllm_fleet.compat.models.model import ModelFacts
+from vllm_fleet.compat.models.source import TOKEN_VARIABLES, HubError, ModelRequest
+from vllm_fleet.controllers.deployment.environment import read_variable
+from vllm_fleet.controllers.jobs import Jobs
+from vllm_fleet.manifests.launch import launch_of
+from vllm_fleet.manifests.pod import pod_template, vllm_container
+from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.rollout.model_review import HubAnswer
+
+PATIENCE_SECONDS = 2.0
+FIRST_RETRY_SECONDS = 2.0
+LONGEST_RETRY_SECONDS = 60.0
+
+
+class Models:
+    def __init__(self, kube: Kube, hub: HubClient, jobs: Jobs) -> None:
+        self._kube = kube
+        self._hub = hub
+        self._jobs = jobs
+
+    def consult(
+        self, owner: Metadata, draft: Revision, kept: Collection[Revision]
+    ) -> tuple[Revision, HubAnswer]:
+        """The draft, pinned to a commit if one is known, and the hub's answer so far."""
+        container = vllm_container(pod_template(owner.name, draft))
+        request = launch_of(container)
+        if request is None or not request.is_on_a_hub:
+            return draft, ModelFacts()
+        in_extra_args = request.settings.has("--revision") and not draft.inputs.model.revision
+        may_pin = request.may_be_pinned and not in_extra_args
+        commit = _inherited_commit(draft, kept) if may_pin else None
+        if note := request.skipped(self._hub.endpoint):
+            # A cache that was filled by commit knows no branch, so a pod that goes offline still needs it.
+            return replace(draft, commit=None if request.names_a_hub else commit), note
+        work = partial(self._keep_asking, owner.namespace, container, request, commit or request.revision)
+        answer = self._jobs.result((owner.namespace, owner.name), (owner.uid, "model", draft.hash), work)
+        if may_pin and isinstance(answer, ModelFacts):
+            commit = commit or answer.commit
+        # After a restart, what the hub said before stands until it answers again.
+        recorded = next((revision.model for revision in kept if revision.hash == draft.hash), None)
+        return replace(
+            draft, commit=commit, model=answer if isinstance(answer, ModelFacts) else recorded
+        ), answer
+
+    async def _keep_asking(
+        self,
+        namespace: str,
+        container: Manifest,
+        request: ModelRequest,
+        revision: str,
+        report: Callable[[ModelFacts | Finding], None],
+    ) -> None:
+        too_slow = request.unanswered(HubError.UNREACHABLE, asked_as_the_pod=True)
+        impatience = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, report, too_slow)
+        try:
+            for failures in count(1):
+                token = await self._token(namespace, container)
+                answer = await self._hub.describe(request.name, revision, token)
+                impatience.cancel()
+                if isinstance(answer, ModelFacts):
+                    return report(answer)
+                # Once the hub has spoken, an outage does not overrule it.
+                if failures == 1 or answer is not HubError.UNREACHABLE:
+                    report(request.unanswered(answer, asked_as_the_pod=bool(token) or not request.has_token))
+                await asyncio.sleep(
+                    backoff(failures, first=FIRST_RETRY_SECONDS, longest=LONGEST_RETRY_SECONDS)
+                )
+        finally:
+            impatience.cancel()
+
+    async def _token(self, namespace: str, container: Manifest) -> str | None:
+        for name in TOKEN_VARIABLES:
+            try:
+                if token := await read_variable(self._kube, namespace, container, name):
+                    return token
+            except KubeError:
+                return None
+        return None
+
+
+def _inherited_commit(draft: Revision, kept: Iterable[Revision]) -> str | None:
+    """A branch is resolved once for each change of the model, so that no other edit picks up new weights."""
+    model = draft.inputs.model
+    newest = max(kept, key=lambda revision: revision.generation, default=None)
+    if newest and (newest.inputs.model.name, newest.inputs.model.revision) == (model.name, model.revision):
+        return newest.commit
+    return None

@@ -1,0 +1,241 @@
+"""Collects the facts about one VLLMDeployment into a World."""
+
+import json
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.findings import Finding, Refusal, Severity
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.compat.models.model import ModelFacts
+from vllm_fleet.controllers.cluster_cache import ClusterCache
+from vllm_fleet.controllers.deployment.images import ImagePinner
+from vllm_fleet.controllers.deployment.models import Models
+from vllm_fleet.controllers.deployment.preflight import Preflight
+from vllm_fleet.controllers.records import kept_references, kept_revisions
+from vllm_fleet.manifests.children import replica_set, service
+from vllm_fleet.manifests.references import required_references
+from vllm_fleet.manifests.resolved_revision import facts_of, resolved
+from vllm_fleet.manifests.revision import ImagePin, Revision
+from vllm_fleet.manifests.service_adoption import ServiceAdoption
+from vllm_fleet.manifests.traffic_state import TrafficState
+from vllm_fleet.migration.direction import direction_for
+from vllm_fleet.rollout.blockers import READING
+from vllm_fleet.rollout.changes import TAG_MOVED
+from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
+from vllm_fleet.rollout.input import Direction, RevisionState, RolloutInput
+from vllm_fleet.rollout.model_review import HubAnswer, ModelReview, review_new, review_started
+from vllm_fleet.rollout.nodes.faulty_nodes import without_suspects
+from vllm_fleet.rollout.selection import draft_revision, settle_revision
+from vllm_fleet.rollout.traffic.route_status import RouteState
+
+
+@dataclass(frozen=True)
+class Gathered:
+    world: RolloutInput
+    service_is_refused: bool = False
+    must_look_again: bool = False
+    """Something is in the way whose end no watch will tell us about."""
+    takeover: ServiceAdoption | None = None
+    """Set if the Service is someone else's, and the spec says to adopt it."""
+    is_untried: bool = False
+    """The wanted revision has had no dry run, since creating its ReplicaSet will tell as much."""
+
+
+class DeploymentObserver:
+    """One pass over one deployment."""
+
+    def __init__(
+        self,
+        deployment: VLLMDeployment,
+        cluster: ClusterCache,
+        images: ImagePinner,
+        models: Models,
+        preflight: Preflight,
+    ) -> None:
+        self._deployment = deployment
+        self._owner = deployment.metadata
+        self._cluster = cluster
+        self._images = images
+        self._models = models
+        self._preflight = preflight
+        self._children = cluster.children_of(self._owner, deployment.service_name)
+        self._replica_sets = {c.revision: c for c in self._children if c.kind == "ReplicaSet" and c.revision}
+        self._kept = kept_revisions(self._children)
+        self._started = self._replica_sets.keys() | deployment.status.started_revisions
+        self._is_new = deployment.status.phase is None and not self._children
+
+    async def run(self, now: datetime, refused_write: Finding | None) -> Gathered:
+        world = replace(self._from_caches(now), refused_write=refused_write)
+        if self._is_new and not world.obstacle and (world.wanted is None or world.model_review.is_pending):
+            # An answer is about to change the pod, and status has no refusal to uphold.
+            return Gathered(world)
+        if takeover := await self._takeover(world):
+            service_refusal = takeover.obstacle
+            world = replace(world, has_service=takeover.is_in_force)
+        else:
+            service_refusal = await self._preflight.refused(
+                self._owner, service(self._deployment), is_new=self._is_new
+            )
+        is_untried = not service_refusal and await self._is_clear_first_install(world)
+        stop = service_refusal or (None if is_untried else await self._stops(world))
+        warning, stop = (stop, None) if stop and stop.severity is Severity.WARNING else (None, stop)
+        route, gateway = world.route, self._deployment.spec.traffic.gateway
+        missing = (
+            gateway and not route.accepted and await self._preflight.missing_gateway(self._owner, gateway)
+        )
+        world = replace(
+            world,
+            obstacle=world.obstacle or stop,
+            volume_warning=warning,
+            route=replace(route, problem=missing) if missing else route,
+        )
+        return Gathered(world, service_refusal is not None, bool(missing or stop), takeover, is_untried)
+
+    async def _takeover(self, world: RolloutInput) -> ServiceAdoption | None:
+        if world.has_service or not world.spec.traffic.service.adopt:
+            return None
+        name, stable = self._deployment.service_name, world.status.stable
+        receiver = (world.revisions.get(stable.revision) if stable else None) or world.wanted
+        template = receiver.resolved.template if receiver else None
+        cached = self._cluster.children["Service"].get(name, self._owner.namespace)
+        if cached and cached.owner_uid is None:
+            kept = json.loads(cached.content)
+            takeover = ServiceAdoption(self._deployment, {"metadata": kept, "spec": kept["spec"]}, template)
+            if takeover.is_in_force:
+                return takeover
+        found = await self._preflight.foreign_service(self._owner, name)
+        return ServiceAdoption(self._deployment, found, template) if found else None
+
+    def _from_caches(self, now: datetime) -> RolloutInput:
+        wanted, obstacle, registry_error = None, None, None
+        hub_answer: HubAnswer = None
+        try:
+            draft = draft_revision(self._deployment, self._kept.values(), self._started)
+            draft, registry_error = self._pinned(draft)
+            draft, hub_answer = self._with_model(draft)
+            wanted = self._wanted(draft, registry_error)
+        except Refusal as refusal:
+            obstacle = refusal.finding
+        present = self._started | recalled_revisions(self._deployment)
+        others = present & self._kept.keys() - {wanted.hash if wanted else None}
+        revisions = [self._pinned(self._kept[name])[0] for name in sorted(others)] + (
+            [wanted] if wanted else []
+        )
+        states = {revision.hash: without_suspects(self._state(revision)) for revision in revisions}
+        services = (child.name for child in self._children if child.kind == "Service")
+        review = self._review(states[wanted.hash], hub_answer) if wanted else ModelReview()
+        return RolloutInput(
+            now=now,
+            deployment=self._deployment,
+            fleet=self._cluster.fleet,
+            revisions=states,
+            wanted=states[wanted.hash] if wanted else None,
+            obstacle=obstacle or review.refusal,
+            model_review=review,
+            registry_error=registry_error,
+            tag_digest=self._tag_digest(wanted) if wanted else None,
+            has_service=self._deployment.service_name in services,
+            route=next((child.route for child in self._children if child.route), RouteState()),
+            usage=self._cluster.usage,
+            references=kept_references(self._children),
+            direction=self._direction(),
+            autoscaled_pools=frozenset(pool.name for pool in self._cluster.policy.pools if pool.autoscaled),
+        )
+
+    def _tag_digest(self, wanted: Revision) -> str | None:
+        had_moved = any((c.type, c.status) == (TAG_MOVED, "True") for c in self._deployment.status.conditions)
+        return self._images.tag_digest(
+            self._owner, wanted, self._cluster.policy.registries, had_moved=had_moved
+        )
+
+    def _direction(self) -> Direction | None:
+        migrations = self._cluster.migrations.values()
+        return direction_for(self._cluster.subject(self._deployment), migrations) if migrations else None
+
+    def _wanted(self, draft: Revision, registry_error: Finding | None) -> Revision | None:
+        """None while the registry may still answer. Raises Refusal if we cannot do without its answer."""
+        policy, fleet = self._cluster.policy, self._cluster.fleet
+        if draft.pin.env is None and not (draft.hash in self._started and draft.hash in self._kept):
+            if registry_error is None:
+                return None
+            if not facts_of(draft, policy).suffice_despite(registry_error.code):
+                raise Refusal(registry_error.code, registry_error.message, registry_error.fix)
+        has_ready_pods = any(pod.ready for pod in self._pods(draft.hash))
+        return settle_revision(
+            draft, self._deployment, self._kept.values(), policy, fleet, is_running=has_ready_pods
+        )
+
+    def _with_model(self, draft: Revision) -> tuple[Revision, HubAnswer]:
+        """The hub has no say over a revision that has run, which includes one that `undo` recalls."""
+        if draft.hash in self._started or draft.generation:
+            return draft, ModelFacts()
+        return self._models.consult(self._owner, draft, self._kept.values())
+
+    def _review(self, wanted: RevisionState, hub_answer: HubAnswer) -> ModelReview:
+        if wanted.hash in self._started:
+            return review_started(self._deployment, wanted.resolved)
+        return review_new(self._deployment, wanted.resolved, hub_answer)
+
+    def _pinned(self, revision: Revision) -> tuple[Revision, Finding | None]:
+        if revision.pin.env is not None:
+            return revision, None
+        same_image = (name for name, kept in self._kept.items() if kept.image == revision.image)
+        running = next((pod.digest for name in same_image for pod in self._pods(name) if pod.digest), None)
+        outcome = self._images.pin(self._owner, revision, self._cluster.policy.registries, running)
+        return (
+            (replace(revision, pin=outcome), None) if isinstance(outcome, ImagePin) else (revision, outcome)
+        )
+
+    def _pods(self, revision: str) -> list[Pod]:
+        owner = self._replica_sets.get(revision)
+        labelled = self._cluster.pods.indexed((self._owner.namespace, self._owner.name))
+        pods = (pod for pod in labelled if owner and pod.owner_uid == owner.uid)
+        return sorted(pods, key=lambda pod: (pod.created, pod.name))
+
+    def _state(self, revision: Revision) -> RevisionState:
+        child, pods = self._replica_sets.get(revision.hash), self._pods(revision.hash)
+        jobs = (c.prefetch for c in self._children if c.prefetch and c.revision == revision.hash)
+        return RevisionState(
+            resolved=resolved(
+                self._owner.name,
+                revision,
+                self._cluster.policy,
+                self._cluster.fleet,
+                lessons=lessons_in_force(self._deployment),
+            ),
+            pods=tuple(pod for pod in pods if not (pod.terminating or pod.ended)),
+            terminating=tuple(pod for pod in pods if pod.terminating and not pod.ended),
+            ended=tuple(pod for pod in pods if pod.ended and not pod.terminating),
+            replicas=child.replicas if child else None,
+            failure=child.failure if child else None,
+            prefetches=tuple(sorted(jobs, key=lambda job: job.node or "")),
+        )
+
+    async def _is_clear_first_install(self, world: RolloutInput) -> bool:
+        """It has nothing to protect, nothing in its way, and nothing that only status would remember."""
+        status, wanted, review = world.status, world.wanted, world.model_review
+        is_first = not (self._children or self._started) and (
+            status.phase is None or status.reason in READING
+        )
+        if not is_first or wanted is None or not wanted.resolved.has_eligible_node:
+            return False
+        if world.obstacle or world.refused_write or review.findings or review.is_pending:
+            return False
+        # A mode must stay once chosen, and the Service's name could be another deployment's choice too.
+        if world.spec.compatibility.allow or self._deployment.service_name != self._owner.name:
+            return False
+        references = required_references(wanted.resolved.template["spec"])
+        return not await self._preflight.missing(self._owner.namespace, references)
+
+    async def _stops(self, world: RolloutInput) -> Finding | None:
+        """What would stop a revision that has yet to start."""
+        wanted, namespace = world.wanted, self._owner.namespace
+        if wanted is None or wanted.hash in self._started:
+            return None
+        manifest = replica_set(self._deployment, wanted.resolved, 0, TrafficState.STANDBY)
+        return (
+            await self._preflight.refused(self._owner, manifest, is_new=self._is_new)
+            or await self._preflight.missing(namespace, required_references(wanted.resolved.template["spec"]))
+            or await self._preflight.unattachable_cache(world, wanted)
+        )

@@ -1,0 +1,147 @@
+"""Every write to a child. Each is skipped when the cache shows that it would change nothing."""
+
+import json
+from collections import defaultdict
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.deployment import Metadata
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import Conflict, NotFound
+from vllm_fleet.clients.kube.resources import PODS, SERVICES, VLLM_DEPLOYMENTS, resource_of
+from vllm_fleet.cluster.pods import Pod, read_pod
+from vllm_fleet.controllers.api_errors import NotOurs
+from vllm_fleet.controllers.cluster_cache import CHILD_RESOURCES, ClusterCache
+from vllm_fleet.controllers.deployment.drift import holds
+from vllm_fleet.controllers.records import APPLIED_ANNOTATION, Child, Key, comparable, read_child
+from vllm_fleet.manifests.merge import merge
+from vllm_fleet.manifests.metadata import fingerprint
+from vllm_fleet.manifests.service_adoption import ServiceAdoption
+
+_RESOURCES = {resource.kind: resource for resource in CHILD_RESOURCES}
+# Load balancer controllers add to a Service's spec. The other kinds' specs are ours alone.
+_SHARED_KINDS = ("Service",)
+# No object has this version, so an apply that names it can create but never take over.
+_MUST_NOT_EXIST = {"resourceVersion": "1"}
+
+
+class OwnerGone(Exception):
+    """The VLLMDeployment has been deleted, and no watch has told us."""
+
+
+class Writer:
+    def __init__(self, kube: Kube, cluster: ClusterCache) -> None:
+        self._kube = kube
+        self._cluster = cluster
+        # What the server made of our last apply. Without it, we would fight a mutating webhook for ever.
+        self._accepted: dict[Key, dict[tuple[str, str], tuple[str, int]]] = defaultdict(dict)
+
+    def is_current(self, owner: Metadata, manifest: Manifest) -> bool:
+        live = self._cached(manifest)
+        if live is None or live.owner_uid != owner.uid:
+            return False
+        accepted, seen = (
+            self._accepted[owner.namespace, owner.name],
+            (fingerprint(manifest), hash(live.content)),
+        )
+        if accepted.get((live.kind, live.name)) == seen:
+            return True
+        if self._was_edited(live) or not holds(json.loads(live.content), comparable(_stamped(manifest))):
+            return False
+        accepted[live.kind, live.name] = seen
+        return True
+
+    async def ensure(self, owner: Metadata, manifest: Manifest, *, dry_run: bool = False) -> None:
+        """Creates, updates or repairs a child. Raises NotOurs rather than touch someone else's object."""
+        if self.is_current(owner, manifest):
+            return
+        live = self._cached(manifest)
+        try:
+            await self._apply(owner, manifest, live, dry_run=dry_run)
+        except Conflict:
+            # The cache sees only objects with our label, and may be behind.
+            metadata = manifest["metadata"]
+            found = await self._kube.get(resource_of(manifest), metadata["name"], metadata["namespace"])
+            await self._apply(owner, manifest, read_child(found) if found else None, dry_run=dry_run)
+
+    async def _apply(self, owner: Metadata, manifest: Manifest, live: Child | None, *, dry_run: bool) -> None:
+        kind, name = manifest["kind"], manifest["metadata"]["name"]
+        if live and not live.belongs_to(owner, name):
+            raise NotOurs
+        if live and live.deleting:
+            return  # We are woken when it has gone.
+        # The garbage collector may have taken it, or set it free, for an owner whose end we have yet to see.
+        has_gone = live is None and (kind, name) in self._accepted[owner.namespace, owner.name]
+        if has_gone or (live and live.owner_uid is None):
+            await self._require(owner)
+        if live and (repair := self._repair(live, manifest.get("spec", {}))):
+            if dry_run:
+                return  # An apply alone would fail, and says nothing about the two together.
+            patch = [{"op": "test", "path": "/metadata/uid", "value": live.uid}, {"op": "replace", **repair}]
+            await self._kube.patch(resource_of(manifest), name, live.namespace, patch)
+        precondition = {"uid": live.uid} if live else _MUST_NOT_EXIST
+        body = _stamped(manifest)
+        reply = await self._kube.apply(body | {"metadata": body["metadata"] | precondition}, dry_run=dry_run)
+        if not dry_run:
+            self._cluster.children[manifest["kind"]].observe(reply)
+            child = read_child(reply)
+            outcome = (fingerprint(manifest), hash(child.content))
+            self._accepted[owner.namespace, owner.name][child.kind, child.name] = outcome
+
+    def _repair(self, live: Child, spec: Manifest) -> Manifest | None:
+        """An apply takes our fields back, but would leave theirs, such as an added nodeName or port."""
+        if self._was_edited(live):
+            return {"path": "/spec", "value": spec}
+        if live.kind == "Service":
+            [ours], found = spec["ports"], json.loads(live.content)["spec"].get("ports", [])
+            if not holds(found, [ours]):
+                node_port = next(
+                    (port.get("nodePort") for port in found if port.get("name") == ours["name"]), None
+                )
+                return {
+                    "path": "/spec/ports",
+                    "value": [ours | ({"nodePort": node_port} if node_port else {})],
+                }
+        return None
+
+    async def _require(self, owner: Metadata) -> None:
+        found = await self._kube.get(VLLM_DEPLOYMENTS, owner.name, owner.namespace)
+        if found is None or found["metadata"]["uid"] != owner.uid or "deletionTimestamp" in found["metadata"]:
+            raise OwnerGone
+
+    async def delete(self, owner: Metadata, child: Child) -> None:
+        if not child.deleting:
+            await self._kube.delete(_RESOURCES[child.kind], child.name, child.namespace, uid=child.uid)
+        self._accepted[owner.namespace, owner.name].pop((child.kind, child.name), None)
+
+    async def take_over(self, takeover: ServiceAdoption) -> None:
+        """Raises Conflict if the Service has changed since it was judged."""
+        name, namespace = takeover.deployment.service_name, takeover.deployment.metadata.namespace
+        reply = await self._kube.patch(SERVICES, name, namespace, takeover.patch())
+        self._cluster.children[SERVICES.kind].observe(reply)
+
+    async def patch_pod(self, pod: Pod, metadata: Manifest) -> Pod | None:
+        """Returns the pod as it really is, or None if it has gone."""
+        try:
+            reply = await self._kube.patch(PODS, pod.name, pod.namespace, {"metadata": metadata})
+        except NotFound:
+            return None
+        self._cluster.pods.observe(reply)
+        return read_pod(reply)
+
+    async def delete_pod(self, pod: Pod) -> None:
+        await self._kube.delete(PODS, pod.name, pod.namespace, uid=pod.uid)
+
+    def forget(self, key: Key) -> None:
+        self._accepted.pop(key, None)
+
+    def _cached(self, manifest: Manifest) -> Child | None:
+        metadata = manifest["metadata"]
+        return self._cluster.children[manifest["kind"]].get(metadata["name"], metadata["namespace"])
+
+    @staticmethod
+    def _was_edited(child: Child) -> bool:
+        return child.edited and child.kind not in _SHARED_KINDS
+
+
+def _stamped(manifest: Manifest) -> Manifest:
+    return merge(manifest, {"metadata": {"annotations": {APPLIED_ANNOTATION: fingerprint(manifest)}}})

@@ -1,0 +1,137 @@
+"""The loop for CUDAMigrations. It takes them one by one, so each sees what the last has booked."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.migration import CUDAMigration
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import Conflict, KubeError
+from vllm_fleet.clients.kube.log_context import log_about
+from vllm_fleet.clients.kube.watchdog import Watchdog
+from vllm_fleet.controllers.cluster_cache import ClusterCache
+from vllm_fleet.controllers.migration.writer import MigrationWriter
+from vllm_fleet.migration.direction import oldest_first
+from vllm_fleet.migration.machine import decide
+from vllm_fleet.migration.plan import Item, Sightings, changes, lookups, plan
+from vllm_fleet.migration.snapshot import ClusterSnapshot
+from vllm_fleet.migration.state import MigrationInput, started_keys
+from vllm_fleet.webhook.images import Images
+from vllm_fleet.webhook.lookup_errors import BUSY, SLOW
+
+logger = logging.getLogger(__name__)
+
+# For what no watch tells us: a registry that has come back, or a new Kubernetes version.
+RECHECK_SECONDS = 15.0
+RETRY_SECONDS = 1.0
+# After a pass it rests this many times as long as the planning took, which bounds its share of the CPU.
+REST_FACTOR = 4
+SETTLING_SECONDS = 0.1
+
+
+class MigrationReconciler:
+    def __init__(
+        self, kube: Kube, cluster: ClusterCache, images: Images, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._kube = kube
+        self._cluster = cluster
+        self._images = images
+        self._clock = clock
+        self._writer = MigrationWriter(kube, cluster, clock)
+        self._version: tuple[float, str | None] = (0, None)
+        self._planning_seconds = 0.0
+
+    async def run(self, watchdog: Watchdog) -> None:
+        outdated = self._cluster.migrations_outdated
+        while True:
+            outdated.clear()
+            self._planning_seconds = 0
+            names = [each.metadata.name for each in oldest_first(self._cluster.migrations.values())]
+            delays = [await watchdog.watched(self._attempt)(name) for name in names]
+            await asyncio.sleep(SETTLING_SECONDS + self._planning_seconds * REST_FACTOR)
+            with suppress(TimeoutError):
+                # Not wait_for(), which before Python 3.12 can swallow a cancellation and so go on writing.
+                async with asyncio.timeout(min(filter(None, delays), default=None)):
+                    await outdated.wait()
+
+    async def _attempt(self, name: str) -> float | None:
+        log_about("CUDAMigration", None, name)
+        try:
+            return await self.reconcile(name)
+        except Conflict:
+            return RETRY_SECONDS
+        except Exception as error:
+            logger.error(
+                "The migration %s failed: %s", name, error, exc_info=not isinstance(error, KubeError)
+            )
+            return RETRY_SECONDS if isinstance(error, KubeError) else RECHECK_SECONDS
+
+    async def reconcile(self, name: str) -> float | None:
+        """Returns the seconds after which to run again even if nothing changes."""
+        migration = self._cluster.migrations.get(name)
+        if migration is None or migration.metadata.deletion_timestamp:
+            return None
+        is_open = migration.status.finished_at is None
+        sightings = await self._sight(migration) if is_open else {}
+        version = await self._kubernetes_version() if is_open else None
+        with self._metered():
+            snapshot = self._cluster.snapshot()
+        situation = MigrationInput(
+            now=datetime.fromtimestamp(self._clock(), UTC),
+            migration=migration,
+            snapshot=snapshot,
+            items=await self._plan(migration, snapshot, sightings) if is_open else (),
+            others=[each for each in self._cluster.migrations.values() if each.metadata.name != name],
+            kubernetes_version=version,
+        )
+        with self._metered():
+            status = decide(self._writer.with_outcomes(situation))
+        await self._writer.publish(migration, status)
+        await self._writer.carry_out(migration, status)
+
+        unread = (each for seen in sightings.values() for each in seen.values() if isinstance(each, Finding))
+        if self._writer.is_retrying(migration) or any(each.code in (SLOW, BUSY) for each in unread):
+            return RETRY_SECONDS
+        return RECHECK_SECONDS if is_open or self._writer.has_refusals(migration) else None
+
+    async def _sight(self, migration: CUDAMigration) -> Sightings:
+        with self._metered():
+            snapshot = self._cluster.snapshot()
+            due = changes(migration.spec, snapshot, started_keys(migration))
+            pods = {subject.key: lookups(subject, change) for subject, change in due}
+        registries = snapshot.policy.registries
+        found = await asyncio.gather(
+            *(self._images.sightings(ns, pod, registries) for (ns, _), pod in pods.items())
+        )
+        return dict(zip(pods, found, strict=True))
+
+    async def _plan(
+        self, migration: CUDAMigration, snapshot: ClusterSnapshot, sightings: Sightings
+    ) -> list[Item]:
+        items: list[Item] = []
+        planning = plan(migration.spec, snapshot, sightings, started_keys(migration))
+        while True:
+            with self._metered():
+                item = next(planning, None)
+            if item is None:
+                return items
+            items.append(item)
+            await asyncio.sleep(0)  # Rollouts must not wait for a large plan.
+
+    @contextmanager
+    def _metered(self) -> Iterator[None]:
+        started = time.process_time()
+        yield
+        self._planning_seconds += time.process_time() - started
+
+    async def _kubernetes_version(self) -> str | None:
+        asked, version = self._version
+        if self._clock() >= asked + RECHECK_SECONDS:
+            with suppress(KubeError):
+                version = await self._kube.version()
+            self._version = (self._clock(), version)
+        return version

@@ -1,0 +1,181 @@
+"""A migration's writes: its status first, then the orders and cordons that the status asks for."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.migration import CUDAMigration
+from vllm_fleet.api.migration_status import (
+    CORDON_ANNOTATION,
+    Member,
+    MigrationStatus,
+    OldPool,
+    PoolState,
+)
+from vllm_fleet.api.names import API_VERSION, MIGRATION_MANAGER
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import Conflict, Forbidden, KubeError, NotFound
+from vllm_fleet.clients.kube.events import Recorder
+from vllm_fleet.clients.kube.resources import NODES, VLLM_DEPLOYMENTS
+from vllm_fleet.controllers.api_errors import refusal
+from vllm_fleet.controllers.cluster_cache import ClusterCache
+from vllm_fleet.controllers.migration.events import news
+from vllm_fleet.controllers.records import Key
+from vllm_fleet.migration.orders import delivery, is_delivered
+from vllm_fleet.migration.redaction import restored
+from vllm_fleet.migration.snapshot import named
+from vllm_fleet.migration.state import MigrationInput
+
+logger = logging.getLogger(__name__)
+
+REFUSAL_SECONDS = 300.0
+# An order that fails for longer counts as refused: until then, no other rollout can book its GPUs.
+PATIENCE_SECONDS = 15.0
+
+_MAY_NOT_CORDON = Finding(
+    code="CordonRefused",
+    severity=Severity.WARNING,
+    message="The operator may not write to Nodes, so it cannot cordon or uncordon a pool.",
+    fix="Set the chart's value migrations.cordon to true, or use `kubectl cordon`.",
+)
+
+
+@dataclass
+class _Outcomes:
+    """What came of our writes. After a restart they are simply made again."""
+
+    generation: int = 0
+    refused: dict[Key, tuple[Finding, float]] = field(default_factory=dict)
+    failing_since: dict[Key, float] = field(default_factory=dict)
+    node_work_done: set[tuple[str, PoolState]] = field(default_factory=set)
+    may_not_cordon: bool = False
+
+
+class MigrationWriter:
+    def __init__(self, kube: Kube, cluster: ClusterCache, clock: Callable[[], float]) -> None:
+        self._kube = kube
+        self._cluster = cluster
+        self._clock = clock
+        self._events = Recorder(kube, clock)
+        self._outcomes: dict[str, _Outcomes] = defaultdict(_Outcomes)
+
+    def with_outcomes(self, situation: MigrationInput) -> MigrationInput:
+        metadata = situation.migration.metadata
+        for uid in self._outcomes.keys() - {metadata.uid, *(each.metadata.uid for each in situation.others)}:
+            del self._outcomes[uid]
+        outcomes = self._outcomes[metadata.uid]
+        is_same_spec, outcomes.generation = outcomes.generation == metadata.generation, metadata.generation
+        outcomes.refused = {
+            k: v for k, v in outcomes.refused.items() if is_same_spec and self._clock() < v[1]
+        }
+        return replace(
+            situation,
+            refused_orders={key: finding for key, (finding, _) in outcomes.refused.items()},
+            node_work_done=frozenset(outcomes.node_work_done),
+            refused_node_work=_MAY_NOT_CORDON if outcomes.may_not_cordon else None,
+        )
+
+    def has_refusals(self, migration: CUDAMigration) -> bool:
+        outcomes = self._outcomes[migration.metadata.uid]
+        return bool(outcomes.refused) or outcomes.may_not_cordon
+
+    def is_retrying(self, migration: CUDAMigration) -> bool:
+        return bool(self._outcomes[migration.metadata.uid].failing_since)
+
+    async def publish(self, migration: CUDAMigration, status: MigrationStatus) -> None:
+        """Raises Conflict if the object has changed since we read it, which makes our decision void."""
+        before = migration.status
+        if status == before:
+            return
+        metadata = migration.metadata.model_dump(by_alias=True, include={"name", "uid", "resource_version"})
+        stub = {"apiVersion": API_VERSION, "kind": "CUDAMigration", "metadata": metadata}
+        try:
+            reply = await self._kube.replace(stub | {"status": status.manifest()}, subresource="status")
+        except NotFound as error:
+            raise Conflict("the migration has been deleted") from error
+        self._cluster.migrations.observe(reply)
+        for reason, message, warning in news(before, status):
+            logger.info("The migration %s: %s", migration.metadata.name, message)
+            await self._events.record(stub, reason=reason, message=message, warning=warning)
+
+    async def carry_out(self, migration: CUDAMigration, status: MigrationStatus) -> None:
+        outcomes = self._outcomes[migration.metadata.uid]
+        failing_since, outcomes.failing_since = outcomes.failing_since, {}
+        for member in status.deployments:
+            if member.order and member.key not in outcomes.refused:
+                try:
+                    with suppress(Conflict):  # The change that got in first wakes us again.
+                        await self._deliver(migration, member, outcomes)
+                except Exception as error:
+                    self._failed(member, error, failing_since.get(member.key, self._clock()), outcomes)
+        due = [pool for pool in status.old_pools if pool.state in (PoolState.CORDONING, PoolState.REOPENING)]
+        known = (set(outcomes.node_work_done), outcomes.may_not_cordon)
+        outcomes.node_work_done &= {(pool.name, pool.state) for pool in due}
+        outcomes.may_not_cordon = False
+        for pool in due:
+            try:
+                await self._set_cordon(migration.metadata.name, pool)
+                outcomes.node_work_done.add((pool.name, pool.state))
+            except Forbidden:
+                outcomes.may_not_cordon = True
+        if known != (outcomes.node_work_done, outcomes.may_not_cordon):
+            self._cluster.migrations_outdated.set()
+
+    async def _deliver(self, migration: CUDAMigration, member: Member, outcomes: _Outcomes) -> None:
+        deployment = self._cluster.deployments.get(member.key)
+        if not isinstance(deployment, VLLMDeployment) or is_delivered(member, deployment):
+            return
+        if deployment.metadata.uid != member.uid:
+            return
+        whole = restored(member, self._cluster.subject(deployment)) if member.withheld else member
+        patch = delivery(migration.spec, whole, deployment)
+        try:
+            reply = await self._kube.patch(
+                VLLM_DEPLOYMENTS, member.name, member.namespace, patch, manager=MIGRATION_MANAGER
+            )
+        except NotFound:  # kopf does not report a deletion that happened while its watch was down.
+            self._cluster.forget_deployment(member.key, member.uid)
+        except KubeError as error:
+            self._refuse(member, refusal("VLLMDeployment", member.name, error), outcomes)
+        else:
+            self._cluster.observe_written(reply)
+
+    def _failed(self, member: Member, error: Exception, since: float, outcomes: _Outcomes) -> None:
+        is_ours = not isinstance(error, KubeError)
+        logger.error("The order for %s failed: %s", named(member.key), error, exc_info=is_ours)
+        if self._clock() < since + PATIENCE_SECONDS:
+            outcomes.failing_since[member.key] = since
+            return
+        message = f"Writing to it keeps failing: {type(error).__name__ if is_ours else error}."
+        fix = f"The operator's log says more. It tries again in {REFUSAL_SECONDS / 60:g} minutes."
+        self._refuse(member, Finding(code="OrderFailed", message=message, fix=fix), outcomes)
+
+    def _refuse(self, member: Member, finding: Finding, outcomes: _Outcomes) -> None:
+        outcomes.refused[member.key] = (finding, self._clock() + REFUSAL_SECONDS)
+        self._cluster.migrations_outdated.set()
+
+    async def _set_cordon(self, migration: str, pool: OldPool) -> None:
+        """A node that somebody else has cordoned gets no mark, and so stays cordoned after an undo."""
+        closes, classes = pool.state is PoolState.CORDONING, self._cluster.fleet.classes
+        for name in [
+            name for each, nodes in classes.items() if each.pool.name == pool.name for name in nodes
+        ]:
+            if (node := await self._kube.get(NODES, name)) is None:
+                continue
+            is_ours = (node["metadata"].get("annotations") or {}).get(CORDON_ANNOTATION) == migration
+            if (not node["spec"].get("unschedulable")) if closes else is_ours:
+                patch = _cordon(node, migration if closes else None)
+                await self._kube.patch(NODES, name, None, patch, manager=MIGRATION_MANAGER)
+
+
+def _cordon(node: Manifest, by: str | None) -> Manifest:
+    metadata = {
+        "resourceVersion": node["metadata"]["resourceVersion"],
+        "annotations": {CORDON_ANNOTATION: by},
+    }
+    return {"metadata": metadata, "spec": {"unschedulable": True if by else None}}

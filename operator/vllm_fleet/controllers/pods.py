@@ -1,0 +1,64 @@
+"""One watch of all pods, for the reconciles and for the audit."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.clients.kube import resources
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.informer import Informer
+from vllm_fleet.cluster.pods import Pod, read_pod
+from vllm_fleet.controllers.records import Key
+from vllm_fleet.workloads.audit.inventory import AuditedPod, live_subject
+
+
+class _Record(NamedTuple):
+    pod: Pod | None = None
+    subject: AuditedPod | None = None
+
+
+class PodWatch:
+    """Its owner runs the `cache`. Each listener hears only of changes to its own part."""
+
+    def __init__(
+        self, kube: Kube, on_pod: Callable[[Pod | None, Pod | None], None], on_subject: Callable[[], None]
+    ) -> None:
+        self._on_pod = on_pod
+        self._on_subject = on_subject
+        # Every pod, since no selector matches a request for GPUs. Those without one are dropped at once.
+        self.cache: Informer[_Record] = Informer(
+            kube,
+            resources.PODS,
+            trim=_read,
+            on_change=self._changed,
+            fields="status.phase!=Succeeded",
+            index=lambda record: record.pod and (record.pod.namespace, record.pod.deployment or ""),
+        )
+
+    def values(self) -> list[Pod]:
+        return [record.pod for record in self.cache.values() if record.pod]
+
+    def indexed(self, deployment: Key) -> list[Pod]:
+        return [record.pod for record in self.cache.indexed(deployment) if record.pod]
+
+    def subjects(self) -> list[AuditedPod]:
+        return [record.subject for record in self.cache.values() if record.subject]
+
+    def observe(self, manifest: Manifest) -> None:
+        self.cache.observe(manifest)
+
+    def _changed(self, old: _Record | None, new: _Record | None) -> None:
+        old, new = old or _Record(), new or _Record()
+        if old.pod != new.pod:
+            self._on_pod(old.pod, new.pod)
+        if old.subject != new.subject:
+            self._on_subject()
+
+
+def _read(manifest: Manifest) -> _Record | None:
+    pod = read_pod(manifest)
+    try:
+        subject = live_subject(manifest)
+    except ValueError:  # Its GPUs must still be counted.
+        subject = None
+    return _Record(pod, subject) if pod or subject else None

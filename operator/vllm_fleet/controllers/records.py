@@ -1,0 +1,151 @@
+"""What the caches keep of a VLLMDeployment and of its children."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+import orjson
+from pydantic import ValidationError
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.deployment import Metadata, VLLMDeployment
+from vllm_fleet.api.errors import describe
+from vllm_fleet.api.names import DEPLOYMENT_LABEL, GROUP, REVISION_LABEL
+from vllm_fleet.api.status import Status
+from vllm_fleet.clients.kube.client import FIELD_MANAGER
+from vllm_fleet.cluster.pods import controller_uid
+from vllm_fleet.manifests.metadata import child_name
+from vllm_fleet.manifests.revision import REFERENCE_ANNOTATION, Revision, read_revision
+from vllm_fleet.rollout.input import Prefetch, StoredReference
+from vllm_fleet.rollout.traffic.route_status import RouteState, read_route
+
+# A VLLMDeployment's namespace and name.
+Key = tuple[str, str]
+
+# A hash of the manifest that we last applied. It shows that we have since dropped a field.
+APPLIED_ANNOTATION = f"{GROUP}/applied"
+# A ReplicaSet's copy of its ControllerRevision, so that either can restore the other.
+RECORD_ANNOTATION = f"{GROUP}/record"
+# The node that a prefetch Job is for.
+NODE_ANNOTATION = f"{GROUP}/node"
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A VLLMDeployment that the API server accepted and our models do not."""
+
+    metadata: Metadata
+    status: Status
+    problem: str
+
+
+def read_deployment(manifest: Manifest) -> VLLMDeployment | Unreadable:
+    try:
+        return VLLMDeployment.model_validate(manifest)
+    except ValidationError as error:
+        metadata, status = Metadata.model_validate(manifest["metadata"]), manifest.get("status") or {}
+        return Unreadable(metadata, Status.model_validate(status), describe(error))
+
+
+@dataclass(frozen=True)
+class Child:
+    kind: str
+    name: str
+    namespace: str
+    uid: str
+    deployment: str | None
+    revision: str | None
+    owner_uid: str | None
+    deleting: bool
+    content: str
+    """The fields that we set, as JSON: a tenth of the memory of parsed objects."""
+    edited: bool
+    """Whether someone else has written to its spec."""
+    replicas: int | None
+    failure: str | None
+    record: Revision | None
+    reference: str | None
+    route: RouteState | None
+    prefetch: Prefetch | None
+
+    def belongs_to(self, owner: Metadata, expected_name: str) -> bool:
+        """An orphan, left by `kubectl delete --cascade=orphan`, is told from a user's copy by its name."""
+        if self.owner_uid is not None:
+            return self.owner_uid == owner.uid
+        names = (child_name(owner.name, self.revision),) if self.revision else (expected_name, owner.name)
+        return self.deployment == owner.name and APPLIED_ANNOTATION in self.content and self.name in names
+
+
+def read_child(manifest: Manifest) -> Child:
+    metadata, spec = manifest["metadata"], manifest.get("spec") or {}
+    labels = metadata.get("labels") or {}
+    conditions = (manifest.get("status") or {}).get("conditions") or ()
+    failures = (
+        c.get("message") for c in conditions if (c["type"], c["status"]) == ("ReplicaFailure", "True")
+    )
+    return Child(
+        kind=manifest["kind"],
+        name=metadata["name"],
+        namespace=metadata["namespace"],
+        uid=metadata["uid"],
+        deployment=labels.get(DEPLOYMENT_LABEL),
+        revision=labels.get(REVISION_LABEL),
+        owner_uid=controller_uid(metadata),
+        deleting="deletionTimestamp" in metadata,
+        content=orjson.dumps(comparable(manifest)).decode(),
+        edited=any(
+            entry["manager"] != FIELD_MANAGER and "f:spec" in entry.get("fieldsV1", {})
+            for entry in metadata.get("managedFields") or ()
+        ),
+        replicas=spec.get("replicas"),
+        failure=next(failures, None),
+        record=_record(manifest),
+        reference=(metadata.get("annotations") or {}).get(REFERENCE_ANNOTATION),
+        route=read_route(manifest) if manifest["kind"] == "HTTPRoute" else None,
+        prefetch=_prefetch(manifest) if manifest["kind"] == "Job" else None,
+    )
+
+
+def kept_revisions(children: Iterable[Child]) -> dict[str, Revision]:
+    # A ControllerRevision is written before its ReplicaSet's copy, so it is the newer of the two.
+    by_age = sorted(children, key=lambda child: child.kind == "ControllerRevision")
+    return {child.record.hash: child.record for child in by_age if child.record}
+
+
+def kept_references(children: Iterable[Child]) -> dict[str, StoredReference]:
+    return {
+        c.record.hash: StoredReference(c.record, c.reference) for c in children if c.record and c.reference
+    }
+
+
+def comparable(manifest: Manifest) -> Manifest:
+    metadata = manifest["metadata"]
+    return {
+        "labels": metadata.get("labels") or {},
+        "annotations": metadata.get("annotations") or {},
+        "owner": controller_uid(metadata),
+        "spec": manifest.get("spec") or {},
+    }
+
+
+def _prefetch(job: Manifest) -> Prefetch:
+    conditions = (job.get("status") or {}).get("conditions") or ()
+    reached = {condition["type"] for condition in conditions if condition["status"] == "True"}
+    node = (job["metadata"].get("annotations") or {}).get(NODE_ANNOTATION)
+    return Prefetch(node, finished=bool(reached & {"Complete", "Failed"}), failed="Failed" in reached)
+
+
+def _record(manifest: Manifest) -> Revision | None:
+    copy = (manifest["metadata"].get("annotations") or {}).get(RECORD_ANNOTATION)
+    with suppress(ValueError, KeyError, AttributeError):
+        if copy:
+            return _copied_record(copy)
+        return read_revision(manifest) if "data" in manifest else None
+    return None
+
+
+@lru_cache(maxsize=64)
+def _copied_record(copy: str) -> Revision:
+    """A new ReplicaSet changes several times in a row, and this stays the same."""
+    return read_revision(orjson.loads(copy))

@@ -1,0 +1,104 @@
+"""What a pod's status and Events say about a container that failed."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.diagnosis.catalog import catalog
+from vllm_fleet.diagnosis.scanner import Diagnosis, diagnose_text
+
+_OOM_KILLED = "OOMKilled"
+# What containerd and the kubelet say of a container that they lost track of, as in a reboot.
+_LOST = ("Unknown", "ContainerStatusUnknown")
+_EXCEPTION = re.compile(r"\b[\w.]{0,80}(?:Error|Exception)(?=:)")
+RUNTIME_REFUSALS = ("CreateContainerError", "RunContainerError")
+
+
+@dataclass(frozen=True, slots=True)
+class Crash:
+    container: str
+    run: str
+    """Tells this run of the container from the next, and stays the same while the kubelet backs off."""
+    ending: str
+    """Such as: exited with code 1 (Error)."""
+    log_is_previous: bool
+    diagnosis: Diagnosis
+    """From the status alone, whose termination message holds the last 2 KiB of the log at most."""
+    ended_at: datetime | None = None
+    was_lost: bool = False
+    was_ready: bool = False
+    """Whether its pod was, during this run."""
+
+    @property
+    def quote(self) -> str | None:
+        """What may be repeated in status. Once a server has had requests, its errors may hold a prompt."""
+        evidence = self.diagnosis.evidence
+        if not (evidence and (self.was_ready or self.diagnosis.had_started)):
+            return evidence
+        exception = _EXCEPTION.search(evidence)
+        return exception[0] if exception else None
+
+    @property
+    def needs_repair(self) -> bool:
+        """Whether its node does."""
+        return self.diagnosis.cause is not None and self.diagnosis.cause.learn == "Node"
+
+    @property
+    def is_node_fault(self) -> bool:
+        return self.was_lost or self.needs_repair
+
+    def explained_by(self, log: Diagnosis, events: Diagnosis) -> Diagnosis:
+        """The kernel's word beats the log's, since whatever a killed process was doing fails."""
+        own = self.diagnosis
+        if own.cause and own.cause.code == _OOM_KILLED:
+            return own
+        named = (diagnosis for diagnosis in (log, own, events) if diagnosis.cause)
+        found = next(named, log if log.evidence else own)
+        return replace(found, had_started=log.had_started or own.had_started)
+
+
+def crash_of(container: Manifest, unready_since: str = "") -> Crash | None:
+    """From a container's status, the end of its latest run, if that was a failure."""
+    state = container.get("state") or {}
+    waiting, current = state.get("waiting") or {}, state.get("terminated")
+    # Some runtimes report a failed NVIDIA hook so, without a run.
+    if (
+        waiting.get("reason") in RUNTIME_REFUSALS
+        and (found := diagnose_text(waiting.get("message", ""))).cause
+    ):
+        return Crash(
+            container["name"], waiting["reason"], f"did not start ({waiting['reason']})", True, found
+        )
+    ended = current or (container.get("lastState") or {}).get("terminated")
+    if not ended or not (ended.get("exitCode") or container.get("restartCount")):
+        return None
+    reason = ended.get("reason", "Error")
+    ending = f"exited with code {ended.get('exitCode')} ({reason})"
+    return Crash(
+        container=container["name"],
+        run=f"{ended.get('containerID')} {ended.get('finishedAt')}",
+        ending=ending,
+        log_is_previous=not current,
+        diagnosis=Diagnosis(catalog().by_code[_OOM_KILLED], ending)
+        if reason == _OOM_KILLED
+        else diagnose_text(ended.get("message", "")),
+        ended_at=datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else None,
+        was_lost=reason in _LOST,
+        was_ready=_was_ready(ended.get("startedAt"), unready_since),
+    )
+
+
+def _was_ready(started: str | None, unready_since: str) -> bool:
+    """A pod that has never been ready is unready since about its first start, and no model loads so fast."""
+    if not (started and unready_since):
+        return False
+    return datetime.fromisoformat(unready_since) - datetime.fromisoformat(started) > timedelta(seconds=10)
+
+
+def diagnose_events(events: Iterable[Manifest]) -> Diagnosis:
+    """For a container that has run, so a pull that once failed has since worked."""
+    messages = (event.get("message") or "" for event in events)
+    found = diagnose_text("\n".join(message for message in messages if "pull" not in message.lower()))
+    return found if found.cause else Diagnosis()

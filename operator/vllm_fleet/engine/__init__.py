@@ -1,1 +1,0 @@
-"""vLLM's HTTP API and metrics: the probes behind a rollout's checks."""

@@ -1,0 +1,1 @@
+"""What the files of an image or an environment say about its CUDA stack. Pure."""

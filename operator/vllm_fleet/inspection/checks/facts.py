@@ -1,0 +1,82 @@
+"""From an inspection to the facts of a verdict, and to an entry of the CompatibilityPolicy."""
+
+from collections.abc import Iterator, Sequence
+
+from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.policy import ImageRule
+from vllm_fleet.compat.images.image import Build, measured_build
+from vllm_fleet.compat.images.measured import Measured
+from vllm_fleet.compat.versions import Version
+from vllm_fleet.inspection.checks.report import Inspection
+
+_WHERE_PODS_LOOK = "/usr/local/cuda"
+
+
+def measured(inspection: Inspection, cpu: str) -> Measured:
+    return Measured(
+        cpu=cpu,
+        cuda=inspection.cuda,
+        cuda_origin=inspection.cuda_origin or "its files",
+        architectures=inspection.architectures,
+        architectures_origin=inspection.architectures_origin or "its files",
+        compat_branches=_compat_branches(inspection),
+    )
+
+
+def _compat_branches(inspection: Inspection) -> tuple[int, ...] | None:
+    """Libraries of an older CUDA, such as the base's under newer wheels, do not help."""
+    if not (needed := Version.parse(inspection.cuda)):
+        return None
+    helpful = [each for each in inspection.compat if not each.cuda or Version.of(each.cuda) >= needed]
+    if not all(each.branches and each.path.startswith(_WHERE_PODS_LOOK) for each in helpful):
+        return None
+    return tuple(sorted({branch for each in helpful for branch in each.branches}))
+
+
+def disagreements(found: Measured, claimed: Build, *, is_declared: bool) -> Iterator[Finding]:
+    own = measured_build(found)
+    differences = []
+    if own.cuda and claimed.cuda and own.cuda.value != claimed.cuda.value:
+        differences.append(
+            f"It needs CUDA {own.cuda.value} (from {own.cuda.origin}),"
+            f" not {claimed.cuda.value} (from {claimed.cuda.origin})."
+        )
+    if own.kernels and claimed.kernels and _cards(own) != _cards(claimed):
+        differences.append(
+            f"It has kernels for {own.kernels} (from {own.kernels.origin}),"
+            f" not {claimed.kernels} (from {claimed.kernels.origin})."
+        )
+    if not differences:
+        return
+    yield Finding(
+        code="ImageDeclarationContradicted" if is_declared else "ImageMetadataMisleading",
+        severity=Severity.WARNING,
+        message=" ".join(differences),
+        fix="Correct or remove the declaration: this verdict and the operator's go by it."
+        if is_declared
+        else "The operator and the gate read no layers: give them the entry that --policy-entry prints.",
+    )
+
+
+def _cards(build: Build) -> set[tuple[int, int]]:
+    """Lists that differ may still cover the same cards, as 8.0 and 8.0 8.6 do."""
+    targets = build.kernels.targets if build.kernels else ()
+    return {(target.major, minor) for target in targets for minor in target.minors}
+
+
+def policy_entries(digest: str, found: Sequence[Measured], platforms: int) -> list[ImageRule]:
+    """One for the whole image only if all its platforms were measured, and are alike."""
+    entries = [
+        ImageRule(
+            match=digest,
+            cpu=each.cpu,
+            cuda=each.cuda,
+            architectures=list(each.architectures) or None,
+            compat_branches=None if each.compat_branches is None else list(each.compat_branches),
+        )
+        for each in found
+        if each.cuda or each.architectures
+    ]
+    general = [entry.model_copy(update={"cpu": None}) for entry in entries]
+    is_uniform = len(entries) == platforms and all(entry == general[0] for entry in general)
+    return general[:1] if is_uniform else entries

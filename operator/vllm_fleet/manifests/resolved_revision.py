@@ -1,0 +1,116 @@
+"""A revision's finished pod template, and the nodes that it can go to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.findings import Enforcement
+from vllm_fleet.api.lessons import Lesson
+from vllm_fleet.api.names import GROUP
+from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.compat.affinity.exclusions import avoiding, heeding
+from vllm_fleet.compat.affinity.selectors import (
+    EVERY_NODE,
+    REQUIRED,
+    Requirement,
+    Terms,
+    all_of,
+    one_of,
+    parse_terms,
+    render_terms,
+)
+from vllm_fleet.compat.images.image import ImageFacts
+from vllm_fleet.compat.models.arguments import serve_arguments
+from vllm_fleet.compat.models.fit import refusing, unfit_products
+from vllm_fleet.compat.models.settings import Settings
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.nodes.gfd import PRODUCT
+from vllm_fleet.compat.placement import NodeGroupResult, PodRequirements, placement_of
+from vllm_fleet.manifests.merge import merge
+from vllm_fleet.manifests.metadata import fingerprint
+from vllm_fleet.manifests.pod import own_env, pod_template, vllm_container
+from vllm_fleet.manifests.revision import Revision
+
+# A pod's affinity cannot be edited. This tells a pending pod that waits under an outdated one.
+AFFINITY_ANNOTATION = f"{GROUP}/affinity"
+
+
+@dataclass(frozen=True)
+class ResolvedRevision:
+    revision: Revision
+    demand: PodRequirements
+    template: Manifest
+    groups: list[NodeGroupResult]
+    enforcement: Enforcement
+    groups_before_model: list[NodeGroupResult]
+    """As they would be if the model fitted every GPU."""
+    lessons: Sequence[Lesson] = ()
+    """Those that its affinity and groups heed."""
+
+    @property
+    def has_eligible_node(self) -> bool:
+        return any(group.eligible for group in self.groups)
+
+    @cached_property
+    def allocatable(self) -> dict[str, int]:
+        """Of the pod's kind of GPU, on each eligible node, in order of name."""
+        resource, amounts = self.revision.inputs.gpus.resource_name, dict[str, int]()
+        for group in self.groups:
+            if group.eligible:
+                amounts |= dict.fromkeys(group.nodes, group.node_class.allocatable(resource))
+        return {name: amounts[name] for name in sorted(amounts)}
+
+    @property
+    def affinity_stamp(self) -> str:
+        return str(self.template["metadata"]["annotations"][AFFINITY_ANNOTATION])
+
+
+def resolved(
+    deployment: str, revision: Revision, policy: PolicySpec, fleet: Fleet, *, lessons: Sequence[Lesson] = ()
+) -> ResolvedRevision:
+    lessons = [lesson for lesson in lessons if lesson.concerns(revision.digest, revision.hash)]
+    template = pod_template(deployment, revision)
+    demand = demand_of(revision, template, policy)
+    affinity, surveyed = placement_of(demand, fleet)
+    groups = fitting = heeding(surveyed, lessons, deployment)
+    selections = [affinity.terms, avoiding(lessons), _their_affinity(template["spec"])]
+    if revision.model and (unfit := unfit_products(revision.model, demand.image, groups)):
+        selections.append(((Requirement(PRODUCT, "NotIn", tuple(unfit)),),))
+        fitting = refusing(groups, unfit, revision.model, demand.image)
+    terms = render_terms(all_of(*selections))
+    placed = {
+        "metadata": {"annotations": {AFFINITY_ANNOTATION: fingerprint(terms)}},
+        "spec": {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}},
+    }
+    return ResolvedRevision(
+        revision, demand, merge(template, placed), fitting, affinity.enforcement, groups, lessons
+    )
+
+
+def facts_of(revision: Revision, policy: PolicySpec) -> ImageFacts:
+    return revision.pin.facts(revision.reference, policy)
+
+
+def demand_of(revision: Revision, template: Manifest, policy: PolicySpec) -> PodRequirements:
+    pod = template["spec"]
+    settings = Settings.read(serve_arguments(revision.inputs), vllm_container(template).get("env") or ())
+    return PodRequirements(
+        image=facts_of(revision, policy).run_with(own_env(revision)).started_with(settings),
+        mode=revision.mode,
+        gpus=revision.inputs.gpus,
+        pools=revision.inputs.placement.pools,
+        selection=node_selection(pod),
+        tolerations=pod["tolerations"],
+    )
+
+
+def node_selection(pod: Manifest) -> Terms:
+    """A pod's nodeSelector and required affinity together."""
+    node_selector = tuple(one_of(key, [value]) for key, value in pod.get("nodeSelector", {}).items())
+    return all_of((node_selector,), _their_affinity(pod))
+
+
+def _their_affinity(pod: Manifest) -> Terms:
+    required = pod.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED)
+    return EVERY_NODE if required is None else parse_terms(required["nodeSelectorTerms"])

@@ -1,0 +1,72 @@
+"""Keeps old values that may be secrets out of a migration's status, which is cluster-wide.
+
+The revision that served has them, in the deployment's own namespace. They are taken out as status is written
+and put back as it is read, so decisions see the whole revert.
+"""
+
+from typing import Any
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.migration_status import Member
+from vllm_fleet.manifests.revision import Revision, canonical
+from vllm_fleet.migration.patches import combined, reverse, value_at
+from vllm_fleet.migration.rules import Change
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
+from vllm_fleet.util.redaction import Redactor
+
+_FREE_FORM_FIELDS = ("env", "engine.extraArgs", "podTemplate")
+
+
+def sensitive_fields(change: Change) -> list[str]:
+    """What the patch repeats is in the migration's spec already."""
+    public = Redactor(change.patch, strict=True).secrets
+    old = {field: value_at(change.revert, tuple(field.split("."))) for field in _FREE_FORM_FIELDS}
+    return [field for field, value in old.items() if Redactor(value, strict=True).secrets - public]
+
+
+def unrecorded(subject: DeploymentView, change: Change) -> Finding | None:
+    if subject.stable or not (fields := sensitive_fields(change)):
+        return None
+    return Finding(
+        code="SecretInOverride",
+        message=f"The override replaces {', '.join(fields)}, which may hold a secret."
+        " It has never served, so no revision keeps the old values for an undo.",
+        fix="Make that change in its own spec, or wait until it serves.",
+    )
+
+
+def concealed(member: Member, snapshot: ClusterSnapshot) -> Member:
+    """Once it has started, what no revision records is the only way back, and stays."""
+    fields = sensitive_fields(Change.of(member))
+    if not fields or (
+        member.state.has_started and _record(member, snapshot.subjects.get(member.key)) is None
+    ):
+        return member
+    revert = member.revert
+    for field in fields:
+        revert = _without(revert, *field.split("."))
+    return member.model_copy(update={"revert": revert, "withheld": fields})
+
+
+def restored(member: Member, subject: DeploymentView | None) -> Member:
+    """Unchanged if the revision is no longer kept. No undo is then ordered anyway."""
+    if not member.withheld or (record := _record(member, subject)) is None:
+        return member
+    whole, revert = reverse(canonical(record.inputs), member.patch), member.revert
+    for field in member.withheld:
+        path = tuple(field.split("."))
+        part: Any = value_at(whole, path)
+        for key in reversed(path):
+            part = {key: part}
+        revert = combined(revert, part)
+    return member.model_copy(update={"revert": revert, "withheld": []})
+
+
+def _record(member: Member, subject: DeploymentView | None) -> Revision | None:
+    return subject.records.get(member.before.revision or "") if subject else None
+
+
+def _without(patch: Manifest, key: str, *deeper: str) -> Manifest:
+    rest = _without(patch[key], *deeper) if deeper else None
+    return {name: value for name, value in patch.items() if name != key} | ({key: rest} if rest else {})

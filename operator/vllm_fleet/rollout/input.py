@@ -1,0 +1,138 @@
+"""Everything that one decision may depend on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from vllm_fleet.api.checks import Check
+from vllm_fleet.api.deployment import Spec, VLLMDeployment
+from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.lessons import NODE_SUSPECTED
+from vllm_fleet.api.status import Status
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.usage import GpuUsage
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.nodes.node import NOT_READY
+from vllm_fleet.manifests.resolved_revision import ResolvedRevision
+from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.rollout.analysis import Observation
+from vllm_fleet.rollout.model_review import ModelReview
+from vllm_fleet.rollout.traffic.route_status import RouteState
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A Job that fetches a revision's weights."""
+
+    node: str | None
+    finished: bool = False
+    failed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class RevisionState:
+    resolved: ResolvedRevision
+    pods: tuple[Pod, ...] = ()
+    """Those that are neither terminating nor ended, oldest first."""
+    terminating: tuple[Pod, ...] = ()
+    ended: tuple[Pod, ...] = ()
+    replicas: int | None = None
+    """What its ReplicaSet asks for. None if it has none."""
+    failure: str | None = None
+    """Why the ReplicaSet cannot create pods."""
+    prefetches: tuple[Prefetch, ...] = ()
+
+    @property
+    def hash(self) -> str:
+        return self.resolved.revision.hash
+
+    @property
+    def ready(self) -> tuple[Pod, ...]:
+        return tuple(pod for pod in self.pods if pod.ready)
+
+    @property
+    def serving(self) -> tuple[Pod, ...]:
+        return tuple(pod for pod in self.pods if pod.serves)
+
+    @property
+    def suspected_nodes(self) -> set[str]:
+        return {lesson.node for lesson in self.resolved.lessons if lesson.cause == NODE_SUSPECTED}
+
+
+@dataclass(frozen=True)
+class StoredReference:
+    """What a revision answered to the built-in prompts while it was the stable one."""
+
+    revision: Revision
+    outputs: str
+
+
+@dataclass(frozen=True)
+class Direction:
+    migration: str
+    signal: Literal["Wait", "Pause", "Go"]
+    """Wait: its turn has yet to come. Pause: it has come, and the migration is paused."""
+
+
+@dataclass(frozen=True)
+class RolloutInput:
+    now: datetime
+    deployment: VLLMDeployment
+    fleet: Fleet
+    revisions: Mapping[str, RevisionState]
+    wanted: RevisionState | None
+    """The revision that the spec asks for. None while its image is being read, or if it cannot be built."""
+    obstacle: Finding | None = None
+    """Why the spec cannot be carried out."""
+    refused_write: Finding | None = None
+    """What the API server would not let us do last time."""
+    registry_error: Finding | None = None
+    """Why the wanted image has not been read."""
+    tag_digest: str | None = None
+    """Where the wanted image's tag points now, if the registry has said."""
+    model_review: ModelReview = field(default_factory=ModelReview)
+    volume_warning: Finding | None = None
+    has_service: bool = True
+    route: RouteState = field(default_factory=RouteState)
+    usage: GpuUsage = field(default_factory=GpuUsage)
+    autoscaled_pools: frozenset[str] = frozenset()
+    proven: frozenset[tuple[str, str]] = frozenset()
+    """The digest and node of every deployment's ready pods. Gathered only when there may be a lesson."""
+    verification: Sequence[Check] | None = None
+    """The outcome of the verify step that status names, once it has one."""
+    observation: Observation | None = None
+    """The latest evidence from the pods, during the step that status names."""
+    references: Mapping[str, StoredReference] = field(default_factory=dict)
+    """By revision."""
+    is_recording_reference: bool = False
+    """The first attempt to record the stable revision's has yet to end."""
+    direction: Direction | None = None
+    """What a CUDAMigration wants of it."""
+
+    @property
+    def spec(self) -> Spec:
+        return self.deployment.spec
+
+    @property
+    def status(self) -> Status:
+        return self.deployment.status
+
+    @property
+    def can_carry_all_traffic(self) -> bool:
+        serving = sum(len(revision.serving) for revision in self.revisions.values())
+        return serving >= max(self.spec.replicas, 1)
+
+    def node_labels(self, node: str | None) -> Mapping[str, str]:
+        node_class = self.fleet.class_of(node)
+        return self.fleet.classes[node_class][node].labels if node and node_class else {}
+
+    def is_lost(self, pod: Pod) -> bool:
+        """Whether its node has gone silent. Its Pod object then lingers, terminating or not."""
+        node = self.fleet.class_of(pod.node)
+        return pod.node is not None and (node is None or node.unavailable == NOT_READY)
+
+    def draining(self, revision: RevisionState) -> list[Pod]:
+        """Its terminating pods that are worth waiting for."""
+        in_time = (pod for pod in revision.terminating if pod.gone_by is None or self.now < pod.gone_by)
+        return [pod for pod in in_time if not self.is_lost(pod)]

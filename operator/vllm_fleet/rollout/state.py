@@ -1,0 +1,292 @@
+"""A rollout's memory during one decision: read from status, changed by transitions, and written back."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any
+
+from vllm_fleet.api.base import seconds
+from vllm_fleet.api.checks import Check
+from vllm_fleet.api.evidence import Evidence
+from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.rollout import DEFAULT_STEPS, Step
+from vllm_fleet.api.status import HistoryEntry, Outcome, Promotion, RevisionStatus, RolloutStatus, StepClock
+from vllm_fleet.manifests.metadata import fingerprint
+from vllm_fleet.rollout.analysis import after_promotion, next_step, without_target
+from vllm_fleet.rollout.compatibility import pools_in_use
+from vllm_fleet.rollout.input import RevisionState, RolloutInput
+from vllm_fleet.rollout.nodes.exclusions import learn
+
+HISTORY_LENGTH = 10
+
+
+class RolloutState:
+    def __init__(self, world: RolloutInput) -> None:
+        status = world.status
+        self.world = world
+        self.rollout: RolloutStatus | None = status.rollout
+        self.promotion = status.promotion
+        self.history = list(status.history)
+        self.rollbacks = dict(status.rollbacks or {})
+        self.learned = learn(world)
+        self.last_command = status.last_command
+        self.returning_to = status.returning_to
+        self.held_by = status.held_by
+        self.moved = False
+        """Whether the step has changed in this decision, which makes the world's check results stale."""
+        self.check_error: str | None = None
+        """Why the step cannot be judged at the moment."""
+        self.stable = self._named(status.stable)
+        self.previous = self._named(status.previous)
+        is_active = self.rollout is not None and self.rollout.finished_at is None
+        self.target = world.revisions.get(self.rollout.revision) if self.rollout and is_active else None
+        if is_active and self.target is None:
+            self.rollout = None
+        if self.stable is None and self.target is None:
+            self.stable = self._whatever_serves()
+            if self.stable and not self.history:  # `undo` finds its way back by the promotions.
+                self.history = [self._entry(self.stable, Outcome.PROMOTED)]
+        if self.previous and world.now >= self.previous_expiry + self._time_for_last_look:
+            self.previous = None
+        if self.rollout and world.spec.rollout.steps is None:
+            self._upgrade_default_steps()
+
+    def _upgrade_default_steps(self) -> None:
+        """Release 42889e9 had no shadow step, so a rollout that it began counts its steps without one."""
+        rollout, released = self.current, _RELEASED_STEP_HASHES
+        is_released = rollout.steps == len(released) and rollout.step_hashes == released[: rollout.step + 1]
+        if is_released and rollout.step > 0:
+            step = rollout.step + 1
+            self.update(step=step, steps=len(DEFAULT_STEPS), step_hashes=_hashes(DEFAULT_STEPS)[: step + 1])
+
+    def _named(self, revision: RevisionStatus | None) -> RevisionState | None:
+        return self.world.revisions.get(revision.revision) if revision else None
+
+    def _whatever_serves(self) -> RevisionState | None:
+        """Status is lost in a restore from a backup, and comes after orphans and a first install's pods."""
+        serving = [revision for revision in self.world.revisions.values() if revision.serving]
+        return max(serving, key=lambda revision: len(revision.serving), default=None)
+
+    @property
+    def current(self) -> RolloutStatus:
+        assert self.rollout
+        return self.rollout
+
+    @property
+    def failure(self) -> Finding | None:
+        return self.rollout.failure if self.rollout else None
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """The first install has none."""
+        return self.world.spec.rollout.plan if self.stable else ()
+
+    @property
+    def step(self) -> Step | None:
+        """None during the final move to 100 %."""
+        return self.steps[self.current.step] if self.current.step < len(self.steps) else None
+
+    @property
+    def previous_expiry(self) -> datetime:
+        promotions = [entry.finished_at for entry in self.history if entry.outcome == Outcome.PROMOTED]
+        since = promotions[-1] if promotions else self.world.now
+        return since + timedelta(seconds=seconds(self.world.spec.rollout.keep_previous) if promotions else 0)
+
+    @property
+    def _time_for_last_look(self) -> timedelta:
+        """An operator that was down at the expiry first reads what happened meanwhile, unless that is old."""
+        is_judged = self.promotion is not None and self.target is None
+        return timedelta(seconds=seconds(self.world.spec.rollout.keep_previous) if is_judged else 0)
+
+    def release_previous(self) -> None:
+        if self.world.now >= self.previous_expiry:
+            self.previous = None
+
+    @property
+    def step_seconds(self) -> float:
+        clock = self.current.step_clock
+        return clock.seconds + (
+            (self.world.now - clock.running_since).total_seconds() if clock.running_since else 0
+        )
+
+    @property
+    def evidence(self) -> Evidence | None:
+        """About the target or, with none, about the stable revision since its promotion."""
+        if self.target:
+            return self.current.evidence
+        return self.promotion.evidence if self.promotion and self.previous else None
+
+    @property
+    def judged_since(self) -> datetime | None:
+        if self.target:
+            return self.current.step_started_at
+        return self.promotion.since if self.promotion else None
+
+    @property
+    def judged_rollout_start(self) -> datetime:
+        if self.target:
+            return self.current.started_at or self.world.now
+        promotions = [entry.started_at for entry in self.history if entry.outcome == Outcome.PROMOTED]
+        return promotions[-1] if promotions else self.world.now
+
+    @property
+    def replaces_broken_build(self) -> bool:
+        return bool(self.current.stable_is_failing) or any(check.is_cure for check in self.current.checks)
+
+    def update(self, **changes: Any) -> None:
+        self.rollout = self.current.model_copy(update=changes)
+
+    def record(self, checks: Iterable[Check]) -> None:
+        if self.rollout is None or not (
+            self.target or (self.stable and self.stable.hash == self.rollout.revision)
+        ):
+            return  # The spec has moved on since the promotion, and the rollout's record with it.
+        latest = {check.name: check for check in (*self.current.checks, *checks)}
+        self.update(checks=list(latest.values()))
+
+    def run_clock(self, running: bool) -> None:
+        if running != (self.current.step_clock.running_since is not None):
+            since = self.world.now if running else None
+            self.update(step_clock=StepClock(seconds=self.step_seconds, running_since=since))
+
+    def start(self, revision: RevisionState, *, skip_steps: bool) -> None:
+        self.abandon()
+        self.target, self.held_by = revision, None
+        if revision is self.previous:
+            self.previous = None
+        self.rollout = RolloutStatus(revision=revision.hash, started_at=self.world.now, warmed_up=skip_steps)
+        if skip_steps:
+            self.skip_steps()
+        else:
+            self.go_to(0)
+
+    def skip_steps(self) -> None:
+        self.update(skip_steps=True)
+        self.go_to(len(self.steps))
+
+    def go_to(self, step: int) -> None:
+        self.moved = True
+        self.update(
+            step=step,
+            steps=len(self.steps),
+            step_hashes=_hashes(self.steps)[: step + 1],
+            step_started_at=self.world.now,
+            step_clock=StepClock(),
+            pause=None,
+        )
+        if evidence := self.current.evidence:
+            self.update(evidence=next_step(evidence))
+
+    def forget_new_pods(self) -> None:
+        if evidence := self.current.evidence:
+            self.update(evidence=without_target(evidence))
+
+    def test_again(self, step: int | None = None) -> None:
+        """What the new pods have done so far says nothing about the build."""
+        if self.target:
+            pause = self.current.pause
+            self.forget_new_pods()
+            self.go_to(self.current.step if step is None else step)
+            self.update(pause=pause)
+        elif self.promotion:
+            fresh = {"evidence": without_target(self.promotion.evidence), "since": self.world.now}
+            self.promotion = self.promotion.model_copy(update=fresh)
+
+    def follow_edited_steps(self) -> None:
+        """Goes back to the first edited step that it has reached. The final move is not undone."""
+        rollout, hashes = self.current, _hashes(self.steps)
+        if rollout.step >= rollout.steps:
+            self.update(step=len(hashes), steps=len(hashes))
+            return
+        edited = (i for i, seen in enumerate(rollout.step_hashes) if hashes[i : i + 1] != [seen])
+        if (first := next(edited, None)) is not None:
+            self.go_to(first)
+        self.update(steps=len(hashes))
+
+    def abandon(self) -> None:
+        """The spec has moved on."""
+        if self.target:
+            self._finish(self.target, Outcome.SUPERSEDED)
+        self.target = self.rollout = None
+
+    def promote(self) -> None:
+        assert self.target
+        evidence = None if self.current.skip_steps else self.current.evidence
+        self._finish(self.target, Outcome.PROMOTED)
+        self.previous, self.stable, self.target = self.stable, self.target, None
+        self.release_previous()
+        self.promotion = None
+        if evidence:
+            self.promotion = Promotion(
+                evidence=after_promotion(evidence),
+                since=self.world.now,
+                previous_is_broken=self.replaces_broken_build or None,
+            )
+
+    def roll_back(self, cause: Finding) -> None:
+        """From the target to the stable revision or, just after a promotion, to the previous one."""
+        failed = self.target or self.stable
+        assert failed
+        if self.target is None:
+            self.stable, self.previous, self.promotion = self.previous, None, None
+            self.rollout = self.rollout or RolloutStatus(revision=failed.hash)
+        self.target = None
+        self._finish(failed, Outcome.ROLLED_BACK, cause)
+
+    def start_over(self, cause: Finding) -> None:
+        """Just after a promotion: the warm pods serve again, and the build gets a new rollout."""
+        promoted = self.stable
+        assert promoted
+        self.roll_back(cause)
+        self.start(promoted, skip_steps=False)
+        self.update(warmed_up=True)
+
+    def fall_back(self, revision: RevisionState, failed: RevisionState, cause: Finding) -> None:
+        """To any recorded revision. The one that served goes on serving until that one's pods are ready."""
+        self.held_by = None
+        if self.target is not failed:
+            self.abandon()
+        if not (self.rollout and self.rollout.revision == failed.hash):
+            self.rollout = RolloutStatus(revision=failed.hash)
+        if revision is not self.stable:
+            self.stable, self.previous, self.promotion = revision, None, None
+        self.target = None
+        self._finish(failed, Outcome.ROLLED_BACK, cause)
+
+    def _finish(self, state: RevisionState, outcome: Outcome, cause: Finding | None = None) -> None:
+        self.moved = True
+        self.history = _bounded([*self.history, self._entry(state, outcome, cause)])
+        if cause:
+            self.rollbacks[cause.code] = self.rollbacks.get(cause.code, 0) + 1
+        self.update(
+            finished_at=self.world.now, failure=cause, pause=None, evidence=None, step_clock=StepClock()
+        )
+        self.update(achieved_weight=None)
+
+    def _entry(self, state: RevisionState, outcome: Outcome, cause: Finding | None = None) -> HistoryEntry:
+        now, revision = self.world.now, state.resolved.revision
+        return HistoryEntry(
+            revision=revision.hash,
+            image=revision.inputs.image,
+            digest=revision.digest,
+            pools=pools_in_use(state, self.world.fleet),
+            outcome=outcome,
+            message=cause.message if cause else None,
+            started_at=(self.rollout.started_at if self.rollout else None) or now,
+            finished_at=now,
+        )
+
+
+def _hashes(steps: Iterable[Step]) -> list[str]:
+    return [fingerprint(step.model_dump(mode="json", exclude_defaults=True), 6) for step in steps]
+
+
+_RELEASED_STEP_HASHES = _hashes(step for step in DEFAULT_STEPS if not step.shadow)
+
+
+def _bounded(history: list[HistoryEntry]) -> list[HistoryEntry]:
+    """A run of failures must not push out the last two promotions, which `undo` needs."""
+    if len(history) <= HISTORY_LENGTH:
+        return history
+    needed = [entry for entry in history if entry.outcome == Outcome.PROMOTED][-2:]
+    oldest = next(entry for entry in history if entry not in needed)
+    return [entry for entry in history if entry is not oldest]

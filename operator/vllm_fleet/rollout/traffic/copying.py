@@ -1,0 +1,46 @@
+"""Which pods copy clients' requests, and to which pods."""
+
+from collections.abc import Container, Iterable, Sequence
+
+from vllm_fleet.api.evidence import Evidence
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.manifests.drain import copy_setting
+from vllm_fleet.rollout.analysis import wants_copies
+from vllm_fleet.rollout.due_checks import due_monitoring
+from vllm_fleet.rollout.state import RolloutState
+
+# One new pod cannot take more than a few old ones send, and each sender costs two writes.
+MAX_SENDERS = 8
+_MAX_RECEIVERS = 2
+
+
+def copy_settings(progress: RolloutState, serving: Container[str]) -> dict[str, str]:
+    """The annotation of each pod that should copy anything, by name. `serving` will have clients."""
+    monitoring = due_monitoring(progress)
+    if monitoring is None or not monitoring.stage.may_copy:
+        return {}
+    old, new = _able(monitoring.stable.revision.ready), _able(monitoring.target.revision.ready)
+    if not (old and new):
+        return {}
+    settings = {}
+    # A failed request is tried on an old pod too, which it may kill. So that pod must have no clients.
+    idle = [pod for pod in old if pod.name not in serving and not pod.serves]
+    if idle and not any(_has_crashed(progress, pod) for pod in monitoring.stable.revision.pods):
+        settings = {pod.name: copy_setting("failures", _addresses(idle[:_MAX_RECEIVERS])) for pod in new}
+    if wants_copies(progress.evidence or Evidence(), monitoring.stage):
+        senders = [pod for pod in old if pod.serves][:MAX_SENDERS]
+        settings |= {pod.name: copy_setting("all", _addresses(new[:1])) for pod in senders}
+    return settings
+
+
+def _has_crashed(progress: RolloutState, pod: Pod) -> bool:
+    ended = pod.last_crash.ended_at if pod.last_crash else None
+    return ended is not None and ended >= progress.judged_rollout_start
+
+
+def _able(pods: Iterable[Pod]) -> list[Pod]:
+    return sorted((pod for pod in pods if pod.has_request_log and pod.ip), key=lambda pod: pod.name)
+
+
+def _addresses(pods: Sequence[Pod]) -> list[tuple[str, str]]:
+    return [(pod.ip, pod.uid) for pod in pods if pod.ip]

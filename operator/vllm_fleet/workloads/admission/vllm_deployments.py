@@ -1,0 +1,36 @@
+"""Early word on a VLLMDeployment. It is never denied, since its pool may be on its way."""
+
+from dataclasses import replace
+
+from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.findings import Finding, Refusal
+from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.placement import best_mode
+from vllm_fleet.manifests.guards import check_inputs
+from vllm_fleet.manifests.resolved_revision import facts_of, resolved
+from vllm_fleet.manifests.revision import ImagePin, Revision
+from vllm_fleet.rollout.compatibility import no_eligible_node
+from vllm_fleet.workloads.admission.decision import as_warnings
+from vllm_fleet.workloads.node_fit import Sighting
+
+
+def warn_of_deployment(
+    deployment: VLLMDeployment, sighting: Sighting, policy: PolicySpec, fleet: Fleet
+) -> tuple[str, ...]:
+    name, spec = deployment.metadata.name, deployment.spec
+    try:
+        check_inputs(name, spec)
+    except Refusal as refusal:
+        return _blocked(refusal.finding)
+    pin = sighting if isinstance(sighting, ImagePin) else ImagePin()
+    revision = Revision(spec, pin=pin.model_copy(update={"declared": spec.compatibility.image_facts}))
+    if isinstance(sighting, Finding) and not facts_of(revision, policy).suffice_despite(sighting.code):
+        return as_warnings([f"It will be Blocked unless its image can be read. {sighting.code}: {sighting}"])
+    mode = best_mode(resolved(name, revision, policy, fleet).demand, spec.compatibility.allow, fleet)
+    obstacle = no_eligible_node(resolved(name, replace(revision, mode=mode), policy, fleet))
+    return _blocked(obstacle) if obstacle else ()
+
+
+def _blocked(cause: Finding) -> tuple[str, ...]:
+    return as_warnings([f"It will be Blocked. {cause.code}: {cause}"])

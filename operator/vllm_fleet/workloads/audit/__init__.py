@@ -1,0 +1,1 @@
+"""Which running workloads are at risk."""

@@ -1,0 +1,29 @@
+"""What a VLLMDeployment says of its own image."""
+
+from dataclasses import dataclass
+
+from vllm_fleet.api.policy import DeclaredFacts
+from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
+from vllm_fleet.manifests.revision import ImagePin
+from vllm_fleet.workloads.node_fit import Sighting, Sightings
+
+
+@dataclass(frozen=True)
+class Declaration:
+    image: str
+    facts: DeclaredFacts
+
+    def added_to(self, seen: Sightings) -> Sightings:
+        """In a rollout, some pods run an earlier image, of which it says nothing."""
+        return {image: self._added(each) if self._is_about(image) else each for image, each in seen.items()}
+
+    def _added(self, sighting: Sighting) -> ImagePin:
+        pin = sighting if isinstance(sighting, ImagePin) else ImagePin()
+        return pin.model_copy(update={"declared": self.facts})
+
+    def _is_about(self, image: str) -> bool:
+        try:
+            ours, theirs = ImageReference.parse(self.image), ImageReference.parse(image)
+        except InvalidReference:
+            return False
+        return (ours.name, ours.tag) == (theirs.name, theirs.tag) and ours.digest in (None, theirs.digest)

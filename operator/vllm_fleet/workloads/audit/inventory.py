@@ -1,0 +1,149 @@
+"""What an audit judges: each workload's live pods, or else its template."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.compat.affinity.selectors import EVERY_NODE
+from vllm_fleet.compat.images.reference import DIGEST, ImageReference, InvalidReference
+from vllm_fleet.workloads.gpu_pod import GpuPod, gpu_containers, gpu_pod, pod_template_of
+from vllm_fleet.workloads.owners import Owner, controller_of, itself, lineage, owner_of_pod
+
+_FINISHED = ("Succeeded", "Failed")
+# What these have made is history, and their own template says what comes next.
+_TEMPLATE_HOLDERS = ("Deployment", "CronJob")
+# The field of a status that counts the pods with the present template.
+_UPDATED = {
+    "DaemonSet": "updatedNumberScheduled",
+    "Deployment": "updatedReplicas",
+    "StatefulSet": "updatedReplicas",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class AuditedPod:
+    """A live pod, or a template."""
+
+    owner: Owner
+    pod: GpuPod
+    node: str | None = None
+    is_live: bool = True
+    is_tied: bool = False
+    """Neither it nor a successor can go to another node."""
+
+
+def live_subject(manifest: Manifest) -> AuditedPod | None:
+    """None for a pod that has no GPU, has finished or is being deleted. ValueError if it is malformed."""
+    metadata, spec, status = manifest["metadata"], manifest["spec"], manifest.get("status") or {}
+    if status.get("phase") in _FINISHED or "deletionTimestamp" in metadata or not gpu_containers(spec):
+        return None
+    digests = _digests(status)
+    running = {
+        part: [_as_it_runs(container, digests) for container in spec.get(part) or ()]
+        for part in ("containers", "initContainers")
+    }
+    if not (pod := gpu_pod(spec | running)):
+        return None
+    owner, node = owner_of_pod(metadata), spec.get("nodeName") or None
+    is_bare = (owner.kind, owner.name) == ("Pod", metadata["name"])
+    if node and owner.kind == "DaemonSet":
+        # Its affinity only names its node, and would tell every replica apart.
+        return AuditedPod(owner, _shared(replace(pod, affinity=EVERY_NODE)), node, is_tied=True)
+    return AuditedPod(
+        owner, _shared(pod), node, is_tied=bool(node) and (is_bare or _names_its_node(metadata))
+    )
+
+
+class WorkloadInventory:
+    """Takes pods and the objects that make them, in any order."""
+
+    def __init__(self) -> None:
+        self._controllers: dict[Owner, Owner] = {}
+        self._live: list[tuple[Owner | None, AuditedPod]] = []
+        self._orphans: set[Owner] = set()
+        self._ahead_of_pods: set[Owner] = set()
+        self._templates: dict[Owner, tuple[str, AuditedPod]] = {}
+
+    def add(self, manifest: Manifest) -> None:
+        metadata, me = manifest["metadata"], itself(manifest)
+        controller = owner_of_pod(metadata) if me.kind == "Pod" else controller_of(metadata)
+        if controller and controller != me:
+            self._controllers[me] = controller
+        elif me.kind == "ReplicaSet":
+            self._orphans.add(me)
+        if _is_ahead_of_its_pods(manifest):
+            self._ahead_of_pods.add(me)
+        if me.kind == "Pod":
+            if subject := live_subject(manifest):
+                self._live.append((controller_of(metadata), subject))
+        elif not (controller and controller.kind in _TEMPLATE_HOLDERS) and not _has_ended(manifest):
+            # Of the ReplicaSets of a VLLMDeployment or an Argo Rollout, the newest stands for its template.
+            self._add_template(controller if controller and me.kind == "ReplicaSet" else me, manifest)
+
+    def workloads(self) -> dict[Owner, list[AuditedPod]]:
+        """By top owner."""
+        # A pod's name and labels suggest a Deployment even after that was deleted without its ReplicaSet.
+        live = [replace(each, owner=maker) if maker in self._orphans else each for maker, each in self._live]
+        owners = {subject.owner for subject in live}
+        running = {above for owner in owners for above in lineage(owner, self._controllers)}
+        templates = (
+            subject
+            for owner, (_, subject) in self._templates.items()
+            if owner not in running or owner in self._ahead_of_pods
+        )
+        found: dict[Owner, list[AuditedPod]] = defaultdict(list)
+        for subject in (*live, *templates):
+            *_, top = lineage(subject.owner, self._controllers)
+            found[top].append(subject)
+        return dict(found)
+
+    def _add_template(self, owner: Owner, manifest: Manifest) -> None:
+        spec = (pod_template_of(manifest) or {}).get("spec") or {}
+        created = manifest["metadata"].get("creationTimestamp") or ""
+        if (pod := gpu_pod(spec)) and created >= self._templates.get(owner, ("",))[0]:
+            node = spec.get("nodeName") or None
+            self._templates[owner] = created, AuditedPod(owner, _shared(pod), node, False, bool(node))
+
+
+@lru_cache(maxsize=4096)
+def _shared(pod: GpuPod) -> GpuPod:
+    """One record for all replicas."""
+    return pod
+
+
+def _digests(status: Manifest) -> dict[str, str]:
+    """By container. An imageID with no name before it is the runtime's own, which no registry knows."""
+    states = (*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ()))
+    found = {state["name"]: (state.get("imageID") or "").partition("@")[2] for state in states}
+    return {name: digest for name, digest in found.items() if DIGEST.fullmatch(digest)}
+
+
+def _as_it_runs(container: Manifest, digests: dict[str, str]) -> Manifest:
+    with suppress(InvalidReference):
+        if digest := digests.get(container.get("name", "")):
+            reference = ImageReference.parse(container.get("image") or "")
+            return container | {"image": reference.pinned(reference.digest or digest)}
+    return container
+
+
+def _names_its_node(metadata: Manifest) -> bool:
+    """The scheduler's binding leaves no trace in managedFields. A nodeName in the template does."""
+    entries = metadata.get("managedFields") or ()
+    return any("f:nodeName" in (entry.get("fieldsV1") or {}).get("f:spec", ()) for entry in entries)
+
+
+def _is_ahead_of_its_pods(manifest: Manifest) -> bool:
+    """Its next pod may be unlike any that it has, as when it is paused or updates OnDelete."""
+    kind, status = manifest["kind"], manifest.get("status") or {}
+    if kind in _UPDATED:
+        return "observedGeneration" in status and not status.get(_UPDATED[kind])
+    return bool(kind == "CronJob")
+
+
+def _has_ended(manifest: Manifest) -> bool:
+    conditions = (manifest.get("status") or {}).get("conditions") or ()
+    reached = {condition["type"] for condition in conditions if condition["status"] == "True"}
+    is_finished = manifest["kind"] == "Job" and bool(reached & {"Complete", "Failed"})
+    return is_finished or "deletionTimestamp" in manifest["metadata"]

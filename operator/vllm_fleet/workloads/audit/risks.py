@@ -1,0 +1,176 @@
+"""Whether a workload's pods are, or could be, on a node that cannot run them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.compat.affinity.selectors import selects
+from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
+from vllm_fleet.util.text import some
+from vllm_fleet.workloads.audit.declared import Declaration
+from vllm_fleet.workloads.audit.inventory import AuditedPod
+from vllm_fleet.workloads.audit.node_index import NAMES_KEPT, NodeIndex
+from vllm_fleet.workloads.gpu_pod import GpuPod
+from vllm_fleet.workloads.node_fit import FitLevel, NodeFit, PodFit, Sightings
+
+NO_NODE_FITS = "NoNodeFits"
+
+
+class Risk(StrEnum):
+    """Worst first."""
+
+    MISPLACED = "Misplaced"
+    AT_RISK = "AtRisk"
+    UNKNOWN = "Unknown"
+    SAFE = "Safe"
+
+    @property
+    def rank(self) -> int:
+        return list(Risk).index(self)
+
+
+@dataclass(frozen=True)
+class RiskAssessment:
+    risk: Risk
+    reasons: tuple[Finding, ...] = ()
+    pools: tuple[str, ...] = ()
+    """Where it fails."""
+    is_stranded: bool = False
+    """Some pod of it has no node that it may use and that may run it."""
+
+
+@dataclass(frozen=True)
+class Auditor:
+    policy: PolicySpec
+    index: NodeIndex
+    changed: Collection[str] = ()
+    """Nodes that a what-if has changed or removed. Their pods must find a place again."""
+
+    @classmethod
+    def of(cls, policy: PolicySpec, fleet: Fleet, changed: Collection[str] = ()) -> "Auditor":
+        return cls(policy, NodeIndex(fleet), changed)
+
+    def assess(
+        self,
+        subjects: Iterable[AuditedPod],
+        sightings: Callable[[GpuPod], Sightings],
+        declared: Declaration | None = None,
+    ) -> RiskAssessment:
+        replicas: dict[GpuPod, list[AuditedPod]] = defaultdict(list)
+        for subject in subjects:
+            replicas[subject.pod].append(subject)
+        parts = [
+            part
+            for pod, alike in replicas.items()
+            for part in self._parts(self._outlook(pod, sightings(pod), declared), alike)
+        ]
+        parts.sort(key=lambda part: part.risk.rank)
+        return RiskAssessment(
+            parts[0].risk if parts else Risk.SAFE,
+            tuple(dict.fromkeys(reason for part in parts for reason in part.reasons)),
+            tuple(sorted({pool for part in parts for pool in part.pools})),
+            any(part.is_stranded for part in parts),
+        )
+
+    def _outlook(self, pod: GpuPod, seen: Sightings, declared: Declaration | None) -> PodFit:
+        plain = PodFit(pod, seen, self.policy)
+        if declared is None:
+            return plain
+        informed = PodFit(pod, declared.added_to(seen), self.policy)
+        if informed.findings and any(isinstance(sighting, Finding) for sighting in seen.values()):
+            informed.findings = plain.findings  # Only these say why the registry did not tell the rest.
+        return informed
+
+    def _parts(self, pod_fit: PodFit, subjects: Sequence[AuditedPod]) -> Iterator[RiskAssessment]:
+        placed = [subject for subject in subjects if self._stays(subject)]
+        yield from self._where_they_are(pod_fit, placed)
+        if movable := [subject for subject in subjects if not subject.is_tied]:
+            reach = self.index.reach(pod_fit.pod.selection)
+            candidates = pod_fit.candidates(reach.fleet)
+            told = {self.index.class_of.get(subject.node or "") for subject in placed}
+            for node_fit in (each for each in candidates if each.node_class not in told):
+                names = list(reach.fleet.classes.get(node_fit.node_class, ()))
+                place = _place(node_fit.node_class, names, reach.counts.get(node_fit.node_class, 0))
+                yield _part(node_fit, pod_fit, Risk.AT_RISK, f"A pod could land {place}")
+            has_room = any(node_fit.standing is not FitLevel.FAILS for node_fit in candidates)
+            if not has_room and not all(self._is_settled(pod_fit, subject) for subject in movable):
+                yield _STRANDED
+        if tied := [self._is_settled(pod_fit, subject) for subject in subjects if subject.is_tied]:
+            # A DaemonSet loses nothing with a node that goes.
+            is_daemon = subjects[0].owner.kind == "DaemonSet"
+            if not (any(tied) if is_daemon else all(tied)):
+                yield _TIED
+
+    def _where_they_are(self, pod_fit: PodFit, placed: Iterable[AuditedPod]) -> Iterator[RiskAssessment]:
+        hosts: dict[tuple[NodeClass | None, bool], set[str]] = defaultdict(set)
+        for subject in placed:
+            hosts[self.index.class_of.get(subject.node or ""), subject.is_live].add(subject.node or "")
+        for (node_class, is_live), nodes in hosts.items():
+            names = sorted(nodes)
+            if node_class is None:
+                yield RiskAssessment(Risk.UNKNOWN, (_unseen(names),))
+                continue
+            risk, verb = (Risk.MISPLACED, "is") if is_live else (Risk.AT_RISK, "would land")
+            place = _place(node_class, names, len(names))
+            yield _part(pod_fit.on(node_class), pod_fit, risk, f"A pod {verb} {place}")
+
+    def _stays(self, subject: AuditedPod) -> bool:
+        """A new driver means a drain or a reboot, after which the pod's affinity counts again."""
+        if subject.node not in self.changed:
+            return subject.node is not None
+        node = self.index.nodes.get(subject.node or "")
+        return node is not None and selects(subject.pod.selection, node.name, node.labels)
+
+    def _is_settled(self, pod_fit: PodFit, subject: AuditedPod) -> bool:
+        """On a node where it is not known to fail."""
+        node_class = self.index.class_of.get(subject.node or "")
+        return self._stays(subject) and not (node_class and pod_fit.on(node_class).standing is FitLevel.FAILS)
+
+
+def _part(node_fit: NodeFit, pod_fit: PodFit, if_it_fails: Risk, where: str) -> RiskAssessment:
+    if node_fit.standing is FitLevel.RUNS:
+        return RiskAssessment(Risk.SAFE)
+    fails = node_fit.standing is FitLevel.FAILS
+    severity = Severity.ERROR if fails else Severity.WARNING
+    reasons = tuple(
+        Finding(code=reason.code, severity=severity, message=f"{where}: {reason.message}", fix=reason.fix)
+        for reason in node_fit.reasons
+        if not fails or reason.severity is node_fit.reasons[0].severity
+    )
+    if fails:
+        return RiskAssessment(if_it_fails, reasons, (node_fit.node_class.pool.name,))
+    if node_fit.standing is FitLevel.UNKNOWN:
+        # What the image does not say is said once, not for every pool.
+        return RiskAssessment(Risk.UNKNOWN, pod_fit.findings or reasons)
+    return RiskAssessment(Risk.SAFE, reasons)
+
+
+def _place(node_class: NodeClass, names: Sequence[str], count: int) -> str:
+    nodes = some(names, NAMES_KEPT, total=count) if count else "a node that it has yet to get"
+    return f"in the pool {node_class.pool.name}, on {nodes}"
+
+
+def _unseen(names: Sequence[str]) -> Finding:
+    return Finding(
+        code="NodeNotFound",
+        severity=Severity.WARNING,
+        message=f"It is bound to a node that is gone or shows no NVIDIA GPU: {some(names, NAMES_KEPT)}.",
+        fix="Check that the node exists, and that its device plugin runs.",
+    )
+
+
+def _stranded(message: str, fix: str) -> RiskAssessment:
+    reason = Finding(code=NO_NODE_FITS, severity=Severity.WARNING, message=message, fix=fix)
+    return RiskAssessment(Risk.SAFE, (reason,), is_stranded=True)
+
+
+_STRANDED = _stranded(
+    "No node or declared pool that it may use can run it.",
+    "Add such a pool, or change its image or placement. Declare a pool that has scaled to zero.",
+)
+_TIED = _stranded(
+    "It cannot move, and its node is gone or cannot run it.", "Create it anew on a node that can run it."
+)

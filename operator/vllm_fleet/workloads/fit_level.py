@@ -1,0 +1,89 @@
+"""The verdict as it applies to other people's pods, which are kept only from where they are known to fail."""
+
+import re
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from vllm_fleet.api.findings import Finding, Severity, Verdict
+from vllm_fleet.compat.images.forward_compat import SWITCH
+from vllm_fleet.compat.images.image import ImageFacts
+from vllm_fleet.compat.images.kernels import Target
+from vllm_fleet.compat.judgement import Judgement
+from vllm_fleet.compat.nodes.gfd import NodeFacts
+from vllm_fleet.compat.verdict import judge
+
+
+class FitLevel(IntEnum):
+    """Best first."""
+
+    RUNS = 0
+    DOUBTFUL = 1
+    UNKNOWN = 2
+    FAILS = 3
+
+
+_STANDINGS = {
+    Verdict.NATIVE: FitLevel.RUNS,
+    Verdict.MINOR_VERSION: FitLevel.DOUBTFUL,
+    Verdict.UNKNOWN: FitLevel.UNKNOWN,
+}
+# The verdict's fixes name fields that only a VLLMDeployment has.
+_REWORDINGS = {
+    r"add ForwardCompat to spec\.compatibility\.allow": "put them first in the pod's LD_LIBRARY_PATH",
+    r" To take the risk, add MinorVersion to spec\.compatibility\.allow\.| and allow MinorVersion": "",
+    r"in spec\.compatibility\.imageFacts\.\w+, or ": "",
+}
+
+
+@dataclass(frozen=True)
+class ContainerImage:
+    """An image as one container runs it."""
+
+    image: str
+    facts: ImageFacts
+    is_vllm: bool
+    runtime_loads_libraries: bool
+
+    @property
+    def says_nothing(self) -> bool:
+        """Not even for which platforms it is built."""
+        build = self.facts.build_for(None)
+        return build is not None and not (build.cuda or build.kernels)
+
+    def on(self, node: NodeFacts) -> tuple[FitLevel, tuple[Finding, ...]]:
+        if self.says_nothing:
+            return FitLevel.UNKNOWN, ()
+        facts = self._compiled_for(node)
+        judgement = judge(facts, node)
+        standing = _standing(judgement, Verdict.NATIVE)
+        if self.runtime_loads_libraries and standing is not FitLevel.RUNS:
+            helped = judge(facts, node, Verdict.FORWARD_COMPAT)
+            if (better := _standing(helped, Verdict.FORWARD_COMPAT)) < standing:
+                standing, judgement = better, helped
+        # What decides comes first.
+        reasons = sorted(judgement.reasons, key=lambda reason: reason.severity is not Severity.ERROR)
+        return standing, tuple(map(_reworded, reasons))
+
+    def _compiled_for(self, node: NodeFacts) -> ImageFacts:
+        """The driver compiles PTX for a newer card. Only vLLM is known to list PTX that it does not ship."""
+        build = self.facts.build_for(node.cpu)
+        if not (build and build.kernels and build.kernels.ptx and node.capability):
+            return self.facts
+        card = Target(node.capability.value.major, node.capability.value.minor)
+        if self.is_vllm or build.vllm or SWITCH in dict(build.env) or card < build.kernels.ptx:
+            return self.facts
+        return ImageFacts((replace(build, kernels=replace(build.kernels, targets=(card,))),))
+
+
+def _standing(judgement: Judgement, mode: Verdict) -> FitLevel:
+    if judgement.verdict is Verdict.FORWARD_COMPAT and judgement.suits(mode):
+        return FitLevel.RUNS
+    return _STANDINGS.get(judgement.verdict, FitLevel.FAILS)
+
+
+def _reworded(reason: Finding) -> Finding:
+    fix = reason.fix
+    for pattern, replacement in _REWORDINGS.items():
+        fix = re.sub(pattern, replacement, fix)
+    message = reason.message.replace("the ForwardCompat mode", "the CompatibilityPolicy's gate.forwardCompat")
+    return reason.model_copy(update={"message": message, "fix": fix})

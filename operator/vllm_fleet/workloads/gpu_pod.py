@@ -1,0 +1,114 @@
+"""What a verdict needs to know of anybody's pod."""
+
+import re
+from dataclasses import dataclass
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.cluster.devices import devices_held, devices_requested, is_gpu
+from vllm_fleet.compat.affinity.selectors import EVERY_NODE, REQUIRED, Terms, all_of, one_of, parse_terms
+from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
+from vllm_fleet.compat.nodes.node import Taint
+from vllm_fleet.manifests.launch import launch_of
+from vllm_fleet.manifests.pod import literal_env
+
+_TEMPLATE = ("spec", "template")
+_TEMPLATE_PATHS = {
+    "Pod": (),
+    "CronJob": ("spec", "jobTemplate", *_TEMPLATE),
+    **dict.fromkeys(
+        ("DaemonSet", "Deployment", "Job", "ReplicaSet", "ReplicationController", "Rollout", "StatefulSet"),
+        _TEMPLATE,
+    ),
+}
+# The others change no verdict, and would tell apart replicas that differ only in a rank or an address.
+_TELLING_VARIABLES = re.compile(
+    "NVIDIA_REQUIRE_.*|NVIDIA_DISABLE_REQUIRE|LD_LIBRARY_PATH|TRITON_PTXAS_PATH"
+    "|VLLM_ENABLE_CUDA_COMPATIBILITY|VLLM_ATTENTION_BACKEND"
+)
+_TOLERATION_FIELDS = ("key", "operator", "value", "effect")
+
+
+@dataclass(frozen=True)
+class GpuContainer:
+    image: str
+    """As written, which need not be a valid reference."""
+    env: tuple[tuple[str, str], ...] = ()
+    settings: Settings = NO_SETTINGS
+    is_vllm: bool = False
+
+
+@dataclass(frozen=True)
+class GpuPod:
+    """Equal for the replicas of one workload."""
+
+    containers: tuple[GpuContainer, ...]
+    """Those that get a GPU."""
+    gpus: tuple[tuple[str, int], ...]
+    node_selector: tuple[tuple[str, str], ...] = ()
+    affinity: Terms = EVERY_NODE
+    tolerations: tuple[tuple[tuple[str, str], ...], ...] = ()
+    pull_secrets: tuple[str, ...] = ()
+    service_account: str | None = None
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(container.image for container in self.containers))
+
+    @property
+    def selection(self) -> Terms:
+        return all_of((tuple(one_of(key, [value]) for key, value in self.node_selector),), self.affinity)
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(taint.is_tolerated_by(dict(toleration)) for toleration in self.tolerations)
+
+
+def pod_template_of(manifest: Manifest) -> Manifest | None:
+    """The part with a pod's metadata and spec. None for a kind that bears no pods."""
+    path = _TEMPLATE_PATHS.get(str(manifest.get("kind")))
+    found: object = None if path is None else manifest
+    for key in path or ():
+        found = found.get(key) if isinstance(found, dict) else None
+    return found if isinstance(found, dict) and isinstance(found.get("spec"), dict) else None
+
+
+def gpu_containers(spec: Manifest) -> list[Manifest]:
+    containers = (*(spec.get("containers") or ()), *(spec.get("initContainers") or ()))
+    return [container for container in containers if any(map(is_gpu, devices_requested(container)))]
+
+
+def gpu_pod(spec: Manifest) -> GpuPod | None:
+    """None if no container gets a GPU. Raises ValueError for a spec of the wrong shape."""
+    try:
+        return _gpu_pod(spec)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise ValueError("its containers, affinity or tolerations are malformed") from error
+
+
+def _gpu_pod(spec: Manifest) -> GpuPod | None:
+    containers = gpu_containers(spec)
+    if not containers:
+        return None
+    required = ((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(REQUIRED)
+    return GpuPod(
+        containers=tuple(dict.fromkeys(map(_container, containers))),
+        gpus=tuple(sorted(item for item in devices_held({"spec": spec}).items() if is_gpu(item[0]))),
+        node_selector=tuple(sorted((k, str(v)) for k, v in (spec.get("nodeSelector") or {}).items())),
+        affinity=EVERY_NODE if required is None else parse_terms(required.get("nodeSelectorTerms") or ()),
+        tolerations=tuple(
+            tuple((field, str(toleration[field])) for field in _TOLERATION_FIELDS if toleration.get(field))
+            for toleration in spec.get("tolerations") or ()
+        ),
+        pull_secrets=tuple(str(s["name"]) for s in spec.get("imagePullSecrets") or () if s.get("name")),
+        service_account=spec.get("serviceAccountName") or None,
+    )
+
+
+def _container(container: Manifest) -> GpuContainer:
+    env = [each for each in container.get("env") or () if _TELLING_VARIABLES.fullmatch(str(each.get("name")))]
+    launch = launch_of(container | {"env": env})
+    return GpuContainer(
+        image=str(container.get("image") or ""),
+        env=tuple(sorted(literal_env({"env": env}).items())),
+        settings=launch.settings if launch else NO_SETTINGS,
+        is_vllm=launch is not None,
+    )

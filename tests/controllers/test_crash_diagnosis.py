@@ -1,0 +1,67 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from tests.rollout.cluster import serving
+from vllm_fleet.controllers.deployment import crash_diagnosis
+from vllm_fleet.controllers.jobs import Jobs
+from vllm_fleet.diagnosis.crashes import crash_of
+
+KEY = ("ml", "chat")
+
+
+class Bench:
+    """A pod, the API server that holds its log, and the operator's autopsies."""
+
+    def __init__(self):
+        self.toy, self.log, self.reads, self.woken = serving({"a": 1}, replicas=1), None, 0, asyncio.Event()
+        kube = SimpleNamespace(transport=self, list=self.events)
+        cluster = SimpleNamespace(fleet=self.toy._fleet(), pods={})
+        self.diagnoser = crash_diagnosis.CrashDiagnoser(kube, cluster, Jobs(lambda key: self.woken.set()))
+
+    async def download(self, path, query):
+        self.reads += 1
+        yield self.log or await asyncio.Future()
+
+    async def events(self, *arguments, **options):
+        return []
+
+    def crash(self, run):
+        ended = {"exitCode": 1, "containerID": run, "message": "NCCL error: invalid usage"}
+        crash = crash_of({"name": "vllm", "lastState": {"terminated": ended}})
+        self.toy._change(self.toy.pods()[0].name, ready=False, crash=crash)
+
+    def look(self):
+        return self.diagnoser.with_results(KEY, self.toy._world()).wanted.pods[0]
+
+
+@pytest.fixture
+def bench():
+    return Bench()
+
+
+async def test_a_log_is_read_once_for_each_crash_and_never_when_idle(bench):
+    bench.log = b"CUDA out of memory"
+    assert bench.look().trouble is None
+
+    bench.crash("first")
+    assert bench.look().awaits_log
+    await bench.woken.wait()
+    assert [bench.look().trouble.code, bench.look().awaits_log, bench.reads] == ["OutOfGPUMemory", False, 1]
+
+    bench.woken.clear()
+    bench.crash("second")
+    assert bench.look().trouble.code == "OutOfGPUMemory"
+    await bench.woken.wait()
+    assert bench.reads == 2
+
+
+async def test_the_termination_message_stands_in_for_a_log_that_never_comes(bench, monkeypatch):
+    monkeypatch.setattr(crash_diagnosis, "PATIENCE_SECONDS", 0)
+    bench.crash("first")
+    bench.look()
+
+    await bench.woken.wait()
+
+    assert (bench.look().trouble.code, bench.look().awaits_log) == ("NCCLInitFailed", False)

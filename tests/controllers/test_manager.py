@@ -1,0 +1,36 @@
+"""kopf's stream, against a scripted API server."""
+
+import asyncio
+
+import pytest
+
+from tests.clients.kube import mock
+from tests.clients.kube.conftest import kube, no_real_cluster, server  # noqa: F401
+from vllm_fleet.clients.kube.workqueue import WorkQueue
+from vllm_fleet.controllers import manager
+from vllm_fleet.controllers.cluster_cache import ClusterCache
+
+GROUP = {"name": "vllmfleet.io", "versions": [{"version": "v1alpha1"}]}
+KIND = {"name": "vllmdeployments", "singularName": "", "kind": "VLLMDeployment", "namespaced": True}
+DISCOVERY = {
+    "/apis": {"groups": [GROUP | {"preferredVersion": {"version": "v1alpha1"}}]},
+    "/apis/vllmfleet.io/v1alpha1": {"resources": [KIND | {"verbs": ["list", "watch", "patch"]}]},
+}
+
+
+@pytest.fixture
+def cluster(kube, monkeypatch):
+    monkeypatch.setattr(mock, "DISCOVERY", mock.DISCOVERY | DISCOVERY)
+    monkeypatch.setattr(manager, "_RETRY_SECONDS", 0)
+    return ClusterCache(kube, WorkQueue())
+
+
+async def test_the_stream_starts_again_after_an_error_inside_its_watch(server, kube, cluster, background):
+    background(manager._stream(kube, cluster, asyncio.Event()))
+    (await server.next_watch()).send("ERROR", {"code": 500, "message": "etcdserver: leader changed"})
+
+    metadata = {"name": "chat", "namespace": "ml", "uid": "u", "resourceVersion": "11"}
+    spec = {"image": "vllm", "model": {"name": "m"}}
+    (await server.next_watch()).send("ADDED", {"metadata": metadata, "spec": spec})
+
+    await mock.until(lambda: ("ml", "chat") in cluster.deployments)

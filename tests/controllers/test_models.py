@@ -1,0 +1,74 @@
+import asyncio
+
+import pytest
+
+from tests.clients.hub.mock import COMMIT, TOKEN, serving
+from tests.manifests.samples import spec
+from vllm_fleet.api.deployment import Metadata
+from vllm_fleet.clients.hub.client import HubClient
+from vllm_fleet.controllers.deployment import models
+from vllm_fleet.controllers.jobs import Jobs
+from vllm_fleet.manifests.pod import pod_template, vllm_container
+from vllm_fleet.manifests.revision import Revision, controller_revision, read_revision
+
+OWNER = Metadata(name="chat")
+
+
+@pytest.fixture
+async def hub(monkeypatch):
+    async with serving(monkeypatch) as hub:
+        yield hub
+
+
+@pytest.fixture
+async def consult(hub):
+    woken = asyncio.Event()
+    jobs = Jobs(lambda _: woken.set())
+    async with HubClient() as client:
+        adviser = models.Models(None, client, jobs)
+
+        async def until_answered(draft, *kept):
+            while (outcome := adviser.consult(OWNER, draft, kept))[1] is None:
+                await asyncio.wait_for(woken.wait(), 5)
+                woken.clear()
+            return outcome
+
+        yield until_answered
+        jobs.cancel_all()
+
+
+async def test_the_commit_reaches_the_pod_and_the_record_but_not_the_hash(hub, consult):
+    hub.gated = True
+    draft = Revision(
+        spec(model={"name": "org/model", "revision": "v1"}, env=[{"name": "HF_TOKEN", "value": TOKEN}])
+    )
+    pinned, _ = await consult(draft)
+    assert vllm_container(pod_template("chat", pinned))["args"] == ["org/model", "--revision", COMMIT]
+    assert read_revision(controller_revision(OWNER, pinned)).commit == COMMIT
+    assert pinned.hash == draft.hash
+
+
+async def test_another_edit_does_not_pick_up_a_moved_branch(consult):
+    serving_now = Revision(spec(), commit="a" * 40)
+    assert (await consult(Revision(spec(image="other:1")), serving_now))[0].commit == "a" * 40
+    assert (await consult(Revision(spec(model={"name": "org/next"})), serving_now))[0].commit == COMMIT
+
+
+@pytest.mark.parametrize("arguments", [["--revision", "v1"], ["--tokenizer", "org/other"]])
+async def test_no_pin_where_it_would_change_what_the_arguments_mean(consult, arguments):
+    pinned, answer = await consult(Revision(spec(engine={"extraArgs": arguments})))
+    assert (pinned.commit, answer.heads) == (None, 28)
+
+
+async def test_a_slow_hub_is_not_waited_for(hub, consult, monkeypatch):
+    hub.delay = 0.5
+    monkeypatch.setattr(models, "PATIENCE_SECONDS", 0.05)
+    pinned, answer = await consult(Revision(spec()))
+    assert (pinned.commit, answer.code) == (None, "ModelNotChecked")
+
+
+@pytest.mark.parametrize(("variable", "commit"), [("HF_HUB_OFFLINE", COMMIT), ("VLLM_USE_MODELSCOPE", None)])
+async def test_going_offline_keeps_the_commit_that_filled_the_cache(hub, consult, variable, commit):
+    draft = Revision(spec(env=[{"name": variable, "value": "1"}]))
+    pinned, answer = await consult(draft, Revision(spec(), commit=COMMIT))
+    assert (pinned.commit, answer.code, hub.requests) == (commit, "ModelNotChecked", [])

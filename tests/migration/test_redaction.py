@@ -1,0 +1,74 @@
+"""An override's old values stay in the deployment's namespace, and still come back."""
+
+import pytest
+
+from tests.migration.fleet import NEW, Model, both_modes, override, single
+from vllm_fleet.migration.runbook.commits import commits
+
+SECRET = "correct-horse-battery"
+LOGIN = [{"name": "UPSTREAM_LOGIN", "value": SECRET}]
+SIDECAR = {"spec": {"containers": [{"name": "proxy", "image": "proxy", "env": LOGIN}]}}
+CASES = {
+    "env": ({"env": LOGIN}, {"env": []}),
+    "engine.extraArgs": (
+        {"engine": {"dtype": "float16", "extraArgs": ["--upstream-key", SECRET]}},
+        {"engine": {"dtype": "bfloat16", "extraArgs": []}},
+    ),
+    "podTemplate": ({"podTemplate": SIDECAR}, {"podTemplate": {"spec": {"containers": []}}}),
+}
+
+
+def completed(field, mode="Patch"):
+    old, new = CASES[field]
+    fleet = single(**old)
+    original = fleet["x"].fields
+    fleet.start(mode, overrides=[override("x", **new)])
+    fleet.until(lambda: SECRET in fleet.status.model_dump_json() or fleet.status.phase == "Completed")
+    assert SECRET not in fleet.status.model_dump_json()
+    assert fleet.member("x").withheld == [field]
+    return fleet, original
+
+
+@pytest.mark.parametrize("field", CASES)
+def test_undo_restores_what_status_never_held(field):
+    fleet, original = completed(field)
+    fleet.outlast_keep_previous()
+    assert SECRET not in str(fleet["x"].fields)
+    fleet.command("undo")
+    assert fleet.until_phase("RolledBack")["x"].fields == original
+    assert SECRET not in fleet.status.model_dump_json()
+
+
+def test_the_revert_to_commit_is_whole():
+    fleet, _ = completed("env", "External")
+    fleet.command("undo")
+    fleet.until_phase("RolledBack")
+    [commit] = commits(fleet.migrations["cuda13"], fleet.status.deployments, fleet.snapshot)
+    assert commit.patch["spec"]["env"] == LOGIN
+
+
+@both_modes
+def test_a_withheld_value_that_returns_is_a_revert_and_a_third_value_is_not(mode):
+    fleet = single(env=LOGIN).start(mode, overrides=[override("x", env=[])]).until_halfway("x")
+    fleet["x"].edit(env=[{"name": "OTHER", "value": "1"}])
+    assert fleet.run(2).states == {"x": "Moving"}
+    fleet["x"].edit(env=LOGIN)
+    assert fleet.run(2).states == {"x": "Reverted"}
+
+
+def test_settings_stay_in_the_revert():
+    settings = [{"name": "VLLM_LOGGING_LEVEL", "value": "WARNING"}]
+    member = single(env=settings).start(overrides=[override("x", env=[])]).run().member("x")
+    assert (member.revert["env"], member.withheld) == (settings, [])
+
+
+def test_one_that_has_never_served_is_refused():
+    fleet = single()
+    fleet.models["y"] = Model(fleet, "y", image="example.com/crash:cu12", env=LOGIN)
+    member = (
+        fleet.migrate(images=[{"from": "example.com/*", "to": NEW}], overrides=[override("y", env=[])])
+        .run(2)
+        .member("y")
+    )
+    assert (member.state, "never served" in member.message) == ("NeedsChange", True)
+    assert SECRET not in fleet.status.model_dump_json()
