@@ -1,4 +1,4 @@
-# Scales the VLLMDeployment chat on its queue. It needs an adapter for custom metrics: see docs/autoscaling.md.
+# Scales the VLLMDeployment chat on its queue. It needs an adapter for custom metrics: see docs/guides/serving.md.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:

@@ -5,7 +5,7 @@ metadata:
   name: chat
 spec:
   scaleTargetRef: {apiVersion: vllmfleet.io/v1alpha1, kind: VLLMDeployment, name: chat}
-  minReplicaCount: 1              # With no pod there is no queue to wake it: see docs/autoscaling.md.
+  minReplicaCount: 1              # With no pod there is no queue to wake it: see docs/guides/serving.md.
   maxReplicaCount: 8
   triggers:                       # Each sum is divided by its threshold, and the greater wins.
     - type: prometheus

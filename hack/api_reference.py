@@ -17,9 +17,9 @@ A required field is required wherever its parent is set. A duration is written l
 and a quantity like `16Gi`.
 """
 _GUIDES = {
-    "VLLMDeployment": "[Serving a model](deployments.md)",
-    "CompatibilityPolicy": "[Compatibility](compatibility.md#the-policy)",
-    "CUDAMigration": "[Migrating a fleet](migrating.md)",
+    "VLLMDeployment": "[Serving a model](../guides/serving.md)",
+    "CompatibilityPolicy": "[Compatibility](compatibility.md#the-compatibilitypolicy)",
+    "CUDAMigration": "[Migrating a fleet](../guides/migrating.md)",
 }
 _DURATION_RULE = "must be a duration"
 _BOUNDS = {

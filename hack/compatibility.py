@@ -1,4 +1,4 @@
-"""Writes the release-by-GPU-by-driver table in docs/compatibility.md from the data files."""
+"""Writes the release-by-GPU-by-driver table in docs/reference/compatibility.md from the data files."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -13,7 +13,7 @@ from vllm_fleet.compat.tables import defect_rows, release_platforms, release_row
 from vllm_fleet.compat.verdict import judge
 from vllm_fleet.compat.versions import Version
 
-PAGE = DOCS / "compatibility.md"
+PAGE = DOCS / "reference" / "compatibility.md"
 
 _BRANCHES = (535, 550, 570, 575, 580, 590)
 _CARDS = ("V100", "T4", "A100", "L4", "H100", "B200", "B300", "GeForce RTX 5090")

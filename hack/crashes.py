@@ -1,11 +1,11 @@
-"""Writes the table of crashes in docs/troubleshooting.md from the causes that `diagnose` knows."""
+"""Writes the table of crashes in docs/guides/troubleshooting.md from the causes that `diagnose` knows."""
 
 from collections.abc import Iterator
 
 from hack.pages import DOCS, with_table
 from vllm_fleet.compat.diagnosis.catalog import catalog
 
-PAGE = DOCS / "troubleshooting.md"
+PAGE = DOCS / "guides" / "troubleshooting.md"
 
 _PHRASES_SHOWN = 4
 

@@ -1,4 +1,4 @@
-"""Writes crds/ and docs/api.md from the models, or with --check fails if that would change anything."""
+"""Writes crds/ and the API reference from the models, or with --check fails if that would change anything."""
 
 import argparse
 import sys
@@ -8,7 +8,7 @@ from hack import api_reference
 from vllm_fleet.api.crds import as_yaml, definitions
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGE = "docs/api.md"
+PAGE = "docs/reference/api.md"
 
 
 def generated() -> dict[str, str]:

@@ -1,4 +1,4 @@
-# Argo CD's health checks for VLLMDeployment and CUDAMigration, as a patch for argocd-cm. See docs/gitops.md.
+# Argo CD's health checks for VLLMDeployment and CUDAMigration, as a patch for argocd-cm. See docs/guides/migrating.md.
 #   kubectl -n argocd patch configmap argocd-cm --type merge --patch-file examples/argocd/health.yaml
 #
 # A sync with waves or hooks goes on at Healthy, fails at Degraded, and waits at anything else.

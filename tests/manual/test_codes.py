@@ -74,7 +74,7 @@ def test_every_code_and_reason_is_in_the_manual():
 
     explained = {word for page in PAGES for word in re.findall(r"\w+", page.read_text(encoding="utf-8"))}
     missing = sorted(codes - explained - NOT_OURS)
-    assert missing == [], "Add them to docs/troubleshooting.md, or if they are no codes to NOT_OURS"
+    assert missing == [], "Add codes to docs/guides/troubleshooting.md, and other words to NOT_OURS"
 
 
 def test_the_table_of_crashes_is_current():
