@@ -100,7 +100,7 @@ format: $(INSTALLED) ## Format the code, and fix what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-crds: $(INSTALLED) ## Regenerate crds/ and docs/api.md from the models
+crds: $(INSTALLED) ## Regenerate crds/ and docs/reference/api.md from the models
 	$(BIN)/python -m hack.crds
 
 constraints: ## Pin the newest versions that pyproject.toml allows

@@ -82,7 +82,7 @@ migrations:
   # Let the operator write to Nodes, which only a CUDAMigration with retireOldPools: Cordon asks for.
   cordon: false
 
-# See docs/observability.md. Monitors and rules need the Prometheus Operator's CRDs.
+# See docs/guides/monitoring.md. Monitors and rules need the Prometheus Operator's CRDs.
 monitoring:
   # For the monitors and the rules: what your Prometheus selects them by, as in {release: kube-prometheus-stack}.
   labels: {}
@@ -96,7 +96,7 @@ monitoring:
     # The names of alerts to leave out.
     disabled: []
     # Where your team reads that page. Each alert's runbook_url is a section of it.
-    docsUrl: docs/observability.md
+    docsUrl: docs/guides/monitoring.md
   dashboard:
     # A ConfigMap for Grafana's sidecar.
     enabled: false

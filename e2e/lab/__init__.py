@@ -1,4 +1,4 @@
-"""A Kubernetes cluster with simulated GPU nodes that needs no Docker, GPU or root. See docs/lab.md."""
+"""A Kubernetes cluster with simulated GPU nodes that needs no Docker, GPU or root."""
 
 from e2e.lab.api import ApiError
 from e2e.lab.errors import LabError

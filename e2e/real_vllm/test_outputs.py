@@ -1,4 +1,4 @@
-"""The output check on real numerics. Run with -s to see the figures that docs/verify.md quotes."""
+"""The output check on real numerics. Run with -s to see the figures that the benchmarks quote."""
 
 import aiohttp
 import pytest

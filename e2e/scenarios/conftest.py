@@ -5,6 +5,7 @@ import pytest
 from e2e.framework.deployment import Deployment
 from e2e.framework.installation import CHART, NAMESPACE, RELEASE, Operator, install_chart
 from e2e.framework.migration import Migration
+from e2e.lab import wait_for
 
 
 @pytest.fixture(scope="session")
@@ -85,3 +86,22 @@ def set_cordon_value(lab, installation):
 
     yield set_to
     set_to("false")
+
+
+@pytest.fixture
+def claim(lab, namespace):
+    """ReadWriteOnce, and bound."""
+    shared = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    volume = {**shared, "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/mnt/disk"}}
+    request = {**shared, "resources": {"requests": {"storage": "1Gi"}}, "volumeName": namespace}
+    for kind, metadata, spec in (
+        ("PersistentVolume", {"name": namespace}, volume),
+        ("PersistentVolumeClaim", {"name": "models", "namespace": namespace}, request),
+    ):
+        lab.api.create({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec})
+    wait_for(
+        "the claim to bind",
+        lambda: lab.api.get("PersistentVolumeClaim", "models", namespace)["status"]["phase"] == "Bound",
+    )
+    yield "models"
+    lab.api.delete("PersistentVolume", namespace)

@@ -19,13 +19,13 @@ DISCOVERY = {
 
 
 @pytest.fixture
-def cluster(kube, monkeypatch):
+def cluster(kube, monkeypatch):  # noqa: F811
     monkeypatch.setattr(mock, "DISCOVERY", mock.DISCOVERY | DISCOVERY)
     monkeypatch.setattr(manager, "_RETRY_SECONDS", 0)
     return ClusterCache(kube, WorkQueue())
 
 
-async def test_the_stream_starts_again_after_an_error_inside_its_watch(server, kube, cluster, background):
+async def test_the_stream_starts_again_after_an_error_inside_its_watch(server, kube, cluster, background):  # noqa: F811
     background(manager._stream(kube, cluster, asyncio.Event()))
     (await server.next_watch()).send("ERROR", {"code": 500, "message": "etcdserver: leader changed"})
 

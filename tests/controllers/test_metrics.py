@@ -27,7 +27,7 @@ from vllm_fleet.controllers.metrics_fleet import ROLLBACK_CAUSES
 from vllm_fleet.webhook.metrics import WebhookMetrics as GateMetrics
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGE = (ROOT / "docs" / "observability.md").read_text()
+PAGE = (ROOT / "docs/guides/monitoring.md").read_text()
 MONITORING = ROOT / "charts" / "vllm-fleet" / "monitoring"
 GROUPS = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"]
 ALERTS = [rule for group in GROUPS for rule in group["rules"]]
@@ -171,7 +171,7 @@ async def test_the_zeros_come_before_the_first_rollback(replica):
 
 
 def test_the_causes_are_those_of_the_manual():
-    table = (ROOT / "docs" / "rollouts.md").read_text().split("## Rollback")[1].split("\n## ")[0]
+    table = (ROOT / "docs/guides/rollouts.md").read_text().split("## Rollback")[1].split("\n## ")[0]
     reasons = "".join(re.findall(r"^\|(.*?)\|", table, re.MULTILINE))
     assert set(re.findall(r"`(\w+)`", reasons)) == set(ROLLBACK_CAUSES)
 

@@ -1,4 +1,4 @@
-# The chart puts its own job names in, and links each alert to its section of docs/observability.md.
+# The chart puts its own job names in, and links each alert to its section of docs/guides/monitoring.md.
 # `max by` drops the operator's pod from the labels, so that a failover does not start an alert anew.
 groups:
   - name: vllm-fleet-operator

@@ -1,4 +1,4 @@
-{{/* The operator's rules. docs/security.md lists each, and a test holds the two together. */}}
+{{/* The operator's rules. docs/reference/security.md lists each, and a test holds the two together. */}}
 
 {{/* No verdict can do without these, so they are cluster-wide in either mode. */}}
 {{- define "vllm-fleet.verdictRules" -}}

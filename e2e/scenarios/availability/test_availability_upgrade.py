@@ -92,6 +92,6 @@ def test_an_upgrade_keeps_the_deployment_and_never_mixes_pods(lab, installation,
         finally:
             operator.stop()
         assert lab.api.get("Lease", f"{NAME}-operator", namespace)
-        assert old_sizes == [1, 2, 0], "docs/availability.md describes this"
+        assert old_sizes == [1, 2, 0], "docs/guides/operations.md describes this"
     finally:
         lab.helm("uninstall", NAME, place)

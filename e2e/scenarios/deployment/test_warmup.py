@@ -28,25 +28,6 @@ def test_the_weights_are_fetched_before_a_new_pod_exists(lab, chat, old_image, i
     wait_for("the Job to go", lambda: not lab.api.list("Job", chat.namespace))
 
 
-@pytest.fixture
-def claim(lab, namespace):
-    """ReadWriteOnce, and bound."""
-    shared = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
-    volume = {**shared, "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/mnt/disk"}}
-    request = {**shared, "resources": {"requests": {"storage": "1Gi"}}, "volumeName": namespace}
-    for kind, metadata, spec in (
-        ("PersistentVolume", {"name": namespace}, volume),
-        ("PersistentVolumeClaim", {"name": "models", "namespace": namespace}, request),
-    ):
-        lab.api.create({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec})
-    wait_for(
-        "the claim to bind",
-        lambda: lab.api.get("PersistentVolumeClaim", "models", namespace)["status"]["phase"] == "Bound",
-    )
-    yield "models"
-    lab.api.delete("PersistentVolume", namespace)
-
-
 def test_a_claim_that_cannot_attach_to_both_pools_is_reported(lab, chat, old_image, image, claim):
     lab.add_node("old", "h100-r575", driver="575.57.08")
     model = {"name": MODEL, "cache": {"persistentVolumeClaim": claim}}

@@ -33,7 +33,7 @@ MODES = {
 
 
 def documented(heading):
-    manual = (PROJECT_ROOT / "docs" / "security.md").read_text()
+    manual = (PROJECT_ROOT / "docs/reference/security.md").read_text()
     section = manual.partition(f"### {heading}\n")[2].partition("\n#")[0]
     _, *rows = (line.strip("| ").split(" | ") for line in section.splitlines() if line.startswith("| "))
     return {

@@ -1,4 +1,4 @@
-"""From the last release to this checkout, in the middle of a rollout, as docs/upgrading.md says."""
+"""From the last release to this checkout, in the middle of a rollout, as docs/guides/install.md says."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The commands of docs/migrating.md work, in their order."""
+"""The commands of docs/guides/migrating.md work, in their order."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from e2e.lab.hardware import discovery_labels, find_card
 from e2e.lab.isolation import PROJECT_ROOT
 from e2e.lab.nodes import GPU_TAINT, POOL_LABEL, node_manifest
 
-MANUAL = PROJECT_ROOT / "docs" / "migrating.md"
+MANUAL = PROJECT_ROOT / "docs/guides/migrating.md"
 DOCUMENTED_IMAGE = "vllm/vllm-openai:v0.33.0"
 OLD_POOL, NEW_POOL = "h100-r575", "h100-r580"
 

@@ -5,8 +5,6 @@ from typing import Literal
 
 from vllm_fleet.api.base import Model, Timestamp
 
-NODE_SUSPECTED = "NodeSuspected"
-
 
 class Lesson(Model):
     digest: str

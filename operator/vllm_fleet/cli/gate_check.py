@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.gate import Mode
 from vllm_fleet.cli.inputs.cluster import Cluster
@@ -14,7 +15,7 @@ from vllm_fleet.workloads.admission.scope import exemption_notes, is_left_alone
 from vllm_fleet.workloads.node_fit import PodFit
 
 _NO_CANDIDATE = Finding(
-    code="NotSelected",
+    code=Code.NOT_SELECTED,
     message="The pods' nodeName, tolerations or GPU requests leave the node out.",
     fix="Change them to use this node.",
 )

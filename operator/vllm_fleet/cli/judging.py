@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.cli.inputs.cluster import Cluster
@@ -16,12 +17,12 @@ from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.workloads.admission.decision import AdmissionDecision
 
 _NO_NODES = Finding(
-    code="NoGPUNodes",
+    code=Code.NO_GPU_NODES,
     message="No node has an NVIDIA GPU, going by its labels and resources.",
     fix="Add a GPU node, and run NVIDIA's device plugin and GPU Feature Discovery on it.",
 )
 NOT_SELECTED = Finding(
-    code="NotSelected",
+    code=Code.NOT_SELECTED,
     message="The pods' nodeSelector or node affinity leaves the node out.",
     fix="Widen it to use this node.",
 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity, Verdict
 from vllm_fleet.cli.judging import CheckResult
 from vllm_fleet.cluster.devices import is_gpu
@@ -46,7 +47,7 @@ def _too_few_gpus(settings: Settings, node: NodeClass) -> Iterator[Finding]:
     offered = min(offered, node.shared_cards or offered)
     if 0 < offered < settings.gpus:
         yield Finding(
-            code="TooFewGPUs",
+            code=Code.TOO_FEW_GPUS,
             message=f"The parallel sizes need {settings.gpus} GPUs on one node, and it has {offered}.",
             fix="Use larger nodes, or lower the parallel sizes.",
         )

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from datetime import date
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration import CUDAMigration, MigrationSpec
 from vllm_fleet.api.migration_status import Member, State
@@ -58,9 +59,11 @@ def proposed_plan(
     everyone = [entries.get(s.key) or outsider_entry(s, proposal, targets, snapshot, today) for s in subjects]
     findings = list(unmatched(spec, snapshot, members))
     for pattern in unused(targets, [snapshot.subjects[key] for key in proposal.routes]):
-        findings.append(_warning("MatchesNothing", f"--image {pattern} is not in use.", "Correct it."))
+        findings.append(_warning(Code.MATCHES_NOTHING, f"--image {pattern} is not in use.", "Correct it."))
     if name in around.migrations:
-        findings.append(_warning("NameTaken", f"The CUDAMigration {name} exists.", "Choose another --name."))
+        findings.append(
+            _warning(Code.NAME_TAKEN, f"The CUDAMigration {name} exists.", "Choose another --name.")
+        )
     main = targets.main
     env = main.sighting.env if isinstance(main.sighting, ImagePin) else None
     image = image_facts(main.reference, env, policy=snapshot.policy, digest=main.digest)
@@ -147,7 +150,7 @@ def _exposures(members: Sequence[Member]) -> Iterator[Finding]:
     for member in members:
         if not member.state.is_skipped and Redactor().manifest(member.patch) != member.patch:
             yield _warning(
-                "SecretInOverride",
+                Code.SECRET_IN_OVERRIDE,
                 f"{named(member.key)} spells out a secret in a list that the migration replaces,"
                 " so whoever reads the CUDAMigration sees it.",
                 "Move it to a Secret, and plan again.",

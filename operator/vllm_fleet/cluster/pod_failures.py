@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.nodes.gfd import NodeFacts
@@ -11,12 +12,10 @@ from vllm_fleet.diagnosis.catalog import catalog
 from vllm_fleet.diagnosis.crashes import RUNTIME_REFUSALS, Crash, crash_of
 from vllm_fleet.util.redaction import redact
 
-CRASHED = "PodCrashed"
 UNSCHEDULABLE = "Unschedulable"
 
 _STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_PULL_FAILED = "ImagePullFailed"
 
 
 def pod_trouble(
@@ -24,7 +23,7 @@ def pod_trouble(
 ) -> Finding | None:
     if status.get("phase") == "Failed" and status.get("reason"):
         return Finding(
-            code="PodFailed",
+            code=Code.POD_FAILED,
             message=f"Pod {name} failed ({status['reason']}): {_sentence(status.get('message', ''))}",
             fix="Give it what the node found missing, in spec.resources or spec.model.cache.",
         )
@@ -48,9 +47,9 @@ def _container_trouble(pod: str, container: Manifest, unready_since: str) -> Fin
         message = f"Pod {pod} cannot start: {_sentence(waiting.get('message') or reason)}"
         if reason in _PULL_FAILURES:
             fix = "Check the image's name, and that the nodes may pull it."
-            return Finding(code=_PULL_FAILED, message=message, fix=fix)
+            return Finding(code=Code.IMAGE_PULL_FAILED, message=message, fix=fix)
         fix = "Create what is missing, or correct the spec."
-        return Finding(code="ContainerConfigError", message=message, fix=fix)
+        return Finding(code=Code.CONTAINER_CONFIG_ERROR, message=message, fix=fix)
     return crash_finding(pod, crash) if crash else None
 
 
@@ -69,13 +68,15 @@ def crash_finding(
     said = f" It said: {evidence.rstrip('. ')}." if evidence and evidence != crash.ending else ""
     if cause is None:
         fix = f"See why with `kubectl logs {pod} -c {crash.container} --previous`."
-        return Finding(code=CRASHED, message=f"{ending}{said}", fix=fix)
+        return Finding(code=Code.POD_CRASHED, message=f"{ending}{said}", fix=fix)
     return Finding(code=cause.code, message=f"{ending} {cause.summary}{said}", fix=advise(cause, node, image))
 
 
 def is_crash(trouble: Finding) -> bool:
     """Whether a pod's trouble is a crash, with or without a known cause."""
-    return trouble.code == CRASHED or (trouble.code in catalog().by_code and trouble.code != _PULL_FAILED)
+    return trouble.code == Code.POD_CRASHED or (
+        trouble.code in catalog().by_code and trouble.code != Code.IMAGE_PULL_FAILED
+    )
 
 
 def _sentence(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.compat.images import forward_compat
 from vllm_fleet.compat.images.image import Build
@@ -40,7 +41,7 @@ def judge_driver(build: Build, cuda: Fact, node: NodeFacts, mode: Verdict) -> Ju
     elif mode is Verdict.FORWARD_COMPAT:
         message = "The revision runs as ForwardCompat, and the image shows no sign of cuda-compat libraries."
         fix = "Remove ForwardCompat from spec.compatibility.allow."
-        lack = because(Verdict.NATIVE, "CompatLibrariesMissing", message, fix, NO_MODE)
+        lack = because(Verdict.NATIVE, Code.COMPAT_LIBRARIES_MISSING, message, fix, NO_MODE)
         judgement = worst_of([_without_libraries(build, cuda, node), lack])
     else:
         judgement = _without_libraries(build, cuda, node)
@@ -58,7 +59,7 @@ def _without_libraries(build: Build, cuda: Fact, node: NodeFacts) -> Judgement:
             f"It is unknown whether the driver runs CUDA {needed}:"
             f" the labels {CUDA_SPELLINGS[0]}.* are missing or unreadable."
         )
-        return because(Verdict.UNKNOWN, "NodeFactsMissing", message, INSTALL_GFD)
+        return because(Verdict.UNKNOWN, Code.NODE_FACTS_MISSING, message, INSTALL_GFD)
     found = node.cuda.value
     message = (
         f"{_driver(node)} runs CUDA up to {found} (from {node.cuda.origin}),"
@@ -70,7 +71,7 @@ def _without_libraries(build: Build, cuda: Fact, node: NodeFacts) -> Judgement:
         fix += " To use the image's cuda-compat libraries, add ForwardCompat to spec.compatibility.allow."
     if found.major == needed.major >= FIRST_MINOR_COMPATIBLE_CUDA:
         return _older_minor(build, needed, node, message, fix)
-    refusal = because(Verdict.INCOMPATIBLE, "DriverTooOld", message, fix, NO_MODE)
+    refusal = because(Verdict.INCOMPATIBLE, Code.DRIVER_TOO_OLD, message, fix, NO_MODE)
     return replace(refusal, verdict=Verdict.FORWARD_COMPAT) if would_load else refusal
 
 
@@ -89,7 +90,7 @@ def admitted_branches(build: Build, cuda: Version) -> tuple[int, ...] | None:
 def _older_minor(build: Build, needed: Version, node: NodeFacts, message: str, fix: str) -> Judgement:
     if bars_consumer_cards(build) and node.is_datacenter is False:
         message += f" On {node.product}, NVIDIA's runtime then refuses the container, or it gets error 804."
-        return because(Verdict.INCOMPATIBLE, "DriverTooOld", message, fix)
+        return because(Verdict.INCOMPATIBLE, Code.DRIVER_TOO_OLD, message, fix)
     admitted = admitted_branches(build, needed)
     if admitted is not None and branch_of(node) not in admitted:
         message += (
@@ -97,12 +98,12 @@ def _older_minor(build: Build, needed: Version, node: NodeFacts, message: str, f
             " and no label says whether the node's runtime checks that."
         )
         fix += f" To take the risk, {_SKIP_CHECK} and allow MinorVersion."
-        return because(Verdict.UNKNOWN, "RequirementNotMet", message, fix, NO_MODE)
+        return because(Verdict.UNKNOWN, Code.REQUIREMENT_NOT_MET, message, fix, NO_MODE)
     message += " Within one CUDA major that often works, but a kernel compiled from PTX fails."
     if node.capability and node.capability.value >= _FIRST_WITH_PTX_KERNELS:
         message += f" At compute capability {node.capability.value}, some of vLLM's kernels are."
     fix += " To take the risk, add MinorVersion to spec.compatibility.allow."
-    return because(Verdict.MINOR_VERSION, "MinorVersionCompatibility", message, fix)
+    return because(Verdict.MINOR_VERSION, Code.MINOR_VERSION_COMPATIBILITY, message, fix)
 
 
 def _libraries_load(build: Build, cuda: Version, node: NodeFacts) -> bool:
@@ -117,40 +118,40 @@ def _with_libraries(build: Build, cuda: Version, node: NodeFacts, switch: str) -
     doubt_in = NO_MODE if node.is_datacenter is False else None
     if branch is None:
         message = f"{on}, and the labels {DRIVER_SPELLINGS[0]}.* are missing or unreadable."
-        return because(Verdict.UNKNOWN, "NodeFactsMissing", message, INSTALL_GFD, doubt_in)
+        return because(Verdict.UNKNOWN, Code.NODE_FACTS_MISSING, message, INSTALL_GFD, doubt_in)
     if branch != own and branch not in loading:
         may_be_own = own is None and is_newer_than_table(branch)
         may_load = not loading and (own is None or branch < own)
         if may_be_own or may_load:
             message = f"{on}, and no table says whether they load on driver branch {branch}."
-            return because(Verdict.UNKNOWN, "CompatLibraryMismatch", message, _SWITCH_OFF, doubt_in)
+            return because(Verdict.UNKNOWN, Code.COMPAT_LIBRARY_MISMATCH, message, _SWITCH_OFF, doubt_in)
         is_native = node.cuda is not None and node.cuda.value >= cuda
         fix = _SWITCH_OFF if is_native else "Use a pool with one of those branches."
         message = f"{on}. {_driver(node)} gives error 803; of older ones they load on {_branches(loading)}."
-        return because(Verdict.INCOMPATIBLE, "CompatLibraryMismatch", message, fix)
+        return because(Verdict.INCOMPATIBLE, Code.COMPAT_LIBRARY_MISMATCH, message, fix)
     if node.is_datacenter is False:
         # On their own branch they work if the host happens to have the very same build.
         verdict = Verdict.UNKNOWN if branch == own else Verdict.INCOMPATIBLE
         message = f"{on}, and on {node.product} they give error 804."
         fix = f"Switch them off and use {_driver_for(cuda)}, or use a datacenter card."
-        return because(verdict, "CompatLibraryMismatch", message, fix, NO_MODE)
+        return because(verdict, Code.COMPAT_LIBRARY_MISMATCH, message, fix, NO_MODE)
     if branch == own:
         return _on_their_own_branch(cuda, node, on)
     if node.is_datacenter is None:
         message = f"{on}, and the label {PRODUCT} names no card that is known to support them."
-        return because(Verdict.UNKNOWN, "NodeFactsMissing", message, INSTALL_GFD)
+        return because(Verdict.UNKNOWN, Code.NODE_FACTS_MISSING, message, INSTALL_GFD)
     message = f"{on}. {_driver(node)} runs the image only through them."
     fix = f"To do without them, use {_driver_for(cuda)}."
-    return because(Verdict.FORWARD_COMPAT, "ForwardCompatibility", message, fix, EVERY_MODE)
+    return because(Verdict.FORWARD_COMPAT, Code.FORWARD_COMPATIBILITY, message, fix, EVERY_MODE)
 
 
 def _on_their_own_branch(cuda: Version, node: NodeFacts, on: str) -> Judgement:
     theirs, hosts = compat_build(cuda), node.driver.value.parts if node.driver else ()
     if theirs and (len(hosts) < 2 or hosts[1] > theirs.minor):
         message = f"{on}. {_driver(node)} may be newer than they are ({theirs}), which gives error 803."
-        return because(Verdict.UNKNOWN, "CompatLibraryMismatch", message, _SWITCH_OFF)
+        return because(Verdict.UNKNOWN, Code.COMPAT_LIBRARY_MISMATCH, message, _SWITCH_OFF)
     message = f"{on}. {_driver(node)} needs none, and an upgrade of it can give error 803."
-    return because(Verdict.NATIVE, "CompatLibrariesNotNeeded", message, _SWITCH_OFF, _WITHOUT_LIBRARIES)
+    return because(Verdict.NATIVE, Code.COMPAT_LIBRARIES_NOT_NEEDED, message, _SWITCH_OFF, _WITHOUT_LIBRARIES)
 
 
 def _note_requirements(build: Build, node: NodeFacts) -> Judgement:
@@ -161,7 +162,7 @@ def _note_requirements(build: Build, node: NodeFacts) -> Judgement:
         return FITS
     message = f"The node does not meet {unmet}. NVIDIA's legacy runtime hook checks that, and CDI does not."
     fix = f"If the container is refused, {_SKIP_CHECK}."
-    return because(Verdict.NATIVE, "RequirementNotMet", message, fix)
+    return because(Verdict.NATIVE, Code.REQUIREMENT_NOT_MET, message, fix)
 
 
 def _note_mounted_driver(build: Build, node: NodeFacts) -> Judgement:
@@ -172,7 +173,7 @@ def _note_mounted_driver(build: Build, node: NodeFacts) -> Judgement:
     variable, mounted = forward_compat.LIBRARY_PATH, forward_compat.MOUNTED_DRIVER
     message = f"GKE mounts the driver at {mounted}, and {variable} lacks that."
     fix = f"If vLLM finds no GPU, set {variable}={mounted}:{path} in the pod's env."
-    return because(Verdict.NATIVE, "DriverNotOnLibraryPath", message, fix)
+    return because(Verdict.NATIVE, Code.DRIVER_NOT_ON_LIBRARY_PATH, message, fix)
 
 
 def _driver(node: NodeFacts) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity, Verdict
 from vllm_fleet.api.pod import Gpus
 from vllm_fleet.api.status import PoolStatus
@@ -20,7 +21,6 @@ from vllm_fleet.compat.affinity.selectors import (
 )
 from vllm_fleet.compat.affinity.terms import not_known_to_fail_terms, verdict_terms
 from vllm_fleet.compat.images.image import ImageFacts
-from vllm_fleet.compat.nodes.declarations import CONTRADICTED
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
 from vllm_fleet.compat.nodes.gfd import COUNT, GKE_CLIENTS, REPLICAS
 from vllm_fleet.compat.nodes.node import Node
@@ -152,7 +152,12 @@ def _pool_status(name: str, groups: Sequence[NodeGroupResult]) -> PoolStatus:
     # Each group's first reason comes before any group's second, so the cut hides no kind of node.
     ranked = sorted(
         ((index, reason) for group in groups for index, reason in enumerate(group.reasons)),
-        key=lambda entry: (entry[0], entry[1].code != CONTRADICTED, entry[1].code, entry[1].message),
+        key=lambda entry: (
+            entry[0],
+            entry[1].code != Code.POOL_DECLARATION_CONTRADICTED,
+            entry[1].code,
+            entry[1].message,
+        ),
     )
     return PoolStatus(
         name=name,
@@ -165,7 +170,7 @@ def _pool_status(name: str, groups: Sequence[NodeGroupResult]) -> PoolStatus:
 
 def _empty_pool(name: str) -> PoolStatus:
     reason = Finding(
-        code="PoolNotFound",
+        code=Code.POOL_NOT_FOUND,
         message=f"No GPU node is in a pool named {name}.",
         fix="Add a node to it, declare it as autoscaled in the CompatibilityPolicy,"
         " or take a name from `vllm-fleet inventory`.",
@@ -174,13 +179,13 @@ def _empty_pool(name: str) -> PoolStatus:
 
 
 _AWAITED = Finding(
-    code="PoolScaledToZero",
+    code=Code.POOL_SCALED_TO_ZERO,
     severity=Severity.WARNING,
     message="The pool has no working node, so it is judged by its declaration in the CompatibilityPolicy.",
     fix="Declare both product and driver. If the image suits them, pending pods ask for a node.",
 )
 _NOT_SELECTED = Finding(
-    code="NotSelected",
+    code=Code.NOT_SELECTED,
     message="The nodeSelector or node affinity in spec.podTemplate leaves the node out.",
     fix="Widen it to use this node.",
 )
@@ -192,7 +197,7 @@ def _cautions(demand: PodRequirements, node: NodeClass) -> Iterator[Finding]:
         yield _unavailable(node).model_copy(update={"severity": Severity.WARNING})
     if gpus and gpus.count > 1 and ("-MIG-" in (node.facts.product or "") or "/mig-" in gpus.resource_name):
         yield Finding(
-            code="SeveralMIGSlices",
+            code=Code.SEVERAL_MIG_SLICES,
             severity=Severity.WARNING,
             message=f"A pod gets {gpus.count} MIG slices, and parallelism across slices seldom works.",
             fix="Use one larger slice, or whole GPUs.",
@@ -201,13 +206,13 @@ def _cautions(demand: PodRequirements, node: NodeClass) -> Iterator[Finding]:
 
 def _unavailable(node: NodeClass) -> Finding:
     message = f"The node is {node.unavailable}."
-    return Finding(code="NodeUnavailable", message=message, fix="It counts again once it is back.")
+    return Finding(code=Code.NODE_UNAVAILABLE, message=message, fix="It counts again once it is back.")
 
 
 def _objections(demand: PodRequirements, node: NodeClass) -> Iterator[Finding]:
     if demand.pools and node.pool.name not in demand.pools:
         yield Finding(
-            code="PoolNotSelected",
+            code=Code.POOL_NOT_SELECTED,
             message="The pool is not in spec.placement.pools.",
             fix=f"Add {node.pool.name} there to use it.",
         )
@@ -217,7 +222,7 @@ def _objections(demand: PodRequirements, node: NodeClass) -> Iterator[Finding]:
     resource, offered = demand.gpus.resource_name, node.allocatable(demand.gpus.resource_name)
     if offered < demand.gpus.count:
         yield Finding(
-            code="TooFewGPUs",
+            code=Code.TOO_FEW_GPUS,
             message=f"The node has {offered} allocatable {resource}, and a pod needs {demand.gpus.count}.",
             fix="Use larger nodes or lower spec.gpus.count."
             if offered
@@ -225,7 +230,7 @@ def _objections(demand: PodRequirements, node: NodeClass) -> Iterator[Finding]:
         )
     elif node.shared_cards and node.shared_cards < demand.gpus.count:
         yield Finding(
-            code="TooFewGPUs",
+            code=Code.TOO_FEW_GPUS,
             message=f"The node's {offered} {resource} are shares of {node.shared_cards} card(s),"
             f" and a pod needs {demand.gpus.count} cards.",
             fix="Use nodes that do not share their GPUs, or lower spec.gpus.count.",
@@ -236,7 +241,7 @@ def _objections(demand: PodRequirements, node: NodeClass) -> Iterator[Finding]:
     for taint in node.taints:
         if not any(taint.is_tolerated_by(toleration) for toleration in demand.tolerations):
             yield Finding(
-                code="TaintNotTolerated",
+                code=Code.TAINT_NOT_TOLERATED,
                 message=f"The node has the taint {taint}.",
                 fix="To use it, add a toleration under spec.podTemplate.spec.tolerations.",
             )

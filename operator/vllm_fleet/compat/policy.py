@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.errors import field_path
 from vllm_fleet.api.policy import LastGood, PolicyCondition, PolicySpec, PolicyStatus
 
@@ -53,7 +54,7 @@ class StoredPolicy:
         valid = PolicyCondition(
             type=VALID,
             status="False" if self.problem else "True",
-            reason="InvalidSpec" if self.problem else "InForce",
+            reason=Code.INVALID_SPEC if self.problem else Code.IN_FORCE,
             message=self.problem or "",
             observed_generation=self.generation,
             last_transition_time=(

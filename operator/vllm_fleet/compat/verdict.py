@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.compat.driver import INSTALL_GFD, judge_driver
 from vllm_fleet.compat.images.defects import defects_of
@@ -17,7 +18,7 @@ def judge(image: ImageFacts, node: NodeFacts, mode: Verdict = Verdict.NATIVE) ->
     """The mode matters because ForwardCompat switches the image's cuda-compat libraries on."""
     if node.os == "windows":
         message = "The node runs Windows, and vLLM images are built for Linux."
-        return _refuse("WrongOperatingSystem", message, "Use a Linux pool.")
+        return _refuse(Code.WRONG_OPERATING_SYSTEM, message, "Use a Linux pool.")
     build = image.build_for(node.cpu)
     if build is None:
         return _judge_missing_build(image, node)
@@ -33,10 +34,10 @@ def judge(image: ImageFacts, node: NodeFacts, mode: Verdict = Verdict.NATIVE) ->
 def _judge_missing_build(image: ImageFacts, node: NodeFacts) -> Judgement:
     if node.cpu is None:
         message = f"The node has no {CPU} label, so its CPU architecture is unknown."
-        return _unknown("NodeFactsMissing", message, "Restore the label; the kubelet sets it.")
+        return _unknown(Code.NODE_FACTS_MISSING, message, "Restore the label; the kubelet sets it.")
     built_for = " and ".join(build.cpu for build in image.builds)
     return _refuse(
-        "WrongCPUArchitecture",
+        Code.WRONG_CPU_ARCHITECTURE,
         f"The node's CPU is {node.cpu} (from the label {CPU}), and the image is built for {built_for}.",
         f"Use an image that has a linux/{node.cpu} build.",
     )
@@ -45,7 +46,7 @@ def _judge_missing_build(image: ImageFacts, node: NodeFacts) -> Judgement:
 def _judge_kernels(build: Build, node: NodeFacts) -> Judgement:
     if build.kernels is None:
         return _unknown(
-            "ImageFactsMissing",
+            Code.IMAGE_FACTS_MISSING,
             "The image does not say which GPUs it has kernels for: it has no readable TORCH_CUDA_ARCH_LIST.",
             _declare("architectures"),
         )
@@ -53,12 +54,12 @@ def _judge_kernels(build: Build, node: NodeFacts) -> Judgement:
         message = (
             f"The GPU's compute capability is unknown: the labels {CAPABILITY}.* are missing or unreadable."
         )
-        return _unknown("NodeFactsMissing", message, INSTALL_GFD)
+        return _unknown(Code.NODE_FACTS_MISSING, message, INSTALL_GFD)
     capability = node.capability.value
     if build.kernels.run_on(capability):
         return FITS
     return _refuse(
-        "ArchitectureNotInImage",
+        Code.ARCHITECTURE_NOT_IN_IMAGE,
         f"{node.product or 'The GPU'} has compute capability {capability} (from {node.capability.origin}),"
         f" and the image has kernels only for {build.kernels} (from {build.kernels.origin}).",
         f"No driver cures this: use another GPU, or an image built for {capability}.",
@@ -68,14 +69,14 @@ def _judge_kernels(build: Build, node: NodeFacts) -> Judgement:
 def _judge_driver(build: Build, node: NodeFacts, mode: Verdict) -> Judgement:
     if build.cuda is None:
         message = "The image does not say which CUDA it needs: it has no CUDA_VERSION or NVIDIA_REQUIRE_CUDA."
-        return _unknown("ImageFactsMissing", message, _declare("cuda"))
+        return _unknown(Code.IMAGE_FACTS_MISSING, message, _declare("cuda"))
     return judge_driver(build, build.cuda, node, mode)
 
 
 def _judge_defects(build: Build, node: NodeFacts) -> list[Judgement]:
     capability = node.capability.value if node.capability else None
     return [
-        because(defect.verdict, "KnownDefect", f"{defect.problem} See {defect.source}.", defect.fix)
+        because(defect.verdict, Code.KNOWN_DEFECT, f"{defect.problem} See {defect.source}.", defect.fix)
         for defect in defects_of(build)
         if defect.strikes(capability, node.driver.value.major if node.driver else None)
     ]

@@ -1,5 +1,6 @@
 """Tells a write that was refused, which status must explain, from one that only needs another try."""
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.clients.kube.errors import Forbidden, Invalid, KubeError, NotFound
 from vllm_fleet.util.redaction import redact
@@ -35,7 +36,7 @@ def refusal(kind: str, name: str, error: NotOurs | KubeError) -> Finding:
     if isinstance(error, NotFound) and kind == "HTTPRoute":
         message = "The cluster does not serve HTTPRoutes."
         fix = "Install the Gateway API and a controller, or remove spec.traffic.gateway."
-        return Finding(code="GatewayAPIMissing", message=message, fix=fix)
+        return Finding(code=Code.GATEWAY_API_MISSING, message=message, fix=fix)
     is_refusal = isinstance(error, Invalid | Forbidden) or is_misspelt(error) or "webhook" in str(error)
     if not is_refusal or is_namespace_ending(error):
         raise error

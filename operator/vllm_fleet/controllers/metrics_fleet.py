@@ -7,6 +7,7 @@ from typing import TypeVar
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import State
@@ -18,16 +19,15 @@ from vllm_fleet.rollout.changes import pin_expiry
 
 Labels = TypeVar("Labels", bound=tuple[str, ...])
 
-CRASHED = "PodCrashed"
 # Any other cause is the diagnosis of a crash.
 ROLLBACK_CAUSES = (
-    CRASHED,
-    "VerificationFailed",
-    "ShadowFailed",
-    "AnalysisFailed",
-    "ProgressDeadlineExceeded",
-    "Aborted",
-    "Undone",
+    Code.POD_CRASHED,
+    Code.VERIFICATION_FAILED,
+    Code.SHADOW_FAILED,
+    Code.ANALYSIS_FAILED,
+    Code.PROGRESS_DEADLINE_EXCEEDED,
+    Code.ABORTED,
+    Code.UNDONE,
 )
 _DEPLOYMENT = ("namespace", "deployment")
 _GPU_RESOURCES = ("nvidia.com/gpu", "nvidia.com/mig-")
@@ -137,7 +137,7 @@ def _rollout_phase(status: Status) -> str:
     if status.stable is None:
         return "Installing"
     if not status.rollout.warmed_up:
-        return "WarmingUp"
+        return Code.WARMING_UP
     return "Stepping" if status.rollout.step < status.rollout.steps else "Promoting"
 
 
@@ -150,9 +150,9 @@ def _rollbacks(statuses: Mapping[Key, Status]) -> Metric:
     for key, status in statuses.items():
         # increase() overlooks a series that is born at 1, so the zeros start with the first change.
         if status.rollbacks or len(status.history) > 1 or (status.stable and status.target):
-            counts = dict.fromkeys(ROLLBACK_CAUSES, 0)
+            counts: dict[str, int] = dict.fromkeys(ROLLBACK_CAUSES, 0)
             for code, count in (status.rollbacks or {}).items():
-                counts[code if code in counts else CRASHED] += count
+                counts[code if code in counts else Code.POD_CRASHED] += count
             for cause, count in counts.items():
                 family.add_metric((*key, cause), count)
     return family

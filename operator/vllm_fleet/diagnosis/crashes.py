@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.diagnosis.catalog import catalog
 from vllm_fleet.diagnosis.scanner import Diagnosis, diagnose_text
 
-_OOM_KILLED = "OOMKilled"
 # What containerd and the kubelet say of a container that they lost track of, as in a reboot.
 _LOST = ("Unknown", "ContainerStatusUnknown")
 _EXCEPTION = re.compile(r"\b[\w.]{0,80}(?:Error|Exception)(?=:)")
@@ -52,7 +52,7 @@ class Crash:
     def explained_by(self, log: Diagnosis, events: Diagnosis) -> Diagnosis:
         """The kernel's word beats the log's, since whatever a killed process was doing fails."""
         own = self.diagnosis
-        if own.cause and own.cause.code == _OOM_KILLED:
+        if own.cause and own.cause.code == Code.OOM_KILLED:
             return own
         named = (diagnosis for diagnosis in (log, own, events) if diagnosis.cause)
         found = next(named, log if log.evidence else own)
@@ -81,8 +81,8 @@ def crash_of(container: Manifest, unready_since: str = "") -> Crash | None:
         run=f"{ended.get('containerID')} {ended.get('finishedAt')}",
         ending=ending,
         log_is_previous=not current,
-        diagnosis=Diagnosis(catalog().by_code[_OOM_KILLED], ending)
-        if reason == _OOM_KILLED
+        diagnosis=Diagnosis(catalog().by_code[Code.OOM_KILLED], ending)
+        if reason == Code.OOM_KILLED
         else diagnose_text(ended.get("message", "")),
         ended_at=datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else None,
         was_lost=reason in _LOST,

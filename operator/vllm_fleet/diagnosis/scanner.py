@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.diagnosis.catalog import Cause, catalog, locate
 from vllm_fleet.diagnosis.quoting import quote
 from vllm_fleet.diagnosis.text import Decoder
@@ -57,7 +58,7 @@ class Scanner:
                 if cause.symptom == symptom and (hit := self._hits.get((warning, cause))):
                     return cause, quote(hit[1], hit[0])
         if self._stall and (self._stall == self._last_line or "TimeoutError" in self._error):
-            return self._catalog.by_code["WorkerHang"], quote(self._stall)
+            return self._catalog.by_code[Code.WORKER_HANG], quote(self._stall)
         return None, quote(self._error or self._generic_error, "error") or None
 
     def _scan(self, block: str) -> None:

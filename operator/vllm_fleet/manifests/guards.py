@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.errors import describe
 from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.names import CONTAINER, GROUP, RESTARTED_AT_ANNOTATION
@@ -26,7 +27,7 @@ def check_inputs(deployment: str, inputs: PodInputs) -> None:
     try:
         ImageReference.parse(inputs.image)
     except InvalidReference as error:
-        raise Refusal("InvalidImage", f"spec.image: {error}.", "Write it as REPOSITORY:TAG.") from error
+        raise Refusal(Code.INVALID_IMAGE, f"spec.image: {error}.", "Write it as REPOSITORY:TAG.") from error
     check_arguments(inputs)
     _check_resources(inputs)
     _check_env(inputs)
@@ -37,22 +38,24 @@ def check_inputs(deployment: str, inputs: PodInputs) -> None:
     try:
         PodTemplateShape.model_validate(merged)
     except ValidationError as error:
-        raise Refusal("InvalidPodTemplate", f"spec.podTemplate.{describe(error)}.", "Correct it.") from error
+        raise Refusal(
+            Code.INVALID_POD_TEMPLATE, f"spec.podTemplate.{describe(error)}.", "Correct it."
+        ) from error
     for problem, fix in chain(_overreach(ours, merged, inputs), _drain_conflicts(merged)):
-        raise Refusal("InvalidPodTemplate", f"spec.podTemplate {problem}", fix)
+        raise Refusal(Code.INVALID_POD_TEMPLATE, f"spec.podTemplate {problem}", fix)
 
 
 def _check_resources(inputs: PodInputs) -> None:
     if names := _gpus_in(inputs.resources.manifest(), inputs):
         message = f"spec.resources asks for {', '.join(sorted(names))}."
-        raise Refusal("InvalidResources", message, "Ask for GPUs in spec.gpus.")
+        raise Refusal(Code.INVALID_RESOURCES, message, "Ask for GPUs in spec.gpus.")
 
 
 def _check_env(inputs: PodInputs) -> None:
     for index, variable in enumerate(inputs.env):
         if not all(isinstance(source, dict) for source in (variable.value_from or {}).values()):
             message = f"spec.env[{index}].valueFrom names a source that is not an object."
-            raise Refusal("InvalidEnv", message, "Write it as on a container.")
+            raise Refusal(Code.INVALID_ENV, message, "Write it as on a container.")
 
 
 def _overreach(ours: Manifest, merged: Manifest, inputs: PodInputs) -> Iterator[tuple[str, str]]:

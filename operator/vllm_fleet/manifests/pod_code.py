@@ -2,7 +2,9 @@
 
 import ast
 import functools
+import io
 import re
+import tokenize
 import zlib
 from base64 import b85encode
 from importlib import resources
@@ -31,6 +33,12 @@ def package_source() -> str:
 
 def _stripped(source: str) -> str:
     text = ast.unparse(ast.fix_missing_locations(_Stripper().visit(ast.parse(source))))
+    lines = text.split("\n")
+    for token in reversed(list(tokenize.generate_tokens(io.StringIO(text).readline))):
+        if token.type == tokenize.OP and token.string in (",", ":", "="):
+            (row, start), line = token.start, lines[token.start[0] - 1]
+            lines[row - 1] = line[:start].rstrip() + token.string + line[start + 1 :].lstrip()
+    text = "\n".join(lines)
     return re.sub(r"\n+((?:    )*)", lambda line: "\n" + " " * (len(line[1]) // 4), text)
 
 

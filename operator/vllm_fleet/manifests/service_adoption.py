@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.names import DEPLOYMENT_LABEL, GROUP, PORT_NAME
@@ -40,7 +41,7 @@ class ServiceAdoption:
     def obstacle(self) -> Finding | None:
         for problem, fix in self._problems():
             message = f"The Service {self.deployment.service_name} cannot be adopted: {problem}."
-            return Finding(code="ServiceNotAdoptable", message=message, fix=fix)
+            return Finding(code=Code.SERVICE_NOT_ADOPTABLE, message=message, fix=fix)
         return None
 
     def patch(self) -> Manifest:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.errors import describe
 from vllm_fleet.api.findings import Finding, Refusal, Verdict
@@ -27,15 +28,15 @@ from vllm_fleet.util.text import some
 from vllm_fleet.workloads.node_fit import Sighting
 
 # No driver and no setting gets the image onto such a node.
-HARDWARE = ("ArchitectureNotInImage", "WrongCPUArchitecture", "WrongOperatingSystem")
+HARDWARE = (Code.ARCHITECTURE_NOT_IN_IMAGE, Code.WRONG_CPU_ARCHITECTURE, Code.WRONG_OPERATING_SYSTEM)
 _DRIVER = (
-    "DriverTooOld",
-    "MinorVersionCompatibility",
-    "RequirementNotMet",
-    "NodeFactsMissing",
-    "KnownDefect",
+    Code.DRIVER_TOO_OLD,
+    Code.MINOR_VERSION_COMPATIBILITY,
+    Code.REQUIREMENT_NOT_MET,
+    Code.NODE_FACTS_MISSING,
+    Code.KNOWN_DEFECT,
 )
-_CAPACITY = ("TooFewGPUs", "NodeUnavailable")
+_CAPACITY = (Code.TOO_FEW_GPUS, Code.NODE_UNAVAILABLE)
 _BY_OVERRIDE = "Change that under spec.overrides."
 
 
@@ -57,7 +58,7 @@ def changed_spec(subject: DeploymentView, patch: Manifest) -> Spec:
         spec = Spec.model_validate_json(document, strict=True, extra="forbid", by_name=False)
     except ValidationError as error:
         message = f"The change makes the spec invalid: {describe(error)}."
-        raise Refusal("InvalidOverride", message, "Correct spec.overrides.") from error
+        raise Refusal(Code.INVALID_OVERRIDE, message, "Correct spec.overrides.") from error
     check_inputs(subject.deployment.metadata.name, spec)
     return spec
 
@@ -74,7 +75,7 @@ def assess(
     if pin := subject.deployment.spec.pin:
         message = f"{pin.owner} has pinned it until {pin.until}{f': {pin.reason}' if pin.reason else ''}."
         return Assessment(
-            State.PINNED, Finding(code="Pinned", message=message, fix="Remove spec.pin to move it.")
+            State.PINNED, Finding(code=Code.PINNED, message=message, fix="Remove spec.pin to move it.")
         )
     try:
         spec = changed_spec(subject, patch)
@@ -138,20 +139,20 @@ def _needed_changes(subject: DeploymentView, patch: Manifest, spec: Spec) -> Ite
     declared = spec.compatibility.image_facts
     if "image" in patch and declared and declared == (stable.pin.declared if stable else None):
         yield Finding(
-            code="StaleImageFacts",
+            code=Code.STALE_IMAGE_FACTS,
             message="spec.compatibility.imageFacts describes the old image, and would hide the new.",
             fix=_BY_OVERRIDE,
         )
     is_stuck = deployment.status.phase in ("Blocked", "RolledBack") and not subject.is_rolling
     if stable and is_stuck and not has_begun(deployment, patch) and _carries_an_edit(spec, stable, patch):
         yield Finding(
-            code="SpecNotServing",
+            code=Code.SPEC_NOT_SERVING,
             message=f"Its spec is {deployment.status.phase}, and the migration would carry that edit along.",
             fix="Mend the spec, or take the edit back with `vllm-fleet undo`.",
         )
     if stable and spec.replicas == 0 and spec.rollout.plan:
         yield Finding(
-            code="NoReplicas",
+            code=Code.NO_REPLICAS,
             message="At 0 replicas the new revision cannot be tested.",
             fix="Scale it up, or override rollout.steps with [] to move it untested.",
         )
@@ -184,7 +185,7 @@ def _placement(target: ResolvedRevision) -> tuple[State, Finding | None]:
     present = {group.node_class.pool.name for group in target.groups}
     if missing := sorted(set(target.demand.pools) - present):
         message = f"No GPU node is in the pool {some(missing)}."
-        return State.NEEDS_POOL, Finding(code="PoolNotFound", message=message, fix="Create it.")
+        return State.NEEDS_POOL, Finding(code=Code.POOL_NOT_FOUND, message=message, fix="Create it.")
     if usable and all(_reason(group, HARDWARE) for group in usable):
         cause = _reason(usable[0], HARDWARE)
         assert cause

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration_status import Course, Member, MigrationPhase, State
 from vllm_fleet.api.status import Phase
@@ -14,14 +15,14 @@ from vllm_fleet.util.text import some
 
 # A paused deployment's reasons that are its own, and no migration's.
 _OWN_PAUSES = (
-    "PauseStep",
-    "PausedByCommand",
-    "PausedInSpec",
-    "NoReplicas",
-    "VerificationInconclusive",
-    "ShadowInconclusive",
-    "AnalysisInconclusive",
-    "ClientsUnauthorized",
+    Code.PAUSE_STEP,
+    Code.PAUSED_BY_COMMAND,
+    Code.PAUSED_IN_SPEC,
+    Code.NO_REPLICAS,
+    Code.VERIFICATION_INCONCLUSIVE,
+    Code.SHADOW_INCONCLUSIVE,
+    Code.ANALYSIS_INCONCLUSIVE,
+    Code.CLIENTS_UNAUTHORIZED,
 )
 
 
@@ -41,7 +42,7 @@ def assess(run: MigrationState, obstacle: Finding | None, findings: Sequence[Fin
         return _under_way(run) or (_aborted(run) if run.course is Course.ABORT else _undoing(run))
     if not run.members:
         why = " ".join(map(str, findings[:3])) or "Every deployment that it selects is already there."
-        return blocked or MigrationHealth(MigrationPhase.BLOCKED, "NothingToMove", why)
+        return blocked or MigrationHealth(MigrationPhase.BLOCKED, Code.NOTHING_TO_MOVE, why)
     return _paused(run) or _under_way(run) or blocked or _waiting(run) or _completed(run)
 
 
@@ -49,7 +50,7 @@ def _paused(run: MigrationState) -> MigrationHealth | None:
     if run.pause:
         return MigrationHealth.because(MigrationPhase.PAUSED, run.pause)
     return (
-        MigrationHealth(MigrationPhase.PAUSED, "PausedInSpec", "spec.paused is true.")
+        MigrationHealth(MigrationPhase.PAUSED, Code.PAUSED_IN_SPEC, "spec.paused is true.")
         if run.spec.paused
         else None
     )
@@ -62,14 +63,14 @@ def _under_way(run: MigrationState) -> MigrationHealth | None:
         return None
     first = f"{named(members[0].key)}: {members[0].message}"
     if all(_is_stuck(run, member) for member in members):
-        return MigrationHealth(MigrationPhase.BLOCKED, "RolloutBlocked", first)
+        return MigrationHealth(MigrationPhase.BLOCKED, Code.ROLLOUT_BLOCKED, first)
     if all(_pauses_itself(run, member) for member in members):
-        return MigrationHealth(MigrationPhase.PAUSED, "RolloutPaused", first)
+        return MigrationHealth(MigrationPhase.PAUSED, Code.ROLLOUT_PAUSED, first)
     if moving:
         return MigrationHealth(
-            MigrationPhase.PROGRESSING, "Moving", f"Wave {run.wave}: moving {_names(members)}."
+            MigrationPhase.PROGRESSING, Code.MOVING, f"Wave {run.wave}: moving {_names(members)}."
         )
-    return MigrationHealth(MigrationPhase.PROGRESSING, "Returning", f"Returning {_names(members)}.")
+    return MigrationHealth(MigrationPhase.PROGRESSING, Code.RETURNING, f"Returning {_names(members)}.")
 
 
 def _is_stuck(run: MigrationState, member: Member) -> bool:
@@ -98,7 +99,7 @@ def _waiting(run: MigrationState) -> MigrationHealth | None:
     cause = first.message if is_shared else f"{named(first.key)}: {first.message}"
     message = f"Wave {wave} waits for {_names(alike)}. {cause}".strip()
     if first.state is State.READY:
-        return MigrationHealth(MigrationPhase.PROGRESSING, "Waiting", message)
+        return MigrationHealth(MigrationPhase.PROGRESSING, Code.WAITING, message)
     return MigrationHealth(MigrationPhase.BLOCKED, first.state.value, message)
 
 
@@ -106,17 +107,17 @@ def _completed(run: MigrationState) -> MigrationHealth:
     stayed = [f"{named(m.key)} ({m.state})" for m in run.members.values() if m.state is not State.MOVED]
     message = f"{len(run.those(State.MOVED))} of {len(run.members)} have moved."
     message += f" These serve as before: {some(stayed)}." if stayed else ""
-    return MigrationHealth(MigrationPhase.COMPLETED, "Completed", message)
+    return MigrationHealth(MigrationPhase.COMPLETED, Code.COMPLETED, message)
 
 
 def _aborted(run: MigrationState) -> MigrationHealth:
     if moved := len(run.those(State.MOVED)):
         fix = "Take those back with `undo`, go on with `promote`, or also repeat the aborted with `retry`."
         return MigrationHealth(
-            MigrationPhase.PAUSED, "Aborted", f"Aborted, with {moved} moved already. {fix}"
+            MigrationPhase.PAUSED, Code.ABORTED, f"Aborted, with {moved} moved already. {fix}"
         )
     message = "Aborted before any had moved. Start again with `retry`."
-    return MigrationHealth(MigrationPhase.ROLLED_BACK, "Aborted", message)
+    return MigrationHealth(MigrationPhase.ROLLED_BACK, Code.ABORTED, message)
 
 
 def _undoing(run: MigrationState) -> MigrationHealth:
@@ -131,14 +132,16 @@ def _undoing(run: MigrationState) -> MigrationHealth:
         message = f"{len(run.those(State.RETURNED))} are back as they were."
         message += f" {_names(failed)} had failed." if failed else ""
         message += f" Left as they are: {_names(started)}." if started else ""
-        return MigrationHealth(MigrationPhase.ROLLED_BACK, "Undone", message)
+        return MigrationHealth(MigrationPhase.ROLLED_BACK, Code.UNDONE, message)
     if paused := _paused(run):
         return paused
     if not left:
-        return MigrationHealth(MigrationPhase.BLOCKED, "CannotReturn", f"{_names(unread)}: {UNREADABLE}")
+        return MigrationHealth(MigrationPhase.BLOCKED, Code.CANNOT_RETURN, f"{_names(unread)}: {UNREADABLE}")
     if stuck := next((member for member in left if member.message and member.state is State.MOVED), None):
-        return MigrationHealth(MigrationPhase.BLOCKED, "CannotReturn", f"{named(stuck.key)}: {stuck.message}")
-    return MigrationHealth(MigrationPhase.PROGRESSING, "Returning", f"{len(left)} have yet to go back.")
+        return MigrationHealth(
+            MigrationPhase.BLOCKED, Code.CANNOT_RETURN, f"{named(stuck.key)}: {stuck.message}"
+        )
+    return MigrationHealth(MigrationPhase.PROGRESSING, Code.RETURNING, f"{len(left)} have yet to go back.")
 
 
 def _names(members: Sequence[Member]) -> str:

@@ -1,5 +1,6 @@
 """The migration's state machine: from a Situation to its next status. Every write follows from that."""
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration_status import Course, Member, MigrationStatus, State
 from vllm_fleet.manifests.revision import POD_FIELDS
@@ -140,7 +141,7 @@ def _react(run: MigrationState, fresh: list[Key]) -> None:
         run.course, run.pause = Course.UNDO, None
     elif failed and run.spec.on_failure == "Pause":
         fix = "Go on without it with `promote`, try it again with `retry`, or take all back with `undo`."
-        run.pause = _pause("DeploymentRolledBack", f"{some(failed)} was rolled back.", fix)
+        run.pause = _pause(Code.DEPLOYMENT_ROLLED_BACK, f"{some(failed)} was rolled back.", fix)
     elif reverted and not run.pause:
         message = f"Something else has reverted the spec of {some(reverted)}, most likely a GitOps tool."
         fix = "Commit the change, and it goes on. `promote` goes on without it; `retry` patches it again."

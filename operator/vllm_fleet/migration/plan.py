@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration import MigrationSpec
 from vllm_fleet.api.migration_status import Member, Side, State
@@ -93,7 +94,7 @@ def _with_gpus(subject: DeploymentView, found: Assessment, reservations: Reserva
     spec, target = found.spec, found.target
     if found.state is State.READY and spec and target and not subject.is_rolling:
         if lack := reservations.shortfall(subject, spec, target):
-            state = State.NEEDS_CHANGE if lack.code == "NoRoomToRoll" else State.NEEDS_GPUS
+            state = State.NEEDS_CHANGE if lack.code == Code.NO_ROOM_TO_ROLL else State.NEEDS_GPUS
             return replace(found, state=state, cause=lack)
         reservations.book(subject, spec, target, as_if_done=True)
     return found
@@ -104,7 +105,7 @@ def _faulted(subject: DeploymentView, error: Exception) -> Assessment:
     logger.error("Planning %s failed", named(subject.key), exc_info=error)
     message = f"vllm-fleet failed to plan it ({type(error).__name__}), and has logged why."
     fix = "Report that, and pin it or leave it out meanwhile."
-    return Assessment(State.NEEDS_CHANGE, Finding(code="InternalError", message=message, fix=fix))
+    return Assessment(State.NEEDS_CHANGE, Finding(code=Code.INTERNAL_ERROR, message=message, fix=fix))
 
 
 def unmatched(spec: MigrationSpec, snapshot: ClusterSnapshot, members: Sequence[Member]) -> Iterator[Finding]:
@@ -192,7 +193,7 @@ def _way_back(subject: DeploymentView, seen: Mapping[str, Sighting]) -> Iterator
     if isinstance(sighting, Finding) or not stable.digest:
         why = sighting.message if isinstance(sighting, Finding) else "It is not pinned to a digest."
         yield Finding(
-            code="NoWayBack",
+            code=Code.NO_WAY_BACK,
             severity=Severity.WARNING,
             message=f"{stable.image} may not be there for a rollback. {why}",
             fix="Push it again under that digest before you start.",
@@ -201,4 +202,4 @@ def _way_back(subject: DeploymentView, seen: Mapping[str, Sighting]) -> Iterator
 
 def _nothing(what: str) -> Finding:
     fix = "Correct it, or remove it."
-    return Finding(code="MatchesNothing", severity=Severity.WARNING, message=f"{what}.", fix=fix)
+    return Finding(code=Code.MATCHES_NOTHING, severity=Severity.WARNING, message=f"{what}.", fix=fix)

@@ -7,6 +7,7 @@ and put back as it is read, so decisions see the whole revert.
 from typing import Any
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration_status import Member
 from vllm_fleet.manifests.revision import Revision, canonical
@@ -29,7 +30,7 @@ def unrecorded(subject: DeploymentView, change: Change) -> Finding | None:
     if subject.stable or not (fields := sensitive_fields(change)):
         return None
     return Finding(
-        code="SecretInOverride",
+        code=Code.SECRET_IN_OVERRIDE,
         message=f"The override replaces {', '.join(fields)}, which may hold a secret."
         " It has never served, so no revision keeps the old values for an undo.",
         fix="Make that change in its own spec, or wait until it serves.",

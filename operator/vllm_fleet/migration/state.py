@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Member, PoolState, State
@@ -78,7 +79,7 @@ def overlap(
         shared = sorted(named(member.key) for member in rival.status.deployments if member.key in keys)
         if shared and rival is not me:
             return Finding(
-                code="Overlap",
+                code=Code.OVERLAP,
                 message=f"The CUDAMigration {rival.metadata.name} came first, and also has {some(shared)}.",
                 fix="This one goes on once that has ended or is deleted.",
             )
@@ -89,4 +90,4 @@ def too_many(count: int) -> Finding | None:
     if count <= MOST_DEPLOYMENTS:
         return None
     message = f"It selects {count} deployments, and one migration's status holds {MOST_DEPLOYMENTS}."
-    return Finding(code="TooManyDeployments", message=message, fix="Split it with spec.selector.")
+    return Finding(code=Code.TOO_MANY_DEPLOYMENTS, message=message, fix="Split it with spec.selector.")

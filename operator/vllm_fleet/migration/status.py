@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration_status import (
     Member,
@@ -43,12 +44,12 @@ def next_status(
     version = before.kubernetes_version or (situation.kubernetes_version if has_started else None)
     if not run.finished_at:
         findings += _version_change(version, situation.kubernetes_version, before)
-    findings = [each for each in findings if each.code != "CordonRefused"]
+    findings = [each for each in findings if each.code != Code.CORDON_REFUSED]
     stale = [named(member.key) for member in members if member.commit]
     claims = [
         ("Ready", phase is MigrationPhase.COMPLETED, reason, message),
         ("Progressing", phase is MigrationPhase.PROGRESSING, reason, ""),
-        ("ManifestsCurrent", not stale, "CommitNeeded" if stale else "Current", _stale(run, stale)),
+        ("ManifestsCurrent", not stale, Code.COMMIT_NEEDED if stale else "Current", _stale(run, stale)),
     ]
     waves = sorted({member.wave for member in members})
     return MigrationStatus(
@@ -95,17 +96,17 @@ def _planning_findings(run: MigrationState, members: list[Member]) -> Iterator[F
         yield from unmatched(run.spec, run.situation.snapshot, members)
     if unreadable := sorted(map(named, run.situation.snapshot.unreadable)):
         yield Finding(
-            code="UnreadableDeployment",
+            code=Code.UNREADABLE_DEPLOYMENT,
             severity=Severity.WARNING,
             message=f"The operator cannot read the spec of {some(unreadable)}, so it moves none of these.",
             fix="Each one's status says what to mend.",
         )
     warnings = (warning for item in run.situation.items for warning in item.assessment.warnings)
-    yield from dict.fromkeys(warning for warning in warnings if warning.code == "NoWayBack")
+    yield from dict.fromkeys(warning for warning in warnings if warning.code == Code.NO_WAY_BACK)
 
 
 def _version_change(first: str | None, now: str | None, before: MigrationStatus) -> list[Finding]:
-    code = "KubernetesVersionChanged"
+    code = Code.KUBERNETES_VERSION_CHANGED
     if now is None:
         return [each for each in before.findings if each.code == code]
     if first in (None, now):

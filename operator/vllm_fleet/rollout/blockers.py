@@ -1,7 +1,7 @@
 """What keeps a rollout where it is."""
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.lessons import NODE_SUSPECTED
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, is_crash
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, shortfall
@@ -13,17 +13,16 @@ from vllm_fleet.rollout.nodes.faulty_nodes import lessons_of
 from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.traffic.timing import route_problem
 
-READING = ("ReadingImage", "ReadingModel")
-CHECK_ERROR = "CheckError"
+READING = (Code.READING_IMAGE, Code.READING_MODEL)
 
-_SPEC_PAUSED = Health(Phase.PAUSED, "PausedInSpec", "spec.rollout.paused is true.")
+_SPEC_PAUSED = Health(Phase.PAUSED, Code.PAUSED_IN_SPEC, "spec.rollout.paused is true.")
 _NO_REPLICAS = Health(
     Phase.PAUSED,
-    "NoReplicas",
+    Code.NO_REPLICAS,
     "At 0 replicas the new revision cannot be tested. Scale up, or `promote --full`.",
 )
 _AWAITING_GATEWAY = Health(
-    Phase.PROGRESSING, "AwaitingGateway", "Waiting for the Gateway to accept the route."
+    Phase.PROGRESSING, Code.AWAITING_GATEWAY, "Waiting for the Gateway to accept the route."
 )
 
 
@@ -38,7 +37,7 @@ def hold_on_spec(world: RolloutInput) -> Health | None:
         ):
             # After a restart we have forgotten why the image could not be read, and status has not.
             return Health(Phase.BLOCKED, before.reason, before.message)
-        return Health(Phase.PROGRESSING, "ReadingImage", f"Reading {world.spec.image} from its registry.")
+        return Health(Phase.PROGRESSING, Code.READING_IMAGE, f"Reading {world.spec.image} from its registry.")
     return None
 
 
@@ -49,7 +48,7 @@ def hold_before_start(progress: RolloutState, wanted: RevisionState) -> Health |
     if progress.stable and world.spec.rollout.paused:
         return _SPEC_PAUSED
     if world.model_review.is_pending:
-        return Health(Phase.PROGRESSING, "ReadingModel", f"Reading {world.spec.model.name} from its hub.")
+        return Health(Phase.PROGRESSING, Code.READING_MODEL, f"Reading {world.spec.model.name} from its hub.")
     return None
 
 
@@ -81,7 +80,7 @@ def _shortfall(progress: RolloutState, target: RevisionState) -> Finding | None:
     if cause and (lessons := lessons_of(target, progress.learned)):
         nodes = ", ".join(f"{lesson.node} ({lesson.cause})" for lesson in lessons)
         left_out = f"Its pods are kept off {nodes}, which `retry` forgets."
-        for lesson in (each for each in lessons if each.cause == NODE_SUSPECTED):
+        for lesson in (each for each in lessons if each.cause == Code.NODE_SUSPECTED):
             left_out += f" Another node must show whether this is the build's fault: {lesson.evidence}"
         return cause.model_copy(update={"message": f"{cause.message} {left_out}"})
     return cause
@@ -104,4 +103,4 @@ def _failed_probe(progress: RolloutState) -> Health | None:
     if progress.check_error is None:
         return None
     message = f"The step ({progress.step}) cannot be judged, and is tried again. {progress.check_error}"
-    return Health(Phase.BLOCKED, CHECK_ERROR, message)
+    return Health(Phase.BLOCKED, Code.CHECK_ERROR, message)

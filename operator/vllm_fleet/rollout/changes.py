@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Pin
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.cluster.pods import Pod
-from vllm_fleet.compat.nodes.declarations import CONTRADICTED, DECLARED
+from vllm_fleet.compat.nodes.declarations import DECLARED
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.versions import Version
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 
-DRIVER_CHANGED, TAG_MOVED, PIN_EXPIRED = "DriverChanged", "TagMoved", "PinExpired"
-CHANGE_CONDITIONS = (DRIVER_CHANGED, TAG_MOVED, PIN_EXPIRED, CONTRADICTED)
+DRIVER_CHANGED, TAG_MOVED, PIN_EXPIRED = Code.DRIVER_CHANGED, Code.TAG_MOVED, Code.PIN_EXPIRED
+CHANGE_CONDITIONS = (DRIVER_CHANGED, TAG_MOVED, PIN_EXPIRED, Code.POOL_DECLARATION_CONTRADICTED)
 
 _DAY = timedelta(days=1)
 
@@ -20,7 +21,7 @@ _DAY = timedelta(days=1)
 def changes(world: RolloutInput) -> Iterator[tuple[str, str | None]]:
     """Each condition that we can speak for now, with its message if it holds."""
     yield DRIVER_CHANGED, _driver_change(world)
-    yield CONTRADICTED, _contradiction(world)
+    yield Code.POOL_DECLARATION_CONTRADICTED, _contradiction(world)
     revision = world.wanted.resolved.revision if world.wanted else None
     if revision and (revision.reference.digest or world.tag_digest in (None, revision.digest)):
         # After a restart the registry has yet to answer, and what status says about this digest stands.

@@ -1,22 +1,22 @@
 """Carries out a person's command, or says why not."""
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.commands import COMMAND_ANNOTATION, Acknowledgement, Action, Command, read_command
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.manifests.metadata import fingerprint
-from vllm_fleet.rollout.blockers import CHECK_ERROR
-from vllm_fleet.rollout.migration_hold import PAUSED_BY_MIGRATION, obstacle_to_return
+from vllm_fleet.rollout.migration_hold import obstacle_to_return
 from vllm_fleet.rollout.state import RolloutState
 
 PAUSED_BY_COMMAND = Finding(
-    code="PausedByCommand",
+    code=Code.PAUSED_BY_COMMAND,
     severity=Severity.WARNING,
     message="Paused by a command.",
     fix="Go on with `promote`.",
 )
-_ABORTED = Finding(code="Aborted", message="The rollout was aborted by a command.", fix="")
-_SENT_BACK = Finding(code="Undone", message="A command asked for the earlier revision.", fix="")
+_ABORTED = Finding(code=Code.ABORTED, message="The rollout was aborted by a command.", fix="")
+_SENT_BACK = Finding(code=Code.UNDONE, message="A command asked for the earlier revision.", fix="")
 
 
 class _Refused(Exception):
@@ -83,7 +83,7 @@ def _require_unpaused(progress: RolloutState) -> None:
 
 def _is_paused_from_outside(progress: RolloutState) -> bool:
     pause = progress.current.pause
-    return pause is not None and pause.code in (PAUSED_BY_COMMAND.code, PAUSED_BY_MIGRATION)
+    return pause is not None and pause.code in (PAUSED_BY_COMMAND.code, Code.PAUSED_BY_MIGRATION)
 
 
 def _is_inconclusive(progress: RolloutState) -> bool:
@@ -144,7 +144,7 @@ def _retry(progress: RolloutState, command: Command) -> str:
     if forgotten and (progress.target is None or not _is_inconclusive(progress)):
         return forgotten.strip()
     _require_rollout(progress, command)
-    if not (_is_inconclusive(progress) or progress.world.status.reason == CHECK_ERROR):
+    if not (_is_inconclusive(progress) or progress.world.status.reason == Code.CHECK_ERROR):
         raise _Refused("The rollout has been neither rolled back nor found inconclusive.")
     progress.forget_new_pods()
     progress.go_to(progress.current.step)

@@ -1,5 +1,6 @@
 """The verdict on a revision, as status tells it."""
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import PoolStatus
 from vllm_fleet.compat.nodes.fleet import Fleet
@@ -26,7 +27,7 @@ def no_eligible_node(resolved: ResolvedRevision) -> Finding | None:
     image, pools = resolved.revision.inputs.image, pool_statuses(resolved)
     if not pools:
         return Finding(
-            code="NoEligibleNode",
+            code=Code.NO_ELIGIBLE_NODE,
             message=f"No node can run {image}: the cluster has no GPU nodes.",
             fix="Add one, with NVIDIA's device plugin and GPU Feature Discovery.",
         )
@@ -35,7 +36,7 @@ def no_eligible_node(resolved: ResolvedRevision) -> Finding | None:
         causes.append("more in status.pools")
     closest = min(pools, key=lambda pool: _distance(pool, resolved))
     return Finding(
-        code="NoEligibleNode",
+        code=Code.NO_ELIGIBLE_NODE,
         message=f"No node can run {image} ({'; '.join(causes)})."
         f" In {closest.name}: {closest.reasons[0].message}",
         fix=closest.reasons[0].fix,

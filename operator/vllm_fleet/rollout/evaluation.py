@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import Phase
-from vllm_fleet.cluster.pod_failures import CRASHED
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.rollout.analysis import evaluate
 from vllm_fleet.rollout.analysis.observer import NO_NEW_POD
@@ -19,7 +19,6 @@ from vllm_fleet.rollout.nodes import blame
 from vllm_fleet.rollout.nodes.exclusions import is_misplaced
 from vllm_fleet.rollout.old_pods import OldPods
 from vllm_fleet.rollout.state import RolloutState
-from vllm_fleet.rollout.steps import KEY_REFUSED
 
 _MOST = 0.5
 _FEWEST_REQUESTS = 5
@@ -90,7 +89,7 @@ def _failure_since_promotion(
         return None
     message = f"After its promotion: {_whole(analysis.message)}"
     return blame.assign(
-        progress, stable, analysis.checks, Finding(code="AnalysisFailed", message=message, fix="")
+        progress, stable, analysis.checks, Finding(code=Code.ANALYSIS_FAILED, message=message, fix="")
     )
 
 
@@ -111,7 +110,7 @@ def _condemns(progress: RolloutState, target: RevisionState, pod: Pod) -> bool:
 
 def _failure(crash: Finding, message: str) -> Finding:
     """With no known cause the fix is to read the log, which the rollback deletes."""
-    return Finding(code=crash.code, message=message, fix="" if crash.code == CRASHED else crash.fix)
+    return Finding(code=crash.code, message=message, fix="" if crash.code == Code.POD_CRASHED else crash.fix)
 
 
 def _weigh_verification(
@@ -120,14 +119,16 @@ def _weigh_verification(
     if not checks:
         return False
     if failed := _first(checks, Result.FAIL):
-        _fail(progress, target, checks, Finding(code="VerificationFailed", message=_summary(failed), fix=""))
+        _fail(
+            progress, target, checks, Finding(code=Code.VERIFICATION_FAILED, message=_summary(failed), fix="")
+        )
         return False
     progress.record(checks)
     if error := _first(checks, Result.ERROR):
         progress.check_error = f"{error.name}: {error.message}"
         return False
     if doubt := _first(checks, Result.INCONCLUSIVE):
-        _pause(progress, "VerificationInconclusive", _summary(doubt))
+        _pause(progress, Code.VERIFICATION_INCONCLUSIVE, _summary(doubt))
     return doubt is None
 
 
@@ -141,12 +142,12 @@ def _weigh_traffic(progress: RolloutState, monitoring: Monitoring) -> bool:
     analysis = evaluate(observation.evidence, stage)
     step, message = "Shadow" if stage.mode is AnalysisMode.SHADOW else "Analysis", _whole(analysis.message)
     if analysis.result is Result.FAIL:
-        failure = Finding(code=f"{step}Failed", message=message, fix="")
+        failure = Finding(code=Code(f"{step}Failed"), message=message, fix="")
         is_cure = stage.mode is not AnalysisMode.SHADOW and progress.replaces_broken_build
         if not is_cure:
             _fail(progress, monitoring.target.revision, analysis.checks, failure)
         elif blame.assign(progress, monitoring.target.revision, analysis.checks, failure):
-            _pause(progress, "AnalysisInconclusive", f"{message} But the old build is broken.")
+            _pause(progress, Code.ANALYSIS_INCONCLUSIVE, f"{message} But the old build is broken.")
         return False
     if stage.mode is AnalysisMode.WATCH:
         return False
@@ -157,9 +158,11 @@ def _weigh_traffic(progress: RolloutState, monitoring: Monitoring) -> bool:
     progress.record(analysis.checks)
     if analysis.locks_clients_out:
         fix = "The old pods serve meanwhile. Give clients the new key and `retry`, or use `promote --full`."
-        progress.update(pause=Finding(code=KEY_REFUSED, severity=Severity.WARNING, message=message, fix=fix))
+        progress.update(
+            pause=Finding(code=Code.CLIENTS_UNAUTHORIZED, severity=Severity.WARNING, message=message, fix=fix)
+        )
     elif analysis.result is Result.INCONCLUSIVE:
-        _pause(progress, f"{step}Inconclusive", message)
+        _pause(progress, Code(f"{step}Inconclusive"), message)
     elif monitoring.target.revision.ready and observation.error != NO_NEW_POD:  # Loading is no error.
         progress.check_error = message if analysis.result is Result.ERROR else observation.error
     return analysis.result is Result.PASS

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, is_crash
@@ -49,10 +50,10 @@ def _at_rest(world: RolloutInput, current: RevisionState, *, is_first_install: b
     if len(current.ready) < replicas:
         if cause := trouble(current):
             return Health.because(Phase.DEGRADED if is_crash(cause) else Phase.BLOCKED, cause)
-        return Health(Phase.PROGRESSING, "StartingPods", f"Revision {current.hash}: {count}")
+        return Health(Phase.PROGRESSING, Code.STARTING_PODS, f"Revision {current.hash}: {count}")
     if is_first_install or len(current.serving) < replicas or not world.has_service or not is_in_force(world):
-        return Health(Phase.PROGRESSING, "RoutingTraffic", f"{count} Traffic is on its way to them.")
-    return Health(Phase.HEALTHY, "Serving", count)
+        return Health(Phase.PROGRESSING, Code.ROUTING_TRAFFIC, f"{count} Traffic is on its way to them.")
+    return Health(Phase.HEALTHY, Code.SERVING, count)
 
 
 def _rolled_back(progress: RolloutState, failure: Finding) -> Health:
@@ -69,7 +70,7 @@ def trouble(revision: RevisionState) -> Finding | None:
     """Why the revision will not become ready by waiting."""
     if revision.failure:
         return Finding(
-            code="PodsRefused",
+            code=Code.PODS_REFUSED,
             message=f"The ReplicaSet cannot create pods: {revision.failure.rstrip('.')}.",
             fix="Raise the quota, or make the pod meet the namespace's rules.",
         )
@@ -99,4 +100,4 @@ def _degradation(progress: RolloutState, stable: RevisionState, ready: int) -> F
     count = f"Only {ready} of {limits.replicas} pods are ready."
     if cause:
         return cause.model_copy(update={"message": f"{count} {cause.message}"})
-    return Finding(code="PodsUnavailable", message=count, fix="")
+    return Finding(code=Code.PODS_UNAVAILABLE, message=count, fix="")

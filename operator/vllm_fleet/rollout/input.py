@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Literal
 
 from vllm_fleet.api.checks import Check
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Spec, VLLMDeployment
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.lessons import NODE_SUSPECTED
 from vllm_fleet.api.status import Status
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.cluster.usage import GpuUsage
@@ -57,7 +57,7 @@ class RevisionState:
 
     @property
     def suspected_nodes(self) -> set[str]:
-        return {lesson.node for lesson in self.resolved.lessons if lesson.cause == NODE_SUSPECTED}
+        return {lesson.node for lesson in self.resolved.lessons if lesson.cause == Code.NODE_SUSPECTED}
 
 
 @dataclass(frozen=True)

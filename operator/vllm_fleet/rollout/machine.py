@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.status import Status
 from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.manifests.warmup import needs_prefetch
 from vllm_fleet.rollout.allocation.desired import DesiredRevision, DesiredState, lay_out
-from vllm_fleet.rollout.allocation.gpus import NOT_ENOUGH_GPUS, ActiveRevisions, StepTarget
+from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, StepTarget
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.blockers import hold_before_start, hold_on_spec, hold_under_way
 from vllm_fleet.rollout.changes import pin_expiry
@@ -76,7 +77,7 @@ def decide(world: RolloutInput) -> Decision:
         misplaced=frozenset(_misplaced(progress, layout)),
         prefetch_nodes=_prefetch_nodes(progress, hold) if is_rolling else (),
         wake_at=min((timer for timer in timers if timer and timer > world.now), default=None),
-        counts_gpus=len(layout.wants) > 1 or (hold is not None and hold.reason == NOT_ENOUGH_GPUS),
+        counts_gpus=len(layout.wants) > 1 or (hold is not None and hold.reason == Code.NOT_ENOUGH_GPUS),
     )
 
 
@@ -128,7 +129,9 @@ def _aim(progress: RolloutState, hold: Health | None) -> StepTarget:
     aim = aim_of(progress, held=hold is not None)
     is_short = (progress.stable.replicas or 0) < Limits.of(progress.world.spec).floor
     # A scale-up has more use for the GPU than an idle canary whose rollout cannot finish.
-    return StepTarget() if hold and hold.reason == NOT_ENOUGH_GPUS and is_short and aim.weight == 0 else aim
+    return (
+        StepTarget() if hold and hold.reason == Code.NOT_ENOUGH_GPUS and is_short and aim.weight == 0 else aim
+    )
 
 
 def _lay_out(progress: RolloutState, aim: StepTarget) -> DesiredState:

@@ -1,5 +1,6 @@
 """A rollout's side of a CUDAMigration. What it was told stays in status, and outlives the migration."""
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import Hold, Phase
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, shortfall
@@ -7,8 +8,6 @@ from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.state import RolloutState
-
-PAUSED_BY_MIGRATION = "PausedByMigration"
 
 
 def follow_direction(progress: RolloutState) -> None:
@@ -21,9 +20,9 @@ def follow_direction(progress: RolloutState) -> None:
         message = f"The CUDAMigration {direction.migration} is paused."
         fix = "Go on with `promote`: on the migration or, if that is gone, on this deployment."
         progress.update(
-            pause=Finding(code=PAUSED_BY_MIGRATION, severity=Severity.WARNING, message=message, fix=fix)
+            pause=Finding(code=Code.PAUSED_BY_MIGRATION, severity=Severity.WARNING, message=message, fix=fix)
         )
-    elif direction.signal == "Go" and pause and pause.code == PAUSED_BY_MIGRATION:
+    elif direction.signal == "Go" and pause and pause.code == Code.PAUSED_BY_MIGRATION:
         progress.update(pause=None)
 
 
@@ -48,7 +47,7 @@ def awaiting_turn(progress: RolloutState) -> Health | None:
         )
     else:
         message = f"Waiting for its turn in the CUDAMigration {held.migration}."
-    return Health(Phase.PAUSED, "AwaitingMigration", message)
+    return Health(Phase.PAUSED, Code.AWAITING_MIGRATION, message)
 
 
 def obstacle_to_return(world: RolloutInput, serving: RevisionState, earlier: RevisionState) -> Finding | None:

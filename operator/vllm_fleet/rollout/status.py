@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Literal
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import (
     Condition,
@@ -116,7 +117,7 @@ def _summary(world: RolloutInput, layout: DesiredState, ready: int, *ends: Revis
 
 def _claims(world: RolloutInput, health: Health, ready: int) -> Iterator[_Claim]:
     yield "Ready", health.phase is Phase.HEALTHY, health.reason, health.message
-    yield "Available", ready > 0, "Serving" if ready else "NoReadyPods", ""
+    yield "Available", ready > 0, Code.SERVING if ready else Code.NO_READY_PODS, ""
     yield "Progressing", health.phase is Phase.PROGRESSING, health.reason, ""
     for kind, message in changes(world):
         if message or any(condition.type == kind for condition in world.status.conditions):
@@ -131,7 +132,7 @@ def _claims(world: RolloutInput, health: Health, ready: int) -> Iterator[_Claim]
     else:
         yield "Compatible", True, resolved.revision.mode.value, ""
     if resolved.revision.digest:
-        yield "ImagePinned", True, "Pinned", ""
+        yield "ImagePinned", True, Code.PINNED, ""
     elif error := world.registry_error:
         # Without one, we have just started and the registry has yet to answer: the old condition stands.
         yield "ImagePinned", False, error.code, f"The image is not pinned, so pods use its tag. {error}"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from vllm_fleet.api.base import seconds
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.rollout import Step
 from vllm_fleet.api.status import Phase, StepClock
@@ -19,8 +20,6 @@ from vllm_fleet.rollout.nodes.blame import try_another_node
 from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.traffic.timing import is_in_force
 from vllm_fleet.rollout.warmup import finish_warm_up
-
-KEY_REFUSED = "ClientsUnauthorized"
 
 
 def aim_of(progress: RolloutState, *, held: bool) -> StepTarget:
@@ -48,7 +47,7 @@ def aim_of(progress: RolloutState, *, held: bool) -> StepTarget:
         pods = 2  # Its budget keeps a sole canary from being evicted, so the drain needs a second.
     if not held:
         return StepTarget(pods, weight, may_displace=not awaits_baseline(progress))
-    if rollout.pause and rollout.pause.code == KEY_REFUSED and not is_down:
+    if rollout.pause and rollout.pause.code == Code.CLIENTS_UNAUTHORIZED and not is_down:
         return StepTarget(min(pods, target.replicas or 0))
     # Held: keep what has been reached, at the current scale, and go no further.
     weight = min(weight, max(_last_weight(progress.steps[: rollout.step]), rollout.weight))
@@ -130,7 +129,7 @@ def _enforce_deadline(progress: RolloutState) -> None:
         cause, deadline = trouble(target), progress.world.spec.rollout.progress_deadline
         message = f"No progress for {deadline}: {_pod_count(progress)} {cause.message if cause else ''}"
         fix = "If the model needs longer to load, raise spec.rollout.progressDeadline."
-        failure = Finding(code="ProgressDeadlineExceeded", message=message.strip(), fix=fix)
+        failure = Finding(code=Code.PROGRESS_DEADLINE_EXCEEDED, message=message.strip(), fix=fix)
         # Pods that are ready on other nodes show that the build can start.
         stuck, *others = {pod.node for pod in target.pods if not pod.ready} or {None}
         starts_elsewhere = any(pod.node != stuck for pod in target.serving)
@@ -151,11 +150,11 @@ def describe_step(progress: RolloutState, layout: DesiredState) -> Health:
     step, rollout, target = progress.step, progress.current, progress.target
     assert target
     if not rollout.warmed_up:
-        return Health(Phase.PROGRESSING, "WarmingUp", "Fetching the model's weights before taking a GPU.")
+        return Health(Phase.PROGRESSING, Code.WARMING_UP, "Fetching the model's weights before taking a GPU.")
     where = f"Step {rollout.step + 1} of {rollout.steps}, {step}" if step else "Moving to 100%"
     if step and step.pause:
         until = "" if step.pause.duration else " Go on with `promote`."
-        return Health(Phase.PAUSED, "PauseStep", f"{where}, at {rollout.weight}%.{until}")
+        return Health(Phase.PAUSED, Code.PAUSE_STEP, f"{where}, at {rollout.weight}%.{until}")
     # The ReplicaSet has yet to hear of the pods that this very decision adds.
     is_waiting = _awaits_room(progress) and layout.wants[target.hash].replicas <= len(target.ready)
     cause = "Waiting for terminating pods to make room." if is_waiting else trouble(target)
@@ -168,7 +167,7 @@ def _reason(step: Step | None) -> str:
     if step is None:
         return "Promoting"
     if step.weight is not None:
-        return "ShiftingTraffic"
+        return Code.SHIFTING_TRAFFIC
     return "Verifying" if step.verify else "Shadowing" if step.shadow else "Analyzing"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.pull_secrets import pull_secrets
@@ -22,7 +23,7 @@ def pin_of(image: ResolvedImage) -> ImagePin:
 
 def unreadable_secrets(cause: str) -> Finding:
     return Finding(
-        code="PullSecretUnreadable",
+        code=Code.PULL_SECRET_UNREADABLE,
         message=f"The image's pull Secrets cannot be read: {cause}.",
         fix="Check their names, and that the operator may get Secrets and ServiceAccounts.",
     )

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import Registries
 from vllm_fleet.clients.kube.backoff import backoff
@@ -137,7 +138,7 @@ class Images:
         except (InvalidReference, RegistryNotAllowed) as error:
             return lookup_errors.refused(error)
         if len(self._lookups) >= PENDING or self._pending[host] >= PENDING_PER_REGISTRY:
-            self._on_lookup(lookup_errors.BUSY)
+            self._on_lookup(Code.TOO_MANY_LOOKUPS)
             return lookup_errors.busy(question.image)
 
         def finished(_: asyncio.Task[None]) -> None:

@@ -3,6 +3,7 @@
 The author chooses which host we call from inside the cluster, so nothing that the host said is repeated here.
 """
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.clients.kube.errors import KubeError
 from vllm_fleet.clients.registry import errors
@@ -10,10 +11,7 @@ from vllm_fleet.compat.images.reference import InvalidReference
 from vllm_fleet.webhook.image_lookup import unreadable_secrets
 
 LONGEST_REFERENCE = 1024
-BUSY = "TooManyLookups"
-SLOW = "RegistrySlow"
 
-_INVALID = "InvalidImage"
 _TRY_AGAIN = "Try again in a moment."
 _CAUSES = {
     errors.ImageNotFound: "its registry does not have it",
@@ -25,22 +23,22 @@ _CAUSES = {
 
 
 def not_yet(image: str) -> Finding:
-    return _unread(SLOW, image, "its registry has not answered yet", _TRY_AGAIN)
+    return _unread(Code.REGISTRY_SLOW, image, "its registry has not answered yet", _TRY_AGAIN)
 
 
 def busy(image: str) -> Finding:
-    return _unread(BUSY, image, "too many other images are waiting to be read", _TRY_AGAIN)
+    return _unread(Code.TOO_MANY_LOOKUPS, image, "too many other images are waiting to be read", _TRY_AGAIN)
 
 
 def too_long(image: str) -> Finding:
     cause = f"its name is longer than {LONGEST_REFERENCE} characters"
-    return _unread(_INVALID, f"{image[:40]!r}...", cause, "Correct the image's name.")
+    return _unread(Code.INVALID_IMAGE, f"{image[:40]!r}...", cause, "Correct the image's name.")
 
 
 def refused(error: InvalidReference | errors.RegistryNotAllowed) -> Finding:
     """For what is refused before anyone is asked."""
     if isinstance(error, InvalidReference):
-        return Finding(code=_INVALID, message=f"{error}.", fix="Correct the image's name.")
+        return Finding(code=Code.INVALID_IMAGE, message=f"{error}.", fix="Correct the image's name.")
     return Finding(code=error.code, message=f"{error}.", fix=error.fix)
 
 
@@ -51,7 +49,7 @@ def failed(image: str, error: Exception) -> Finding:
     if isinstance(error, errors.RegistryError):
         cause = _CAUSES.get(type(error), "its registry gave no usable answer")
         return _unread(error.code, image, cause, type(error).fix)
-    return _unread("InternalError", image, "the gate failed", "Report this, with the webhook's log.")
+    return _unread(Code.INTERNAL_ERROR, image, "the gate failed", "Report this, with the webhook's log.")
 
 
 def _unread(code: str, image: str, cause: str, fix: str) -> Finding:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cluster.devices import is_gpu
@@ -23,7 +24,6 @@ __all__ = ["FitLevel", "NodeFit", "PodFit", "Sighting", "Sightings"]
 Sighting = ImagePin | Finding
 Sightings = Mapping[str, Sighting]
 
-IMAGE_FACTS_MISSING = "ImageFactsMissing"
 _DECLARE = "Declare it under images in the CompatibilityPolicy."
 # These come and go as a node starts, stops or is repaired.
 _PASSING_TAINTS = (
@@ -136,4 +136,4 @@ def _gap(program: ContainerImage, sighting: Sighting | None) -> Finding | None:
         return Finding(code=sighting.code, severity=Severity.WARNING, message=named, fix=_DECLARE)
     lack = "which GPUs it has kernels for" if any(build.cuda for build in builds) else "which CUDA it needs"
     message = f"{program.image} does not say {lack}."
-    return Finding(code=IMAGE_FACTS_MISSING, severity=Severity.WARNING, message=message, fix=_DECLARE)
+    return Finding(code=Code.IMAGE_FACTS_MISSING, severity=Severity.WARNING, message=message, fix=_DECLARE)

@@ -2,7 +2,7 @@
 {{- define "vllm-fleet.monitoringDefaults" -}}
 labels: {}
 podMonitors: {enabled: false, models: true, interval: 30s}
-rules: {enabled: false, disabled: [], docsUrl: docs/observability.md}
+rules: {enabled: false, disabled: [], docsUrl: docs/guides/monitoring.md}
 dashboard: {enabled: false, labels: {grafana_dashboard: "1"}, annotations: {}}
 {{- end -}}
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.policy import DeclaredFacts
 from vllm_fleet.cli.errors import CommandError
@@ -71,7 +72,7 @@ class ImageReader:
 
 def _not_pinned(error: RegistryError) -> Finding:
     return Finding(
-        code="ImageNotPinned",
+        code=Code.IMAGE_NOT_PINNED,
         severity=Severity.WARNING,
         message=f"The image was not read, so the verdict rests on what is listed for its name. {error}.",
         fix=error.fix,

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from vllm_fleet.api.base import Model
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.cli.inputs.gpu_workloads import Workloads
 from vllm_fleet.cli.reports.page import ABSENT, ReportWriter
@@ -14,7 +15,7 @@ from vllm_fleet.workloads.node_fit import Sightings
 from vllm_fleet.workloads.owners import Owner
 
 _NOT_STARTED = Finding(
-    code="NotStarted",
+    code=Code.NOT_STARTED,
     severity=Severity.WARNING,
     message="The operator has made no pod template for it.",
     fix="See `vllm-fleet status`.",

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import yaml
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.cli.options import Format
 from vllm_fleet.cli.reports.inventory_table import print_inventory
@@ -83,7 +84,7 @@ def _hardware(page: ReportWriter, plan: Plan) -> None:
     if plan.dead_ends:
         _heading(page, "Pools that no driver can save")
     for end in plan.dead_ends:
-        if end.code == "ArchitectureNotInImage":
+        if end.code == Code.ARCHITECTURE_NOT_IN_IMAGE:
             cause = f"the image has no kernels for {end.card or 'its cards'} ({end.compute_capability})."
         else:
             cause = "the image has no build for its CPU or operating system."
@@ -156,9 +157,9 @@ def _row(entry: PlanEntry) -> tuple[object, ...]:
 def _next(entry: PlanEntry) -> str:
     by_code = {
         "OnTarget": "nothing: already there",
-        "OverrideProposed": "review the override",
-        "NotOnMirror": "copy the image",
-        "CustomImage": "rebuild the image",
+        Code.OVERRIDE_PROPOSED: "review the override",
+        Code.NOT_ON_MIRROR: "copy the image",
+        Code.CUSTOM_IMAGE: "rebuild the image",
     }
     by_state = {
         State.READY: f"moves in wave {entry.wave}",

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.policy import DeclaredFacts, ImageRule, PolicySpec
 from vllm_fleet.compat.images.kernels import Kernels
 from vllm_fleet.compat.images.measured import Measured
@@ -82,13 +83,13 @@ class ImageFacts:
 
     def suffice_despite(self, registry_error: str) -> bool:
         """Whether to go on with these facts, though the registry answered with this error's code."""
-        if registry_error == "RegistryUnavailable":
+        if registry_error == Code.REGISTRY_UNAVAILABLE:
             return any(build.cuda and build.kernels for build in self.builds)
         # Nodes may pull with an identity of their own, or hold the image already. Then only a declaration
         # will do: the release table would make a mistyped repository look like a good image.
         facts = [fact for build in self.builds for fact in (build.cuda, build.kernels)]
         is_declared = all(fact and fact.origin.startswith((_SPEC, _POLICY)) for fact in facts)
-        return is_declared and registry_error in ("ImageAccessDenied", "ImageNotFound")
+        return is_declared and registry_error in (Code.IMAGE_ACCESS_DENIED, Code.IMAGE_NOT_FOUND)
 
 
 def telling_env(configs: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, str]]:

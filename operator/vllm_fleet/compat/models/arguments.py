@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.names import PORT
 from vllm_fleet.api.pod import PodInputs
@@ -125,11 +126,11 @@ def _check_parallel_sizes(flags: dict[str, str | None], gpus: int) -> None:
     ranks = _size(flags, TENSOR_PARALLEL) * _other_ranks(flags)
     if ranks > gpus or (TENSOR_PARALLEL not in flags and gpus % ranks):
         raise Refusal(
-            "InvalidArguments",
+            Code.INVALID_ARGUMENTS,
             f"The engine's parallel sizes multiply to {ranks}, and spec.gpus.count is {gpus}.",
             "Make them match.",
         )
 
 
 def _refusal(problem: str, fix: str) -> Refusal:
-    return Refusal("InvalidArguments", f"spec.engine.extraArgs {problem}", fix)
+    return Refusal(Code.INVALID_ARGUMENTS, f"spec.engine.extraArgs {problem}", fix)

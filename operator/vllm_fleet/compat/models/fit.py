@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.models.min_capability import floors_missed
@@ -50,7 +51,7 @@ def _shape(model: ModelFacts, settings: Settings) -> Iterator[Finding]:
     else:
         return
     yield Finding(
-        code="TensorParallelIndivisible",
+        code=Code.TENSOR_PARALLEL_INDIVISIBLE,
         severity=_severity(is_certain and not settings.has(*_RESHAPING)),
         message=f"The tensor-parallel size {size} {problem} (from its config.json)."
         f" These sizes work: {', '.join(map(str, working))}.",
@@ -154,7 +155,7 @@ def _memory(model: ModelFacts, settings: Settings, node: NodeFacts) -> Iterator[
     is_loaded_otherwise = settings.value("--load-format") not in (None, "auto", "safetensors")
     is_certain = least > ceiling and not (is_offloaded or is_loaded_otherwise or settings.has(*_RESHAPING))
     yield Finding(
-        code="OutOfGPUMemory",
+        code=Code.OUT_OF_GPU_MEMORY,
         severity=_severity(is_certain),
         message=f"The weights take about {likely / _GIB:.1f} GiB a GPU ({weights / _GIB:.1f} GiB by the hub's"
         f" file sizes, over {gpus}), and vLLM may use {usable / _GIB:.1f} of the {memory / _GIB:.1f} GiB"

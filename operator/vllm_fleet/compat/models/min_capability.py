@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.images.image import Build
 from vllm_fleet.compat.versions import Fact, Version
 from vllm_fleet.util.tables import table
 
 _ADVICE = {
-    "--dtype": ("DtypeUnsupported", "set the dtype to float16 or auto"),
-    "--quantization": ("QuantizationUnsupported", "use a model that is quantized another way"),
-    "--kv-cache-dtype": ("QuantizationUnsupported", "set the KV cache's dtype to auto"),
+    "--dtype": (Code.DTYPE_UNSUPPORTED, "set the dtype to float16 or auto"),
+    "--quantization": (Code.QUANTIZATION_UNSUPPORTED, "use a model that is quantized another way"),
+    "--kv-cache-dtype": (Code.QUANTIZATION_UNSUPPORTED, "set the KV cache's dtype to auto"),
 }
 
 

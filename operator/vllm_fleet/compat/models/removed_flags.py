@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator
 from typing import Any
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.compat.versions import Version
@@ -10,10 +11,10 @@ from vllm_fleet.util.tables import table
 
 # By section: the code, and what becomes of something dropped.
 _KINDS = {
-    "flags": ("UnrecognizedArguments", "the flag {}, and exits on a flag that it does not know"),
-    "fatalVariables": ("VariableRemoved", "the variable {}, and exits if it is set"),
-    "variables": ("VariableRemoved", "the variable {}, and ignores it"),
-    "methods": ("PluginRequired", "the quantization method {}, unless a plugin in the image adds it"),
+    "flags": (Code.UNRECOGNIZED_ARGUMENTS, "the flag {}, and exits on a flag that it does not know"),
+    "fatalVariables": (Code.VARIABLE_REMOVED, "the variable {}, and exits if it is set"),
+    "variables": (Code.VARIABLE_REMOVED, "the variable {}, and ignores it"),
+    "methods": (Code.PLUGIN_REQUIRED, "the quantization method {}, unless a plugin in the image adds it"),
 }
 _FATAL = ("flags", "fatalVariables")
 

@@ -6,10 +6,10 @@ from enum import Enum, auto
 from typing import Self
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.models.settings import Settings
 
-NOT_CHECKED = "ModelNotChecked"
 TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
@@ -79,7 +79,7 @@ class ModelRequest:
             return self._note("the hub did not answer in time")
         if silence is HubError.NOT_FOUND:
             return Finding(
-                code="ModelNotFound",
+                code=Code.MODEL_NOT_FOUND,
                 severity=Severity.WARNING,
                 message=f"The hub shows no model {self.name} at {self.revision}, so it was not checked.",
                 fix="Check its name and revision. A private model needs a token.",
@@ -87,7 +87,7 @@ class ModelRequest:
         if not asked_as_the_pod:
             return self._note("it is gated, and the pod's token was not at hand")
         return Finding(
-            code="ModelAccessDenied",
+            code=Code.MODEL_ACCESS_DENIED,
             severity=Severity.WARNING if self.has_volumes else Severity.ERROR,
             message=f"{self.name} is gated, and "
             + ("the hub refuses the token." if self.has_token else "no token is given."),
@@ -97,7 +97,7 @@ class ModelRequest:
 
     def _note(self, cause: str) -> Finding:
         return Finding(
-            code=NOT_CHECKED,
+            code=Code.MODEL_NOT_CHECKED,
             severity=Severity.WARNING,
             message=f"The shape and size of {self.name} were not checked: {cause}.",
             fix="Nothing waits for this. To have them checked, let vllm-fleet reach the same hub as the pod.",

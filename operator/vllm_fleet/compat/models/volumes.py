@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.affinity.selectors import parse_terms, selects
 from vllm_fleet.compat.nodes.node import Node
@@ -31,7 +32,7 @@ def attachment_problem(
     usable = sum(all(limit.allows(node) for limit in binding) for node in nodes)
     reach = f"only {usable}" if usable else "none"
     return Finding(
-        code="VolumeCannotAttach",
+        code=Code.VOLUME_CANNOT_ATTACH,
         severity=Severity.WARNING if usable else Severity.ERROR,
         message=f"The claim {claim['metadata']['name']} can attach to {reach} of the {len(nodes)} eligible "
         f"nodes: {'; '.join(limit.cause for limit in binding)}.",

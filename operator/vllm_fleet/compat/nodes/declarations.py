@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import DeclaredPool
 from vllm_fleet.compat.affinity.selectors import Requirement, Term
@@ -13,7 +14,6 @@ from vllm_fleet.compat.nodes.providers import provider_reports
 from vllm_fleet.compat.tables import known_branches
 from vllm_fleet.compat.versions import Version
 
-CONTRADICTED = "PoolDeclarationContradicted"
 DECLARED = "the pool's declaration in the CompatibilityPolicy"
 
 
@@ -78,7 +78,7 @@ def contradiction(pool: DeclaredPool, found: NodeFacts) -> Finding | None:
     else:
         return None
     return Finding(
-        code=CONTRADICTED,
+        code=Code.POOL_DECLARATION_CONTRADICTED,
         message=f"The CompatibilityPolicy declares {declared} for the pool {pool.name},"
         f" and the node has {actual}.",
         fix="Correct the declaration, or replace the node. Until then it gets no new pods.",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.traffic import GatewayOptions
@@ -63,7 +64,7 @@ class Preflight:
             if await self._kube.get(resources.GATEWAYS, parent.name, namespace) is None:
                 message = f"Gateway {parent.name} does not exist in the namespace {namespace}."
                 fix = "Create it, or correct spec.traffic.gateway.parentRefs."
-                return Finding(code="GatewayNotFound", message=message, fix=fix)
+                return Finding(code=Code.GATEWAY_NOT_FOUND, message=message, fix=fix)
         return None
 
     async def unattachable_cache(self, world: RolloutInput, wanted: RevisionState) -> Finding | None:

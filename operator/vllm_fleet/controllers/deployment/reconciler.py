@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.names import API_VERSION
@@ -83,7 +84,7 @@ class Reconciler:
         try:
             if isinstance(deployment, VLLMDeployment):
                 return await self._converge(key, deployment)
-            cause = Finding(code="InvalidSpec", message=f"{deployment.problem}.", fix="Correct the spec.")
+            cause = Finding(code=Code.INVALID_SPEC, message=f"{deployment.problem}.", fix="Correct the spec.")
             status = blocked_status(deployment.status, deployment.metadata.generation, cause, self._now())
             await self._publish(deployment, status)
             await self._announce(deployment, status)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.clients.kube.client import Kube
@@ -21,7 +22,6 @@ from vllm_fleet.migration.plan import Item, Sightings, changes, lookups, plan
 from vllm_fleet.migration.snapshot import ClusterSnapshot
 from vllm_fleet.migration.state import MigrationInput, started_keys
 from vllm_fleet.webhook.images import Images
-from vllm_fleet.webhook.lookup_errors import BUSY, SLOW
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,9 @@ class MigrationReconciler:
         await self._writer.carry_out(migration, status)
 
         unread = (each for seen in sightings.values() for each in seen.values() if isinstance(each, Finding))
-        if self._writer.is_retrying(migration) or any(each.code in (SLOW, BUSY) for each in unread):
+        if self._writer.is_retrying(migration) or any(
+            each.code in (Code.REGISTRY_SLOW, Code.TOO_MANY_LOOKUPS) for each in unread
+        ):
             return RETRY_SECONDS
         return RECHECK_SECONDS if is_open or self._writer.has_refusals(migration) else None
 

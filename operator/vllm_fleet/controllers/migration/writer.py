@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration import CUDAMigration
@@ -38,7 +39,7 @@ REFUSAL_SECONDS = 300.0
 PATIENCE_SECONDS = 15.0
 
 _MAY_NOT_CORDON = Finding(
-    code="CordonRefused",
+    code=Code.CORDON_REFUSED,
     severity=Severity.WARNING,
     message="The operator may not write to Nodes, so it cannot cordon or uncordon a pool.",
     fix="Set the chart's value migrations.cordon to true, or use `kubectl cordon`.",
@@ -153,7 +154,7 @@ class MigrationWriter:
             return
         message = f"Writing to it keeps failing: {type(error).__name__ if is_ours else error}."
         fix = f"The operator's log says more. It tries again in {REFUSAL_SECONDS / 60:g} minutes."
-        self._refuse(member, Finding(code="OrderFailed", message=message, fix=fix), outcomes)
+        self._refuse(member, Finding(code=Code.ORDER_FAILED, message=message, fix=fix), outcomes)
 
     def _refuse(self, member: Member, finding: Finding, outcomes: _Outcomes) -> None:
         outcomes.refused[member.key] = (finding, self._clock() + REFUSAL_SECONDS)

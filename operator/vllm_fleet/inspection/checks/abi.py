@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from posixpath import basename
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.inspection.checks.cuda_version import cuda_of_torch, torch_build_for
 from vllm_fleet.inspection.checks.installing import install_command
@@ -51,7 +52,7 @@ def _finding(stack: Stack, extensions: Sequence[Extension], lacking: dict[str, s
     count = "a symbol" if len(symbols) == 1 else f"{len(symbols)} symbols"
     shown = "; ".join(map(demangled, symbols[:_SYMBOLS_SHOWN]))
     return Finding(
-        code="TorchABIMismatch",
+        code=Code.TORCH_ABI_MISMATCH,
         severity=Severity.ERROR if is_essential else Severity.WARNING,
         message=(
             f"{titled(stack, package)} was built against another PyTorch. {titled(stack, 'torch')} lacks "

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.compat.images.kernels import Target
 from vllm_fleet.inspection.checks.messages import reinstalling, titled
@@ -137,7 +138,7 @@ def _target(code: DeviceCode) -> Target:
 def _conflict(stack: Stack, vllm: GeneralKernels, torch: GeneralKernels) -> Finding:
     ours, theirs = (" ".join(names(kernels.machine_code)) for kernels in (vllm, torch))
     return Finding(
-        code="ArchitectureNotInImage",
+        code=Code.ARCHITECTURE_NOT_IN_IMAGE,
         message=f"No card can run both {titled(stack, 'vllm')}, with kernels for {ours},"
         f" and {titled(stack, 'torch')}, with kernels for {theirs}.",
         fix="Build both with your cards in TORCH_CUDA_ARCH_LIST, or install the released builds:"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.inspection.checks.messages import a_few, reinstalling, titled
 from vllm_fleet.inspection.checks.stack import Stack
@@ -33,7 +34,7 @@ def kernel_findings(stack: Stack) -> list[Finding]:
         return []
     return [
         Finding(
-            code="KernelsNotFound",
+            code=Code.KERNELS_NOT_FOUND,
             severity=Severity.WARNING,
             message=f"{titled(stack, 'vllm')} has no compiled kernels here, so they were not checked."
             " Without them it cannot start on an NVIDIA GPU.",
@@ -46,7 +47,7 @@ def kernel_findings(stack: Stack) -> list[Finding]:
 def _damaged(stack: Stack, package: str | None, reasons: dict[str, str], essential: set[str]) -> Finding:
     paths = sorted(reasons, key=lambda path: (path not in essential, path))
     return Finding(
-        code="LibraryDamaged",
+        code=Code.LIBRARY_DAMAGED,
         severity=Severity.ERROR if paths[0] in essential else Severity.WARNING,
         message=f"Damaged, and so checked only in part: {a_few(f'{p} ({reasons[p]})' for p in paths)}.",
         fix=f"Install it again: `{reinstalling(stack, package)}`."
@@ -57,7 +58,7 @@ def _damaged(stack: Stack, package: str | None, reasons: dict[str, str], essenti
 
 def _not_checked(libraries: list[str]) -> Finding:
     return Finding(
-        code="LibraryNotChecked",
+        code=Code.LIBRARY_NOT_CHECKED,
         severity=Severity.WARNING,
         message=f"Not checked, though possibly sound: {a_few(libraries)}.",
         fix="Run `ldd` on it where it is installed, to see whether it finds what it needs.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.policy import ImageRule
 from vllm_fleet.compat.images.image import Build, measured_build
@@ -49,7 +50,7 @@ def disagreements(found: Measured, claimed: Build, *, is_declared: bool) -> Iter
     if not differences:
         return
     yield Finding(
-        code="ImageDeclarationContradicted" if is_declared else "ImageMetadataMisleading",
+        code=Code.IMAGE_DECLARATION_CONTRADICTED if is_declared else Code.IMAGE_METADATA_MISLEADING,
         severity=Severity.WARNING,
         message=" ".join(differences),
         fix="Correct or remove the declaration: this verdict and the operator's go by it."

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.compat.versions import Version
@@ -57,7 +58,9 @@ def is_settled_by_inspection(finding: Finding) -> bool:
         if "builtIn" in row
         for value in row["values"]
     )
-    return finding.code == "PluginRequired" and any(f"method {name}," in finding.message for name in methods)
+    return finding.code == Code.PLUGIN_REQUIRED and any(
+        f"method {name}," in finding.message for name in methods
+    )
 
 
 def _values(settings: Settings, flag: str) -> list[str | None]:
@@ -81,7 +84,7 @@ def _missing(row: Any, cause: str, release: Version | None) -> Finding:
     needs = "needs" if is_certain else "may need"
     history = f" By {gone} vLLM had dropped its own code for it." if gone else ""
     return Finding(
-        code=row.get("code", "PackageMissing"),
+        code=row.get("code", Code.PACKAGE_MISSING),
         severity=Severity.ERROR if is_certain else Severity.WARNING,
         message=f"{cause} {needs} {row['what']}, which is not installed.{history}",
         fix=row.get("fix") or f"Run `{install_command(row['install'], None, None)}`.",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.inspection.checks.dependencies import Dependencies
@@ -34,14 +35,14 @@ def flashinfer_findings(stack: Stack, settings: Settings) -> Iterator[Finding]:
         built = _LOCAL_CUDA.search(companion.version)
         if companion.version.partition("+")[0] != main.version.partition("+")[0]:
             yield Finding(
-                code="FlashInferMismatch",
+                code=Code.FLASHINFER_MISMATCH,
                 severity=Severity.ERROR if is_checked else Severity.WARNING,
                 message=f"{name} is {companion.version}, and flashinfer-python is {main.version}. {fate}.",
                 fix=f"Run `{install_command(name, main.version, None)}`." if name == _CUBIN else removal,
             )
         elif built and stack.torch_cuda and int(built[1]) != stack.torch_cuda.major:
             yield Finding(
-                code="MixedCUDAPackages",
+                code=Code.MIXED_CUDA_PACKAGES,
                 severity=Severity.WARNING,
                 message=f"{name} {companion.version} is for CUDA {built[1]},"
                 f" and PyTorch for {stack.torch_cuda}.",
@@ -63,7 +64,7 @@ def mixed_cuda_findings(stack: Stack, dependencies: Dependencies) -> Iterator[Fi
         removal = uninstall_command([name for name in builds if name != kept])
         repair = install_requirements([f"{kept}=={stack.distributions[kept].version}"], again=True)
         yield Finding(
-            code="MixedCUDAPackages",
+            code=Code.MIXED_CUDA_PACKAGES,
             severity=Severity.WARNING,
             message=f"{' and '.join(builds)} install the same files, so PyTorch loads whichever came last.",
             fix=f"Run `{removal} && {repair}`.",
@@ -79,7 +80,7 @@ def _torch_companions(stack: Stack) -> Iterator[Finding]:
         if built and stack.torch_cuda and int(built[1]) != stack.torch_cuda.major:
             wanted = f"{name}=={version.partition('+')[0]}"
             yield Finding(
-                code="MixedCUDAPackages",
+                code=Code.MIXED_CUDA_PACKAGES,
                 severity=Severity.ERROR if name == "torchvision" else Severity.WARNING,
                 message=f"{name} {version} is for CUDA {built[1]}, and PyTorch for {stack.torch_cuda}.",
                 fix=f"Run `{install_requirements([wanted], str(stack.torch_cuda), again=True)}`.",

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from packaging.version import InvalidVersion, Version
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
 from vllm_fleet.inspection.checks.dependencies import Dependencies, Dependency
@@ -16,15 +17,15 @@ _TORCH = ("torch", "torchvision", "torchaudio")
 # Who pins what, where another version stops vLLM. Other pins are often overridden on purpose: vLLM's own
 # images replace PyTorch's NCCL, and people raise protobuf or transformers for a new model.
 _BINDING = {
-    ("vllm", "torch"): "TorchABIMismatch",
-    ("torchvision", "torch"): "TorchABIMismatch",
-    ("numba", "numpy"): "BrokenPin",
-    ("numba", "llvmlite"): "BrokenPin",
-    ("pydantic", "pydantic-core"): "BrokenPin",
-    ("transformers", "tokenizers"): "BrokenPin",
-    ("transformers", "huggingface-hub"): "BrokenPin",
+    ("vllm", "torch"): Code.TORCH_ABI_MISMATCH,
+    ("torchvision", "torch"): Code.TORCH_ABI_MISMATCH,
+    ("numba", "numpy"): Code.BROKEN_PIN,
+    ("numba", "llvmlite"): Code.BROKEN_PIN,
+    ("pydantic", "pydantic-core"): Code.BROKEN_PIN,
+    ("transformers", "tokenizers"): Code.BROKEN_PIN,
+    ("transformers", "huggingface-hub"): Code.BROKEN_PIN,
 }
-_CODES = {("vllm", "flashinfer-python"): "FlashInferMismatch", **_BINDING}
+_CODES = {("vllm", "flashinfer-python"): Code.FLASHINFER_MISMATCH, **_BINDING}
 _NAMES_SHOWN = 8
 
 
@@ -68,7 +69,7 @@ def _broken(stack: Stack, need: Dependency) -> Finding:
     cuda = _cuda_for_torch(stack) if need.name in _TORCH else None
     command = install_requirements([f"{need.name}{specifier}"], cuda)
     return Finding(
-        code=_CODES.get(pair, "BrokenPin"),
+        code=_CODES.get(pair, Code.BROKEN_PIN),
         severity=Severity.ERROR if is_fatal else Severity.WARNING,
         message=f"{need.owner} {stack.distributions[need.owner].version} requires {need.name}{specifier},"
         f" and {version} is installed.{aside}",
@@ -100,7 +101,7 @@ def _absent(stack: Stack, needs: Sequence[Dependency]) -> Iterator[Finding]:
         command = install_requirements(wanted, _cuda_for_torch(stack) if "torch" in absent else None)
         is_fatal = "torch" in absent and _is_without_torch(stack)
         yield Finding(
-            code="DependencyMissing",
+            code=Code.DEPENDENCY_MISSING,
             severity=Severity.ERROR if is_fatal else Severity.WARNING,
             message=f"vLLM requires packages that are absent: {some(names, _NAMES_SHOWN)}.",
             fix=f"Run `{command}`." if is_fatal else f"Unless that is on purpose, run `{command}`.",
@@ -114,7 +115,7 @@ def _is_without_torch(stack: Stack) -> bool:
 
 def _unreadable(name: str, why: str) -> Finding:
     return Finding(
-        code="MetadataUnreadable",
+        code=Code.METADATA_UNREADABLE,
         severity=Severity.WARNING,
         message=f"Not all pins of {name} were checked: {why}.",
         fix=f"Run `{install_requirements([name], again=True)}`.",

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from posixpath import basename, dirname
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.inspection.checks.cuda_version import cuda_of_torch, runtime_major, torch_build_for
 from vllm_fleet.inspection.checks.installing import install_command
@@ -79,7 +80,7 @@ def _finding(
 
     is_certain = sees_system or is_other_cuda or _takes_cuda_from_wheels(stack)
     return Finding(
-        code="CUDALibraryMissing" if major is None else "CUDARuntimeMissing",
+        code=Code.CUDA_LIBRARY_MISSING if major is None else Code.CUDA_RUNTIME_MISSING,
         severity=Severity.ERROR if extension.is_essential and is_certain else Severity.WARNING,
         message=" ".join(said),
         fix=_matching_builds(stack, package, major)

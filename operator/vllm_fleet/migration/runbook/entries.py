@@ -7,6 +7,7 @@ from datetime import date
 from pydantic import Field
 
 from vllm_fleet.api.base import Model
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Pin
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration import ImageMove
@@ -46,7 +47,7 @@ def started_entry(member: Member) -> PlanEntry:
 
 def member_entry(item: Item, proposal: Proposal, snapshot: ClusterSnapshot, today: date) -> PlanEntry:
     key, cause = item.subject.key, item.assessment.cause
-    warnings = [each for each in item.assessment.warnings if each.code != "NoWayBack"]
+    warnings = [each for each in item.assessment.warnings if each.code != Code.NO_WAY_BACK]
     entry = started_entry(item.member).model_copy(
         update={"warnings": [*_downgrade(item, snapshot), *warnings]}
     )
@@ -58,10 +59,10 @@ def member_entry(item: Item, proposal: Proposal, snapshot: ClusterSnapshot, toda
         return _because(entry, causes)
     if amendment:
         fix = f"Review its override, which {' and '.join(amendment.steps)}."
-        causes.insert(0, Finding(code="OverrideProposed", message="", fix=fix))
+        causes.insert(0, Finding(code=Code.OVERRIDE_PROPOSED, message="", fix=fix))
     if route and route.copy:
         message = "Its mirror lacks the new image."
-        causes.insert(0, Finding(code="NotOnMirror", message=message, fix="Copy it there."))
+        causes.insert(0, Finding(code=Code.NOT_ON_MIRROR, message=message, fix="Copy it there."))
         entry = entry.model_copy(update={"command": route.copy})
     if amendment or entry.command:
         entry = entry.model_copy(update={"state": State.NEEDS_CHANGE})
@@ -83,7 +84,7 @@ def outsider_entry(
     entry = entry.model_copy(update={"state": State.NEEDS_CHANGE})
     if route is None:
         return _because(
-            entry, [Finding(code="InvalidImage", message="spec.image is no image.", fix="Mend it.")]
+            entry, [Finding(code=Code.INVALID_IMAGE, message="spec.image is no image.", fix="Mend it.")]
         )
     context = _on_the_target(subject, proposal, targets, snapshot)
     if context and context.member.state.is_skipped:
@@ -91,7 +92,7 @@ def outsider_entry(
             update={"wave": None, "after": None}
         )
     custom = Finding(
-        code="CustomImage",
+        code=Code.CUSTOM_IMAGE,
         message=f"{route.source} is a custom image, and has no rebuilt one.",
         fix="Rebuild it on the new image, test that with `vllm-fleet check --deep NEW`,"
         f" and plan again with --image {shlex.quote(f'{route.source}=NEW')}.",
@@ -139,7 +140,7 @@ def _downgrade(item: Item, snapshot: ClusterSnapshot) -> Iterator[Finding]:
     new = target.demand.image.main.vllm if target else None
     if old and new and new < old:
         yield Finding(
-            code="Downgrade",
+            code=Code.DOWNGRADE,
             severity=Severity.WARNING,
             message=f"It serves vLLM {old}, and the new image has {new}.",
             fix="If that is not meant, leave it out by its labels.",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.versions import Version
@@ -76,7 +77,7 @@ def stack_findings(
             findings.append(_in_place_upgrade(driver, pools))
     if stack.unread:
         message = f"You may not list {', '.join(stack.unread)}, so the GPU stack is not fully checked."
-        findings.append(_warning("GPUStackUnread", message, "Run this as someone who may."))
+        findings.append(_warning(Code.GPU_STACK_UNREAD, message, "Run this as someone who may."))
     return findings
 
 
@@ -155,10 +156,10 @@ def _operator_age(installed: str, branch: int) -> Iterator[Finding]:
         why = "its version cannot be read" if row else f"our table ends at branch {_first_releases()[-1][0]}"
         message = f"It is unknown whether the GPU Operator supports driver {branch}: {why}."
         fix = f"Check that it is {row[1]} or newer." if row else "Look it up in NVIDIA's component matrix."
-        yield _warning("GPUOperatorSupportUnknown", message, fix)
+        yield _warning(Code.GPU_OPERATOR_SUPPORT_UNKNOWN, message, fix)
     elif release < row[1]:
         yield _warning(
-            "GPUOperatorTooOld",
+            Code.GPU_OPERATOR_TOO_OLD,
             f"GPU Operator {release} does not support driver {row[0]}; {row[1]} is the first that does.",
             "Upgrade it before you create the pool. Hold driver.version at today's value as you do,"
             " or the chart's newer default goes to the nodes that serve.",
@@ -185,7 +186,7 @@ def _pools_under(
 
 def _in_place_upgrade(driver: ManagedDriver, pools: Sequence[str]) -> Finding:
     return _warning(
-        "InPlaceDriverUpgrade",
+        Code.IN_PLACE_DRIVER_UPGRADE,
         f"{driver.owner} upgrades drivers in place on {some(pools)}, where models serve. A change of its"
         f" version{f' ({driver.version})' if driver.version else ''} evicts them and ends the way back.",
         f"Set {driver.switch} to false, or label those nodes {_SKIP_UPGRADE}=true."

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import date, timedelta
 
 from vllm_fleet.api.base import Model
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Pin
 from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.images.kernels import Kernels
@@ -18,7 +19,6 @@ from vllm_fleet.migration.assessment import HARDWARE
 from vllm_fleet.migration.snapshot import Key
 
 PIN_LASTS = timedelta(days=90)
-_NO_KERNELS = "ArchitectureNotInImage"
 
 
 class DeadEnd(Model):
@@ -80,5 +80,5 @@ def _dead_end(group: NodeGroupResult) -> DeadEnd:
         card=facts.card or facts.product,
         compute_capability=str(facts.capability.value) if facts.capability else None,
         code=code,
-        last_release=last_release(facts) if code == _NO_KERNELS else None,
+        last_release=last_release(facts) if code == Code.ARCHITECTURE_NOT_IN_IMAGE else None,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.cluster.devices import is_gpu
 from vllm_fleet.compat.placement import NodeGroupResult
@@ -32,7 +33,7 @@ def _outgrown(target: ResolvedRevision) -> Iterator[str]:
 
 
 def _needs_driver(group: NodeGroupResult) -> bool:
-    codes = ("DriverTooOld", "MinorVersionCompatibility", "RequirementNotMet")
+    codes = (Code.DRIVER_TOO_OLD, Code.MINOR_VERSION_COMPATIBILITY, Code.REQUIREMENT_NOT_MET)
     is_refused = not group.eligible and group.verdict is not Verdict.NATIVE
     return is_refused and any(reason.code in codes for reason in group.reasons)
 

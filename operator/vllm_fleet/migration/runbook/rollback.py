@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from vllm_fleet.api.base import Model
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration_status import Side
 from vllm_fleet.compat.images.reference import ImageReference
@@ -46,7 +47,7 @@ def _way_back(image: str, users: list[Key], sightings: Sightings, mirror: str | 
     answers = (sightings.get(key, {}).get(image) for key in users)
     failure = next((answer for answer in answers if isinstance(answer, Finding)), None)
     problem = str(failure) if failure else None if reference.digest else "It is not pinned to a digest."
-    is_gone = failure is not None and failure.code in ("ImageNotFound", "ImageAccessDenied")
+    is_gone = failure is not None and failure.code in (Code.IMAGE_NOT_FOUND, Code.IMAGE_ACCESS_DENIED)
     return RollbackImage(
         image=image,
         digest=reference.digest,

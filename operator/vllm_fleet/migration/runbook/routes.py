@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.compat.images.reference import DOCKER_HUB, ImageReference
 from vllm_fleet.compat.tables import release_of
 from vllm_fleet.manifests.revision import ImagePin
@@ -110,7 +111,7 @@ def _on_mirror(source: str, old: ImageReference, main: Destination, seen: Sighti
     if digest is None:
         return ImageRoute(source, spelt(old, tag))
     wanted, by_digest = spelt(old, tag, digest), seen.get(spelt(old, digest=digest))
-    if by_digest is None or isinstance(by_digest, ImagePin) or by_digest.code != "ImageNotFound":
+    if by_digest is None or isinstance(by_digest, ImagePin) or by_digest.code != Code.IMAGE_NOT_FOUND:
         return ImageRoute(source, wanted)
     by_tag = seen.get(spelt(old, tag)) if tag and release_of(tag) else None
     if isinstance(by_tag, ImagePin) and _has_some_platforms(by_tag, main.sighting):

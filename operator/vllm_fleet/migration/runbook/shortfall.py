@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity, Verdict
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.cluster.devices import is_gpu
@@ -101,7 +102,7 @@ def _will_never_do(pool: str, replica: UnplacedReplica, fleet: Fleet) -> bool:
 
 
 def _is_only_away(reasons: Sequence[Finding]) -> bool:
-    return {each.code for each in reasons if each.severity is Severity.ERROR} == {"NodeUnavailable"}
+    return {each.code for each in reasons if each.severity is Severity.ERROR} == {Code.NODE_UNAVAILABLE}
 
 
 def driver_floor(target: ResolvedRevision) -> int | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.manifests.traffic_state import TrafficState
@@ -9,8 +10,6 @@ from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.allocation.replicas import Allocation
 from vllm_fleet.rollout.allocation.room import Need, Room
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
-
-NOT_ENOUGH_GPUS = "NotEnoughGPUs"
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ def shortfall(world: RolloutInput, cast: ActiveRevisions) -> Finding | None:
         >= limits.replicas
     ):
         return Finding(
-            code="NoRoomToRoll",
+            code=Code.NO_ROOM_TO_ROLL,
             message="No new pod may start before an old one stops, and no old one may stop first.",
             fix=f"Raise spec.rollout.maxSurge, or {_in_place_fix(world, 1)}.",
         )
@@ -125,7 +124,7 @@ def shortfall(world: RolloutInput, cast: ActiveRevisions) -> Finding | None:
             fix = f"Add or free GPUs, or {_in_place_fix(world, limits.replicas - floor)}"
             break
     return Finding(
-        code=NOT_ENOUGH_GPUS,
+        code=Code.NOT_ENOUGH_GPUS,
         message=f"The rollout is {missing * need.count} {need.resource} short: it has room for {reached} of"
         f" {limits.replicas} pods, each needing {need.count} on one node. Eligible nodes have {free} free.",
         fix=f"{fix}.",

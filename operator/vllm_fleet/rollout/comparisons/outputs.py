@@ -1,4 +1,4 @@
-"""Whether two builds compute the same model. docs/verify.md has the measurements behind the limits."""
+"""Whether two builds compute the same model. docs/reference/benchmarks.md explains the limits."""
 
 import math
 from collections.abc import Sequence

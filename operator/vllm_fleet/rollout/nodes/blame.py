@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.lessons import NODE_SUSPECTED
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.comparisons.outputs import GENERATION, OUTPUTS
 from vllm_fleet.rollout.input import RevisionState
@@ -53,7 +53,7 @@ def try_another_node(
     world, stable = progress.world, progress.stable
     assert stable
     tried = lessons_of(revision, progress.learned)
-    if any(lesson.cause == NODE_SUSPECTED for lesson in tried) or len(progress.learned) >= MAX_LESSONS:
+    if any(lesson.cause == Code.NODE_SUSPECTED for lesson in tried) or len(progress.learned) >= MAX_LESSONS:
         return False
     is_promoted = revision is stable
     old = progress.previous if is_promoted else stable
@@ -70,7 +70,9 @@ def try_another_node(
         if not can_try or (is_promoted and (revision is not world.wanted or _previous_is_broken(progress))):
             return False
     suspicion = Finding(
-        code=NODE_SUSPECTED, message=failure.message[:_LONGEST_EVIDENCE], fix="Check the node and its GPUs."
+        code=Code.NODE_SUSPECTED,
+        message=failure.message[:_LONGEST_EVIDENCE],
+        fix="Check the node and its GPUs.",
     )
     if (lesson := avoid_node(world, revision, node, suspicion)) is None:
         return False

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.lessons import NODE_SUSPECTED, Lesson
+from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.names import CONTAINER
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE
 from vllm_fleet.cluster.pods import Pod
@@ -83,10 +84,10 @@ def has_lapsed(world: RolloutInput, lesson: Lesson) -> bool:
     stable, target = _stable(world), _target(world)
     if target and lesson.revision == target.hash:
         # Until the build has started somewhere, the lesson is also the record of its first try.
-        return lesson.cause != NODE_SUSPECTED and bool(target.ready) and world.now >= expiry(lesson)
+        return lesson.cause != Code.NODE_SUSPECTED and bool(target.ready) and world.now >= expiry(lesson)
     if stable and lesson.revision == stable.hash:
         needs_the_node = any(pod.trouble and pod.trouble.code == UNSCHEDULABLE for pod in stable.pods)
-        is_judged = lesson.cause == NODE_SUSPECTED and world.status.previous is not None
+        is_judged = lesson.cause == Code.NODE_SUSPECTED and world.status.previous is not None
         return needs_the_node or (world.now >= expiry(lesson) and not is_judged)
     return True
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.manifests.gateway import route_weights
 
@@ -37,7 +38,7 @@ def read_route(manifest: Manifest) -> RouteState:
         accepted &= is_attached and conditions["Accepted"] in current and refusal is None
         if refusal and not problem:
             problem = Finding(
-                code="RouteRefused",
+                code=Code.ROUTE_REFUSED,
                 message=f"Gateway {parent['name']} refuses the HTTPRoute ({refusal.get('reason')}):"
                 f" {refusal.get('message', '')[:400].rstrip('.')}.",
                 fix="Correct spec.traffic.gateway, or the Gateway's listeners and allowedRoutes.",

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from vllm_fleet.api.base import seconds
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import RouteStatus
 from vllm_fleet.rollout.input import RolloutInput
@@ -34,7 +35,7 @@ def route_problem(world: RolloutInput) -> Finding | None:
     if world.route.problem or asked is None or world.now < _after(asked, ACCEPTANCE_SECONDS):
         return world.route.problem
     return Finding(
-        code="RouteNotAccepted",
+        code=Code.ROUTE_NOT_ACCEPTED,
         message="No Gateway controller has accepted the HTTPRoute.",
         fix="Check that the Gateway is programmed, and that its controller runs.",
     )

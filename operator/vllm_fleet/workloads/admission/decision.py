@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.gate import Mode
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.affinity.selectors import render_terms
@@ -14,7 +15,7 @@ from vllm_fleet.util.text import some
 from vllm_fleet.workloads.admission.affinity import exclusion, narrowed
 from vllm_fleet.workloads.fit_level import FitLevel
 from vllm_fleet.workloads.gpu_pod import GpuPod
-from vllm_fleet.workloads.node_fit import IMAGE_FACTS_MISSING, NodeFit, PodFit, Sightings
+from vllm_fleet.workloads.node_fit import NodeFit, PodFit, Sightings
 
 # The API server cuts warnings short once they add up to 4,096 characters.
 _MOST_LINES = 6
@@ -123,7 +124,7 @@ def _explained(node_fits: Iterable[NodeFit], node_name: str | None) -> list[str]
     """A line for each cause, the gravest first."""
     pools: dict[tuple[FitLevel, str, str], set[str]] = defaultdict(set)
     for node_fit in node_fits:
-        reasons = [reason for reason in node_fit.reasons if reason.code != IMAGE_FACTS_MISSING]
+        reasons = [reason for reason in node_fit.reasons if reason.code != Code.IMAGE_FACTS_MISSING]
         if reasons and node_fit.standing is not FitLevel.RUNS:
             cause = f"{reasons[0].code}: {reasons[0]}"
             pools[node_fit.standing, node_fit.image, cause].add(node_fit.node_class.pool.name)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.affinity.selectors import selects
@@ -15,8 +16,6 @@ from vllm_fleet.workloads.audit.inventory import AuditedPod
 from vllm_fleet.workloads.audit.node_index import NAMES_KEPT, NodeIndex
 from vllm_fleet.workloads.gpu_pod import GpuPod
 from vllm_fleet.workloads.node_fit import FitLevel, NodeFit, PodFit, Sightings
-
-NO_NODE_FITS = "NoNodeFits"
 
 
 class Risk(StrEnum):
@@ -155,7 +154,7 @@ def _place(node_class: NodeClass, names: Sequence[str], count: int) -> str:
 
 def _unseen(names: Sequence[str]) -> Finding:
     return Finding(
-        code="NodeNotFound",
+        code=Code.NODE_NOT_FOUND,
         severity=Severity.WARNING,
         message=f"It is bound to a node that is gone or shows no NVIDIA GPU: {some(names, NAMES_KEPT)}.",
         fix="Check that the node exists, and that its device plugin runs.",
@@ -163,7 +162,7 @@ def _unseen(names: Sequence[str]) -> Finding:
 
 
 def _stranded(message: str, fix: str) -> RiskAssessment:
-    reason = Finding(code=NO_NODE_FITS, severity=Severity.WARNING, message=message, fix=fix)
+    reason = Finding(code=Code.NO_NODE_FITS, severity=Severity.WARNING, message=message, fix=fix)
     return RiskAssessment(Risk.SAFE, (reason,), is_stranded=True)
 
 

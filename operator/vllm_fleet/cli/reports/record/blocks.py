@@ -10,7 +10,7 @@ from vllm_fleet.api.migration_status import Member
 from vllm_fleet.cli.terminal import printable
 
 
-class Code(str):
+class CodeSpan(str):
     """A name or a reference, shown exactly."""
 
 
@@ -64,11 +64,11 @@ Block = Paragraph | FactList | Table | Listing | Timeline | Figures | Section
 
 def spans(text: str) -> Iterator[str]:
     """One printable line, as runs of prose and of Code."""
-    if isinstance(text, Code):
-        yield Code(printable(text))
+    if isinstance(text, CodeSpan):
+        yield CodeSpan(printable(text))
         return
     for position, part in enumerate(re.split("`([^`]+)`", printable(text))):
-        yield Code(part) if position % 2 else part
+        yield CodeSpan(part) if position % 2 else part
 
 
 def moment(time: datetime) -> str:

@@ -15,7 +15,7 @@ from vllm_fleet.cli.reports.page import ABSENT
 from vllm_fleet.cli.reports.record.blocks import (
     Badge,
     Block,
-    Code,
+    CodeSpan,
     FactList,
     Figures,
     Listing,
@@ -62,11 +62,11 @@ class _Writer:
                 times.append(now)
             yield Section("Timeline", [Timeline(members, min(times), max(times))])
         unmoved = (member for member in members if member.state is not State.MOVED)
-        if others := [(Code(named(m.key)), Badge(m.state), self._reason(m)) for m in unmoved]:
+        if others := [(CodeSpan(named(m.key)), Badge(m.state), self._reason(m)) for m in unmoved]:
             yield Section("Not moved", [Table(("Deployment", "State", "Reason"), others)])
         if models := [self._model(member) for member in members if not member.state.is_skipped]:
             yield Section("Models", models)
-        if pools := [(Code(p.name), Badge(p.state), self._said(p.message)) for p in status.old_pools]:
+        if pools := [(CodeSpan(p.name), Badge(p.state), self._said(p.message)) for p in status.old_pools]:
             yield Section("Old pools", [Table(("Pool", "State", "Remark"), pools)])
         yield Section("Rolling it all back", list(self._way_back.for_all()))
 
@@ -107,7 +107,7 @@ class _Writer:
             blocks.append(
                 Paragraph(f"The revert also restores {fields}, which only the old revision records.")
             )
-        return Section(Code(named(member.key)), blocks, member.state)
+        return Section(CodeSpan(named(member.key)), blocks, member.state)
 
 
 _LABELS = ("Image", "Digest", "Revision", "CUDA", "Pool", "Driver")
@@ -115,7 +115,7 @@ _LABELS = ("Image", "Digest", "Revision", "CUDA", "Pool", "Driver")
 
 def _side(side: Side) -> list[str]:
     values = side.image, side.digest, side.revision, side.cuda, ", ".join(side.pools), ", ".join(side.drivers)
-    return [Code(value) if value else ABSENT for value in values]
+    return [CodeSpan(value) if value else ABSENT for value in values]
 
 
 def _says_more(member: Member) -> bool:
@@ -133,11 +133,11 @@ def _circumstances(member: Member, deployment: VLLMDeployment | None) -> Iterato
     if deployment is None:
         yield "Thresholds", "Unknown: the VLLMDeployment was not found"
     else:
-        yield "Model", Code(deployment.spec.model.name)
+        yield "Model", CodeSpan(deployment.spec.model.name)
         yield "Thresholds", _thresholds(deployment.spec.rollout.thresholds)
         stable = deployment.status.stable
         if member.state is State.MOVED and stable and stable.revision != member.after.revision:
-            yield "Serves by now", Code(f"{stable.image} (revision {stable.revision})")
+            yield "Serves by now", CodeSpan(f"{stable.image} (revision {stable.revision})")
     if member.commit:
         yield "Manifest", f"The {member.commit.lower()} is yet to be committed"
 

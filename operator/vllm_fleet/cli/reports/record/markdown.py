@@ -7,7 +7,7 @@ from vllm_fleet.api.migration_status import Member
 from vllm_fleet.cli.reports.page import ABSENT
 from vllm_fleet.cli.reports.record.blocks import (
     Block,
-    Code,
+    CodeSpan,
     FactList,
     Figures,
     Listing,
@@ -56,7 +56,7 @@ def _times(member: Member) -> list[str]:
     times = member.started_at, member.finished_at, member.returned_at
     return [
         str(member.wave),
-        Code(named(member.key)),
+        CodeSpan(named(member.key)),
         member.state,
         *(moment(t) if t else ABSENT for t in times),
     ]
@@ -71,8 +71,8 @@ def _text(text: str) -> str:
     parts = [span for span in spans(text) if span]
     # Two spans that touch would join their fences, and so end neither.
     return "".join(
-        " " * (at > 0 and isinstance(parts[at - 1], Code)) + _code(span)
-        if isinstance(span, Code)
+        " " * (at > 0 and isinstance(parts[at - 1], CodeSpan)) + _code(span)
+        if isinstance(span, CodeSpan)
         else _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", span))
         for at, span in enumerate(parts)
     )

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from vllm_fleet.cli.reports.record.blocks import Badge, Code, spans
+from vllm_fleet.cli.reports.record.blocks import Badge, CodeSpan, spans
 
 _TONES = {
     "good": ("Completed", "Moved", "Pass", "Free", "Cordoned"),
@@ -28,7 +28,7 @@ def tag(name: str, *children: str, **attributes: object) -> Html:
 def text(value: str) -> Html:
     if isinstance(value, Badge):
         return tag(f"span.badge.{tone(value)}", value)
-    return Html("".join(tag("code", s) if isinstance(s, Code) else escape(s) for s in spans(value)))
+    return Html("".join(tag("code", s) if isinstance(s, CodeSpan) else escape(s) for s in spans(value)))
 
 
 def tone(word: str) -> str:
