@@ -96,19 +96,3 @@ async def test_where_an_affinity_may_name_nodes_every_change_wakes_all(rig):
     await rig.woken()
     rig.node("c", without_discovery)
     assert await rig.woken() == ["healthy", "selective", "blocked"]
-
-
-@pytest.mark.parametrize(("generation", "order"), [(1, ["new", "loading"]), (2, ["loading", "new"])])
-async def test_a_first_install_that_only_loads_gives_way_until_it_is_edited(rig, generation, order):
-    started = "2026-01-01T00:00:00Z"
-    rollout = {"revision": "abc", "startedAt": started, "stepStartedAt": started}
-    status = {"phase": "Progressing", "observedGeneration": 1, "rollout": rollout}
-    rig.deployment("loading", status)
-    rig.child("ReplicaSet", "loading")
-    rig.child("Service", "loading")
-    await rig.woken()
-
-    rig.deployment("loading", status)
-    rig.deployment("loading", status, generation)
-    rig.deployment("new", {})
-    assert await rig.woken() == order

@@ -21,7 +21,6 @@ from vllm_fleet.controllers.pods import PodWatch
 from vllm_fleet.controllers.policy import PolicyStatusWriter
 from vllm_fleet.controllers.records import Child, Key, Unreadable, kept_revisions, read_child, read_deployment
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
-from vllm_fleet.rollout.commands import pending_command
 
 CHILD_RESOURCES = (
     resources.CONTROLLER_REVISIONS,
@@ -40,7 +39,6 @@ RECOUNT_SECONDS_PER_DEPLOYMENT = 0.06
 class ClusterCache:
     def __init__(self, kube: Kube, queue: WorkQueue[Key]) -> None:
         self._queue = queue
-        queue.is_patient = self._is_only_loading
         self.deployments: dict[Key, VLLMDeployment | Unreadable] = {}
         self.usage = GpuUsage()
         self.counting_gpus: set[Key] = set()
@@ -75,7 +73,9 @@ class ClusterCache:
         }
         self._wake_all = _Debounced(lambda: self._wake(self.deployments))
         self._wake_counting = _Debounced(lambda: self._wake(self.counting_gpus))
-        self._wake_attentive = _Debounced(lambda: self._wake(filter(self._is_attentive, self.deployments)))
+        self._wake_node_dependent = _Debounced(
+            lambda: self._wake(filter(self._depends_on_nodes, self.deployments))
+        )
         self._recount = _Debounced(lambda: self._wake(self.deployments, can_wait=True))
         self.policy_status = PolicyStatusWriter(kube, lambda: self._fleet.stored)
         self._fleet: FleetWatch = FleetWatch(
@@ -150,7 +150,7 @@ class ClusterCache:
 
     def _migration_changed(self, old: CUDAMigration | None, new: CUDAMigration | None) -> None:
         self.migrations_outdated.set()
-        if old is None or new is None or _bearing(old) != _bearing(new):
+        if old is None or new is None or _shared_fields(old) != _shared_fields(new):
             self._wake(self.deployments)
         else:
             before, after = ({(m.key, m.state) for m in each.status.deployments} for each in (old, new))
@@ -167,27 +167,17 @@ class ClusterCache:
         self.audit_outdated.set()
 
     def _node_detail_changed(self, alters_counts: bool) -> None:
-        self._wake_attentive()
+        self._wake_node_dependent()
         if alters_counts:
             self._recount(RECOUNT_SECONDS_PER_DEPLOYMENT * len(self.deployments))
         self.migrations_outdated.set()
         self.audit_outdated.set()
 
-    def _is_attentive(self, key: Key) -> bool:
+    def _depends_on_nodes(self, key: Key) -> bool:
         """Whether a single node may change what it does, and not only what it reports."""
         each = self.deployments[key]
         selects_nodes = isinstance(each, VLLMDeployment) and (each.spec.pod_template or each.status.learned)
         return bool(selects_nodes) or not each.status.is_healthy or key in self.counting_gpus
-
-    def _is_only_loading(self, key: Key) -> bool:
-        """A first install that has its ReplicaSet, and no pod ready or in trouble, is in no hurry."""
-        each = self.deployments.get(key)
-        if not isinstance(each, VLLMDeployment) or each.status.stable or pending_command(each):
-            return False
-        if (each.status.observed_generation or 1) != each.metadata.generation:
-            return False
-        has_news = any(pod.ready or pod.trouble for pod in self.pods.indexed(key))
-        return bool(self.children["ReplicaSet"].indexed(key)) and not has_news
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._wake_owner(old, new)
@@ -217,7 +207,7 @@ class _Debounced:
         self._action()
 
 
-def _bearing(migration: CUDAMigration) -> object:
+def _shared_fields(migration: CUDAMigration) -> object:
     """What of it concerns all its deployments."""
     status = migration.status
     return migration.spec, status.pause, status.course, status.finished_at

@@ -17,7 +17,7 @@ K = TypeVar("K", bound=Hashable)
 FIRST_RETRY_SECONDS = 0.5
 FIRST_CONFLICT_RETRY_SECONDS = 0.02  # The watch is usually just about to deliver the newer object.
 LONGEST_RETRY_SECONDS = 60.0
-MOST_OVERTAKINGS = 100
+STARVATION_LIMIT = 100
 
 
 class WorkQueue(Generic[K]):
@@ -27,10 +27,10 @@ class WorkQueue(Generic[K]):
     """
 
     def __init__(self) -> None:
-        self._turns: asyncio.Queue[None] = asyncio.Queue()  # One for each key in a lane.
-        self._prompt: OrderedDict[K, None] = OrderedDict()
-        self._patient: OrderedDict[K, None] = OrderedDict()
-        self._overtakings = 0
+        self._ready: asyncio.Queue[None] = asyncio.Queue()  # One for each key in a lane.
+        self._high_priority: OrderedDict[K, None] = OrderedDict()
+        self._low_priority: OrderedDict[K, None] = OrderedDict()
+        self._passed_over = 0
         self._can_wait: set[K] = set()
         self._wanted: dict[K, float] = {}  # Since when.
         self._running: set[K] = set()
@@ -39,8 +39,6 @@ class WorkQueue(Generic[K]):
         self._failures: dict[K, int] = {}
         self.on_wait: Callable[[float], None] = lambda _: None
         """Hears for how many seconds each key was due before its work began."""
-        self.is_patient: Callable[[K], bool] = lambda _: False
-        """Whether a key can wait as things stand, whatever it was added for."""
 
     @property
     def depth(self) -> int:
@@ -53,11 +51,11 @@ class WorkQueue(Generic[K]):
             if can_wait:
                 self._can_wait.add(key)
             if key not in self._running:
-                self._line_up(key)
+                self._enqueue(key)
         elif not can_wait:
             self._can_wait.discard(key)
-            if key in self._patient and not self.is_patient(key):
-                self._prompt[key] = self._patient.pop(key)
+            if key in self._low_priority:
+                self._high_priority[key] = self._low_priority.pop(key)
 
     def add_after(self, key: K, seconds: float) -> None:
         """Add the key later. Of several timers for one key, only the earliest is kept."""
@@ -81,16 +79,16 @@ class WorkQueue(Generic[K]):
                 timer.cancel()
             self._timers.clear()
 
-    def _line_up(self, key: K) -> None:
-        (self._patient if key in self._can_wait or self.is_patient(key) else self._prompt)[key] = None
-        self._turns.put_nowait(None)
+    def _enqueue(self, key: K) -> None:
+        (self._low_priority if key in self._can_wait else self._high_priority)[key] = None
+        self._ready.put_nowait(None)
 
     def _next(self) -> K:
-        if self._prompt and not (self._patient and self._overtakings >= MOST_OVERTAKINGS):
-            self._overtakings += bool(self._patient)
-            return self._prompt.popitem(last=False)[0]
-        self._overtakings = 0
-        return self._patient.popitem(last=False)[0]
+        if self._high_priority and not (self._low_priority and self._passed_over >= STARVATION_LIMIT):
+            self._passed_over += bool(self._low_priority)
+            return self._high_priority.popitem(last=False)[0]
+        self._passed_over = 0
+        return self._low_priority.popitem(last=False)[0]
 
     def _fire(self, key: K) -> None:
         del self._timers[key]
@@ -98,7 +96,7 @@ class WorkQueue(Generic[K]):
 
     async def _serve(self, work: Callable[[K], Awaitable[float | None]]) -> None:
         while True:
-            await self._turns.get()
+            await self._ready.get()
             key = self._next()
             self._can_wait.discard(key)
             self.on_wait(time.monotonic() - self._wanted.pop(key))
@@ -111,7 +109,7 @@ class WorkQueue(Generic[K]):
             finally:
                 self._running.remove(key)
                 if key in self._wanted:
-                    self._line_up(key)
+                    self._enqueue(key)
             if delay is not None:
                 self.add_after(key, delay)
             await asyncio.sleep(0)  # Work that only reads caches never yields, and would starve the watches.
