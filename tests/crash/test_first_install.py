@@ -1,11 +1,10 @@
-"""A first install makes its pods before anything else, status included."""
+"""A first install is on record before its pods, and pods that have no record are picked up."""
 
 from functools import partial
 from itertools import count
 
 import pytest
 
-from tests.cluster import simulation
 from tests.cluster.api import Api, merged
 from tests.cluster.promises import Promises
 from tests.cluster.simulation import Simulation, play
@@ -15,15 +14,50 @@ from vllm_fleet.controllers.deployment import reconciler
 from vllm_fleet.rollout.machine import decide
 
 
-def test_the_replica_set_is_the_first_write():
-    assert "/replicasets/" in play(stories.install).writes[0]
+def assert_status_came_first(writes):
+    assert "/controllerrevisions/" in writes[0]
+    assert writes[1].endswith("/vllmdeployments/chat/status")
 
 
-def test_pods_that_became_ready_before_any_status_count_as_promoted(monkeypatch):
-    undisturbed = stories.end(play(stories.install))
-    monkeypatch.setattr(simulation, "RESTART_SECONDS", 600)
+def leave_a_bare_replica_set(stage, **spec):
+    """As release 42889e9 does if it dies after its first write: no status, and no ControllerRevision."""
+    with Simulation() as earlier:
+        earlier.add_node("new", "r580")
+        stories.deploy(earlier, **spec).wait_phase("Healthy")
+    replica_set = earlier.api.history["ReplicaSet"][0].object
+    stage.stop_operator()
+    chat = stories.deploy(stage, **spec)
+    [owner] = replica_set["metadata"]["ownerReferences"]
+    owners = [owner | {"uid": chat.get()["metadata"]["uid"]}]
+    stage.api.apply(merged(replica_set, {"metadata": {"uid": None, "ownerReferences": owners}}))
+    return chat
 
-    assert stories.end(play(stories.install, lambda write: write == 1)) == undisturbed
+
+@pytest.mark.parametrize(
+    "spec",
+    [{}, {"compatibility": {"allow": ["MinorVersion"]}}, {"traffic": {"service": {"name": "shared"}}}],
+)
+def test_the_revision_and_the_status_are_on_record_before_the_pods_are_made(spec):
+    assert_status_came_first(play(partial(stories.install, **spec)).writes)
+
+
+@pytest.mark.parametrize("downtime", [0, 600])
+def test_a_replica_set_with_no_status_is_picked_up_whole_and_keeps_its_pods(downtime):
+    def install(stage):
+        stage.add_node("new", "r580")
+        stories.deploy(stage).wait_phase("Healthy")
+
+    def resume(stage):
+        stage.add_node("new", "r580")
+        chat = leave_a_bare_replica_set(stage)
+        stage.run(downtime)
+        stage.start_operator()
+        chat.wait_phase("Healthy")
+
+    resumed = play(resume)
+
+    assert stories.end(resumed) == stories.end(play(install))
+    assert [change.type for change in resumed.api.history["Pod"]].count("ADDED") == 2
 
 
 def test_a_warning_is_on_record_before_the_pods_are_made():
@@ -33,7 +67,7 @@ def test_a_warning_is_on_record_before_the_pods_are_made():
         chat.wait_phase("Healthy")
 
     assert [finding["code"] for finding in chat.status["findings"]] == ["VariableRemoved"]
-    assert "/controllerrevisions/" in stage.writes[0]
+    assert_status_came_first(stage.writes)
 
 
 def test_a_replica_set_that_is_refused_leaves_only_its_cause(monkeypatch):
@@ -78,22 +112,16 @@ def test_a_replica_set_that_the_cache_does_not_show_is_no_reason_to_spin(monkeyp
 
 
 def test_a_hold_before_any_status_does_not_leave_the_pods_to_themselves():
-    with Simulation(lambda write: write == 1) as stage:
+    with Simulation() as stage:
         stage.add_node("new", "r580", gpus=1)
-        chat = stories.deploy(stage, gpus={"count": 1})
+        chat = leave_a_bare_replica_set(stage, gpus={"count": 1})
         stage.run(0.3)
-        assert (len(stage.writes), chat.status) == (1, {})
+        assert (len(stage.api.list("Pod")), chat.status) == (2, {})
 
         stage.lose_node("new", noticed_within=5)
+        stage.start_operator()
         stage.run(5)
         chat.edit(replicas=0)
         stage.run(30)
 
     assert stage.api.list("Pod") == []
-
-
-@pytest.mark.parametrize(
-    "spec", [{"compatibility": {"allow": ["MinorVersion"]}}, {"traffic": {"service": {"name": "shared"}}}]
-)
-def test_a_choice_of_mode_or_of_the_services_name_is_on_record_before_the_pods_are_made(spec):
-    assert "/controllerrevisions/" in play(partial(stories.install, **spec)).writes[0]

@@ -88,7 +88,7 @@ def _start(progress: RolloutState, state: RevisionState) -> None:
 
 
 def _resume_first_install(progress: RolloutState) -> None:
-    """Its ReplicaSet may come before any status, and must be looked after whatever holds the spec now."""
+    """A restore, or release 42889e9, can leave a ReplicaSet with no status. Its pods need looking after."""
     made = [state for state in progress.world.revisions.values() if state.replicas is not None]
     if made and not (progress.stable or progress.rollout or progress.history):
         _start(progress, max(made, key=lambda state: state.resolved.revision.generation))

@@ -38,11 +38,6 @@ class Applier:
         self._deployment = world.deployment
         self._owner = world.deployment.metadata
 
-    async def start_pods(self) -> None:
-        """May come before status, since the ReplicaSet carries the record of its revision."""
-        for revision in self._decision.wants:
-            await self._ensure(self._replica_set(revision))
-
     async def record_revisions(self) -> None:
         """Comes before the status that names them: a digest must never be known to status alone."""
         for state in self._world.revisions.values():

@@ -20,7 +20,6 @@ from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.migration.direction import direction_for
-from vllm_fleet.rollout.blockers import READING
 from vllm_fleet.rollout.changes import TAG_MOVED
 from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
 from vllm_fleet.rollout.input import Direction, RevisionState, RolloutInput
@@ -38,8 +37,6 @@ class Gathered:
     """Something is in the way whose end no watch will tell us about."""
     takeover: ServiceAdoption | None = None
     """Set if the Service is someone else's, and the spec says to adopt it."""
-    is_untried: bool = False
-    """The wanted revision has had no dry run, since creating its ReplicaSet will tell as much."""
 
 
 class DeploymentObserver:
@@ -74,11 +71,8 @@ class DeploymentObserver:
             service_refusal = takeover.obstacle
             world = replace(world, has_service=takeover.is_in_force)
         else:
-            service_refusal = await self._preflight.refused(
-                self._owner, service(self._deployment), is_new=self._is_new
-            )
-        is_untried = not service_refusal and await self._is_clear_first_install(world)
-        stop = service_refusal or (None if is_untried else await self._stops(world))
+            service_refusal = await self._preflight.refused(self._owner, service(self._deployment))
+        stop = service_refusal or await self._stops(world)
         warning, stop = (stop, None) if stop and stop.severity is Severity.WARNING else (None, stop)
         route, gateway = world.route, self._deployment.spec.traffic.gateway
         missing = (
@@ -90,7 +84,7 @@ class DeploymentObserver:
             volume_warning=warning,
             route=replace(route, problem=missing) if missing else route,
         )
-        return Gathered(world, service_refusal is not None, bool(missing or stop), takeover, is_untried)
+        return Gathered(world, service_refusal is not None, bool(missing or stop), takeover)
 
     async def _takeover(self, world: RolloutInput) -> ServiceAdoption | None:
         if world.has_service or not world.spec.traffic.service.adopt:
@@ -212,22 +206,6 @@ class DeploymentObserver:
             prefetches=tuple(sorted(jobs, key=lambda job: job.node or "")),
         )
 
-    async def _is_clear_first_install(self, world: RolloutInput) -> bool:
-        """It has nothing to protect, nothing in its way, and nothing that only status would remember."""
-        status, wanted, review = world.status, world.wanted, world.model_review
-        is_first = not (self._children or self._started) and (
-            status.phase is None or status.reason in READING
-        )
-        if not is_first or wanted is None or not wanted.resolved.has_eligible_node:
-            return False
-        if world.obstacle or world.refused_write or review.findings or review.is_pending:
-            return False
-        # A mode must stay once chosen, and the Service's name could be another deployment's choice too.
-        if world.spec.compatibility.allow or self._deployment.service_name != self._owner.name:
-            return False
-        references = required_references(wanted.resolved.template["spec"])
-        return not await self._preflight.missing(self._owner.namespace, references)
-
     async def _stops(self, world: RolloutInput) -> Finding | None:
         """What would stop a revision that has yet to start."""
         wanted, namespace = world.wanted, self._owner.namespace
@@ -235,7 +213,7 @@ class DeploymentObserver:
             return None
         manifest = replica_set(self._deployment, wanted.resolved, 0, TrafficState.STANDBY)
         return (
-            await self._preflight.refused(self._owner, manifest, is_new=self._is_new)
+            await self._preflight.refused(self._owner, manifest)
             or await self._preflight.missing(namespace, required_references(wanted.resolved.template["spec"]))
             or await self._preflight.unattachable_cache(world, wanted)
         )

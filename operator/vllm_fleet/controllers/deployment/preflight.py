@@ -41,12 +41,12 @@ class Preflight:
         findings = await asyncio.gather(*(self._missing(namespace, reference) for reference in references))
         return next(filter(None, findings), None)
 
-    async def refused(self, owner: Metadata, manifest: Manifest, *, is_new: bool) -> Finding | None:
+    async def refused(self, owner: Metadata, manifest: Manifest) -> Finding | None:
         if self._writer.is_current(owner, manifest):
             return None
         kind, name = manifest["kind"], manifest["metadata"]["name"]
-        # A new deployment's first dry run finds a stranger too. From then on we look, which is no write.
-        if not is_new or kind in self._answers.get((owner.namespace, owner.name), ()):
+        # The first dry run finds someone else's object too. From then on we look, which is no write.
+        if kind in self._answers.get((owner.namespace, owner.name), ()):
             found = await self._kube.get(resources.resource_of(manifest), name, owner.namespace)
             if found and not read_child(found).belongs_to(owner, name):
                 return conflict(kind, name)

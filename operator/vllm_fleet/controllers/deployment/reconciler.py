@@ -110,15 +110,6 @@ class Reconciler:
         (watchers.add if decision.counts_gpus else watchers.discard)(key)
 
         application = Applier(world, decision, self._cluster, self._writer)
-        if gathered.is_untried and decision.wants:
-            # A model loads for minutes, so the rest can wait until other deployments have their pods too.
-            await application.start_pods()
-            if application.refused:
-                self._refused[key] = application.refused  # The next pass makes the dry run, and reports it.
-                return 0
-            # A ReplicaSet that our cache does not show would have us begin again, without end.
-            if self._cluster.children_of(deployment.metadata, deployment.service_name):
-                return 0
         await application.record_revisions()
         status = await self._redactor.applied_to(decision.status, world)
         await self._publish(deployment, status)
