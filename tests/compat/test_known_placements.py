@@ -10,8 +10,9 @@ from vllm_fleet.api.findings import Verdict
 from vllm_fleet.compat.images.image import image_facts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.nodes.gfd import read_labels
+from vllm_fleet.compat.nodes.gpu_facts import combine
+from vllm_fleet.compat.nodes.providers import provider_reports
 from vllm_fleet.compat.verdict import judge
-from vllm_fleet.compat.versions import Fact, Version
 
 CARDS = {
     "H100": ("NVIDIA-H100-80GB-HBM3", "9.0"),
@@ -108,7 +109,8 @@ def test_a_requirement_that_only_some_runtimes_check_is_a_warning():
 
 
 def test_on_gke_the_driver_must_be_on_the_library_path():
-    driver = Fact(Version.of(580, 65), "the annotation cloud.google.com/cuda.driver-version.full")
+    reports = list(provider_reports({}, {"cloud.google.com/cuda.driver-version.full": "580.65"}))
+    driver = combine({}, reports).driver
     on_gke = replace(node("H100", 580), driver=driver)
 
     def codes(path):

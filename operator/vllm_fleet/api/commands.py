@@ -50,3 +50,12 @@ def read_command(annotations: Mapping[str, str]) -> Command | None:
         raise ValueError(
             f"{COMMAND_ANNOTATION} must be JSON with an id, a revision and an action: {actions}."
         ) from error
+
+
+def pending_command(annotations: Mapping[str, str], answered: Acknowledgement | None) -> Command | None:
+    """The command that status has yet to answer, if it is well formed."""
+    try:
+        command = read_command(annotations)
+    except ValueError:
+        return None
+    return None if command and answered and answered.id == command.id else command

@@ -1,4 +1,4 @@
-"""The driver's part of the verdict. Every rule here has its twin in affinity.py."""
+"""The driver's part of the verdict. Every rule here has its twin in affinity/terms.py."""
 
 from dataclasses import replace
 
@@ -7,7 +7,16 @@ from vllm_fleet.api.findings import Verdict
 from vllm_fleet.compat.images import forward_compat
 from vllm_fleet.compat.images.image import Build
 from vllm_fleet.compat.images.nvidia_require import Requirements, System
-from vllm_fleet.compat.judgement import EVERY_MODE, FITS, NO_MODE, Judgement, because, worst_of
+from vllm_fleet.compat.judgement import (
+    EVERY_MODE,
+    FITS,
+    NO_MODE,
+    OUR_PODS,
+    Judgement,
+    Wording,
+    because,
+    worst_of,
+)
 from vllm_fleet.compat.nodes.gfd import CUDA_SPELLINGS, DRIVER_SPELLINGS, PRODUCT, NodeFacts
 from vllm_fleet.compat.tables import compat_build, first_branch_for, is_newer_than_table
 from vllm_fleet.compat.versions import Fact, Version
@@ -29,28 +38,30 @@ def branch_of(node: NodeFacts) -> int | None:
     return node.driver.value.major if node.driver and not node.driver.value.text.startswith("0") else None
 
 
-def libraries_on_by(build: Build, mode: Verdict) -> str | None:
+def libraries_on_by(build: Build, mode: Verdict, wording: Wording = OUR_PODS) -> str | None:
     """What loads the cuda-compat libraries in a pod of this mode."""
     is_ours = mode is Verdict.FORWARD_COMPAT and forward_compat.has_libraries(build)
-    return forward_compat.switched_on_by(build) or ("the ForwardCompat mode" if is_ours else None)
+    return forward_compat.switched_on_by(build) or (wording.forward_compat_switch if is_ours else None)
 
 
-def judge_driver(build: Build, cuda: Fact, node: NodeFacts, mode: Verdict) -> Judgement:
-    if switch := libraries_on_by(build, mode):
+def judge_driver(
+    build: Build, cuda: Fact, node: NodeFacts, mode: Verdict, wording: Wording = OUR_PODS
+) -> Judgement:
+    if switch := libraries_on_by(build, mode, wording):
         judgement = _with_libraries(build, cuda.value, node, switch)
     elif mode is Verdict.FORWARD_COMPAT:
         message = "The revision runs as ForwardCompat, and the image shows no sign of cuda-compat libraries."
         fix = "Remove ForwardCompat from spec.compatibility.allow."
         lack = because(Verdict.NATIVE, Code.COMPAT_LIBRARIES_MISSING, message, fix, NO_MODE)
-        judgement = worst_of([_without_libraries(build, cuda, node), lack])
+        judgement = worst_of([_without_libraries(build, cuda, node, wording), lack])
     else:
-        judgement = _without_libraries(build, cuda, node)
+        judgement = _without_libraries(build, cuda, node, wording)
     if not judgement.suits(mode):
         return judgement
     return worst_of([judgement, _note_requirements(build, node), _note_mounted_driver(build, node)])
 
 
-def _without_libraries(build: Build, cuda: Fact, node: NodeFacts) -> Judgement:
+def _without_libraries(build: Build, cuda: Fact, node: NodeFacts, wording: Wording) -> Judgement:
     needed = cuda.value
     if node.cuda is not None and node.cuda.value >= needed:
         return FITS
@@ -68,9 +79,9 @@ def _without_libraries(build: Build, cuda: Fact, node: NodeFacts) -> Judgement:
     fix = f"Use a pool with {_driver_for(needed)}, or an image built for CUDA {found} or older."
     would_load = forward_compat.has_libraries(build) and _libraries_load(build, needed, node)
     if would_load:
-        fix += " To use the image's cuda-compat libraries, add ForwardCompat to spec.compatibility.allow."
+        fix += f" To use the image's cuda-compat libraries, {wording.to_use_libraries}."
     if found.major == needed.major >= FIRST_MINOR_COMPATIBLE_CUDA:
-        return _older_minor(build, needed, node, message, fix)
+        return _older_minor(build, needed, node, message, fix, wording)
     refusal = because(Verdict.INCOMPATIBLE, Code.DRIVER_TOO_OLD, message, fix, NO_MODE)
     return replace(refusal, verdict=Verdict.FORWARD_COMPAT) if would_load else refusal
 
@@ -87,7 +98,9 @@ def admitted_branches(build: Build, cuda: Version) -> tuple[int, ...] | None:
     return None if requirements.are_disabled else forward_compat.listed_branches(requirements, cuda)
 
 
-def _older_minor(build: Build, needed: Version, node: NodeFacts, message: str, fix: str) -> Judgement:
+def _older_minor(
+    build: Build, needed: Version, node: NodeFacts, message: str, fix: str, wording: Wording
+) -> Judgement:
     if bars_consumer_cards(build) and node.is_datacenter is False:
         message += f" On {node.product}, NVIDIA's runtime then refuses the container, or it gets error 804."
         return because(Verdict.INCOMPATIBLE, Code.DRIVER_TOO_OLD, message, fix)
@@ -97,12 +110,12 @@ def _older_minor(build: Build, needed: Version, node: NodeFacts, message: str, f
             f" Of older drivers, NVIDIA_REQUIRE_CUDA admits {_branches(admitted)},"
             " and no label says whether the node's runtime checks that."
         )
-        fix += f" To take the risk, {_SKIP_CHECK} and allow MinorVersion."
+        fix += f" To take the risk, {_SKIP_CHECK}{wording.to_allow_minor_version}."
         return because(Verdict.UNKNOWN, Code.REQUIREMENT_NOT_MET, message, fix, NO_MODE)
     message += " Within one CUDA major that often works, but a kernel compiled from PTX fails."
     if node.capability and node.capability.value >= _FIRST_WITH_PTX_KERNELS:
         message += f" At compute capability {node.capability.value}, some of vLLM's kernels are."
-    fix += " To take the risk, add MinorVersion to spec.compatibility.allow."
+    fix += wording.to_risk_minor_version
     return because(Verdict.MINOR_VERSION, Code.MINOR_VERSION_COMPATIBILITY, message, fix)
 
 
@@ -167,8 +180,8 @@ def _note_requirements(build: Build, node: NodeFacts) -> Judgement:
 
 def _note_mounted_driver(build: Build, node: NodeFacts) -> Judgement:
     path = build.effective_env.get(forward_compat.LIBRARY_PATH)
-    origins = " ".join(fact.origin for fact in (node.driver, node.capability) if fact)
-    if path is None or forward_compat.MOUNTED_DRIVER in path or "cloud.google.com/" not in origins:
+    is_on_gke = any(fact and fact.is_from_gke for fact in (node.driver, node.capability))
+    if path is None or forward_compat.MOUNTED_DRIVER in path or not is_on_gke:
         return FITS
     variable, mounted = forward_compat.LIBRARY_PATH, forward_compat.MOUNTED_DRIVER
     message = f"GKE mounts the driver at {mounted}, and {variable} lacks that."

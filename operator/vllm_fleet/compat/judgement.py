@@ -23,6 +23,31 @@ class Judgement:
         return mode in self.only_in
 
 
+@dataclass(frozen=True)
+class Wording:
+    """The parts of a reason that depend on whose pod it is: only a VLLMDeployment has spec.compatibility."""
+
+    forward_compat_switch: str
+    to_use_libraries: str
+    to_risk_minor_version: str
+    to_allow_minor_version: str
+    image_facts_field: str
+
+
+OUR_PODS = Wording(
+    forward_compat_switch="the ForwardCompat mode",
+    to_use_libraries="add ForwardCompat to spec.compatibility.allow",
+    to_risk_minor_version=" To take the risk, add MinorVersion to spec.compatibility.allow.",
+    to_allow_minor_version=" and allow MinorVersion",
+    image_facts_field="in spec.compatibility.imageFacts.{}, or ",
+)
+OTHER_PODS = Wording(
+    forward_compat_switch="the CompatibilityPolicy's gate.forwardCompat",
+    to_use_libraries="put them first in the pod's LD_LIBRARY_PATH",
+    to_risk_minor_version="",
+    to_allow_minor_version="",
+    image_facts_field="",
+)
 FITS = Judgement(Verdict.NATIVE)
 
 

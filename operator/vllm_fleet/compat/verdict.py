@@ -8,13 +8,15 @@ from vllm_fleet.api.findings import Verdict
 from vllm_fleet.compat.driver import INSTALL_GFD, judge_driver
 from vllm_fleet.compat.images.defects import defects_of
 from vllm_fleet.compat.images.image import Build, ImageFacts
-from vllm_fleet.compat.judgement import FITS, Judgement, because, worst_of
+from vllm_fleet.compat.judgement import FITS, OUR_PODS, Judgement, Wording, because, worst_of
 from vllm_fleet.compat.models.min_capability import floors_missed
 from vllm_fleet.compat.nodes.gfd import CAPABILITY, CPU, NodeFacts
 
 
 @lru_cache(maxsize=4096)
-def judge(image: ImageFacts, node: NodeFacts, mode: Verdict = Verdict.NATIVE) -> Judgement:
+def judge(
+    image: ImageFacts, node: NodeFacts, mode: Verdict = Verdict.NATIVE, wording: Wording = OUR_PODS
+) -> Judgement:
     """The mode matters because ForwardCompat switches the image's cuda-compat libraries on."""
     if node.os == "windows":
         message = "The node runs Windows, and vLLM images are built for Linux."
@@ -22,7 +24,7 @@ def judge(image: ImageFacts, node: NodeFacts, mode: Verdict = Verdict.NATIVE) ->
     build = image.build_for(node.cpu)
     if build is None:
         return _judge_missing_build(image, node)
-    kernels, driver = _judge_kernels(build, node), _judge_driver(build, node, mode)
+    kernels, driver = _judge_kernels(build, node, wording), _judge_driver(build, node, mode, wording)
     judgement = worst_of([kernels, driver, *_judge_defects(build, node), *_judge_settings(build, node)])
     # The driver is too old as things stand, and Unknown would promise that it may not be.
     needs_libraries = driver.verdict is Verdict.FORWARD_COMPAT and not driver.suits(mode)
@@ -43,12 +45,12 @@ def _judge_missing_build(image: ImageFacts, node: NodeFacts) -> Judgement:
     )
 
 
-def _judge_kernels(build: Build, node: NodeFacts) -> Judgement:
+def _judge_kernels(build: Build, node: NodeFacts, wording: Wording) -> Judgement:
     if build.kernels is None:
         return _unknown(
             Code.IMAGE_FACTS_MISSING,
             "The image does not say which GPUs it has kernels for: it has no readable TORCH_CUDA_ARCH_LIST.",
-            _declare("architectures"),
+            _declare("architectures", wording),
         )
     if node.capability is None:
         message = (
@@ -66,11 +68,11 @@ def _judge_kernels(build: Build, node: NodeFacts) -> Judgement:
     )
 
 
-def _judge_driver(build: Build, node: NodeFacts, mode: Verdict) -> Judgement:
+def _judge_driver(build: Build, node: NodeFacts, mode: Verdict, wording: Wording) -> Judgement:
     if build.cuda is None:
         message = "The image does not say which CUDA it needs: it has no CUDA_VERSION or NVIDIA_REQUIRE_CUDA."
-        return _unknown(Code.IMAGE_FACTS_MISSING, message, _declare("cuda"))
-    return judge_driver(build, build.cuda, node, mode)
+        return _unknown(Code.IMAGE_FACTS_MISSING, message, _declare("cuda", wording))
+    return judge_driver(build, build.cuda, node, mode, wording)
 
 
 def _judge_defects(build: Build, node: NodeFacts) -> list[Judgement]:
@@ -94,8 +96,8 @@ def _judge_settings(build: Build, node: NodeFacts) -> list[Judgement]:
     ]
 
 
-def _declare(field: str) -> str:
-    return f"Declare it in spec.compatibility.imageFacts.{field}, or under images in the CompatibilityPolicy."
+def _declare(field: str, wording: Wording) -> str:
+    return f"Declare it {wording.image_facts_field.format(field)}under images in the CompatibilityPolicy."
 
 
 def _refuse(code: str, message: str, fix: str) -> Judgement:

@@ -55,3 +55,4 @@ class Fact:
 
     value: Version
     origin: str
+    is_from_gke: bool = False

@@ -71,7 +71,7 @@ def resolved(
 ) -> ResolvedRevision:
     lessons = [lesson for lesson in lessons if lesson.concerns(revision.digest, revision.hash)]
     template = pod_template(deployment, revision)
-    demand = demand_of(revision, template, policy)
+    demand = requirements_of(revision, template, policy)
     affinity, surveyed = placement_of(demand, fleet)
     groups = fitting = heeding(surveyed, lessons, deployment)
     selections = [affinity.terms, avoiding(lessons), _their_affinity(template["spec"])]
@@ -92,7 +92,7 @@ def facts_of(revision: Revision, policy: PolicySpec) -> ImageFacts:
     return revision.pin.facts(revision.reference, policy)
 
 
-def demand_of(revision: Revision, template: Manifest, policy: PolicySpec) -> PodRequirements:
+def requirements_of(revision: Revision, template: Manifest, policy: PolicySpec) -> PodRequirements:
     pod = template["spec"]
     settings = Settings.read(serve_arguments(revision.inputs), vllm_container(template).get("env") or ())
     return PodRequirements(

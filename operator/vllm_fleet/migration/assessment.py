@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
@@ -14,9 +14,9 @@ from vllm_fleet.api.findings import Finding, Refusal, Verdict
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.models.model import ModelFacts
-from vllm_fleet.compat.placement import NodeGroupResult, best_mode
+from vllm_fleet.compat.placement import NodeGroupResult
 from vllm_fleet.manifests.guards import check_inputs
-from vllm_fleet.manifests.resolved_revision import ResolvedRevision, facts_of
+from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.manifests.revision import ImagePin, Revision, canonical
 from vllm_fleet.migration.patches import patched
 from vllm_fleet.migration.reservations import Reservations
@@ -24,6 +24,7 @@ from vllm_fleet.migration.rules import has_begun, stored
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.model_review import review_new
+from vllm_fleet.rollout.spec_evaluation import blocks_rollout, evaluate
 from vllm_fleet.util.text import some
 from vllm_fleet.workloads.node_fit import Sighting
 
@@ -51,20 +52,20 @@ class Assessment:
     warnings: Sequence[Finding] = field(default=())
 
 
-def changed_spec(subject: DeploymentView, patch: Manifest) -> Spec:
+def changed_spec(view: DeploymentView, patch: Manifest) -> Spec:
     """Raises Refusal."""
-    document = json.dumps(patched(stored(subject.deployment.spec), patch))
+    document = json.dumps(patched(stored(view.deployment.spec), patch))
     try:
         spec = Spec.model_validate_json(document, strict=True, extra="forbid", by_name=False)
     except ValidationError as error:
         message = f"The change makes the spec invalid: {describe(error)}."
         raise Refusal(Code.INVALID_OVERRIDE, message, "Correct spec.overrides.") from error
-    check_inputs(subject.deployment.metadata.name, spec)
+    check_inputs(view.deployment.metadata.name, spec)
     return spec
 
 
 def assess(
-    subject: DeploymentView,
+    view: DeploymentView,
     patch: Manifest,
     sighting: Sighting | None,
     snapshot: ClusterSnapshot,
@@ -72,70 +73,58 @@ def assess(
     twin: ImagePin | None = None,
 ) -> Assessment:
     """`twin` is the image of the same digest in another repository."""
-    if pin := subject.deployment.spec.pin:
+    if pin := view.deployment.spec.pin:
         message = f"{pin.owner} has pinned it until {pin.until}{f': {pin.reason}' if pin.reason else ''}."
         return Assessment(
             State.PINNED, Finding(code=Code.PINNED, message=message, fix="Remove spec.pin to move it.")
         )
     try:
-        spec = changed_spec(subject, patch)
-        target = _target(
-            subject, spec, sighting if isinstance(sighting, ImagePin) else twin, snapshot, reservations
-        )
+        spec = changed_spec(view, patch)
+        target = _target(view, spec, sighting if isinstance(sighting, ImagePin) else twin, snapshot)
     except Refusal as refusal:
         return Assessment(State.NEEDS_CHANGE, refusal.finding)
-    if error := _unread(subject, target, sighting, snapshot):
+    if error := _lookup_error(view, target, sighting, snapshot):
         # An image that could never run there need not be copied to its mirror to prove that.
-        return Assessment(*_stranded(subject, target) or (State.NEEDS_CHANGE, error))
+        return Assessment(*_stranded(view, target) or (State.NEEDS_CHANGE, error))
     model = target.revision.model or ModelFacts()
-    review = review_new(subject.deployment.model_copy(update={"spec": spec}), target, model)
-    state, cause = _stranded(subject, target) or _placement(target)
-    change = next(_needed_changes(subject, patch, spec), None) or review.refusal
+    review = review_new(view.deployment.model_copy(update={"spec": spec}), target, model)
+    state, cause = _stranded(view, target) or _placement(target)
+    change = next(_needed_changes(view, patch, spec), None) or review.refusal
     if change and state is not State.IMPOSSIBLE:
         state, cause = State.NEEDS_CHANGE, change
     return Assessment(state, cause, spec, target, [f for f in review.findings if f is not review.refusal])
 
 
 def _target(
-    subject: DeploymentView,
-    spec: Spec,
-    seen: ImagePin | None,
-    snapshot: ClusterSnapshot,
-    reservations: Reservations,
+    view: DeploymentView, spec: Spec, pin: ImagePin | None, snapshot: ClusterSnapshot
 ) -> ResolvedRevision:
-    stable, pin = subject.stable, seen or ImagePin()
-    if stable and stable.inputs.image == spec.image:
-        pin = stable.pin
-    revision = Revision(
+    deployment, stable = view.deployment, view.stable
+    return evaluate(
+        deployment.metadata.name,
         spec,
-        pin=pin.model_copy(update={"declared": spec.compatibility.image_facts}),
+        stable.pin if stable and stable.inputs.image == spec.image else pin or ImagePin(),
+        snapshot.policy,
+        snapshot.fleet,
         model=stable.model if stable and stable.inputs.model == spec.model else None,
+        exclusions=deployment.status.learned or (),
     )
-    native = reservations.resolved(subject, revision)
-    mode = (
-        best_mode(native.demand, spec.compatibility.allow, snapshot.fleet)
-        if spec.compatibility.allow
-        else None
-    )
-    return reservations.resolved(subject, replace(revision, mode=mode)) if mode else native
 
 
-def _unread(
-    subject: DeploymentView, target: ResolvedRevision, sighting: Sighting | None, snapshot: ClusterSnapshot
+def _lookup_error(
+    view: DeploymentView, target: ResolvedRevision, sighting: Sighting | None, snapshot: ClusterSnapshot
 ) -> Finding | None:
     """The registry's error, if the deployment's own rollout would stop at it."""
-    stable, revision = subject.stable, target.revision
+    stable, revision = view.stable, target.revision
     is_known = (
         stable is not None and stable.inputs.image == revision.inputs.image and stable.pin.env is not None
     )
     if is_known or not isinstance(sighting, Finding):
         return None
-    blind = replace(revision, pin=revision.pin.model_copy(update={"env": None}))
-    return None if facts_of(blind, snapshot.policy).suffice_despite(sighting.code) else sighting
+    return sighting if blocks_rollout(sighting, revision, snapshot.policy) else None
 
 
-def _needed_changes(subject: DeploymentView, patch: Manifest, spec: Spec) -> Iterator[Finding]:
-    deployment, stable = subject.deployment, subject.stable
+def _needed_changes(view: DeploymentView, patch: Manifest, spec: Spec) -> Iterator[Finding]:
+    deployment, stable = view.deployment, view.stable
     declared = spec.compatibility.image_facts
     if "image" in patch and declared and declared == (stable.pin.declared if stable else None):
         yield Finding(
@@ -143,7 +132,7 @@ def _needed_changes(subject: DeploymentView, patch: Manifest, spec: Spec) -> Ite
             message="spec.compatibility.imageFacts describes the old image, and would hide the new.",
             fix=_BY_OVERRIDE,
         )
-    is_stuck = deployment.status.phase in ("Blocked", "RolledBack") and not subject.is_rolling
+    is_stuck = deployment.status.phase in ("Blocked", "RolledBack") and not view.is_rolling
     if stable and is_stuck and not has_begun(deployment, patch) and _carries_an_edit(spec, stable, patch):
         yield Finding(
             code=Code.SPEC_NOT_SERVING,
@@ -164,10 +153,10 @@ def _carries_an_edit(spec: Spec, stable: Revision, patch: Manifest) -> bool:
     return bool(patched(old, patch) != patched(new, patch))
 
 
-def _stranded(subject: DeploymentView, target: ResolvedRevision) -> tuple[State, Finding] | None:
+def _stranded(view: DeploymentView, target: ResolvedRevision) -> tuple[State, Finding] | None:
     """Another kind of card has other speeds and costs, so only a pool move takes a model there."""
-    serving = subject.stable.hash if subject.stable else None
-    nodes = {pod.node for pod in subject.pods if serving and pod.revision == serving and not pod.ended}
+    serving = view.stable.hash if view.stable else None
+    nodes = {pod.node for pod in view.pods if serving and pod.revision == serving and not pod.ended}
     homes = [group for group in target.groups if not nodes.isdisjoint(group.nodes)]
     causes = [_reason(group, HARDWARE) for group in homes]
     cause = causes[0] if causes and all(causes) else None

@@ -21,12 +21,12 @@ _DAY = timedelta(days=1)
 def changes(world: RolloutInput) -> Iterator[tuple[str, str | None]]:
     """Each condition that we can speak for now, with its message if it holds."""
     yield DRIVER_CHANGED, _driver_change(world)
-    yield Code.POOL_DECLARATION_CONTRADICTED, _contradiction(world)
+    yield Code.POOL_DECLARATION_CONTRADICTED, _declaration_mismatch(world)
     revision = world.wanted.resolved.revision if world.wanted else None
     if revision and (revision.reference.digest or world.tag_digest in (None, revision.digest)):
         # After a restart the registry has yet to answer, and what status says about this digest stands.
-        before = next((c.message for c in world.status.conditions if c.type == TAG_MOVED), "")
-        if world.tag_digest or f"stay on {revision.digest}" not in before:
+        described = world.status.target or world.status.stable
+        if world.tag_digest or not (revision.digest and described and described.digest == revision.digest):
             yield TAG_MOVED, None
     elif revision:
         yield (
@@ -57,14 +57,14 @@ def driver_under(pod: Pod, fleet: Fleet) -> str | None:
     return str(driver.value) if driver and driver.origin != DECLARED else None
 
 
-def _contradiction(world: RolloutInput) -> str | None:
+def _declaration_mismatch(world: RolloutInput) -> str | None:
     pools = world.spec.placement.pools
-    strays = [
+    mismatched = [
         (min(nodes), str(node_class.contradiction))
         for node_class, nodes in world.fleet.classes.items()
         if node_class.contradiction and (not pools or node_class.pool.name in pools)
     ]
-    return "Node {}: {}".format(*min(strays)) if strays else None
+    return "Node {}: {}".format(*min(mismatched)) if mismatched else None
 
 
 def _driver_change(world: RolloutInput) -> str | None:

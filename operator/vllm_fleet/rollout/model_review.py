@@ -1,12 +1,15 @@
 """What the model and its settings mean for the revision that the spec asks for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.models.fit import model_findings
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.compat.models.removed_flags import dropped_findings
+from vllm_fleet.compat.placement import NodeGroupResult
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 
 MAX_FINDINGS = 12
@@ -26,18 +29,24 @@ class ModelReview:
         return next((finding for finding in self.findings if finding.severity is Severity.ERROR), None)
 
 
+def review_model(image: ImageFacts, answer: HubAnswer, groups: Sequence[NodeGroupResult]) -> list[Finding]:
+    """`image` carries the settings."""
+    findings = list(dropped_findings(image.main.vllm, image.main.settings))
+    if isinstance(answer, ModelFacts):
+        findings += model_findings(answer, image, groups)
+    elif answer:
+        findings.append(answer)
+    return list(dict.fromkeys(findings))
+
+
 def review_new(deployment: VLLMDeployment, resolved: ResolvedRevision, answer: HubAnswer) -> ModelReview:
     """For a revision that has yet to start."""
     status, image = deployment.status, resolved.demand.image
     if answer is None and status.findings and status.observed_generation == deployment.metadata.generation:
         # After a restart we have forgotten what the hub said, and status has not.
         return ModelReview(tuple(status.findings), is_pending=True)
-    findings = list(dropped_findings(image.main.vllm, image.main.settings))
-    if isinstance(answer, ModelFacts):
-        findings += model_findings(answer, image, resolved.groups_before_model)
-    elif answer:
-        findings.append(answer)
-    ordered = sorted(dict.fromkeys(findings), key=lambda finding: finding.severity is not Severity.ERROR)
+    findings = review_model(image, answer, resolved.groups_before_model)
+    ordered = sorted(findings, key=lambda finding: finding.severity is not Severity.ERROR)
     return ModelReview(tuple(ordered[:MAX_FINDINGS]), is_pending=answer is None)
 
 

@@ -3,16 +3,15 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from vllm_fleet.api.commands import Action
+from vllm_fleet.api.commands import Action, pending_command
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.nodes.fleet import Fleet
-from vllm_fleet.compat.placement import best_mode
 from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision, canonical
-from vllm_fleet.rollout.commands import pending_command
+from vllm_fleet.rollout.spec_evaluation import in_best_mode, with_declared_facts
 
 
 def draft_revision(
@@ -22,14 +21,13 @@ def draft_revision(
     spec = deployment.spec
     newest_first = sorted(kept, key=lambda revision: -revision.generation)
     inputs, modes = canonical(spec), {Verdict.NATIVE, *spec.compatibility.allow}
-    command = pending_command(deployment)
+    command = pending_command(deployment.metadata.annotations, deployment.status.last_command)
     recalled = command.revision if command and command.action is Action.UNDO else None
     running = (r for r in newest_first if (r.hash in started or r.hash == recalled) and r.mode in modes)
     if draft := next((r for r in running if r.content["inputs"] == inputs), None):
-        return replace(draft, pin=draft.pin.model_copy(update={"declared": spec.compatibility.image_facts}))
+        return replace(draft, pin=with_declared_facts(draft.pin, spec))
     check_inputs(deployment.metadata.name, spec)
-    pin = _inherited_pin(deployment, newest_first)
-    return Revision(spec, pin=pin.model_copy(update={"declared": spec.compatibility.image_facts}))
+    return Revision(spec, pin=with_declared_facts(_inherited_pin(deployment, newest_first), spec))
 
 
 def _inherited_pin(deployment: VLLMDeployment, newest_first: list[Revision]) -> ImagePin:
@@ -56,10 +54,11 @@ def settle_revision(
     revision, is_started = draft, draft.hash in deployment.status.started_revisions
     # A revision's mode stays. It is reconsidered only on an edit, and only if it has nothing left to run on.
     is_settled = is_running or (is_started and generation == deployment.status.observed_generation)
-    if spec.compatibility.allow and not is_settled:
-        plan = resolved(deployment.metadata.name, draft, policy, fleet)
-        if not (is_started and plan.has_eligible_node):
-            revision = replace(draft, mode=best_mode(plan.demand, spec.compatibility.allow, fleet))
+    name, allowed = deployment.metadata.name, spec.compatibility.allow
+    if allowed and not (
+        is_settled or (is_started and resolved(name, draft, policy, fleet).has_eligible_node)
+    ):
+        revision = in_best_mode(name, draft, allowed, policy, fleet)
     newest = max(kept, key=lambda revision: revision.generation, default=None)
     if newest and newest.hash == revision.hash:
         return replace(revision, generation=newest.generation)

@@ -1,6 +1,5 @@
 """The verdict as it applies to other people's pods, which are kept only from where they are known to fail."""
 
-import re
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
@@ -8,7 +7,7 @@ from vllm_fleet.api.findings import Finding, Severity, Verdict
 from vllm_fleet.compat.images.forward_compat import SWITCH
 from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.images.kernels import Target
-from vllm_fleet.compat.judgement import Judgement
+from vllm_fleet.compat.judgement import OTHER_PODS, Judgement
 from vllm_fleet.compat.nodes.gfd import NodeFacts
 from vllm_fleet.compat.verdict import judge
 
@@ -26,12 +25,6 @@ _STANDINGS = {
     Verdict.NATIVE: FitLevel.RUNS,
     Verdict.MINOR_VERSION: FitLevel.DOUBTFUL,
     Verdict.UNKNOWN: FitLevel.UNKNOWN,
-}
-# The verdict's fixes name fields that only a VLLMDeployment has.
-_REWORDINGS = {
-    r"add ForwardCompat to spec\.compatibility\.allow": "put them first in the pod's LD_LIBRARY_PATH",
-    r" To take the risk, add MinorVersion to spec\.compatibility\.allow\.| and allow MinorVersion": "",
-    r"in spec\.compatibility\.imageFacts\.\w+, or ": "",
 }
 
 
@@ -54,15 +47,15 @@ class ContainerImage:
         if self.says_nothing:
             return FitLevel.UNKNOWN, ()
         facts = self._compiled_for(node)
-        judgement = judge(facts, node)
+        judgement = judge(facts, node, Verdict.NATIVE, OTHER_PODS)
         standing = _standing(judgement, Verdict.NATIVE)
         if self.runtime_loads_libraries and standing is not FitLevel.RUNS:
-            helped = judge(facts, node, Verdict.FORWARD_COMPAT)
+            helped = judge(facts, node, Verdict.FORWARD_COMPAT, OTHER_PODS)
             if (better := _standing(helped, Verdict.FORWARD_COMPAT)) < standing:
                 standing, judgement = better, helped
         # What decides comes first.
         reasons = sorted(judgement.reasons, key=lambda reason: reason.severity is not Severity.ERROR)
-        return standing, tuple(map(_reworded, reasons))
+        return standing, tuple(reasons)
 
     def _compiled_for(self, node: NodeFacts) -> ImageFacts:
         """The driver compiles PTX for a newer card. Only vLLM is known to list PTX that it does not ship."""
@@ -79,11 +72,3 @@ def _standing(judgement: Judgement, mode: Verdict) -> FitLevel:
     if judgement.verdict is Verdict.FORWARD_COMPAT and judgement.suits(mode):
         return FitLevel.RUNS
     return _STANDINGS.get(judgement.verdict, FitLevel.FAILS)
-
-
-def _reworded(reason: Finding) -> Finding:
-    fix = reason.fix
-    for pattern, replacement in _REWORDINGS.items():
-        fix = re.sub(pattern, replacement, fix)
-    message = reason.message.replace("the ForwardCompat mode", "the CompatibilityPolicy's gate.forwardCompat")
-    return reason.model_copy(update={"message": message, "fix": fix})

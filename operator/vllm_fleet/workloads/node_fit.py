@@ -18,8 +18,6 @@ from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.workloads.fit_level import ContainerImage, FitLevel
 from vllm_fleet.workloads.gpu_pod import GpuContainer, GpuPod
 
-__all__ = ["FitLevel", "NodeFit", "PodFit", "Sighting", "Sightings"]
-
 # What the registry said of an image, or why it said nothing.
 Sighting = ImagePin | Finding
 Sightings = Mapping[str, Sighting]

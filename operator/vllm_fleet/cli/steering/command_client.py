@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.commands import COMMAND_ANNOTATION, Acknowledgement, Action, Command
+from vllm_fleet.api.commands import COMMAND_ANNOTATION, Acknowledgement, Action, Command, pending_command
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError, NegativeAnswer
-from vllm_fleet.cli.freshness import Steered, is_behind_spec, queued_command
+from vllm_fleet.cli.freshness import Steered, is_behind_spec
 from vllm_fleet.cli.inputs.remote import Kind, RemoteObject
 from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.errors import Conflict
@@ -68,7 +68,8 @@ async def write(remote: RemoteObject[Kind], read: Read, decide: Decide) -> Comma
         except Conflict:
             await asyncio.sleep(backoff(attempt, first=0.01, longest=0.5))
             continue
-        if change.command and (replaced := queued_command(remote.parse(manifest))):
+        before = remote.parse(manifest) if change.command else None
+        if before and (replaced := pending_command(before.metadata.annotations, before.status.last_command)):
             terminal.note(f"this replaces the command {replaced.action}, which was still queued")
         if change.remark:
             terminal.say(change.remark)
@@ -95,7 +96,7 @@ def _answer_to(command: Command, steered: Steered) -> Acknowledgement | None:
     answer = steered.status.last_command
     if answer and answer.id == command.id:
         return answer
-    if queued_command(steered) != command:
+    if pending_command(steered.metadata.annotations, answer) != command:
         raise CommandError("the command was replaced or removed before its answer was seen; check `status`")
     return None
 

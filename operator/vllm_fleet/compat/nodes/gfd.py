@@ -1,6 +1,6 @@
 """What a node's labels say about its GPU and driver.
 
-The scheduler must reach the same answer from the same labels, so every rule here has its twin in affinity.py.
+The scheduler must reach the same answer from the same labels, so every rule here has its twin in affinity/.
 Of several spellings, the first that is present decides, even when its value is nonsense.
 """
 

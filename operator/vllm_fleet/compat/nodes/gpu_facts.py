@@ -26,6 +26,10 @@ class Report:
     """The source implies the product, and does not name it."""
     is_mixed: bool = False
     """The node's GPUs differ in capability, so that no one answer holds for a pod."""
+    is_from_gke: bool = False
+
+    def fact(self, value: Version) -> Fact:
+        return Fact(value, self.origin, self.is_from_gke)
 
 
 def combine(labels: Mapping[str, str], reports: Sequence[Report]) -> NodeFacts:
@@ -79,9 +83,9 @@ def _with_card(facts: NodeFacts, reports: Sequence[Report]) -> NodeFacts:
 
 
 def _capability(reports: Sequence[Report]) -> Fact | None:
-    stated = [Fact(report.capability, report.origin) for report in reports if report.capability]
+    stated = [report.fact(report.capability) for report in reports if report.capability]
     looked_up = [
-        Fact(card.capability, f"{report.origin} and the table of cards")
+        Fact(card.capability, f"{report.origin} and the table of cards", report.is_from_gke)
         for report in reports
         if (card := card_of(report.product))
     ]
@@ -92,6 +96,6 @@ def _with_driver(facts: NodeFacts, reports: Sequence[Report]) -> NodeFacts:
     report = next((report for report in reports if report.driver or report.cuda), None)
     if report is None:
         return facts
-    driver = Fact(report.driver, report.origin) if report.driver else None
-    cuda, is_floor = (Fact(report.cuda, report.origin), False) if report.cuda else gfd.cuda_of_driver(driver)
+    driver = report.fact(report.driver) if report.driver else None
+    cuda, is_floor = (report.fact(report.cuda), False) if report.cuda else gfd.cuda_of_driver(driver)
     return replace(facts, driver=driver, cuda=cuda, cuda_is_floor=is_floor)

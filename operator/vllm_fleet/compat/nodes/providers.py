@@ -1,6 +1,7 @@
 """What cloud providers say about a node's GPUs, in its labels and annotations."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -34,14 +35,15 @@ CARD_LABELS = (_GKE_ACCELERATOR, *(f"{prefix}-name" for prefix in _KARPENTER), *
 def provider_reports(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Iterator[Report]:
     """Nothing for a node without an NVIDIA GPU."""
     if driver := _gke_driver(annotations):
-        yield Report(f"the annotations {_GKE_DRIVER}.*", driver=driver)
+        yield Report(f"the annotations {_GKE_DRIVER}.*", driver=driver, is_from_gke=True)
     if labels.get(_GKE_ACCELERATOR, "").startswith("nvidia"):
         partition = nominal_memory_mib(labels.get(_GKE_PARTITION))
-        if labels[_GKE_ACCELERATOR] == "nvidia-rtx-pro-6000":  # By its name alone, the workstation card.
-            yield Report(
-                f"the label {_GKE_ACCELERATOR}", "RTX PRO 6000 Server", memory_mib=partition, is_inferred=True
-            )
-        yield Report(f"the label {_GKE_ACCELERATOR}", labels[_GKE_ACCELERATOR], memory_mib=partition)
+        report = Report(
+            f"the label {_GKE_ACCELERATOR}", labels[_GKE_ACCELERATOR], memory_mib=partition, is_from_gke=True
+        )
+        if report.product == "nvidia-rtx-pro-6000":  # By its name alone, the workstation model.
+            yield replace(report, product="RTX PRO 6000 Server", is_inferred=True)
+        yield report
     for prefix in _KARPENTER:
         name, count = labels.get(f"{prefix}-name"), label_integer(labels.get(f"{prefix}-count"))
         if name and labels.get(f"{prefix}-manufacturer", "nvidia").lower() == "nvidia":

@@ -1,16 +1,13 @@
 """Early word on a VLLMDeployment. It is never denied, since its pool may be on its way."""
 
-from dataclasses import replace
-
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Refusal
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.nodes.fleet import Fleet
-from vllm_fleet.compat.placement import best_mode
 from vllm_fleet.manifests.guards import check_inputs
-from vllm_fleet.manifests.resolved_revision import facts_of, resolved
-from vllm_fleet.manifests.revision import ImagePin, Revision
+from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.rollout.compatibility import no_eligible_node
+from vllm_fleet.rollout.spec_evaluation import blocks_rollout, evaluate
 from vllm_fleet.workloads.admission.decision import as_warnings
 from vllm_fleet.workloads.node_fit import Sighting
 
@@ -24,11 +21,10 @@ def warn_of_deployment(
     except Refusal as refusal:
         return _blocked(refusal.finding)
     pin = sighting if isinstance(sighting, ImagePin) else ImagePin()
-    revision = Revision(spec, pin=pin.model_copy(update={"declared": spec.compatibility.image_facts}))
-    if isinstance(sighting, Finding) and not facts_of(revision, policy).suffice_despite(sighting.code):
+    target = evaluate(name, spec, pin, policy, fleet)
+    if isinstance(sighting, Finding) and blocks_rollout(sighting, target.revision, policy):
         return as_warnings([f"It will be Blocked unless its image can be read. {sighting.code}: {sighting}"])
-    mode = best_mode(resolved(name, revision, policy, fleet).demand, spec.compatibility.allow, fleet)
-    obstacle = no_eligible_node(resolved(name, replace(revision, mode=mode), policy, fleet))
+    obstacle = no_eligible_node(target)
     return _blocked(obstacle) if obstacle else ()
 
 

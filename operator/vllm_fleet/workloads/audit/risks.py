@@ -14,8 +14,9 @@ from vllm_fleet.util.text import some
 from vllm_fleet.workloads.audit.declared import Declaration
 from vllm_fleet.workloads.audit.inventory import AuditedPod
 from vllm_fleet.workloads.audit.node_index import NAMES_KEPT, NodeIndex
+from vllm_fleet.workloads.fit_level import FitLevel
 from vllm_fleet.workloads.gpu_pod import GpuPod
-from vllm_fleet.workloads.node_fit import FitLevel, NodeFit, PodFit, Sightings
+from vllm_fleet.workloads.node_fit import NodeFit, PodFit, Sightings
 
 
 class Risk(StrEnum):
