@@ -62,10 +62,8 @@ async def test_neither_a_status_nor_a_broken_spec_rebuilds_the_fleet(cluster):
     assert cluster.watch.fleet is fleet
 
 
-@pytest.mark.parametrize(
-    ("refusal", "hint"), [(NotFound, "update the CRDs"), (Forbidden, "Upgrade the chart")]
-)
-async def test_an_older_crd_or_role_only_delays_the_status(cluster, refusal, hint, monkeypatch, caplog):
+@pytest.mark.parametrize("refusal", [NotFound, Forbidden])
+async def test_a_refused_write_only_delays_the_status(cluster, refusal, monkeypatch, caplog):
     monkeypatch.setattr(policy_status, "FIRST_RETRY_SECONDS", 0.001)
     cluster.refusals = [refusal("no")] * 3
     cluster.edit(GOOD)
@@ -73,4 +71,4 @@ async def test_an_older_crd_or_role_only_delays_the_status(cluster, refusal, hin
     assert cluster.watch.policy.gate.mode == "Enforce"
     await until(lambda: cluster.writes)
     assert cluster.policy["status"]["lastGood"]["spec"] == GOOD
-    assert caplog.text.count(hint) == 1
+    assert caplog.text.count("Cannot write the CompatibilityPolicy's status") == 1

@@ -93,7 +93,7 @@
 - apiGroups: [""]
   resources: [persistentvolumes]
   verbs: [get]
-{{- if dig "migrations" "cordon" false .Values.AsMap }}
+{{- if .Values.migrations.cordon }}
 # Cordon an old pool under retireOldPools: Cordon, and uncordon it for an undo.
 - apiGroups: [""]
   resources: [nodes]

@@ -1,11 +1,9 @@
-{{- $policy := .Values.networkPolicy | default dict }}
+{{- $policy := .Values.networkPolicy }}
 {{- if $policy.enabled }}
 {{- $name := include "vllm-fleet.fullname" . }}
 {{- $webhook := include "vllm-fleet.webhook" . | fromYaml }}
-{{- /* As in values.yaml, which `helm upgrade --reuse-values` replaces with that of the release before. */}}
-{{- $monitoring := dict "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" "monitoring")) }}
-{{- $scrapers := dig "metricsFrom" (list $monitoring) $policy }}
-{{- $clients := dig "models" "clientsFrom" (list (dict "podSelector" dict)) $policy }}
+{{- $scrapers := $policy.metricsFrom | default list }}
+{{- $clients := $policy.models.clientsFrom | default list }}
 {{- range $component := ternary (list "operator" "webhook") (list "operator") $webhook.enabled }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -38,7 +36,7 @@ spec:
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53}
-        {{- range dig "egressPorts" (list 443 6443) $policy }}
+        {{- range $policy.egressPorts }}
         - {port: {{ . }}}
         {{- end }}
     {{- if eq $component "operator" }}
@@ -54,8 +52,8 @@ spec:
       ports: [{port: 8000}]
     {{- end }}
 {{- end }}
-{{- $deployments := dig "models" "deployments" list $policy }}
-{{- range $namespace := dig "models" "namespaces" list $policy }}
+{{- $deployments := $policy.models.deployments }}
+{{- range $namespace := $policy.models.namespaces }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

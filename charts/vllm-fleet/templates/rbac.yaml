@@ -1,5 +1,5 @@
 {{- $only := .Values.watchNamespace }}
-{{- if and $only (dig "migrations" "cordon" false .Values.AsMap) }}
+{{- if and $only .Values.migrations.cordon }}
 {{- fail "migrations.cordon cannot go with watchNamespace, under which no CUDAMigration is run." }}
 {{- end }}
 {{- $name := printf "%s-operator" (include "vllm-fleet.fullname" .) }}

@@ -158,7 +158,10 @@ def test_the_deployment_keeps_its_released_name_and_selector(lab, release, name)
             "app.kubernetes.io/component": "operator",
         }
     }
-    assert deployment["spec"]["strategy"] == {"type": "Recreate"}
+    assert deployment["spec"]["strategy"] == {
+        "type": "RollingUpdate",
+        "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0},
+    }
 
 
 def test_what_is_meant_for_the_operator_selects_its_pods_and_not_the_webhooks(lab):

@@ -1,14 +1,12 @@
 """The chart's monitors and alerts, through Helm and promtool."""
 
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
-from e2e.framework.installation import CHART
 from e2e.framework.monitoring import EVERYTHING, JOB, alerts, render
 from e2e.framework.prometheus import promtool
 
@@ -22,16 +20,6 @@ def names(objects):
 
 def test_it_is_off_by_default():
     assert not any(render().values())
-
-
-def test_values_reused_from_a_release_without_monitoring_get_its_defaults(tmp_path):
-    chart = shutil.copytree(CHART, tmp_path / "chart")
-    values = yaml.safe_load((chart / "values.yaml").read_text())
-    del values["monitoring"], values["logFormat"]
-    (chart / "values.yaml").write_text(json.dumps(values))
-
-    assert not any(render(chart=chart).values())
-    assert render(*EVERYTHING, chart=chart) == render(*EVERYTHING)
 
 
 def test_parts_can_be_left_out_and_labelled():

@@ -1,14 +1,11 @@
 """The webhook is safe to install: what reaches it, what happens when it is down, and what it leaves."""
 
-import json
-import shutil
 from contextlib import contextmanager
 
 import pytest
-import yaml
 
 from e2e.framework import plain
-from e2e.framework.installation import CHART, NAMESPACE, RELEASE, install_chart
+from e2e.framework.installation import NAMESPACE, RELEASE, install_chart
 from e2e.framework.replicas import DEPLOYMENT
 from e2e.framework.webhook import CONFIGURATIONS, NAME, POD_HOOK, SECRET, USERNAME, Webhook, dry_run, gpu_pod
 from e2e.lab import wait_for
@@ -212,7 +209,6 @@ def test_pods_are_created_with_the_webhook_slow_dead_or_starting(lab, installati
 
 
 def test_the_charts_paths_are_the_handlers(lab):
-    # kopf allows a review that is sent to a path it does not know.
     hooks = [hook for obj in render(lab) for hook in obj.get("webhooks", [])]
     assert {hook["clientConfig"]["service"]["path"] for hook in hooks} == {f"/{name}" for name in WEBHOOKS}
     assert {hook["failurePolicy"] for hook in hooks} == {"Ignore"}
@@ -235,18 +231,6 @@ def test_cert_manager_takes_the_place_of_the_webhooks_writes(lab):
         }
     assert not [name for kind, name in by_name if kind in ("Secret", "Role") and NAME in name]
     assert not any("update" in rule["verbs"] for rule in by_name["ClusterRole", NAME]["rules"])
-
-
-@pytest.mark.parametrize(
-    "settings", [(), ("--set=webhook.failurePolicy=Fail",), ("--set=webhook.enabled=false",)]
-)
-def test_values_reused_from_a_release_without_a_webhook_get_its_defaults(lab, tmp_path, settings):
-    # That is what --reuse-values does: the earlier values.yaml takes the place of this one.
-    chart = shutil.copytree(CHART, tmp_path / "chart")
-    values = yaml.safe_load((chart / "values.yaml").read_text())
-    del values["webhook"]
-    (chart / "values.yaml").write_text(json.dumps(values))
-    assert render(lab, *settings, chart=chart) == render(lab, *settings)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from vllm_fleet.api.names import POLICY_NAME
 from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.client import Kube
-from vllm_fleet.clients.kube.errors import Conflict, Forbidden, KubeError, NotFound
+from vllm_fleet.clients.kube.errors import Conflict, KubeError
 from vllm_fleet.clients.kube.resources import COMPATIBILITY_POLICIES
 from vllm_fleet.compat.policy import StoredPolicy
 
@@ -18,14 +18,9 @@ logger = logging.getLogger(__name__)
 FIRST_RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 300.0
 
-_HINTS = {
-    NotFound: " If it still exists, update the CRDs: vllm-fleet crds | kubectl apply --server-side -f -",
-    Forbidden: " Upgrade the chart, which grants it.",
-}
-
 
 class PolicyStatusWriter:
-    """Nothing waits for it, so an older CRD or role costs the status and no more."""
+    """Nothing waits for it, so a write that fails costs the status and no more."""
 
     def __init__(
         self,
@@ -56,8 +51,7 @@ class PolicyStatusWriter:
             except KubeError as error:
                 failures += 1
                 if failures == 1:
-                    hint = _HINTS.get(type(error), "")
-                    logger.warning("Cannot write the CompatibilityPolicy's status: %s.%s", error, hint)
+                    logger.warning("Cannot write the CompatibilityPolicy's status: %s", error)
 
     async def _write(self) -> None:
         if self._kube.scope:  # The policy is every installation's.

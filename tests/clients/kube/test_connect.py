@@ -65,6 +65,13 @@ def test_no_kubeconfig_at_all():
         load_profile()
 
 
+async def test_basic_auth_is_refused_and_not_taken_for_anonymous(server, tmp_path):
+    path = write_kubeconfig(tmp_path / "config", server.url, user={"username": "ann", "password": "hunter2"})
+    with pytest.raises(NoKubeConfig, match="use a token"):
+        async with Kube.connect(kubeconfig=path):
+            pass
+
+
 async def test_a_401_rereads_the_token_file(server, tmp_path):
     (tmp_path / "token").write_text("old\n")
     path = write_kubeconfig(tmp_path / "config", server.url, user={"tokenFile": "token", "as": "ann"})

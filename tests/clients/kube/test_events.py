@@ -44,10 +44,9 @@ async def test_a_failure_is_swallowed_and_not_remembered(kube, server):
     assert len(server.requests) == 2
 
 
-@pytest.mark.parametrize("refusal", [403, 404])
-async def test_an_event_that_cannot_be_patched_is_posted_again(kube, server, refusal):
+async def test_an_event_that_has_expired_is_posted_again(kube, server):
     recorder = Recorder(kube, iter([0, 200, 400, 4000]).__next__)
-    for failures in ([], [refusal], [], []):
+    for failures in ([], [404], [], []):
         server.failures = failures
         await recorder.record(POD, reason="Blocked", message="m")
     assert [(each.method, each.path.rpartition("/")[2], each.body["count"]) for each in server.requests] == [

@@ -1,21 +1,6 @@
-{{/* As in values.yaml, which `helm upgrade --reuse-values` replaces with that of the release before. */}}
-{{- define "vllm-fleet.webhookDefaults" -}}
-enabled: true
-replicas: 2
-failurePolicy: Ignore
-timeoutSeconds: 4
-excludedNamespaces: []
-port: 9443
-serviceAccount: {create: true}
-certificates: {validitySeconds: 7776000, certManager: {enabled: false}}
-{{- if not (hasKey (.Values.webhook | default dict) "resources") }}
-resources: {requests: {cpu: 100m, memory: 192Mi}}
-{{- end }}
-{{- end -}}
-
 {{/* The webhook's values, and the names of its objects. Read it with fromYaml. */}}
 {{- define "vllm-fleet.webhook" -}}
-{{- $webhook := mergeOverwrite (include "vllm-fleet.webhookDefaults" . | fromYaml) (.Values.webhook | default dict) -}}
+{{- $webhook := deepCopy .Values.webhook -}}
 {{- /* It needs cluster-wide rights, and gates every namespace. */ -}}
 {{- if .Values.watchNamespace -}}
 {{- $_ := set $webhook "enabled" false -}}

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from vllm_fleet.clients.kube.client import FIELD_MANAGER, Kube
-from vllm_fleet.clients.kube.errors import Forbidden, NotFound
+from vllm_fleet.clients.kube.errors import NotFound
 from vllm_fleet.clients.kube.resources import EVENTS, Object
 
 logger = logging.getLogger(__name__)
@@ -75,8 +75,7 @@ class Recorder:
         event["count"] = series.count
         if series.name:
             changes = {field: event[field] for field in ("count", "lastTimestamp", "message")}
-            # It may have expired, and a role from before an upgrade may not patch.
-            with suppress(NotFound, Forbidden):
+            with suppress(NotFound):  # It has expired.
                 await self._kube.patch(EVENTS, series.name, event["metadata"]["namespace"], changes)
                 return
         series.name = (await self._kube.create(event))["metadata"].get("name")

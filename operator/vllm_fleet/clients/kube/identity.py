@@ -1,7 +1,6 @@
 """Who we are to the API server, kept current as tokens and certificates rotate."""
 
 import asyncio
-import base64
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -83,9 +82,8 @@ def _static_authorization(user: Section) -> str | None:
             raise NoKubeConfig(f"cannot read the token file {path}: {error.strerror}") from None
     if token := user.get("token"):
         return f"Bearer {str(token).strip()}"
-    if user.get("username"):
-        pair = f"{user['username']}:{user.get('password', '')}"
-        return f"Basic {base64.b64encode(pair.encode()).decode()}"
+    if user.get("username"):  # Ignoring it would go on anonymously.
+        raise NoKubeConfig("the kubeconfig's username and password are not supported; use a token")
     match user.get("auth-provider"):
         case None:
             return None
