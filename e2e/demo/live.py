@@ -16,8 +16,8 @@ from e2e.lab import wait_for
 from e2e.lab.nodes import POOL_LABEL
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.names import REVISION_LABEL, TRAFFIC_LABEL
-from vllm_fleet.cli.reports.status import ReplicaEntry, StatusReport, status_report
-from vllm_fleet.cli.reports.status_view import status_line, status_view
+from vllm_fleet.cli.status.rollout import ReplicaEntry, StatusReport, status_report
+from vllm_fleet.cli.status.rollout_view import status_line, status_view
 
 _TIMEOUT_SECONDS = 180
 

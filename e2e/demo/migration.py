@@ -11,7 +11,7 @@ from e2e.lab import Lab, wait_for
 from e2e.lab.nodes import POOL_LABEL
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.status import Phase
-from vllm_fleet.cli.reports.status import StatusReport
+from vllm_fleet.cli.status.rollout import StatusReport
 
 _SPEC = """\
 replicas: 4

@@ -54,9 +54,9 @@ def rolled_back():
 
 
 def pod(name, of, node, traffic="serving", **metadata):
-    labels = {"vllmfleet.io/revision": of, "vllmfleet.io/traffic": traffic}
+    labels = {"vllmfleet.io/deployment": "chat", "vllmfleet.io/revision": of, "vllmfleet.io/traffic": traffic}
     return {
-        "metadata": {"name": name, "labels": labels, **metadata},
+        "metadata": {"name": name, "namespace": "ml", "uid": name, "labels": labels, **metadata},
         "spec": {"nodeName": node},
         "status": {"conditions": [{"type": "Ready", "status": str(node is not None)}]},
     }

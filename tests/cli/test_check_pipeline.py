@@ -152,3 +152,31 @@ def test_gate_allows_a_minor_version_that_the_default_refuses(check, save):
 def test_gate_leaves_an_unreadable_image_to_the_policy(cli, save, closed_port, unknown, code):
     path = save(plain(container(f"{closed_port}/app")), policy(gate={"unknown": unknown}))
     assert cli("check", "-f", path, "--gate", "--nodes", NODES).code == code
+
+
+@pytest.mark.parametrize(
+    ("namespace", "listing", "outcome"),
+    [
+        ("ops", None, "Allowed"),
+        ("ml", None, "Narrowed"),
+        ("ops", 403, "Narrowed"),
+        ("kube-system", 403, "Allowed"),
+    ],
+)
+async def test_gate_spares_the_namespaces_that_the_webhook_does(
+    api, cli_beside_servers, save, namespace, listing, outcome
+):
+    def hook(name, *excluded):
+        expression = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": excluded}
+        return {"webhooks": [{"name": name, "namespaceSelector": {"matchExpressions": [expression]}}]}
+
+    hooks = [hook("pods.vllmfleet.io", "kube-system", "ops"), hook("pods.example.com", "ml")]
+    api["/mutatingwebhookconfigurations"] = listing or {"items": hooks}
+    manifest = plain(container())
+    manifest["metadata"]["namespace"] = namespace
+
+    line = ("check", "-f", save(manifest), "--gate", "--image-config", CONFIG, "-o", "json")
+    result = await cli_beside_servers(*line)
+
+    assert result.json["workloads"][0]["gate"]["outcome"] == outcome
+    assert ("may not list mutatingwebhookconfigurations" in result.err) == bool(listing)

@@ -3,7 +3,7 @@ from tests.cli.samples import NODES, container, nodes, policy
 
 def pod(name, gpus, namespace="ml", **metadata):
     spec = {"nodeName": "h100-new", "containers": [container(gpus=gpus)]}
-    return {"metadata": {"name": name, "namespace": namespace, **metadata}, "spec": spec}
+    return {"metadata": {"name": name, "namespace": namespace, "uid": name, **metadata}, "spec": spec}
 
 
 REPLICA = {

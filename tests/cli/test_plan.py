@@ -11,7 +11,7 @@ from tests.cli.samples import migration
 from tests.compat.samples import env, labels, node
 from tests.migration.fleet import Fleet
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.cli.inputs.plan_options import label_selector
+from vllm_fleet.cli.plan.options import label_selector
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.migration.runbook.gpu_stack import GpuStack
@@ -76,10 +76,10 @@ def site(monkeypatch):
 
     kube = SimpleNamespace(namespace="default")
     monkeypatch.setattr("vllm_fleet.clients.kube.client.Kube.connect", lambda **_: nullcontext(kube))
-    answer("planning.read_estate", lambda *_: site.snapshot)
-    answer("planning._migrations", lambda *_: site.migrations)
-    answer("planning.read_workloads", lambda *_: SimpleNamespace(subjects=site.workloads))
-    answer("planning.read_gpu_stack", lambda *_: site.stack)
+    answer("plan.run.read_snapshot", lambda *_: site.snapshot)
+    answer("plan.run._migrations", lambda *_: site.migrations)
+    answer("plan.run.read_workloads", lambda *_: SimpleNamespace(workloads=lambda: site.workloads))
+    answer("plan.run.read_gpu_stack", lambda *_: site.stack)
     answer("inputs.targets.sight_all", sight_all)
     return site
 

@@ -13,7 +13,7 @@ from tests.cli.migrations import OLD_DIGEST, member, migration, progress
 from vllm_fleet.api.checks import Check
 from vllm_fleet.api.commands import Action, read_command
 from vllm_fleet.api.migration_status import State
-from vllm_fleet.cli.reports.record.quantities import quantity
+from vllm_fleet.cli.report.quantities import quantity
 from vllm_fleet.migration.tracking import figures
 from vllm_fleet.util.text import duration, percent
 

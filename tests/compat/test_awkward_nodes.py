@@ -2,7 +2,7 @@ import pytest
 
 from tests.compat.samples import fleet, image, labels, node
 from vllm_fleet.api.pod import Gpus
-from vllm_fleet.cli.inputs.smi import smi_nodes
+from vllm_fleet.cli.files.smi import smi_nodes
 from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.nodes.dra import Slice
 from vllm_fleet.compat.nodes.fleet import Fleet

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.compat import samples
-from vllm_fleet.cli.inputs.gpu_stack import read_gpu_stack
+from vllm_fleet.cli.plan.cluster import read_gpu_stack
 from vllm_fleet.clients.kube.errors import Forbidden, NotFound
 from vllm_fleet.migration.runbook.gpu_stack import GpuStack, read_stack, stack_findings
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from vllm_fleet.api.deployment import VLLMDeployment
-from vllm_fleet.cli.inputs.validation import valid_deployment
+from vllm_fleet.api.validation import valid_deployment
 from vllm_fleet.manifests.pod import pod_template, vllm_container
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.manifests.service_adoption import ServiceAdoption

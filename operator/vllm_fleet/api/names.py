@@ -33,3 +33,6 @@ POLICY_NAME = "default"
 REQUEST_LOG_PATH = "/vllm-fleet/requests"
 POD_HEADER = "x-vllm-fleet-pod"
 ACCESS_HEADER = "x-vllm-fleet-access"
+
+# Kubernetes gives every namespace this label.
+NAMESPACE_NAME = "kubernetes.io/metadata.name"

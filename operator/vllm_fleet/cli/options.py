@@ -1,7 +1,7 @@
 """The options that several commands share, spelled as kubectl spells them."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,6 +35,12 @@ Variables = Annotated[
     list[str] | None,
     typer.Option("--env", metavar="K=V", help="A variable that the pod would set. May be repeated."),
 ]
+OnlyNamespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Only this one. Default: all.")
+]
+VllmArguments = Annotated[
+    list[str] | None, typer.Argument(metavar="[-- VLLM_ARGS]", help="What would follow `vllm serve`.")
+]
 Recursive = Annotated[bool, typer.Option("--recursive", "-R", help="Read the subfolders of -f too.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A VLLMDeployment: chat, or vllm/chat.")]
 SteeredName = Annotated[
@@ -43,6 +49,10 @@ SteeredName = Annotated[
 Timeout = Annotated[
     str, typer.Option(metavar="DURATION", help="How long to wait, such as 90s or 1h. 0 is without limit.")
 ]
+
+
+def filename_option(description: str) -> Any:
+    return typer.Option("--filename", "-f", metavar="FILE", help=description)
 
 
 def read_variables(assignments: list[str]) -> dict[str, str]:

@@ -5,7 +5,10 @@ import sys
 
 def printable(text: object) -> str:
     """One line, with control and other invisible characters spelled out as escapes."""
-    line = " ".join(str(text).split())
+    return escaped(" ".join(str(text).split()))
+
+
+def escaped(line: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 

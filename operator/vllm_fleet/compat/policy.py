@@ -3,37 +3,21 @@
 The API server can accept what we cannot use: its CRD may be newer than we are, and a schema cannot say all.
 """
 
-import re
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
-from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.errors import field_path
 from vllm_fleet.api.policy import LastGood, PolicyCondition, PolicySpec, PolicyStatus
+from vllm_fleet.api.validation import Fault, unusable_parts
 
 VALID = "Valid"
 
 _FAULTS_SHOWN = 5
-_LONGEST_FAULT = 300
-_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_LONGEST_DOMAIN = 253
-
-
-@dataclass(frozen=True)
-class Fault:
-    path: tuple[str | int, ...]
-    """Below spec."""
-    cause: str
-
-    def __str__(self) -> str:
-        return f"{field_path(('spec', *self.path))[:_LONGEST_FAULT]}: {self.cause[:_LONGEST_FAULT]}"
 
 
 @dataclass(frozen=True)
@@ -82,26 +66,6 @@ def read_policy(manifest: Manifest, before: StoredPolicy | None = None) -> Store
         return StoredPolicy(*known, PolicySpec.model_validate(last.spec), last, problem)
     problem += ". No earlier spec is usable, so the rest of this one is in force."
     return StoredPolicy(*known, _without_faults(written), status.last_good, problem)
-
-
-def unusable_parts(spec: PolicySpec) -> Iterator[Fault]:
-    """What passes the schema and fails later."""
-    domain = (spec.pool_label or "").rpartition("/")[0]
-    is_domain = len(domain) <= _LONGEST_DOMAIN and re.fullmatch(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", domain)
-    if domain and not is_domain:
-        # The API server would refuse every pod whose affinity names it.
-        yield Fault(("poolLabel",), "the part before '/' must be a DNS name of at most 253 characters")
-    for registry, mirror in spec.registries.mirrors.items():
-        if not _is_address(mirror.partition("/")[0]):
-            yield Fault(("registries", "mirrors", registry), "must start with a host and an optional port")
-
-
-def _is_address(text: str) -> bool:
-    try:
-        address = urlsplit(f"//{text}")
-        return bool((address.hostname or "").encode("idna")) and address.port != 0
-    except ValueError:
-        return False
 
 
 def _faults(written: Any) -> list[Fault]:

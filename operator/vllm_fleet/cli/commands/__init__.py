@@ -1,1 +1,1 @@
-"""One module for each command. Each imports its machinery when it runs, so that --help stays quick."""
+"""The commands that run a server."""

@@ -1,1 +1,1 @@
-"""What users hand to the commands: files, and the clusters and registries that they name."""
+"""The clusters, registries and hubs that commands read."""

@@ -6,11 +6,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.names import POLICY_NAME
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.cli.inputs.nodes import read_nodes
+from vllm_fleet.cli.files.nodes import read_nodes
+from vllm_fleet.clients.kube import resources
 from vllm_fleet.clients.kube.errors import Forbidden, NoCluster, NoKubeConfig, NotFound
 from vllm_fleet.clients.kube.resources import COMPATIBILITY_POLICIES, NODES, RESOURCE_SLICES
 from vllm_fleet.compat.nodes.dra import DRIVER, by_node, read_slice
@@ -104,3 +106,16 @@ async def policy_of(kube: "Kube") -> PolicySpec:
     if stored.problem:
         terminal.note(f"the cluster's CompatibilityPolicy is invalid: {stored.problem}")
     return stored.in_force
+
+
+async def list_if_allowed(
+    kube: "Kube", resource: resources.Resource, consequence: str, namespace: str | None = None
+) -> list[Manifest]:
+    """Nothing if its CRD is missing or the user may not list it. A note then gives the consequence."""
+    try:
+        return await kube.list(resource, namespace)
+    except Forbidden:
+        terminal.note(f"you may not list {resource.plural}, so {consequence}")
+    except NotFound:
+        pass
+    return []

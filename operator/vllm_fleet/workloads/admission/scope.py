@@ -1,11 +1,14 @@
 """Which pods the gate concerns itself with, and how strictly."""
 
+from collections.abc import Iterable
+
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.gate import EXEMPT_ANNOTATION, Gate, Mode
-from vllm_fleet.api.names import DEPLOYMENT_LABEL, REVISION_LABEL
+from vllm_fleet.api.names import DEPLOYMENT_LABEL, GROUP, NAMESPACE_NAME, REVISION_LABEL
 from vllm_fleet.workloads.gpu_pod import pod_template_of
 
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+_POD_WEBHOOK = f"pods.{GROUP}"
 # These must reach every node, a broken one most of all.
 _VALIDATORS = ("nvidia-cuda-validator", "nvidia-device-plugin-validator", "nvidia-operator-validator")
 
@@ -13,6 +16,26 @@ _VALIDATORS = ("nvidia-cuda-validator", "nvidia-device-plugin-validator", "nvidi
 def mode_in(namespace_label: str | None, gate: Gate) -> Mode:
     """A label that names no mode overrides nothing."""
     return next((mode for mode in Mode if mode.lower() == (namespace_label or "").lower()), gate.mode)
+
+
+def excluded_namespaces(configurations: Iterable[Manifest]) -> set[str]:
+    """Those whose pods the API server never sends to the gate, by the MutatingWebhookConfigurations."""
+    hooks = (hook for each in configurations for hook in each.get("webhooks") or ())
+    selectors = (hook.get("namespaceSelector") or {} for hook in hooks if hook["name"] == _POD_WEBHOOK)
+    return {"kube-system"}.union(  # The chart always excludes it.
+        *(
+            expression["values"]
+            for selector in selectors
+            for expression in selector.get("matchExpressions") or ()
+            if (expression["key"], expression["operator"]) == (NAMESPACE_NAME, "NotIn")
+        )
+    )
+
+
+def pod_made_by(kind: str, metadata: Manifest, spec: Manifest) -> Manifest:
+    """As the gate will see it, once a workload of that kind has made it from its template."""
+    owners = {} if kind == "Pod" else {"ownerReferences": [{"kind": kind}]}
+    return {"kind": "Pod", "metadata": metadata | owners, "spec": spec}
 
 
 def is_left_alone(template: Manifest, gate: Gate) -> bool:

@@ -1,7 +1,12 @@
 """What a VLLMDeployment says of its own image."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Self
 
+from pydantic import ValidationError
+
+from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.policy import DeclaredFacts
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.manifests.revision import ImagePin
@@ -12,6 +17,14 @@ from vllm_fleet.workloads.node_fit import Sighting, Sightings
 class Declaration:
     image: str
     facts: DeclaredFacts
+
+    @classmethod
+    def of(cls, deployment: Manifest) -> Self | None:
+        spec = deployment.get("spec") or {}
+        facts = (spec.get("compatibility") or {}).get("imageFacts")
+        with suppress(ValidationError):
+            return cls(spec.get("image", ""), DeclaredFacts.model_validate(facts))
+        return None
 
     def added_to(self, seen: Sightings) -> Sightings:
         """In a rollout, some pods run an earlier image, of which it says nothing."""

@@ -8,6 +8,7 @@ from functools import lru_cache
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.compat.affinity.selectors import EVERY_NODE
 from vllm_fleet.compat.images.reference import DIGEST, ImageReference, InvalidReference
+from vllm_fleet.workloads.audit.declared import Declaration
 from vllm_fleet.workloads.gpu_pod import GpuPod, gpu_containers, gpu_pod, pod_template_of
 from vllm_fleet.workloads.owners import Owner, controller_of, itself, lineage, owner_of_pod
 
@@ -60,6 +61,8 @@ class WorkloadInventory:
     """Takes pods and the objects that make them, in any order."""
 
     def __init__(self) -> None:
+        self.declarations: dict[Owner, Declaration | None] = {}
+        """For every VLLMDeployment."""
         self._controllers: dict[Owner, Owner] = {}
         self._live: list[tuple[Owner | None, AuditedPod]] = []
         self._orphans: set[Owner] = set()
@@ -68,6 +71,9 @@ class WorkloadInventory:
 
     def add(self, manifest: Manifest) -> None:
         metadata, me = manifest["metadata"], itself(manifest)
+        if me.kind == "VLLMDeployment":
+            self.declarations[me] = Declaration.of(manifest)
+            return
         controller = owner_of_pod(metadata) if me.kind == "Pod" else controller_of(metadata)
         if controller and controller != me:
             self._controllers[me] = controller
@@ -83,7 +89,7 @@ class WorkloadInventory:
             self._add_template(controller if controller and me.kind == "ReplicaSet" else me, manifest)
 
     def workloads(self) -> dict[Owner, list[AuditedPod]]:
-        """By top owner."""
+        """By top owner. Empty for a VLLMDeployment that has not been able to start."""
         # A pod's name and labels suggest a Deployment even after that was deleted without its ReplicaSet.
         live = [replace(each, owner=maker) if maker in self._orphans else each for maker, each in self._live]
         owners = {subject.owner for subject in live}
@@ -93,7 +99,7 @@ class WorkloadInventory:
             for owner, (_, subject) in self._templates.items()
             if owner not in running or owner in self._ahead_of_pods
         )
-        found: dict[Owner, list[AuditedPod]] = defaultdict(list)
+        found: dict[Owner, list[AuditedPod]] = defaultdict(list, {owner: [] for owner in self.declarations})
         for subject in (*live, *templates):
             *_, top = lineage(subject.owner, self._controllers)
             found[top].append(subject)

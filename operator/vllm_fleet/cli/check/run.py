@@ -1,0 +1,214 @@
+"""Gathers what `check` needs, and has it judged."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.gate import Mode
+from vllm_fleet.api.lessons import Lesson
+from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.cli import terminal
+from vllm_fleet.cli.errors import CommandError
+from vllm_fleet.cli.files.image_config import read_image_config
+from vllm_fleet.cli.files.manifests import Manifests
+from vllm_fleet.cli.inputs.cluster import Cluster, ClusterSource, list_if_allowed
+from vllm_fleet.cli.inputs.images import Image, ImageReader
+from vllm_fleet.cli.inputs.models import ModelReader
+from vllm_fleet.cli.inputs.workloads import ManifestWorkload
+from vllm_fleet.clients.hub.client import HubClient
+from vllm_fleet.clients.kube.errors import Forbidden, NotFound
+from vllm_fleet.clients.kube.resources import MUTATING_WEBHOOKS, VLLM_DEPLOYMENTS
+from vllm_fleet.clients.registry.client import RegistryClient
+from vllm_fleet.compat.images.image import ANY_CPU
+from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
+from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
+from vllm_fleet.compat.models.source import ModelRequest
+from vllm_fleet.manifests.revision import ImagePin
+from vllm_fleet.rollout.spec_evaluation import evaluate
+from vllm_fleet.workloads.admission.dry_run import with_admission
+from vllm_fleet.workloads.admission.scope import excluded_namespaces, is_left_alone, pod_made_by
+from vllm_fleet.workloads.check import (
+    CheckResult,
+    check_image,
+    check_pod,
+    with_gpu_count,
+    with_image_findings,
+    with_model,
+    with_others_exclusions,
+)
+
+if TYPE_CHECKING:
+    from vllm_fleet.cli.inputs.layers import LayerReader
+
+
+@dataclass(frozen=True)
+class Checked:
+    result: CheckResult
+    images: Sequence[Image]
+    workload: ManifestWorkload | None = None
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    source: ClusterSource
+    image_config: str | None
+    layers: "LayerReader | None"
+    """With --deep."""
+
+
+async def run_on_image(
+    name: str, env: Mapping[str, str], launch: ModelRequest, options: CheckOptions
+) -> Checked:
+    try:
+        reference = ImageReference.parse(name)
+    except InvalidReference as error:
+        raise CommandError(str(error)) from error
+    async with _readers(options, reference, None) as (cluster, images, models):
+        image = await images.read(reference)
+        if options.layers:
+            image = await options.layers.inspected(image, [launch.settings], cluster)
+        image = replace(image, facts=image.facts.run_with(env).started_with(launch.settings))
+        result = with_gpu_count(check_image(image.facts, cluster.fleet), launch.settings)
+        result = with_model(result, image.facts, await models.read(launch, is_a_pod=False))
+        return _finished(Checked(result, [image]), cluster, await _exclusions(cluster, [None]), options)
+
+
+async def run_on_manifests(manifests: Manifests, options: CheckOptions, *, as_gate: bool) -> list[Checked]:
+    references = {image for workload in manifests.workloads for image in workload.images}
+    if not references:
+        terminal.note(
+            "there is nothing to judge: no VLLMDeployment, and no pod with an image and an NVIDIA GPU"
+        )
+        return []
+    if options.image_config is not None and len(references) > 1:
+        raise CommandError(f"--image-config describes one image, and the manifests use {len(references)}")
+    checked = []
+    async with _readers(options, references.pop(), manifests.policy) as (cluster, reader, models):
+        exclusions = await _exclusions(cluster, [each.namespace for each in manifests.workloads])
+        ungated = excluded_namespaces(await _webhook_configurations(cluster) if as_gate else ())
+        for workload in manifests.workloads:
+            if cluster.kube and not workload.namespace:
+                workload = replace(workload, namespace=cluster.kube.namespace)
+            is_gated = as_gate and workload.spec is None
+            images = [await reader.read(each, workload, may_be_unknown=is_gated) for each in workload.images]
+            if layers := options.layers:
+                images = [
+                    await layers.inspected(each, _uses(workload, each.reference), cluster, workload)
+                    for each in images
+                ]
+            others = dict(exclusions)
+            own = others.pop(f"{workload.namespace}/{workload.name}", []) if workload.spec else []
+            result = _placed(workload, images, cluster, own)
+            if is_gated:
+                result = _admitted(result, workload, images, cluster, ungated)
+            elif launch := workload.launch:
+                result = result if workload.spec else with_gpu_count(result, launch.settings)
+                image = images[0].facts.started_with(launch.settings)
+                result = with_model(result, image, await models.read(launch, is_a_pod=True))
+            checked.append(_finished(Checked(result, images, workload), cluster, others, options))
+    return checked
+
+
+@asynccontextmanager
+async def _readers(
+    options: CheckOptions, image: ImageReference, policy: PolicySpec | None
+) -> AsyncIterator[tuple[Cluster, ImageReader, ModelReader]]:
+    saved = None if options.image_config is None else read_image_config(options.image_config, image)
+    async with options.source.open(policy) as cluster, RegistryClient() as registry, HubClient() as hub:
+        _note_unsaved_platforms(saved, cluster)
+        yield cluster, ImageReader(cluster, registry, saved), ModelReader(hub)
+
+
+def _placed(
+    workload: ManifestWorkload, images: Sequence[Image], cluster: Cluster, exclusions: Sequence[Lesson]
+) -> CheckResult:
+    if spec := workload.spec:
+        target = evaluate(
+            workload.name, spec, images[0].pin, cluster.policy, cluster.fleet, exclusions=exclusions
+        )
+        return CheckResult(target.groups, spec.placement.pools)
+    assert workload.gpu_pod
+    return check_pod(workload.gpu_pod, {image.reference: image.facts for image in images}, cluster.fleet)
+
+
+def _admitted(
+    result: CheckResult,
+    workload: ManifestWorkload,
+    images: Sequence[Image],
+    cluster: Cluster,
+    ungated: set[str],
+) -> CheckResult:
+    pod, as_pod = workload.gpu_pod, pod_made_by(workload.kind, workload.pod_metadata, workload.pod)
+    assert pod
+    read = {image.reference: image.unread or image.pin for image in images}
+    lookups = {text: read[ImageReference.parse(text)] for text in pod.images}
+    is_exempt = workload.namespace in ungated or is_left_alone(as_pod, cluster.policy.gate)
+    mode = Mode.DISABLED if is_exempt else Mode.ENFORCE
+    return with_admission(result, as_pod, pod, lookups, cluster.policy, cluster.fleet, mode)
+
+
+def _finished(
+    checked: Checked, cluster: Cluster, exclusions: Mapping[str, Sequence[Lesson]], options: CheckOptions
+) -> Checked:
+    findings = [finding for image in checked.images for finding in image.findings]
+    result = with_image_findings(checked.result, findings, has_cluster=not cluster.is_absent)
+    if options.layers:
+        from vllm_fleet.inspection.checks.features import is_settled_by_inspection
+
+        unsettled = [each for each in result.model_findings if not is_settled_by_inspection(each)]
+        result = replace(result, model_findings=unsettled)
+    digests = {image.pin.digest for image in checked.images}
+    return replace(checked, result=with_others_exclusions(result, digests, exclusions))
+
+
+async def _webhook_configurations(cluster: Cluster) -> list[Manifest]:
+    loss = "of the namespaces that the gate excludes only kube-system is known"
+    return await list_if_allowed(cluster.kube, MUTATING_WEBHOOKS, loss) if cluster.kube else []
+
+
+async def _exclusions(cluster: Cluster, namespaces: Sequence[str | None]) -> dict[str, list[Lesson]]:
+    """By namespace/name of their deployment. `namespaces` must do for a user who may see no more."""
+    if (kube := cluster.kube) is None:
+        return {}
+    deployments = []
+    try:
+        deployments = await kube.list(VLLM_DEPLOYMENTS)
+    except NotFound:
+        pass
+    except Forbidden:
+        for namespace in sorted({each or kube.namespace for each in namespaces}):
+            try:
+                deployments += await kube.list(VLLM_DEPLOYMENTS, namespace)
+            except (Forbidden, NotFound):
+                terminal.note(
+                    f"you may not list VLLMDeployments in {namespace}, so their crashes are left out"
+                )
+    found: dict[str, list[Lesson]] = defaultdict(list)
+    for deployment in deployments:
+        for entry in (deployment.get("status") or {}).get("learned") or ():
+            with suppress(ValidationError):
+                found["{namespace}/{name}".format_map(deployment["metadata"])].append(
+                    Lesson.model_validate(entry)
+                )
+    return found
+
+
+def _uses(workload: ManifestWorkload, image: ImageReference) -> list[Settings]:
+    """The settings of each container that runs the image."""
+    if workload.spec:
+        return [workload.launch.settings if workload.launch else NO_SETTINGS]
+    containers = workload.gpu_pod.containers if workload.gpu_pod else ()
+    return [each.settings for each in containers if ImageReference.parse(each.image) == image]
+
+
+def _note_unsaved_platforms(saved: ImagePin | None, cluster: Cluster) -> None:
+    """The tools print one platform unless asked, which makes an image look as if it had no other."""
+    if saved and saved.env and ANY_CPU not in saved.env:
+        present = {node_class.facts.cpu for node_class in cluster.fleet.classes if node_class.facts.cpu}
+        for cpu in sorted(present - saved.env.keys()):
+            terminal.note(f"if the image has a {cpu} build, append `crane config --platform linux/{cpu}`")

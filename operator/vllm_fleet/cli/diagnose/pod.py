@@ -1,0 +1,103 @@
+"""Gathers what `diagnose` needs about a pod in a cluster."""
+
+from contextlib import suppress
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.names import DEPLOYMENT_LABEL, REVISION_LABEL
+from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.cli import terminal
+from vllm_fleet.cli.diagnose.output import DiagnosisReport, diagnosis_report
+from vllm_fleet.cli.errors import CommandError
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import KubeError, NoKubeConfig
+from vllm_fleet.clients.kube.logs import read_events, read_log
+from vllm_fleet.clients.kube.resources import CONTROLLER_REVISIONS, NODES, PODS
+from vllm_fleet.compat.images.image import ImageFacts, image_facts
+from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.nodes.gfd import NodeFacts, read_labels
+from vllm_fleet.diagnosis.crashes import crash_of, diagnose_events
+from vllm_fleet.diagnosis.pod_status import container_refusal, failed_container, pod_refusal
+from vllm_fleet.diagnosis.quoting import quote
+from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner, diagnose_text
+from vllm_fleet.manifests.metadata import child_name
+from vllm_fleet.manifests.resolved_revision import facts_of
+from vllm_fleet.manifests.revision import read_revision
+
+_LOG_LINES = 100_000
+_LOG_BYTES = 100 << 20
+
+
+async def diagnose_pod(
+    subject: str, container: str | None, namespace: str | None, kubeconfig: str | None, context: str | None
+) -> DiagnosisReport:
+    name = subject.rpartition("/")[2]
+    try:
+        async with Kube.connect(kubeconfig=kubeconfig, context=context) as kube:
+            namespace = namespace or kube.namespace
+            if (pod := await kube.get(PODS, name, namespace)) is None:
+                raise CommandError(
+                    f"there is no file {subject}, and no pod {name} in the namespace {namespace}"
+                )
+            try:
+                status = failed_container(pod, container)
+            except LookupError as error:
+                raise CommandError(str(error)) from error
+            diagnosis = await _examine(kube, pod, status)
+            if diagnosis.cause is None:
+                return diagnosis_report(diagnosis)
+            return diagnosis_report(diagnosis, await _node(kube, pod), await _image(kube, pod, status))
+    except NoKubeConfig as error:
+        raise CommandError(
+            f"there is no file {subject}, and no cluster to ask for such a pod: {error}"
+        ) from error
+
+
+async def _examine(kube: Kube, pod: Manifest, container: Manifest) -> Diagnosis:
+    if refusal := container_refusal(container) or pod_refusal(pod):
+        found = diagnose_text(refusal)
+        return found if found.cause else Diagnosis(None, quote(refusal))
+    if (crash := crash_of(container)) is None:
+        is_loading = "running" in (container.get("state") or {}) and not container.get("ready")
+        return await _log(kube, pod, container["name"], previous=False) if is_loading else Diagnosis()
+    if container.get("ready"):
+        terminal.note("the container is ready now; this is about its last crash")
+    log, events = await _log(kube, pod, crash.container, previous=crash.log_is_previous), Diagnosis()
+    try:
+        events = diagnose_events(
+            await read_events(kube, pod["metadata"]["namespace"], pod["metadata"]["uid"])
+        )
+    except KubeError as error:
+        terminal.note(f"cannot read the pod's Events: {error}")
+    found = crash.explained_by(log, events)
+    return found if found.evidence else Diagnosis(None, f"{crash.container} {crash.ending}")
+
+
+async def _log(kube: Kube, pod: Manifest, container: str, *, previous: bool) -> Diagnosis:
+    scanner, namespace, name = Scanner(), pod["metadata"]["namespace"], pod["metadata"]["name"]
+    try:
+        log = read_log(kube, namespace, name, container, previous=previous, lines=_LOG_LINES, size=_LOG_BYTES)
+        async for chunk in log:
+            scanner.feed(chunk)
+    except KubeError as error:
+        terminal.note(f"cannot read the pod's log: {error}")
+    return scanner.finish()
+
+
+async def _node(kube: Kube, pod: Manifest) -> NodeFacts | None:
+    with suppress(KubeError):
+        if (name := pod["spec"].get("nodeName")) and (node := await kube.get(NODES, name)):
+            return read_labels(node["metadata"].get("labels") or {})
+    return None
+
+
+async def _image(kube: Kube, pod: Manifest, container: Manifest) -> ImageFacts | None:
+    """From the operator's record, or else the table of releases: a fix should not wait for a registry."""
+    labels = pod["metadata"].get("labels") or {}
+    with suppress(KubeError, KeyError, ValueError):
+        name = child_name(labels[DEPLOYMENT_LABEL], labels[REVISION_LABEL])
+        if record := await kube.get(CONTROLLER_REVISIONS, name, pod["metadata"]["namespace"]):
+            return facts_of(read_revision(record), PolicySpec())
+    images = {each["name"]: each["image"] for each in pod["spec"]["containers"]}
+    with suppress(KeyError, ValueError):
+        return image_facts(ImageReference.parse(images[container["name"]]), None)
+    return None

@@ -1,0 +1,1 @@
+"""vllm-fleet inspect"""

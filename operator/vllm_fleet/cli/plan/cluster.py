@@ -1,0 +1,105 @@
+"""Reads once what the operator watches, so that `plan` decides on the same facts."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.names import DEPLOYMENT_LABEL, NAMESPACE_NAME
+from vllm_fleet.cli import terminal
+from vllm_fleet.cli.errors import CommandError
+from vllm_fleet.cli.inputs.cluster import list_if_allowed, live_cluster
+from vllm_fleet.clients.kube import resources
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import Forbidden, NotFound
+from vllm_fleet.clients.kube.resources import DAEMON_SETS, DEPLOYMENTS, Resource
+from vllm_fleet.cluster.pods import Pod, read_pod
+from vllm_fleet.cluster.usage import GpuUsage
+from vllm_fleet.controllers.records import Child, Unreadable, kept_revisions, read_child, read_deployment
+from vllm_fleet.migration.runbook.gpu_stack import GpuStack, read_stack
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key
+
+T = TypeVar("T")
+
+_CLUSTER_POLICIES = Resource("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", namespaced=False)
+_NVIDIA_DRIVERS = Resource("nvidia.com/v1alpha1", "NVIDIADriver", "nvidiadrivers", namespaced=False)
+
+
+async def read_snapshot(kube: Kube, namespace: str | None) -> ClusterSnapshot:
+    """Of all namespaces, whose pods hold GPUs too. `namespace` must do for a user who may see no more."""
+
+    async def read(
+        resource: resources.Resource, trim: Callable[[Manifest], T | None], **selectors: str
+    ) -> list[T]:
+        async def within(scope: str | None) -> list[T]:
+            pages = kube.pages(resource, scope, **selectors)
+            return [each async for page, _ in pages for each in map(trim, page) if each]
+
+        try:
+            return await within(None)
+        except Forbidden as error:
+            if namespace is None:
+                message = f"you may not list {resource.plural} in all namespaces; name one with -n"
+                raise CommandError(message) from error
+        if resource is resources.PODS:
+            terminal.note("you may not list pods in all namespaces, so GPUs that others hold count as free")
+        return await within(namespace)
+
+    try:
+        deployments = await read(resources.VLLM_DEPLOYMENTS, read_deployment)
+    except NotFound as error:
+        raise CommandError("this cluster has no VLLMDeployments: install vllm-fleet's chart first") from error
+    cluster, labels, pods, revisions, replica_sets = await asyncio.gather(
+        live_cluster(kube),
+        _namespace_labels(kube),
+        read(resources.PODS, read_pod, fields="status.phase!=Succeeded"),
+        read(resources.CONTROLLER_REVISIONS, read_child, labels=DEPLOYMENT_LABEL),
+        read(resources.REPLICA_SETS, read_child, labels=DEPLOYMENT_LABEL),
+    )
+    usage = GpuUsage()
+    pods_of: dict[Key, list[Pod]] = defaultdict(list)
+    children_of: dict[Key, list[Child]] = defaultdict(list)
+    for pod in pods:
+        usage.replace(None, pod)
+        pods_of[pod.namespace, pod.deployment or ""].append(pod)
+    for child in (*revisions, *replica_sets):
+        children_of[child.namespace, child.deployment or ""].append(child)
+    subjects = {}
+    for each in deployments:
+        owner = each.metadata
+        key = (owner.namespace, owner.name)
+        if isinstance(each, Unreadable):
+            terminal.warn(
+                f"{owner.namespace}/{owner.name} is left out, as its spec is invalid: {each.problem}"
+            )
+        elif not owner.deletion_timestamp:
+            own = (child for child in children_of[key] if child.belongs_to(owner, each.service_name))
+            place = labels.get(owner.namespace) or {NAMESPACE_NAME: owner.namespace}
+            subjects[key] = DeploymentView(each, place, kept_revisions(own), pods_of[key])
+    return ClusterSnapshot(cluster.policy, cluster.fleet, subjects, pods, usage)
+
+
+async def _namespace_labels(kube: Kube) -> dict[str, dict[str, str]]:
+    found = await list_if_allowed(kube, resources.NAMESPACES, "a namespaceSelector sees only their names")
+    return {each["metadata"]["name"]: each["metadata"].get("labels") or {} for each in found}
+
+
+async def read_gpu_stack(kube: Kube) -> GpuStack:
+    """A missing CRD or permission is no error."""
+    unread: list[str] = []
+
+    async def listing(resource: Resource) -> list[Manifest]:
+        try:
+            return [manifest async for page, _ in kube.pages(resource) for manifest in page]
+        except Forbidden:
+            unread.append(resource.plural)
+        except NotFound:
+            pass
+        return []
+
+    daemon_sets, deployments, policies, drivers = await asyncio.gather(
+        *map(listing, (DAEMON_SETS, DEPLOYMENTS, _CLUSTER_POLICIES, _NVIDIA_DRIVERS))
+    )
+    return replace(read_stack(daemon_sets + deployments, policies + drivers), unread=tuple(sorted(unread)))

@@ -1,0 +1,96 @@
+"""Gathers what `plan` needs, and has it sorted by the plan that the operator uses."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from vllm_fleet.api.migration import CUDAMigration
+from vllm_fleet.cli import terminal
+from vllm_fleet.cli.errors import CommandError
+from vllm_fleet.cli.inputs.targets import pulling, read_targets, sight
+from vllm_fleet.cli.plan.cluster import read_gpu_stack, read_snapshot
+from vllm_fleet.cli.workload_inventory import read_workloads
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.errors import Forbidden, NotFound
+from vllm_fleet.clients.kube.resources import CUDA_MIGRATIONS
+from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.migration.plan import changes, lookups
+from vllm_fleet.migration.runbook.build import Plan, PlanInput, existing_plan, proposed_plan
+from vllm_fleet.migration.runbook.proposal import as_if_copied, has_valid_image, propose, selected
+from vllm_fleet.migration.runbook.rollback import pinned_image
+from vllm_fleet.migration.runbook.routes import questions, route_of
+from vllm_fleet.migration.state import started_keys
+from vllm_fleet.util.text import some
+
+
+async def read_inputs(
+    kube: Kube, namespace: str | None, provider: str | None, mirror: str | None
+) -> PlanInput:
+    return PlanInput(
+        snapshot=await read_snapshot(kube, namespace),
+        migrations=await _migrations(kube),
+        workloads=(await read_workloads(kube, namespace)).workloads(),
+        stack=await read_gpu_stack(kube),
+        today=datetime.now(UTC).date(),
+        provider=provider,
+        mirror=mirror,
+    )
+
+
+def stored_migration(inputs: PlanInput, name: str) -> CUDAMigration:
+    found = inputs.migrations
+    if name not in found:
+        known = f"there is {some(sorted(found))}" if found else "--to IMAGE proposes one"
+        raise CommandError(f"no CUDAMigration is named {name}; {known}")
+    return found[name]
+
+
+async def plan_new(
+    kube: Kube,
+    inputs: PlanInput,
+    requested: CUDAMigration,
+    target: ImageReference,
+    rebuilt: Mapping[str, ImageReference],
+) -> Plan:
+    snapshot = inputs.snapshot
+    subjects = list(filter(has_valid_image, selected(requested.spec, snapshot)))
+    targets = await read_targets(kube, snapshot, subjects, target, rebuilt)
+    current_images = await sight(kube, snapshot, {s.key: pulling(s, questions(s, targets)) for s in subjects})
+    routes = {subject.key: route_of(subject, targets, current_images[subject.key]) for subject in subjects}
+    pods = {
+        s.key: pulling(s, filter(None, [routes[s.key].to, s.stable.image if s.stable else None]))
+        for s in subjects
+    }
+    sightings = as_if_copied(await sight(kube, snapshot, pods), routes, targets)
+    proposal = propose(requested.spec, routes, snapshot, sightings)
+    return proposed_plan(requested.metadata.name, proposal, targets, sightings, inputs)
+
+
+async def plan_existing(kube: Kube, inputs: PlanInput, migration: CUDAMigration) -> Plan:
+    """A file's migration goes on from where the cluster's of that name stands."""
+    snapshot = inputs.snapshot
+    if live := inputs.migrations.get(migration.metadata.name):
+        if live.spec.spec_changes != migration.spec.spec_changes:
+            was = f"{live.metadata.name} has {live.spec.spec_changes}"
+            raise CommandError(f"spec.specChanges cannot be changed, and the cluster's {was}")
+        migration = live.model_copy(update={"spec": migration.spec})
+    pods = {
+        subject.key: lookups(subject, change)
+        for subject, change in changes(migration.spec, snapshot, started_keys(migration))
+    }
+    for member in migration.status.deployments:
+        subject, image = snapshot.subjects.get(member.key), pinned_image(member.before)
+        if subject and image and (member.key not in pods or migration.status.finished_at):
+            pods[member.key] = pulling(subject, [image])
+    return existing_plan(migration, await sight(kube, snapshot, pods), inputs)
+
+
+async def _migrations(kube: Kube) -> dict[str, CUDAMigration]:
+    try:
+        found = await kube.list(CUDA_MIGRATIONS)
+    except Forbidden:
+        terminal.note("you may not list CUDAMigrations, so none that exists is taken into account")
+        return {}
+    except NotFound:
+        terminal.note("the cluster lacks the CUDAMigration CRD: run `vllm-fleet crds | kubectl apply -f -`")
+        return {}
+    return {each["metadata"]["name"]: CUDAMigration.model_validate(each) for each in found}

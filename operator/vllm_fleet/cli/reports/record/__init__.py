@@ -1,1 +1,0 @@
-"""`report`: the record of a migration, for a ticket or as a page."""

@@ -1,0 +1,1 @@
+"""vllm-fleet pause, promote, abort, retry, undo and restart"""

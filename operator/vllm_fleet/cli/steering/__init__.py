@@ -1,1 +1,0 @@
-"""The verbs that change a rollout."""

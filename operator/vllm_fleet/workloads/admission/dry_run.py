@@ -1,0 +1,58 @@
+"""What the gate would do about a pod, node by node, for `check --gate`."""
+
+from dataclasses import replace
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
+from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.gate import Mode
+from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.compat.affinity.selectors import parse_terms, selects
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.compat.placement import NodeGroupResult
+from vllm_fleet.workloads.admission.decision import rule
+from vllm_fleet.workloads.admission.scope import exemption_notes
+from vllm_fleet.workloads.check import NOT_SELECTED, CheckResult
+from vllm_fleet.workloads.gpu_pod import GpuPod
+from vllm_fleet.workloads.node_fit import PodFit, Sightings
+
+_NO_CANDIDATE = Finding(
+    code=Code.NOT_SELECTED,
+    message="The pods' nodeName, tolerations or GPU requests leave the node out.",
+    fix="Change them to use this node.",
+)
+
+
+def with_admission(
+    result: CheckResult,
+    as_pod: Manifest,
+    pod: GpuPod,
+    sightings: Sightings,
+    policy: PolicySpec,
+    fleet: Fleet,
+    mode: Mode,
+) -> CheckResult:
+    node_name = as_pod["spec"].get("nodeName")
+    decision = rule(pod, node_name, sightings, policy, fleet, mode)
+
+    pod_fit = PodFit(pod, sightings, policy)
+    candidates = {node_fit.node_class for node_fit in pod_fit.candidates(fleet)}
+    admitted = replace(pod, affinity=parse_terms(decision.terms)) if decision.terms else pod
+
+    def scheduled(group: NodeGroupResult) -> NodeGroupResult:
+        """The verdict stays. Eligible is what the scheduler may choose once the gate has had its say."""
+        if not group.nodes:
+            return group
+        [(name, node)] = group.nodes.items()
+        reasons = pod_fit.on(group.node_class).reasons
+        if not selects(pod.selection, name, node.labels):
+            return replace(group, eligible=False, reasons=(*reasons, NOT_SELECTED))
+        if name != node_name if node_name else group.node_class not in candidates:
+            return replace(group, eligible=False, reasons=(*reasons, _NO_CANDIDATE))
+        is_open = bool(node_name) or selects(admitted.selection, name, node.labels)
+        return replace(group, eligible=is_open and not decision.denial, reasons=reasons)
+
+    warnings = (*decision.warnings, *exemption_notes(as_pod, policy.gate))
+    return replace(
+        result, groups=[*map(scheduled, result.groups)], decision=replace(decision, warnings=warnings)
+    )
