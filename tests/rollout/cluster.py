@@ -23,6 +23,7 @@ from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.diagnosis.crashes import crash_of
 from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
+from vllm_fleet.manifests.routers.httproute import RouteState
 from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.rollout.analysis import Observation
 from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
@@ -31,7 +32,6 @@ from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.machine import decide
 from vllm_fleet.rollout.nodes.faulty_nodes import without_suspects
 from vllm_fleet.rollout.state import RolloutState
-from vllm_fleet.rollout.traffic.route_status import RouteState
 
 GPU = "nvidia.com/gpu"
 TICK = timedelta(seconds=10)
@@ -158,9 +158,11 @@ class Cluster:
         self.decision = decide(replace(world, **self.overrides))
         self.status = Status.model_validate(json.loads(json.dumps(self.decision.status.manifest())))
         assert self.status == self.decision.status
-        self.replica_sets = {name: (want.replicas, want.role) for name, want in self.decision.wants.items()}
+        self.replica_sets = {
+            name: (want.replicas, want.initial_traffic) for name, want in self.decision.wants.items()
+        }
         for want in self.decision.wants.values():
-            for name, role in want.roles.items():
+            for name, role in want.traffic.items():
                 self._change(name, role=role)
         for name in sorted(self.decision.misplaced):
             self.delete_pod(self.lives[name].pod)
@@ -215,7 +217,7 @@ class Cluster:
             self._blueprint(revision),
             pods=tuple(pod for pod in pods if not pod.terminating),
             terminating=tuple(pod for pod in pods if pod.terminating),
-            replicas=self.replica_sets.get(revision, (None,))[0],
+            scale=self.replica_sets.get(revision, (None,))[0],
             prefetches=self.prefetches,
         )
 

@@ -4,9 +4,8 @@ from tests.manifests.samples import spec
 from tests.rollout.cluster import STEPS, serving
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.traffic import GatewayOptions
-from vllm_fleet.manifests.children import disruption_budget
-from vllm_fleet.manifests.gateway import http_route
-from vllm_fleet.rollout.traffic.route_status import read_route
+from vllm_fleet.manifests.routers.httproute import http_route, read_route
+from vllm_fleet.manifests.workloads import workload_of
 
 GATEWAY = {"gateway": {"parentRefs": [{"name": "public"}]}}
 
@@ -99,9 +98,8 @@ def test_a_sole_canary_may_be_evicted_only_once_a_cordon_has_brought_a_second():
     def evictable():
         want = cluster.decision.wants[canary.revision]
         deployment = VLLMDeployment(metadata=Metadata(name="chat"), spec=spec())
-        budget = disruption_budget(
-            deployment, canary.revision, want.replicas if want.keeps_last_pod else None
-        )
+        workload = workload_of(cluster._blueprint(canary.revision))
+        budget = workload.disruption_budget(deployment, want.replicas if want.keeps_last_replica else None)
         return budget["spec"]["maxUnavailable"]
 
     assert evictable() == 0

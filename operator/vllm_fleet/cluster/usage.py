@@ -1,6 +1,7 @@
 """The GPUs that pods hold on each node, kept current pod by pod."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.manifests.traffic_state import TrafficState
@@ -40,6 +41,13 @@ class GpuUsage:
                 counter[place] += sign * amount
                 if not counter[place]:
                     del counter[place]
+
+
+def held_by(pods: Iterable[Pod]) -> Counter[Place]:
+    held: Counter[Place] = Counter()
+    for pod in pods:
+        held.update({(pod.node, resource): amount for resource, amount in pod.devices if pod.node})
+    return held
 
 
 def _footprint(pod: Pod | None) -> object:

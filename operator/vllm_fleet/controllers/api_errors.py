@@ -1,5 +1,7 @@
 """Tells a write that was refused, which status must explain, from one that only needs another try."""
 
+import re
+
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.clients.kube.errors import Forbidden, Invalid, KubeError, NotFound
@@ -10,6 +12,8 @@ _FIXES = {
     "HTTPRoute": "Correct spec.traffic.gateway, or the admission rule that it breaks.",
     "ReplicaSet": "Correct spec.podTemplate, spec.env or spec.resources; the path is within the ReplicaSet.",
 }
+# A webhook chooses the status of its denial, and one that fails closed gives 500. Only the words tell.
+_STOPPED_BY_WEBHOOK = re.compile(r'admission webhook "[^"]+" denied the request|failed calling webhook "')
 
 
 class NotOurs(Exception):
@@ -37,7 +41,9 @@ def refusal(kind: str, name: str, error: NotOurs | KubeError) -> Finding:
         message = "The cluster does not serve HTTPRoutes."
         fix = "Install the Gateway API and a controller, or remove spec.traffic.gateway."
         return Finding(code=Code.GATEWAY_API_MISSING, message=message, fix=fix)
-    is_refusal = isinstance(error, Invalid | Forbidden) or is_misspelt(error) or "webhook" in str(error)
+    is_refusal = (
+        isinstance(error, Invalid | Forbidden) or is_misspelt(error) or _STOPPED_BY_WEBHOOK.search(str(error))
+    )
     if not is_refusal or is_namespace_ending(error):
         raise error
     cause = str(error).partition("): ")[2] if is_misspelt(error) else str(error)

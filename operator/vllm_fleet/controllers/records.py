@@ -15,20 +15,17 @@ from vllm_fleet.api.names import DEPLOYMENT_LABEL, GROUP, REVISION_LABEL
 from vllm_fleet.api.status import Status
 from vllm_fleet.clients.kube.client import FIELD_MANAGER
 from vllm_fleet.cluster.pods import controller_uid
-from vllm_fleet.manifests.metadata import child_name
+from vllm_fleet.manifests.metadata import RECORD_ANNOTATION, child_name
 from vllm_fleet.manifests.revision import REFERENCE_ANNOTATION, Revision, read_revision
+from vllm_fleet.manifests.routers.httproute import RouteState, read_route
+from vllm_fleet.manifests.warmup import NODE_ANNOTATION
 from vllm_fleet.rollout.input import Prefetch, StoredReference
-from vllm_fleet.rollout.traffic.route_status import RouteState, read_route
 
 # A VLLMDeployment's namespace and name.
 Key = tuple[str, str]
 
 # A hash of the manifest that we last applied. It shows that we have since dropped a field.
 APPLIED_ANNOTATION = f"{GROUP}/applied"
-# A ReplicaSet's copy of its ControllerRevision, so that either can restore the other.
-RECORD_ANNOTATION = f"{GROUP}/record"
-# The node that a prefetch Job is for.
-NODE_ANNOTATION = f"{GROUP}/node"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,10 @@ import json
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Metadata
-from vllm_fleet.api.names import API_VERSION, DEPLOYMENT_LABEL, REVISION_LABEL
+from vllm_fleet.api.names import API_VERSION, DEPLOYMENT_LABEL, GROUP, REVISION_LABEL
+
+# A ReplicaSet's copy of its ControllerRevision, so that either can restore the other.
+RECORD_ANNOTATION = f"{GROUP}/record"
 
 _LONGEST_SERVICE_NAME = 63
 

@@ -17,6 +17,8 @@ from vllm_fleet.manifests.revision import Revision
 
 # The pod's only label. With a serving pod's, a Service, budget or autoscaler could select it.
 PREFETCH_LABEL = f"{GROUP}/prefetch"
+# The node that a Job is for.
+NODE_ANNOTATION = f"{GROUP}/node"
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _NOT_FROM_THE_HUB = ("HF_HUB_OFFLINE", "VLLM_USE_MODELSCOPE")
@@ -45,10 +47,11 @@ def prefetch_job(owner: Metadata, resolved: ResolvedRevision, node: str | None) 
     revision = resolved.revision
     suffix = f"{revision.hash}-fetch" + (f"-{fingerprint(node, 8)}" if node else "")
     annotations = resolved.template["metadata"]["annotations"]
+    metadata = owned(owner, child_name(owner.name, suffix), revision.hash)
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": owned(owner, child_name(owner.name, suffix), revision.hash),
+        "metadata": metadata | {"annotations": {NODE_ANNOTATION: node} if node else {}},
         "spec": {
             "backoffLimit": _RETRIES,
             "activeDeadlineSeconds": math.ceil(seconds(revision.inputs.startup_timeout)),

@@ -1,24 +1,18 @@
-"""Books GPUs for rollouts, so that no two count on the same free ones."""
+"""Reserves GPUs for rollouts, so that no two count on the same free ones."""
 
 from collections import Counter
-from copy import copy
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
 
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.cluster.usage import Place
+from vllm_fleet.cluster.capacity import Capacity
+from vllm_fleet.cluster.usage import Place, held_by
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision, resolved
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key
-from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, shortfall
-from vllm_fleet.rollout.allocation.room import Need, Room, held_by
-from vllm_fleet.rollout.input import RevisionState, RolloutInput
-from vllm_fleet.rollout.migration_hold import obstacle_to_return
-
-# A rehearsal takes no step in time, and so waits for no terminating pod to be overdue.
-_TIMELESS = datetime.min.replace(tzinfo=UTC)
+from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, obstacle_to_return, shortfall
+from vllm_fleet.rollout.input import RevisionState
 
 
 @dataclass(frozen=True)
@@ -26,6 +20,8 @@ class _Claim:
     """Where a rollout has yet to put pods."""
 
     nodes: frozenset[str]
+    gpus: Counter[Place]
+    """The free ones that its missing replicas can get."""
     is_in_place: bool
     """Whether it counts on GPUs that its own old pods will free. Any neighbour might take those first."""
 
@@ -36,8 +32,8 @@ class _Claim:
 class Reservations:
     def __init__(self, snapshot: ClusterSnapshot) -> None:
         self._snapshot = snapshot
-        self._usage = copy(snapshot.usage)
-        self._usage.held, self._usage.warm = Counter(snapshot.usage.held), Counter(snapshot.usage.warm)
+        autoscaled = {pool.name for pool in snapshot.policy.pools if pool.autoscaled}
+        self._capacity = Capacity(snapshot.fleet, snapshot.usage, autoscaled)
         self._claims: dict[Key, _Claim] = {}
         self._recorded: dict[tuple[Key, str], ResolvedRevision] = {}
 
@@ -47,42 +43,44 @@ class Reservations:
         return resolved(deployment.metadata.name, revision, snapshot.policy, snapshot.fleet, lessons=lessons)
 
     def recorded(self, subject: DeploymentView, revision: str) -> ResolvedRevision | None:
-        """The blueprint of one of its kept revisions."""
         key, record = (subject.key, revision), subject.records.get(revision)
         if record and key not in self._recorded:
             self._recorded[key] = self.resolved(subject, record)
         return self._recorded.get(key)
 
     def shortfall(self, subject: DeploymentView, spec: Spec, target: ResolvedRevision) -> Finding | None:
-        """The deployment's own rehearsal, on the GPUs that nobody has booked."""
-        world, stable, new = self._world(subject, spec, target)
-        return shortfall(world, ActiveRevisions(stable, new)) if stable else None
+        """As the deployment itself would find it, on the GPUs that nobody has reserved."""
+        revisions, stable, new = self._revisions(subject, target)
+        if stable is None:
+            return None
+        return shortfall(spec, ActiveRevisions(revisions, stable, new), self._capacity_for(revisions))
 
     def obstacle_to_return(self, subject: DeploymentView, earlier: ResolvedRevision) -> Finding | None:
-        world, stable, old = self._world(subject, subject.deployment.spec, earlier)
-        return obstacle_to_return(world, stable, old) if stable and stable is not old else None
+        revisions, stable, old = self._revisions(subject, earlier)
+        if stable is None or stable is old:
+            return None
+        cast = ActiveRevisions(revisions, stable, old)
+        return obstacle_to_return(subject.deployment.spec, cast, self._capacity_for(revisions))
 
     def is_contested(self, subject: DeploymentView, spec: Spec, target: ResolvedRevision) -> bool:
-        """Whether it and a booked rollout might each take GPUs that the other has freed for itself."""
-        world, _, new = self._world(subject, spec, target)
-        claim = _claim(world, new, _seats(world, new))
+        """Whether it and another rollout might each take GPUs that the other has freed for itself."""
+        revisions, _, new = self._revisions(subject, target)
+        claim = self._claim(spec, revisions, new)
         return any(claim.clashes_with(other) for key, other in self._claims.items() if key != subject.key)
 
     def book(
         self, subject: DeploymentView, spec: Spec, target: ResolvedRevision, *, as_if_done: bool = False
     ) -> None:
-        """Takes what its missing pods can get. `as_if_done` first frees what its old pods hold."""
+        """Takes what its missing replicas can get. `as_if_done` first frees what its old pods hold."""
         if subject.key in self._claims:
             return
-        world, stable, new = self._world(subject, spec, target)
+        revisions, stable, new = self._revisions(subject, target)
         if as_if_done and stable and stable is not new:
-            self._usage.held.subtract(held_by(stable.pods))
-        seats = _seats(world, new)
-        self._usage.held.update(seats)
-        claim = self._claims[subject.key] = _claim(world, new, seats)
+            self._capacity.give_back(held_by(stable.pods))
+        claim = self._claims[subject.key] = self._claim(spec, revisions, new)
         # The warm pods that it goes back to, or whose place it takes, no longer give way to others.
-        own = (pod for r in world.revisions.values() if claim.is_in_place or r is new for pod in r.pods)
-        self._usage.warm.subtract(held_by(pod for pod in own if pod.role is TrafficState.WARM))
+        own = (pod for each in revisions if claim.is_in_place or each is new for pod in each.pods)
+        self._capacity.take(claim.gpus + held_by(pod for pod in own if pod.role is TrafficState.WARM))
 
     def book_rollouts(self, *, as_if_done: bool = False) -> None:
         """For all that are under way, whoever started them, and for the old pods of those rolled back."""
@@ -94,9 +92,10 @@ class Reservations:
             if target := self.recorded(subject, awaited):
                 self.book(subject, subject.deployment.spec, target, as_if_done=as_if_done)
 
-    def _world(
-        self, subject: DeploymentView, spec: Spec, target: ResolvedRevision
-    ) -> tuple[RolloutInput, RevisionState | None, RevisionState]:
+    def _revisions(
+        self, subject: DeploymentView, target: ResolvedRevision
+    ) -> tuple[list[RevisionState], RevisionState | None, RevisionState]:
+        """All that have a part in its rollout, then the stable one and the target."""
         new = _state(subject, target)
         revisions = {new.hash: new}
         # Its own warm pods give way to it too.
@@ -104,45 +103,25 @@ class Reservations:
         for name in filter(None, names):
             if name not in revisions and (kept := self.recorded(subject, name)):
                 revisions[name] = _state(subject, kept)
-        world = RolloutInput(
-            now=_TIMELESS,
-            deployment=subject.deployment.model_copy(update={"spec": spec}),
-            fleet=self._snapshot.fleet,
-            revisions=revisions,
-            wanted=new,
-            usage=self._usage,
-            autoscaled_pools=frozenset(pool.name for pool in self._snapshot.policy.pools if pool.autoscaled),
-        )
-        return world, revisions[subject.stable.hash] if subject.stable else None, new
+        return list(revisions.values()), revisions[subject.stable.hash] if subject.stable else None, new
+
+    def _capacity_for(self, revisions: list[RevisionState]) -> Capacity:
+        return self._capacity.copy_for(pod for each in revisions for pod in each.pods)
+
+    def _claim(self, spec: Spec, revisions: list[RevisionState], new: RevisionState) -> _Claim:
+        capacity, gpus = self._capacity_for(revisions), Counter[Place]()
+        request = capacity.request_for(new.resolved)
+        missing = max(spec.replicas - sum(replica.is_scheduled for replica in new.replicas), 0)
+        nodes = frozenset(request.nodes if missing else ())
+        while missing and (placement := capacity.reserve(request, capacity.emptiest_first(request))):
+            gpus.update(placement.gpus)
+            missing -= 1
+        has_old_pods_there = any(pod.node in nodes for r in revisions if r is not new for pod in r.pods)
+        return _Claim(nodes, gpus, is_in_place=missing > 0 and not request.elastic and has_old_pods_there)
 
 
-def _missing(world: RolloutInput, new: RevisionState) -> int:
-    return max(world.spec.replicas - sum(pod.node is not None for pod in new.pods), 0)
-
-
-def _seats(world: RolloutInput, new: RevisionState) -> Counter[Place]:
-    """The free GPUs for its missing pods. The scheduler spreads pods, which leaves large ones less room."""
-    need, room, seats = Need.of(new, world), Room(world), Counter[Place]()
-    for _ in range(_missing(world, new)):
-        node = max(need.nodes, key=lambda name: room.free_soon(need, name), default=None)
-        if node is None or room.free_soon(need, node) < need.count:
-            break
-        room.claim(need, room.opening(need, node))
-        seats[node, need.resource] += need.count
-    return seats
-
-
-def _claim(world: RolloutInput, new: RevisionState, seats: Counter[Place]) -> _Claim:
-    need, missing = Need.of(new, world), _missing(world, new)
-    is_short = seats.total() < missing * need.count and not need.elastic
-    old_nodes = {pod.node for each in world.revisions.values() if each is not new for pod in each.pods}
-    return _Claim(frozenset(need.nodes if missing else ()), is_short and not old_nodes.isdisjoint(need.nodes))
-
-
-def _state(subject: DeploymentView, plan: ResolvedRevision) -> RevisionState:
-    own = sorted(
-        (pod for pod in subject.pods if pod.revision == plan.revision.hash and not pod.ended),
-        key=lambda pod: (pod.created, pod.name),
+def _state(subject: DeploymentView, revision: ResolvedRevision) -> RevisionState:
+    found = RevisionState.of(
+        revision, (pod for pod in subject.pods if pod.revision == revision.revision.hash)
     )
-    pods = tuple(pod for pod in own if not pod.terminating)
-    return RevisionState(plan, pods, tuple(pod for pod in own if pod.terminating), replicas=len(pods))
+    return replace(found, scale=len(found.replicas))

@@ -5,13 +5,11 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, is_crash
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, shortfall
-from vllm_fleet.rollout.allocation.room import Need
 from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.health import Health, trouble
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.nodes.faulty_nodes import lessons_of
 from vllm_fleet.rollout.state import RolloutState
-from vllm_fleet.rollout.traffic.timing import route_problem
 
 READING = (Code.READING_IMAGE, Code.READING_MODEL)
 
@@ -61,9 +59,9 @@ def hold_under_way(progress: RolloutState) -> Health | None:
         return Health.because(Phase.PAUSED, progress.current.pause)
     if world.spec.replicas == 0 and progress.step:
         return _NO_REPLICAS
-    if cause := world.refused_write or route_problem(world):
+    if cause := world.refused_write or world.router.problem():
         return Health.because(Phase.BLOCKED, cause)
-    if world.spec.traffic.gateway and not world.route.attached:
+    if not world.router.is_attached:
         return _AWAITING_GATEWAY
     if len(target.ready) < world.spec.replicas and (
         cause := _shortfall(progress, target) or _outside_trouble(progress, target)
@@ -75,8 +73,10 @@ def hold_under_way(progress: RolloutState) -> Health | None:
 def _shortfall(progress: RolloutState, target: RevisionState) -> Finding | None:
     if progress.stable is None:
         return None
+    world = progress.world
     previous = progress.previous if progress.previous is not target else None
-    cause = shortfall(progress.world, ActiveRevisions(progress.stable, target, previous))
+    cast = ActiveRevisions(world.revisions.values(), progress.stable, target, previous)
+    cause = shortfall(world.spec, cast, world.capacity())
     if cause and (lessons := lessons_of(target, progress.learned)):
         nodes = ", ".join(f"{lesson.node} ({lesson.cause})" for lesson in lessons)
         left_out = f"Its pods are kept off {nodes}, which `retry` forgets."
@@ -93,9 +93,9 @@ def _outside_trouble(progress: RolloutState, target: RevisionState) -> Finding |
         cause = next((pod.trouble for pod in target.pods if pod.crash and pod.crash.needs_repair), None)
     if cause is None:
         return None
-    if cause.code == UNSCHEDULABLE and Need.of(target, world).elastic:
+    if cause.code == UNSCHEDULABLE and world.capacity().request_for(target.resolved).elastic:
         return None
-    is_whole = progress.stable is not None and (progress.stable.replicas or 0) >= world.spec.replicas
+    is_whole = progress.stable is not None and (progress.stable.scale or 0) >= world.spec.replicas
     return cause if is_whole else None
 
 

@@ -6,7 +6,6 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.manifests.metadata import fingerprint
-from vllm_fleet.rollout.migration_hold import obstacle_to_return
 from vllm_fleet.rollout.state import RolloutState
 
 PAUSED_BY_COMMAND = Finding(
@@ -171,7 +170,7 @@ def _roll_back(progress: RolloutState, command: Command) -> str:
         raise _Refused("The spec has no revision yet.")
     if wanted is revision:
         return _undo(progress, command)
-    if revision is not stable and (obstacle := obstacle_to_return(world, stable, revision)):
+    if revision is not stable and (obstacle := progress.obstacle_to_return(revision)):
         raise _Refused(str(obstacle))
     if not (progress.failure and revision is stable):
         progress.fall_back(revision, wanted, _SENT_BACK)

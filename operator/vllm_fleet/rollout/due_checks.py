@@ -1,12 +1,16 @@
-"""Which checks the rollout in status calls for. The controller runs them, and reports through the World."""
+"""Which checks the rollout in status calls for. The controller runs them, and reports in the next input."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
+from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.rollout import Analyze, Verify
 from vllm_fleet.api.status import Outcome
 from vllm_fleet.cluster.pod_failures import is_crash
 from vllm_fleet.cluster.pods import CRASH_LOOP_RESTARTS, Pod
+from vllm_fleet.cluster.replicas import Replica
+from vllm_fleet.compat.models.arguments import quantization
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
@@ -28,6 +32,7 @@ class Verification:
     target: RevisionPods
     old_pods: OldPods
     same_model: bool
+    requantized: bool
     reference: str | None
     earlier_references: tuple[str, ...]
     """Of the revisions that served the same model before the stable one, newest first."""
@@ -42,6 +47,27 @@ class Monitoring:
     """The new side's pods from an earlier try."""
 
 
+@dataclass(frozen=True)
+class DueChecks:
+    reference: RevisionPods | None
+    verification: Verification | None
+    monitoring: Monitoring | None
+    evidence: Evidence
+    """What monitoring has found so far."""
+    target: str | None
+    since: datetime | None
+    """Results from before this do not count."""
+
+
+def due_checks(world: RolloutInput) -> DueChecks | None:
+    progress = RolloutState(world)
+    due = _due_reference(progress), due_verification(progress), due_monitoring(progress)
+    if not any(due):
+        return None
+    target = progress.target.hash if progress.target else None
+    return DueChecks(*due, progress.evidence or Evidence(), target, progress.judged_since)
+
+
 def due_verification(progress: RolloutState) -> Verification | None:
     world, stable, target = progress.world, progress.stable, progress.target
     if not (stable and target and target.ready and progress.step and progress.step.verify):
@@ -52,10 +78,11 @@ def due_verification(progress: RolloutState) -> Verification | None:
     reference = world.references.get(stable.hash)
     return Verification(
         options=progress.step.verify,
-        stable=RevisionPods(stable, stable.serving or stable.ready),
-        target=RevisionPods(target, target.ready[:1]),
+        stable=_leaders(stable, stable.serving or stable.ready),
+        target=_leaders(target, target.ready[:1]),
         old_pods=old_pods(world, stable),
         same_model=_same_model(stable.resolved.revision, model),
+        requantized=quantization(stable.resolved.revision.inputs) != quantization(model.inputs),
         reference=reference.outputs if reference else None,
         earlier_references=tuple(
             each.outputs
@@ -89,7 +116,7 @@ def due_monitoring(progress: RolloutState) -> Monitoring | None:
         verified=any(each.verify for each in so_far if each is not step),
         same_model=old.resolved.revision.inputs.model.name == new.resolved.revision.inputs.model.name,
         same_weights=_same_model(old.resolved.revision, new.resolved.revision),
-        by_gateway=progress.world.spec.traffic.gateway is not None,
+        by_gateway=progress.world.router.is_weighted,
         may_copy=any(each.shadow for each in so_far),
     )
     started = progress.judged_rollout_start.replace(microsecond=0)
@@ -98,13 +125,13 @@ def due_monitoring(progress: RolloutState) -> Monitoring | None:
     return Monitoring(stage, _every_pod(old), _every_pod(new), left_over)
 
 
-def due_reference(progress: RolloutState) -> RevisionPods | None:
+def _due_reference(progress: RolloutState) -> RevisionPods | None:
     """The pods from which to record the stable revision's outputs: now, since it may be gone when needed."""
     world, stable = progress.world, progress.stable
     if stable is None or stable.hash in world.references or not stable.ready:
         return None
     is_used = any(step.verify and "Outputs" not in step.verify.skip for step in progress.steps)
-    return RevisionPods(stable, stable.ready) if is_used else None
+    return _leaders(stable, stable.ready) if is_used else None
 
 
 def awaits_baseline(progress: RolloutState) -> bool:
@@ -116,7 +143,7 @@ def awaits_baseline(progress: RolloutState) -> bool:
 def old_pods(world: RolloutInput, stable: RevisionState) -> OldPods:
     # A ReplicaSet is about to replace a pod that was deleted, and one crash may be followed by a good start.
     may_return = any(not _is_out(world, pod) for pod in stable.pods)
-    if may_return or (len(stable.pods) < (stable.replicas or 0) and not stable.failure):
+    if may_return or (len(stable.replicas) < (stable.scale or 0) and not stable.failure):
         return OldPods.EXPECTED
     have_crashed = any(pod.trouble and is_crash(pod.trouble) for pod in stable.pods)
     return OldPods.BROKEN if have_crashed else OldPods.REPLACED
@@ -126,6 +153,10 @@ def _is_out(world: RolloutInput, pod: Pod) -> bool:
     if pod.trouble is None:
         return not pod.ready and world.is_lost(pod)
     return not is_crash(pod.trouble) or pod.restarts >= CRASH_LOOP_RESTARTS
+
+
+def _leaders(revision: RevisionState, replicas: Iterable[Replica]) -> RevisionPods:
+    return RevisionPods(revision, tuple(replica.leader for replica in replicas))
 
 
 def _every_pod(revision: RevisionState) -> RevisionPods:

@@ -14,7 +14,6 @@ from vllm_fleet.rollout.analysis.stage import AnalysisMode
 from vllm_fleet.rollout.due_checks import Monitoring, due_monitoring, old_pods
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
-from vllm_fleet.rollout.migration_hold import obstacle_to_return
 from vllm_fleet.rollout.nodes import blame
 from vllm_fleet.rollout.nodes.exclusions import is_misplaced
 from vllm_fleet.rollout.old_pods import OldPods
@@ -58,7 +57,7 @@ def weigh_promoted(progress: RolloutState) -> Health | None:
         return None
     if progress.promotion and progress.promotion.previous_is_broken and stable.ready:
         why_not = "The previous revision was broken, so it stays. `abort` goes back all the same."
-    elif obstacle := obstacle_to_return(world, stable, previous):
+    elif obstacle := progress.obstacle_to_return(previous):
         why_not = f"It cannot be rolled back. {obstacle}"
     elif stable is world.wanted and _is_down_for_its_nodes(world, stable):
         progress.start_over(failure)

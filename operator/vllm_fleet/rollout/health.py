@@ -10,7 +10,6 @@ from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.state import RolloutState
-from vllm_fleet.rollout.traffic.timing import is_in_force, route_problem
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Health:
 
 
 def assess(progress: RolloutState, activity: Health | None, ready: int) -> Health:
-    """`activity` is what the spec is waiting for or doing, if anything; `ready` counts pods that serve."""
+    """`activity` is what the spec is waiting for or doing, if anything; `ready` counts serving replicas."""
     world, stable = progress.world, progress.stable
     if activity is None and progress.failure:
         activity = _rolled_back(progress, progress.failure)
@@ -35,7 +34,7 @@ def assess(progress: RolloutState, activity: Health | None, ready: int) -> Healt
         )
     if activity and activity.phase is not Phase.PROGRESSING:
         return activity
-    if cause := world.refused_write or route_problem(world):
+    if cause := world.refused_write or world.router.problem():
         return Health.because(Phase.BLOCKED, cause)
     current = stable or progress.target
     if activity or current is None:
@@ -51,7 +50,8 @@ def _at_rest(world: RolloutInput, current: RevisionState, *, is_first_install: b
         if cause := trouble(current):
             return Health.because(Phase.DEGRADED if is_crash(cause) else Phase.BLOCKED, cause)
         return Health(Phase.PROGRESSING, Code.STARTING_PODS, f"Revision {current.hash}: {count}")
-    if is_first_install or len(current.serving) < replicas or not world.has_service or not is_in_force(world):
+    is_routed = world.has_service and world.router.is_in_force
+    if is_first_install or len(current.serving) < replicas or not is_routed:
         return Health(Phase.PROGRESSING, Code.ROUTING_TRAFFIC, f"{count} Traffic is on its way to them.")
     return Health(Phase.HEALTHY, Code.SERVING, count)
 
@@ -75,7 +75,7 @@ def trouble(revision: RevisionState) -> Finding | None:
             fix="Raise the quota, or make the pod meet the namespace's rules.",
         )
     # A failed pod lingers, and says nothing about the present once a younger one is ready.
-    newest_ready = max((pod.created for pod in revision.ready), default="")
+    newest_ready = max((pod.created for pod in revision.pods if pod.ready), default="")
     suspects = (*revision.pods, *(pod for pod in revision.ended[-1:] if pod.created > newest_ready))
     cause = next((pod.trouble for pod in suspects if pod.trouble), None)
     if cause and cause.code == UNSCHEDULABLE:

@@ -1,8 +1,9 @@
 """Everything that one decision may depend on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Literal
 
 from vllm_fleet.api.checks import Check
@@ -10,15 +11,19 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Spec, VLLMDeployment
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import Status
+from vllm_fleet.cluster.capacity import Capacity
 from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.nodes.node import NOT_READY
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.manifests.routers import Router, router_of
+from vllm_fleet.manifests.routers.httproute import RouteState
+from vllm_fleet.manifests.workloads import Workload, workload_of
 from vllm_fleet.rollout.analysis import Observation
 from vllm_fleet.rollout.model_review import ModelReview
-from vllm_fleet.rollout.traffic.route_status import RouteState
 
 
 @dataclass(frozen=True)
@@ -37,23 +42,51 @@ class RevisionState:
     """Those that are neither terminating nor ended, oldest first."""
     terminating: tuple[Pod, ...] = ()
     ended: tuple[Pod, ...] = ()
-    replicas: int | None = None
-    """What its ReplicaSet asks for. None if it has none."""
+    scale: int | None = None
+    """How many replicas its workload asks for. None if it has no workload."""
     failure: str | None = None
-    """Why the ReplicaSet cannot create pods."""
+    """Why the workload cannot create pods."""
     prefetches: tuple[Prefetch, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        resolved: ResolvedRevision,
+        pods: Iterable[Pod],
+        scale: int | None = None,
+        failure: str | None = None,
+        prefetches: Iterable[Prefetch] = (),
+    ) -> "RevisionState":
+        pods = sorted(pods, key=lambda pod: (pod.created, pod.name))
+        return cls(
+            resolved,
+            pods=tuple(pod for pod in pods if not (pod.terminating or pod.ended)),
+            terminating=tuple(pod for pod in pods if pod.terminating and not pod.ended),
+            ended=tuple(pod for pod in pods if pod.ended and not pod.terminating),
+            scale=scale,
+            failure=failure,
+            prefetches=tuple(sorted(prefetches, key=lambda job: job.node or "")),
+        )
 
     @property
     def hash(self) -> str:
         return self.resolved.revision.hash
 
     @property
-    def ready(self) -> tuple[Pod, ...]:
-        return tuple(pod for pod in self.pods if pod.ready)
+    def workload(self) -> Workload:
+        return workload_of(self.resolved)
+
+    @cached_property
+    def replicas(self) -> tuple[Replica, ...]:
+        return tuple(map(Replica, self.workload.group(self.pods)))
+
+    @cached_property
+    def ready(self) -> tuple[Replica, ...]:
+        return tuple(replica for replica in self.replicas if replica.ready)
 
     @property
-    def serving(self) -> tuple[Pod, ...]:
-        return tuple(pod for pod in self.pods if pod.serves)
+    def serving(self) -> tuple[Replica, ...]:
+        return tuple(replica for replica in self.ready if replica.serves)
 
     @property
     def suspected_nodes(self) -> set[str]:
@@ -119,9 +152,26 @@ class RolloutInput:
         return self.deployment.status
 
     @property
-    def can_carry_all_traffic(self) -> bool:
-        serving = sum(len(revision.serving) for revision in self.revisions.values())
-        return serving >= max(self.spec.replicas, 1)
+    def stable(self) -> RevisionState | None:
+        """As status has it, before this decision."""
+        return self.revisions.get(self.status.stable.revision) if self.status.stable else None
+
+    @property
+    def target(self) -> RevisionState | None:
+        """Of the rollout that status shows under way."""
+        rollout = self.status.rollout
+        return self.revisions.get(rollout.revision) if rollout and rollout.finished_at is None else None
+
+    @property
+    def pods(self) -> Iterator[Pod]:
+        return (pod for revision in self.revisions.values() for pod in revision.pods)
+
+    @cached_property
+    def router(self) -> Router:
+        return router_of(self.deployment, self.route, self.now)
+
+    def capacity(self) -> Capacity:
+        return Capacity(self.fleet, self.usage, self.autoscaled_pools, self.pods)
 
     def node_labels(self, node: str | None) -> Mapping[str, str]:
         node_class = self.fleet.class_of(node)
@@ -132,7 +182,7 @@ class RolloutInput:
         node = self.fleet.class_of(pod.node)
         return pod.node is not None and (node is None or node.unavailable == NOT_READY)
 
-    def draining(self, revision: RevisionState) -> list[Pod]:
-        """Its terminating pods that are worth waiting for."""
+    def draining(self, revision: RevisionState) -> int:
+        """How many of its terminating replicas are worth waiting for."""
         in_time = (pod for pod in revision.terminating if pod.gone_by is None or self.now < pod.gone_by)
-        return [pod for pod in in_time if not self.is_lost(pod)]
+        return len(revision.workload.group([pod for pod in in_time if not self.is_lost(pod)]))

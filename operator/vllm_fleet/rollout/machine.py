@@ -7,7 +7,6 @@ from datetime import datetime
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.status import Status
-from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.manifests.warmup import needs_prefetch
 from vllm_fleet.rollout.allocation.desired import DesiredRevision, DesiredState, lay_out
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, StepTarget
@@ -25,7 +24,6 @@ from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.status import next_status
 from vllm_fleet.rollout.steps import advance, aim_of, describe_step, step_timer
 from vllm_fleet.rollout.traffic.copying import copy_settings
-from vllm_fleet.rollout.traffic.timing import may_still_send_to, route_timers
 from vllm_fleet.rollout.warmup import prefetch_nodes
 
 
@@ -65,7 +63,7 @@ def decide(world: RolloutInput) -> Decision:
     layout = _lay_out(progress, _aim(progress, hold) if is_rolling else StepTarget())
     activity = hold or (describe_step(progress, layout) if is_rolling else None)
     status = next_status(progress, layout, activity)
-    timers = [step_timer(progress) if is_rolling else None, *route_timers(world, layout.route)]
+    timers = [step_timer(progress) if is_rolling else None, *world.router.timers(layout.route)]
     timers += (pod.gone_by for revision in world.revisions.values() for pod in revision.terminating)
     timers.append(progress.previous_expiry if progress.previous else None)
     timers.append(pin_expiry(world.spec.pin) if world.spec.pin else None)
@@ -73,7 +71,7 @@ def decide(world: RolloutInput) -> Decision:
     return Decision(
         status=status,
         wants=layout.wants,
-        copy_settings=copy_settings(progress, _serving(layout)),
+        copy_settings=copy_settings(progress, layout.serving),
         misplaced=frozenset(_misplaced(progress, layout)),
         prefetch_nodes=_prefetch_nodes(progress, hold) if is_rolling else (),
         wake_at=min((timer for timer in timers if timer and timer > world.now), default=None),
@@ -89,7 +87,7 @@ def _start(progress: RolloutState, state: RevisionState) -> None:
 
 def _resume_first_install(progress: RolloutState) -> None:
     """A restore, or release 42889e9, can leave a ReplicaSet with no status. Its pods need looking after."""
-    made = [state for state in progress.world.revisions.values() if state.replicas is not None]
+    made = [state for state in progress.world.revisions.values() if state.scale is not None]
     if made and not (progress.stable or progress.rollout or progress.history):
         _start(progress, max(made, key=lambda state: state.resolved.revision.generation))
 
@@ -127,7 +125,7 @@ def _roll(progress: RolloutState, spec_hold: Health | None) -> Health | None:
 def _aim(progress: RolloutState, hold: Health | None) -> StepTarget:
     assert progress.stable
     aim = aim_of(progress, held=hold is not None)
-    is_short = (progress.stable.replicas or 0) < Limits.of(progress.world.spec).floor
+    is_short = (progress.stable.scale or 0) < Limits.of(progress.world.spec).floor
     # A scale-up has more use for the GPU than an idle canary whose rollout cannot finish.
     return (
         StepTarget() if hold and hold.reason == Code.NOT_ENOUGH_GPUS and is_short and aim.weight == 0 else aim
@@ -135,25 +133,17 @@ def _aim(progress: RolloutState, hold: Health | None) -> StepTarget:
 
 
 def _lay_out(progress: RolloutState, aim: StepTarget) -> DesiredState:
-    first_install = ActiveRevisions(progress.target) if progress.target else None
-    cast = (
-        ActiveRevisions(progress.stable, progress.target, progress.previous)
-        if progress.stable
-        else first_install
-    )
-    layout = lay_out(progress.world, cast, aim)
+    revisions = progress.world.revisions.values()
+    if progress.stable:
+        cast = ActiveRevisions(revisions, progress.stable, progress.target, progress.previous)
+    elif progress.target:
+        cast = ActiveRevisions(revisions, progress.target)
+    else:
+        cast = None
+    layout = lay_out(progress.world, cast, aim) if cast else DesiredState({}, {}, None)
     if progress.rollout:
         progress.update(weight=layout.weights.get(progress.rollout.revision, 0))
     return layout
-
-
-def _serving(layout: DesiredState) -> set[str]:
-    return {
-        pod
-        for want in layout.wants.values()
-        for pod, role in want.roles.items()
-        if role is TrafficState.SERVING
-    }
 
 
 def _misplaced(progress: RolloutState, layout: DesiredState) -> Iterator[str]:
@@ -161,7 +151,7 @@ def _misplaced(progress: RolloutState, layout: DesiredState) -> Iterator[str]:
     for state in (world.revisions[revision] for revision in layout.wants):
         # Only lessons that the ReplicaSet already heeds, or the replacement could land on the same node.
         heeded = [lesson for lesson in progress.learned if lesson in state.resolved.lessons]
-        is_last_backend = not state.ready and may_still_send_to(world, layout.route, state.hash)
+        is_last_backend = not state.ready and world.router.may_still_send_to(layout.route, state.hash)
         for pod in state.pods:
             # A pod that waits for a node under an outdated affinity could wait for ever, or land wrongly.
             is_stranded = pod.node is None and pod.affinity_stamp != state.resolved.affinity_stamp

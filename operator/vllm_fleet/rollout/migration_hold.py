@@ -3,10 +3,7 @@
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import Hold, Phase
-from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, shortfall
-from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.health import Health
-from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.state import RolloutState
 
 
@@ -48,10 +45,3 @@ def awaiting_turn(progress: RolloutState) -> Health | None:
     else:
         message = f"Waiting for its turn in the CUDAMigration {held.migration}."
     return Health(Phase.PAUSED, Code.AWAITING_MIGRATION, message)
-
-
-def obstacle_to_return(world: RolloutInput, serving: RevisionState, earlier: RevisionState) -> Finding | None:
-    """Pods that are still warm need no node to be open, and no GPU to be free."""
-    if len(earlier.ready) >= world.spec.replicas:
-        return None
-    return no_eligible_node(earlier.resolved) or shortfall(world, ActiveRevisions(serving, earlier))

@@ -9,8 +9,9 @@ from vllm_fleet.api.checks import Check
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.rollout import DEFAULT_STEPS, Step
-from vllm_fleet.api.status import HistoryEntry, Outcome, Promotion, RevisionStatus, RolloutStatus, StepClock
+from vllm_fleet.api.status import HistoryEntry, Outcome, Promotion, RolloutStatus, StepClock
 from vllm_fleet.manifests.metadata import fingerprint
+from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, obstacle_to_return
 from vllm_fleet.rollout.analysis import after_promotion, next_step, without_target
 from vllm_fleet.rollout.compatibility import pools_in_use
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
@@ -35,11 +36,9 @@ class RolloutState:
         """Whether the step has changed in this decision, which makes the world's check results stale."""
         self.check_error: str | None = None
         """Why the step cannot be judged at the moment."""
-        self.stable = self._named(status.stable)
-        self.previous = self._named(status.previous)
-        is_active = self.rollout is not None and self.rollout.finished_at is None
-        self.target = world.revisions.get(self.rollout.revision) if self.rollout and is_active else None
-        if is_active and self.target is None:
+        self.stable, self.target = world.stable, world.target
+        self.previous = world.revisions.get(status.previous.revision) if status.previous else None
+        if self.rollout and self.rollout.finished_at is None and self.target is None:
             self.rollout = None
         if self.stable is None and self.target is None:
             self.stable = self._whatever_serves()
@@ -58,11 +57,8 @@ class RolloutState:
             step = rollout.step + 1
             self.update(step=step, steps=len(DEFAULT_STEPS), step_hashes=_hashes(DEFAULT_STEPS)[: step + 1])
 
-    def _named(self, revision: RevisionStatus | None) -> RevisionState | None:
-        return self.world.revisions.get(revision.revision) if revision else None
-
     def _whatever_serves(self) -> RevisionState | None:
-        """Status is lost in a restore from a backup, and comes after orphans and a first install's pods."""
+        """Status is lost in a restore from a backup, and comes after the pods of orphans."""
         serving = [revision for revision in self.world.revisions.values() if revision.serving]
         return max(serving, key=lambda revision: len(revision.serving), default=None)
 
@@ -131,6 +127,11 @@ class RolloutState:
     @property
     def replaces_broken_build(self) -> bool:
         return bool(self.current.stable_is_failing) or any(check.is_cure for check in self.current.checks)
+
+    def obstacle_to_return(self, earlier: RevisionState) -> Finding | None:
+        assert self.stable
+        cast = ActiveRevisions(self.world.revisions.values(), self.stable, earlier)
+        return obstacle_to_return(self.world.spec, cast, self.world.capacity())
 
     def update(self, **changes: Any) -> None:
         self.rollout = self.current.model_copy(update=changes)
@@ -257,10 +258,8 @@ class RolloutState:
         self.history = _bounded([*self.history, self._entry(state, outcome, cause)])
         if cause:
             self.rollbacks[cause.code] = self.rollbacks.get(cause.code, 0) + 1
-        self.update(
-            finished_at=self.world.now, failure=cause, pause=None, evidence=None, step_clock=StepClock()
-        )
-        self.update(achieved_weight=None)
+        self.update(finished_at=self.world.now, failure=cause, step_clock=StepClock())
+        self.update(pause=None, evidence=None, achieved_weight=None)
 
     def _entry(self, state: RevisionState, outcome: Outcome, cause: Finding | None = None) -> HistoryEntry:
         now, revision = self.world.now, state.resolved.revision

@@ -6,16 +6,9 @@ from typing import Literal
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.status import (
-    Condition,
-    Phase,
-    RevisionStatus,
-    Status,
-    Summary,
-)
+from vllm_fleet.api.status import Condition, Phase, RevisionStatus, Status, Summary
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.manifests.children import serving_selector
-from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.rollout.allocation.desired import DesiredState
 from vllm_fleet.rollout.changes import changes
 from vllm_fleet.rollout.compatibility import no_eligible_node, pool_statuses, pools_in_use
@@ -30,13 +23,9 @@ _Claim = tuple[str, bool | None, str, str]
 def next_status(progress: RolloutState, layout: DesiredState, activity: Health | None) -> Status:
     world, stable = progress.world, progress.stable
     deployment, generation = world.deployment, world.deployment.metadata.generation
-    pods = [
-        pod
-        for revision, want in layout.wants.items()
-        for pod in world.revisions[revision].pods
-        if want.roles[pod.name] is TrafficState.SERVING
-    ]
-    ready = sum(pod.ready for pod in pods)
+    names = layout.serving
+    serving = [each for r in layout.wants for each in world.revisions[r].replicas if each.name in names]
+    ready = sum(each.ready for each in serving)
     health = assess(progress, activity, ready)
     target = progress.target or (world.wanted if world.wanted is not stable else None)
     stable_status, target_status, previous_status = (
@@ -52,7 +41,7 @@ def next_status(progress: RolloutState, layout: DesiredState, activity: Health |
         conditions=next_conditions(
             world.status.conditions, _claims(world, health, ready), generation, world.now
         ),
-        replicas=len(pods),
+        replicas=len(serving),
         ready_replicas=ready,
         selector=",".join(f"{k}={v}" for k, v in serving_selector(deployment.metadata.name).items()),
         url=f"http://{host}:{world.spec.traffic.service.port}" if world.has_service else world.status.url,
@@ -100,7 +89,7 @@ def _revision_status(state: RevisionState, fleet: Fleet) -> RevisionStatus:
         mode=revision.mode,
         enforcement=state.resolved.enforcement,
         pools=pools_in_use(state, fleet),
-        replicas=len(state.pods),
+        replicas=len(state.replicas),
         ready_replicas=len(state.ready),
     )
 

@@ -8,17 +8,15 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.rollout import Step
 from vllm_fleet.api.status import Phase, StepClock
-from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.compat.nodes.node import CORDONED
 from vllm_fleet.rollout.allocation.desired import DesiredState
 from vllm_fleet.rollout.allocation.gpus import StepTarget
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.due_checks import awaits_baseline
 from vllm_fleet.rollout.health import Health, trouble
-from vllm_fleet.rollout.input import RolloutInput
+from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.nodes.blame import try_another_node
 from vllm_fleet.rollout.state import RolloutState
-from vllm_fleet.rollout.traffic.timing import is_in_force
 from vllm_fleet.rollout.warmup import finish_warm_up
 
 
@@ -37,26 +35,21 @@ def aim_of(progress: RolloutState, *, held: bool) -> StepTarget:
     if weight and is_down and (stable.pods or target.ready):
         weight = 100
     to_test = min(limits.replicas, 1) if any(step.has_checks for step in so_far) else 0
-    pods = max(limits.pods_for(weight), to_test)
-    if (
-        pods == 1
-        and weight
-        and world.spec.traffic.gateway
-        and any(_is_cordoned(p, world) for p in target.ready)
-    ):
-        pods = 2  # Its budget keeps a sole canary from being evicted, so the drain needs a second.
+    replicas = max(limits.replicas_for(weight), to_test)
+    if replicas == 1 and weight and world.router.is_weighted and _is_on_a_cordoned_node(target, world):
+        replicas = 2  # Its budget keeps a sole canary from being evicted, so the drain needs a second.
     if not held:
-        return StepTarget(pods, weight, may_displace=not awaits_baseline(progress))
+        return StepTarget(replicas, weight, may_displace=not awaits_baseline(progress))
     if rollout.pause and rollout.pause.code == Code.CLIENTS_UNAUTHORIZED and not is_down:
-        return StepTarget(min(pods, target.replicas or 0))
+        return StepTarget(min(replicas, target.scale or 0))
     # Held: keep what has been reached, at the current scale, and go no further.
     weight = min(weight, max(_last_weight(progress.steps[: rollout.step]), rollout.weight))
-    return StepTarget(max(limits.pods_for(weight), min(pods, target.replicas or 0)), weight)
+    return StepTarget(max(limits.replicas_for(weight), min(replicas, target.scale or 0)), weight)
 
 
-def _is_cordoned(pod: Pod, world: RolloutInput) -> bool:
-    node = world.fleet.class_of(pod.node)
-    return node is not None and node.unavailable == CORDONED
+def _is_on_a_cordoned_node(revision: RevisionState, world: RolloutInput) -> bool:
+    classes = (world.fleet.class_of(node) for replica in revision.ready for node in replica.nodes)
+    return any(each and each.unavailable == CORDONED for each in classes)
 
 
 def _last_weight(steps: Sequence[Step]) -> int:
@@ -86,9 +79,9 @@ def _is_done(progress: RolloutState, checks_passed: bool) -> bool:
         return checks_passed
     assert progress.target
     aim = aim_of(progress, held=False)
-    needed = Limits.of(progress.world.spec).pods_for(aim.weight)
+    needed = Limits.of(progress.world.spec).replicas_for(aim.weight)
     has_weight = progress.current.weight >= aim.weight or needed == 0
-    return len(progress.target.serving) >= needed and has_weight and is_in_force(progress.world)
+    return len(progress.target.serving) >= needed and has_weight and progress.world.router.is_in_force
 
 
 def _time_limit(progress: RolloutState) -> float | None:
@@ -101,14 +94,14 @@ def _time_limit(progress: RolloutState) -> float | None:
     if _awaits_room(progress):
         return None
     assert progress.target
-    has_its_pods = len(progress.target.ready) >= aim_of(progress, held=False).pods
-    return None if step and step.weight is None and has_its_pods else deadline
+    has_its_replicas = len(progress.target.ready) >= aim_of(progress, held=False).replicas
+    return None if step and step.weight is None and has_its_replicas else deadline
 
 
 def _awaits_room(progress: RolloutState) -> bool:
     """Every pod that we could create is ready, so the wait is not the build's fault."""
     assert progress.target
-    return (progress.target.replicas or 0) <= len(progress.target.ready) < aim_of(progress, held=False).pods
+    return (progress.target.scale or 0) <= len(progress.target.ready) < aim_of(progress, held=False).replicas
 
 
 def _is_overdue(progress: RolloutState) -> bool:
@@ -132,7 +125,7 @@ def _enforce_deadline(progress: RolloutState) -> None:
         failure = Finding(code=Code.PROGRESS_DEADLINE_EXCEEDED, message=message.strip(), fix=fix)
         # Pods that are ready on other nodes show that the build can start.
         stuck, *others = {pod.node for pod in target.pods if not pod.ready} or {None}
-        starts_elsewhere = any(pod.node != stuck for pod in target.serving)
+        starts_elsewhere = any(stuck not in replica.nodes for replica in target.serving)
         if not (
             stuck and not others and starts_elsewhere and try_another_node(progress, target, stuck, failure)
         ):
@@ -173,4 +166,4 @@ def _reason(step: Step | None) -> str:
 
 def _pod_count(progress: RolloutState) -> str:
     assert progress.target
-    return f"{len(progress.target.ready)} of {aim_of(progress, held=False).pods} new pods are ready."
+    return f"{len(progress.target.ready)} of {aim_of(progress, held=False).replicas} new pods are ready."

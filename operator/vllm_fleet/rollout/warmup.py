@@ -2,7 +2,6 @@
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.manifests.warmup import needs_prefetch
-from vllm_fleet.rollout.allocation.room import Need, Room
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.state import RolloutState
 
@@ -14,10 +13,10 @@ def prefetch_nodes(world: RolloutInput, target: RevisionState) -> tuple[str | No
     cache = target.resolved.revision.inputs.model.cache
     if not (cache and cache.host_path):
         return (None,)
-    need, room = Need.of(target, world), Room(world)
-    ours = {pod.node for revision in world.revisions.values() for pod in revision.pods}
-    likely = [node for node in need.nodes if room.free_soon(need, node) >= need.count]
-    likely += (node for node in need.nodes if node in ours and node not in likely)
+    capacity, ours = world.capacity(), {pod.node for pod in world.pods}
+    request = capacity.request_for(target.resolved)
+    likely = [node for node in request.nodes if capacity.free_soon(request, node) >= request.count]
+    likely += (node for node in request.nodes if node in ours and node not in likely)
     return tuple(likely[: world.spec.replicas])
 
 

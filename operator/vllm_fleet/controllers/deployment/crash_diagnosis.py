@@ -30,16 +30,18 @@ LOGS_PER_REVISION = 8
 
 
 class CrashDiagnoser:
+    """Of one deployment."""
+
     def __init__(self, kube: Kube, cluster: ClusterCache, jobs: Jobs) -> None:
         self._kube = kube
         self._cluster = cluster
         self._jobs = jobs
         # By pod UID. It stands while the next crash's log is read, so that status does not flap.
-        self._latest: dict[Key, dict[str, Diagnosis]] = {}
+        self._latest: dict[str, Diagnosis] = {}
 
     def with_results(self, key: Key, world: RolloutInput) -> RolloutInput:
-        earlier = self._latest.pop(key, {})
-        if not any(pod.crash for state in world.revisions.values() for pod in state.pods):
+        earlier, self._latest = self._latest, {}
+        if not any(pod.crash for pod in world.pods):
             return world
         states = {name: self._examined(key, state, earlier) for name, state in world.revisions.items()}
         crashes = (pod.crash for state in states.values() for pod in state.pods if pod.crash)
@@ -51,9 +53,6 @@ class CrashDiagnoser:
             proven=self._proven() if may_learn else frozenset(),
         )
 
-    def forget(self, key: Key) -> None:
-        self._latest.pop(key, None)
-
     def _examined(self, key: Key, state: RevisionState, earlier: dict[str, Diagnosis]) -> RevisionState:
         pods = {pod.name: pod for pod in state.pods}
         crashed = [(pod, pod.crash) for pod in state.pods if pod.crash]
@@ -63,7 +62,7 @@ class CrashDiagnoser:
                 fresh = self._jobs.result(key, (pod.uid, crash.run), partial(self._read, pod, crash))
                 found = fresh or earlier.get(pod.uid)
             if found:
-                self._latest.setdefault(key, {})[pod.uid] = found
+                self._latest[pod.uid] = found
             known = replace(crash, diagnosis=found or crash.diagnosis)
             node = self._cluster.fleet.class_of(pod.node)
             trouble = crash_finding(

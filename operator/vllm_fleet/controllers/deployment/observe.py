@@ -1,4 +1,4 @@
-"""Collects the facts about one VLLMDeployment into a World."""
+"""Collects the facts about one VLLMDeployment."""
 
 import json
 from dataclasses import dataclass, replace
@@ -13,20 +13,21 @@ from vllm_fleet.controllers.deployment.images import ImagePinner
 from vllm_fleet.controllers.deployment.models import Models
 from vllm_fleet.controllers.deployment.preflight import Preflight
 from vllm_fleet.controllers.records import kept_references, kept_revisions
-from vllm_fleet.manifests.children import replica_set, service
+from vllm_fleet.manifests.children import service
 from vllm_fleet.manifests.references import required_references
 from vllm_fleet.manifests.resolved_revision import facts_of, resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
+from vllm_fleet.manifests.routers.httproute import RouteState
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.migration.direction import direction_for
 from vllm_fleet.rollout.changes import TAG_MOVED
+from vllm_fleet.rollout.children import service_adoption
 from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
 from vllm_fleet.rollout.input import Direction, RevisionState, RolloutInput
 from vllm_fleet.rollout.model_review import HubAnswer, ModelReview, review_new, review_started
 from vllm_fleet.rollout.nodes.faulty_nodes import without_suspects
 from vllm_fleet.rollout.selection import draft_revision, settle_revision
-from vllm_fleet.rollout.traffic.route_status import RouteState
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,8 @@ class DeploymentObserver:
             service_refusal = await self._preflight.refused(self._owner, service(self._deployment))
         stop = service_refusal or await self._stops(world)
         warning, stop = (stop, None) if stop and stop.severity is Severity.WARNING else (None, stop)
-        route, gateway = world.route, self._deployment.spec.traffic.gateway
-        missing = (
-            gateway and not route.accepted and await self._preflight.missing_gateway(self._owner, gateway)
-        )
+        route = world.route
+        missing = None if route.accepted else await self._preflight.missing_gateway(self._deployment)
         world = replace(
             world,
             obstacle=world.obstacle or stop,
@@ -89,17 +88,15 @@ class DeploymentObserver:
     async def _takeover(self, world: RolloutInput) -> ServiceAdoption | None:
         if world.has_service or not world.spec.traffic.service.adopt:
             return None
-        name, stable = self._deployment.service_name, world.status.stable
-        receiver = (world.revisions.get(stable.revision) if stable else None) or world.wanted
-        template = receiver.resolved.template if receiver else None
+        name = self._deployment.service_name
         cached = self._cluster.children["Service"].get(name, self._owner.namespace)
         if cached and cached.owner_uid is None:
             kept = json.loads(cached.content)
-            takeover = ServiceAdoption(self._deployment, {"metadata": kept, "spec": kept["spec"]}, template)
+            takeover = service_adoption(world, {"metadata": kept, "spec": kept["spec"]})
             if takeover.is_in_force:
                 return takeover
         found = await self._preflight.foreign_service(self._owner, name)
-        return ServiceAdoption(self._deployment, found, template) if found else None
+        return service_adoption(world, found) if found else None
 
     def _from_caches(self, now: datetime) -> RolloutInput:
         wanted, obstacle, registry_error = None, None, None
@@ -113,9 +110,8 @@ class DeploymentObserver:
             obstacle = refusal.finding
         present = self._started | recalled_revisions(self._deployment)
         others = present & self._kept.keys() - {wanted.hash if wanted else None}
-        revisions = [self._pinned(self._kept[name])[0] for name in sorted(others)] + (
-            [wanted] if wanted else []
-        )
+        revisions = [self._pinned(self._kept[name])[0] for name in sorted(others)]
+        revisions += [wanted] if wanted else []
         states = {revision.hash: without_suspects(self._state(revision)) for revision in revisions}
         services = (child.name for child in self._children if child.kind == "Service")
         review = self._review(states[wanted.hash], hub_answer) if wanted else ModelReview()
@@ -188,22 +184,14 @@ class DeploymentObserver:
         return sorted(pods, key=lambda pod: (pod.created, pod.name))
 
     def _state(self, revision: Revision) -> RevisionState:
-        child, pods = self._replica_sets.get(revision.hash), self._pods(revision.hash)
-        jobs = (c.prefetch for c in self._children if c.prefetch and c.revision == revision.hash)
-        return RevisionState(
-            resolved=resolved(
-                self._owner.name,
-                revision,
-                self._cluster.policy,
-                self._cluster.fleet,
-                lessons=lessons_in_force(self._deployment),
-            ),
-            pods=tuple(pod for pod in pods if not (pod.terminating or pod.ended)),
-            terminating=tuple(pod for pod in pods if pod.terminating and not pod.ended),
-            ended=tuple(pod for pod in pods if pod.ended and not pod.terminating),
-            replicas=child.replicas if child else None,
+        cluster, child = self._cluster, self._replica_sets.get(revision.hash)
+        lessons = lessons_in_force(self._deployment)
+        return RevisionState.of(
+            resolved(self._owner.name, revision, cluster.policy, cluster.fleet, lessons=lessons),
+            self._pods(revision.hash),
+            scale=child.replicas if child else None,
             failure=child.failure if child else None,
-            prefetches=tuple(sorted(jobs, key=lambda job: job.node or "")),
+            prefetches=(c.prefetch for c in self._children if c.prefetch and c.revision == revision.hash),
         )
 
     async def _stops(self, world: RolloutInput) -> Finding | None:
@@ -211,7 +199,7 @@ class DeploymentObserver:
         wanted, namespace = world.wanted, self._owner.namespace
         if wanted is None or wanted.hash in self._started:
             return None
-        manifest = replica_set(self._deployment, wanted.resolved, 0, TrafficState.STANDBY)
+        manifest = wanted.workload.controller(self._deployment, 0, TrafficState.STANDBY)
         return (
             await self._preflight.refused(self._owner, manifest)
             or await self._preflight.missing(namespace, required_references(wanted.resolved.template["spec"]))

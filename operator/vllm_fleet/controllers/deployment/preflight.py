@@ -6,16 +6,15 @@ from contextlib import suppress
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.deployment import Metadata
+from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.traffic import GatewayOptions
 from vllm_fleet.clients.kube import resources
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Invalid, KubeError
 from vllm_fleet.compat.models.volumes import attachment_problem
 from vllm_fleet.controllers.api_errors import NotOurs, conflict, is_misspelt, refusal
 from vllm_fleet.controllers.deployment.writer import Writer
-from vllm_fleet.controllers.records import Key, read_child
+from vllm_fleet.controllers.records import read_child
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.manifests.references import ObjectReference
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
@@ -30,12 +29,14 @@ _REFERENCED = {
 
 
 class Preflight:
+    """Of one deployment."""
+
     def __init__(self, kube: Kube, writer: Writer, clock: Callable[[], float]) -> None:
         self._kube = kube
         self._writer = writer
         self._clock = clock
-        # By deployment and kind: the manifest last tried, the answer, and when to ask again.
-        self._answers: dict[Key, dict[str, tuple[str, Finding | None, float]]] = {}
+        # By kind: the manifest last tried, the answer, and when to ask again.
+        self._answers: dict[str, tuple[str, Finding | None, float]] = {}
 
     async def missing(self, namespace: str, references: Iterable[ObjectReference]) -> Finding | None:
         findings = await asyncio.gather(*(self._missing(namespace, reference) for reference in references))
@@ -46,7 +47,7 @@ class Preflight:
             return None
         kind, name = manifest["kind"], manifest["metadata"]["name"]
         # The first dry run finds someone else's object too. From then on we look, which is no write.
-        if kind in self._answers.get((owner.namespace, owner.name), ()):
+        if kind in self._answers:
             found = await self._kube.get(resources.resource_of(manifest), name, owner.namespace)
             if found and not read_child(found).belongs_to(owner, name):
                 return conflict(kind, name)
@@ -56,9 +57,10 @@ class Preflight:
         found = await self._kube.get(resources.SERVICES, name, owner.namespace)
         return None if found is None or read_child(found).belongs_to(owner, name) else found
 
-    async def missing_gateway(self, owner: Metadata, options: GatewayOptions) -> Finding | None:
-        for parent in options.parent_refs:
-            namespace = parent.namespace or owner.namespace
+    async def missing_gateway(self, deployment: VLLMDeployment) -> Finding | None:
+        options = deployment.spec.traffic.gateway
+        for parent in options.parent_refs if options else ():
+            namespace = parent.namespace or deployment.metadata.namespace
             if self._kube.scope not in (None, namespace):
                 continue  # Beyond our rights. The route's own status will tell.
             if await self._kube.get(resources.GATEWAYS, parent.name, namespace) is None:
@@ -85,9 +87,6 @@ class Preflight:
         ]
         return attachment_problem(claim, volume, in_use_on, eligible)
 
-    def forget(self, key: Key) -> None:
-        self._answers.pop(key, None)
-
     async def _missing(self, namespace: str, reference: ObjectReference) -> Finding | None:
         kind, name = reference.kind, reference.name
         found = None
@@ -103,9 +102,9 @@ class Preflight:
 
     async def _dry_run(self, owner: Metadata, manifest: Manifest) -> Finding | None:
         kind, stamp = manifest["kind"], fingerprint(manifest)
-        answers = self._answers.setdefault((owner.namespace, owner.name), {})
-        if kind in answers and answers[kind][0] == stamp and self._clock() < answers[kind][2]:
-            return answers[kind][1]
+        tried, finding, expiry = self._answers.get(kind, (None, None, 0))
+        if tried == stamp and self._clock() < expiry:
+            return finding
         finding, expiry = None, float("inf")
         try:
             await self._writer.ensure(owner, manifest, dry_run=True)
@@ -115,7 +114,7 @@ class Preflight:
                 expiry = 0
             elif not is_misspelt(error):  # A quota or an admission rule may change.
                 expiry = self._clock() + _REFUSAL_LIFETIME_SECONDS
-        answers[kind] = (stamp, finding, expiry)
+        self._answers[kind] = (stamp, finding, expiry)
         return finding
 
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from vllm_fleet.api.base import Manifest
@@ -20,7 +21,7 @@ from vllm_fleet.clients.registry.client import RegistryClient
 from vllm_fleet.controllers.api_errors import is_namespace_ending
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.deployment.apply import Applier
-from vllm_fleet.controllers.deployment.checks import CheckRunner
+from vllm_fleet.controllers.deployment.checks import CheckRunner, RunningChecks
 from vllm_fleet.controllers.deployment.crash_diagnosis import CrashDiagnoser
 from vllm_fleet.controllers.deployment.images import ImagePinner
 from vllm_fleet.controllers.deployment.models import Models
@@ -32,6 +33,7 @@ from vllm_fleet.controllers.jobs import Jobs
 from vllm_fleet.controllers.records import Key, Unreadable
 from vllm_fleet.rollout.blockers import READING
 from vllm_fleet.rollout.changes import CHANGE_CONDITIONS
+from vllm_fleet.rollout.due_checks import due_checks
 from vllm_fleet.rollout.machine import decide
 from vllm_fleet.rollout.status import blocked_status
 
@@ -42,6 +44,19 @@ _AFTER_A_REFUSED_WRITE_SECONDS = 15.0
 _FIRST_STATUS_SECONDS = 1.0
 
 
+@dataclass(slots=True)
+class DeploymentState:
+    """What is kept of one deployment between reconciles. A new leader does without it."""
+
+    writer: Writer
+    preflight: Preflight
+    diagnoser: CrashDiagnoser
+    redactor: StatusRedactor
+    checks: RunningChecks | None = None
+    refused_write: Finding | None = None
+    first_status_due: float | None = None
+
+
 class Reconciler:
     def __init__(
         self,
@@ -49,7 +64,7 @@ class Reconciler:
         cluster: ClusterCache,
         registry: RegistryClient,
         hub: HubClient,
-        probes: CheckRunner,
+        checks: CheckRunner,
         jobs: Jobs,
         clock: Callable[[], float] = time.time,
     ) -> None:
@@ -57,15 +72,10 @@ class Reconciler:
         self._cluster = cluster
         self._jobs = jobs
         self._clock = clock
-        self._writer = Writer(kube, cluster)
-        self._preflight = Preflight(kube, self._writer, clock)
         self._images = ImagePinner(kube, registry, jobs)
         self._models = Models(kube, hub, jobs)
-        self._probes = probes
-        self._diagnoser = CrashDiagnoser(kube, cluster, jobs)
-        self._redactor = StatusRedactor(kube, clock)
-        self._refused: dict[Key, Finding] = {}
-        self._first_status_due: dict[Key, float] = {}
+        self._check_runner = checks
+        self._states: dict[Key, DeploymentState] = {}
         self._events = Recorder(kube, clock, fold=True)
 
     async def reconcile(self, key: Key) -> float | None:
@@ -74,11 +84,8 @@ class Reconciler:
         deployment = self._cluster.deployments.get(key)
         if deployment is None or deployment.metadata.deletion_timestamp:
             # The garbage collector removes the children.
-            for memory in (self._jobs, self._writer, self._preflight, self._diagnoser, self._probes):
-                memory.forget(key)
-            self._redactor.forget(key)
-            self._refused.pop(key, None)
-            self._first_status_due.pop(key, None)
+            self._states.pop(key, None)
+            self._jobs.forget(key)
             self._cluster.counting_gpus.discard(key)
             return None
         try:
@@ -96,42 +103,61 @@ class Reconciler:
         return None
 
     async def _converge(self, key: Key, deployment: VLLMDeployment) -> float | None:
-        gathering = DeploymentObserver(deployment, self._cluster, self._images, self._models, self._preflight)
-        gathered = await gathering.run(self._now(), self._refused.get(key))
-        world = self._diagnoser.with_results(key, gathered.world)
-        world = self._probes.with_results(world)
+        state = self._states[key] = self._states.get(key) or self._new_state()
+
+        # Observe: the caches, what the API server would refuse, and what background jobs have found.
+        observer = DeploymentObserver(deployment, self._cluster, self._images, self._models, state.preflight)
+        gathered = await observer.run(self._now(), state.refused_write)
+        world = state.diagnoser.with_results(key, gathered.world)
+        if due := due_checks(world):
+            state.checks = state.checks or RunningChecks(self._check_runner, world, due)
+            world = state.checks.with_results(key, world, due)
+        else:
+            state.checks = None
         self._jobs.sweep(key)
+
+        # Decide.
         decision = decide(world)
         if deployment.status.phase is None and decision.status.reason in READING:
-            due = self._first_status_due.setdefault(key, self._clock() + _FIRST_STATUS_SECONDS)
-            if self._clock() < due:
-                return due - self._clock()
+            state.first_status_due = state.first_status_due or self._clock() + _FIRST_STATUS_SECONDS
+            if self._clock() < state.first_status_due:
+                return state.first_status_due - self._clock()
         watchers = self._cluster.counting_gpus
         (watchers.add if decision.counts_gpus else watchers.discard)(key)
 
-        application = Applier(world, decision, self._cluster, self._writer)
-        await application.record_revisions()
-        status = await self._redactor.applied_to(decision.status, world)
+        # Record, so that the next leader can carry on after any of the writes that follow.
+        applier = Applier(world, decision, state.writer)
+        await applier.record_revisions()
+        status = await state.redactor.applied_to(decision.status, world)
         await self._publish(deployment, status)
-        # Events come last, since pods and traffic should not wait for them.
+
+        # Apply. Events come last, since pods and traffic should not wait for them.
         try:
-            await application.run(with_service=not gathered.service_is_refused, takeover=gathered.takeover)
+            await applier.run(with_service=not gathered.service_is_refused, takeover=gathered.takeover)
         except KubeError:
             await self._announce(deployment, status)
             raise
         await self._announce(deployment, status)
+        state.refused_write = applier.refused
 
+        # Requeue.
         delays = [RECHECK_SECONDS] if gathered.must_look_again else []
         if decision.wake_at:
             delays.append((decision.wake_at - self._now()).total_seconds())
-        if application.refused:
-            self._refused[key] = application.refused
+        if applier.refused:
             delays.append(_AFTER_A_REFUSED_WRITE_SECONDS)
-        else:
-            self._refused.pop(key, None)
-        if _code(application.refused) != _code(world.refused_write):
+        if _code(applier.refused) != _code(world.refused_write):
             delays.append(0)  # Status has yet to say so.
         return min(delays, default=None)
+
+    def _new_state(self) -> DeploymentState:
+        writer = Writer(self._kube, self._cluster)
+        return DeploymentState(
+            writer,
+            Preflight(self._kube, writer, self._clock),
+            CrashDiagnoser(self._kube, self._cluster, self._jobs),
+            StatusRedactor(self._kube, self._clock),
+        )
 
     def _now(self) -> datetime:
         return datetime.fromtimestamp(self._clock(), UTC)

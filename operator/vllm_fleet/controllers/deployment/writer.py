@@ -1,10 +1,9 @@
-"""Every write to a child. Each is skipped when the cache shows that it would change nothing."""
+"""Every write to one deployment's children. One that would change nothing is skipped."""
 
 import json
-from collections import defaultdict
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.deployment import Metadata
+from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Conflict, NotFound
 from vllm_fleet.clients.kube.resources import PODS, SERVICES, VLLM_DEPLOYMENTS, resource_of
@@ -12,7 +11,7 @@ from vllm_fleet.cluster.pods import Pod, read_pod
 from vllm_fleet.controllers.api_errors import NotOurs
 from vllm_fleet.controllers.cluster_cache import CHILD_RESOURCES, ClusterCache
 from vllm_fleet.controllers.deployment.drift import holds
-from vllm_fleet.controllers.records import APPLIED_ANNOTATION, Child, Key, comparable, read_child
+from vllm_fleet.controllers.records import APPLIED_ANNOTATION, Child, comparable, read_child
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
@@ -33,21 +32,21 @@ class Writer:
         self._kube = kube
         self._cluster = cluster
         # What the server made of our last apply. Without it, we would fight a mutating webhook for ever.
-        self._accepted: dict[Key, dict[tuple[str, str], tuple[str, int]]] = defaultdict(dict)
+        self._accepted: dict[tuple[str, str], tuple[str, int]] = {}
+
+    def children_of(self, deployment: VLLMDeployment) -> list[Child]:
+        return self._cluster.children_of(deployment.metadata, deployment.service_name)
 
     def is_current(self, owner: Metadata, manifest: Manifest) -> bool:
         live = self._cached(manifest)
         if live is None or live.owner_uid != owner.uid:
             return False
-        accepted, seen = (
-            self._accepted[owner.namespace, owner.name],
-            (fingerprint(manifest), hash(live.content)),
-        )
-        if accepted.get((live.kind, live.name)) == seen:
+        seen = (fingerprint(manifest), hash(live.content))
+        if self._accepted.get((live.kind, live.name)) == seen:
             return True
         if self._was_edited(live) or not holds(json.loads(live.content), comparable(_stamped(manifest))):
             return False
-        accepted[live.kind, live.name] = seen
+        self._accepted[live.kind, live.name] = seen
         return True
 
     async def ensure(self, owner: Metadata, manifest: Manifest, *, dry_run: bool = False) -> None:
@@ -70,7 +69,7 @@ class Writer:
         if live and live.deleting:
             return  # We are woken when it has gone.
         # The garbage collector may have taken it, or set it free, for an owner whose end we have yet to see.
-        has_gone = live is None and (kind, name) in self._accepted[owner.namespace, owner.name]
+        has_gone = live is None and (kind, name) in self._accepted
         if has_gone or (live and live.owner_uid is None):
             await self._require(owner)
         if live and (repair := self._repair(live, manifest.get("spec", {}))):
@@ -85,7 +84,7 @@ class Writer:
             self._cluster.children[manifest["kind"]].observe(reply)
             child = read_child(reply)
             outcome = (fingerprint(manifest), hash(child.content))
-            self._accepted[owner.namespace, owner.name][child.kind, child.name] = outcome
+            self._accepted[child.kind, child.name] = outcome
 
     def _repair(self, live: Child, spec: Manifest) -> Manifest | None:
         """An apply takes our fields back, but would leave theirs, such as an added nodeName or port."""
@@ -108,12 +107,12 @@ class Writer:
         if found is None or found["metadata"]["uid"] != owner.uid or "deletionTimestamp" in found["metadata"]:
             raise OwnerGone
 
-    async def delete(self, owner: Metadata, child: Child) -> None:
+    async def delete(self, child: Child) -> None:
         if not child.deleting:
             await self._kube.delete(_RESOURCES[child.kind], child.name, child.namespace, uid=child.uid)
-        self._accepted[owner.namespace, owner.name].pop((child.kind, child.name), None)
+        self._accepted.pop((child.kind, child.name), None)
 
-    async def take_over(self, takeover: ServiceAdoption) -> None:
+    async def adopt(self, takeover: ServiceAdoption) -> None:
         """Raises Conflict if the Service has changed since it was judged."""
         name, namespace = takeover.deployment.service_name, takeover.deployment.metadata.namespace
         reply = await self._kube.patch(SERVICES, name, namespace, takeover.patch())
@@ -130,9 +129,6 @@ class Writer:
 
     async def delete_pod(self, pod: Pod) -> None:
         await self._kube.delete(PODS, pod.name, pod.namespace, uid=pod.uid)
-
-    def forget(self, key: Key) -> None:
-        self._accepted.pop(key, None)
 
     def _cached(self, manifest: Manifest) -> Child | None:
         metadata = manifest["metadata"]

@@ -1,13 +1,14 @@
 """Which of a migration's new pods find no room, and in which pool each belongs."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity, Verdict
 from vllm_fleet.api.migration_status import State
+from vllm_fleet.cluster.capacity import Capacity
 from vllm_fleet.cluster.devices import is_gpu
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.tables import first_branch_for
@@ -29,17 +30,16 @@ class UnplacedReplica:
 
 
 def unseated(items: Sequence[Item], snapshot: ClusterSnapshot) -> dict[str, list[UnplacedReplica]]:
-    """By pool. Those that are Ready take their seats first."""
-    fleet, held = snapshot.fleet, Counter(snapshot.usage.held)
-    held.subtract(snapshot.usage.releasing)
+    """By pool. Those that are Ready are placed first."""
+    fleet, capacity = snapshot.fleet, Capacity(snapshot.fleet, snapshot.usage)
     for item in items:
         if item.member.state is State.READY:
             for replica in _replicas(item, fleet):
-                _seat(replica, held)
+                _reserve(replica.target, capacity)
     waiting = [item for item in items if item.member.state in (State.NEEDS_POOL, State.NEEDS_GPUS)]
     by_pool: dict[str, list[UnplacedReplica]] = defaultdict(list)
     for replica in sorted((r for item in waiting for r in _replicas(item, fleet)), key=lambda r: -r.count):
-        if not _seat(replica, held):
+        if not _reserve(replica.target, capacity):
             by_pool[_destination(replica, fleet)].append(replica)
     return by_pool
 
@@ -60,14 +60,13 @@ def _replicas(item: Item, fleet: Fleet) -> Iterator[UnplacedReplica]:
         yield UnplacedReplica(pool, heirs.get(pool, pool), spec.gpus.resource_name, spec.gpus.count, target)
 
 
-def _seat(replica: UnplacedReplica, held: Counter[tuple[str, str]]) -> bool:
-    for group in replica.target.groups:
-        room = group.node_class.allocatable(replica.resource) - replica.count
-        for node in group.nodes if group.eligible else ():
-            if held[node, replica.resource] <= room:
-                held[node, replica.resource] += replica.count
-                return True
-    return False
+def _reserve(target: ResolvedRevision, capacity: Capacity) -> bool:
+    """A pool is sized without counting on an autoscaler, or on warm pods to give way."""
+    nodes = {
+        node: target.allocatable[node] for group in target.groups if group.eligible for node in group.nodes
+    }
+    request = replace(capacity.request_for(target), nodes=nodes, preempts_warm_pods=False)
+    return capacity.reserve(request, capacity.first_fit(request)) is not None
 
 
 def _destination(replica: UnplacedReplica, fleet: Fleet) -> str:

@@ -1,4 +1,4 @@
-"""How many pods each revision should have, and the role of each pod."""
+"""How many replicas each revision should have, and which of them get traffic."""
 
 from dataclasses import dataclass
 
@@ -8,69 +8,69 @@ from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, StepTarget, allo
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.traffic.split import Split, split
-from vllm_fleet.rollout.traffic.timing import may_still_send_to, next_route
 
 
 @dataclass(frozen=True)
 class DesiredRevision:
     replicas: int
-    role: TrafficState
-    """That of its new pods. With SERVING, a replacement takes traffic even while the operator is down."""
-    roles: dict[str, TrafficState]
-    """By pod."""
-    keeps_last_pod: bool = False
+    initial_traffic: TrafficState
+    """Of its new replicas. With SERVING, a replacement takes traffic even while the operator is down."""
+    traffic: dict[str, TrafficState]
+    """By replica."""
+    keeps_last_replica: bool = False
     """A Gateway answers 503 for its weight of a revision that has no pod, so that one may not be evicted."""
 
 
 @dataclass(frozen=True)
 class DesiredState:
     wants: dict[str, DesiredRevision]
-    """By revision, the target first. Any other revision's ReplicaSet goes."""
+    """By revision, the target first. Any other revision's workload goes."""
     weights: dict[str, int]
     route: RouteStatus | None
 
+    @property
+    def serving(self) -> set[str]:
+        """The replicas that should get traffic once they are ready."""
+        states = (entry for revision in self.wants.values() for entry in revision.traffic.items())
+        return {replica for replica, traffic in states if traffic is TrafficState.SERVING}
 
-def lay_out(world: RolloutInput, cast: ActiveRevisions | None, aim: StepTarget) -> DesiredState:
-    if cast is None:
-        return DesiredState({}, {}, None)
-    stable, replicas = cast.stable, world.spec.replicas
-    leftovers = [r for r in cast.leftovers(world) if r.pods or r.terminating or r.replicas]
-    is_moving = cast.target or any(r.pods or r.replicas or world.draining(r) for r in leftovers)
+
+def lay_out(world: RolloutInput, cast: ActiveRevisions, aim: StepTarget) -> DesiredState:
+    stable, replicas, router = cast.stable, world.spec.replicas, world.router
+    leftovers = [r for r in cast.leftovers if r.pods or r.terminating or r.scale]
+    is_moving = cast.target or any(r.pods or r.scale or world.draining(r) for r in leftovers)
     if not (cast.target or cast.previous or leftovers or world.status.route):
-        weights = {stable.hash: 100}
-        want = DesiredRevision(
-            replicas,
-            TrafficState.SERVING,
-            dict.fromkeys((pod.name for pod in stable.pods), TrafficState.SERVING),
-        )
-        return DesiredState({stable.hash: want}, weights, next_route(world, weights))
+        weights, traffic = {stable.hash: 100}, {each.name: TrafficState.SERVING for each in stable.replicas}
+        whole = DesiredRevision(replicas, TrafficState.SERVING, traffic)
+        return DesiredState({stable.hash: whole}, weights, router.next_route(weights))
 
-    by_gateway = world.spec.traffic.gateway is not None
     allocation = allocate(world, cast, aim)
-    traffic = split(allocation.members, cast, aim.weight, Limits.of(world.spec), by_gateway=by_gateway)
-    route = next_route(world, traffic.weights)
+    shares = split(
+        allocation.members, cast, aim.weight, Limits.of(world.spec), is_weighted=router.is_weighted
+    )
+    route = router.next_route(shares.weights)
     wants = {}
     for revision in filter(None, (cast.target, stable, cast.previous, *leftovers)):
         members, leaving = allocation.members[revision], allocation.leaving[revision]
-        role, size = _role_of_new_pods(revision, cast, traffic), len(members)
+        initial, size = _initial_traffic(revision, cast, shares), len(members)
         idle = TrafficState.WARM if revision is cast.previous else TrafficState.STANDBY
-        roles = {pod.name: idle if pod.ready else role for pod in revision.pods}
-        roles |= dict.fromkeys(roles.keys() & traffic.serving, TrafficState.SERVING)
-        roles |= {pod.name: TrafficState.LEAVING for pod in leaving}
-        loses_last_pod = any(pod.ready for pod in leaving) and not any(pod.ready for pod in members)
-        if loses_last_pod and may_still_send_to(world, route, revision.hash):
-            size = max(size, revision.replicas or 0)
+        traffic = {each.name: idle if each.ready else initial for each in revision.replicas}
+        traffic |= dict.fromkeys(traffic.keys() & shares.serving, TrafficState.SERVING)
+        traffic |= {each.name: TrafficState.LEAVING for each in leaving}
+        loses_its_last = any(each.ready for each in leaving) and not any(each.ready for each in members)
+        if loses_its_last and router.may_still_send_to(route, revision.hash):
+            size = max(size, revision.scale or 0)
         if revision is stable and not is_moving:
             # Pods for which there is no room stay pending, which is what wakes an autoscaler.
             size = replicas
-        shares_route = by_gateway and 0 < traffic.weights.get(revision.hash, 0) < 100
-        wants[revision.hash] = DesiredRevision(size, role, roles, keeps_last_pod=shares_route)
-    return DesiredState(wants, traffic.weights, route)
+        shares_route = router.is_weighted and 0 < shares.weights.get(revision.hash, 0) < 100
+        wants[revision.hash] = DesiredRevision(size, initial, traffic, keeps_last_replica=shares_route)
+    return DesiredState(wants, shares.weights, route)
 
 
-def _role_of_new_pods(revision: RevisionState, cast: ActiveRevisions, traffic: Split) -> TrafficState:
+def _initial_traffic(revision: RevisionState, cast: ActiveRevisions, shares: Split) -> TrafficState:
     if revision is cast.previous:
         return TrafficState.WARM
-    target_weight = traffic.weights.get(cast.target.hash, 0) if cast.target else 0
+    target_weight = shares.weights.get(cast.target.hash, 0) if cast.target else 0
     serves = target_weight < 100 if revision is cast.stable else revision is cast.target and target_weight > 0
     return TrafficState.SERVING if serves else TrafficState.STANDBY

@@ -1,4 +1,4 @@
-"""spec.replicas and spec.rollout as counts of pods."""
+"""spec.replicas and spec.rollout as counts of replicas."""
 
 import math
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from vllm_fleet.api.deployment import Spec
 class Limits:
     replicas: int
     floor: int
-    """We never take the number of ready pods that may serve below this."""
+    """We never take the number of ready replicas that may serve below this."""
     ceiling: int
-    """Nor the number of pods above this, terminating and warm ones included."""
+    """Nor the number of replicas above this, terminating and warm ones included."""
 
     @classmethod
     def of(cls, spec: Spec) -> "Limits":
@@ -25,6 +25,6 @@ class Limits:
             floor = max(floor, min(replicas, 1))
         return cls(replicas, floor, replicas + count_of(rollout.max_surge, replicas, math.ceil))
 
-    def pods_for(self, weight: int) -> int:
-        """How many pods it takes to carry this percentage of the traffic."""
+    def replicas_for(self, weight: int) -> int:
+        """How many replicas it takes to carry this percentage of the traffic."""
         return math.ceil(self.replicas * weight / 100)

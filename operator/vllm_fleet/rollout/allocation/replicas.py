@@ -1,101 +1,107 @@
-"""Moves GPUs between revisions, one pod at a time, within the floor and the ceiling."""
+"""Moves GPUs between revisions, one replica at a time, within the floor and the ceiling."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
+from vllm_fleet.cluster.capacity import Capacity, GpuRequest, Placement
 from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.replicas import Replica
+from vllm_fleet.cluster.usage import held_by
 from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.rollout.allocation.limits import Limits
-from vllm_fleet.rollout.allocation.room import Need, Opening, Room
-from vllm_fleet.rollout.input import RevisionState, RolloutInput
+from vllm_fleet.rollout.input import RevisionState
 
-# Stands for a pod that a ReplicaSet is about to create.
-_UNBORN = Pod("")
+# Stands for a replica that its workload is about to create.
+_PENDING = Replica((Pod(""),))
 
-Victim = tuple[RevisionState, Pod]
+Victim = tuple[RevisionState, Replica]
 
 
-def _worth(pod: Pod) -> tuple[bool, bool, bool, bool]:
+def _worth(replica: Replica) -> tuple[bool, bool, bool, bool]:
     """A shrinking ReplicaSet gives up its pods in this order, so we plan in the same one."""
     return (
-        pod.node is not None,
-        pod.ready,
-        pod.role is not TrafficState.LEAVING,
-        pod.role is TrafficState.SERVING,
+        replica.is_scheduled,
+        replica.ready,
+        replica.traffic is not TrafficState.LEAVING,
+        replica.traffic is TrafficState.SERVING,
     )
 
 
 class Allocation:
-    """Starts from what the ReplicaSets ask for now. `counts` says which ready pods hold up the floor."""
+    """Starts from what the workloads ask for now. `counts` says which ready replicas hold up the floor.
+
+    A method's `preemptible` revisions give up replicas where there is no other room, the first ones first.
+    """
 
     def __init__(
-        self, world: RolloutInput, limits: Limits, counts: Callable[[RevisionState, Pod], bool]
+        self,
+        revisions: Collection[RevisionState],
+        capacity: Capacity,
+        limits: Limits,
+        counts: Callable[[RevisionState, Replica], bool],
+        draining: int,
     ) -> None:
         self.floor = limits.floor
-        self.members: dict[RevisionState, list[Pod]] = {}
-        """Each revision's pods that stay, least worth first."""
-        self.leaving: dict[RevisionState, list[Pod]] = defaultdict(list)
+        self.available = sum(counts(r, replica) for r in revisions for replica in r.ready)
+        self.members: dict[RevisionState, list[Replica]] = {}
+        """Each revision's replicas that stay, least worth first."""
+        self.leaving: dict[RevisionState, list[Replica]] = defaultdict(list)
         self.awaited_nodes: set[str] = set()
-        """Where a pod is promised GPUs that are not free yet."""
-        self._world = world
+        """Where a replica is promised GPUs that are not free yet."""
         self._ceiling = limits.ceiling
         self._counts = counts
-        self._room = Room(world)
+        self._capacity = capacity.copy_for(pod for revision in revisions for pod in revision.pods)
         self._promised = 0
-        self._on_the_way_out = sum(len(world.draining(revision)) for revision in world.revisions.values())
-        self._available = sum(counts(r, pod) for r in world.revisions.values() for pod in r.ready)
-        for revision in world.revisions.values():
-            asked = revision.replicas or 0
-            newest_first = revision.pods[::-1]
-            pods = sorted(newest_first, key=_worth)
-            self.members[revision] = [_UNBORN] * (asked - len(pods)) + pods
-            for pod in pods[: max(len(pods) - asked, 0)]:
-                self._drop(revision, pod)
-
-    @property
-    def available(self) -> int:
-        return self._available
+        self._draining = draining
+        for revision in revisions:
+            asked, newest_first = revision.scale or 0, revision.replicas[::-1]
+            replicas = sorted(newest_first, key=_worth)
+            self.members[revision] = [_PENDING] * (asked - len(replicas)) + replicas
+            for replica in replicas[: max(len(replicas) - asked, 0)]:
+                self._drop(revision, replica)
 
     @property
     def is_settled(self) -> bool:
-        return not (self._on_the_way_out or self._promised)
+        return not (self._draining or self._promised)
 
     def shrink(self, revision: RevisionState, size: int) -> None:
         """As far as the floor allows."""
-        for pod in self.members[revision][: max(len(self.members[revision]) - size, 0)]:
-            if self._can_spare([(revision, pod)]):
-                self._drop(revision, pod)
+        for replica in self.members[revision][: max(len(self.members[revision]) - size, 0)]:
+            if self._can_spare([(revision, replica)]):
+                self._drop(revision, replica)
 
-    def trim_to_ceiling(self, donors: Sequence[RevisionState]) -> None:
-        while self._size > self._ceiling and self._drop_any(donors):
+    def trim_to_ceiling(self, preemptible: Sequence[RevisionState]) -> None:
+        while self._size > self._ceiling and self._drop_any(preemptible):
             pass
 
-    def seat(self, revision: RevisionState, donors: Sequence[RevisionState]) -> None:
-        """Finds room for the revision's pods that have no node yet."""
-        pending = sum(pod.node is None for pod in self.members[revision])
-        if pending:
-            self._claim_all(Need.of(revision, self._world), pending, donors)
+    def place_pending(self, revision: RevisionState, preemptible: Sequence[RevisionState]) -> None:
+        if pending := sum(not replica.is_scheduled for replica in self.members[revision]):
+            for placement in self._reserve(
+                self._capacity.request_for(revision.resolved), pending, preemptible
+            ):
+                self._await(placement)
 
-    def seat_stranger(self, pod: Pod, donors: Sequence[RevisionState]) -> None:
-        self._claim_all(Need.of_stranger(pod, self._world), 1, donors)
+    def place_foreign(self, pod: Pod, preemptible: Sequence[RevisionState]) -> None:
+        for placement in self._reserve(self._capacity.request_for_foreign(pod), 1, preemptible):
+            self._await(placement)
 
-    def grow(self, revision: RevisionState, size: int, donors: Sequence[RevisionState]) -> None:
-        """Adds each pod for which there is room now, and starts to make room for the others."""
-        for opening in self._make_room(revision, size, donors):
-            if opening.is_free and self._size + self._on_the_way_out < self._ceiling:
-                self.members[revision].insert(0, _UNBORN)
+    def grow(self, revision: RevisionState, size: int, preemptible: Sequence[RevisionState]) -> None:
+        """Adds each replica for which there is room now, and starts to make room for the others."""
+        for placement in self._make_room(revision, size, preemptible):
+            if placement.is_free and self._size + self._draining < self._ceiling:
+                self.members[revision].insert(0, _PENDING)
             else:
                 self._promised += 1
 
-    def rehearse(self, revision: RevisionState, size: int, donors: Sequence[RevisionState]) -> int:
-        """How large it could get if each of its pods became ready in turn. Spoils the allocation."""
-        for pod in [pod for pod in self.members[revision] if pod.node is None]:
-            self._drop(revision, pod)
+    def simulate(self, revision: RevisionState, size: int, preemptible: Sequence[RevisionState]) -> int:
+        """How large it could get if each of its replicas became ready in turn. Spoils the allocation."""
         members = self.members[revision]
-        self._available += sum(not (pod.ready and self._counts(revision, pod)) for pod in members)
-        for _ in self._make_room(revision, size, donors):
-            members.append(_UNBORN)
-            self._available += 1
+        for replica in [replica for replica in members if not replica.is_scheduled]:
+            self._drop(revision, replica)
+        self.available += sum(not (each.ready and self._counts(revision, each)) for each in members)
+        for _ in self._make_room(revision, size, preemptible):
+            members.append(_PENDING)
+            self.available += 1
         return len(members)
 
     @property
@@ -103,88 +109,92 @@ class Allocation:
         return sum(map(len, self.members.values())) + self._promised
 
     def _make_room(
-        self, revision: RevisionState, size: int, donors: Sequence[RevisionState]
-    ) -> Iterator[Opening]:
+        self, revision: RevisionState, size: int, preemptible: Sequence[RevisionState]
+    ) -> Iterator[Placement]:
         missing = size - len(self.members[revision])
         if missing <= 0:
             return
-        need = Need.of(revision, self._world)
-        openings = self._room.openings(need)
-        for _ in range(missing):
-            opening = next(openings, None) or self._vacate(need, donors)
-            if opening is None or (self._size >= self._ceiling and not self._drop_any(donors)):
+        for placement in self._reserve(self._capacity.request_for(revision.resolved), missing, preemptible):
+            if self._size >= self._ceiling and not self._drop_any(preemptible):
+                self._capacity.give_back(placement.gpus)
                 return
-            self._claim(need, opening)
-            yield opening
+            self._await(placement)
+            yield placement
 
-    def _claim_all(self, need: Need, pods: int, donors: Sequence[RevisionState]) -> None:
-        openings = self._room.openings(need)
-        for _ in range(pods):
-            if (opening := next(openings, None) or self._vacate(need, donors)) is None:
+    def _reserve(
+        self, request: GpuRequest, replicas: int, preemptible: Sequence[RevisionState]
+    ) -> Iterator[Placement]:
+        candidates = self._capacity.soonest_first(request)
+        for _ in range(replicas):
+            placement = self._capacity.reserve(request, candidates) or self._preempt(request, preemptible)
+            if placement is None:
                 return
-            self._claim(need, opening)
+            yield placement
 
-    def _claim(self, need: Need, opening: Opening) -> None:
-        self._room.claim(need, opening)
-        if opening.node and not opening.is_free:
-            self.awaited_nodes.add(opening.node)
+    def _await(self, placement: Placement) -> None:
+        if not placement.is_free:
+            self.awaited_nodes.update(node for node, _ in placement.gpus)
 
-    def _vacate(self, need: Need, donors: Sequence[RevisionState]) -> Opening | None:
+    def _preempt(self, request: GpuRequest, preemptible: Sequence[RevisionState]) -> Placement | None:
         """Frees one pod's worth of GPUs on the node where that costs least."""
-        tenants: dict[str, list[Victim]] = {p.node: [] for ps in self.leaving.values() for p in ps if p.node}
-        for donor in donors:
-            for pod in self.members[donor]:
-                tenants.setdefault(pod.node or "", []).append((donor, pod))
+        leaving = (replica for replicas in self.leaving.values() for replica in replicas)
+        by_node: dict[str, list[Victim]] = {node: [] for replica in leaving for node in replica.nodes}
+        for revision in preemptible:
+            for replica in self.members[revision]:
+                for node in replica.nodes:
+                    by_node.setdefault(node, []).append((revision, replica))
         options = {
             node: victims
-            for node in sorted(tenants.keys() & need.nodes.keys())
-            if (victims := self._victims_on(node, need, tenants[node])) is not None
+            for node in sorted(by_node.keys() & request.nodes.keys())
+            if (victims := self._victims_on(node, request, by_node[node])) is not None
             and self._can_spare(victims)
         }
         if not options:
             return None
-        node = min(options, key=lambda node: self._cost(options[node], donors))
-        for donor, pod in options[node]:
-            # Its ReplicaSet would give these up first, whichever pod we mean.
-            for unready in [other for other in self.members[donor] if _worth(other)[:2] < _worth(pod)[:2]]:
-                self._drop(donor, unready)
-            self._drop(donor, pod)
-        return self._room.opening(need, node)
+        node = min(options, key=lambda node: self._cost(options[node], preemptible))
+        for revision, replica in options[node]:
+            # Its ReplicaSet would give these up first, whichever replica we mean.
+            for unready in [
+                each for each in self.members[revision] if _worth(each)[:2] < _worth(replica)[:2]
+            ]:
+                self._drop(revision, unready)
+            self._drop(revision, replica)
+        return self._capacity.reserve(request, [node])
 
-    def _victims_on(self, node: str, need: Need, tenants: list[Victim]) -> list[Victim] | None:
-        lacking, victims = need.count - self._room.free_soon(need, node), []
-        for donor, pod in tenants:
-            if lacking > 0 and (held := dict(pod.devices).get(need.resource)):
-                victims.append((donor, pod))
+    def _victims_on(self, node: str, request: GpuRequest, candidates: list[Victim]) -> list[Victim] | None:
+        lacking, victims = request.count - self._capacity.free_soon(request, node), []
+        for revision, replica in candidates:
+            if lacking > 0 and (held := held_by(replica.pods)[node, request.resource]):
+                victims.append((revision, replica))
                 lacking -= held
         return victims if lacking <= 0 else None
 
-    def _cost(self, victims: Sequence[Victim], donors: Sequence[RevisionState]) -> tuple[int, ...]:
+    def _cost(self, victims: Sequence[Victim], preemptible: Sequence[RevisionState]) -> tuple[int, ...]:
         return (
             self._counted(victims),
-            max((donors.index(donor) for donor, _ in victims), default=-1),
-            sum(pod.role is not TrafficState.LEAVING for _, pod in victims),
-            sum(pod.serves for _, pod in victims),
+            max((preemptible.index(revision) for revision, _ in victims), default=-1),
+            sum(replica.traffic is not TrafficState.LEAVING for _, replica in victims),
+            sum(replica.serves for _, replica in victims),
         )
 
-    def _drop_any(self, donors: Sequence[RevisionState]) -> bool:
-        cheapest = ((donor, self.members[donor][0]) for donor in donors if self.members[donor])
+    def _drop_any(self, preemptible: Sequence[RevisionState]) -> bool:
+        cheapest = ((each, self.members[each][0]) for each in preemptible if self.members[each])
         victim = next((victim for victim in cheapest if self._can_spare([victim])), None)
         if victim:
             self._drop(*victim)
         return victim is not None
 
     def _counted(self, victims: Sequence[Victim]) -> int:
-        return sum(pod.ready and self._counts(revision, pod) for revision, pod in victims)
+        return sum(replica.ready and self._counts(revision, replica) for revision, replica in victims)
 
     def _can_spare(self, victims: Sequence[Victim]) -> bool:
         lost = self._counted(victims)
-        return lost == 0 or self._available - lost >= self.floor
+        return lost == 0 or self.available - lost >= self.floor
 
-    def _drop(self, revision: RevisionState, pod: Pod) -> None:
-        self.members[revision].remove(pod)
-        self._available -= self._counted([(revision, pod)])
-        if pod is not _UNBORN:
-            self.leaving[revision].append(pod)
-            self._room.release(pod)
-            self._on_the_way_out += 1
+    def _drop(self, revision: RevisionState, replica: Replica) -> None:
+        self.members[revision].remove(replica)
+        self.available -= self._counted([(revision, replica)])
+        if replica is not _PENDING:
+            self.leaving[revision].append(replica)
+            self._capacity.release(replica.pods)
+            self._draining += 1

@@ -57,7 +57,7 @@ def try_another_node(
         return False
     is_promoted = revision is stable
     old = progress.previous if is_promoted else stable
-    elsewhere = sum(pod.node != node for pod in revision.serving)
+    elsewhere = sum(node not in replica.nodes for replica in revision.serving)
     others_carry_on = (
         elsewhere > 0 and 2 * elsewhere >= len(revision.serving) and has_room_elsewhere(world, revision, node)
     )

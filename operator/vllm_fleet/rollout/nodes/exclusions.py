@@ -67,8 +67,7 @@ def _candidates(world: RolloutInput) -> Iterator[Lesson]:
 
 def _stable_under(world: RolloutInput, lesson: Lesson) -> RevisionState | None:
     """The stable revision, if the lesson would bind it."""
-    stable = world.status.stable
-    return next((r for r in _concerned(world, lesson) if stable and r.hash == stable.revision), None)
+    return next((revision for revision in _concerned(world, lesson) if revision is world.stable), None)
 
 
 def _strands_stable(world: RolloutInput, lesson: Lesson, known: Iterable[Lesson]) -> bool:
@@ -86,7 +85,7 @@ def _same(one: Lesson, other: Lesson) -> bool:
 def _is_refuted(world: RolloutInput, lesson: Lesson) -> bool:
     """A ready pod on the class shows that one node was at fault, and not its kind."""
     same_image = (r for r in world.revisions.values() if r.resolved.revision.digest == lesson.digest)
-    nodes = [pod.node for revision in same_image for pod in revision.ready]
+    nodes = [node for revision in same_image for replica in revision.ready for node in replica.nodes]
     nodes += [node for digest, node in world.proven if digest == lesson.digest]
     return any(lesson.covers(world.node_labels(node)) for node in nodes)
 

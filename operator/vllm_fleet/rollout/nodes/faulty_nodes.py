@@ -12,7 +12,6 @@ from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.compat.affinity.selectors import HOSTNAME
 from vllm_fleet.manifests.traffic_state import TrafficState
-from vllm_fleet.rollout.allocation.room import Need, Room
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 
 # Nodes get repaired, and a pod that cannot start harms no client.
@@ -21,7 +20,7 @@ _TRY_AGAIN_AFTER = timedelta(minutes=30)
 
 def crashed_nodes(world: RolloutInput, known: Sequence[Lesson]) -> Iterator[Lesson]:
     """A lesson for each node that a crashed pod should leave."""
-    for revision in filter(None, (_stable(world), _target(world))):
+    for revision in filter(None, (world.stable, world.target)):
         for pod in revision.pods:
             if pod.node and pod.trouble and pod.crash and _should_move(world, revision, pod, known):
                 evidence = pod.crash.quote or pod.crash.ending
@@ -33,14 +32,14 @@ def crashed_nodes(world: RolloutInput, known: Sequence[Lesson]) -> Iterator[Less
 
 
 def _should_move(world: RolloutInput, revision: RevisionState, pod: Pod, known: Sequence[Lesson]) -> bool:
-    crash, is_stable = pod.crash, revision is _stable(world)
+    crash, is_stable = pod.crash, revision is world.stable
     if crash is None or crash.container != CONTAINER or pod.awaits_log:
         return False
     cause = crash.diagnosis.cause
     if crash.needs_repair:
         return pod.crash_loops or not is_stable
     may_be_node = not crash.diagnosis.had_started and (cause is None or cause.may_be_node)
-    if is_stable or _stable(world) is None or not (pod.crash_loops and may_be_node):
+    if is_stable or world.stable is None or not (pod.crash_loops and may_be_node):
         return False
     elsewhere = [other for other in revision.pods if other.node != pod.node]
     has_failed_elsewhere = any(other.crash for other in elsewhere) or bool(lessons_of(revision, known))
@@ -50,13 +49,13 @@ def _should_move(world: RolloutInput, revision: RevisionState, pod: Pod, known: 
 def has_room_elsewhere(
     world: RolloutInput, revision: RevisionState, node: str, *, needs_warm_pods: bool = False
 ) -> bool:
-    need, room = Need.of(revision, world), Room(world)
-    for state in world.revisions.values():
-        for pod in state.pods:
-            if pod.role is TrafficState.WARM and state is not revision and not needs_warm_pods:
-                room.release(pod)
-    others = replace(need, nodes={name: amount for name, amount in need.nodes.items() if name != node})
-    return next(room.openings(others), None) is not None
+    capacity = world.capacity()
+    if not needs_warm_pods:
+        others = (pod for each in world.revisions.values() if each is not revision for pod in each.pods)
+        capacity.release(pod for pod in others if pod.role is TrafficState.WARM)
+    request = capacity.request_for(revision.resolved)
+    request = replace(request, nodes={name: amount for name, amount in request.nodes.items() if name != node})
+    return capacity.reserve(request, capacity.soonest_first(request)) is not None
 
 
 def avoid_node(world: RolloutInput, revision: RevisionState, node: str, cause: Finding) -> Lesson | None:
@@ -81,7 +80,7 @@ def lessons_of(revision: RevisionState, lessons: Iterable[Lesson]) -> list[Lesso
 
 
 def has_lapsed(world: RolloutInput, lesson: Lesson) -> bool:
-    stable, target = _stable(world), _target(world)
+    stable, target = world.stable, world.target
     if target and lesson.revision == target.hash:
         # Until the build has started somewhere, the lesson is also the record of its first try.
         return lesson.cause != Code.NODE_SUSPECTED and bool(target.ready) and world.now >= expiry(lesson)
@@ -101,12 +100,3 @@ def without_suspects(revision: RevisionState) -> RevisionState:
     suspected = revision.suspected_nodes
     pods = tuple(replace(pod, ready=False) if pod.node in suspected else pod for pod in revision.pods)
     return replace(revision, pods=pods) if suspected else revision
-
-
-def _stable(world: RolloutInput) -> RevisionState | None:
-    return world.revisions.get(world.status.stable.revision) if world.status.stable else None
-
-
-def _target(world: RolloutInput) -> RevisionState | None:
-    rollout = world.status.rollout
-    return world.revisions.get(rollout.revision) if rollout and rollout.finished_at is None else None

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.manifests.drain import copy_setting
 from vllm_fleet.rollout.analysis import wants_copies
 from vllm_fleet.rollout.due_checks import due_monitoring
@@ -38,7 +39,8 @@ def _has_crashed(progress: RolloutState, pod: Pod) -> bool:
     return ended is not None and ended >= progress.judged_rollout_start
 
 
-def _able(pods: Iterable[Pod]) -> list[Pod]:
+def _able(replicas: Iterable[Replica]) -> list[Pod]:
+    pods = (replica.leader for replica in replicas)
     return sorted((pod for pod in pods if pod.has_request_log and pod.ip), key=lambda pod: pod.name)
 
 

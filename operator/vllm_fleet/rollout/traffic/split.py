@@ -1,10 +1,10 @@
-"""Divides traffic among the pods that are ready and staying. Capacity comes first, and the weight second."""
+"""Divides traffic among the replicas that are ready and staying. Capacity comes before the weight."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions
 from vllm_fleet.rollout.allocation.limits import Limits
@@ -16,61 +16,66 @@ class Split:
     weights: dict[str, int]
     """Percentages by revision, without the zeros."""
     serving: frozenset[str]
-    """The ready pods that the Service should select."""
+    """The ready replicas that the Service should select."""
 
 
 def split(
-    members: Mapping[RevisionState, Sequence[Pod]],
+    members: Mapping[RevisionState, Sequence[Replica]],
     cast: ActiveRevisions,
     aim: int,
     limits: Limits,
     *,
-    by_gateway: bool,
+    is_weighted: bool,
 ) -> Split:
-    # Pods that already serve come first, so that a label moves only when a count changes.
+    # Replicas that already serve come first, so that a label moves only when a count changes.
     ready = {
         revision: sorted(
-            (pod for pod in pods if pod.ready), key=lambda pod: pod.role is not TrafficState.SERVING
+            (each for each in replicas if each.ready),
+            key=lambda each: each.traffic is not TrafficState.SERVING,
         )
-        for revision, pods in members.items()
+        for revision, replicas in members.items()
     }
     old = ready.pop(cast.stable)
     new = ready.pop(cast.target) if cast.target else []
     # What is left of other revisions has been kept only because the floor needs it.
-    stopgaps = {r: kept for r, pods in ready.items() if (kept := [p for p in pods if p.serves])}
+    stopgaps = {
+        r: kept for r, replicas in ready.items() if (kept := [each for each in replicas if each.serves])
+    }
     if cast.previous and len(old) >= limits.replicas:
         stopgaps.pop(cast.previous, None)  # It is kept warm, and may not have left traffic yet.
-    stopgap_pods = [pod for pods in stopgaps.values() for pod in pods]
+    stopgap_replicas = [each for replicas in stopgaps.values() for each in replicas]
     if aim == 0:
-        new = [pod for pod in new if pod.serves]
-    weight, new_count = _target_share(len(old) + len(stopgap_pods), len(new), aim, limits)
+        new = [each for each in new if each.serves]
+    weight, new_count = _target_share(len(old) + len(stopgap_replicas), len(new), aim, limits)
     old_count = 0 if weight == 100 else _closest_count(len(old), new_count, weight, limits)
-    if by_gateway:  # It reaches every pod of a revision that has a weight.
+    if is_weighted:  # It reaches every replica of a revision that has a weight.
         old_count, new_count = len(old) if weight < 100 else 0, len(new) if weight else 0
-    serving = [*old[:old_count], *new[:new_count], *(stopgap_pods if weight < 100 else ())]
+    serving = [*old[:old_count], *new[:new_count], *(stopgap_replicas if weight < 100 else ())]
 
     weights = {cast.target.hash: weight} if cast.target else {}
     others = {cast.stable: old} | stopgaps
     carriers = sum(map(len, others.values()))
-    weights |= {r.hash: (100 - weight) * len(pods) // carriers for r, pods in others.items() if pods}
-    fallback = next((revision for revision, pods in others.items() if pods), cast.stable).hash
+    weights |= {
+        r.hash: (100 - weight) * len(replicas) // carriers for r, replicas in others.items() if replicas
+    }
+    fallback = next((revision for revision, replicas in others.items() if replicas), cast.stable).hash
     weights[fallback] = weights.get(fallback, 0) + 100 - sum(weights.values())
     return Split(
-        {name: w for name, w in sorted(weights.items()) if w}, frozenset(pod.name for pod in serving)
+        {name: w for name, w in sorted(weights.items()) if w}, frozenset(each.name for each in serving)
     )
 
 
 def _target_share(old: int, new: int, aim: int, limits: Limits) -> tuple[int, int]:
-    """The target's weight and pods: no more than it can carry, and no less than the others cannot."""
+    """The target's weight and replicas: no more than it can carry, and no less than the others cannot."""
     weight = min(aim, 100 * new // limits.replicas) if limits.replicas else 0
     filling_in = min(new, max(limits.floor, 1) - old)
     if filling_in > 0:
         weight = max(weight, math.ceil(100 * filling_in / (filling_in + old)))
-    return weight, min(new, max(limits.pods_for(weight), filling_in))
+    return weight, min(new, max(limits.replicas_for(weight), filling_in))
 
 
 def _closest_count(old: int, new: int, weight: int, limits: Limits) -> int:
-    """A Service picks pods evenly, so old pods stand by where that brings the split closer to the weight."""
+    """A Service picks evenly, so old replicas stand by where that brings the split closer to the weight."""
     if not (old and new):
         return old
     fewest = min(old, max(limits.replicas - new, 1))

@@ -1,0 +1,128 @@
+"""Free GPUs, node by node: a 4-GPU pod does not fit on two half-free nodes."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.usage import GpuUsage, Place, held_by
+from vllm_fleet.compat.affinity.selectors import selects
+from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.manifests.resolved_revision import ResolvedRevision
+from vllm_fleet.manifests.traffic_state import TrafficState
+from vllm_fleet.manifests.workloads import workload_of
+
+
+@dataclass(frozen=True)
+class GpuRequest:
+    """What one replica takes, and where it may take it."""
+
+    resource: str
+    count: int
+    """For each pod."""
+    nodes: Mapping[str, int]
+    """Each eligible node's allocatable amount."""
+    pods: int = 1
+    elastic: bool = False
+    """Whether an autoscaler adds a node for a pending pod."""
+    preempts_warm_pods: bool = True
+    """Whether other deployments' warm pods count as free, since they give way to a pending pod."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    gpus: Counter[Place]
+    """Without those on nodes that an autoscaler will add."""
+    is_free: bool
+    """False while a pod that is on its way out still holds some of them."""
+
+
+class Capacity:
+    """The cluster's usage, with reservations and releases on top. `own` are the pods of whoever asks."""
+
+    def __init__(
+        self, fleet: Fleet, usage: GpuUsage, autoscaled_pools: Collection[str] = (), own: Iterable[Pod] = ()
+    ) -> None:
+        self._fleet = fleet
+        self._usage = usage
+        self._autoscaled_pools = autoscaled_pools
+        self._own_warm = held_by(pod for pod in own if pod.role is TrafficState.WARM)
+        self._reserved: Counter[Place] = Counter()
+        self._released: Counter[Place] = Counter()
+
+    def copy_for(self, own: Iterable[Pod]) -> "Capacity":
+        copy = Capacity(self._fleet, self._usage, self._autoscaled_pools, own)
+        copy._reserved, copy._released = self._reserved.copy(), self._released.copy()
+        return copy
+
+    def request_for(self, resolved: ResolvedRevision) -> GpuRequest:
+        gpus, pods = resolved.revision.inputs.gpus, workload_of(resolved).pods_per_replica
+        pools = (group.node_class.pool.name for group in resolved.groups if group.eligible)
+        elastic = any(pool in self._autoscaled_pools for pool in pools)
+        return GpuRequest(gpus.resource_name, gpus.count, resolved.allocatable, pods, elastic)
+
+    def request_for_foreign(self, pod: Pod) -> GpuRequest:
+        """For another deployment's pending pod. If we counted on others to yield, they might count on us."""
+        resource, count = next(iter(pod.devices), ("", 1))
+        nodes = {
+            name: node_class.allocatable(resource)
+            for node_class, members in self._fleet.classes.items()
+            for name, node in members.items()
+            if not node_class.unavailable and selects(pod.starves_for, name, node.labels)
+        }
+        return GpuRequest(resource, count, dict(sorted(nodes.items())), preempts_warm_pods=False)
+
+    def free(self, request: GpuRequest, node: str) -> int:
+        place = (node, request.resource)
+        others_warm = self._usage.warm[place] - self._own_warm[place] if request.preempts_warm_pods else 0
+        return request.nodes[node] - self._usage.held[place] + others_warm - self._reserved[place]
+
+    def free_soon(self, request: GpuRequest, node: str) -> int:
+        place = (node, request.resource)
+        return self.free(request, node) + self._usage.releasing[place] + self._released[place]
+
+    def reserve(self, request: GpuRequest, candidates: Iterable[str | None]) -> Placement | None:
+        """For all of a replica's pods or none. `candidates` is one of the orders below, and can be reused."""
+        gpus, is_free, placed = Counter[Place](), True, 0
+        for node in islice(candidates, request.pods):
+            placed += 1
+            if node:
+                is_free &= self.free(request, node) >= request.count
+                gpus[node, request.resource] += request.count
+                self._reserved[node, request.resource] += request.count
+        if placed < request.pods:
+            self.give_back(gpus)
+            return None
+        return Placement(gpus, is_free)
+
+    def first_fit(self, request: GpuRequest) -> Iterator[str]:
+        for node in request.nodes:
+            while self.free_soon(request, node) >= request.count:
+                yield node
+
+    def soonest_first(self, request: GpuRequest) -> Iterator[str | None]:
+        """What is free, then what is being freed. None is a node that an autoscaler will add."""
+        for node in request.nodes:
+            while self.free(request, node) >= request.count:
+                yield node
+        yield from self.first_fit(request)
+        while request.elastic:
+            yield None
+
+    def emptiest_first(self, request: GpuRequest) -> Iterator[str]:
+        """As the scheduler spreads pods, which leaves large ones less room."""
+        while node := max(request.nodes, key=lambda name: self.free_soon(request, name), default=None):
+            if self.free_soon(request, node) < request.count:
+                return
+            yield node
+
+    def take(self, gpus: Counter[Place]) -> None:
+        self._reserved.update(gpus)
+
+    def give_back(self, gpus: Counter[Place]) -> None:
+        self._reserved.subtract(gpus)
+
+    def release(self, pods: Iterable[Pod]) -> None:
+        """Their GPUs will be free once they have drained."""
+        self._released.update(held_by(pods))

@@ -1,0 +1,44 @@
+"""A replica: the pods that together serve one copy of a model. It is the unit of counting and of traffic."""
+
+from dataclasses import dataclass
+
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.manifests.traffic_state import TrafficState
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Replica:
+    pods: tuple[Pod, ...]
+
+    @property
+    def leader(self) -> Pod:
+        """The pod that takes requests."""
+        return self.pods[0]
+
+    @property
+    def name(self) -> str:
+        return self.leader.name
+
+    @property
+    def traffic(self) -> TrafficState | None:
+        return self.leader.role
+
+    @property
+    def nodes(self) -> set[str]:
+        return {pod.node for pod in self.pods if pod.node}
+
+    @property
+    def is_scheduled(self) -> bool:
+        return all(pod.node for pod in self.pods)
+
+    @property
+    def has_trouble(self) -> bool:
+        return any(pod.trouble for pod in self.pods)
+
+    @property
+    def ready(self) -> bool:
+        return all(pod.ready for pod in self.pods)
+
+    @property
+    def serves(self) -> bool:
+        return self.ready and self.traffic is TrafficState.SERVING

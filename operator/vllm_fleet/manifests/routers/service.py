@@ -1,0 +1,28 @@
+"""Divides requests by the number of pods that the Service selects, so a label is all that it takes."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.status import RouteStatus
+
+
+class ServiceRouter:
+    is_weighted = False
+    is_attached = True
+    is_in_force = True
+
+    def problem(self) -> None:
+        return None
+
+    def next_route(self, weights: dict[str, int]) -> None:
+        return None
+
+    def may_still_send_to(self, route: RouteStatus | None, revision: str) -> bool:
+        return False
+
+    def timers(self, route: RouteStatus | None) -> list[datetime]:
+        return []
+
+    def render(self, route: RouteStatus | None, revisions: Iterable[str]) -> list[list[Manifest]]:
+        return []
