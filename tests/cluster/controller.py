@@ -1,13 +1,14 @@
 """The real controller, without kopf or an election, on a transport that can die after a write."""
 
 import asyncio
+from functools import partial
 
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.workqueue import WorkQueue
+from vllm_fleet.clients.registry.resolver import ImageResolver, read_pull_secrets
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.deployment.informer import roll
 from vllm_fleet.controllers.leader_tasks import LeaderTasks
-from vllm_fleet.webhook.images import Images
 
 
 class Mortal:
@@ -45,7 +46,7 @@ async def live(transport, registry, hub, session, clock, own_tasks=asyncio.all_t
         queue=queue,
         registry=registry,
         hub=hub,
-        images=Images(kube, registry, clock=clock),
+        images=ImageResolver(registry, partial(read_pull_secrets, kube), clock),
         session=session,
         instrument=lambda reconcile: reconcile,
         shared_caches=(),

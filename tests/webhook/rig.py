@@ -17,9 +17,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.clients.kube.mock import ApiServer, Watch, write_kubeconfig
 from tests.clients.registry.mock import Registry
 from tests.workloads.pods import POOLS, container
-from vllm_fleet.webhook.certificates import MountedCertificates
 from vllm_fleet.webhook.certificates.issuing import issue
-from vllm_fleet.webhook.process import Options, run
+from vllm_fleet.webhook.certificates.serving import MountedCertificates
+from vllm_fleet.webhook.server import Options, run
 
 NAME = "gate.test.svc"
 
@@ -44,8 +44,6 @@ class Cluster(ApiServer):
     async def _handle(self, raw):
         assert raw.method == "GET"
         plural = raw.path.rpartition("/")[2]
-        if raw.path in ("/version", "/api", "/apis", "/api/v1"):
-            return await super()._handle(raw)
         if "/namespaces/" in raw.path:
             self.reads.append(raw.path)
             return web.json_response(

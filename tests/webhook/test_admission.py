@@ -1,4 +1,3 @@
-import gc
 import json
 from base64 import b64decode
 
@@ -10,7 +9,7 @@ from tests.webhook.rig import eventually, open_rig, patched, policy
 from tests.workloads.pods import POOLS, admitted, container
 from vllm_fleet.api.gate import EXEMPT_ANNOTATION, MODE_LABEL
 from vllm_fleet.compat.affinity.selectors import REQUIRED
-from vllm_fleet.webhook import view
+from vllm_fleet.webhook import cache
 
 DECISIONS = "vllmfleet_gate_decisions_total"
 UNTOUCHED = {"uid": "review-1", "allowed": True}
@@ -144,7 +143,7 @@ async def test_a_vllm_deployment_is_only_warned_and_only_when_its_pods_change(ri
 
 @pytest.mark.parametrize("fail_closed", [False, True])
 async def test_a_bug_admits_with_a_warning_unless_it_is_to_fail_closed(rig, monkeypatch, fail_closed):
-    monkeypatch.setattr(view, "rule", lambda *_: 1 / 0)
+    monkeypatch.setattr(cache, "rule", lambda *_: 1 / 0)
     await rig.start(fail_closed=fail_closed)
     for pod in (rig.pod(), rig.pod(tolerations=[7])):
         answer = await rig.ask("pods", pod)
@@ -154,9 +153,9 @@ async def test_a_bug_admits_with_a_warning_unless_it_is_to_fail_closed(rig, monk
     assert await rig.ask("workloads", rig.workload(replicas=2), rig.workload()) == UNTOUCHED
 
 
-async def test_a_ruling_is_reused_until_the_fleet_or_the_policy_changes(rig, monkeypatch):
-    decisions, rule = [], view.rule
-    monkeypatch.setattr(view, "rule", lambda *facts: decisions.append(facts) or rule(*facts))
+async def test_a_decision_is_reused_until_the_fleet_or_the_policy_changes(rig, monkeypatch):
+    decisions, rule = [], cache.rule
+    monkeypatch.setattr(cache, "rule", lambda *facts: decisions.append(facts) or rule(*facts))
     await rig.start(mode="Enforce")
     for name in "abc":
         assert (await rig.ask("pods", rig.pod({"name": name}, **ON_OLD_DRIVER)))["allowed"]
@@ -173,19 +172,6 @@ async def test_a_ruling_is_reused_until_the_fleet_or_the_policy_changes(rig, mon
     await eventually(is_denied)
     rig.cluster.send("nodes", node("old", labels(pool="h100-r575")))
     await eventually(is_allowed)
-
-
-async def test_updates_leave_no_record_in_kopf(rig):
-    def records():
-        gc.collect()
-        return sum(type(each).__name__ == "ResourceMemory" for each in gc.get_objects())
-
-    await rig.start()
-    before = records()
-    for uid in range(10):
-        workload = rig.workload(metadata={"uid": str(uid)})
-        await rig.ask("workloads", workload, workload)
-    assert records() - before <= 1
 
 
 async def test_an_edit_that_changes_only_the_verdict_is_warned_and_never_denied(rig):

@@ -9,15 +9,15 @@ import pytest
 from cryptography import x509
 
 from vllm_fleet.clients.kube.errors import Conflict, Unreachable
-from vllm_fleet.webhook.certificates import ManagedCertificates, MountedCertificates
 from vllm_fleet.webhook.certificates.issuing import ServingCertificate, issue, read_bundle
-from vllm_fleet.webhook.certificates.managed import VALIDITY_ANNOTATION
+from vllm_fleet.webhook.certificates.managed import VALIDITY_ANNOTATION, ManagedCertificates
 from vllm_fleet.webhook.certificates.rotation import (
     MOST_EARLIER_AUTHORITIES,
     RotationInput,
     RotationSchedule,
     plan,
 )
+from vllm_fleet.webhook.certificates.serving import MountedCertificates
 
 HOST = "gate.system.svc"
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

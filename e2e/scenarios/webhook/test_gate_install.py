@@ -11,7 +11,7 @@ from e2e.framework.webhook import CONFIGURATIONS, NAME, POD_HOOK, SECRET, USERNA
 from e2e.lab import wait_for
 from e2e.lab.api import ApiError
 from e2e.scenarios.install.test_install import may, model, render
-from vllm_fleet.webhook.handlers import WEBHOOKS
+from vllm_fleet.webhook.admission import WEBHOOKS
 
 ANY_IMAGE = "127.0.0.1:5000/any/image:1"
 GPU = {"limits": {"nvidia.com/gpu": 1}}

@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from typing import Annotated
@@ -35,6 +35,17 @@ HealthPort = Annotated[
 ]
 
 
+def serve(process: Coroutine[None, None, None], level: LogLevel, log_format: LogFormat) -> None:
+    import uvloop
+
+    start_logging(level)
+    # By default each page of objects, and every few reviews, set off a collection.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    with logging_as(log_format):
+        uvloop.run(process)
+
+
 def start_logging(level: LogLevel) -> None:
     logging.basicConfig(
         level=level.name,
@@ -43,12 +54,6 @@ def start_logging(level: LogLevel) -> None:
     )
     # kopf reports each event that it handles.
     logging.getLogger("kopf").setLevel(max(logging.WARNING, logging.getLogger().level))
-
-
-def collect_garbage_seldom() -> None:
-    """After the imports. By default each page of objects, and every few reviews, set off a collection."""
-    gc.freeze()
-    gc.set_threshold(20_000)
 
 
 @contextmanager

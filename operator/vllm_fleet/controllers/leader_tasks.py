@@ -11,11 +11,12 @@ import aiohttp
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.clients.hub.client import HubClient
 from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.health import Watchdog
 from vllm_fleet.clients.kube.informer import Informer
 from vllm_fleet.clients.kube.tasks import together
-from vllm_fleet.clients.kube.watchdog import Watchdog
 from vllm_fleet.clients.kube.workqueue import WorkQueue
 from vllm_fleet.clients.registry.client import RegistryClient
+from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.deployment.checks import CheckRunner
 from vllm_fleet.controllers.deployment.reconciler import Reconciler
@@ -23,7 +24,6 @@ from vllm_fleet.controllers.jobs import Jobs
 from vllm_fleet.controllers.migration.reconciler import MigrationReconciler
 from vllm_fleet.controllers.records import Key, Unreadable
 from vllm_fleet.rollout.commands import pending_command
-from vllm_fleet.webhook.images import Images
 
 WORKERS = 16
 
@@ -39,7 +39,7 @@ class LeaderTasks:
     queue: WorkQueue[Key]
     registry: RegistryClient
     hub: HubClient
-    images: Images
+    images: ImageResolver
     session: aiohttp.ClientSession
     instrument: Callable[[Reconcile], Reconcile]
     shared_caches: Sequence[Informer[Any]]

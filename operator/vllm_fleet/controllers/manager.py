@@ -4,7 +4,8 @@ import asyncio
 import logging
 import signal
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
 
 import aiohttp
 import kopf
@@ -12,14 +13,14 @@ import kopf
 from vllm_fleet.clients.hub.client import HubClient
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import KubeError, NotFound
-from vllm_fleet.clients.kube.health import health_endpoints
+from vllm_fleet.clients.kube.health import Watchdog, health_endpoints
 from vllm_fleet.clients.kube.kopf_runtime import supervise
 from vllm_fleet.clients.kube.leader_election import Election, Leadership, LeaseConfig
 from vllm_fleet.clients.kube.resources import COMPATIBILITY_POLICIES, VLLM_DEPLOYMENTS
 from vllm_fleet.clients.kube.transport import KubeTransport
-from vllm_fleet.clients.kube.watchdog import Watchdog
 from vllm_fleet.clients.kube.workqueue import WorkQueue
 from vllm_fleet.clients.registry.client import RegistryClient
+from vllm_fleet.clients.registry.resolver import ImageResolver, read_pull_secrets
 from vllm_fleet.controllers import handlers
 from vllm_fleet.controllers.audit import AuditLoop
 from vllm_fleet.controllers.cluster_cache import ClusterCache
@@ -27,7 +28,6 @@ from vllm_fleet.controllers.deployment.informer import roll
 from vllm_fleet.controllers.leader_tasks import LeaderTasks
 from vllm_fleet.controllers.metrics import Metrics
 from vllm_fleet.controllers.records import Key
-from vllm_fleet.webhook.images import Images
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +47,7 @@ async def run(
         Kube.connect(kubeconfig=kubeconfig, context=context, scope=namespace) as kube,
         _leadership(kube, lease_config) as leadership,
         RegistryClient() as registry,
+        aclosing(ImageResolver(registry, partial(read_pull_secrets, kube))) as images,
         HubClient() as hub,
         # For the pods, which no proxy should stand before.
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session,
@@ -57,7 +58,7 @@ async def run(
         if not await _wait_for_crds(kube, stop, through_outage=lease_config is not None):
             return
         queue: WorkQueue[Key] = WorkQueue()
-        cluster, images = ClusterCache(kube, queue), Images(kube, registry)
+        cluster = ClusterCache(kube, queue)
         caches = watchdog.caches = [*cluster.caches, roll(kube, cluster)]
         metrics.follow(cluster, caches, queue, leadership)
         leader_tasks = LeaderTasks(

@@ -18,7 +18,7 @@ from vllm_fleet.migration.reservations import Reservations
 from vllm_fleet.migration.rules import Change, applies, change_for, selects, wave_of
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key, named
 from vllm_fleet.util.text import some
-from vllm_fleet.workloads.gpu_pod import GpuContainer, GpuPod
+from vllm_fleet.workloads.image_request import ImageRequest
 from vllm_fleet.workloads.node_fit import Sighting
 
 logger = logging.getLogger(__name__)
@@ -45,20 +45,16 @@ def changes(
     return [(subject, change) for subject, change in found if change]
 
 
-def lookups(subject: DeploymentView, change: Change) -> GpuPod:
-    """The new image and the way back, with the credentials that its pods would pull them with."""
+def lookups(subject: DeploymentView, change: Change) -> ImageRequest:
+    """The new image and the one to roll back to, with the credentials that its pods would have."""
+    metadata = subject.deployment.metadata
     try:
         spec = changed_spec(subject, change.patch)
-        pod = pod_template(subject.deployment.metadata.name, Revision(spec))["spec"]
+        pod = pod_template(metadata.name, Revision(spec))["spec"]
     except Exception:  # `plan` meets it again, and reports it.
-        return GpuPod((), ())
+        return ImageRequest(metadata.namespace, ())
     images = [spec.image, *([subject.stable.image] if subject.stable else [])]
-    return GpuPod(
-        containers=tuple(map(GpuContainer, images)),
-        gpus=(),
-        pull_secrets=tuple(secret["name"] for secret in pod.get("imagePullSecrets", ())),
-        service_account=pod.get("serviceAccountName"),
-    )
+    return ImageRequest.for_spec(metadata.namespace, images, pod)
 
 
 def plan(
@@ -78,8 +74,8 @@ def plan(
                 found = replace(found, state=State.NEEDS_CHANGE, cause=refusal)
             found = _with_gpus(subject, found, reservations)
         except Exception as error:
-            found = _faulted(subject, error)
-        found = replace(found, warnings=[*_way_back(subject, seen), *found.warnings])
+            found = _internal_error(subject, error)
+        found = replace(found, warnings=[*_rollback_warnings(subject, seen), *found.warnings])
         yield Item(subject, _member(spec, subject, change, found, snapshot), found)
 
 
@@ -100,7 +96,7 @@ def _with_gpus(subject: DeploymentView, found: Assessment, reservations: Reserva
     return found
 
 
-def _faulted(subject: DeploymentView, error: Exception) -> Assessment:
+def _internal_error(subject: DeploymentView, error: Exception) -> Assessment:
     """A fault of ours must not stop the others, nor an `undo`. Only the log gets its text."""
     logger.error("Planning %s failed", named(subject.key), exc_info=error)
     message = f"vllm-fleet failed to plan it ({type(error).__name__}), and has logged why."
@@ -112,25 +108,29 @@ def unmatched(spec: MigrationSpec, snapshot: ClusterSnapshot, members: Sequence[
     """The parts of the spec that concern no deployment, which is most often a typing error."""
     selected = [subject for subject in snapshot.subjects.values() if selects(spec, subject)]
     if not selected:
-        yield _nothing("spec.selector and spec.namespaceSelector select no VLLMDeployment")
+        yield _matches_nothing("spec.selector and spec.namespaceSelector select no VLLMDeployment")
         return
     reached = {member.after.image for member in members if member.state.has_started}
     for index, move in enumerate(spec.images):
         if move.to not in reached and not any(applies(move, subject) for subject in selected):
             served = sorted({subject.serving.image for subject in selected})
             source = move.source or f"CUDA {move.from_cuda}"
-            yield _nothing(f"spec.images[{index}] ({source}) matches none of {some(served)}")
+            yield _matches_nothing(f"spec.images[{index}] ({source}) matches none of {some(served)}")
     left = {pool for member in members for pool in member.before.pools}
     left |= {pool for subject in selected for pool in subject.serving.placement.pools}
     for index, pools in enumerate(spec.pools):
         if pools.source not in left:
-            yield _nothing(f"spec.pools[{index}] leaves {pools.source}, where none of its deployments is")
+            yield _matches_nothing(
+                f"spec.pools[{index}] leaves {pools.source}, where none of its deployments is"
+            )
     for index in range(len(spec.waves) if members else 0):
         if all(member.wave != index + 1 for member in members):
-            yield _nothing(f"spec.waves[{index}] selects none of its deployments")
+            yield _matches_nothing(f"spec.waves[{index}] selects none of its deployments")
     keys = {(each.namespace, each.name) for each in spec.overrides} - {member.key for member in members}
     if keys:
-        yield _nothing(f"spec.overrides names {some(sorted(map(named, keys)))}, which it does not move")
+        yield _matches_nothing(
+            f"spec.overrides names {some(sorted(map(named, keys)))}, which it does not move"
+        )
 
 
 def serving_side(subject: DeploymentView, snapshot: ClusterSnapshot) -> Side:
@@ -185,13 +185,13 @@ def _drivers(classes: Iterable[NodeClass]) -> list[str]:
     return sorted({str(each.facts.driver.value) for each in classes if each.facts.driver})[:MOST_POOLS]
 
 
-def _way_back(subject: DeploymentView, seen: Mapping[str, Sighting]) -> Iterator[Finding]:
+def _rollback_warnings(subject: DeploymentView, seen: Mapping[str, Sighting]) -> Iterator[Finding]:
     stable = subject.stable
     if stable is None:
         return
-    sighting = seen.get(stable.image)
-    if isinstance(sighting, Finding) or not stable.digest:
-        why = sighting.message if isinstance(sighting, Finding) else "It is not pinned to a digest."
+    result = seen.get(stable.image)
+    if isinstance(result, Finding) or not stable.digest:
+        why = result.message if isinstance(result, Finding) else "It is not pinned to a digest."
         yield Finding(
             code=Code.NO_WAY_BACK,
             severity=Severity.WARNING,
@@ -200,6 +200,6 @@ def _way_back(subject: DeploymentView, seen: Mapping[str, Sighting]) -> Iterator
         )
 
 
-def _nothing(what: str) -> Finding:
+def _matches_nothing(what: str) -> Finding:
     fix = "Correct it, or remove it."
     return Finding(code=Code.MATCHES_NOTHING, severity=Severity.WARNING, message=f"{what}.", fix=fix)

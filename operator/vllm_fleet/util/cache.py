@@ -1,5 +1,6 @@
 """A small bounded cache."""
 
+import math
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -23,7 +24,7 @@ class ExpiringCache(Generic[V]):
         self._entries[key] = entry
         return entry[0]
 
-    def put(self, key: Hashable, value: V, seconds: float) -> None:
+    def put(self, key: Hashable, value: V, seconds: float = math.inf) -> None:
         self.discard(key)
         self._entries[key] = value, self._clock() + seconds
         if len(self._entries) > self._capacity:
@@ -31,3 +32,6 @@ class ExpiringCache(Generic[V]):
 
     def discard(self, key: Hashable) -> None:
         self._entries.pop(key, None)
+
+    def clear(self) -> None:
+        self._entries.clear()

@@ -1,4 +1,4 @@
-"""Decides each review: whether it concerns the gate at all, and if so what the ruling is."""
+"""Decides each review: whether it concerns the gate at all, and if so what the decision is."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -11,21 +11,25 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.gate import Mode
 from vllm_fleet.clients.kube.log_context import log_about
+from vllm_fleet.clients.registry.client import RegistrySettings
+from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.pod import pod_template
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.webhook import edits
-from vllm_fleet.webhook.images import Images
+from vllm_fleet.webhook.cache import WebhookCache
 from vllm_fleet.webhook.metrics import WebhookMetrics
 from vllm_fleet.webhook.reviews import Review
-from vllm_fleet.webhook.view import View
 from vllm_fleet.workloads.admission.decision import AdmissionDecision, as_warnings
 from vllm_fleet.workloads.admission.scope import exemption_notes, is_left_alone
 from vllm_fleet.workloads.admission.vllm_deployments import warn_of_deployment
-from vllm_fleet.workloads.gpu_pod import GpuContainer, GpuPod, gpu_pod, pod_template_of
+from vllm_fleet.workloads.gpu_pod import GpuPod, gpu_pod, pod_template_of
+from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.node_fit import Sightings
 
 logger = logging.getLogger(__name__)
 
+REGISTRY_WAIT_SECONDS = 2.0
 MOST_CONTAINERS = 64
 LARGEST_CONTAINERS_BYTES = 32 * 2**10
 
@@ -41,8 +45,10 @@ class _Unreadable(Exception):
 class Admission:
     """It writes nothing, so a dry run needs no care. A judge returns None for what it leaves alone."""
 
-    def __init__(self, view: View, images: Images, metrics: WebhookMetrics, *, fail_closed: bool) -> None:
-        self._view = view
+    def __init__(
+        self, cluster: WebhookCache, images: ImageResolver, metrics: WebhookMetrics, *, fail_closed: bool
+    ) -> None:
+        self._cluster = cluster
         self._images = images
         self._metrics = metrics
         self._fail_closed = fail_closed
@@ -64,7 +70,7 @@ class Admission:
         may_deny: Callable[[Review], bool],
     ) -> AdmissionDecision:
         log_about(review.kind, review.namespace, review.name)
-        mode = self._view.mode_in(review.namespace)
+        mode = self._cluster.mode_in(review.namespace)
         try:
             decision = (
                 await judge(review) if mode is not Mode.DISABLED and review.writes_a_live_object else None
@@ -72,7 +78,7 @@ class Admission:
             outcome = None if decision else "Skipped"
         except _Unreadable as error:
             decision, outcome = self._unjudged(str(error)), "Unreadable"
-        except Exception:  # kopf would turn it into a denial, whatever the failure policy.
+        except Exception:
             logger.exception("Failed to judge %r", str(review))
             self._metrics.internal_errors.inc()
             decision, outcome = self._unjudged("it met an error of its own, which is in its log"), "Error"
@@ -94,20 +100,20 @@ class Admission:
         )
 
     async def _judge_pod(self, review: Review) -> AdmissionDecision | None:
-        # kopf does not hold a handler to its operations, and a pod's affinity cannot change later.
+        # A pod's affinity cannot change later.
         if review.kind != "Pod" or review.operation != "CREATE":
             return None
         return await self._judge_template(review, review.new)
 
     async def _judge_workload(self, review: Review) -> AdmissionDecision | None:
         template = pod_template_of(review.new) if review.kind in _WORKLOADS else None
-        if template is None or (review.old and edits.keeps_its_ruling(review.old, review.new)):
+        if template is None or (review.old and edits.keeps_its_decision(review.old, review.new)):
             return None
         decision = await self._judge_template(review, template)
         return decision and replace(decision, terms=None)
 
     async def _judge_template(self, review: Review, template: Manifest) -> AdmissionDecision | None:
-        policy, spec = self._view.watch.policy, template["spec"]
+        policy, spec = self._cluster.watch.policy, template["spec"]
         if is_left_alone(template, policy.gate):
             return None
         try:
@@ -117,8 +123,8 @@ class Admission:
         if pod is None:
             return None
         _check_size(pod)
-        sightings = await self._images.sightings(review.namespace, pod, policy.registries)
-        decision = self._view.decision(review.namespace, pod, spec.get("nodeName") or None, sightings)
+        images = await self._resolve(ImageRequest.for_pod(review.namespace, pod))
+        decision = self._cluster.decision(review.namespace, pod, spec.get("nodeName") or None, images)
         if decision.summary and review.kind == "Pod":  # Mostly for a controller's log, once for each replica.
             decision = AdmissionDecision((decision.summary,), terms=decision.terms)
         if notes := exemption_notes(review.new, policy.gate):
@@ -132,11 +138,21 @@ class Admission:
             deployment = VLLMDeployment.model_validate(review.new)
         except ValidationError as error:
             raise _Unreadable("its spec is not valid") from error
-        watch, image = self._view.watch, deployment.spec.image
-        sightings = await self._images.sightings(
-            review.namespace, _puller(deployment), watch.policy.registries
-        )
-        return AdmissionDecision(warn_of_deployment(deployment, sightings[image], watch.policy, watch.fleet))
+        watch, image = self._cluster.watch, deployment.spec.image
+        images = await self._resolve(_image_request(review.namespace, deployment))
+        return AdmissionDecision(warn_of_deployment(deployment, images[image], watch.policy, watch.fleet))
+
+    async def _resolve(self, request: ImageRequest) -> Sightings:
+        settings = RegistrySettings.of(self._cluster.watch.policy.registries)
+        return await self._images.resolve(request, settings, wait=REGISTRY_WAIT_SECONDS)
+
+
+# By the path that the chart's webhook configurations name.
+WEBHOOKS = {
+    "pods": Admission.of_pod,
+    "workloads": Admission.of_workload,
+    "vllmdeployments": Admission.of_deployment,
+}
 
 
 def _may_deny_workload(review: Review) -> bool:
@@ -146,17 +162,16 @@ def _may_deny_workload(review: Review) -> bool:
     return review.old is None or not edits.keeps_images_and_placement(review.old, review.new)
 
 
-def _puller(deployment: VLLMDeployment) -> GpuPod:
-    """As much of its pod as a lookup needs: the image, and whose credentials to use."""
+def _image_request(namespace: str, deployment: VLLMDeployment) -> ImageRequest:
     name, spec = deployment.metadata.name, deployment.spec
-    bare = GpuPod(containers=(GpuContainer(spec.image),), gpus=())
     try:
         check_inputs(name, spec)
     except Refusal:
-        return bare
-    pod = gpu_pod(pod_template(name, Revision(spec))["spec"]) or bare
-    _check_size(pod)
-    return replace(pod, containers=bare.containers)
+        return ImageRequest(namespace, (spec.image,))
+    pod_spec = pod_template(name, Revision(spec))["spec"]
+    if pod := gpu_pod(pod_spec):
+        _check_size(pod)
+    return ImageRequest.for_spec(namespace, [spec.image], pod_spec)
 
 
 def _check_size(pod: GpuPod) -> None:

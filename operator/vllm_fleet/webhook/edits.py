@@ -16,8 +16,8 @@ def keeps_images_and_placement(old: Manifest, new: Manifest) -> bool:
         return False
 
 
-def keeps_its_ruling(old: Manifest, new: Manifest) -> bool:
-    """Beside images and placement, a ruling rests on the exemption, some variables and vLLM's flags."""
+def keeps_its_decision(old: Manifest, new: Manifest) -> bool:
+    """Beside images and placement, a decision rests on the exemption, some variables and vLLM's flags."""
     before, after = (pod_template_of(each) or {"spec": {}} for each in (old, new))
     is_moved = before["spec"].get("nodeName") != after["spec"].get("nodeName")
     if is_moved or asks_for_exemption(before) != asks_for_exemption(after):

@@ -1,16 +1,20 @@
-"""Checks an AdmissionReview, and cuts it down to what the gate reads."""
+"""The AdmissionReview: its request, checked and cut down to what the gate reads, and its response."""
 
+from base64 import b64encode
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import orjson
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.compat.affinity.selectors import REQUIRED
+from vllm_fleet.workloads.admission.decision import AdmissionDecision
 
 T = TypeVar("T")
 
 _OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
 _METADATA = ("name", "generateName", "labels", "annotations", "ownerReferences", "deletionTimestamp")
+_TERMS_PATH = ("affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms")
 
 
 class MalformedReview(ValueError):
@@ -38,7 +42,7 @@ class Review:
     def writes_a_live_object(self) -> bool:
         """Never so for a deletion, or for the removal of a finalizer that holds one up."""
         is_leaving = self.old is not None and "deletionTimestamp" in self.old["metadata"]
-        return self.operation in ("CREATE", "UPDATE") and not is_leaving
+        return self.operation in ("CREATE", "UPDATE") and not (is_leaving or self.subresource)
 
     @property
     def name(self) -> str:
@@ -66,6 +70,31 @@ def read_review(body: bytes) -> Review:
     new = _object(request, "request.oldObject" if operation == "DELETE" else "request.object", namespace)
     old = _object(request, "request.oldObject", namespace) if operation == "UPDATE" else None
     return Review(uid, operation, _optional(request, "request.subResource", str) or None, new, old)
+
+
+def write_response(review: Review, decision: AdmissionDecision) -> bytes:
+    response: Manifest = {"uid": review.uid, "allowed": not decision.denial}
+    if decision.warnings:
+        response["warnings"] = decision.warnings
+    if decision.denial:
+        response["status"] = {"code": 403, "message": decision.denial}
+    elif decision.terms is not None:
+        patch = orjson.dumps([_set_terms(review.new["spec"], decision.terms)])
+        response |= {"patchType": "JSONPatch", "patch": b64encode(patch).decode()}
+    return orjson.dumps(
+        {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+    )
+
+
+def _set_terms(spec: Manifest, terms: list[Manifest]) -> Manifest:
+    """One `add`, where the pod's own fields end. It also replaces a list that is there."""
+    parent, (key, *missing), path = spec, _TERMS_PATH, "/spec"
+    while missing and isinstance(parent.get(key), dict):
+        parent, path, key = parent[key], f"{path}/{key}", missing.pop(0)
+    value: object = terms
+    for outer in reversed(missing):
+        value = {outer: value}
+    return {"op": "add", "path": f"{path}/{key}", "value": value}
 
 
 def _object(request: Manifest, path: str, namespace: str) -> Manifest:

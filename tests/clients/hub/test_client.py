@@ -3,8 +3,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from tests.clients.hub.mock import COMMIT, GIB, TOKEN, Hub, serving
+from vllm_fleet.clients.http import MAX_BODY_BYTES
 from vllm_fleet.clients.hub.client import CACHE_SECONDS, HubClient
-from vllm_fleet.clients.hub.transport import MAX_BODY_BYTES
 from vllm_fleet.compat.models.source import HubError
 
 

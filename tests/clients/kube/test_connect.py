@@ -17,7 +17,7 @@ from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import NoKubeConfig, Unauthorized, Unreachable
 from vllm_fleet.clients.kube.identity import Authenticator
 from vllm_fleet.clients.kube.kubeconfig import Profile, load_profile
-from vllm_fleet.clients.kube.network import proxy_for
+from vllm_fleet.clients.kube.network import api_proxy
 from vllm_fleet.clients.kube.resources import PODS
 
 
@@ -162,4 +162,4 @@ def test_the_choice_of_proxy(monkeypatch, host, in_cluster, proxied):
     monkeypatch.setenv("https_proxy", "proxy.test:3128")
     monkeypatch.setenv("no_proxy", ".svc,10.0.0.0/8")
     profile = Profile({"server": f"https://{host}"}, {}, "ml", in_cluster)
-    assert proxy_for(profile) == ("http://proxy.test:3128" if proxied else None)
+    assert api_proxy(profile) == ("http://proxy.test:3128" if proxied else None)

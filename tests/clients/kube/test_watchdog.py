@@ -6,10 +6,9 @@ import pytest
 
 from e2e.framework.installation import free_port
 from tests.clients.kube.mock import until
-from vllm_fleet.clients.kube.health import health_endpoints
+from vllm_fleet.clients.kube.health import STUCK_SECONDS, Watchdog, health_endpoints
 from vllm_fleet.clients.kube.informer import Informer
 from vllm_fleet.clients.kube.resources import PODS
-from vllm_fleet.clients.kube.watchdog import STUCK_SECONDS, Watchdog
 from vllm_fleet.controllers.leader_tasks import LeaderTasks
 
 

@@ -3,9 +3,9 @@
 import pytest
 from yarl import URL
 
+from vllm_fleet.clients.http import proxy_for
 from vllm_fleet.clients.registry.addresses import check_destination, check_realm_may_see_credentials
 from vllm_fleet.clients.registry.errors import ImageAccessDenied, RegistryNotAllowed
-from vllm_fleet.clients.registry.transport import proxy_for
 
 REGISTRY = URL("https://registry.test")
 

@@ -4,9 +4,9 @@ import pytest
 from aiohttp import web
 
 from tests.clients.kube.mock import until
+from vllm_fleet.clients.http import CONNECTIONS_PER_HOST
 from vllm_fleet.clients.registry.client import RegistrySettings
 from vllm_fleet.clients.registry.errors import RegistryNotAllowed, RegistryUnavailable
-from vllm_fleet.clients.registry.transport import CONNECTIONS_PER_HOST
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.util.cache import ExpiringCache
 

@@ -6,16 +6,7 @@ from typing import Annotated
 import typer
 
 from vllm_fleet.cli.options import Context, Kubeconfig
-from vllm_fleet.cli.serving import (
-    HealthPort,
-    LogFormat,
-    LogLevel,
-    LogStyle,
-    Verbosity,
-    collect_garbage_seldom,
-    logging_as,
-    start_logging,
-)
+from vllm_fleet.cli.serving import HealthPort, LogFormat, LogLevel, LogStyle, Verbosity, serve
 
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
@@ -45,22 +36,16 @@ def operator(
     if lease is not None and not re.fullmatch(rf"{_LABEL}/{_LABEL}(\.{_LABEL})*", lease):
         raise typer.BadParameter(f"{lease!r} is not NAMESPACE/NAME, in lower case", param_hint="--lease")
 
-    import uvloop
-
     from vllm_fleet.clients.kube.leader_election import LeaseConfig
     from vllm_fleet.controllers.manager import run
 
-    start_logging(log_level)
     namespace, _, name = (lease or "").partition("/")
     lease_config = LeaseConfig(namespace, name) if lease else None
-    collect_garbage_seldom()
-    with logging_as(log_format):
-        uvloop.run(
-            run(
-                kubeconfig=kubeconfig,
-                context=context,
-                health_port=health_port,
-                lease_config=lease_config,
-                namespace=watch_namespace,
-            )
-        )
+    manager = run(
+        kubeconfig=kubeconfig,
+        context=context,
+        health_port=health_port,
+        lease_config=lease_config,
+        namespace=watch_namespace,
+    )
+    serve(manager, log_level, log_format)

@@ -7,16 +7,7 @@ import typer
 
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.options import Context, Kubeconfig
-from vllm_fleet.cli.serving import (
-    HealthPort,
-    LogFormat,
-    LogLevel,
-    LogStyle,
-    Verbosity,
-    collect_garbage_seldom,
-    logging_as,
-    start_logging,
-)
+from vllm_fleet.cli.serving import HealthPort, LogFormat, LogLevel, LogStyle, Verbosity, serve
 
 _SELF_MANAGED = "--tls-secret, --service, --configuration and --own-namespace"
 
@@ -56,11 +47,10 @@ def webhook(
     if any(self_managed) if tls_dir else not all(self_managed):
         raise CommandError(f"give either --tls-dir, or all of {_SELF_MANAGED}")
 
-    import uvloop
-
     from vllm_fleet.clients.kube.client import Kube
-    from vllm_fleet.webhook.certificates import Certificates, ManagedCertificates, MountedCertificates
-    from vllm_fleet.webhook.process import Options, run
+    from vllm_fleet.webhook.certificates.managed import ManagedCertificates
+    from vllm_fleet.webhook.certificates.serving import Certificates, MountedCertificates
+    from vllm_fleet.webhook.server import Options, run
 
     def certificates(kube: Kube) -> Certificates:
         if tls_dir:
@@ -70,7 +60,6 @@ def webhook(
             kube, namespace=own_namespace, secret=tls_secret, service=service, configuration=configuration
         )
 
-    start_logging(log_level)
     options = Options(
         port=port,
         certificates=certificates,
@@ -79,6 +68,4 @@ def webhook(
         kubeconfig=kubeconfig,
         context=context,
     )
-    collect_garbage_seldom()
-    with logging_as(log_format):
-        uvloop.run(run(options))
+    serve(run(options), log_level, log_format)

@@ -9,13 +9,14 @@ from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.policy import DeclaredFacts
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.cluster import Cluster
-from vllm_fleet.cli.inputs.credentials import keychain_for
+from vllm_fleet.cli.inputs.image_lookups import keychain_for
 from vllm_fleet.cli.inputs.workloads import ManifestWorkload
 from vllm_fleet.clients.registry.client import RegistryClient, RegistrySettings
-from vllm_fleet.clients.registry.errors import ImageAccessDenied, RegistryError, RegistryUnavailable
-from vllm_fleet.compat.images.image import ImageFacts, image_facts, telling_env
+from vllm_fleet.clients.registry.resolver import ImageResolver
+from vllm_fleet.compat.images.image import ImageFacts, image_facts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.revision import ImagePin
+from vllm_fleet.workloads.image_request import ImageRequest
 
 if TYPE_CHECKING:
     from vllm_fleet.inspection.checks.report import Inspection
@@ -48,19 +49,19 @@ class ImageReader:
         may_be_unknown: bool = False,
     ) -> Image:
         declared = workload.spec.compatibility.image_facts if workload and workload.spec else None
-        try:
-            return self._image(reference, self.saved or await self._resolve(reference, workload), declared)
-        except RegistryError as error:
-            image = self._image(reference, ImagePin(digest=reference.digest), declared, _not_pinned(error))
-            if may_be_unknown or image.facts.suffice_despite(error.code):
-                return replace(image, unread=Finding(code=error.code, message=f"{error}.", fix=error.fix))
-            raise CommandError(f"{error}. {_fix(error, workload)}") from error
+        result = self.saved or await self._resolve(str(reference), workload)
+        if isinstance(result, ImagePin):
+            return self._image(reference, result, declared)
+        image = self._image(reference, ImagePin(digest=reference.digest), declared, _not_pinned(result))
+        if may_be_unknown or image.facts.suffice_despite(result.code):
+            return replace(image, unread=result)
+        raise CommandError(f"{result.message} {_fix(result, workload)}")
 
-    async def _resolve(self, reference: ImageReference, workload: ManifestWorkload | None) -> ImagePin:
+    async def _resolve(self, image: str, workload: ManifestWorkload | None) -> ImagePin | Finding:
+        resolver = ImageResolver(self.registry, lambda _: keychain_for(workload, self.cluster.kube))
         settings = RegistrySettings.of(self.cluster.policy.registries)
-        keychain = await keychain_for(workload, self.cluster.kube)
-        resolved = await self.registry.resolve(reference, keychain, settings)
-        return ImagePin(digest=resolved.digest, env=telling_env(resolved.configs))
+        request = ImageRequest((workload and workload.namespace) or "", (image,))
+        return (await resolver.resolve(request, settings))[image]
 
     def _image(
         self, reference: ImageReference, pin: ImagePin, declared: DeclaredFacts | None, *findings: Finding
@@ -70,18 +71,19 @@ class ImageReader:
         return Image(reference, pin.model_copy(update={"declared": declared}), facts, findings)
 
 
-def _not_pinned(error: RegistryError) -> Finding:
+def _not_pinned(failure: Finding) -> Finding:
     return Finding(
         code=Code.IMAGE_NOT_PINNED,
         severity=Severity.WARNING,
-        message=f"The image was not read, so the verdict rests on what is listed for its name. {error}.",
-        fix=error.fix,
+        message="The image was not read, so the verdict rests on what is listed for its name. "
+        + failure.message,
+        fix=failure.fix,
     )
 
 
-def _fix(error: RegistryError, workload: ManifestWorkload | None) -> str:
-    if isinstance(error, ImageAccessDenied) and workload is None:
+def _fix(failure: Finding, workload: ManifestWorkload | None) -> str:
+    if failure.code == Code.IMAGE_ACCESS_DENIED and workload is None:
         return "Check the image's name. If it is private, run `docker login` or pass --image-config."
-    if isinstance(error, RegistryUnavailable):
-        return f"{error.fix} --image-config FILE needs no registry."
-    return error.fix
+    if failure.code == Code.REGISTRY_UNAVAILABLE:
+        return f"{failure.fix} --image-config FILE needs no registry."
+    return failure.fix

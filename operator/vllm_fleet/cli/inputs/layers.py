@@ -7,7 +7,7 @@ from pathlib import Path
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.cluster import Cluster
-from vllm_fleet.cli.inputs.credentials import keychain_for
+from vllm_fleet.cli.inputs.image_lookups import keychain_for
 from vllm_fleet.cli.inputs.images import Image
 from vllm_fleet.cli.inputs.workloads import ManifestWorkload
 from vllm_fleet.cli.progress import showing
@@ -82,7 +82,7 @@ class LayerReader:
                         pinned, keychain, registries, cpu=cpu, cache_dir=self.cache_dir, progress=progress
                     )
             except RegistryError as error:
-                raise CommandError(f"{error}. {error.fix}") from error
+                raise CommandError(str(error.finding())) from error
             except ScanError as error:
                 raise CommandError(str(error)) from error
             self._trees[key] = scanned.tree

@@ -1,7 +1,6 @@
 """Reads the images of a plan, each as the deployment that would run it pulls it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.cli import terminal
@@ -16,20 +15,20 @@ from vllm_fleet.migration.plan import lookups
 from vllm_fleet.migration.rules import Change
 from vllm_fleet.migration.runbook.routes import Destination, Targets, spelt
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key
-from vllm_fleet.workloads.gpu_pod import GpuContainer, GpuPod
+from vllm_fleet.workloads.image_request import ImageRequest
 from vllm_fleet.workloads.node_fit import Sighting
 
 
 async def sight(
-    kube: Kube, snapshot: ClusterSnapshot, pods: Mapping[Key, GpuPod]
+    kube: Kube, snapshot: ClusterSnapshot, requests: Mapping[Key, ImageRequest]
 ) -> dict[Key, Mapping[str, Sighting]]:
     settings = RegistrySettings.of(snapshot.policy.registries)
-    seen = await sight_all(kube, settings, ((key[0], pod) for key, pod in pods.items()))
-    return {key: seen[key[0], pod] for key, pod in pods.items()}
+    found = await sight_all(kube, settings, ((each.namespace, each) for each in requests.values()))
+    return {key: found[each.namespace, each] for key, each in requests.items()}
 
 
-def pulling(subject: DeploymentView, images: Iterable[str]) -> GpuPod:
-    return replace(lookups(subject, Change({}, {})), containers=tuple(map(GpuContainer, images)))
+def pulling(subject: DeploymentView, images: Iterable[str]) -> ImageRequest:
+    return lookups(subject, Change({}, {})).with_images(images)
 
 
 async def read_targets(
@@ -41,12 +40,12 @@ async def read_targets(
 ) -> Targets:
     """The credentials of any one deployment will do to learn a digest."""
     names = {each: spelt(each, each.tag, each.digest) for each in (main, *rebuilt.values())}
-    pods = {subject.key: pulling(subject, names.values()) for subject in subjects}
-    anyone = {(kube.namespace, ""): GpuPod(tuple(map(GpuContainer, names.values())), ())}
-    seen = (await sight(kube, snapshot, pods or anyone)).values()
+    requests = {subject.key: pulling(subject, names.values()) for subject in subjects}
+    anyone = {(kube.namespace, ""): ImageRequest(kube.namespace, tuple(names.values()))}
+    found = (await sight(kube, snapshot, requests or anyone)).values()
 
     def destination(reference: ImageReference) -> Destination:
-        answers = [each[names[reference]] for each in seen]
+        answers = [each[names[reference]] for each in found]
         return Destination(reference, next((a for a in answers if isinstance(a, ImagePin)), answers[0]))
 
     target = destination(main)

@@ -12,6 +12,7 @@ from typing import Any
 from vllm_fleet.clients.kube.client import FIELD_MANAGER, Kube
 from vllm_fleet.clients.kube.errors import NotFound
 from vllm_fleet.clients.kube.resources import EVENTS, Object
+from vllm_fleet.util.cache import ExpiringCache
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class Recorder:
         self._kube = kube
         self._clock = clock
         self._fold = fold
-        self._topics: dict[Hashable, dict[int, _Series]] = {}  # Least recently used first.
+        self._topics: ExpiringCache[dict[int, _Series]] = ExpiringCache(MAX_REMEMBERED, time.monotonic)
 
     async def record(
         self, involved: Mapping[str, Any], *, reason: str, message: str, warning: bool = False
@@ -63,10 +64,9 @@ class Recorder:
             logger.warning("Cannot record the event %s: %s", reason, error)
 
     def _series(self, topic: Hashable, message: str, now: float) -> _Series:
-        earlier = self._topics.pop(topic, {})
-        known = self._topics[topic] = {k: s for k, s in earlier.items() if now - s.sent_at < FORGET_SECONDS}
-        if len(self._topics) > MAX_REMEMBERED:
-            del self._topics[next(iter(self._topics))]
+        earlier = self._topics.get(topic) or {}
+        known = {key: series for key, series in earlier.items() if now - series.sent_at < FORGET_SECONDS}
+        self._topics.put(topic, known)
         if hash(message) not in known and len(known) >= MOST_MESSAGES:
             return next(reversed(known.values()))
         return known.setdefault(hash(message), _Series())

@@ -10,7 +10,7 @@ import kopf
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import KubeError
 from vllm_fleet.clients.kube.identity import Identity
-from vllm_fleet.clients.kube.network import proxy_for, tls_context
+from vllm_fleet.clients.kube.network import api_proxy, tls_context
 
 # kopf copies credentials once and asks again only at their expiration or after a 401. After a 401 it
 # refuses credentials equal to the rejected ones and exits; the fresh expiration makes every login differ.
@@ -41,7 +41,7 @@ async def connection_info(kube: Kube) -> kopf.ConnectionInfo:
     return _SharedConnection(
         server=transport.profile.server,
         default_namespace=kube.namespace,
-        proxy_url=proxy_for(transport.profile),
+        proxy_url=api_proxy(transport.profile),
         expiration=datetime.now(UTC) + LIFETIME,
         identity=identity,
         tls=tls_context(transport.profile, identity),

@@ -3,12 +3,12 @@
 import os
 import ssl
 import tempfile
-import urllib.request
 from contextlib import suppress
-from ipaddress import ip_address, ip_network
 from typing import Any
-from urllib.parse import urlsplit
 
+from yarl import URL
+
+from vllm_fleet.clients.http import proxy_for
 from vllm_fleet.clients.kube.errors import NoKubeConfig
 from vllm_fleet.clients.kube.identity import Identity
 from vllm_fleet.clients.kube.kubeconfig import Profile, read_pem
@@ -38,42 +38,28 @@ def tls_context(profile: Profile, identity: Identity) -> ssl.SSLContext:
         else:
             context.load_default_certs()
         if identity.certificate:
-            _load_client_certificate(context, identity.certificate + b"\n" + (identity.key or b""))
+            load_key_pair(context, identity.certificate, identity.key or b"")
     except (ssl.SSLError, ValueError) as error:
         raise NoKubeConfig(f"the kubeconfig has an unusable certificate or key: {error}") from None
     return context
 
 
-def _load_client_certificate(context: ssl.SSLContext, pem: bytes) -> None:
-    # `ssl` reads keys only from files. One in memory keeps the key off the disk and suits a read-only root.
+def load_key_pair(context: ssl.SSLContext, chain: bytes, key: bytes, password: str | None = None) -> None:
+    """`ssl` reads keys only from files. One in memory stays off the disk, and suits a read-only root."""
     if hasattr(os, "memfd_create"):
-        with os.fdopen(os.memfd_create("client-certificate"), "wb", buffering=0) as memory:
-            memory.write(pem)
-            context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
+        with os.fdopen(os.memfd_create("tls"), "wb", buffering=0) as memory:
+            memory.write(chain + b"\n" + key)
+            context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}", password=password)
     else:
         with tempfile.NamedTemporaryFile(buffering=0) as file:
-            file.write(pem)
-            context.load_cert_chain(file.name)
+            file.write(chain + b"\n" + key)
+            context.load_cert_chain(file.name, password=password)
 
 
-def proxy_for(profile: Profile) -> str | None:
+def api_proxy(profile: Profile) -> str | None:
     """As kubectl chooses, except that a pod reaches its own cluster directly."""
     if explicit := profile.cluster.get("proxy-url"):
         return str(explicit)
-    server = urlsplit(profile.server)
-    proxies = urllib.request.getproxies()
-    if profile.in_cluster or _is_local(server.hostname or "", proxies.get("no", "")):
-        return None
-    proxy = proxies.get(server.scheme)
-    if not proxy or urllib.request.proxy_bypass(server.netloc):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _is_local(host: str, no_proxy: str) -> bool:
-    """urllib knows neither Go's exemption of loopback nor address ranges in NO_PROXY."""
-    for network in ("127.0.0.0/8", "::1", *no_proxy.split(",")):
-        with suppress(ValueError):
-            if ip_address(host) in ip_network(network.strip(), strict=False):
-                return True
-    return host == "localhost"
+    with suppress(ValueError):  # The request reports a malformed address.
+        return None if profile.in_cluster else proxy_for(URL(profile.server))
+    return None

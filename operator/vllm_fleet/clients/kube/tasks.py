@@ -1,9 +1,16 @@
 """Runs loops side by side, and leaves none of them behind."""
 
 import asyncio
+import signal
 from collections.abc import Coroutine
 
 _INSIST_SECONDS = 0.1
+
+
+def set_on_signals(stop: asyncio.Event) -> None:
+    """A container's first process ignores a signal that it has no handler for."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
 
 
 async def together(*loops: Coroutine[None, None, object]) -> None:

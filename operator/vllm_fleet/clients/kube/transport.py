@@ -13,7 +13,7 @@ from vllm_fleet.clients.kube.errors import KubeError, Silent, Unreachable, error
 from vllm_fleet.clients.kube.fence import Fence
 from vllm_fleet.clients.kube.identity import Authenticator, Identity
 from vllm_fleet.clients.kube.kubeconfig import Profile
-from vllm_fleet.clients.kube.network import proxy_for, tls_context
+from vllm_fleet.clients.kube.network import api_proxy, tls_context
 from vllm_fleet.clients.kube.resources import Object
 
 REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
@@ -105,7 +105,7 @@ class KubeTransport:
         if self._client is None or identity.certificate != self._certificate:
             configuration = Configuration(
                 host=self.profile.server,
-                proxy=proxy_for(self.profile),
+                proxy=api_proxy(self.profile),
                 client_session_kwargs={"trust_env": False},  # Or ~/.netrc would compete with our token.
                 trace_configs=[self._last_check()],
             )

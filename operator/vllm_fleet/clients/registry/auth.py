@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from yarl import URL
 
+from vllm_fleet.clients.http import HttpResponse
 from vllm_fleet.clients.registry.addresses import check_realm_may_see_credentials
 from vllm_fleet.clients.registry.credentials import Credential
 from vllm_fleet.clients.registry.errors import RegistryUnavailable
-from vllm_fleet.clients.registry.transport import HttpResponse, Transport
+from vllm_fleet.clients.registry.transport import Transport
 
 DEFAULT_TOKEN_SECONDS = 60  # What the token specification says an absent `expires_in` means.
 LONGEST_TOKEN_SECONDS = 3600
@@ -47,7 +48,7 @@ async def answer_challenge(
     credential: Credential | None,
 ) -> Grant | None:
     """The Authorization to try after a 401, or None if we have nothing that the registry accepts."""
-    challenges = parse_challenges(refusal.challenges)
+    challenges = parse_challenges(refusal.headers.getall("WWW-Authenticate", []))
     if "bearer" in challenges:
         return await _request_token(transport, challenges["bearer"], registry, repository, credential)
     if "basic" in challenges and credential is not None:

@@ -2,14 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeVar
+from weakref import WeakValueDictionary
 
+from vllm_fleet.clients.http import CONNECTIONS_PER_HOST
 from vllm_fleet.clients.registry import documents
 from vllm_fleet.clients.registry.credentials import Credential, Keychain
-from vllm_fleet.clients.registry.documents import Document
+from vllm_fleet.clients.registry.documents import Document, Layer
 from vllm_fleet.clients.registry.errors import (
     ImageAccessDenied,
     ImageInvalid,
@@ -17,15 +20,15 @@ from vllm_fleet.clients.registry.errors import (
     RegistryError,
     RegistryUnavailable,
 )
-from vllm_fleet.clients.registry.platforms import Platform, find_platform
 from vllm_fleet.clients.registry.repository import Repository
 from vllm_fleet.clients.registry.settings import Location, RegistrySettings
-from vllm_fleet.clients.registry.throttle import Sleep, Throttle
-from vllm_fleet.clients.registry.transport import Transport
+from vllm_fleet.clients.registry.transport import Sleep, Throttle, Transport
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.util.cache import Clock, ExpiringCache
 
 __all__ = ["RegistryClient", "RegistrySettings", "ResolvedImage"]
+
+T = TypeVar("T")
 
 LOOKUP_SECONDS = 30.0
 TAG_SECONDS = 5.0  # Enough to absorb a burst of reconciles; a later edit sees where the tag points then.
@@ -33,6 +36,7 @@ DIGEST_SECONDS = 3600.0  # Content never changes, but the right to read it can b
 CACHED_IMAGES = 512
 CACHED_TOKENS = 512
 
+_NO_LINUX = "it has no Linux platform"
 _NO_CREDENTIALS = Keychain()
 _DEFAULT_SETTINGS = RegistrySettings()
 
@@ -46,6 +50,16 @@ class ResolvedImage:
 
 
 @dataclass(frozen=True)
+class Platform:
+    digest: str
+    """The top-level digest: the index's, if there is one."""
+    cpu: str
+    config: Document
+    layers: tuple[Layer, ...]
+    repository: Repository
+
+
+@dataclass(frozen=True)
 class _Lookup:
     """Also the cache key. It holds the credentials so that one namespace's Secret never serves another."""
 
@@ -53,13 +67,26 @@ class _Lookup:
     version: str
     credentials: tuple[Credential, ...]
 
+    @classmethod
+    def of(cls, reference: ImageReference, keychain: Keychain, settings: RegistrySettings) -> Self:
+        """A mirror is sent its own credentials, never the original registry's."""
+        location = settings.locate(reference)
+        return cls(location, reference.version, keychain.credentials_for(location.host, location.repository))
+
 
 class RegistryClient:
     """Use as an async context manager. One instance serves a whole process."""
 
     def __init__(
-        self, *, clock: Clock = time.monotonic, sleep: Sleep = asyncio.sleep, timeout: float = LOOKUP_SECONDS
+        self,
+        *,
+        clock: Clock = time.monotonic,
+        sleep: Sleep = asyncio.sleep,
+        timeout: float = LOOKUP_SECONDS,
+        lookups_per_host: int = CONNECTIONS_PER_HOST,
     ) -> None:
+        self._lookups_per_host = lookups_per_host
+        self._slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._timeout = timeout
         self._throttle = Throttle(clock, sleep)
         self._images: ExpiringCache[ResolvedImage] = ExpiringCache(CACHED_IMAGES, clock)
@@ -82,16 +109,13 @@ class RegistryClient:
         keychain: Keychain = _NO_CREDENTIALS,
         settings: RegistrySettings = _DEFAULT_SETTINGS,
     ) -> ResolvedImage:
-        """Raises a RegistryError. A mirror is sent its own credentials, never the original registry's."""
-        location = settings.locate(reference)
-        lookup = _Lookup(
-            location, reference.version, keychain.credentials_for(location.host, location.repository)
-        )
+        """Raises a RegistryError."""
+        lookup = _Lookup.of(reference, keychain, settings)
         if image := self._images.get(lookup):
             return image
         if lookup not in self._in_flight:
-            task = self._in_flight[lookup] = asyncio.create_task(self._fetch_in_time(lookup, reference))
-            task.add_done_callback(_silence_unread_error)
+            task = self._in_flight[lookup] = asyncio.create_task(self._resolve(lookup, reference))
+            task.add_done_callback(_retrieve_error)
         return await asyncio.shield(self._in_flight[lookup])  # One caller's cancellation spares the others.
 
     async def digest_of(
@@ -101,88 +125,98 @@ class RegistryClient:
         settings: RegistrySettings = _DEFAULT_SETTINGS,
     ) -> str | None:
         """Where a tag points now, or None if that cannot be learned. It downloads nothing."""
-        with suppress(RegistryError, TimeoutError):
-            location = settings.locate(reference)
-            async with asyncio.timeout(self._timeout):
-                for credential in keychain.credentials_for(location.host, location.repository) or (None,):
-                    repository = Repository(self._transport, self._tokens, location, credential)
-                    with suppress(ImageAccessDenied, ImageNotFound):
-                        return await repository.digest(reference.version)
+        with suppress(RegistryError):
+            lookup = _Lookup.of(reference, keychain, settings)
+            return await self._read(lookup, reference, lambda repository: repository.digest(lookup.version))
         return None
 
     async def platform(
         self, reference: ImageReference, keychain: Keychain, settings: RegistrySettings, cpu: str | None
     ) -> Platform:
         """One platform's layers, and the repository that serves them. Raises a RegistryError."""
-        location = settings.locate(reference)
-        *others, last = (
-            Repository(self._transport, self._tokens, location, credential)
-            for credential in keychain.credentials_for(location.host, location.repository) or (None,)
-        )
-        async with self._in_time(location, reference):
-            for repository in others:
-                with suppress(ImageAccessDenied, ImageNotFound):
-                    return await find_platform(repository, reference.version, cpu)
-            return await find_platform(last, reference.version, cpu)
+        lookup = _Lookup.of(reference, keychain, settings)
+        return await self._read(lookup, reference, partial(_find_platform, lookup.version, cpu))
 
-    async def _fetch_in_time(self, lookup: _Lookup, reference: ImageReference) -> ResolvedImage:
+    async def _resolve(self, lookup: _Lookup, reference: ImageReference) -> ResolvedImage:
         try:
-            async with self._in_time(lookup.location, reference):
-                return await self._fetch_with_each_credential(lookup)
+            async with self._slots.setdefault(
+                lookup.location.host, asyncio.Semaphore(self._lookups_per_host)
+            ):
+                return await self._read(lookup, reference, partial(self._fetch_image, lookup))
         finally:
             del self._in_flight[lookup]
 
-    @asynccontextmanager
-    async def _in_time(self, location: Location, reference: ImageReference) -> AsyncIterator[None]:
+    async def _read(
+        self, lookup: _Lookup, reference: ImageReference, read: Callable[[Repository], Awaitable[T]]
+    ) -> T:
+        """Tries each credential. Like the kubelet, it does not fall back from them to an anonymous pull."""
         try:
+            *others, last = (
+                Repository(self._transport, self._tokens, lookup.location, credential)
+                for credential in lookup.credentials or (None,)
+            )
             async with asyncio.timeout(self._timeout):
-                yield
+                for repository in others:
+                    with suppress(ImageAccessDenied, ImageNotFound):  # Some hide what you may not see.
+                        return await read(repository)
+                return await read(last)
         except TimeoutError:
-            problem = f"{location.host} did not answer within {self._timeout:g} s"
+            problem = f"{lookup.location.host} did not answer within {self._timeout:g} s"
             raise RegistryUnavailable(f"{reference}: {problem}") from None
         except RegistryError as error:
             error.args = (f"{reference}: {error}",)
             raise
 
-    async def _fetch_with_each_credential(self, lookup: _Lookup) -> ResolvedImage:
-        # Like the kubelet, do not fall back to an anonymous pull: the pod would not get the image either.
-        for credential in lookup.credentials[:-1]:
-            with suppress(ImageAccessDenied, ImageNotFound):  # Some registries hide what you may not see.
-                return await self._fetch(lookup, credential)
-        return await self._fetch(lookup, lookup.credentials[-1] if lookup.credentials else None)
-
-    async def _fetch(self, lookup: _Lookup, credential: Credential | None) -> ResolvedImage:
-        repository = Repository(self._transport, self._tokens, lookup.location, credential)
+    async def _fetch_image(self, lookup: _Lookup, repository: Repository) -> ResolvedImage:
         digest, manifest = await repository.manifest(lookup.version)
         by_digest = replace(lookup, version=digest)
-        image = self._images.get(by_digest) or ResolvedImage(
-            digest, await _linux_configs(repository, manifest)
-        )
+        if (image := self._images.get(by_digest)) is None:
+            configs: dict[str, Document] = {}
+            async for cpu, config, _ in _linux_platforms(repository, manifest):
+                configs.setdefault(cpu, config)
+            if not configs:
+                raise ImageInvalid(_NO_LINUX)
+            image = ResolvedImage(digest, configs)
         self._images.put(lookup, image, TAG_SECONDS)
         self._images.put(by_digest, image, DIGEST_SECONDS)
         return image
 
 
-async def _linux_configs(repository: Repository, manifest: Document) -> dict[str, Document]:
-    found: list[tuple[str, Document]] = []
-    if documents.is_index(manifest):
-        for architecture, digest in documents.linux_manifests(manifest):
-            with suppress(ImageNotFound):  # A copied index often lacks the platforms that nobody needed.
-                _, platform_manifest = await repository.manifest(digest)
-                found.append((architecture, await repository.config(platform_manifest)))
-    else:
-        found.append(("", await repository.config(manifest)))
-
-    configs: dict[str, Document] = {}
-    for listed_as, config in found:
-        if config["os"] == "linux" and (architecture := listed_as or config["architecture"]):
-            configs.setdefault(architecture, config)
-    if not configs:
-        raise ImageInvalid("it has no Linux platform")
-    return configs
+async def _find_platform(version: str, wanted: str | None, repository: Repository) -> Platform:
+    """With no CPU `wanted`, amd64 if there is a choice."""
+    digest, top = await repository.manifest(version)
+    others = []
+    async with aclosing(_linux_platforms(repository, top, first=wanted or "amd64")) as platforms:
+        async for cpu, config, manifest in platforms:
+            if wanted in (None, cpu):
+                return Platform(digest, cpu, config, documents.layers(manifest), repository)
+            others.append(cpu)
+    if not others:
+        raise ImageInvalid(_NO_LINUX)
+    raise ImageInvalid(
+        f"it is built for {', '.join(others)}, not for {wanted}", fix="Name a CPU that it has."
+    )
 
 
-def _silence_unread_error(task: asyncio.Task[ResolvedImage]) -> None:
+async def _linux_platforms(
+    repository: Repository, top: Document, first: str | None = None
+) -> AsyncGenerator[tuple[str, Document, Document]]:
+    """The CPU architecture, config and manifest of each."""
+    is_index = documents.is_index(top)
+    listed = documents.linux_manifests(top) if is_index else [("", "")]
+    for listed_as, digest in sorted(listed, key=lambda pair: pair[0] != first):
+        try:
+            manifest = (await repository.manifest(digest))[1] if is_index else top
+            config = await repository.config(manifest)
+        except ImageNotFound:
+            if is_index:  # A copied one often lacks the platforms that nobody needed.
+                continue
+            raise
+        if config["os"] == "linux" and (cpu := listed_as or config["architecture"]):
+            yield cpu, config, manifest
+
+
+def _retrieve_error(task: asyncio.Task[ResolvedImage]) -> None:
     """When every caller has been cancelled, asyncio would log the failure as never retrieved."""
     if not task.cancelled():
         task.exception()

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import aiohttp
 
+from vllm_fleet.clients.http import CHUNK_BYTES, HttpResponse
 from vllm_fleet.clients.registry.documents import Layer
 from vllm_fleet.clients.registry.errors import ImageInvalid, RegistryUnavailable
 from vllm_fleet.clients.registry.repository import Repository
-from vllm_fleet.clients.registry.throttle import Sleep
-from vllm_fleet.clients.registry.transport import CHUNK_BYTES, HttpResponse
+from vllm_fleet.clients.registry.transport import Sleep
 
 
 @dataclass(frozen=True)
@@ -23,22 +23,22 @@ class Timeouts:
     sleep: Sleep = asyncio.sleep
 
 
-async def download(repository: Repository, layer: Layer, patience: Timeouts) -> AsyncGenerator[bytes, None]:
+async def download(repository: Repository, layer: Layer, timeouts: Timeouts) -> AsyncGenerator[bytes, None]:
     """Exactly `layer.size` bytes. The caller checks the digest, away from the event loop."""
     received = failures = 0
     while received < layer.size:
         try:
-            async with aclosing(_attempt(repository, layer, received, patience.stall_seconds)) as chunks:
+            async with aclosing(_attempt(repository, layer, received, timeouts.stall_seconds)) as chunks:
                 async for chunk in chunks:
                     received, failures = received + len(chunk), 0
                     yield chunk
         except RegistryUnavailable as error:
             wait = error.retry_after or 2.0**failures / 2
             failures += 1
-            if failures >= patience.attempts or wait > patience.longest_wait_seconds:
+            if failures >= timeouts.attempts or wait > timeouts.longest_wait_seconds:
                 error.args = (f"{error}, after {received:,} of {layer.size:,} bytes",)
                 raise
-            await patience.sleep(wait)
+            await timeouts.sleep(wait)
 
 
 async def _attempt(

@@ -1,5 +1,6 @@
 """Why an image could not be resolved. Each error is fit to show in a status condition."""
 
+from vllm_fleet.api.findings import Finding
 from vllm_fleet.util.redaction import redact
 
 
@@ -16,6 +17,9 @@ class RegistryError(Exception):
     @property
     def code(self) -> str:
         return type(self).__name__
+
+    def finding(self) -> Finding:
+        return Finding(code=self.code, message=f"{str(self).rstrip('.')}.", fix=self.fix)
 
 
 class RegistryUnavailable(RegistryError):

@@ -4,6 +4,7 @@ from functools import partial
 
 from yarl import URL
 
+from vllm_fleet.clients.http import HttpResponse, same_origin
 from vllm_fleet.clients.registry import documents
 from vllm_fleet.clients.registry.addresses import is_loopback, split_port
 from vllm_fleet.clients.registry.auth import answer_challenge
@@ -11,7 +12,7 @@ from vllm_fleet.clients.registry.credentials import Credential
 from vllm_fleet.clients.registry.documents import Document
 from vllm_fleet.clients.registry.errors import ImageAccessDenied, ImageNotFound, RegistryUnavailable
 from vllm_fleet.clients.registry.settings import Location
-from vllm_fleet.clients.registry.transport import HttpResponse, NoConnection, Transport, same_origin
+from vllm_fleet.clients.registry.transport import NoConnection, Transport
 from vllm_fleet.compat.images.reference import DIGEST
 from vllm_fleet.util.cache import ExpiringCache
 

@@ -5,26 +5,27 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from weakref import WeakValueDictionary
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import Registries
 from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import KubeError
-from vllm_fleet.clients.registry.client import RegistryClient, RegistrySettings, ResolvedImage
-from vllm_fleet.clients.registry.credentials import Keychain
-from vllm_fleet.clients.registry.errors import ImageNotFound, RegistryError, RegistryUnavailable
+from vllm_fleet.clients.registry.client import RegistryClient, RegistrySettings
+from vllm_fleet.clients.registry.errors import RegistryError
+from vllm_fleet.clients.registry.resolver import ImageResolver, read_pull_secrets
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.controllers.jobs import Jobs
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.util.cache import ExpiringCache
-from vllm_fleet.webhook.image_lookup import keychain_of, pin_of, unreadable_secrets
+from vllm_fleet.workloads.image_request import ImageRequest
 
 FIRST_RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 60.0
@@ -35,11 +36,9 @@ _SHARED_TAGS = 1024
 
 @dataclass(frozen=True)
 class _Lookup:
-    namespace: str
+    request: ImageRequest
     reference: ImageReference
     running_digest: str | None
-    pull_secrets: tuple[str, ...]
-    service_account: str | None
     settings: RegistrySettings
 
 
@@ -47,9 +46,10 @@ class ImagePinner:
     def __init__(self, kube: Kube, registry: RegistryClient, jobs: Jobs) -> None:
         self._kube = kube
         self._registry = registry
+        self._resolver = ImageResolver(registry, partial(read_pull_secrets, kube))
         self._jobs = jobs
         self._tags: ExpiringCache[str] = ExpiringCache(_SHARED_TAGS, time.monotonic)
-        self._turns: WeakValueDictionary[_Lookup, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[_Lookup, asyncio.Lock] = WeakValueDictionary()
 
     def pin(
         self, owner: Metadata, revision: Revision, registries: Registries, running_digest: str | None
@@ -83,42 +83,30 @@ class ImagePinner:
 
     async def _tag(self, lookup: _Lookup) -> str:
         """Asks once for all with the same image and credentials. Empty if the registry does not say."""
-        async with self._turns.setdefault(lookup, asyncio.Lock()):
+        async with self._locks.setdefault(lookup, asyncio.Lock()):
             if (digest := self._tags.get(lookup)) is None:
-                keychain = await self._keychain(lookup)
+                keychain = await read_pull_secrets(self._kube, lookup.request)
                 digest = await self._registry.digest_of(lookup.reference, keychain, lookup.settings) or ""
                 self._tags.put(lookup, digest, SHARED_TAG_SECONDS)
             return digest
 
     async def _keep_trying(self, lookup: _Lookup, report: Callable[[ImagePin | Finding], None]) -> None:
         for failures in count(1):
-            delay = backoff(failures, first=FIRST_RETRY_SECONDS, longest=LONGEST_RETRY_SECONDS)
-            try:
-                image = await self._resolve(lookup)
-            except RegistryError as error:
-                report(Finding(code=error.code, message=f"{str(error).rstrip('.')}.", fix=error.fix))
-                if isinstance(error, RegistryUnavailable):
-                    delay = max(delay, error.retry_after or 0)
-            except KubeError as error:
-                report(unreadable_secrets(str(error)))
-            else:
-                report(pin_of(image))
+            report(result := await self._resolve(lookup))
+            if isinstance(result, ImagePin):
                 return
-            await asyncio.sleep(delay)
+            await asyncio.sleep(backoff(failures, first=FIRST_RETRY_SECONDS, longest=LONGEST_RETRY_SECONDS))
 
-    async def _keychain(self, lookup: _Lookup) -> Keychain:
-        return await keychain_of(self._kube, lookup.namespace, lookup.pull_secrets, lookup.service_account)
+    async def _resolve(self, lookup: _Lookup) -> ImagePin | Finding:
+        async def read(image: str) -> ImagePin | Finding:
+            return (await self._resolver.resolve(lookup.request.with_images([image]), lookup.settings))[image]
 
-    async def _resolve(self, lookup: _Lookup) -> ResolvedImage:
-        keychain = await self._keychain(lookup)
         if lookup.running_digest:
             # The tag may have moved during the outage. Pin what the pods already run.
-            try:
-                running = replace(lookup.reference, digest=lookup.running_digest)
-                return await self._registry.resolve(running, keychain, lookup.settings)
-            except ImageNotFound:
-                pass
-        return await self._registry.resolve(lookup.reference, keychain, lookup.settings)
+            running = await read(lookup.reference.pinned(lookup.running_digest))
+            if isinstance(running, ImagePin) or running.code != Code.IMAGE_NOT_FOUND:
+                return running
+        return await read(str(lookup.reference))
 
 
 def _lookup(
@@ -129,11 +117,5 @@ def _lookup(
     running_digest: str | None,
 ) -> _Lookup:
     pod = merge({}, revision.inputs.pod_template).get("spec", {})
-    return _Lookup(
-        namespace=owner.namespace,
-        reference=reference,
-        running_digest=running_digest,
-        pull_secrets=tuple(secret["name"] for secret in pod.get("imagePullSecrets", ())),
-        service_account=pod.get("serviceAccountName"),
-        settings=RegistrySettings.of(registries),
-    )
+    request = ImageRequest.for_spec(owner.namespace, (), pod)
+    return _Lookup(request, reference, running_digest, RegistrySettings.of(registries))

@@ -1,4 +1,4 @@
-"""The loop for CUDAMigrations. It takes them one by one, so each sees what the last has booked."""
+"""The loop for CUDAMigrations. It takes them one by one, so each sees what the last has reserved."""
 
 import asyncio
 import logging
@@ -12,8 +12,10 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Conflict, KubeError
+from vllm_fleet.clients.kube.health import Watchdog
 from vllm_fleet.clients.kube.log_context import log_about
-from vllm_fleet.clients.kube.watchdog import Watchdog
+from vllm_fleet.clients.registry.client import RegistrySettings
+from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.migration.writer import MigrationWriter
 from vllm_fleet.migration.direction import oldest_first
@@ -21,7 +23,6 @@ from vllm_fleet.migration.machine import decide
 from vllm_fleet.migration.plan import Item, Sightings, changes, lookups, plan
 from vllm_fleet.migration.snapshot import ClusterSnapshot
 from vllm_fleet.migration.state import MigrationInput, started_keys
-from vllm_fleet.webhook.images import Images
 
 logger = logging.getLogger(__name__)
 
@@ -31,11 +32,12 @@ RETRY_SECONDS = 1.0
 # After a pass it rests this many times as long as the planning took, which bounds its share of the CPU.
 REST_FACTOR = 4
 SETTLING_SECONDS = 0.1
+REGISTRY_WAIT_SECONDS = 2.0
 
 
 class MigrationReconciler:
     def __init__(
-        self, kube: Kube, cluster: ClusterCache, images: Images, clock: Callable[[], float] = time.time
+        self, kube: Kube, cluster: ClusterCache, images: ImageResolver, clock: Callable[[], float] = time.time
     ) -> None:
         self._kube = kube
         self._cluster = cluster
@@ -76,46 +78,46 @@ class MigrationReconciler:
         if migration is None or migration.metadata.deletion_timestamp:
             return None
         is_open = migration.status.finished_at is None
-        sightings = await self._sight(migration) if is_open else {}
+        images = await self._resolve_images(migration) if is_open else {}
         version = await self._kubernetes_version() if is_open else None
         with self._metered():
             snapshot = self._cluster.snapshot()
-        situation = MigrationInput(
+        facts = MigrationInput(
             now=datetime.fromtimestamp(self._clock(), UTC),
             migration=migration,
             snapshot=snapshot,
-            items=await self._plan(migration, snapshot, sightings) if is_open else (),
+            items=await self._plan(migration, snapshot, images) if is_open else (),
             others=[each for each in self._cluster.migrations.values() if each.metadata.name != name],
             kubernetes_version=version,
         )
         with self._metered():
-            status = decide(self._writer.with_outcomes(situation))
+            status = decide(self._writer.with_outcomes(facts))
         await self._writer.publish(migration, status)
         await self._writer.carry_out(migration, status)
 
-        unread = (each for seen in sightings.values() for each in seen.values() if isinstance(each, Finding))
+        failures = (each for seen in images.values() for each in seen.values() if isinstance(each, Finding))
         if self._writer.is_retrying(migration) or any(
-            each.code in (Code.REGISTRY_SLOW, Code.TOO_MANY_LOOKUPS) for each in unread
+            each.code in (Code.REGISTRY_SLOW, Code.TOO_MANY_LOOKUPS) for each in failures
         ):
             return RETRY_SECONDS
         return RECHECK_SECONDS if is_open or self._writer.has_refusals(migration) else None
 
-    async def _sight(self, migration: CUDAMigration) -> Sightings:
+    async def _resolve_images(self, migration: CUDAMigration) -> Sightings:
         with self._metered():
             snapshot = self._cluster.snapshot()
             due = changes(migration.spec, snapshot, started_keys(migration))
-            pods = {subject.key: lookups(subject, change) for subject, change in due}
-        registries = snapshot.policy.registries
+            requests = {subject.key: lookups(subject, change) for subject, change in due}
+        settings = RegistrySettings.of(snapshot.policy.registries)
         found = await asyncio.gather(
-            *(self._images.sightings(ns, pod, registries) for (ns, _), pod in pods.items())
+            *(self._images.resolve(each, settings, wait=REGISTRY_WAIT_SECONDS) for each in requests.values())
         )
-        return dict(zip(pods, found, strict=True))
+        return dict(zip(requests, found, strict=True))
 
     async def _plan(
-        self, migration: CUDAMigration, snapshot: ClusterSnapshot, sightings: Sightings
+        self, migration: CUDAMigration, snapshot: ClusterSnapshot, images: Sightings
     ) -> list[Item]:
         items: list[Item] = []
-        planning = plan(migration.spec, snapshot, sightings, started_keys(migration))
+        planning = plan(migration.spec, snapshot, images, started_keys(migration))
         while True:
             with self._metered():
                 item = next(planning, None)

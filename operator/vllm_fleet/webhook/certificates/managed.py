@@ -20,9 +20,9 @@ from vllm_fleet.webhook.certificates.issuing import (
     write_bundle,
 )
 from vllm_fleet.webhook.certificates.rotation import RotationInput, RotationSchedule, plan
-from vllm_fleet.webhook.certificates.serving import Serving
+from vllm_fleet.webhook.certificates.serving import Certificates
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 # On the Secret, from the chart's webhook.certificates.validitySeconds.
 VALIDITY_ANNOTATION = f"{GROUP}/validity-seconds"
@@ -30,7 +30,7 @@ VALIDITY_SECONDS = range(30, 10 * 365 * 86400 + 1)
 SOON = timedelta(seconds=0.25)
 
 
-class ManagedCertificates(Serving):
+class ManagedCertificates(Certificates):
     def __init__(
         self,
         kube: Kube,
@@ -48,10 +48,10 @@ class ManagedCertificates(Serving):
         self._configuration = configuration
         self._host = f"{service}.{namespace}.svc"
         self._clock = clock
-        self._pace = RotationSchedule()
+        self._schedule = RotationSchedule()
         self._served: ServingCertificate | None = None
         self._trusted_since: dict[ServingCertificate, datetime] = {}
-        self._complaints: list[str] = []
+        self._problems: list[str] = []
 
     async def run(self) -> None:
         while True:
@@ -60,64 +60,64 @@ class ManagedCertificates(Serving):
 
     async def step(self) -> timedelta:
         """Read, plan and act once. Returns the pause before the next step."""
-        complaints: list[str] = []
+        problems: list[str] = []
         try:
-            is_under_way = await self._advance(complaints)
+            is_under_way = await self._advance(problems)
         except Conflict:
             is_under_way = True
         except KubeError as error:
             is_under_way = False
-            complaints.append(f"Cannot keep the certificate current: {error}")
-        for complaint in complaints:
-            if complaint not in self._complaints:
-                log.warning("%s", complaint)
-        self._complaints = complaints
-        return SOON if is_under_way else self._pace.poll
+            problems.append(f"Cannot keep the certificate current: {error}")
+        for problem in problems:
+            if problem not in self._problems:
+                logger.warning("%s", problem)
+        self._problems = problems
+        return SOON if is_under_way else self._schedule.poll
 
-    async def _advance(self, complaints: list[str]) -> bool:
+    async def _advance(self, problems: list[str]) -> bool:
         # Before the Secret: an authority newer than the Secret we read then makes our write conflict.
-        configurations = await self._read_configurations(complaints)
-        secret = await self._read_secret(complaints)
+        configurations = await self._read_configurations(problems)
+        secret = await self._read_secret(problems)
         now = self._clock()
         stored = ServingCertificate.from_secret_data(secret.get("data") or {}, self._host) if secret else None
         bundles = [bundle for each in configurations for bundle in _bundles_of(each)]
         facts = RotationInput(stored, self._served, bundles, self._trusted_for(stored, bundles, now))
-        steps = plan(facts, self._pace, now)
+        steps = plan(facts, self._schedule, now)
 
         if steps.serve:
             self.serve(steps.serve.chain, steps.serve.key)
             self._served = steps.serve
-            log.info("Serving a certificate that is valid until %s", steps.serve.expires.isoformat())
+            logger.info("Serving a certificate that is valid until %s", steps.serve.expires.isoformat())
         stale = [each for each in configurations if any(has != steps.bundle for has in _bundles_of(each))]
         for configuration in stale:
             await self._trust(configuration, steps.bundle)
         if secret and steps.issue:
-            data = issue(self._host, now, self._pace.validity).to_secret_data()
+            data = issue(self._host, now, self._schedule.validity).to_secret_data()
             await self._kube.replace(secret | {"data": data})
-            log.info("Stored a new certificate in the Secret %s", self._secret)
+            logger.info("Stored a new certificate in the Secret %s", self._secret)
             return True
         return bool(stale) or (self._served is None and facts.trusted_for is not None)
 
-    async def _read_configurations(self, complaints: list[str]) -> list[Object]:
+    async def _read_configurations(self, problems: list[str]) -> list[Object]:
         found = []
         for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):
             if configuration := await self._kube.get(resource, self._configuration):
                 found.append(configuration)
             else:
-                complaints.append(f"There is no {resource.kind} {self._configuration}. The chart creates it.")
+                problems.append(f"There is no {resource.kind} {self._configuration}. The chart creates it.")
         return found
 
-    async def _read_secret(self, complaints: list[str]) -> Object | None:
+    async def _read_secret(self, problems: list[str]) -> Object | None:
         secret = await self._kube.get(SECRETS, self._secret, self._namespace)
         if secret is None:
-            complaints.append(f"There is no Secret {self._namespace}/{self._secret}. The chart creates it.")
+            problems.append(f"There is no Secret {self._namespace}/{self._secret}. The chart creates it.")
             return None
         seconds = secret["metadata"].get("annotations", {}).get(VALIDITY_ANNOTATION)
         try:
-            self._pace = _pace_of(seconds)
+            self._schedule = _schedule_of(seconds)
         except ValueError:
             limits = f"from {VALIDITY_SECONDS[0]} to {VALIDITY_SECONDS[-1]}"
-            complaints.append(f"Ignoring {VALIDITY_ANNOTATION}: {seconds!r} is not a whole number {limits}.")
+            problems.append(f"Ignoring {VALIDITY_ANNOTATION}: {seconds!r} is not a whole number {limits}.")
         return secret
 
     def _trusted_for(
@@ -141,7 +141,7 @@ def _bundles_of(configuration: Object) -> list[Bundle]:
     ]
 
 
-def _pace_of(seconds: str | None) -> RotationSchedule:
+def _schedule_of(seconds: str | None) -> RotationSchedule:
     if seconds is None:
         return RotationSchedule()
     if int(seconds) not in VALIDITY_SECONDS:

@@ -56,22 +56,22 @@ class RotationPlan:
     """What to change to."""
 
 
-def plan(facts: RotationInput, pace: RotationSchedule, now: datetime) -> RotationPlan:
+def plan(facts: RotationInput, schedule: RotationSchedule, now: datetime) -> RotationPlan:
     return RotationPlan(
-        issue=facts.stored is None or _is_due(facts.stored, pace, now),
-        bundle=_bundle(facts, pace, now),
-        serve=facts.stored if _may_change(facts, pace, now) else None,
+        issue=facts.stored is None or _is_due(facts.stored, schedule, now),
+        bundle=_bundle(facts, schedule, now),
+        serve=facts.stored if _may_change(facts, schedule, now) else None,
     )
 
 
-def _is_due(stored: ServingCertificate, pace: RotationSchedule, now: datetime) -> bool:
-    lifetime = min(stored.expires - stored.issued, pace.validity)
+def _is_due(stored: ServingCertificate, schedule: RotationSchedule, now: datetime) -> bool:
+    lifetime = min(stored.expires - stored.issued, schedule.validity)
     return not stored.issued - BACKDATING <= now < stored.issued + lifetime * 2 / 3
 
 
-def _bundle(facts: RotationInput, pace: RotationSchedule, now: datetime) -> Bundle:
+def _bundle(facts: RotationInput, schedule: RotationSchedule, now: datetime) -> Bundle:
     ours = frozenset(each.authority for each in (facts.stored, facts.served) if each)
-    if facts.stored and now >= facts.stored.issued + pace.overlap:
+    if facts.stored and now >= facts.stored.issued + schedule.overlap:
         return ours
     # Another replica may still serve under one of these.
     earlier = {each for bundle in facts.bundles for each in bundle if each.not_valid_after_utc > now} - ours
@@ -79,8 +79,8 @@ def _bundle(facts: RotationInput, pace: RotationSchedule, now: datetime) -> Bund
     return ours.union(by_age[-MOST_EARLIER_AUTHORITIES:])
 
 
-def _may_change(facts: RotationInput, pace: RotationSchedule, now: datetime) -> bool:
+def _may_change(facts: RotationInput, schedule: RotationSchedule, now: datetime) -> bool:
     stored, served = facts.stored, facts.served
     if stored is None or stored == served or stored.expires <= now or facts.trusted_for is None:
         return False
-    return facts.trusted_for >= (pace.settling if served and served.expires > now else FIRST_SETTLING)
+    return facts.trusted_for >= (schedule.settling if served and served.expires > now else FIRST_SETTLING)

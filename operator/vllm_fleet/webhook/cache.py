@@ -1,6 +1,5 @@
-"""The gate's caches of the cluster, and the rulings that hold for as long as they do not change."""
+"""The gate's caches of the cluster, and the decisions that hold for as long as they do not change."""
 
-import math
 import time
 
 from vllm_fleet.api.gate import MODE_LABEL, Mode
@@ -14,16 +13,18 @@ from vllm_fleet.workloads.admission.scope import mode_in
 from vllm_fleet.workloads.gpu_pod import GpuPod
 from vllm_fleet.workloads.node_fit import Sightings
 
-REMEMBERED_RULINGS = 1024
-LARGEST_REMEMBERED_POD = 16 * 2**10
+CACHED_DECISIONS = 1024
+LARGEST_CACHED_POD = 16 * 2**10
 
 
-class View:
+class WebhookCache:
     """Its owner runs the `caches`."""
 
     def __init__(self, kube: Kube) -> None:
-        self._forget_rulings()
-        self.watch = FleetWatch(kube, self._forget_rulings)
+        self._decisions: ExpiringCache[tuple[Sightings, AdmissionDecision]] = ExpiringCache(
+            CACHED_DECISIONS, time.monotonic
+        )
+        self.watch = FleetWatch(kube, self._decisions.clear)
         self._mode_labels: Informer[str] = Informer(
             kube,
             NAMESPACES,
@@ -33,26 +34,21 @@ class View:
         )
         self.caches = [*self.watch.caches, self._mode_labels]
 
-    def is_full(self) -> bool:
+    def is_synced(self) -> bool:
         return all(cache.synced.is_set() for cache in self.caches)
 
     def mode_in(self, namespace: str) -> Mode:
         return mode_in(self._mode_labels.get(namespace), self.watch.policy.gate)
 
     def decision(
-        self, namespace: str, pod: GpuPod, node_name: str | None, sightings: Sightings
+        self, namespace: str, pod: GpuPod, node_name: str | None, images: Sightings
     ) -> AdmissionDecision:
         mode = self.mode_in(namespace)
         key = (namespace, pod, node_name, mode)
-        remembered = self._decisions.get(key)
-        if remembered and remembered[0] == sightings:
-            return remembered[1]
-        decision = rule(pod, node_name, sightings, self.watch.policy, self.watch.fleet, mode)
-        if len(repr(key)) <= LARGEST_REMEMBERED_POD:  # Its author chooses its size.
-            self._decisions.put(key, (sightings, decision), math.inf)
+        cached = self._decisions.get(key)
+        if cached and cached[0] == images:
+            return cached[1]
+        decision = rule(pod, node_name, images, self.watch.policy, self.watch.fleet, mode)
+        if len(repr(key)) <= LARGEST_CACHED_POD:  # Its author chooses its size.
+            self._decisions.put(key, (images, decision))
         return decision
-
-    def _forget_rulings(self) -> None:
-        self._decisions: ExpiringCache[tuple[Sightings, AdmissionDecision]] = ExpiringCache(
-            REMEMBERED_RULINGS, time.monotonic
-        )

@@ -1,4 +1,5 @@
 import asyncio
+from functools import partial
 
 import pytest
 from aiohttp import web
@@ -6,11 +7,10 @@ from aiohttp import web
 from tests.clients.kube.mock import until, write_kubeconfig
 from tests.clients.registry.mock import Registry, Time, secret
 from tests.webhook.rig import Cluster
-from vllm_fleet.api.policy import Registries
 from vllm_fleet.clients.kube.client import Kube
-from vllm_fleet.clients.registry.client import RegistryClient
-from vllm_fleet.webhook import images
-from vllm_fleet.workloads.gpu_pod import GpuContainer, GpuPod
+from vllm_fleet.clients.registry import resolver
+from vllm_fleet.clients.registry.client import RegistryClient, RegistrySettings
+from vllm_fleet.workloads.image_request import ImageRequest
 
 FOR_EVER = 3600.0  # A test that waits this long hangs, and so fails.
 
@@ -19,13 +19,15 @@ class Bench:
     def __init__(self, cluster, registry, kube, client, time):
         self.cluster, self.registry, self.time = cluster, registry, time
         self.results = []
-        self.images = images.Images(kube, client, time.clock, self.results.append)
+        self.images = resolver.ImageResolver(
+            client, partial(resolver.read_pull_secrets, kube), time.clock, self.results.append
+        )
         self.image = f"{registry.host}/ml/trainer:v1"
 
     async def see(self, *names, namespace="ml", wait=FOR_EVER, allow=(), **pod):
-        pod = GpuPod(tuple(map(GpuContainer, names or [self.image])), gpus=(), **pod)
+        request = ImageRequest(namespace, names or (self.image,), **pod)
         async with asyncio.timeout(20):
-            seen = await self.images.sightings(namespace, pod, Registries(allow=list(allow)), wait)
+            seen = await self.images.resolve(request, RegistrySettings(allow=tuple(allow)), wait=wait)
         return list(seen.values()) if len(names) > 1 else seen.popitem()[1]
 
     def hang(self):
@@ -57,7 +59,7 @@ async def bench(tmp_path):
     ):
         bench = Bench(cluster, registry, kube, client, time)
         yield bench
-        await bench.images.close()
+        await bench.images.aclose()
     await asyncio.gather(cluster.stop(), registry.stop())
 
 
@@ -87,7 +89,7 @@ async def test_an_outage_is_remembered_and_retried_without_keeping_anyone_waitin
     assert (await bench.see()).code == (await bench.see()).code == "RegistryUnavailable"
     assert len(bench.cluster.reads) == 1
     release = bench.hang()
-    bench.time.now += images.FIRST_RETRY_SECONDS
+    bench.time.now += resolver.FIRST_RETRY_SECONDS
     assert (await bench.see()).code == "RegistryUnavailable"
     release.set()
     await bench.lookups(2)
@@ -97,20 +99,20 @@ async def test_an_outage_is_remembered_and_retried_without_keeping_anyone_waitin
 async def test_an_image_that_was_missing_is_seen_at_the_first_try_after_its_push(bench):
     assert (await bench.see(f"{bench.image}b")).code == "ImageNotFound"
     bench.registry.push("v1b")
-    bench.time.now += images.FIRST_RETRY_SECONDS
+    bench.time.now += resolver.FIRST_RETRY_SECONDS
     assert cuda(await bench.see(f"{bench.image}b")) == "13.0"
 
 
 async def test_the_old_answer_serves_while_a_tag_is_refreshed_and_through_an_outage(bench):
     await bench.see()
     bench.registry.push(cuda="12.8")
-    bench.time.now += images.TAG_SECONDS
+    bench.time.now += resolver.TAG_SECONDS
     assert cuda(await bench.see()) == "13.0"
     await bench.lookups(2)
     assert cuda(await bench.see()) == "12.8"
 
     bench.answer(503)
-    bench.time.now += images.TAG_SECONDS
+    bench.time.now += resolver.TAG_SECONDS
     await bench.see()
     await bench.lookups(3)
     assert cuda(await bench.see()) == "12.8"
@@ -141,16 +143,16 @@ async def test_what_a_server_answered_is_logged_and_not_shown(bench, caplog):
 
 
 async def test_a_registry_that_hangs_takes_only_its_share(bench, monkeypatch):
-    monkeypatch.setattr(images, "PENDING_PER_REGISTRY", images.RUNNING + 1)
+    monkeypatch.setattr(resolver, "PENDING_PER_REGISTRY", resolver.RUNNING + 1)
     bench.hang()
-    seen = await bench.see(*(f"{bench.image}-{n}" for n in range(images.RUNNING + 2)), wait=0)
+    seen = await bench.see(*(f"{bench.image}-{n}" for n in range(resolver.RUNNING + 2)), wait=0)
     assert [finding.code for finding in seen].count("TooManyLookups") == 1
-    await until(lambda: len(bench.registry.requests) >= images.RUNNING_PER_REGISTRY)
+    await until(lambda: len(bench.registry.requests) >= resolver.RUNNING_PER_REGISTRY)
 
     other = await Registry().start()
     other.push()
     assert cuda(await bench.see(f"{other.host}/ml/trainer:v1")) == "13.0"
-    assert len(bench.registry.requests) == images.RUNNING_PER_REGISTRY
+    assert len(bench.registry.requests) == resolver.RUNNING_PER_REGISTRY
     await other.stop()
 
 
@@ -171,3 +173,12 @@ async def test_an_outage_of_long_ago_is_not_held_against_an_image(bench):
     bench.registry.intercept = None
     bench.time.now += 24 * 3600
     assert cuda(await bench.see()) == "13.0"
+
+
+async def test_a_caller_that_retries_by_itself_gets_the_whole_cause_and_no_old_result(bench):
+    bench.answer(503)
+    assert "HTTP 503" not in (await bench.see()).message
+    assert "HTTP 503" in (await bench.see(wait=None)).message
+    bench.registry.intercept = None
+    assert cuda(await bench.see(wait=None)) == "13.0"
+    assert (await bench.see("a b", wait=None)).code == "InvalidImage"
