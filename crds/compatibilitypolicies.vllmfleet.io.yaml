@@ -98,7 +98,7 @@ spec:
                       - message: must hold only letters, digits, '-', '_' and '.'
                         rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)$')
                     product:
-                      description: The card in its nodes, such as "L4" or "A100 80GB".
+                      description: The GPU model in its nodes, such as "L4" or "A100 80GB".
                       maxLength: 63
                       minLength: 1
                       type: string

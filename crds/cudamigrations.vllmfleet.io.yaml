@@ -420,7 +420,7 @@ spec:
                 - Abort
                 - Undo
                 type: string
-                description: Forward, or on the way back after Abort or Undo.
+                description: Forward, or rolling back after Abort or Undo.
               pause:
                 properties:
                   code:
@@ -508,7 +508,7 @@ spec:
                       required:
                       - image
                       type: object
-                      description: 'What served: the way back.'
+                      description: What served, and what a rollback returns to.
                     after:
                       properties:
                         image:
@@ -728,7 +728,7 @@ spec:
                 type: object
                 description: The columns of kubectl get.
             type: object
-            description: The plan, the progress, and the way back.
+            description: The plan, the progress, and what a rollback restores.
           apiVersion:
             type: string
           kind:

@@ -8,7 +8,7 @@ from vllm_fleet.api.findings import Verdict
 from vllm_fleet.compat.images.image import ImageFacts, image_facts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.nodes.gfd import CAPABILITY, CPU, DRIVER_SPELLINGS, PRODUCT, read_labels
-from vllm_fleet.compat.nodes.gpu_models import card_of
+from vllm_fleet.compat.nodes.gpu_models import gpu_model_of
 from vllm_fleet.compat.tables import defect_rows, release_platforms, release_rows
 from vllm_fleet.compat.verdict import judge
 from vllm_fleet.compat.versions import Version
@@ -51,7 +51,7 @@ def _cells(tag: str) -> str:
 
 
 def _mark(image: ImageFacts, product: str, branch: int) -> str:
-    card = card_of(product)
+    card = gpu_model_of(product)
     if card is None:
         raise LookupError(f"{product} is not in gpu_models.yaml")
     labels = {

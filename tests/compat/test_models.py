@@ -6,7 +6,7 @@ from vllm_fleet.compat.images.image import image_facts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.models.fit import model_findings
 from vllm_fleet.compat.models.model import ModelFacts, model_facts
-from vllm_fleet.compat.models.removed_flags import dropped_findings
+from vllm_fleet.compat.models.removed_flags import removed_flag_findings
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.compat.nodes.gfd import read_labels
 from vllm_fleet.compat.placement import PodRequirements, survey
@@ -72,7 +72,7 @@ def test_nvfp4_on_a_b300_needs_cuda_13(cuda, fails):
 )
 def test_what_a_release_has_dropped(release, line, variable, expected):
     settings = Settings.read(line.split(), [{"name": variable, "value": "1"}])
-    assert summary(dropped_findings(Version.parse(release), settings)) == expected
+    assert summary(removed_flag_findings(Version.parse(release), settings)) == expected
 
 
 def review(line="", gib=14, memories=(80,), capability="9.0", **config):

@@ -4,7 +4,7 @@ from tests.compat.samples import fleet, image, labels, node
 from vllm_fleet.api.pod import Gpus
 from vllm_fleet.compat.nodes.dra import read_slice
 from vllm_fleet.compat.nodes.fleet import Fleet
-from vllm_fleet.compat.nodes.gpu_models import card_of, is_datacenter, nominal_memory_mib
+from vllm_fleet.compat.nodes.gpu_models import gpu_model_of, is_datacenter, nominal_memory_mib
 from vllm_fleet.compat.nodes.node import gpu_node
 from vllm_fleet.compat.placement import PodRequirements, survey
 from vllm_fleet.compat.tables import instance_products
@@ -70,7 +70,7 @@ def device(product="NVIDIA L4", capability="8.9.0", driver="580.65.6"):
     ],
 )
 def test_cards_are_matched_by_whole_words(product, card, datacenter, gb):
-    found = card_of(product)
+    found = gpu_model_of(product)
     assert (found and found.name, is_datacenter(product)) == (card, datacenter)
     assert nominal_memory_mib(product) == (gb and gb * 1024)
 
@@ -117,7 +117,7 @@ def test_under_mixed_mig_a_pod_gets_the_slice_that_it_names():
 )
 def test_providers_tell_the_card_and_not_the_driver(node_labels, card, capability):
     facts = class_of(node_labels | {"cloud.google.com/gke-gpu-driver-version": "latest"}).facts
-    assert (facts.card, versions(facts)) == (card, [None, None, capability])
+    assert (facts.gpu_model, versions(facts)) == (card, [None, None, capability])
 
 
 @pytest.mark.parametrize(

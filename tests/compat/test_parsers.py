@@ -8,14 +8,14 @@ from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.nodes.gfd import MEMORY, read_labels
 from vllm_fleet.compat.nodes.node import gpu_node
-from vllm_fleet.compat.nodes.providers import CARD_LABELS
+from vllm_fleet.compat.nodes.providers import GPU_MODEL_LABELS
 from vllm_fleet.compat.verdict import judge
 from vllm_fleet.compat.versions import Version
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 parts = st.lists(st.integers(0, 999), min_size=1, max_size=4)
 noise = st.text("0159.-_ gbxU\n٣²", max_size=24) | st.sampled_from(["", "unknown", "-1", "9" * 63])
-KEYS = sorted({*labels(), *labels(deprecated=True), MEMORY, "nvidia.com/gpu.replicas", *CARD_LABELS})
+KEYS = sorted({*labels(), *labels(deprecated=True), MEMORY, "nvidia.com/gpu.replicas", *GPU_MODEL_LABELS})
 
 
 @seeded

@@ -22,7 +22,7 @@ def test_the_affinity_leaves_out_exactly_the_nodes_that_fail(seed):
     sightings, spec = {IMAGE: ImagePin(env=workload.image_env)}, pod(workload.terms)
     pod_fit, cluster = PodFit(gpu_pod(spec), sightings, PolicySpec()), fleet(*nodes)
     node_fits = {name: pod_fit.on(each) for each, members in cluster.classes.items() for name in members}
-    fine = {name for name, node_fit in node_fits.items() if node_fit.standing is not FitLevel.FAILS}
+    fine = {name for name, node_fit in node_fits.items() if node_fit.level is not FitLevel.FAILS}
 
     terms = decision(spec, nodes, sightings=sightings).terms or workload.terms
 

@@ -144,3 +144,10 @@ Timestamp = Annotated[
     PlainSerializer(lambda time: time.astimezone(UTC).isoformat().replace("+00:00", "Z"), when_used="json"),
     WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
+
+
+def section(parent: object, *path: str) -> Manifest:
+    """The mapping at that path. Empty if it is missing, or if something else stands there."""
+    for key in path:
+        parent = parent.get(key) if isinstance(parent, dict) else None
+    return parent if isinstance(parent, dict) else {}

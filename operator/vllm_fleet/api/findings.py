@@ -51,3 +51,7 @@ class Refusal(Exception):
     def __init__(self, code: str, message: str, fix: str) -> None:
         self.finding = Finding(code=code, message=message, fix=fix)
         super().__init__(str(self.finding))
+
+
+def warning(code: str, message: str, fix: str) -> Finding:
+    return Finding(code=code, severity=Severity.WARNING, message=message, fix=fix)

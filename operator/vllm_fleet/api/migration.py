@@ -118,4 +118,4 @@ class CUDAMigration(Model):
     spec: MigrationSpec
     """What moves where, and how fast."""
     status: MigrationStatus = MigrationStatus()
-    """The plan, the progress, and the way back."""
+    """The plan, the progress, and what a rollback restores."""

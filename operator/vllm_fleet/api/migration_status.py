@@ -102,7 +102,7 @@ class Member(Model):
     message: str = ""
     """Why, and the next action."""
     before: Side
-    """What served: the way back."""
+    """What served, and what a rollback returns to."""
     after: Side
     """What it moves to."""
     patch: dict[str, Any] = Field(default={})
@@ -169,7 +169,7 @@ class MigrationStatus(Model):
     )
     """Ready is true when the phase is Completed, and Progressing when it is Progressing."""
     course: Course = Course.FORWARD
-    """Forward, or on the way back after Abort or Undo."""
+    """Forward, or rolling back after Abort or Undo."""
     pause: Finding | None = None
     """Why it waits for `vllm-fleet promote`."""
     deployments: list[Member] = Field(default=[])

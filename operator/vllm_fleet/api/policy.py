@@ -57,7 +57,7 @@ class DeclaredPool(Model):
     name: LabelValue
     """The pool's name."""
     product: str | None = Field(default=None, min_length=1, max_length=63)
-    """The card in its nodes, such as "L4" or "A100 80GB"."""
+    """The GPU model in its nodes, such as "L4" or "A100 80GB"."""
     driver: DriverVersion | None = None
     """The NVIDIA driver on its nodes, such as "580.65.06", or just the branch, "580"."""
     autoscaled: bool = False

@@ -86,9 +86,9 @@ def _without_libraries(build: Build, cuda: Fact, node: NodeFacts, wording: Wordi
     return replace(refusal, verdict=Verdict.FORWARD_COMPAT) if would_load else refusal
 
 
-def bars_consumer_cards(build: Build) -> bool:
+def bars_consumer_gpus(build: Build) -> bool:
     """On an older minor the legacy runtime refuses them, and newer ones load the libraries unasked."""
-    is_nvidias = forward_compat.has_marks(build) or forward_compat.has_libraries(build)
+    is_nvidias = forward_compat.looks_like_nvidia_base(build) or forward_compat.has_libraries(build)
     return is_nvidias and not Requirements.read(build.effective_env).are_disabled
 
 
@@ -101,7 +101,7 @@ def admitted_branches(build: Build, cuda: Version) -> tuple[int, ...] | None:
 def _older_minor(
     build: Build, needed: Version, node: NodeFacts, message: str, fix: str, wording: Wording
 ) -> Judgement:
-    if bars_consumer_cards(build) and node.is_datacenter is False:
+    if bars_consumer_gpus(build) and node.is_datacenter is False:
         message += f" On {node.product}, NVIDIA's runtime then refuses the container, or it gets error 804."
         return because(Verdict.INCOMPATIBLE, Code.DRIVER_TOO_OLD, message, fix)
     admitted = admitted_branches(build, needed)

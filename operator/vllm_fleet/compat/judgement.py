@@ -52,7 +52,7 @@ FITS = Judgement(Verdict.NATIVE)
 
 
 def worst_of(checks: Iterable[Judgement]) -> Judgement:
-    """A mode must suit every check: allowing Unknown does not allow an old driver beside an unknown card."""
+    """A mode must suit every check: allowing Unknown does not allow an old driver beside an unknown GPU."""
     checks = tuple(checks)
     return Judgement(
         max((check.verdict for check in checks), key=lambda verdict: verdict.rank),

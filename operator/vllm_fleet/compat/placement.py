@@ -55,29 +55,34 @@ class NodeGroupResult:
     reasons: tuple[Finding, ...]
 
 
-def placement_of(demand: PodRequirements, fleet: Fleet) -> tuple[Affinity, Sequence[NodeGroupResult]]:
+def placement_of(requirements: PodRequirements, fleet: Fleet) -> tuple[Affinity, Sequence[NodeGroupResult]]:
     """The affinity and the survey, worked out once for all who demand the same."""
-    question = replace(demand, pools=tuple(demand.pools), tolerations=()), repr(demand.tolerations)
-    return fleet.remembered(question, lambda: (required_affinity(demand, fleet), survey(demand, fleet)))
+    question = (
+        replace(requirements, pools=tuple(requirements.pools), tolerations=()),
+        repr(requirements.tolerations),
+    )
+    return fleet.remembered(
+        question, lambda: (required_affinity(requirements, fleet), survey(requirements, fleet))
+    )
 
 
-def required_affinity(demand: PodRequirements, fleet: Fleet) -> Affinity:
+def required_affinity(requirements: PodRequirements, fleet: Fleet) -> Affinity:
     """The node affinity for the verdict and the pools. The user's own selection is not included."""
-    image, mode, products = demand.image, demand.mode, products_of(fleet)
+    image, mode, products = requirements.image, requirements.mode, products_of(fleet)
     rule = Rule(
         accepts=lambda facts: judge(image, facts, mode).suits(mode),
-        pools=demand.pools,
+        pools=requirements.pools,
         known_to_work=verdict_terms(image, mode, products),
         not_known_to_fail=not_known_to_fail_terms(image, mode, products),
     )
     affinity = affinity_for(rule, fleet)
-    return replace(affinity, terms=all_of(affinity.terms, _enough_cards(demand, fleet)))
+    return replace(affinity, terms=all_of(affinity.terms, _enough_gpus(requirements, fleet)))
 
 
-def _enough_cards(demand: PodRequirements, fleet: Fleet) -> Terms:
-    """The scheduler counts shares, and would give a two-GPU pod the same card twice."""
-    count = demand.gpus.count if demand.gpus else 1
-    if not any(each.shared_cards and each.shared_cards < count for each in fleet.classes):
+def _enough_gpus(requirements: PodRequirements, fleet: Fleet) -> Terms:
+    """The scheduler counts shares, and would give a two-GPU pod one physical GPU twice."""
+    count = requirements.gpus.count if requirements.gpus else 1
+    if not any(each.shared_gpus and each.shared_gpus < count for each in fleet.classes):
         return EVERY_NODE
 
     def unshared(key: str) -> Terms:
@@ -92,26 +97,28 @@ def products_of(fleet: Fleet) -> frozenset[str]:
     return frozenset(facts.product for facts in labelled if facts.product)
 
 
-def survey(demand: PodRequirements, fleet: Fleet) -> list[NodeGroupResult]:
+def survey(requirements: PodRequirements, fleet: Fleet) -> list[NodeGroupResult]:
     groups: list[NodeGroupResult] = []
     for whole, nodes in fleet.classes.items():
-        node_class = whole.offering(demand.gpus.resource_name) if demand.gpus else whole
-        judgement = judge(demand.image, node_class.facts, demand.mode)
-        objections = tuple(_objections(demand, node_class))
-        eligible = judgement.suits(demand.mode) and not objections and not node_class.contradiction
+        node_class = whole.offering(requirements.gpus.resource_name) if requirements.gpus else whole
+        judgement = judge(requirements.image, node_class.facts, requirements.mode)
+        objections = tuple(_objections(requirements, node_class))
+        eligible = judgement.suits(requirements.mode) and not objections and not node_class.contradiction
         reasons = (*filter(None, [node_class.contradiction]), *judgement.reasons, *objections)
-        reasons += tuple(_cautions(demand, node_class))
-        if eligible and demand.selection != EVERY_NODE:
-            left_out = {n: node for n, node in nodes.items() if not selects(demand.selection, n, node.labels)}
+        reasons += tuple(_cautions(requirements, node_class))
+        if eligible and requirements.selection != EVERY_NODE:
+            left_out = {
+                n: node for n, node in nodes.items() if not selects(requirements.selection, n, node.labels)
+            }
             groups.append(
                 NodeGroupResult(node_class, left_out, judgement.verdict, False, (*reasons, _NOT_SELECTED))
             )
             nodes = {name: node for name, node in nodes.items() if name not in left_out}
         groups.append(NodeGroupResult(node_class, nodes, judgement.verdict, eligible, reasons))
-    return [group for group in groups if group.nodes] + list(_awaited(demand, fleet))
+    return [group for group in groups if group.nodes] + list(_awaited(requirements, fleet))
 
 
-def _awaited(demand: PodRequirements, fleet: Fleet) -> Iterator[NodeGroupResult]:
+def _awaited(requirements: PodRequirements, fleet: Fleet) -> Iterator[NodeGroupResult]:
     """The autoscaled pools in which no working node shows what the next one will be like."""
     working = {
         c.pool.name
@@ -121,17 +128,17 @@ def _awaited(demand: PodRequirements, fleet: Fleet) -> Iterator[NodeGroupResult]
     for name, forecast in fleet.forecasts.items():
         if name in working:
             continue
-        judgement = judge(demand.image, forecast.facts, demand.mode)
-        objections = tuple(_objections(replace(demand, gpus=None), forecast))
-        eligible = judgement.suits(demand.mode) and not objections
+        judgement = judge(requirements.image, forecast.facts, requirements.mode)
+        objections = tuple(_objections(replace(requirements, gpus=None), forecast))
+        eligible = judgement.suits(requirements.mode) and not objections
         reasons = (*judgement.reasons, *objections, _AWAITED)
         yield NodeGroupResult(forecast, {}, judgement.verdict, eligible, reasons)
 
 
-def best_mode(demand: PodRequirements, allowed: Iterable[str], fleet: Fleet) -> Verdict:
+def best_mode(requirements: PodRequirements, allowed: Iterable[str], fleet: Fleet) -> Verdict:
     """The best verdict on offer among Native and those that the user allows."""
     for mode in sorted({Verdict.NATIVE, *map(Verdict, allowed)}, key=lambda verdict: verdict.rank):
-        context = replace(demand, mode=mode)
+        context = replace(requirements, mode=mode)
         if any(group.eligible for group in survey(context, fleet)):
             return mode
     return Verdict.NATIVE
@@ -191,8 +198,8 @@ _NOT_SELECTED = Finding(
 )
 
 
-def _cautions(demand: PodRequirements, node: NodeClass) -> Iterator[Finding]:
-    gpus = demand.gpus
+def _cautions(requirements: PodRequirements, node: NodeClass) -> Iterator[Finding]:
+    gpus = requirements.gpus
     if gpus is None and node.unavailable:
         yield _unavailable(node).model_copy(update={"severity": Severity.WARNING})
     if gpus and gpus.count > 1 and ("-MIG-" in (node.facts.product or "") or "/mig-" in gpus.resource_name):
@@ -209,37 +216,37 @@ def _unavailable(node: NodeClass) -> Finding:
     return Finding(code=Code.NODE_UNAVAILABLE, message=message, fix="It counts again once it is back.")
 
 
-def _objections(demand: PodRequirements, node: NodeClass) -> Iterator[Finding]:
-    if demand.pools and node.pool.name not in demand.pools:
+def _objections(requirements: PodRequirements, node: NodeClass) -> Iterator[Finding]:
+    if requirements.pools and node.pool.name not in requirements.pools:
         yield Finding(
             code=Code.POOL_NOT_SELECTED,
             message="The pool is not in spec.placement.pools.",
             fix=f"Add {node.pool.name} there to use it.",
         )
         return
-    if demand.gpus is None:
+    if (gpus := requirements.gpus) is None:
         return
-    resource, offered = demand.gpus.resource_name, node.allocatable(demand.gpus.resource_name)
-    if offered < demand.gpus.count:
+    resource, offered = gpus.resource_name, node.allocatable(gpus.resource_name)
+    if offered < gpus.count:
         yield Finding(
             code=Code.TOO_FEW_GPUS,
-            message=f"The node has {offered} allocatable {resource}, and a pod needs {demand.gpus.count}.",
+            message=f"The node has {offered} allocatable {resource}, and a pod needs {gpus.count}.",
             fix="Use larger nodes or lower spec.gpus.count."
             if offered
             else "Check NVIDIA's device plugin on the node, and spec.gpus.resourceName.",
         )
-    elif node.shared_cards and node.shared_cards < demand.gpus.count:
+    elif node.shared_gpus and node.shared_gpus < gpus.count:
         yield Finding(
             code=Code.TOO_FEW_GPUS,
-            message=f"The node's {offered} {resource} are shares of {node.shared_cards} card(s),"
-            f" and a pod needs {demand.gpus.count} cards.",
+            message=f"The node's {offered} {resource} are shares of {node.shared_gpus} card(s),"
+            f" and a pod needs {gpus.count} cards.",
             fix="Use nodes that do not share their GPUs, or lower spec.gpus.count.",
         )
     if node.unavailable:
         yield _unavailable(node)
         return
     for taint in node.taints:
-        if not any(taint.is_tolerated_by(toleration) for toleration in demand.tolerations):
+        if not any(taint.is_tolerated_by(toleration) for toleration in requirements.tolerations):
             yield Finding(
                 code=Code.TAINT_NOT_TOLERATED,
                 message=f"The node has the taint {taint}.",

@@ -9,7 +9,7 @@ from vllm_fleet.compat.driver import INSTALL_GFD, judge_driver
 from vllm_fleet.compat.images.defects import defects_of
 from vllm_fleet.compat.images.image import Build, ImageFacts
 from vllm_fleet.compat.judgement import FITS, OUR_PODS, Judgement, Wording, because, worst_of
-from vllm_fleet.compat.models.min_capability import floors_missed
+from vllm_fleet.compat.models.min_capability import minimums_missed
 from vllm_fleet.compat.nodes.gfd import CAPABILITY, CPU, NodeFacts
 
 
@@ -89,10 +89,10 @@ def _judge_settings(build: Build, node: NodeFacts) -> list[Judgement]:
         return []
     return [
         Judgement(
-            Verdict.NATIVE if floor.doubt else Verdict.INCOMPATIBLE,
-            (floor.finding(node.product, node.capability),),
+            Verdict.NATIVE if minimum.doubt else Verdict.INCOMPATIBLE,
+            (minimum.finding(node.product, node.capability),),
         )
-        for floor in floors_missed(build, node.capability.value)
+        for minimum in minimums_missed(build, node.capability.value)
     ]
 
 

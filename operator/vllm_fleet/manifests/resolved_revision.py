@@ -11,14 +11,13 @@ from vllm_fleet.api.names import GROUP
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.affinity.exclusions import avoiding, heeding
 from vllm_fleet.compat.affinity.selectors import (
-    EVERY_NODE,
     REQUIRED,
     Requirement,
     Terms,
     all_of,
-    one_of,
-    parse_terms,
     render_terms,
+    required_terms,
+    with_labels,
 )
 from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.models.arguments import serve_arguments
@@ -74,7 +73,7 @@ def resolved(
     demand = requirements_of(revision, template, policy)
     affinity, surveyed = placement_of(demand, fleet)
     groups = fitting = heeding(surveyed, lessons, deployment)
-    selections = [affinity.terms, avoiding(lessons), _their_affinity(template["spec"])]
+    selections = [affinity.terms, avoiding(lessons), required_terms(template["spec"])]
     if revision.model and (unfit := unfit_products(revision.model, demand.image, groups)):
         selections.append(((Requirement(PRODUCT, "NotIn", tuple(unfit)),),))
         fitting = refusing(groups, unfit, revision.model, demand.image)
@@ -107,10 +106,4 @@ def requirements_of(revision: Revision, template: Manifest, policy: PolicySpec) 
 
 def node_selection(pod: Manifest) -> Terms:
     """A pod's nodeSelector and required affinity together."""
-    node_selector = tuple(one_of(key, [value]) for key, value in pod.get("nodeSelector", {}).items())
-    return all_of((node_selector,), _their_affinity(pod))
-
-
-def _their_affinity(pod: Manifest) -> Terms:
-    required = pod.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED)
-    return EVERY_NODE if required is None else parse_terms(required["nodeSelectorTerms"])
+    return all_of((with_labels(pod.get("nodeSelector", {})),), required_terms(pod))

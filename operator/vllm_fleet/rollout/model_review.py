@@ -8,7 +8,7 @@ from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.models.fit import model_findings
 from vllm_fleet.compat.models.model import ModelFacts
-from vllm_fleet.compat.models.removed_flags import dropped_findings
+from vllm_fleet.compat.models.removed_flags import removed_flag_findings
 from vllm_fleet.compat.placement import NodeGroupResult
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 
@@ -31,7 +31,7 @@ class ModelReview:
 
 def review_model(image: ImageFacts, answer: HubAnswer, groups: Sequence[NodeGroupResult]) -> list[Finding]:
     """`image` carries the settings."""
-    findings = list(dropped_findings(image.main.vllm, image.main.settings))
+    findings = list(removed_flag_findings(image.main.vllm, image.main.settings))
     if isinstance(answer, ModelFacts):
         findings += model_findings(answer, image, groups)
     elif answer:
@@ -55,5 +55,5 @@ def review_started(deployment: VLLMDeployment, resolved: ResolvedRevision) -> Mo
     status, build = deployment.status, resolved.demand.image.main
     latest = status.target or status.stable
     is_described = latest is not None and latest.revision == resolved.revision.hash
-    findings = status.findings if is_described else list(dropped_findings(build.vllm, build.settings))
+    findings = status.findings if is_described else list(removed_flag_findings(build.vllm, build.settings))
     return ModelReview(tuple(f for f in findings if f.severity is Severity.WARNING)[:MAX_FINDINGS])

@@ -9,7 +9,7 @@ from vllm_fleet.api.findings import Finding, Severity, Verdict
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.status import PoolStatus
 from vllm_fleet.cluster.devices import is_gpu
-from vllm_fleet.compat.affinity.exclusions import mentioning
+from vllm_fleet.compat.affinity.exclusions import warning_of_exclusion
 from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.models.fit import node_findings
@@ -111,7 +111,7 @@ def with_others_exclusions(
     """Where other deployments, by name, have crashed with the same image. These only warn."""
     for deployment, own in exclusions.items():
         for exclusion in (each for each in own if each.digest in digests and each.revision is None):
-            result = replace(result, groups=mentioning(result.groups, exclusion, deployment))
+            result = replace(result, groups=warning_of_exclusion(result.groups, exclusion, deployment))
     return result
 
 
@@ -144,7 +144,7 @@ def _objecting(group: NodeGroupResult, findings: list[Finding]) -> NodeGroupResu
 def _too_few_gpus(settings: Settings, node: NodeClass) -> Iterator[Finding]:
     # A node that offers none may only lack its device plugin, which says nothing of the hardware.
     offered = max((count for resource, count in node.devices if is_gpu(resource)), default=0)
-    offered = min(offered, node.shared_cards or offered)
+    offered = min(offered, node.shared_gpus or offered)
     if 0 < offered < settings.gpus:
         yield Finding(
             code=Code.TOO_FEW_GPUS,

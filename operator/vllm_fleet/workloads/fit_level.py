@@ -21,7 +21,7 @@ class FitLevel(IntEnum):
     FAILS = 3
 
 
-_STANDINGS = {
+_FIT_LEVELS = {
     Verdict.NATIVE: FitLevel.RUNS,
     Verdict.MINOR_VERSION: FitLevel.DOUBTFUL,
     Verdict.UNKNOWN: FitLevel.UNKNOWN,
@@ -48,27 +48,27 @@ class ContainerImage:
             return FitLevel.UNKNOWN, ()
         facts = self._compiled_for(node)
         judgement = judge(facts, node, Verdict.NATIVE, OTHER_PODS)
-        standing = _standing(judgement, Verdict.NATIVE)
-        if self.runtime_loads_libraries and standing is not FitLevel.RUNS:
+        level = _fit_level(judgement, Verdict.NATIVE)
+        if self.runtime_loads_libraries and level is not FitLevel.RUNS:
             helped = judge(facts, node, Verdict.FORWARD_COMPAT, OTHER_PODS)
-            if (better := _standing(helped, Verdict.FORWARD_COMPAT)) < standing:
-                standing, judgement = better, helped
+            if (better := _fit_level(helped, Verdict.FORWARD_COMPAT)) < level:
+                level, judgement = better, helped
         # What decides comes first.
         reasons = sorted(judgement.reasons, key=lambda reason: reason.severity is not Severity.ERROR)
-        return standing, tuple(reasons)
+        return level, tuple(reasons)
 
     def _compiled_for(self, node: NodeFacts) -> ImageFacts:
-        """The driver compiles PTX for a newer card. Only vLLM is known to list PTX that it does not ship."""
+        """The driver compiles PTX for a newer GPU. Only vLLM is known to list PTX that it does not ship."""
         build = self.facts.build_for(node.cpu)
         if not (build and build.kernels and build.kernels.ptx and node.capability):
             return self.facts
-        card = Target(node.capability.value.major, node.capability.value.minor)
-        if self.is_vllm or build.vllm or SWITCH in dict(build.env) or card < build.kernels.ptx:
+        target = Target(node.capability.value.major, node.capability.value.minor)
+        if self.is_vllm or build.vllm or SWITCH in dict(build.env) or target < build.kernels.ptx:
             return self.facts
-        return ImageFacts((replace(build, kernels=replace(build.kernels, targets=(card,))),))
+        return ImageFacts((replace(build, kernels=replace(build.kernels, targets=(target,))),))
 
 
-def _standing(judgement: Judgement, mode: Verdict) -> FitLevel:
+def _fit_level(judgement: Judgement, mode: Verdict) -> FitLevel:
     if judgement.verdict is Verdict.FORWARD_COMPAT and judgement.suits(mode):
         return FitLevel.RUNS
-    return _STANDINGS.get(judgement.verdict, FitLevel.FAILS)
+    return _FIT_LEVELS.get(judgement.verdict, FitLevel.FAILS)

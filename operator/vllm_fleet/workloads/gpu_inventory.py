@@ -25,7 +25,7 @@ class NodeEntry(Model):
     compute_capability: str | None
     gpus: int | None
     allocatable_gpus: int | None
-    """What pods can ask for: more than `gpus` where cards are shared or sliced."""
+    """What pods can ask for: more than `gpus` where GPUs are shared or sliced."""
     free_gpus: int | None
     cpu: str | None
     unavailable: str | None
@@ -111,7 +111,7 @@ def _node(node: Node, node_class: NodeClass, held: Mapping[tuple[str, str], int]
         free_gpus=None if held is None else 0 if node.unavailable else free,
         cpu=facts.cpu,
         unavailable=node.unavailable,
-        card=facts.card,
+        card=facts.gpu_model,
         memory_mib=facts.memory_mib,
         origins={key: fact.origin for key, fact in versions.items() if fact},
         contradiction=node_class.contradiction.message if node_class.contradiction else None,

@@ -3,9 +3,15 @@
 import re
 from dataclasses import dataclass
 
-from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.base import Manifest, section
 from vllm_fleet.cluster.devices import devices_held, devices_requested, is_gpu
-from vllm_fleet.compat.affinity.selectors import EVERY_NODE, REQUIRED, Terms, all_of, one_of, parse_terms
+from vllm_fleet.compat.affinity.selectors import (
+    EVERY_NODE,
+    Terms,
+    all_of,
+    required_terms,
+    with_labels,
+)
 from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
 from vllm_fleet.compat.nodes.node import Taint
 from vllm_fleet.manifests.launch import launch_of
@@ -21,7 +27,7 @@ _TEMPLATE_PATHS = {
     ),
 }
 # The others change no verdict, and would tell apart replicas that differ only in a rank or an address.
-_TELLING_VARIABLES = re.compile(
+_CUDA_VARIABLES = re.compile(
     "NVIDIA_REQUIRE_.*|NVIDIA_DISABLE_REQUIRE|LD_LIBRARY_PATH|TRITON_PTXAS_PATH"
     "|VLLM_ENABLE_CUDA_COMPATIBILITY|VLLM_ATTENTION_BACKEND"
 )
@@ -56,7 +62,7 @@ class GpuPod:
 
     @property
     def selection(self) -> Terms:
-        return all_of((tuple(one_of(key, [value]) for key, value in self.node_selector),), self.affinity)
+        return all_of((with_labels(dict(self.node_selector)),), self.affinity)
 
     def tolerates(self, taint: Taint) -> bool:
         return any(taint.is_tolerated_by(dict(toleration)) for toleration in self.tolerations)
@@ -65,10 +71,8 @@ class GpuPod:
 def pod_template_of(manifest: Manifest) -> Manifest | None:
     """The part with a pod's metadata and spec. None for a kind that bears no pods."""
     path = _TEMPLATE_PATHS.get(str(manifest.get("kind")))
-    found: object = None if path is None else manifest
-    for key in path or ():
-        found = found.get(key) if isinstance(found, dict) else None
-    return found if isinstance(found, dict) and isinstance(found.get("spec"), dict) else None
+    found = {} if path is None else section(manifest, *path)
+    return found if isinstance(found.get("spec"), dict) else None
 
 
 def gpu_containers(spec: Manifest) -> list[Manifest]:
@@ -88,12 +92,11 @@ def _gpu_pod(spec: Manifest) -> GpuPod | None:
     containers = gpu_containers(spec)
     if not containers:
         return None
-    required = ((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(REQUIRED)
     return GpuPod(
         containers=tuple(dict.fromkeys(map(_container, containers))),
         gpus=tuple(sorted(item for item in devices_held({"spec": spec}).items() if is_gpu(item[0]))),
         node_selector=tuple(sorted((k, str(v)) for k, v in (spec.get("nodeSelector") or {}).items())),
-        affinity=EVERY_NODE if required is None else parse_terms(required.get("nodeSelectorTerms") or ()),
+        affinity=required_terms(spec),
         tolerations=tuple(
             tuple((field, str(toleration[field])) for field in _TOLERATION_FIELDS if toleration.get(field))
             for toleration in spec.get("tolerations") or ()
@@ -104,7 +107,7 @@ def _gpu_pod(spec: Manifest) -> GpuPod | None:
 
 
 def _container(container: Manifest) -> GpuContainer:
-    env = [each for each in container.get("env") or () if _TELLING_VARIABLES.fullmatch(str(each.get("name")))]
+    env = [each for each in container.get("env") or () if _CUDA_VARIABLES.fullmatch(str(each.get("name")))]
     launch = launch_of(container | {"env": env})
     return GpuContainer(
         image=str(container.get("image") or ""),

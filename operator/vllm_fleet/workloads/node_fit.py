@@ -37,27 +37,29 @@ _PASSING_TAINTS = (
 @dataclass(frozen=True)
 class NodeFit:
     node_class: NodeClass
-    standing: FitLevel
+    level: FitLevel
     reasons: tuple[Finding, ...]
     image: str
     """The one that fares worst."""
 
     def is_among(self, barred: Collection[FitLevel]) -> bool:
         """A node that is starting, or has yet to be made, lacks its facts only for now."""
-        is_early = self.standing is FitLevel.UNKNOWN and not _offers_gpus(self.node_class)
-        return self.standing in barred and not is_early
+        is_early = self.level is FitLevel.UNKNOWN and not _offers_gpus(self.node_class)
+        return self.level in barred and not is_early
 
 
 class PodFit:
     def __init__(self, pod: GpuPod, sightings: Sightings, policy: PolicySpec) -> None:
         self.pod = pod
-        self.programs = tuple(_program(each, sightings.get(each.image), policy) for each in pod.containers)
-        gaps = (_gap(program, sightings.get(program.image)) for program in self.programs)
+        self.images = tuple(
+            _container_image(each, sightings.get(each.image), policy) for each in pod.containers
+        )
+        gaps = (_gap(image, sightings.get(image.image)) for image in self.images)
         self.findings = tuple(dict.fromkeys(filter(None, gaps)))
         """About the images alone: each lacks a fact."""
 
     def on(self, node_class: NodeClass) -> NodeFit:
-        answers = [(*program.on(node_class.facts), program.image) for program in self.programs]
+        answers = [(*image.on(node_class.facts), image.image) for image in self.images]
         answers.sort(key=lambda answer: -answer[0])
         reasons = dict.fromkeys(reason for _, reasons, _ in answers for reason in reasons)
         return NodeFit(node_class, answers[0][0], tuple(reasons), answers[0][2])
@@ -93,7 +95,7 @@ class PodFit:
     def _has_gpus(self, node_fit: NodeFit) -> bool:
         node_class = node_fit.node_class
         if not _offers_gpus(node_class):
-            return node_fit.standing is not FitLevel.FAILS  # Its device plugin has yet to start.
+            return node_fit.level is not FitLevel.FAILS  # Its device plugin has yet to start.
         return all(node_class.allocatable(resource) >= count for resource, count in self.pod.gpus)
 
 
@@ -105,12 +107,14 @@ def _may_select(selection: Terms, awaited: NodeFit, fleet: Fleet) -> bool:
     """A declaration tells only some of a node's labels."""
     pool, facts = awaited.node_class.pool.name, awaited.node_class.facts
     known = dict.fromkeys(fleet.pool_labels, pool) | expected_labels(facts) | {OS: "linux"}
-    if awaited.standing is not FitLevel.FAILS:
+    if awaited.level is not FitLevel.FAILS:
         selection = tuple(tuple(each for each in term if each.key in known) for term in selection)
     return selects(selection, "", known)
 
 
-def _program(container: GpuContainer, sighting: Sighting | None, policy: PolicySpec) -> ContainerImage:
+def _container_image(
+    container: GpuContainer, sighting: Sighting | None, policy: PolicySpec
+) -> ContainerImage:
     pin = sighting if isinstance(sighting, ImagePin) else ImagePin()
     try:
         reference = ImageReference.parse(container.image)
@@ -123,15 +127,13 @@ def _program(container: GpuContainer, sighting: Sighting | None, policy: PolicyS
     )
 
 
-def _gap(program: ContainerImage, sighting: Sighting | None) -> Finding | None:
-    builds = program.facts.builds
+def _gap(image: ContainerImage, sighting: Sighting | None) -> Finding | None:
+    builds = image.facts.builds
     if any(build.cuda and build.kernels for build in builds):
         return None
     if isinstance(sighting, Finding):
-        named = (
-            sighting.message if program.image in sighting.message else f"{program.image}: {sighting.message}"
-        )
+        named = sighting.message if image.image in sighting.message else f"{image.image}: {sighting.message}"
         return Finding(code=sighting.code, severity=Severity.WARNING, message=named, fix=_DECLARE)
     lack = "which GPUs it has kernels for" if any(build.cuda for build in builds) else "which CUDA it needs"
-    message = f"{program.image} does not say {lack}."
+    message = f"{image.image} does not say {lack}."
     return Finding(code=Code.IMAGE_FACTS_MISSING, severity=Severity.WARNING, message=message, fix=_DECLARE)

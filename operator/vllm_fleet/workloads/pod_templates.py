@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.base import Manifest, section
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.workloads.gpu_pod import pod_template_of
@@ -81,11 +81,8 @@ def _in_kserve_runtime(template: Manifest, runtimes: Mapping[str, Manifest]) -> 
 
 
 def _retagged(container: Manifest, name: str, runtime: Manifest) -> Manifest:
-    match runtime:
-        case {"metadata": {"annotations": dict(annotations)}} if _SERVER_TYPE in annotations:
-            has_gpu_tag = annotations[_SERVER_TYPE] in _WITH_GPU_TAG.values()
-        case _:
-            has_gpu_tag = name in _WITH_GPU_TAG
+    server = section(runtime, "metadata", "annotations").get(_SERVER_TYPE, _WITH_GPU_TAG.get(name))
+    has_gpu_tag = server in _WITH_GPU_TAG.values()
     match container:
         case {"name": found, "image": str(text)} if found == _KSERVE_CONTAINER and "@" not in text:
             with suppress(InvalidReference):

@@ -24,8 +24,7 @@ def audit(
     """List the GPU workloads that are, or could be, on a node that cannot run them."""
     import asyncio
 
-    from vllm_fleet.cli.audit.output import print_audit
-    from vllm_fleet.cli.audit.run import read_what_if, run_audit
+    from vllm_fleet.cli.audit.run import print_audit, read_what_if, run_audit
     from vllm_fleet.cli.output import print_report
 
     what_if = read_what_if(set_driver or (), remove_pool or ())

@@ -79,9 +79,14 @@ def check(
     """
     import asyncio
 
-    from vllm_fleet.cli.check.report import check_report, deep_report, manifests_report, print_policy_entries
+    from vllm_fleet.cli.check.output import (
+        check_report,
+        deep_report,
+        manifests_report,
+        print_answers,
+        print_policy_entries,
+    )
     from vllm_fleet.cli.check.run import CheckOptions, run_on_image, run_on_manifests
-    from vllm_fleet.cli.check.table import print_answers
     from vllm_fleet.cli.files.documents import STDIN
     from vllm_fleet.cli.files.manifests import read_manifests
     from vllm_fleet.cli.inputs.cluster import ClusterSource

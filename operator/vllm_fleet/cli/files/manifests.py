@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.base import Manifest, section
 from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.names import API_VERSION, GROUP
@@ -131,7 +131,7 @@ def _other_workloads(
     kind = str(manifest["kind"])
     name = metadata_text(manifest, "name") or metadata_text(manifest, "generateName")
     for path, template in pod_templates(manifest, runtimes):
-        pod, metadata, subject = template["spec"], template.get("metadata"), f"{kind} {name}"
+        pod, metadata, subject = template["spec"], section(template, "metadata"), f"{kind} {name}"
         try:
             found = gpu_pod(pod)
             if path and found and not all(found.images):
@@ -149,7 +149,7 @@ def _other_workloads(
             yield ManifestWorkload(
                 *(kind, name, _namespace(manifest, namespace), tuple(images), pod),
                 gpu_pod=found,
-                pod_metadata=metadata if isinstance(metadata, dict) else {},
+                pod_metadata=metadata,
                 path=path,
                 launch=vllm_launch(pod),
             )
@@ -175,5 +175,4 @@ def _namespace(manifest: Manifest, given: str | None) -> str | None:
 
 
 def metadata_text(manifest: Manifest, key: str) -> str:
-    metadata = manifest.get("metadata")
-    return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
+    return str(section(manifest, "metadata").get(key) or "")

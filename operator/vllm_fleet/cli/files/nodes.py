@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
-from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.base import Manifest, section
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.files.documents import FileError, parse_objects, source_name, text_of
 from vllm_fleet.cli.files.smi import smi_nodes
@@ -55,11 +54,11 @@ def _slice(manifest: Manifest, source: str) -> Slice | None:
 
 def _node(manifest: Manifest, slices: Sequence[Slice], source: str) -> Node | None:
     labels = _labels(manifest) | {CPU: _stated_cpu(manifest) or _ASSUMED_CPU}
-    annotations = {key: _text(value) for key, value in _section(manifest, "metadata", "annotations").items()}
+    annotations = {key: _text(value) for key, value in section(manifest, "metadata", "annotations").items()}
     bare = {"metadata": {"name": _name(manifest), "labels": labels, "annotations": annotations}}
     if not isinstance(manifest["metadata"].get("labels") or {}, dict):
         terminal.note(f"{source}: ignoring the labels of {_name(manifest)}, which are not a mapping")
-    spec, status = _section(manifest, "spec"), _section(manifest, "status")
+    spec, status = section(manifest, "spec"), section(manifest, "status")
     try:
         taints = [{key: _text(value) for key, value in taint.items()} for taint in spec.get("taints") or ()]
         conditions = [
@@ -78,22 +77,16 @@ def _is_node(manifest: Manifest) -> bool:
 
 
 def _name(manifest: Manifest) -> str:
-    return _text(_section(manifest, "metadata").get("name"))
+    return _text(section(manifest, "metadata").get("name"))
 
 
 def _labels(manifest: Manifest) -> dict[str, str]:
-    return {key: _text(value) for key, value in _section(manifest, "metadata", "labels").items()}
+    return {key: _text(value) for key, value in section(manifest, "metadata", "labels").items()}
 
 
 def _stated_cpu(manifest: Manifest) -> str:
-    labels, reported = _labels(manifest), _section(manifest, "status", "nodeInfo").get("architecture")
+    labels, reported = _labels(manifest), section(manifest, "status", "nodeInfo").get("architecture")
     return labels.get(CPU) or labels.get(f"beta.{CPU}") or _text(reported)
-
-
-def _section(parent: Any, *path: str) -> Manifest:
-    for key in path:
-        parent = parent.get(key) if isinstance(parent, dict) else None
-    return parent if isinstance(parent, dict) else {}
 
 
 def _text(value: object) -> str:

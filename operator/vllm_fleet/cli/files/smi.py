@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from vllm_fleet.compat.nodes.gfd import CPU
 from vllm_fleet.compat.nodes.gpu_facts import Report
-from vllm_fleet.compat.nodes.gpu_models import card_of
+from vllm_fleet.compat.nodes.gpu_models import gpu_model_of
 from vllm_fleet.compat.nodes.node import Node
 from vllm_fleet.compat.versions import Version
 
@@ -89,5 +89,5 @@ def _value(row: Row, column: str, line: int) -> str | None:
 
 
 def _node(name: str, report: Report, gpus: int) -> Node:
-    card = card_of(report.product)
-    return Node(name, {CPU: card.cpu if card else "amd64"}, (("nvidia.com/gpu", gpus),), reports=(report,))
+    model = gpu_model_of(report.product)
+    return Node(name, {CPU: model.cpu if model else "amd64"}, (("nvidia.com/gpu", gpus),), reports=(report,))

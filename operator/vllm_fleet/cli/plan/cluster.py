@@ -66,7 +66,7 @@ async def read_snapshot(kube: Kube, namespace: str | None) -> ClusterSnapshot:
         pods_of[pod.namespace, pod.deployment or ""].append(pod)
     for child in (*revisions, *replica_sets):
         children_of[child.namespace, child.deployment or ""].append(child)
-    subjects = {}
+    views = {}
     for each in deployments:
         owner = each.metadata
         key = (owner.namespace, owner.name)
@@ -77,8 +77,8 @@ async def read_snapshot(kube: Kube, namespace: str | None) -> ClusterSnapshot:
         elif not owner.deletion_timestamp:
             own = (child for child in children_of[key] if child.belongs_to(owner, each.service_name))
             place = labels.get(owner.namespace) or {NAMESPACE_NAME: owner.namespace}
-            subjects[key] = DeploymentView(each, place, kept_revisions(own), pods_of[key])
-    return ClusterSnapshot(cluster.policy, cluster.fleet, subjects, pods, usage)
+            views[key] = DeploymentView(each, place, kept_revisions(own), pods_of[key])
+    return ClusterSnapshot(cluster.policy, cluster.fleet, views, pods, usage)
 
 
 async def _namespace_labels(kube: Kube) -> dict[str, dict[str, str]]:

@@ -52,13 +52,13 @@ async def plan_new(
     rebuilt: Mapping[str, ImageReference],
 ) -> Plan:
     snapshot = inputs.snapshot
-    subjects = list(filter(has_valid_image, selected(requested.spec, snapshot)))
-    targets = await read_targets(kube, snapshot, subjects, target, rebuilt)
-    current_images = await sight(kube, snapshot, {s.key: pulling(s, questions(s, targets)) for s in subjects})
-    routes = {subject.key: route_of(subject, targets, current_images[subject.key]) for subject in subjects}
+    views = list(filter(has_valid_image, selected(requested.spec, snapshot)))
+    targets = await read_targets(kube, snapshot, views, target, rebuilt)
+    current_images = await sight(kube, snapshot, {s.key: pulling(s, questions(s, targets)) for s in views})
+    routes = {view.key: route_of(view, targets, current_images[view.key]) for view in views}
     pods = {
         s.key: pulling(s, filter(None, [routes[s.key].to, s.stable.image if s.stable else None]))
-        for s in subjects
+        for s in views
     }
     sightings = as_if_copied(await sight(kube, snapshot, pods), routes, targets)
     proposal = propose(requested.spec, routes, snapshot, sightings)
@@ -74,13 +74,13 @@ async def plan_existing(kube: Kube, inputs: PlanInput, migration: CUDAMigration)
             raise CommandError(f"spec.specChanges cannot be changed, and the cluster's {was}")
         migration = live.model_copy(update={"spec": migration.spec})
     pods = {
-        subject.key: lookups(subject, change)
-        for subject, change in changes(migration.spec, snapshot, started_keys(migration))
+        view.key: lookups(view, change)
+        for view, change in changes(migration.spec, snapshot, started_keys(migration))
     }
     for member in migration.status.deployments:
-        subject, image = snapshot.subjects.get(member.key), pinned_image(member.before)
-        if subject and image and (member.key not in pods or migration.status.finished_at):
-            pods[member.key] = pulling(subject, [image])
+        view, image = snapshot.subjects.get(member.key), pinned_image(member.before)
+        if view and image and (member.key not in pods or migration.status.finished_at):
+            pods[member.key] = pulling(view, [image])
     return existing_plan(migration, await sight(kube, snapshot, pods), inputs)
 
 

@@ -29,7 +29,7 @@ def report(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Write a migration down: what moved, how it compared, and the way back."""
+    """Write a migration down: what moved, how it compared, and how to roll it back."""
     import asyncio
     import sys
     from datetime import UTC, datetime

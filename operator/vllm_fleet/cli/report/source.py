@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.base import Manifest, section
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.cli import terminal
@@ -40,9 +40,7 @@ def from_files(name: str | None, paths: Sequence[str]) -> Found:
         for resource in (CUDA_MIGRATIONS, VLLM_DEPLOYMENTS)
     )
     place = ", ".join(map(source_name, paths))
-    if not all(
-        isinstance(m := each.get("metadata"), dict) and "name" in m for each in migrations + deployments
-    ):
+    if not all("name" in section(each, "metadata") for each in migrations + deployments):
         raise CommandError(f"{place} has an object with no metadata.name")
     return _with_members(_chosen(migrations, name, place), deployments)
 

@@ -20,7 +20,7 @@ from vllm_fleet.compat.affinity.selectors import (
     one_of,
     selects,
 )
-from vllm_fleet.compat.nodes.declarations import expected_labels, other_cards, uncontradicted
+from vllm_fleet.compat.nodes.declarations import expected_labels, other_gpu_models, uncontradicted
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
 from vllm_fleet.compat.nodes.gfd import CAPABILITY, CPU, NodeFacts
 from vllm_fleet.compat.nodes.node import Node
@@ -89,8 +89,13 @@ def _as_declared(pool: str, rule: Rule, fleet: Fleet) -> Terms:
     if facts.capability:  # It suits, and every other is about to be left out.
         guard = tuple(tuple(each for each in term if not each.key.startswith(CAPABILITY)) for term in guard)
     # By label where we can: Karpenter provisions nothing for a pod whose affinity names a host.
-    strays = (mark for c in fleet.classes if c.pool.name == pool and c.contradiction for mark in c.marks)
-    as_declared = uncontradicted(facts) + other_cards(fleet.declared[pool], strays)
+    mismatched = (
+        label
+        for c in fleet.classes
+        if c.pool.name == pool and c.contradiction
+        for label in c.identifying_labels
+    )
+    as_declared = uncontradicted(facts) + other_gpu_models(fleet.declared[pool], mismatched)
     return tuple(map(condensed, all_of((as_declared,), guard)))
 
 
@@ -115,9 +120,9 @@ def _reaches(terms: Terms, node_class: NodeClass, fleet: Fleet) -> bool:
 def _pool_terms(missed: Iterable[NodeClass], rule: Rule, fleet: Fleet) -> Iterator[Term]:
     alike: dict[tuple[Pool, Term], list[Node]] = defaultdict(list)
     for node_class in missed:
-        alike[node_class.pool, node_class.marks] += fleet.classes[node_class].values()
-    for (pool, marks), nodes in alike.items():
-        terms = all_of((pool.term + marks,), _guard(rule, nodes))
+        alike[node_class.pool, node_class.identifying_labels] += fleet.classes[node_class].values()
+    for (pool, identifying_labels), nodes in alike.items():
+        terms = all_of((pool.term + identifying_labels,), _guard(rule, nodes))
         refused = _refused_in(pool.name, rule, fleet)
         # The next node of a mixed pool, or of no pool at all, could be of either kind.
         is_uniform = pool.label and not any(any(_selected(term, refused)) for term in terms)
@@ -136,9 +141,13 @@ def _only(nodes: Sequence[Node]) -> Iterator[Term]:
 
 
 def _without(refused: Iterable[Node], term: Term) -> Term:
-    hostnames, names = _identities(list(_selected(term, refused)))
+    return term + not_named(list(_selected(term, refused)))
+
+
+def not_named(nodes: Sequence[Node]) -> Term:
+    hostnames, names = _identities(nodes)
     by_label = (Requirement(HOSTNAME, "NotIn", tuple(hostnames)),) if hostnames else ()
-    return (*term, *by_label, *(Requirement(NAME, "NotIn", (name,), on_field=True) for name in names))
+    return (*by_label, *(Requirement(NAME, "NotIn", (name,), on_field=True) for name in names))
 
 
 def _identities(nodes: Sequence[Node]) -> tuple[list[str], list[str]]:

@@ -10,7 +10,7 @@ from vllm_fleet.compat.affinity.selectors import HOSTNAME, Requirement, Term, Te
 from vllm_fleet.compat.nodes.fleet import NodeClass
 from vllm_fleet.compat.nodes.gfd import CPU, DRIVER_SPELLINGS, PRODUCT
 from vllm_fleet.compat.nodes.gpu_facts import combine
-from vllm_fleet.compat.nodes.providers import CARD_LABELS, provider_reports
+from vllm_fleet.compat.nodes.providers import GPU_MODEL_LABELS, provider_reports
 from vllm_fleet.compat.placement import NodeGroupResult
 from vllm_fleet.compat.versions import Version
 
@@ -23,26 +23,30 @@ _DRIVER_LABELS = (
 
 
 def class_labels(labels: Mapping[str, str], pool_labels: Sequence[str]) -> dict[str, str]:
-    """Product, driver and CPU. Where labels lack them, the pool and card, or else the node. May be empty."""
+    """Product, driver and CPU. Where labels lack them, the pool and GPU, or else the node. May be empty."""
     driver = _driver_keys(labels)
     if driver and PRODUCT in labels:
         return {key: labels[key] for key in (CPU, PRODUCT, *driver) if key in labels}
     stand_in = next((key for key in (*pool_labels, HOSTNAME) if key in labels), None)
-    # One pool may hold many kinds of card.
-    card = next((key for key in (*CARD_LABELS, PRODUCT) if key in labels), None)
-    return {key: labels[key] for key in (CPU, stand_in, card) if key and key in labels} if stand_in else {}
+    # One pool may hold many kinds of GPU.
+    model_label = next((key for key in (*GPU_MODEL_LABELS, PRODUCT) if key in labels), None)
+    return (
+        {key: labels[key] for key in (CPU, stand_in, model_label) if key and key in labels}
+        if stand_in
+        else {}
+    )
 
 
 def _driver_keys(labels: Mapping[str, str]) -> tuple[str, ...]:
     return next((keys for keys in _DRIVER_LABELS if keys[0] in labels), ())
 
 
-def avoiding(lessons: Iterable[Lesson]) -> Terms:
+def avoiding(exclusions: Iterable[Lesson]) -> Terms:
     """Selects exactly the nodes that no lesson covers."""
     by_keys: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
-    for lesson in lessons:
-        keys = tuple(sorted(lesson.node_labels))
-        by_keys[keys].add(tuple(lesson.node_labels[key] for key in keys))
+    for exclusion in exclusions:
+        keys = tuple(sorted(exclusion.node_labels))
+        by_keys[keys].add(tuple(exclusion.node_labels[key] for key in keys))
     return all_of(*(tuple(_ways_around(keys, classes)) for keys, classes in sorted(by_keys.items())))
 
 
@@ -58,23 +62,27 @@ def _ways_around(keys: Sequence[str], classes: set[tuple[str, ...]]) -> Iterator
 
 
 def heeding(
-    groups: Iterable[NodeGroupResult], lessons: Iterable[Lesson], deployment: str
+    groups: Iterable[NodeGroupResult], exclusions: Iterable[Lesson], deployment: str
 ) -> list[NodeGroupResult]:
     """The survey, with the deployment's own lessons as refusals."""
-    for lesson in lessons:
-        groups = list(_marked(groups, lesson, _finding(lesson, deployment, Severity.ERROR)))
+    for exclusion in exclusions:
+        groups = list(_marked(groups, exclusion, _finding(exclusion, deployment, Severity.ERROR)))
     return list(groups)
 
 
-def mentioning(groups: Iterable[NodeGroupResult], lesson: Lesson, deployment: str) -> list[NodeGroupResult]:
+def warning_of_exclusion(
+    groups: Iterable[NodeGroupResult], exclusion: Lesson, deployment: str
+) -> list[NodeGroupResult]:
     """The survey, with another deployment's lesson as a warning."""
-    return list(_marked(groups, lesson, _finding(lesson, deployment, Severity.WARNING)))
+    return list(_marked(groups, exclusion, _finding(exclusion, deployment, Severity.WARNING)))
 
 
-def _marked(groups: Iterable[NodeGroupResult], lesson: Lesson, finding: Finding) -> Iterator[NodeGroupResult]:
+def _marked(
+    groups: Iterable[NodeGroupResult], exclusion: Lesson, finding: Finding
+) -> Iterator[NodeGroupResult]:
     for group in groups:
-        covered = {name: node for name, node in group.nodes.items() if lesson.covers(node.labels)}
-        if not (covered if group.nodes else _covers_forecast(lesson, group.node_class)):
+        covered = {name: node for name, node in group.nodes.items() if exclusion.covers(node.labels)}
+        if not (covered if group.nodes else _covers_forecast(exclusion, group.node_class)):
             yield group
             continue
         if others := {name: node for name, node in group.nodes.items() if name not in covered}:
@@ -84,34 +92,34 @@ def _marked(groups: Iterable[NodeGroupResult], lesson: Lesson, finding: Finding)
         yield replace(marked, verdict=Verdict.INCOMPATIBLE, eligible=False) if is_refusal else marked
 
 
-def _covers_forecast(lesson: Lesson, forecast: NodeClass) -> bool:
+def _covers_forecast(exclusion: Lesson, forecast: NodeClass) -> bool:
     """Whether an autoscaled pool's next node would be of the class, as far as its declaration tells."""
-    labels, expected = lesson.node_labels, forecast.facts
+    labels, expected = exclusion.node_labels, forecast.facts
     if HOSTNAME in labels or labels.get(CPU, expected.cpu) != expected.cpu:
         return False
-    card = combine(labels, list(provider_reports(labels, {}))).card
+    model_label = combine(labels, list(provider_reports(labels, {}))).gpu_model
     if not (keys := _driver_keys(labels)):
-        is_another_card = card and expected.card and card != expected.card
-        return forecast.pool.name in labels.values() and not is_another_card
+        is_another_gpu = model_label and expected.gpu_model and model_label != expected.gpu_model
+        return forecast.pool.name in labels.values() and not is_another_gpu
     driver = Version.parse(".".join(labels[key] for key in keys if labels.get(key)))
-    if not (card and card == expected.card and driver and expected.driver):
+    if not (model_label and model_label == expected.gpu_model and driver and expected.driver):
         return False
     # A declaration may give the branch alone.
     declared = expected.driver.value
     return declared.major == driver.major and declared.minor in (0, driver.minor)
 
 
-def _finding(lesson: Lesson, deployment: str, severity: Severity) -> Finding:
-    kind = ", ".join(value for _, value in sorted(lesson.node_labels.items()))
-    failed = f"pod of {deployment} failed with this image on {lesson.node}"
+def _finding(exclusion: Lesson, deployment: str, severity: Severity) -> Finding:
+    kind = ", ".join(value for _, value in sorted(exclusion.node_labels.items()))
+    failed = f"pod of {deployment} failed with this image on {exclusion.node}"
     message = (
         f"A {failed}, which may be faulty, and is kept off it for now."
-        if lesson.scope
+        if exclusion.scope
         else f"Learned from a crash: a {failed}, and is kept off nodes of that class ({kind})."
     )
     return Finding(
-        code=lesson.cause,
+        code=exclusion.cause,
         severity=severity,
-        message=f"{message} It said: {lesson.evidence.rstrip('.')}.",
-        fix=f"{lesson.fix} `vllm-fleet retry` forgets this.",
+        message=f"{message} It said: {exclusion.evidence.rstrip('.')}.",
+        fix=f"{exclusion.fix} `vllm-fleet retry` forgets this.",
     )

@@ -58,6 +58,10 @@ def one_of(key: str, values: Iterable[object]) -> Requirement:
     return Requirement(key, "In", tuple(map(str, values)))
 
 
+def with_labels(labels: Mapping[str, str]) -> Term:
+    return tuple(one_of(key, [value]) for key, value in labels.items())
+
+
 def at_least(key: str, bound: int) -> Requirement:
     return Requirement(key, "Gt", (str(bound - 1),))
 
@@ -101,6 +105,12 @@ def parse_terms(manifests: Iterable[Manifest]) -> Terms:
     )
     # To the scheduler an empty term selects no node.
     return tuple(term for term in terms if term)
+
+
+def required_terms(pod: Manifest) -> Terms:
+    """The required node affinity in a pod's spec."""
+    required = ((pod.get("affinity") or {}).get("nodeAffinity") or {}).get(REQUIRED)
+    return EVERY_NODE if required is None else parse_terms(required.get("nodeSelectorTerms") or ())
 
 
 def render_terms(terms: Terms) -> list[Manifest]:

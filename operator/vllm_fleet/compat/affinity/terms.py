@@ -18,7 +18,7 @@ from vllm_fleet.compat.affinity.selectors import (
 from vllm_fleet.compat.driver import (
     FIRST_MINOR_COMPATIBLE_CUDA,
     admitted_branches,
-    bars_consumer_cards,
+    bars_consumer_gpus,
     judge_driver,
     libraries_on_by,
 )
@@ -81,7 +81,7 @@ def _driver_terms(build: Build, cuda: Version, mode: Verdict, products: Collecti
         return ()
     if mode is Verdict.NATIVE or cuda.major < FIRST_MINOR_COMPATIBLE_CUDA or cuda.minor == 0:
         return _cuda_terms(cuda)
-    limits = [not_consumer] if bars_consumer_cards(build) else []
+    limits = [not_consumer] if bars_consumer_gpus(build) else []
     if (admitted := admitted_branches(build, cuda)) is not None:
         limits.append(_branch_terms(admitted))
     same_major = all_of(_cuda_terms(Version.of(cuda.major, 0)), *limits)

@@ -1,5 +1,6 @@
 # What vLLM has dropped. `last` is the last release that was read with it, and `gone` the first without.
 # A release between the two, or an unknown one, gets a warning.
+# `fix` names what takes its place. Without one it can simply be removed, and `needless` may say why.
 #
 # Read in 0.8.5, 0.9.2, 0.10.2, 0.11.0, 0.12.0, 0.13.0, 0.14.1, 0.17.1, 0.20.0, 0.24.0, 0.28.0 and 0.32.0 to 0.35.0.
 
@@ -11,7 +12,7 @@ flags:
     names: [--enable-prompt-adapter, --long-lora-scaling-factors, --max-prompt-adapter-token, --max-prompt-adapters,
       --multi-step-stream-outputs, --num-scheduler-steps, --prompt-adapters, --qlora-adapter-name-or-path,
       --tokenizer-pool-extra-config, --tokenizer-pool-size, --tokenizer-pool-type, --use-v2-block-manager]
-  - {last: "0.9.2", gone: "0.10.2", names: [--enable-reasoning], fix: Remove it; --reasoning-parser is enough.}
+  - {last: "0.9.2", gone: "0.10.2", names: [--enable-reasoning], needless: --reasoning-parser is enough.}
   - last: "0.10.2"
     gone: "0.11.0"
     names: [--disable-async-output-proc, --max-seq-len-to-capture, --preemption-mode, --scheduler-delay-factor]
@@ -29,7 +30,7 @@ flags:
     gone: "0.13.0"
     names: [--cuda-graph-sizes, --disable-mm-preprocessor-cache, --enable-multimodal-encoder-data-parallel]
   - {last: "0.12.0", gone: "0.13.0", names: [--task], fix: Use --runner and --convert.}
-  - {last: "0.14.1", gone: "0.17.1", names: [--disable-log-requests], fix: Remove it; requests are not logged by default.}
+  - {last: "0.14.1", gone: "0.17.1", names: [--disable-log-requests], needless: requests are not logged by default.}
   - {last: "0.14.1", gone: "0.17.1", names: [--logits-processor-pattern]}
   - {last: "0.17.1", gone: "0.20.0", names: [--disable-frontend-multiprocessing, --swap-space]}
   - last: "0.24.0"

@@ -19,7 +19,7 @@ class Defect:
     source: str
     capabilities: frozenset[Version] = frozenset()
     above_branch: int | None = None
-    """Set for a defect that strikes newer drivers, whatever the card."""
+    """Set for a defect that strikes newer drivers, whatever the GPU."""
 
     def strikes(self, capability: Version | None, branch: int | None) -> bool:
         if self.above_branch is None:

@@ -29,10 +29,10 @@ def brands_of(is_datacenter: bool | None) -> frozenset[str] | None:
 
 
 def has_libraries(build: Build) -> bool:
-    return has_marks(build) if build.compat_branches is None else bool(build.compat_branches)
+    return looks_like_nvidia_base(build) if build.compat_branches is None else bool(build.compat_branches)
 
 
-def has_marks(build: Build) -> bool:
+def looks_like_nvidia_base(build: Build) -> bool:
     """Those of vLLM's images and of NVIDIA's base images, which come with the libraries."""
     env = dict(build.env)
     return build.vllm is not None or SWITCH in env or Requirements.read(env).name_drivers

@@ -20,7 +20,7 @@ ANY_CPU = "any"
 ImageEnv = Mapping[str, Mapping[str, str]]
 
 # Only these are stored: the rest of an image's environment may hold secrets.
-_TELLING_VARIABLES = re.compile(
+_CUDA_VARIABLES = re.compile(
     "CUDA_VERSION|NVIDIA_REQUIRE_.*|NVIDIA_DISABLE_REQUIRE|TORCH_CUDA_ARCH_LIST|LD_LIBRARY_PATH|PYTHONPATH"
     "|VLLM_USE_RUST_FRONTEND"
     "|VLLM_IMAGE_TAG|VLLM_ENABLE_CUDA_COMPATIBILITY"
@@ -41,13 +41,15 @@ class Build:
     vllm: Version | None = None
     """The vLLM release, if the image's stamp or its official tag names one."""
     env: tuple[tuple[str, str], ...] = ()
-    """The telling variables of its config."""
+    """The CUDA variables of its config."""
     pod_env: tuple[tuple[str, str], ...] = ()
     """What the pod sets. That cannot change what was compiled, only what is loaded and checked."""
     settings: Settings = NO_SETTINGS
     """What the pod starts vLLM with."""
     compat_branches: tuple[int, ...] | None = None
     """The older driver branches that its cuda-compat libraries serve, if measured or declared."""
+    is_declared: bool = False
+    """The spec or the policy states both its CUDA and its kernels."""
 
     @property
     def effective_env(self) -> Mapping[str, str]:
@@ -87,22 +89,21 @@ class ImageFacts:
             return any(build.cuda and build.kernels for build in self.builds)
         # Nodes may pull with an identity of their own, or hold the image already. Then only a declaration
         # will do: the release table would make a mistyped repository look like a good image.
-        facts = [fact for build in self.builds for fact in (build.cuda, build.kernels)]
-        is_declared = all(fact and fact.origin.startswith((_SPEC, _POLICY)) for fact in facts)
+        is_declared = all(build.is_declared for build in self.builds)
         return is_declared and registry_error in (Code.IMAGE_ACCESS_DENIED, Code.IMAGE_NOT_FOUND)
 
 
 def telling_env(configs: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, str]]:
     """From OCI configs by CPU architecture, the variables that say what was built."""
-    return {cpu: _telling_variables(config) for cpu, config in sorted(configs.items())}
+    return {cpu: _cuda_variables(config) for cpu, config in sorted(configs.items())}
 
 
-def _telling_variables(config: Mapping[str, Any]) -> dict[str, str]:
+def _cuda_variables(config: Mapping[str, Any]) -> dict[str, str]:
     entries = (str(entry).partition("=") for entry in (config.get("config") or {}).get("Env") or [])
     return {
         name: value
         for name, _, value in entries
-        if _TELLING_VARIABLES.fullmatch(name) and len(value) <= _LONGEST_VALUE
+        if _CUDA_VARIABLES.fullmatch(name) and len(value) <= _LONGEST_VALUE
     }
 
 
@@ -120,16 +121,16 @@ def image_facts(
     entries = [e for e in (policy.images if policy else []) if any(name.matches(e.match) for name in names)]
     cpus = list(env or release_platforms(_official_tag(reference, {})) or _declared_cpus(entries))
 
-    def stronger_sources(cpu: str) -> list[Build]:
-        return [
+    def build_for(cpu: str) -> Build:
+        stated = [
             *([_declared(cpu, declared, _SPEC)] if declared else []),
             *[_from_entry(cpu, entry) for entry in entries if entry.cpu in (None, cpu)][:1],
-            *(measured_build(each) for each in measured if each.cpu == cpu),
         ]
+        from_files = [measured_build(each) for each in measured if each.cpu == cpu]
+        build = _build(cpu, reference, (env or {}).get(cpu, {}), stated + from_files)
+        return replace(build, is_declared=any(s.cuda for s in stated) and any(s.kernels for s in stated))
 
-    return ImageFacts(
-        tuple(_build(cpu, reference, (env or {}).get(cpu, {}), stronger_sources(cpu)) for cpu in cpus)
-    )
+    return ImageFacts(tuple(map(build_for, cpus)))
 
 
 def measured_build(found: Measured) -> Build:

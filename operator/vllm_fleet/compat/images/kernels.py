@@ -47,10 +47,10 @@ class Kernels:
     def parse(cls, text: str, origin: str) -> "Kernels | None":
         """Reads a TORCH_CUDA_ARCH_LIST."""
         words = re.findall(r"""[^\s;,"']+""", text)
-        spelled_out = [part for word in words for part in _NAMED.get(word.removesuffix("+PTX"), word).split()]
-        matches = [match for word in spelled_out if (match := _TARGET.fullmatch(word))]
-        # A list that we understand in part would condemn cards that the rest of it covers.
-        if not matches or len(matches) < len(spelled_out):
+        expanded = [part for word in words for part in _NAMED.get(word.removesuffix("+PTX"), word).split()]
+        matches = [match for word in expanded if (match := _TARGET.fullmatch(word))]
+        # A list that we understand in part would condemn GPUs that the rest of it covers.
+        if not matches or len(matches) < len(expanded):
             return None
         targets = {Target(int(m[1]), int(m[2]), m[3]) for m in matches}
         # The PTX of an `a` or `f` target is no more portable than its machine code.

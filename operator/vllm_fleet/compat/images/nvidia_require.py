@@ -33,7 +33,7 @@ class System:
     driver: Version | None = None
     arch: Version | None = None
     brands: frozenset[str] | None = None
-    """Those that the card may have, in lower case: no label says which."""
+    """Those that the GPU may have, in lower case: no label says which."""
 
 
 def is_met(expression: str, system: System) -> bool:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.images.image import ImageFacts
-from vllm_fleet.compat.models.min_capability import floors_missed
+from vllm_fleet.compat.models.min_capability import minimums_missed
 from vllm_fleet.compat.models.model import ModelFacts
-from vllm_fleet.compat.models.removed_flags import dropped_findings
+from vllm_fleet.compat.models.removed_flags import removed_flag_findings
 from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
 from vllm_fleet.compat.nodes.fleet import NodeClass
 from vllm_fleet.compat.nodes.gfd import PRODUCT, NodeFacts
@@ -33,7 +33,7 @@ def model_findings(model: ModelFacts, image: ImageFacts, groups: Sequence[NodeGr
     build = image.main
     return [
         *_shape(model, build.settings),
-        *dropped_findings(build.vllm, NO_SETTINGS, model.quantization),
+        *removed_flag_findings(build.vllm, NO_SETTINGS, model.quantization),
         *_across_nodes(model, image, groups),
     ]
 
@@ -129,9 +129,9 @@ def _quantization(model: ModelFacts, image: ImageFacts, node: NodeFacts) -> Iter
     ):
         return
     implied = replace(build, settings=Settings.read(["--quantization", model.quantization]))
-    for floor in floors_missed(implied, node.capability.value):
+    for minimum in minimums_missed(implied, node.capability.value):
         setting = f"The quant_method {model.quantization} in the model's config.json"
-        yield floor.finding(node.product, node.capability, setting)
+        yield minimum.finding(node.product, node.capability, setting)
 
 
 def _memory(model: ModelFacts, settings: Settings, node: NodeFacts) -> Iterator[Finding]:

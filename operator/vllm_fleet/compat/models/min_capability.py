@@ -55,25 +55,25 @@ class MinCapability:
 
 
 @lru_cache(maxsize=1024)
-def floors(build: Build) -> tuple[MinCapability, ...]:
+def minimums(build: Build) -> tuple[MinCapability, ...]:
     """The certain ones first."""
     found = (
-        _floor(row, build) for row in table("compat/data/min_capability")["floors"] if _applies(row, build)
+        _minimum(row, build) for row in table("compat/data/min_capability")["floors"] if _applies(row, build)
     )
-    return tuple(sorted(found, key=lambda floor: floor.doubt is not None))
+    return tuple(sorted(found, key=lambda minimum: minimum.doubt is not None))
 
 
-def floors_missed(build: Build, capability: Version) -> list[MinCapability]:
-    """For each flag, the weightiest floor that a GPU misses."""
+def minimums_missed(build: Build, capability: Version) -> list[MinCapability]:
+    """For each flag, the weightiest minimum that a GPU misses."""
     missed: dict[str, MinCapability] = {}
-    for floor in floors(build):
-        if floor.concerns(capability):
-            missed.setdefault(floor.flag, floor)
+    for minimum in minimums(build):
+        if minimum.concerns(capability):
+            missed.setdefault(minimum.flag, minimum)
     return list(missed.values())
 
 
 def rules_out(build: Build, capability: Version) -> bool:
-    return any(not floor.doubt and floor.concerns(capability) for floor in floors(build))
+    return any(not minimum.doubt and minimum.concerns(capability) for minimum in minimums(build))
 
 
 def _applies(row: Any, build: Build) -> bool:
@@ -89,7 +89,7 @@ def _applies(row: Any, build: Build) -> bool:
     return not release or Version.of(row.get("from", 0)) <= release <= Version.of(row.get("to", release.text))
 
 
-def _floor(row: Any, build: Build) -> MinCapability:
+def _minimum(row: Any, build: Build) -> MinCapability:
     is_guess = build.vllm is None and ("from" in row or "to" in row)
     return MinCapability(
         flag=row["flag"],

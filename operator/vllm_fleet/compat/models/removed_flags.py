@@ -19,7 +19,7 @@ _KINDS = {
 _FATAL = ("flags", "fatalVariables")
 
 
-def dropped_findings(
+def removed_flag_findings(
     release: Version | None, settings: Settings, method: str | None = None
 ) -> Iterator[Finding]:
     """`method` is the checkpoint's own quantization."""
@@ -40,9 +40,10 @@ def _finding(kind: str, row: Any, name: str, release: Version | None) -> Finding
     code, fate = _KINDS[kind]
     is_gone = release is not None and release >= Version.of(row["gone"])
     image = f"The image has vLLM {release}" if release else "The image does not name its release"
+    remark = f"; {row['needless']}" if "needless" in row else f", or use vLLM {row['last']} or older."
     return Finding(
         code=code,
         severity=Severity.ERROR if is_gone and kind in _FATAL else Severity.WARNING,
         message=f"By {row['gone']} vLLM had dropped {fate.format(name)}. {image}.",
-        fix=row.get("fix", f"Remove it, or use vLLM {row['last']} or older."),
+        fix=row.get("fix", f"Remove it{remark}"),
     )

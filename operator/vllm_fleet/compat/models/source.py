@@ -74,10 +74,10 @@ class ModelRequest:
             return self._note("the pod's HF_ENDPOINT names another hub")
         return self._note("the pod's envFrom may name another hub") if self.has_unseen_env else None
 
-    def unanswered(self, silence: HubError, *, asked_as_the_pod: bool) -> Finding:
-        if silence is HubError.UNREACHABLE:
+    def unanswered(self, error: HubError, *, asked_as_the_pod: bool) -> Finding:
+        if error is HubError.UNREACHABLE:
             return self._note("the hub did not answer in time")
-        if silence is HubError.NOT_FOUND:
+        if error is HubError.NOT_FOUND:
             return Finding(
                 code=Code.MODEL_NOT_FOUND,
                 severity=Severity.WARNING,

@@ -9,7 +9,7 @@ from vllm_fleet.api.policy import DeclaredPool
 from vllm_fleet.compat.affinity.selectors import Requirement, Term
 from vllm_fleet.compat.nodes.gfd import CAPABILITY, CPU, CUDA_SPELLINGS, DRIVER_SPELLINGS, NodeFacts
 from vllm_fleet.compat.nodes.gpu_facts import Report, combine
-from vllm_fleet.compat.nodes.gpu_models import card_of
+from vllm_fleet.compat.nodes.gpu_models import gpu_model_of
 from vllm_fleet.compat.nodes.providers import provider_reports
 from vllm_fleet.compat.tables import known_branches
 from vllm_fleet.compat.versions import Version
@@ -23,8 +23,8 @@ def declared_report(pool: DeclaredPool) -> Report:
 
 def expected_facts(pool: DeclaredPool) -> NodeFacts:
     """Those of the pool's next node."""
-    card = card_of(pool.product)
-    return combine({CPU: card.cpu if card else "amd64"}, [declared_report(pool)])
+    model = gpu_model_of(pool.product)
+    return combine({CPU: model.cpu if model else "amd64"}, [declared_report(pool)])
 
 
 def expected_labels(facts: NodeFacts) -> dict[str, str]:
@@ -58,21 +58,24 @@ def uncontradicted(facts: NodeFacts) -> Term:
     )
 
 
-def other_cards(pool: DeclaredPool, marks: Iterable[Requirement]) -> Term:
-    """Leaves out those of the providers' labels that tell of another card than the pool declares."""
+def other_gpu_models(pool: DeclaredPool, identifying_labels: Iterable[Requirement]) -> Term:
+    """Leaves out those of the providers' labels that tell of another GPU than the pool declares."""
     return tuple(
-        replace(mark, operator="NotIn")
-        for mark in sorted(set(marks))
-        if contradiction(pool, combine({}, list(provider_reports({mark.key: mark.values[0]}, {}))))
+        replace(label, operator="NotIn")
+        for label in sorted(set(identifying_labels))
+        if contradiction(pool, combine({}, list(provider_reports({label.key: label.values[0]}, {}))))
     )
 
 
 def contradiction(pool: DeclaredPool, found: NodeFacts) -> Finding | None:
-    """Another card, or another driver branch. Patch releases of a driver come and go with node images."""
+    """Another GPU, or another driver branch. Patch releases of a driver come and go with node images."""
     expected = expected_facts(pool)
-    if _is_another_card(expected, found):
+    if _is_another_gpu(expected, found):
         origin = f" (from {found.capability.origin})" if found.capability else ""
-        declared, actual = f"the card {pool.product}", f"{found.product or found.card or 'another'}{origin}"
+        declared, actual = (
+            f"the card {pool.product}",
+            f"{found.product or found.gpu_model or 'another'}{origin}",
+        )
     elif expected.driver and found.driver and expected.driver.value.major != found.driver.value.major:
         declared, actual = f"driver {pool.driver}", f"{found.driver.value} (from {found.driver.origin})"
     else:
@@ -85,10 +88,10 @@ def contradiction(pool: DeclaredPool, found: NodeFacts) -> Finding | None:
     )
 
 
-def _is_another_card(expected: NodeFacts, found: NodeFacts) -> bool:
-    if expected.card and found.card:
+def _is_another_gpu(expected: NodeFacts, found: NodeFacts) -> bool:
+    if expected.gpu_model and found.gpu_model:
         # "RTX PRO 6000" leaves open which edition it is.
-        shorter, longer = sorted((set(expected.card.split()), set(found.card.split())), key=len)
+        shorter, longer = sorted((set(expected.gpu_model.split()), set(found.gpu_model.split())), key=len)
         return not shorter <= longer
     return bool(
         expected.capability and found.capability and expected.capability.value != found.capability.value

@@ -9,12 +9,12 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import DeclaredPool, PolicySpec
 from vllm_fleet.compat.affinity.selectors import Term, one_of
 from vllm_fleet.compat.nodes.declarations import contradiction, declared_report, expected_facts
-from vllm_fleet.compat.nodes.gfd import CPU, NodeFacts, read_labels, shared_cards
+from vllm_fleet.compat.nodes.gfd import CPU, NodeFacts, read_labels, shared_gpus
 from vllm_fleet.compat.nodes.gpu_facts import combine
 from vllm_fleet.compat.nodes.gpu_models import nominal_memory_mib
 from vllm_fleet.compat.nodes.node import Node, Taint
 from vllm_fleet.compat.nodes.pools import Pool, pool_labels, pool_of
-from vllm_fleet.compat.nodes.providers import CARD_LABELS
+from vllm_fleet.compat.nodes.providers import GPU_MODEL_LABELS
 
 T = TypeVar("T")
 
@@ -31,12 +31,12 @@ class NodeClass:
     devices: tuple[tuple[str, int], ...] = ()
     taints: tuple[Taint, ...] = ()
     unavailable: str | None = None
-    shared_cards: int | None = None
-    """How many cards lie behind its devices, if those are shares of a card."""
+    shared_gpus: int | None = None
+    """How many GPUs lie behind its devices, if those are shares of a GPU."""
     label_facts: NodeFacts | None = None
     """What the scheduler sees, if that is less than `facts`."""
-    marks: Term = ()
-    """The other labels that its facts rest on: one pool may hold many instance types."""
+    identifying_labels: Term = ()
+    """The labels besides its pool's that its facts rest on: one pool may hold many instance types."""
     contradiction: Finding | None = None
     """How it differs from its pool's declaration."""
 
@@ -44,7 +44,7 @@ class NodeClass:
         return dict(self.devices).get(resource, 0)
 
     def offering(self, resource: str) -> Self:
-        """Under MIG's mixed strategy the labels describe the card, and a pod gets the slice that it names."""
+        """Under MIG's mixed strategy the labels describe the GPU, and a pod gets the slice that it names."""
         if not resource.startswith("nvidia.com/mig-"):
             return self
         return replace(self, facts=replace(self.facts, memory_mib=nominal_memory_mib(resource)))
@@ -122,13 +122,13 @@ class Fleet:
             node.devices,
             node.taints,
             node.unavailable,
-            shared_cards=shared_cards(node.labels),
+            shared_gpus=shared_gpus(node.labels),
             label_facts=None if is_labelled else label_facts,
-            marks=() if is_labelled else _marks(node),
+            identifying_labels=() if is_labelled else _identifying_labels(node),
             contradiction=dispute,
         )
 
 
-def _marks(node: Node) -> Term:
-    card_label = next((key for key in CARD_LABELS if key in node.labels), None)
-    return tuple(one_of(key, [node.labels[key]]) for key in (CPU, card_label) if key and key in node.labels)
+def _identifying_labels(node: Node) -> Term:
+    model_label = next((key for key in GPU_MODEL_LABELS if key in node.labels), None)
+    return tuple(one_of(key, [node.labels[key]]) for key in (CPU, model_label) if key and key in node.labels)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from vllm_fleet.compat.affinity.selectors import label_integer
-from vllm_fleet.compat.nodes.gpu_models import card_of, is_datacenter, nominal_memory_mib
+from vllm_fleet.compat.nodes.gpu_models import gpu_model_of, is_datacenter, nominal_memory_mib
 from vllm_fleet.compat.tables import cuda_of_branch, is_newer_than_table
 from vllm_fleet.compat.versions import Fact, Version
 
@@ -42,18 +42,18 @@ class NodeFacts:
     """The driver is newer than our table, so it may run a newer CUDA still."""
     capability: Fact | None = None
     memory_mib: int | None = None
-    """Of one device as a pod gets it: a slice under MIG, a share under MPS, and else the whole card."""
-    card: str | None = None
-    """The product's name in the table of cards, such as "H100"."""
+    """Of one device as a pod gets it: a slice under MIG, a share under MPS, and else the whole GPU."""
+    gpu_model: str | None = None
+    """The product's name in the table of GPUs, such as "H100"."""
     is_datacenter: bool | None = None
-    """Whether it may use forward compatibility. False for GeForce, TITAN and laptop cards."""
+    """Whether it may use forward compatibility. False for GeForce, TITAN and laptop GPUs."""
 
 
 def read_labels(labels: Mapping[str, str]) -> NodeFacts:
     driver = _version(labels, DRIVER_SPELLINGS)
     cuda, is_floor = _cuda(labels, driver)
     product = labels.get(PRODUCT) or None
-    card = card_of(product)
+    gpu_model = gpu_model_of(product)
     return NodeFacts(
         cpu=labels.get(CPU),
         os=labels.get(OS),
@@ -63,19 +63,19 @@ def read_labels(labels: Mapping[str, str]) -> NodeFacts:
         cuda_is_floor=is_floor,
         capability=_capability(labels),
         memory_mib=_device_memory(labels),
-        card=card.name if card else None,
+        gpu_model=gpu_model.name if gpu_model else None,
         is_datacenter=is_datacenter(product),
     )
 
 
 def memory_mib(label: str | None) -> int | None:
-    """Some releases of GPU Feature Discovery wrote bytes. No card has 16 TiB, or as little as 16 MiB."""
+    """Some releases of GPU Feature Discovery wrote bytes. No GPU has 16 TiB, or as little as 16 MiB."""
     amount = label_integer(label) or 0
     return (amount // _MIB if amount >= 16 * _MIB else amount) or None
 
 
-def shared_cards(labels: Mapping[str, str]) -> int | None:
-    """How many cards there are, if time-slicing or MPS offers each one several times."""
+def shared_gpus(labels: Mapping[str, str]) -> int | None:
+    """How many GPUs there are, if time-slicing or MPS offers each one several times."""
     if (label_integer(labels.get(GKE_CLIENTS)) or 1) > 1:
         return 1  # However many there are, GKE gives a container one share at most.
     return label_integer(labels.get(COUNT)) if _replicas(labels) > 1 else None

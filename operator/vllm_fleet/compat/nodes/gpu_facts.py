@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from vllm_fleet.compat.affinity.selectors import label_integer
 from vllm_fleet.compat.nodes import gfd
 from vllm_fleet.compat.nodes.gfd import NodeFacts
-from vllm_fleet.compat.nodes.gpu_models import card_of, is_datacenter, nominal_memory_mib
+from vllm_fleet.compat.nodes.gpu_models import gpu_model_of, is_datacenter, nominal_memory_mib
 from vllm_fleet.compat.versions import Fact, Version
 
 _KARPENTER = "karpenter.sh/nodepool"
@@ -40,12 +40,12 @@ def combine(labels: Mapping[str, str], reports: Sequence[Report]) -> NodeFacts:
     labels = _without_placeholders(labels)
     facts = gfd.read_labels(labels)
     cpu, os = (labels.get(key, labels.get(f"beta.{key}")) for key in (gfd.CPU, gfd.OS))
-    facts = _with_card(replace(facts, cpu=cpu, os=os), reports)
+    facts = _with_gpu_model(replace(facts, cpu=cpu, os=os), reports)
     if not any(f"{gfd.CAPABILITY}.{part}" in labels for part in ("major", "minor")):
         facts = replace(
             facts, capability=_capability([Report(f"the label {gfd.PRODUCT}", facts.product), *reports])
         )
-    if any(report.is_mixed for report in reports):  # GFD labels such a node with one card, picked at random.
+    if any(report.is_mixed for report in reports):  # GFD labels such a node with one GPU, picked at random.
         facts = replace(facts, capability=None)
     if not gfd.spelling_in_use(labels, (*gfd.CUDA_SPELLINGS, *gfd.DRIVER_SPELLINGS)):
         facts = _with_driver(facts, reports)
@@ -63,20 +63,22 @@ def _without_placeholders(labels: Mapping[str, str]) -> Mapping[str, str]:
     }
 
 
-def _with_card(facts: NodeFacts, reports: Sequence[Report]) -> NodeFacts:
+def _with_gpu_model(facts: NodeFacts, reports: Sequence[Report]) -> NodeFacts:
     if facts.product:
         return facts
     products = [report.product for report in reports if report.product]
-    known = next(filter(card_of, products), None)
-    card = card_of(known)
-    # One source may name the card and a later one its size, as "h100" and "H100 80GB" do.
+    known = next(filter(gpu_model_of, products), None)
+    gpu_model = gpu_model_of(known)
+    # One source may name the GPU and a later one its size, as "h100" and "H100 80GB" do.
     sizes = (
-        r.memory_mib or nominal_memory_mib(r.product) for r in reports if card_of(r.product) in (card, None)
+        r.memory_mib or nominal_memory_mib(r.product)
+        for r in reports
+        if gpu_model_of(r.product) in (gpu_model, None)
     )
     return replace(
         facts,
         product=next((r.product for r in reports if r.product and not r.is_inferred), None),
-        card=card.name if card else None,
+        gpu_model=gpu_model.name if gpu_model else None,
         is_datacenter=is_datacenter(known or next(iter(products), None)),
         memory_mib=facts.memory_mib or next(filter(None, sizes), None),
     )
@@ -85,9 +87,9 @@ def _with_card(facts: NodeFacts, reports: Sequence[Report]) -> NodeFacts:
 def _capability(reports: Sequence[Report]) -> Fact | None:
     stated = [report.fact(report.capability) for report in reports if report.capability]
     looked_up = [
-        Fact(card.capability, f"{report.origin} and the table of cards", report.is_from_gke)
+        Fact(gpu_model.capability, f"{report.origin} and the table of cards", report.is_from_gke)
         for report in reports
-        if (card := card_of(report.product))
+        if (gpu_model := gpu_model_of(report.product))
     ]
     return next(iter(stated + looked_up), None)
 

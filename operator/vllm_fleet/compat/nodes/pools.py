@@ -40,8 +40,8 @@ def pool_of(labels: Mapping[str, str], keys: Sequence[str], facts: NodeFacts | N
     spelling = spelling_in_use(labels, DRIVER_SPELLINGS)
     facts = facts or NodeFacts()
     branch = labels[f"{spelling}.major"] if spelling else facts.driver and str(facts.driver.value.major)
-    card = labels.get(PRODUCT) or facts.product or facts.card or "unknown-gpu"
-    name = "-".join(card.lower().split()) + (f"-r{branch}" if branch else "")
+    gpu = labels.get(PRODUCT) or facts.product or facts.gpu_model or "unknown-gpu"
+    name = "-".join(gpu.lower().split()) + (f"-r{branch}" if branch else "")
     product = (one_of(PRODUCT, [labels[PRODUCT]]),) if PRODUCT in labels else absent([PRODUCT])
     driver = _labelled(majors, f"{spelling}.major", [branch or ""]) if spelling else absent(majors)
     return Pool(name, "", absent(keys) + product + driver)

@@ -28,8 +28,8 @@ _PRESENCE = {
     "accelerator": "nvidia",
 }
 
-# The labels that tell the card, strongest first.
-CARD_LABELS = (_GKE_ACCELERATOR, *(f"{prefix}-name" for prefix in _KARPENTER), *_INSTANCE_TYPES)
+# The labels that tell the GPU, strongest first.
+GPU_MODEL_LABELS = (_GKE_ACCELERATOR, *(f"{prefix}-name" for prefix in _KARPENTER), *_INSTANCE_TYPES)
 
 
 def provider_reports(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Iterator[Report]:
@@ -47,7 +47,7 @@ def provider_reports(labels: Mapping[str, str], annotations: Mapping[str, str]) 
     for prefix in _KARPENTER:
         name, count = labels.get(f"{prefix}-name"), label_integer(labels.get(f"{prefix}-count"))
         if name and labels.get(f"{prefix}-manufacturer", "nvidia").lower() == "nvidia":
-            # For several cards the label has been their sum in some releases, and one card's in others.
+            # For several GPUs the label has been their sum in some releases, and one GPU's in others.
             memory = memory_mib(labels.get(f"{prefix}-memory")) if (count or 1) == 1 else None
             yield Report(f"the label {prefix}-name", name, memory_mib=memory, gpus=count)
     key = next((key for key in _INSTANCE_TYPES if key in labels), None)

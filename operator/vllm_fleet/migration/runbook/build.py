@@ -6,7 +6,7 @@ from datetime import date
 
 from vllm_fleet.api.base import Manifest, Model
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.migration import CUDAMigration, MigrationSpec
 from vllm_fleet.api.migration_status import Member, State
 from vllm_fleet.api.names import API_VERSION
@@ -24,7 +24,7 @@ from vllm_fleet.migration.runbook.new_pool import PoolRequest, pool_requests
 from vllm_fleet.migration.runbook.pool_request import Recipe
 from vllm_fleet.migration.runbook.proposal import Proposal, selected
 from vllm_fleet.migration.runbook.providers import recipe
-from vllm_fleet.migration.runbook.rollback import RollbackImage, ways_back
+from vllm_fleet.migration.runbook.rollback import RollbackImage, rollback_images
 from vllm_fleet.migration.runbook.routes import Targets, unused
 from vllm_fleet.migration.snapshot import ClusterSnapshot, named
 from vllm_fleet.migration.state import overlap, started_keys, too_many
@@ -111,10 +111,10 @@ def proposed_plan(
     everyone = [entries.get(s.key) or outsider_entry(s, proposal, targets, snapshot, today) for s in subjects]
     findings = list(unmatched(spec, snapshot, members))
     for pattern in unused(targets, [snapshot.subjects[key] for key in proposal.routes]):
-        findings.append(_warning(Code.MATCHES_NOTHING, f"--image {pattern} is not in use.", "Correct it."))
+        findings.append(warning(Code.MATCHES_NOTHING, f"--image {pattern} is not in use.", "Correct it."))
     if name in inputs.migrations:
         findings.append(
-            _warning(Code.NAME_TAKEN, f"The CUDAMigration {name} exists.", "Choose another --name.")
+            warning(Code.NAME_TAKEN, f"The CUDAMigration {name} exists.", "Choose another --name.")
         )
     main = targets.main
     env = main.sighting.env if isinstance(main.sighting, ImagePin) else None
@@ -168,7 +168,7 @@ def _plan(
         ],
         inventory=take_inventory(snapshot.fleet, snapshot.usage.held, None),
         gpu_stack=_stack(images, inputs),
-        way_back=ways_back(before, sightings, inputs.mirror),
+        way_back=rollback_images(before, sightings, inputs.mirror),
         dead_ends=dead_ends(dict.fromkeys(images), snapshot.fleet),
         new_pools=[_new_pool(request, inputs) for request in pool_requests(items, snapshot)],
         copies=[],
@@ -192,14 +192,14 @@ def _rivals(migration: CUDAMigration, members: Sequence[Member], inputs: PlanInp
     others = [each for name, each in inputs.migrations.items() if name != migration.metadata.name]
     keys, is_new = {member.key for member in members}, not migration.metadata.creation_timestamp
     if not migration.status.finished_at and (found := overlap(migration, others, keys, as_newcomer=is_new)):
-        yield _warning(found.code, found.message, "This one is Blocked until that has ended or is deleted.")
+        yield warning(found.code, found.message, "This one is Blocked until that has ended or is deleted.")
 
 
 def _exposures(members: Sequence[Member]) -> Iterator[Finding]:
     """A list is replaced whole, so a change to one variable carries the others along."""
     for member in members:
         if not member.state.is_skipped and Redactor().manifest(member.patch) != member.patch:
-            yield _warning(
+            yield warning(
                 Code.SECRET_IN_OVERRIDE,
                 f"{named(member.key)} spells out a secret in a list that the migration replaces,"
                 " so whoever reads the CUDAMigration sees it.",
@@ -227,7 +227,3 @@ def _other_workloads(inputs: PlanInput) -> Iterator[OtherWorkload]:
         images = {each.image for each in containers if each.is_vllm or "vllm" in each.image}
         if images and owner.kind != "VLLMDeployment":
             yield OtherWorkload(**asdict(owner), images=sorted(images))
-
-
-def _warning(code: str, message: str, fix: str) -> Finding:
-    return Finding(code=code, severity=Severity.WARNING, message=message, fix=fix)

@@ -24,17 +24,17 @@ def commits(
     migration: CUDAMigration, members: Iterable[Member], snapshot: ClusterSnapshot
 ) -> Iterator[Commit]:
     for member in members:
-        subject = snapshot.subjects.get(member.key)
-        if subject is None:
+        view = snapshot.subjects.get(member.key)
+        if view is None:
             continue
         action: str | None = member.commit
         if not member.state.has_started:
-            action = missing_commit(member, subject.deployment, migration.spec, migration.status.course)
+            action = missing_commit(member, view.deployment, migration.spec, migration.status.course)
         if action:
             patch = {
                 "apiVersion": API_VERSION,
                 "kind": "VLLMDeployment",
                 "metadata": {"name": member.name, "namespace": member.namespace},
-                "spec": member.patch if action == "Patch" else restored(member, subject).revert,
+                "spec": member.patch if action == "Patch" else restored(member, view).revert,
             }
             yield Commit(namespace=member.namespace, name=member.name, action=action, patch=patch)

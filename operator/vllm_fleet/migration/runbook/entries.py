@@ -70,23 +70,21 @@ def member_entry(item: Item, proposal: Proposal, snapshot: ClusterSnapshot, toda
 
 
 def outsider_entry(
-    subject: DeploymentView, proposal: Proposal, targets: Targets, snapshot: ClusterSnapshot, today: date
+    view: DeploymentView, proposal: Proposal, targets: Targets, snapshot: ClusterSnapshot, today: date
 ) -> PlanEntry:
     """For one that `plan --to` selects, and that the proposed migration does not concern."""
-    (namespace, name), route = subject.key, proposal.routes.get(subject.key)
-    entry = PlanEntry(
-        namespace=namespace, name=name, state=State.READY, before=serving_side(subject, snapshot)
-    )
-    if route and is_there(subject, route):
-        phase = subject.deployment.status.phase
-        remark = "" if subject.stable else f" It does not serve yet ({phase or 'no status'})."
+    (namespace, name), route = view.key, proposal.routes.get(view.key)
+    entry = PlanEntry(namespace=namespace, name=name, state=State.READY, before=serving_side(view, snapshot))
+    if route and is_there(view, route):
+        phase = view.deployment.status.phase
+        remark = "" if view.stable else f" It does not serve yet ({phase or 'no status'})."
         return entry.model_copy(update={"code": "OnTarget", "message": f"Already on the new image.{remark}"})
     entry = entry.model_copy(update={"state": State.NEEDS_CHANGE})
     if route is None:
         return _because(
             entry, [Finding(code=Code.INVALID_IMAGE, message="spec.image is no image.", fix="Mend it.")]
         )
-    context = _on_the_target(subject, proposal, targets, snapshot)
+    context = _on_the_target(view, proposal, targets, snapshot)
     if context and context.member.state.is_skipped:
         return member_entry(context, proposal, snapshot, today).model_copy(
             update={"wave": None, "after": None}
@@ -101,13 +99,13 @@ def outsider_entry(
 
 
 def _on_the_target(
-    subject: DeploymentView, proposal: Proposal, targets: Targets, snapshot: ClusterSnapshot
+    view: DeploymentView, proposal: Proposal, targets: Targets, snapshot: ClusterSnapshot
 ) -> Item | None:
-    """A rebuilt image would run on no card that its base does not, so nobody should rebuild it in vain."""
+    """A rebuilt image would run on no GPU that its base does not, so nobody should rebuild it in vain."""
     image = targets.main.image
     spec = proposal.spec.model_copy(update={"images": [ImageMove(source="*", to=image)]})
-    sightings: Sightings = {subject.key: {image: targets.main.sighting}}
-    return next(plan(spec, snapshot, sightings, started=snapshot.subjects.keys() - {subject.key}), None)
+    sightings: Sightings = {view.key: {image: targets.main.sighting}}
+    return next(plan(spec, snapshot, sightings, started=snapshot.subjects.keys() - {view.key}), None)
 
 
 def _because(entry: PlanEntry, causes: Sequence[Finding]) -> PlanEntry:
@@ -121,16 +119,16 @@ def _because(entry: PlanEntry, causes: Sequence[Finding]) -> PlanEntry:
 
 
 def _impossible(
-    entry: PlanEntry, subject: DeploymentView, proposal: Proposal, snapshot: ClusterSnapshot, today: date
+    entry: PlanEntry, view: DeploymentView, proposal: Proposal, snapshot: ClusterSnapshot, today: date
 ) -> PlanEntry:
-    classes = filter(None, (snapshot.fleet.class_of(pod.node) for pod in subject.pods))
-    cards = sorted({each.facts.card or each.facts.product or each.pool.name for each in classes})
-    pin = proposed_pin(proposal.spec.owner, today, some(cards or entry.before.pools) or "its nodes")
+    classes = filter(None, (snapshot.fleet.class_of(pod.node) for pod in view.pods))
+    models = sorted({each.facts.gpu_model or each.facts.product or each.pool.name for each in classes})
+    pin = proposed_pin(proposal.spec.owner, today, some(models or entry.before.pools) or "its nodes")
     mapping = shlex.quote(f"{next(iter(entry.before.pools), 'OLD')}=NEW")
     how = f"with --pool {mapping}" if proposal.routes else "under spec.pools"
     action = f"Pin it, or move it to other cards {how}."
     return entry.model_copy(
-        update={"next_action": action, "proposed_pin": pin, "command": pin_command(subject.key, pin)}
+        update={"next_action": action, "proposed_pin": pin, "command": pin_command(view.key, pin)}
     )
 
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.base import Manifest, section
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.versions import Version
 from vllm_fleet.util.tables import table
@@ -77,16 +77,16 @@ def stack_findings(
             findings.append(_in_place_upgrade(driver, pools))
     if stack.unread:
         message = f"You may not list {', '.join(stack.unread)}, so the GPU stack is not fully checked."
-        findings.append(_warning(Code.GPU_STACK_UNREAD, message, "Run this as someone who may."))
+        findings.append(warning(Code.GPU_STACK_UNREAD, message, "Run this as someone who may."))
     return findings
 
 
 def _running(workloads: Sequence[Manifest], images: Collection[str]) -> str | None:
     found: set[str] = set()
     for workload in workloads:
-        if _at(workload, "status").get("desiredNumberScheduled") == 0:
+        if section(workload, "status").get("desiredNumberScheduled") == 0:
             continue
-        for container in _at(workload, "spec", "template", "spec").get("containers") or ():
+        for container in section(workload, "spec", "template", "spec").get("containers") or ():
             name, _, tag = container.get("image", "").partition("@")[0].rpartition("/")[2].partition(":")
             # GPU Feature Discovery and the MPS daemon run from the device plugin's image.
             is_other = re.search("feature-discovery|mps-control|rocm/", _identity(workload, container))
@@ -96,15 +96,15 @@ def _running(workloads: Sequence[Manifest], images: Collection[str]) -> str | No
 
 
 def _identity(workload: Manifest, container: Manifest) -> str:
-    return f"{container.get('image')} {_at(workload, 'metadata').get('name')}"
+    return f"{container.get('image')} {section(workload, 'metadata').get('name')}"
 
 
 def _labelled(manifest: Manifest) -> str:
-    return _release(_at(manifest, "metadata", "labels").get("app.kubernetes.io/version")) or _UNKNOWN
+    return _release(section(manifest, "metadata", "labels").get("app.kubernetes.io/version")) or _UNKNOWN
 
 
 def _declared(policy: Manifest, component: str) -> str | None:
-    spec = _at(policy, "spec", component)
+    spec = section(policy, "spec", component)
     return _release(spec.get("version")) if spec.get("enabled", True) else None
 
 
@@ -118,10 +118,10 @@ def _oldest(versions: str | None) -> Version | None:
 
 
 def _drivers(policy: Manifest, drivers: Sequence[Manifest], operator: str | None) -> Iterator[ManagedDriver]:
-    shared = _at(policy, "spec", "driver")
-    owner = f"ClusterPolicy {_at(policy, 'metadata').get('name')}"
+    shared = section(policy, "spec", "driver")
+    owner = f"ClusterPolicy {section(policy, 'metadata').get('name')}"
     # The chart turns this on, and a ClusterPolicy that omits it has it off.
-    is_on = bool(_at(shared, "upgradePolicy").get("autoUpgrade"))
+    is_on = bool(section(shared, "upgradePolicy").get("autoUpgrade"))
     shared_switch = f"spec.driver.upgradePolicy.autoUpgrade in {owner}"
     if policy and not shared.get("useNvidiaDriverCRD"):
         if shared.get("enabled", True):
@@ -129,14 +129,14 @@ def _drivers(policy: Manifest, drivers: Sequence[Manifest], operator: str | None
         return
     release = _oldest(operator)
     for driver in drivers:
-        spec, name = _at(driver, "spec"), f"NVIDIADriver {_at(driver, 'metadata').get('name')}"
+        spec, name = section(driver, "spec"), f"NVIDIADriver {section(driver, 'metadata').get('name')}"
         has_own = release >= _FIRST_WITH_POLICY_PER_DRIVER if release else "default" in spec
         yield ManagedDriver(
             owner=name,
             version=spec.get("version"),
-            auto_upgrade=_at(spec, "upgradePolicy").get("autoUpgrade", True) if has_own else is_on,
+            auto_upgrade=section(spec, "upgradePolicy").get("autoUpgrade", True) if has_own else is_on,
             switch=f"spec.upgradePolicy.autoUpgrade in {name}" if has_own else shared_switch,
-            selector=_at(spec, "nodeSelector"),
+            selector=section(spec, "nodeSelector"),
             is_fallback=bool(spec.get("default")),
         )
 
@@ -156,9 +156,9 @@ def _operator_age(installed: str, branch: int) -> Iterator[Finding]:
         why = "its version cannot be read" if row else f"our table ends at branch {_first_releases()[-1][0]}"
         message = f"It is unknown whether the GPU Operator supports driver {branch}: {why}."
         fix = f"Check that it is {row[1]} or newer." if row else "Look it up in NVIDIA's component matrix."
-        yield _warning(Code.GPU_OPERATOR_SUPPORT_UNKNOWN, message, fix)
+        yield warning(Code.GPU_OPERATOR_SUPPORT_UNKNOWN, message, fix)
     elif release < row[1]:
-        yield _warning(
+        yield warning(
             Code.GPU_OPERATOR_TOO_OLD,
             f"GPU Operator {release} does not support driver {row[0]}; {row[1]} is the first that does.",
             "Upgrade it before you create the pool. Hold driver.version at today's value as you do,"
@@ -185,20 +185,10 @@ def _pools_under(
 
 
 def _in_place_upgrade(driver: ManagedDriver, pools: Sequence[str]) -> Finding:
-    return _warning(
+    return warning(
         Code.IN_PLACE_DRIVER_UPGRADE,
         f"{driver.owner} upgrades drivers in place on {some(pools)}, where models serve. A change of its"
         f" version{f' ({driver.version})' if driver.version else ''} evicts them and ends the way back.",
         f"Set {driver.switch} to false, or label those nodes {_SKIP_UPGRADE}=true."
         " Bring the new driver in on a new pool.",
     )
-
-
-def _at(manifest: Manifest, *path: str) -> Manifest:
-    for key in path:
-        manifest = manifest.get(key) or {}
-    return manifest
-
-
-def _warning(code: str, message: str, fix: str) -> Finding:
-    return Finding(code=code, severity=Severity.WARNING, message=message, fix=fix)

@@ -36,11 +36,11 @@ def is_beyond_drivers(group: NodeGroupResult) -> bool:
 
 def dead_ends(images: Iterable[ImageFacts], fleet: Fleet) -> list[DeadEnd]:
     """Where none of these images runs."""
-    surveys = [[g for g in survey(PodRequirements(image), fleet) if is_beyond_drivers(g)] for image in images]
-    everywhere = [{group.node_class for group in groups} for groups in surveys]
+    results = [[g for g in survey(PodRequirements(image), fleet) if is_beyond_drivers(g)] for image in images]
+    everywhere = [{group.node_class for group in groups} for groups in results]
     found = (
         _dead_end(group)
-        for groups in surveys[:1]
+        for groups in results[:1]
         for group in groups
         if all(group.node_class in classes for classes in everywhere)
     )
@@ -57,8 +57,8 @@ def last_release(facts: NodeFacts) -> str | None:
     return None
 
 
-def proposed_pin(owner: str, today: date, cards: str) -> Pin:
-    reason = f"The new image does not run on {cards}"
+def proposed_pin(owner: str, today: date, gpu_models: str) -> Pin:
+    reason = f"The new image does not run on {gpu_models}"
     return Pin(owner=owner or "OWNER", until=today + PIN_LASTS, reason=reason)
 
 
@@ -77,7 +77,7 @@ def _dead_end(group: NodeGroupResult) -> DeadEnd:
     facts, code = group.node_class.facts, _cause(group) or ""
     return DeadEnd(
         pool=group.node_class.pool.name,
-        card=facts.card or facts.product,
+        card=facts.gpu_model or facts.product,
         compute_capability=str(facts.capability.value) if facts.capability else None,
         code=code,
         last_release=last_release(facts) if code == Code.ARCHITECTURE_NOT_IN_IMAGE else None,

@@ -41,7 +41,7 @@ class Machine:
 
     @property
     def product(self) -> str | None:
-        return self.node_class.facts.card or self.node_class.facts.product
+        return self.node_class.facts.gpu_model or self.node_class.facts.product
 
     @property
     def taints(self) -> list[Taint]:
@@ -53,7 +53,7 @@ class Machine:
         return max(shares) > 1 or self._is_sliced or any("/mig-" in name for name, _ in self.node.devices)
 
     @property
-    def cards(self) -> int | None:
+    def physical_gpus(self) -> int | None:
         """Physical GPUs. Under MIG's single strategy, GPU Feature Discovery counts the slices instead."""
         if count := label_integer(self.label(*_CLOUD_COUNTS)):
             return count
@@ -96,9 +96,9 @@ def typical_machine(pool: str, fleet: Fleet) -> Machine | None:
     return max(machines, key=rank, default=None)
 
 
-def cards_of_type(product: str, fleet: Fleet) -> list[int | None]:
+def gpus_of_type(product: str, fleet: Fleet) -> list[int | None]:
     """Node by node, whether or not a pod uses them."""
-    return [machine.cards for machine in _machines(fleet) if machine.product == product]
+    return [machine.physical_gpus for machine in _machines(fleet) if machine.product == product]
 
 
 def _machines(fleet: Fleet) -> Iterator[Machine]:

@@ -59,7 +59,7 @@ def _gone(kind: str, release: Version | None) -> Iterator[Any]:
 
 def _removable(kind: str, release: Version | None) -> set[str]:
     """Certainly gone, and with no successor."""
-    rows = (row for row in _gone(kind, release) if row.get("fix", "Remove it").startswith("Remove it"))
+    rows = (row for row in _gone(kind, release) if "fix" not in row)
     return {name for row in rows for name in row["names"]}.difference(_SHAPING_ANSWERS)
 
 

@@ -14,7 +14,7 @@ from vllm_fleet.migration.runbook.shortfall import driver_floor
 
 
 def pool_moves(items: Sequence[Item]) -> dict[str, str]:
-    """For the pools that placements name. It never proposes another kind of card."""
+    """For the pools that placements name. It never proposes another kind of GPU."""
     moves: dict[str, str] = {}
     for item in items:
         target = item.assessment.target
@@ -82,4 +82,4 @@ def _of_pool(name: str, target: ResolvedRevision) -> list[NodeGroupResult]:
 def _kind(group: NodeGroupResult) -> tuple[str | None, int]:
     """Memory counts in tens of GiB, since drivers report it a little differently."""
     facts = group.node_class.facts
-    return facts.card or facts.product, round((facts.memory_mib or 0) / 10_240)
+    return facts.gpu_model or facts.product, round((facts.memory_mib or 0) / 10_240)

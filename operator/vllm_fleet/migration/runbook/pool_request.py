@@ -12,7 +12,7 @@ from vllm_fleet.migration.runbook.machines import Machine, machines_of, typical_
 from vllm_fleet.migration.runbook.new_pool import PoolRequest
 
 ZONE = "topology.kubernetes.io/zone"
-# They tell the GPU Operator how to divide a node's cards.
+# They tell the GPU Operator how to divide a node's GPUs.
 _DIVIDING_LABELS = ("nvidia.com/mig.config", "nvidia.com/device-plugin.config")
 
 

@@ -23,19 +23,19 @@ class Proposal:
 
 
 def selected(selection: Selection, snapshot: ClusterSnapshot) -> list[DeploymentView]:
-    return [subject for _, subject in sorted(snapshot.subjects.items()) if selects(selection, subject)]
+    return [view for _, view in sorted(snapshot.subjects.items()) if selects(selection, view)]
 
 
-def has_valid_image(subject: DeploymentView) -> bool:
+def has_valid_image(view: DeploymentView) -> bool:
     try:
-        ImageReference.parse(subject.serving.image)
+        ImageReference.parse(view.serving.image)
     except InvalidReference:
         return False
     return True
 
 
-def is_there(subject: DeploymentView, route: ImageRoute) -> bool:
-    return route.to is not None and is_same_image(route.to, subject.serving.image, subject.digest)
+def is_there(view: DeploymentView, route: ImageRoute) -> bool:
+    return route.to is not None and is_same_image(route.to, view.serving.image, view.digest)
 
 
 def as_if_copied(sightings: Sightings, routes: Mapping[Key, ImageRoute], targets: Targets) -> Sightings:
@@ -71,20 +71,20 @@ def _image_moves(
 ) -> list[ImageMove]:
     leaving, moves = {move.source for move in plan_options.pools}, {}
     for key, route in routes.items():
-        subject = snapshot.subjects[key]
-        changes_pool = leaving.intersection(subject.serving.placement.pools or subject.pools)
-        if route.to and (changes_pool or not is_there(subject, route)):
-            moves[_pattern(subject, route, routes)] = route.to
+        view = snapshot.subjects[key]
+        changes_pool = leaving.intersection(view.serving.placement.pools or view.pools)
+        if route.to and (changes_pool or not is_there(view, route)):
+            moves[_pattern(view, route, routes)] = route.to
     # The first match wins, and a tag alone matches every digest.
     ordered = sorted(moves, key=lambda source: ("@" not in source, source))
     return [ImageMove(source=source, to=moves[source]) for source in ordered]
 
 
-def _pattern(subject: DeploymentView, route: ImageRoute, routes: Mapping[Key, ImageRoute]) -> str:
+def _pattern(view: DeploymentView, route: ImageRoute, routes: Mapping[Key, ImageRoute]) -> str:
     """With the digest where one tag stands for builds that go different ways."""
     ways = {other.to for other in routes.values() if other.source.partition("@")[0] == route.source}
-    if len(ways) > 1 and subject.digest:
-        return spelt(ImageReference.parse(route.source), digest=subject.digest)
+    if len(ways) > 1 and view.digest:
+        return spelt(ImageReference.parse(route.source), digest=view.digest)
     return route.source
 
 

@@ -33,16 +33,18 @@ def pinned_image(side: Side) -> str | None:
     return ImageReference.parse(side.image).pinned(side.digest) if side.digest else side.image
 
 
-def ways_back(before: Mapping[Key, Side], sightings: Sightings, mirror: str | None) -> list[RollbackImage]:
+def rollback_images(
+    before: Mapping[Key, Side], sightings: Sightings, mirror: str | None
+) -> list[RollbackImage]:
     """`mirror` is the user's own registry. Without it, any but the big public ones counts as theirs."""
     users: dict[str, list[Key]] = defaultdict(list)
     for key, side in before.items():
         if image := pinned_image(side):
             users[image].append(key)
-    return [_way_back(image, keys, sightings, mirror) for image, keys in sorted(users.items())]
+    return [_rollback_image(image, keys, sightings, mirror) for image, keys in sorted(users.items())]
 
 
-def _way_back(image: str, users: list[Key], sightings: Sightings, mirror: str | None) -> RollbackImage:
+def _rollback_image(image: str, users: list[Key], sightings: Sightings, mirror: str | None) -> RollbackImage:
     reference = ImageReference.parse(image)
     answers = (sightings.get(key, {}).get(image) for key in users)
     failure = next((answer for answer in answers if isinstance(answer, Finding)), None)

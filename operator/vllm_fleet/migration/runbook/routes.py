@@ -69,29 +69,29 @@ def lasting_tag(tag: str | None, digest: str) -> str:
     return tag if tag and release_of(tag) else f"{(tag or 'kept')[:100]}-{short}"
 
 
-def questions(subject: DeploymentView, targets: Targets) -> list[str]:
+def questions(view: DeploymentView, targets: Targets) -> list[str]:
     """The images to look up before `route_of` can tell a mirror from a custom build."""
-    old, main = ImageReference.parse(subject.serving.image), targets.main
-    if old.name == main.reference.name or old.registry == DOCKER_HUB or _rebuilt(subject, targets):
+    old, main = ImageReference.parse(view.serving.image), targets.main
+    if old.name == main.reference.name or old.registry == DOCKER_HUB or _rebuilt(view, targets):
         return []
     asked = [spelt(old, digest=main.digest)] if main.digest else []
     asked += [spelt(old, main.reference.tag)] if main.reference.tag else []
-    if subject.digest and not _is_named_official(old):
-        asked.append(spelt(main.reference, digest=subject.digest))
+    if view.digest and not _is_named_official(old):
+        asked.append(spelt(main.reference, digest=view.digest))
     return asked
 
 
-def route_of(subject: DeploymentView, targets: Targets, seen: Sightings) -> ImageRoute:
-    old, main = ImageReference.parse(subject.serving.image), targets.main
+def route_of(view: DeploymentView, targets: Targets, seen: Sightings) -> ImageRoute:
+    old, main = ImageReference.parse(view.serving.image), targets.main
     source = spelt(old, old.tag or (None if old.digest else "latest"), old.digest)
-    if rebuilt := _rebuilt(subject, targets):
+    if rebuilt := _rebuilt(view, targets):
         return ImageRoute(source, rebuilt.image)
     for each in (main, *targets.rebuilt.values()):
-        if each.digest and subject.digest == each.digest:
+        if each.digest and view.digest == each.digest:
             return ImageRoute(source, spelt(old, old.tag, each.digest))
     if old.name == main.reference.name:
         return ImageRoute(source, None if _is_own_build(old, main.reference) else main.image)
-    is_same_line = _is_copy(subject, old, main, seen)
+    is_same_line = _is_copy(view, old, main, seen)
     if not (is_same_line or _is_named_official(old)):
         return ImageRoute(source, None)
     # Nobody can push to vLLM's own repository, and a custom target does not belong in its mirror.
@@ -101,9 +101,9 @@ def route_of(subject: DeploymentView, targets: Targets, seen: Sightings) -> Imag
     return _on_mirror(source, old, main, seen)
 
 
-def unused(targets: Targets, subjects: Sequence[DeploymentView]) -> list[str]:
+def unused(targets: Targets, views: Sequence[DeploymentView]) -> list[str]:
     """The patterns of rebuilt images that replace nothing."""
-    return [old for old in targets.rebuilt if not any(_matches(subject, old) for subject in subjects)]
+    return [old for old in targets.rebuilt if not any(_matches(view, old) for view in views)]
 
 
 def _on_mirror(source: str, old: ImageReference, main: Destination, seen: Sightings) -> ImageRoute:
@@ -125,9 +125,9 @@ def _has_some_platforms(copy: ImagePin, original: Sighting) -> bool:
     return bool(copy.env) and all(whole.get(cpu) == env for cpu, env in (copy.env or {}).items())
 
 
-def _is_copy(subject: DeploymentView, old: ImageReference, main: Destination, seen: Sightings) -> bool:
+def _is_copy(view: DeploymentView, old: ImageReference, main: Destination, seen: Sightings) -> bool:
     """By digest. An image's own stamp proves nothing, since one that is built on it inherits that."""
-    if subject.digest and isinstance(seen.get(spelt(main.reference, digest=subject.digest)), ImagePin):
+    if view.digest and isinstance(seen.get(spelt(main.reference, digest=view.digest)), ImagePin):
         return True
     holds_target = main.digest and isinstance(seen.get(spelt(old, digest=main.digest)), ImagePin)
     return bool(holds_target and old.tag and release_of(old.tag))
@@ -146,11 +146,11 @@ def _is_own_build(old: ImageReference, target: ImageReference) -> bool:
     return extends_release and _is_named_official(target) and not _is_named_official(old)
 
 
-def _rebuilt(subject: DeploymentView, targets: Targets) -> Destination | None:
-    return next((new for old, new in targets.rebuilt.items() if _matches(subject, old)), None)
+def _rebuilt(view: DeploymentView, targets: Targets) -> Destination | None:
+    return next((new for old, new in targets.rebuilt.items() if _matches(view, old)), None)
 
 
-def _matches(subject: DeploymentView, pattern: str) -> bool:
-    written = ImageReference.parse(subject.serving.image)
-    served = ImageReference.parse(written.pinned(subject.digest)) if subject.digest else written
+def _matches(view: DeploymentView, pattern: str) -> bool:
+    written = ImageReference.parse(view.serving.image)
+    served = ImageReference.parse(written.pinned(view.digest)) if view.digest else written
     return written.matches(pattern) or served.matches(pattern)

@@ -6,12 +6,13 @@ Feature Discovery labels, so anything that required one would stop it from provi
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import Self
 
+from vllm_fleet.compat.affinity.enforcement import not_named
 from vllm_fleet.compat.affinity.selectors import (
     EVERY_NODE,
-    HOSTNAME,
-    NAME,
     Requirement,
     Term,
     Terms,
@@ -19,13 +20,14 @@ from vllm_fleet.compat.affinity.selectors import (
     condensed,
     selects,
 )
-from vllm_fleet.compat.nodes.declarations import other_cards
+from vllm_fleet.compat.nodes.declarations import other_gpu_models
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
 from vllm_fleet.compat.nodes.gfd import (
     CAPABILITY,
     CPU,
     CUDA_SPELLINGS,
     DRIVER_SPELLINGS,
+    FAMILY,
     PRODUCT,
     read_labels,
 )
@@ -33,9 +35,12 @@ from vllm_fleet.compat.nodes.gpu_models import known_capabilities
 from vllm_fleet.compat.nodes.node import Node
 from vllm_fleet.compat.tables import cuda_of_branch, known_branches
 from vllm_fleet.compat.versions import Version
-from vllm_fleet.workloads.admission.affinity_compaction import VOLTA, AffinityCompactor
 from vllm_fleet.workloads.fit_level import ContainerImage, FitLevel
 from vllm_fleet.workloads.node_fit import PodFit
+
+_VOLTA = {FAMILY: "volta"}
+
+_CURRENT_OF = {f"{old}.major": f"{new}.major" for new, old in (CUDA_SPELLINGS, DRIVER_SPELLINGS)}
 
 Labels = Mapping[str, str]
 
@@ -47,32 +52,73 @@ _BEFORE_THE_TABLE = Version.of("10.2")
 _NO_NODE: Terms = ()
 
 
+@dataclass(frozen=True)
+class AffinityCompactor:
+    """Shorter ways to bar the same nodes, where the labels allow. Every gated pod carries the result."""
+
+    redundant: frozenset[str]
+    """Deprecated labels that no node has without the current one."""
+    names_volta: bool
+    """The family label marks exactly the 7.0 GPUs. Telling them from 7.5 by number takes a second term."""
+
+    @classmethod
+    def of(cls, fleet: Fleet) -> Self:
+        """None is used until some node shows which labels its GPU Feature Discovery writes."""
+        nodes = [node.labels for members in fleet.classes.values() for node in members.values()]
+        redundant = frozenset(
+            old
+            for old, new in _CURRENT_OF.items()
+            if any(new in labels for labels in nodes)
+            and all(new in labels or old not in labels for labels in nodes)
+        )
+        return cls(redundant, any(FAMILY in labels for labels in nodes) and all(map(_has_its_family, nodes)))
+
+
+def _has_its_family(labels: Mapping[str, str]) -> bool:
+    if FAMILY not in labels:
+        return _MAJOR not in labels
+    return (labels[FAMILY] == _VOLTA[FAMILY]) == (labels.get(_MAJOR) == "7" and labels.get(_MINOR) == "0")
+
+
 def exclusion(pod_fit: PodFit, fleet: Fleet, barred: Collection[FitLevel]) -> Terms:
-    """By the labels' values, which holds for nodes that join later; then by whatever marks the rest."""
+    """By the labels' values, which holds for nodes that join later; then by whatever identifies the rest."""
     avoided = [each for each in fleet.classes if pod_fit.on(each).is_among(barred)]
-    spared = [_sample(each, fleet).labels for each in fleet.classes if each not in avoided]
-    shorthand = AffinityCompactor.of(fleet)
-    by_cpu = {cpu: _on_cpu(pod_fit.programs, cpu, spared, shorthand) for cpu in _CPUS}
+    allowed = [_sample(each, fleet).labels for each in fleet.classes if each not in avoided]
+    compactor = AffinityCompactor.of(fleet)
+    by_cpu = {cpu: _on_cpu(pod_fit.images, cpu, allowed, compactor) for cpu in _CPUS}
     by_facts = _by_value(CPU, by_cpu, is_closed=True)
 
     # What the next node of a declared pool will be like.
     keys = sorted({each.pool.label for each in fleet.classes} - {""}) or fleet.pool_labels
-    doomed: list[Labels] = []
+    excluded: list[Labels] = []
     for awaited in pod_fit.awaited(fleet):
-        if awaited.standing is FitLevel.FAILS:
-            doomed += [{key: awaited.node_class.pool.name} for key in keys]
+        if awaited.level is FitLevel.FAILS:
+            excluded += [{key: awaited.node_class.pool.name} for key in keys]
         else:
-            spared.append(_next_labels(awaited.node_class.pool.name, keys, fleet))
-    marks = [mark for mark in doomed if _is_label(*mark.values()) and _spares(mark, spared)]
+            allowed.append(_next_labels(awaited.node_class.pool.name, keys, fleet))
+    label_sets = [
+        label_set
+        for label_set in excluded
+        if _is_label(*label_set.values()) and _matches_none(label_set, allowed)
+    ]
 
-    unmarked: list[Node] = []
+    unidentified: list[Node] = []
     for node_class in avoided:
         node = _sample(node_class, fleet)
         if selects(by_facts, node.name, node.labels):
-            mark = next((mark for mark in _marks(node_class, node) if _spares(mark, spared)), None)
-            marks += [mark] if mark else []
-            unmarked += () if mark else fleet.classes[node_class].values()
-    return tuple(dict.fromkeys(map(condensed, all_of(by_facts, _without(marks), (_not_named(unmarked),)))))
+            label_set = next(
+                (
+                    label_set
+                    for label_set in _identifying_labels(node_class, node)
+                    if _matches_none(label_set, allowed)
+                ),
+                None,
+            )
+            label_sets += [label_set] if label_set else []
+            unidentified += () if label_set else fleet.classes[node_class].values()
+    return tuple(
+        dict.fromkeys(map(condensed, all_of(by_facts, _without(label_sets), (not_named(unidentified),))))
+    )
 
 
 def narrowed(own: Terms, ours: Terms) -> Terms:
@@ -87,39 +133,47 @@ def narrowed(own: Terms, ours: Terms) -> Terms:
 
 
 def _next_labels(pool: str, keys: Iterable[str], fleet: Fleet) -> Labels:
-    """A new driver leaves the provider's label for the card as it is on the pool's old nodes."""
-    marks = (mark for each in fleet.classes if each.pool.name == pool for mark in each.marks)
-    lasting = {mark.key: mark.values[0] for mark in marks if not other_cards(fleet.declared[pool], [mark])}
+    """A new driver leaves the provider's label for the GPU as it is on the pool's old nodes."""
+    label_sets = (
+        label_set for each in fleet.classes if each.pool.name == pool for label_set in each.identifying_labels
+    )
+    lasting = {
+        label_set.key: label_set.values[0]
+        for label_set in label_sets
+        if not other_gpu_models(fleet.declared[pool], [label_set])
+    }
     return dict.fromkeys(keys, pool) | lasting
 
 
 def _on_cpu(
-    programs: tuple[ContainerImage, ...], cpu: str, spared: Sequence[Labels], shorthand: AffinityCompactor
+    images: tuple[ContainerImage, ...], cpu: str, allowed: Sequence[Labels], compactor: AffinityCompactor
 ) -> Terms:
-    """A value is left out only if it fails in itself, and no node that is to be spared carries it."""
-    if _fails(programs, cpu, ()) and _spares({CPU: cpu}, spared):
+    """A value is left out only if it fails in itself, and no node that is allowed carries it."""
+    if _fails(images, cpu, ()) and _matches_none({CPU: cpu}, allowed):
         return _NO_NODE
-    spared = [labels for labels in spared if labels.get(CPU, cpu) == cpu]
-    drivers = (mark for mark in _failing_drivers(programs, cpu) if shorthand.redundant.isdisjoint(mark))
-    marks = [mark for mark in drivers if _spares(mark, spared)]
+    allowed = [labels for labels in allowed if labels.get(CPU, cpu) == cpu]
+    drivers = (
+        label_set for label_set in _failing_drivers(images, cpu) if compactor.redundant.isdisjoint(label_set)
+    )
+    label_sets = [label_set for label_set in drivers if _matches_none(label_set, allowed)]
     minors: dict[str, dict[str, Terms]] = defaultdict(dict)
     for capability in known_capabilities():
-        card = {_MAJOR: str(capability.major), _MINOR: str(capability.minor)}
-        fails = _fails(programs, cpu, tuple(card.items())) and _spares(card, spared)
-        minors[card[_MAJOR]][card[_MINOR]] = _NO_NODE if fails else EVERY_NODE
-    if shorthand.names_volta and minors["7"] == {"0": _NO_NODE, "5": EVERY_NODE}:
+        gpu = {_MAJOR: str(capability.major), _MINOR: str(capability.minor)}
+        fails = _fails(images, cpu, tuple(gpu.items())) and _matches_none(gpu, allowed)
+        minors[gpu[_MAJOR]][gpu[_MINOR]] = _NO_NODE if fails else EVERY_NODE
+    if compactor.names_volta and minors["7"] == {"0": _NO_NODE, "5": EVERY_NODE}:
         del minors["7"]
-        marks.append(VOLTA)
-    cards = {
+        label_sets.append(_VOLTA)
+    gpus = {
         major: _by_value(_MINOR, each)
-        if any(each.values()) or not _spares({_MAJOR: major}, spared)
+        if any(each.values()) or not _matches_none({_MAJOR: major}, allowed)
         else _NO_NODE
         for major, each in minors.items()
     }
-    return all_of(_without(marks), _by_value(_MAJOR, cards))
+    return all_of(_without(label_sets), _by_value(_MAJOR, gpus))
 
 
-def _failing_drivers(programs: tuple[ContainerImage, ...], cpu: str) -> Iterator[Labels]:
+def _failing_drivers(images: tuple[ContainerImage, ...], cpu: str) -> Iterator[Labels]:
     """A whole CUDA major where all its branches fail, since every pod carries the list."""
     by_major: dict[int, dict[int, bool]] = defaultdict(dict)
     oldest, newest = known_branches()[0], known_branches()[-1]
@@ -132,7 +186,7 @@ def _failing_drivers(programs: tuple[ContainerImage, ...], cpu: str) -> Iterator
             _CUDA_MAJORS[0]: str(cuda.major),
             f"{CUDA_SPELLINGS[0]}.minor": str(99 if branch > newest else cuda.minor),
         }
-        by_major[cuda.major][branch] = _fails(programs, cpu, tuple(most_favourable.items()))
+        by_major[cuda.major][branch] = _fails(images, cpu, tuple(most_favourable.items()))
     for major, branches in by_major.items():
         if all(branches.values()):
             yield from ({key: str(major)} for key in _CUDA_MAJORS)
@@ -143,29 +197,29 @@ def _failing_drivers(programs: tuple[ContainerImage, ...], cpu: str) -> Iterator
 
 
 @lru_cache(maxsize=16384)
-def _fails(programs: tuple[ContainerImage, ...], cpu: str, labels: tuple[tuple[str, str], ...]) -> bool:
+def _fails(images: tuple[ContainerImage, ...], cpu: str, labels: tuple[tuple[str, str], ...]) -> bool:
     """Whether these labels condemn a node, whatever its others say."""
     node = read_labels({CPU: cpu, **dict(labels)})
-    return any(program.on(node)[0] is FitLevel.FAILS for program in programs)
+    return any(image.on(node)[0] is FitLevel.FAILS for image in images)
 
 
-def _marks(node_class: NodeClass, node: Node) -> Iterator[Labels]:
+def _identifying_labels(node_class: NodeClass, node: Node) -> Iterator[Labels]:
     """One or two labels that all nodes of the class share, those that bar the fewest future nodes first."""
     pool = node_class.pool.label
-    cards = [mark.key for mark in node_class.marks if mark.key != CPU]
+    gpus = [label_set.key for label_set in node_class.identifying_labels if label_set.key != CPU]
     branch = next((key for key in _BRANCHES if key in node.labels), "")
-    for keys in ((PRODUCT, branch), *((pool, card) for card in cards), (pool,), *((card,) for card in cards)):
+    for keys in ((PRODUCT, branch), *((pool, gpu) for gpu in gpus), (pool,), *((gpu,) for gpu in gpus)):
         if all(key in node.labels for key in keys):
             yield {key: node.labels[key] for key in keys}
 
 
-def _without(marks: Iterable[Labels]) -> Terms:
-    """Leaves out each node that has all the labels of any mark."""
+def _without(label_sets: Iterable[Labels]) -> Terms:
+    """Leaves out each node that has all the labels of any set."""
     rests: dict[str, dict[str, list[Labels]]] = defaultdict(lambda: defaultdict(list))
-    for mark in marks:
-        if not mark:
+    for label_set in label_sets:
+        if not label_set:
             return _NO_NODE
-        (key, value), *rest = mark.items()
+        (key, value), *rest = label_set.items()
         rests[key][value].append(dict(rest))
     return all_of(
         *(
@@ -191,20 +245,13 @@ def _by_value(key: str, selections: Mapping[str, Terms], *, is_closed: bool = Fa
     ) or (_not_in(key, selections),)
 
 
-def _not_named(nodes: Sequence[Node]) -> Term:
-    """A requirement on a field takes one value, so hostnames come first."""
-    names = sorted(node.name for node in nodes if HOSTNAME not in node.labels)
-    by_name = tuple(Requirement(NAME, "NotIn", (name,), on_field=True) for name in names)
-    return _not_in(HOSTNAME, {node.labels[HOSTNAME] for node in nodes if HOSTNAME in node.labels}) + by_name
-
-
 def _not_in(key: str, values: Collection[str]) -> Term:
     ordered = sorted(values, key=lambda value: (len(value), value))
     return (Requirement(key, "NotIn", tuple(ordered)),) if values else ()
 
 
-def _spares(mark: Labels, spared: Iterable[Labels]) -> bool:
-    return not any(mark.items() <= labels.items() for labels in spared)
+def _matches_none(label_set: Labels, allowed: Iterable[Labels]) -> bool:
+    return not any(label_set.items() <= labels.items() for labels in allowed)
 
 
 def _is_label(value: str) -> bool:

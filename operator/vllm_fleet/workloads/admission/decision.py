@@ -113,9 +113,9 @@ def _consequence(*, enforces: bool, none_fit: bool) -> str:
 
 
 def _summary(node_fits: Sequence[NodeFit]) -> str | None:
-    if {node_fit.standing for node_fit in node_fits} != {FitLevel.RUNS, FitLevel.FAILS}:
+    if {node_fit.level for node_fit in node_fits} != {FitLevel.RUNS, FitLevel.FAILS}:
         return None
-    pools = {each.node_class.pool.name for each in node_fits if each.standing is FitLevel.FAILS}
+    pools = {each.node_class.pool.name for each in node_fits if each.level is FitLevel.FAILS}
     (line,) = as_warnings([f"Kept off the nodes that cannot run it, in {_listed(pools)}. {_ASK_WHY}"])
     return line
 
@@ -125,13 +125,13 @@ def _explained(node_fits: Iterable[NodeFit], node_name: str | None) -> list[str]
     pools: dict[tuple[FitLevel, str, str], set[str]] = defaultdict(set)
     for node_fit in node_fits:
         reasons = [reason for reason in node_fit.reasons if reason.code != Code.IMAGE_FACTS_MISSING]
-        if reasons and node_fit.standing is not FitLevel.RUNS:
+        if reasons and node_fit.level is not FitLevel.RUNS:
             cause = f"{reasons[0].code}: {reasons[0]}"
-            pools[node_fit.standing, node_fit.image, cause].add(node_fit.node_class.pool.name)
+            pools[node_fit.level, node_fit.image, cause].add(node_fit.node_class.pool.name)
     ordered = sorted(pools.items(), key=lambda item: (-item[0][0], sorted(item[1]), item[0]))
     return [
-        f"{image} {_CLAIMS[standing]} {f'the node {node_name}' if node_name else _listed(names)}. {cause}"
-        for (standing, image, cause), names in ordered
+        f"{image} {_CLAIMS[level]} {f'the node {node_name}' if node_name else _listed(names)}. {cause}"
+        for (level, image, cause), names in ordered
     ]
 
 

@@ -37,7 +37,7 @@ class Adoption:
 
 
 def convert(deployment: Manifest, related: Sequence[Manifest] = ()) -> Adoption:
-    """`neighbours` are the other objects of its namespace. Raises NotAdoptable."""
+    """`related` are the other objects of its namespace. Raises NotAdoptable."""
     try:
         return _convert(_without_nulls(deployment), _without_nulls(list(related)))
     except ValidationError as error:
@@ -86,13 +86,13 @@ def _convert(deployment: Manifest, objects: list[Manifest]) -> Adoption:
         "disruption": related.disruption(replicas),
         "podTemplate": without_defaults({"metadata": pod_metadata, "spec": pod}),
     }
-    related.mention_the_rest(template["spec"])
+    related.warn_of_the_rest(template["spec"])
 
     spec = secrets.redact(without_defaults(spec), "spec")
     if "\ufffd" in str(spec):
         notes.warnings.append("Some characters were not UTF-8, and are replaced. Save the file as UTF-8.")
     check_inputs(metadata["name"], Spec.model_validate(spec))
-    _mention_differences(deployment, old_container, notes)
+    _note_differences(deployment, old_container, notes)
     return Adoption(
         {"apiVersion": API_VERSION, "kind": "VLLMDeployment", "metadata": metadata, "spec": spec}, notes
     )
@@ -131,7 +131,7 @@ def _config_maps(objects: Sequence[Manifest]) -> ConfigMaps:
     return ConfigMaps({found["metadata"]["name"]: found.get("data", {}) for found in maps})
 
 
-def _mention_differences(deployment: Manifest, container: Manifest, notes: Notes) -> None:
+def _note_differences(deployment: Manifest, container: Manifest, notes: Notes) -> None:
     if owner := controller_of(deployment):
         notes.warnings.append(
             f"The {owner['kind']} {owner['name']} controls the Deployment. Retire that too."

@@ -130,9 +130,9 @@ class PodConversion:
             self._notes.changes.append(f"The operator's probes of /health replace {', '.join(names)}.")
         if probe := self._container.get("startupProbe") or self._container.get("livenessProbe"):
             tries = probe.get("failureThreshold", 3) * probe.get("periodSeconds", 10)
-            patience = probe.get("initialDelaySeconds", 0) + tries
-            if patience > seconds(PodInputs.model_fields["startup_timeout"].default):
-                self._spec["startupTimeout"] = f"{-(-patience // 60)}m"
+            timeout = probe.get("initialDelaySeconds", 0) + tries
+            if timeout > seconds(PodInputs.model_fields["startup_timeout"].default):
+                self._spec["startupTimeout"] = f"{-(-timeout // 60)}m"
         if self._container.get("lifecycle", {}).pop("preStop", None):
             self._notes.warnings.append("The preStop hook is left out. The operator's drain takes its place.")
 

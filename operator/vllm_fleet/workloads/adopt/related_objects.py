@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from vllm_fleet.api.base import Manifest, count_of
 from vllm_fleet.api.names import API_VERSION, CONTAINER, DEPLOYMENT_LABEL, PORT, REVISION_LABEL
-from vllm_fleet.compat.affinity.selectors import Term, one_of, parse_terms, selects
+from vllm_fleet.compat.affinity.selectors import Term, parse_terms, selects, with_labels
 from vllm_fleet.manifests.children import serving_selector
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import child_name, common_labels
@@ -34,7 +34,7 @@ def users_own(entries: Mapping[str, str]) -> dict[str, str]:
 
 
 def _term(selector: Manifest) -> Term:
-    by_label = tuple(one_of(key, [value]) for key, value in selector.get("matchLabels", {}).items())
+    by_label = with_labels(selector.get("matchLabels", {}))
     expressions = selector.get("matchExpressions")
     return by_label + (parse_terms([{"matchExpressions": expressions}])[0] if expressions else ())
 
@@ -122,7 +122,7 @@ class RelatedObjects:
             return {"maxUnavailable": max(replicas - least, 0)}
         return {}
 
-    def mention_the_rest(self, pod: Manifest) -> None:
+    def warn_of_the_rest(self, pod: Manifest) -> None:
         for scaler in (*self._of_kind("HorizontalPodAutoscaler"), *self._of_kind("ScaledObject")):
             target = scaler["spec"].get("scaleTargetRef", {})
             name = self._deployment["metadata"]["name"]

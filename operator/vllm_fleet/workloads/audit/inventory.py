@@ -82,8 +82,8 @@ class WorkloadInventory:
         if _is_ahead_of_its_pods(manifest):
             self._ahead_of_pods.add(me)
         if me.kind == "Pod":
-            if subject := live_subject(manifest):
-                self._live.append((controller_of(metadata), subject))
+            if audited := live_subject(manifest):
+                self._live.append((controller_of(metadata), audited))
         elif not (controller and controller.kind in _TEMPLATE_HOLDERS) and not _has_ended(manifest):
             # Of the ReplicaSets of a VLLMDeployment or an Argo Rollout, the newest stands for its template.
             self._add_template(controller if controller and me.kind == "ReplicaSet" else me, manifest)
@@ -92,17 +92,17 @@ class WorkloadInventory:
         """By top owner. Empty for a VLLMDeployment that has not been able to start."""
         # A pod's name and labels suggest a Deployment even after that was deleted without its ReplicaSet.
         live = [replace(each, owner=maker) if maker in self._orphans else each for maker, each in self._live]
-        owners = {subject.owner for subject in live}
+        owners = {audited.owner for audited in live}
         running = {above for owner in owners for above in lineage(owner, self._controllers)}
         templates = (
-            subject
-            for owner, (_, subject) in self._templates.items()
+            audited
+            for owner, (_, audited) in self._templates.items()
             if owner not in running or owner in self._ahead_of_pods
         )
         found: dict[Owner, list[AuditedPod]] = defaultdict(list, {owner: [] for owner in self.declarations})
-        for subject in (*live, *templates):
-            *_, top = lineage(subject.owner, self._controllers)
-            found[top].append(subject)
+        for audited in (*live, *templates):
+            *_, top = lineage(audited.owner, self._controllers)
+            found[top].append(audited)
         return dict(found)
 
     def _add_template(self, owner: Owner, manifest: Manifest) -> None:

@@ -66,10 +66,10 @@ def take_audit(
     workloads = inventory.workloads()
 
     def assess(owner: Owner, auditor: Auditor) -> RiskAssessment:
-        if not (subjects := workloads[owner]):
+        if not (pods := workloads[owner]):
             return RiskAssessment(Risk.SAFE, (_NOT_STARTED,))
         declared = inventory.declarations.get(owner)
-        return auditor.assess(subjects, lambda pod: sightings[owner.namespace, pod], declared)
+        return auditor.assess(pods, lambda pod: sightings[owner.namespace, pod], declared)
 
     def entry(owner: Owner) -> AuditEntry:
         now = assess(owner, today)
@@ -80,7 +80,7 @@ def take_audit(
             name=owner.name,
             risk=shown.risk,
             reasons=list(shown.reasons),
-            pods=sum(subject.is_live for subject in workloads[owner]),
+            pods=sum(pod.is_live for pod in workloads[owner]),
             failing_pools=list(shown.pools),
             stranded=shown.is_stranded,
             today=Today(risk=now.risk, stranded=now.is_stranded) if what_if else None,

@@ -55,17 +55,17 @@ class Auditor:
 
     def assess(
         self,
-        subjects: Iterable[AuditedPod],
+        pods: Iterable[AuditedPod],
         sightings: Callable[[GpuPod], Sightings],
         declared: Declaration | None = None,
     ) -> RiskAssessment:
         replicas: dict[GpuPod, list[AuditedPod]] = defaultdict(list)
-        for subject in subjects:
-            replicas[subject.pod].append(subject)
+        for audited in pods:
+            replicas[audited.pod].append(audited)
         parts = [
             part
             for pod, alike in replicas.items()
-            for part in self._parts(self._outlook(pod, sightings(pod), declared), alike)
+            for part in self._parts(self._pod_fit(pod, sightings(pod), declared), alike)
         ]
         parts.sort(key=lambda part: part.risk.rank)
         return RiskAssessment(
@@ -75,7 +75,7 @@ class Auditor:
             any(part.is_stranded for part in parts),
         )
 
-    def _outlook(self, pod: GpuPod, seen: Sightings, declared: Declaration | None) -> PodFit:
+    def _pod_fit(self, pod: GpuPod, seen: Sightings, declared: Declaration | None) -> PodFit:
         plain = PodFit(pod, seen, self.policy)
         if declared is None:
             return plain
@@ -84,30 +84,30 @@ class Auditor:
             informed.findings = plain.findings  # Only these say why the registry did not tell the rest.
         return informed
 
-    def _parts(self, pod_fit: PodFit, subjects: Sequence[AuditedPod]) -> Iterator[RiskAssessment]:
-        placed = [subject for subject in subjects if self._stays(subject)]
+    def _parts(self, pod_fit: PodFit, pods: Sequence[AuditedPod]) -> Iterator[RiskAssessment]:
+        placed = [audited for audited in pods if self._stays(audited)]
         yield from self._where_they_are(pod_fit, placed)
-        if movable := [subject for subject in subjects if not subject.is_tied]:
+        if movable := [audited for audited in pods if not audited.is_tied]:
             reach = self.index.reach(pod_fit.pod.selection)
             candidates = pod_fit.candidates(reach.fleet)
-            told = {self.index.class_of.get(subject.node or "") for subject in placed}
+            told = {self.index.class_of.get(audited.node or "") for audited in placed}
             for node_fit in (each for each in candidates if each.node_class not in told):
                 names = list(reach.fleet.classes.get(node_fit.node_class, ()))
                 place = _place(node_fit.node_class, names, reach.counts.get(node_fit.node_class, 0))
                 yield _part(node_fit, pod_fit, Risk.AT_RISK, f"A pod could land {place}")
-            has_room = any(node_fit.standing is not FitLevel.FAILS for node_fit in candidates)
-            if not has_room and not all(self._is_settled(pod_fit, subject) for subject in movable):
+            has_room = any(node_fit.level is not FitLevel.FAILS for node_fit in candidates)
+            if not has_room and not all(self._is_settled(pod_fit, audited) for audited in movable):
                 yield _STRANDED
-        if tied := [self._is_settled(pod_fit, subject) for subject in subjects if subject.is_tied]:
+        if tied := [self._is_settled(pod_fit, audited) for audited in pods if audited.is_tied]:
             # A DaemonSet loses nothing with a node that goes.
-            is_daemon = subjects[0].owner.kind == "DaemonSet"
+            is_daemon = pods[0].owner.kind == "DaemonSet"
             if not (any(tied) if is_daemon else all(tied)):
                 yield _TIED
 
     def _where_they_are(self, pod_fit: PodFit, placed: Iterable[AuditedPod]) -> Iterator[RiskAssessment]:
         hosts: dict[tuple[NodeClass | None, bool], set[str]] = defaultdict(set)
-        for subject in placed:
-            hosts[self.index.class_of.get(subject.node or ""), subject.is_live].add(subject.node or "")
+        for audited in placed:
+            hosts[self.index.class_of.get(audited.node or ""), audited.is_live].add(audited.node or "")
         for (node_class, is_live), nodes in hosts.items():
             names = sorted(nodes)
             if node_class is None:
@@ -117,23 +117,23 @@ class Auditor:
             place = _place(node_class, names, len(names))
             yield _part(pod_fit.on(node_class), pod_fit, risk, f"A pod {verb} {place}")
 
-    def _stays(self, subject: AuditedPod) -> bool:
+    def _stays(self, audited: AuditedPod) -> bool:
         """A new driver means a drain or a reboot, after which the pod's affinity counts again."""
-        if subject.node not in self.changed:
-            return subject.node is not None
-        node = self.index.nodes.get(subject.node or "")
-        return node is not None and selects(subject.pod.selection, node.name, node.labels)
+        if audited.node not in self.changed:
+            return audited.node is not None
+        node = self.index.nodes.get(audited.node or "")
+        return node is not None and selects(audited.pod.selection, node.name, node.labels)
 
-    def _is_settled(self, pod_fit: PodFit, subject: AuditedPod) -> bool:
+    def _is_settled(self, pod_fit: PodFit, audited: AuditedPod) -> bool:
         """On a node where it is not known to fail."""
-        node_class = self.index.class_of.get(subject.node or "")
-        return self._stays(subject) and not (node_class and pod_fit.on(node_class).standing is FitLevel.FAILS)
+        node_class = self.index.class_of.get(audited.node or "")
+        return self._stays(audited) and not (node_class and pod_fit.on(node_class).level is FitLevel.FAILS)
 
 
 def _part(node_fit: NodeFit, pod_fit: PodFit, if_it_fails: Risk, where: str) -> RiskAssessment:
-    if node_fit.standing is FitLevel.RUNS:
+    if node_fit.level is FitLevel.RUNS:
         return RiskAssessment(Risk.SAFE)
-    fails = node_fit.standing is FitLevel.FAILS
+    fails = node_fit.level is FitLevel.FAILS
     severity = Severity.ERROR if fails else Severity.WARNING
     reasons = tuple(
         Finding(code=reason.code, severity=severity, message=f"{where}: {reason.message}", fix=reason.fix)
@@ -142,7 +142,7 @@ def _part(node_fit: NodeFit, pod_fit: PodFit, if_it_fails: Risk, where: str) -> 
     )
     if fails:
         return RiskAssessment(if_it_fails, reasons, (node_fit.node_class.pool.name,))
-    if node_fit.standing is FitLevel.UNKNOWN:
+    if node_fit.level is FitLevel.UNKNOWN:
         # What the image does not say is said once, not for every pool.
         return RiskAssessment(Risk.UNKNOWN, pod_fit.findings or reasons)
     return RiskAssessment(Risk.SAFE, reasons)

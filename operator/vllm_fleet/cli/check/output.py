@@ -1,4 +1,4 @@
-"""`check` as JSON or YAML. Scripts rely on these keys."""
+"""What `check` prints. Scripts rely on the keys of its JSON and YAML."""
 
 from collections.abc import Sequence
 
@@ -10,9 +10,10 @@ from vllm_fleet.cli.check.run import Checked
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.inputs.images import Image
 from vllm_fleet.cli.options import Format
-from vllm_fleet.cli.output import print_manifest
-from vllm_fleet.cli.verdict_output import NodeVerdict, contents, node_verdicts
-from vllm_fleet.compat.images.image import Build
+from vllm_fleet.cli.output import ReportWriter, print_manifest
+from vllm_fleet.cli.verdict_output import NodeVerdict, contents, node_verdicts, print_contents, print_verdict
+from vllm_fleet.compat.images.image import ANY_CPU, Build
+from vllm_fleet.util.text import some
 from vllm_fleet.workloads.admission.decision import AdmissionDecision, AdmissionOutcome
 from vllm_fleet.workloads.check import has_errors
 
@@ -141,3 +142,43 @@ def print_policy_entries(answers: Sequence[Checked], output: Format) -> bool:
         entries += [{"match": digest} | entry.model_dump(by_alias=True, exclude_none=True) for entry in own]
     print_manifest({"images": entries}, Format.JSON if output is Format.JSON else Format.YAML)
     return True
+
+
+def print_answers(answers: Sequence[Checked]) -> None:
+    page = ReportWriter()
+    for index, answer in enumerate(answers):
+        if index:
+            page.gap()
+        _print_answer(page, answer)
+    if len(answers) > 1:
+        page.gap()
+        stuck = [answer.workload.name for answer in answers if answer.workload and not answer.result.eligible]
+        is_gated = any(answer.result.decision or not answer.result.has_cluster for answer in answers)
+        lacking = (
+            f"Without {'a node' if is_gated else 'one'}" if answers[0].result.has_cluster else "With errors"
+        )
+        which = f" {lacking}: {some(stuck)}." if stuck else ""
+        claim = "pass" if is_gated else "have a node"
+        page.text(f"{len(answers) - len(stuck)} of {len(answers)} workloads {claim}.{which}", style="bold")
+
+
+def _print_answer(page: ReportWriter, answer: Checked) -> None:
+    if workload := answer.workload:
+        name = "/".join(filter(None, (workload.namespace, workload.name)))
+        page.text(f"{workload.kind} {name} {workload.path or ''}", lead="== ", style="bold")
+    for image in answer.images:
+        _print_image(page, image)
+    print_verdict(page, answer.result)
+
+
+def _print_image(page: ReportWriter, image: Image) -> None:
+    page.text(str(image.reference), lead="Image    ")
+    if image.pin.digest:
+        page.text(image.pin.digest, lead="Digest   ")
+    for build in image.facts.builds:
+        cpu = "" if build.cpu == ANY_CPU else f" on {build.cpu}"
+        cuda, kernels = build.cuda, build.kernels
+        page.text(f"{cuda.value}{cpu} (from {cuda.origin})" if cuda else f"unknown{cpu}", lead="CUDA     ")
+        page.text(f"{kernels} (from {kernels.origin})" if kernels else "unknown", lead="Kernels  ")
+        if inspection := image.inspections.get(build.cpu):
+            print_contents(page, inspection)
