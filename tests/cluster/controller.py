@@ -4,10 +4,10 @@ import asyncio
 from functools import partial
 
 from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.kube.informer import Informer
 from vllm_fleet.clients.kube.workqueue import WorkQueue
 from vllm_fleet.clients.registry.resolver import ImageResolver, read_pull_secrets
 from vllm_fleet.controllers.cluster_cache import ClusterCache
-from vllm_fleet.controllers.deployment.informer import roll
 from vllm_fleet.controllers.leader_tasks import LeaderTasks
 
 
@@ -35,11 +35,16 @@ class Mortal:
             return reply
 
 
+def in_place_of_kopf(kube, cache):
+    """It reports no deletion, which kopf may miss too."""
+    return Informer(kube, cache.resource, trim=cache.deliver, on_change=lambda *_: None)
+
+
 async def live(transport, registry, hub, session, clock, own_tasks=asyncio.all_tasks):
     """Until the transport dies. The controller's other tasks, which `own_tasks` lists, end with it."""
     kube, queue = Kube(transport), WorkQueue()
     cluster = ClusterCache(kube, queue)
-    caches = [*cluster.caches, roll(kube, cluster)]
+    caches = [*cluster.caches, *(in_place_of_kopf(kube, cache) for cache in cluster.kopf_caches)]
     leader_tasks = LeaderTasks(
         kube=kube,
         cluster=cluster,
@@ -54,8 +59,7 @@ async def live(transport, registry, hub, session, clock, own_tasks=asyncio.all_t
     )
 
     async def work():
-        for cache in caches:
-            await cache.synced.wait()
+        await cluster.synced()
         await leader_tasks.lead()
 
     parts = (*(cache.run() for cache in caches), work(), transport.died.wait())

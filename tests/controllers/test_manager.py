@@ -26,7 +26,7 @@ def cluster(kube, monkeypatch):  # noqa: F811
 
 
 async def test_the_stream_starts_again_after_an_error_inside_its_watch(server, kube, cluster, background):  # noqa: F811
-    background(manager._stream(kube, cluster, asyncio.Event()))
+    background(manager._keep_kopf_running(kube, cluster, asyncio.Event()))
     (await server.next_watch()).send("ERROR", {"code": 500, "message": "etcdserver: leader changed"})
 
     metadata = {"name": "chat", "namespace": "ml", "uid": "u", "resourceVersion": "11"}
@@ -34,3 +34,11 @@ async def test_the_stream_starts_again_after_an_error_inside_its_watch(server, k
     (await server.next_watch()).send("ADDED", {"metadata": metadata, "spec": spec})
 
     await mock.until(lambda: ("ml", "chat") in cluster.deployments)
+
+
+async def test_a_cache_that_has_stalled_makes_kopf_list_again(server, kube, cluster, background):  # noqa: F811
+    background(manager._keep_kopf_running(kube, cluster, asyncio.Event()))
+    await server.next_watch()
+    cluster.deployment_cache.stalled.set()
+    await server.next_watch()
+    assert not cluster.deployment_cache.stalled.is_set()

@@ -43,7 +43,7 @@ class Replica:
         self.cluster = ClusterCache(SimpleNamespace(scope=None), self.queue)
         self.leadership = SimpleNamespace(is_leader=True)
         self.metrics = Metrics(lambda: self.now)
-        self.metrics.follow(self.cluster, self.cluster.caches, self.queue, self.leadership)
+        self.metrics.follow(self.cluster, self.queue, self.leadership)
         self._version = 0
         for cache in self.cluster.caches:
             cache.synced.set()
@@ -56,7 +56,7 @@ class Replica:
     def show(self, status, name="chat", **spec):
         manifest = samples.chat(name, **spec)
         manifest["metadata"]["namespace"] = "ml"
-        self.cluster.observe_deployment(self._stored(manifest, status))
+        self.cluster.deployment_cache.deliver(self._stored(manifest, status))
 
     def show_migration(self, *states):
         side = {"image": "vllm"}
@@ -64,7 +64,9 @@ class Replica:
             {"namespace": "ml", "name": "m", "state": s, "before": side, "after": side} for s in states
         ]
         manifest = {"metadata": {"name": "cuda13"}, "spec": {"pools": [{"from": "a", "to": "b"}]}}
-        self.cluster.migrations.observe(self._stored(manifest, {"phase": "Paused", "deployments": members}))
+        self.cluster.migration_cache.deliver(
+            self._stored(manifest, {"phase": "Paused", "deployments": members})
+        )
 
     def samples(self):
         families = text_string_to_metric_families(generate_latest(self.metrics.registry).decode())

@@ -62,7 +62,7 @@ async def test_no_pin_where_it_would_change_what_the_arguments_mean(consult, arg
 
 async def test_a_slow_hub_is_not_waited_for(hub, consult, monkeypatch):
     hub.delay = 0.5
-    monkeypatch.setattr(models, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(models, "HUB_WAIT_SECONDS", 0.05)
     pinned, answer = await consult(Revision(spec()))
     assert (pinned.commit, answer.code) == (None, "ModelNotChecked")
 

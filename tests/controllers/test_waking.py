@@ -30,7 +30,7 @@ class Rig:
 
     def deployment(self, name, status, generation=1, **spec):
         manifest = chat(name, **spec) | {"status": status}
-        self.cluster.observe_deployment(
+        self.cluster.deployment_cache.deliver(
             self.stamped(manifest, namespace="ml", uid=name, generation=generation)
         )
 

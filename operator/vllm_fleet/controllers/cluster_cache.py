@@ -13,6 +13,7 @@ from vllm_fleet.clients.kube import resources
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.fleet import FleetWatch
 from vllm_fleet.clients.kube.informer import Informer
+from vllm_fleet.clients.kube.kopf_cache import KopfCache
 from vllm_fleet.clients.kube.workqueue import WorkQueue
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.cluster.usage import GpuUsage
@@ -39,19 +40,23 @@ RECOUNT_SECONDS_PER_DEPLOYMENT = 0.06
 class ClusterCache:
     def __init__(self, kube: Kube, queue: WorkQueue[Key]) -> None:
         self._queue = queue
-        self.deployments: dict[Key, VLLMDeployment | Unreadable] = {}
+        self.deployment_cache: KopfCache[VLLMDeployment | Unreadable] = KopfCache(
+            kube, resources.VLLM_DEPLOYMENTS, read=read_deployment, on_change=self._deployment_changed
+        )
+        self.deployments = self.deployment_cache.objects
         self.usage = GpuUsage()
         self.counting_gpus: set[Key] = set()
         """The deployments to wake when any pod takes or frees a GPU."""
         self.audit_outdated = asyncio.Event()
         self.migrations_outdated = asyncio.Event()
-        self.migrations: Informer[CUDAMigration] = Informer(
+        self.migration_cache: KopfCache[CUDAMigration] = KopfCache(
             kube,
             resources.CUDA_MIGRATIONS,
-            trim=CUDAMigration.model_validate,
+            read=CUDAMigration.model_validate,
             on_change=self._migration_changed,
             optional=True,
         )
+        self.migrations = self.migration_cache.objects
         self._namespaces: Informer[dict[str, str]] = Informer(
             kube,
             resources.NAMESPACES,
@@ -85,9 +90,11 @@ class ClusterCache:
             *self._fleet.caches,
             self.pods.cache,
             # Migrations span namespaces. Left unwatched, these two stay empty.
-            *(() if kube.scope else (self.migrations, self._namespaces)),
+            *(() if kube.scope else (self.migration_cache, self._namespaces)),
+            self.deployment_cache,
             *self.children.values(),
         ]
+        self.kopf_caches = [cache for cache in self.caches if isinstance(cache, KopfCache)]
 
     @property
     def policy(self) -> PolicySpec:
@@ -101,29 +108,11 @@ class ClusterCache:
         for cache in self.caches:
             await cache.synced.wait()
 
-    def observe_deployment(self, manifest: Manifest) -> None:
-        """Takes what a watch says, unless we know something newer."""
-        metadata = manifest["metadata"]
-        key = (metadata["namespace"], metadata["name"])
-        old = self.deployments.get(key)
-        if old is None or int(old.metadata.resource_version) < int(metadata["resourceVersion"]):
-            new = self.deployments[key] = read_deployment(manifest)
-            self.migrations_outdated.set()
-            self._queue.add(key)
-            if old is None or old.metadata.generation != new.metadata.generation:
-                self.audit_outdated.set()  # It may declare its image's facts.
-
     def observe_written(self, reply: Manifest) -> None:
-        """The reply to our own write may arrive after the news of the deployment's deletion."""
-        metadata = reply["metadata"]
-        if (metadata["namespace"], metadata["name"]) in self.deployments:
-            self.observe_deployment(reply)
+        self.deployment_cache.observe(reply)
 
     def forget_deployment(self, key: Key, uid: str) -> None:
-        if key in self.deployments and self.deployments[key].metadata.uid == uid:
-            del self.deployments[key]
-            self.migrations_outdated.set()
-            self._queue.add(key)
+        self.deployment_cache.forget(key, uid)
 
     def children_of(self, owner: Metadata, service_name: str) -> list[Child]:
         labelled = (
@@ -148,7 +137,15 @@ class ClusterCache:
         }
         return ClusterSnapshot(self.policy, self.fleet, subjects, self.pods.values(), self.usage, unreadable)
 
-    def _migration_changed(self, old: CUDAMigration | None, new: CUDAMigration | None) -> None:
+    def _deployment_changed(
+        self, key: Key, old: VLLMDeployment | Unreadable | None, new: VLLMDeployment | Unreadable | None
+    ) -> None:
+        self.migrations_outdated.set()
+        self._queue.add(key)
+        if new and (old is None or old.metadata.generation != new.metadata.generation):
+            self.audit_outdated.set()  # It may declare its image's facts.
+
+    def _migration_changed(self, _: Key, old: CUDAMigration | None, new: CUDAMigration | None) -> None:
         self.migrations_outdated.set()
         if old is None or new is None or _shared_fields(old) != _shared_fields(new):
             self._wake(self.deployments)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,13 +21,12 @@ from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.deployment.checks import CheckRunner
 from vllm_fleet.controllers.deployment.reconciler import Reconciler
 from vllm_fleet.controllers.jobs import Jobs
+from vllm_fleet.controllers.metrics import Reconcile
 from vllm_fleet.controllers.migration.reconciler import MigrationReconciler
 from vllm_fleet.controllers.records import Key, Unreadable
 from vllm_fleet.rollout.commands import pending_command
 
 WORKERS = 16
-
-Reconcile = Callable[[Key], Awaitable[float | None]]
 
 
 @dataclass(frozen=True, kw_only=True)

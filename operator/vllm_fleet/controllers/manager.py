@@ -2,29 +2,26 @@
 
 import asyncio
 import logging
-import signal
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 
 import aiohttp
-import kopf
 
 from vllm_fleet.clients.hub.client import HubClient
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import KubeError, NotFound
 from vllm_fleet.clients.kube.health import Watchdog, health_endpoints
-from vllm_fleet.clients.kube.kopf_runtime import supervise
+from vllm_fleet.clients.kube.kopf_runtime import run_kopf
 from vllm_fleet.clients.kube.leader_election import Election, Leadership, LeaseConfig
 from vllm_fleet.clients.kube.resources import COMPATIBILITY_POLICIES, VLLM_DEPLOYMENTS
+from vllm_fleet.clients.kube.tasks import set_on_signals
 from vllm_fleet.clients.kube.transport import KubeTransport
 from vllm_fleet.clients.kube.workqueue import WorkQueue
 from vllm_fleet.clients.registry.client import RegistryClient
 from vllm_fleet.clients.registry.resolver import ImageResolver, read_pull_secrets
-from vllm_fleet.controllers import handlers
 from vllm_fleet.controllers.audit import AuditLoop
 from vllm_fleet.controllers.cluster_cache import ClusterCache
-from vllm_fleet.controllers.deployment.informer import roll
 from vllm_fleet.controllers.leader_tasks import LeaderTasks
 from vllm_fleet.controllers.metrics import Metrics
 from vllm_fleet.controllers.records import Key
@@ -54,13 +51,13 @@ async def run(
         health_endpoints(health_port, ready.is_set, metrics.registry, watchdog.problem),
     ):
         stop = asyncio.Event()
-        _set_on_signals(stop)
+        set_on_signals(stop)
         if not await _wait_for_crds(kube, stop, through_outage=lease_config is not None):
             return
         queue: WorkQueue[Key] = WorkQueue()
         cluster = ClusterCache(kube, queue)
-        caches = watchdog.caches = [*cluster.caches, roll(kube, cluster)]
-        metrics.follow(cluster, caches, queue, leadership)
+        caches = watchdog.caches = cluster.caches
+        metrics.follow(cluster, queue, leadership)
         leader_tasks = LeaderTasks(
             kube=kube,
             cluster=cluster,
@@ -75,14 +72,13 @@ async def run(
         )
 
         async def work() -> None:
-            for cache in caches:
-                await cache.synced.wait()
+            await cluster.synced()
             ready.set()
             logger.info("Ready: watching VLLMDeployments in %s", namespace or "all namespaces")
             await leadership.run(leader_tasks.lead, leader_tasks.stand_by)
 
         async with asyncio.TaskGroup() as group:
-            jobs = [*(cache.run() for cache in caches), work(), _stream(kube, cluster, stop)]
+            jobs = [*(cache.run() for cache in caches), work(), _keep_kopf_running(kube, cluster, stop)]
             if health_port is not None:  # Nobody could read the counts otherwise.
                 jobs.append(AuditLoop(cluster, images, metrics).run())
             tasks = [group.create_task(job) for job in jobs]
@@ -91,27 +87,13 @@ async def run(
                 task.cancel()
 
 
-def _set_on_signals(stop: asyncio.Event) -> None:
-    """A container's first process ignores a signal that it has no handler for."""
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-
-
-async def _stream(kube: Kube, cluster: ClusterCache, stop: asyncio.Event) -> None:
-    """kopf gives up at an error inside a watch. All replicas may meet the same one, and must go on."""
+async def _keep_kopf_running(kube: Kube, cluster: ClusterCache, stop: asyncio.Event) -> None:
+    """All replicas may meet the error that ends kopf, and must go on."""
     while True:
-        tasks_of_kopf = await kopf.spawn_tasks(
-            registry=handlers.handlers(kube, cluster),
-            settings=handlers.settings(),
-            clusterwide=kube.scope is None,
-            namespaces=[kube.scope] if kube.scope else [],
-            standalone=True,
-        )
-        _set_on_signals(stop)  # kopf has just taken them.
         try:
-            await supervise(tasks_of_kopf)
+            await run_kopf(kube, cluster.kopf_caches, stop)
         except Exception as error:
-            logger.warning("Cannot follow vllmdeployments, will start again: %r", error)
+            logger.warning("Cannot follow our own kinds, will start again: %r", error)
         are_gone = False
         with suppress(KubeError):
             are_gone = not await _crds_exist(kube)

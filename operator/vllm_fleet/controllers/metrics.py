@@ -2,7 +2,6 @@
 
 import platform
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
@@ -55,27 +54,21 @@ class Metrics:
             registry=self.registry,
         )
 
-    def follow(
-        self,
-        cluster: ClusterCache,
-        caches: Sequence[Informer[Any]],
-        queue: WorkQueue[Key],
-        leadership: Leadership,
-    ) -> None:
+    def follow(self, cluster: ClusterCache, queue: WorkQueue[Key], leadership: Leadership) -> None:
         def waited(seconds: float) -> None:
             if leadership.is_leader:
                 self._wait.observe(seconds)
 
         def speaks_for_the_fleet() -> bool:
             """A standby would double every sum, and a half-filled cache would look like a loss."""
-            return leadership.is_leader and all(cache.synced.is_set() for cache in caches)
+            return leadership.is_leader and all(cache.synced.is_set() for cache in cluster.caches)
 
         def fleet() -> Iterable[Metric]:
             migrations = cluster.migrations.values()
             return fleet_metrics(cluster.fleet, cluster.deployments, migrations, self._clock())
 
         queue.on_wait = waited
-        self.registry.register(_AtScrapeTime(lambda: _replica(leadership, caches)))
+        self.registry.register(_AtScrapeTime(lambda: _replica(leadership, cluster.caches)))
         self.registry.register(_AtScrapeTime(lambda: self._workload(queue), speaks_for_the_fleet))
         self.registry.register(_AtScrapeTime(fleet, speaks_for_the_fleet))
 
@@ -110,18 +103,13 @@ class Metrics:
 
 def _replica(leadership: Leadership, caches: Sequence[Informer[Any]]) -> Iterator[Metric]:
     yield gauge("vllmfleet_leader", "1 on the replica that writes.", [], {(): leadership.is_leader})
-    synced: dict[tuple[str], bool] = {}
-    failed: dict[tuple[str], int] = defaultdict(int)
-    for cache in caches:  # Several may follow one kind.
-        key = (cache.resource.plural,)
-        synced[key] = synced.get(key, True) and cache.synced.is_set()
-        failed[key] += cache.failures
+    synced = {(cache.resource.plural,): cache.synced.is_set() for cache in caches}
     yield gauge("vllmfleet_cache_synced", "1 once the cache has listed its kind.", ["resource"], synced)
     failures = CounterMetricFamily(
         "vllmfleet_cache_failures_total", "Lists and watches that failed.", labels=["resource"]
     )
-    for key, count in failed.items():
-        failures.add_metric(key, count)
+    for cache in caches:
+        failures.add_metric([cache.resource.plural], cache.failures)
     yield failures
 
 

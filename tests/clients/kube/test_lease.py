@@ -6,8 +6,7 @@ import pytest
 from tests.clients.kube.mock import until
 from vllm_fleet.clients.kube.errors import Conflict, Unreachable
 from vllm_fleet.clients.kube.fence import Fence
-from vllm_fleet.clients.kube.leader_election import Election, LeaseConfig
-from vllm_fleet.clients.kube.lease_rules import LeaseTiming, holder_of
+from vllm_fleet.clients.kube.leader_election import Election, LeaseConfig, LeaseTiming, holder_of
 
 # The leases run on the test's clock. Only the pauses between requests are real.
 TIMING = LeaseTiming(renewal=0.002, poll=0.002, request=20)

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from vllm_fleet.clients.kube.lease_rules import LeaseTiming, claimed, may_take, released, sight
+from vllm_fleet.clients.kube.leader_election import LeaseTiming, claimed, may_take, observe, released
 
 TIMING = LeaseTiming()
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -13,10 +13,10 @@ def lease(version, holder="other", **spec):
 
 
 def may(now, *seen):
-    sighting = None
+    record = None
     for at, each in seen:
-        sighting = sight(sighting, each, at, TIMING)
-    return may_take(sighting, "me", now)
+        record = observe(record, each, at, TIMING)
+    return may_take(record, "me", now)
 
 
 @pytest.mark.parametrize("free", [None, lease("1", "me"), released(lease("1")), {**lease("1"), "spec": None}])

@@ -7,7 +7,7 @@ import kopf
 import pytest
 
 from tests.clients.kube.mock import write_kubeconfig
-from vllm_fleet.clients.kube import kopf_runtime, login
+from vllm_fleet.clients.kube import kopf_runtime
 from vllm_fleet.clients.kube.client import Kube
 
 
@@ -22,7 +22,7 @@ async def logins(server, tmp_path):
 
     @kopf.on.login(registry=registry)
     async def log_in(**_):
-        logins.append(await login.connection_info(kube))
+        logins.append(await kopf_runtime.connection_info(kube))
         return logins[-1]
 
     @kopf.on.event("v1", "pods", registry=registry)
@@ -64,10 +64,10 @@ async def test_kopf_accepts_the_same_token_again_after_expiry(server, logins, mo
     class Later(datetime):
         @classmethod
         def now(cls, tz=UTC):
-            return super().now(tz) + login.LIFETIME
+            return super().now(tz) + kopf_runtime.LOGIN_LIFETIME
 
     monkeypatch.setattr("datetime.datetime", Later)
-    monkeypatch.setattr(login, "datetime", Later)
+    monkeypatch.setattr(kopf_runtime, "datetime", Later)
     watch.end()
     assert (await server.next_watch()).headers["Authorization"] == "Bearer first"
     assert len(logins) == 2

@@ -64,10 +64,16 @@ class Kube:
         *,
         labels: str | None = None,
         fields: str | None = None,
+        as_kind: str | None = None,
     ) -> AsyncIterator[tuple[builtins.list[Object], str]]:
         """Each page of one consistent list, with the list's resourceVersion."""
         path = resource.path(namespace=namespace or self.scope)
-        query: Query = {"limit": PAGE_SIZE, "labelSelector": labels, "fieldSelector": fields}
+        query: Query = {
+            "limit": PAGE_SIZE,
+            "labelSelector": labels,
+            "fieldSelector": fields,
+            "as": as_kind and f"{as_kind}List",
+        }
         type_fields = {"apiVersion": resource.api_version, "kind": resource.kind}  # Lists omit them.
         while True:
             page = await self.transport.request("GET", path, query)
@@ -94,6 +100,7 @@ class Kube:
         labels: str | None = None,
         fields: str | None = None,
         seconds: int | None = None,
+        as_kind: str | None = None,
     ) -> AsyncGenerator[tuple[str, Object]]:
         """Event types and objects after the resourceVersion `since`, until the server ends the stream."""
         seconds = seconds or random.randint(*WATCH_SECONDS)
@@ -104,6 +111,7 @@ class Kube:
             "timeoutSeconds": seconds,
             "labelSelector": labels,
             "fieldSelector": fields,
+            "as": as_kind,
         }
         timeout = aiohttp.ClientTimeout(total=seconds + 30, sock_connect=10, sock_read=WATCH_SILENCE_SECONDS)
         async with aclosing(

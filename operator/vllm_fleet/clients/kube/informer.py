@@ -11,12 +11,12 @@ from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.client import PAGE_SIZE, Kube
 from vllm_fleet.clients.kube.errors import Expired, KubeError, NotFound, Silent
 from vllm_fleet.clients.kube.resources import Object, Resource
-from vllm_fleet.clients.kube.store import Key, Store
 from vllm_fleet.clients.kube.tasks import together
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Key = tuple[str | None, str]  # Namespace and name.
 
 FIRST_RETRY_SECONDS = 0.2
 LONGEST_RETRY_SECONDS = 15.0
@@ -24,6 +24,47 @@ LONGEST_RETRY_SECONDS = 15.0
 CATCH_UP_SECONDS = 0.2
 # The shortest watch that an API server grants.
 PROBE_SECONDS = 1
+
+
+class _Store(Generic[T]):
+    """Records by name, with one optional index."""
+
+    def __init__(
+        self, on_change: Callable[[T | None, T | None], None], index: Callable[[T], Hashable] | None
+    ) -> None:
+        self.records: dict[Key, T] = {}
+        self._on_change = on_change
+        self._index = index
+        self._buckets: dict[Hashable, dict[Key, T]] = {}
+
+    def indexed(self, value: Hashable) -> list[T]:
+        return list(self._buckets.get(value, {}).values())
+
+    def put(self, key: Key, new: T | None) -> None:
+        """Set a record, or remove it with None, and announce any difference."""
+        old = self.records.get(key)
+        if new == old:
+            return
+        try:
+            self._reindex(key, old, new)
+            if new is None:
+                del self.records[key]
+            else:
+                self.records[key] = new
+            self._on_change(old, new)
+        except Exception:
+            logger.exception("Failed to handle a change of %s", "/".join(filter(None, key)))
+
+    def _reindex(self, key: Key, old: T | None, new: T | None) -> None:
+        if self._index is None:
+            return
+        if new is not None:
+            self._buckets.setdefault(self._index(new), {})[key] = new
+        if old is not None and (new is None or self._index(old) != self._index(new)):
+            bucket = self._buckets[self._index(old)]
+            del bucket[key]
+            if not bucket:
+                del self._buckets[self._index(old)]
 
 
 class Informer(Generic[T]):
@@ -40,33 +81,31 @@ class Informer(Generic[T]):
         fields: str | None = None,
         index: Callable[[T], Hashable] | None = None,
         optional: bool = False,
+        metadata_only: bool = False,
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
-        self.synced = asyncio.Event()
+        self.synced = self._listed = asyncio.Event()
         self.turns = 0
         """Grows with each event, page and attempt, so it stands still only if the cache is stuck."""
         self.failures = 0
         """How many lists and watches have failed."""
         self._kube = kube
-        self._resource = resource
+        self.resource = resource
         self._trim = trim
         self._labels = labels
         self._fields = fields
         self._optional = optional
+        self._as_kind = "PartialObjectMetadata" if metadata_only else None
         self._sleep = sleep
-        self._store = Store(on_change, index)
+        self._store = _Store(on_change, index)
         self._position = 0  # The store reflects every change up to this resourceVersion.
         self._ahead: dict[Key, int] = {}  # Our own writes that the watch has yet to reach.
         self._kind_is_gone = False
         self._moved = asyncio.Event()
         self._must_list = asyncio.Event()
 
-    @property
-    def resource(self) -> Resource:
-        return self._resource
-
     def get(self, name: str, namespace: str | None = None) -> T | None:
-        return self._store.records.get((namespace if self._resource.namespaced else None, name))
+        return self._store.records.get((namespace if self.resource.namespaced else None, name))
 
     def values(self) -> Iterable[T]:
         """A snapshot, so the caller may await while iterating."""
@@ -105,11 +144,11 @@ class Informer(Generic[T]):
     async def _latest_version(self) -> int:
         while True:
             try:
-                return await self._kube.latest_version(self._resource)
+                return await self._kube.latest_version(self.resource)
             except KubeError as error:
                 if self._optional and isinstance(error, NotFound):
                     return 0
-                logger.warning("Cannot catch up with %s, will retry: %s", self._resource.plural, error)
+                logger.warning("Cannot catch up with %s, will retry: %s", self.resource.plural, error)
                 await self._sleep(1)
 
     async def _has_missed_nothing(self, version: int) -> bool:
@@ -148,13 +187,13 @@ class Informer(Generic[T]):
                 if self._optional and isinstance(error, NotFound):  # Its CRD may be installed later.
                     must_list = self._kind_is_gone = True
                     self._moved.set()
-                    self.synced.set()
+                    self._listed.set()
                 else:
                     self.failures += 1
-                    logger.warning("Cannot follow %s, will retry: %s", self._resource.plural, error)
+                    logger.warning("Cannot follow %s, will retry: %s", self.resource.plural, error)
             except Exception:
                 self.failures += 1
-                logger.exception("Cannot follow %s, will list again", self._resource.plural)
+                logger.exception("Cannot follow %s, will list again", self.resource.plural)
                 must_list = True
             if self._position != start:
                 failures = 0
@@ -167,7 +206,7 @@ class Informer(Generic[T]):
         listed: dict[Key, T] = {}
         position = 0
         async for items, version in self._kube.pages(
-            self._resource, labels=self._labels, fields=self._fields
+            self.resource, labels=self._labels, fields=self._fields, as_kind=self._as_kind
         ):
             position = int(version)
             self.turns += 1
@@ -183,15 +222,16 @@ class Informer(Generic[T]):
         for key in (self._store.records.keys() | listed.keys()) - self._ahead.keys():
             self._store.put(key, listed.get(key))
         self._moved.set()
-        self.synced.set()
+        self._listed.set()
 
     def _events(self, seconds: int | None = None) -> AsyncGenerator[tuple[str, Object]]:
         return self._kube.watch(
-            self._resource,
+            self.resource,
             since=str(self._position),
             labels=self._labels,
             fields=self._fields,
             seconds=seconds,
+            as_kind=self._as_kind,
         )
 
     async def _watch(self) -> None:
@@ -217,7 +257,7 @@ class Informer(Generic[T]):
             return self._trim(obj)
         except Exception:
             name = "/".join(filter(None, _key(obj)))
-            logger.exception("Cannot read %s %s", self._resource.kind, name)
+            logger.exception("Cannot read %s %s", self.resource.kind, name)
             return self._store.records.get(_key(obj))  # Dropping it would look like a deletion.
 
 

@@ -1,16 +1,93 @@
-"""How kopf runs inside a process of ours, be it the operator or the webhook."""
+"""Our whole contact with kopf, which delivers the events of our own kinds."""
 
 import asyncio
+import ssl
 from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from itertools import chain, repeat
 from typing import Any
 
 import kopf
 
-from vllm_fleet.clients.kube.client import Kube
-from vllm_fleet.clients.kube.login import connection_info
+from vllm_fleet.clients.kube.client import PAGE_SIZE, Kube
+from vllm_fleet.clients.kube.errors import KubeError
+from vllm_fleet.clients.kube.identity import Identity
+from vllm_fleet.clients.kube.kopf_cache import KopfCache
+from vllm_fleet.clients.kube.network import api_proxy, tls_context
+from vllm_fleet.clients.kube.tasks import set_on_signals
 
+# kopf copies credentials once and asks again only at their expiration or after a 401. After a 401 it
+# refuses credentials equal to the rejected ones and exits; the fresh expiration makes every login differ.
+LOGIN_LIFETIME = timedelta(minutes=5)
 RELOGIN_SECONDS = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SharedConnection(kopf.ConnectionInfo):
+    """The plain class needs a temporary directory for certificates, and shows its token in repr()."""
+
+    identity: Identity = field(repr=False)
+    tls: ssl.SSLContext = field(repr=False, compare=False)
+
+    def as_http_headers(self) -> dict[str, str]:
+        return dict(self.identity.headers)
+
+    def as_ssl_context(self) -> ssl.SSLContext:
+        return self.tls
+
+
+async def connection_info(kube: Kube) -> kopf.ConnectionInfo:
+    """The result for a `kopf.on.login` handler."""
+    transport = kube.transport
+    # kopf does not say whether a 401 made it ask. If so, this request meets one too and renews the token.
+    with suppress(KubeError):
+        await transport.request("GET", "/version", {})
+    identity = await transport.authenticator.identity()
+    return _SharedConnection(
+        server=transport.profile.server,
+        default_namespace=kube.namespace,
+        proxy_url=api_proxy(transport.profile),
+        expiration=datetime.now(UTC) + LOGIN_LIFETIME,
+        identity=identity,
+        tls=tls_context(transport.profile, identity),
+    )
+
+
+async def run_kopf(kube: Kube, caches: Collection[KopfCache[Any]], stop: asyncio.Event) -> None:
+    """Feeds the caches until one stalls, or until kopf gives up, as it does at an error inside a watch."""
+    registry = kopf_registry(kube)
+    for cache in caches:
+        cache.stalled.clear()
+        _deliver_to(cache, registry)
+    tasks = await kopf.spawn_tasks(
+        registry=registry,
+        settings=_settings(),
+        clusterwide=kube.scope is None,
+        namespaces=[kube.scope] if kube.scope else [],
+        standalone=True,
+    )
+    set_on_signals(stop)  # kopf has just taken them.
+    tasks = [*tasks, *(asyncio.create_task(cache.stalled.wait()) for cache in caches)]
+    try:  # Not kopf.run_tasks, which would wait 5 s for our own tasks as well, and then cancel them.
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    for task in tasks:
+        if not task.cancelled():
+            task.result()
+
+
+def _deliver_to(cache: KopfCache[Any], registry: kopf.OperatorRegistry) -> None:
+    """Any other kind of handler would write to the objects, and so would one that returns a value."""
+    resource = cache.resource
+
+    @kopf.on.event(resource.api_version, resource.plural, id=resource.plural, registry=registry)
+    async def changed(event: kopf.RawEvent, **_: Any) -> None:
+        cache.deliver(dict(event["object"]), deleted=event["type"] == "DELETED")
 
 
 def kopf_registry(kube: Kube) -> kopf.OperatorRegistry:
@@ -27,7 +104,14 @@ def kopf_registry(kube: Kube) -> kopf.OperatorRegistry:
     return registry
 
 
-def kopf_settings() -> kopf.OperatorSettings:
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """kopf copies and compares each event's object for the handlers of changes, of which we have none."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
+def _settings() -> kopf.OperatorSettings:
     tuned = kopf.OperatorSettings()
     tuned.posting.enabled = False
     # Scanning needs the right to watch namespaces and CRDs.
@@ -35,7 +119,8 @@ def kopf_settings() -> kopf.OperatorSettings:
     tuned.watching.server_timeout = 300
     tuned.watching.client_timeout = 330
     tuned.watching.connect_timeout = 10
-    tuned.watching.chunk_size = 500
+    tuned.watching.chunk_size = PAGE_SIZE
+    tuned.persistence.diffbase_storage = _NoDiffs()
     # Each object's worker holds its last event in memory for this long.
     tuned.queueing.idle_timeout = 0.05
     # By default kopf ends the process after a minute without an API server. We wait for it.
@@ -43,16 +128,3 @@ def kopf_settings() -> kopf.OperatorSettings:
     # Or it would send the process a SIGKILL, ten minutes after its own tasks have ended.
     tuned.process.ultimate_exiting_timeout = None
     return tuned
-
-
-async def supervise(tasks_of_kopf: Collection[asyncio.Task[None]]) -> None:
-    """Not kopf.run_tasks, which would wait 5 s for our own tasks as well, and then cancel them."""
-    try:
-        await asyncio.wait(tasks_of_kopf, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks_of_kopf:
-            task.cancel()
-        await asyncio.wait(tasks_of_kopf)
-    for task in tasks_of_kopf:
-        if not task.cancelled():
-            task.result()

@@ -1,4 +1,4 @@
-"""Leader election on a Lease. The rules are in lease_rules; this file has the requests and the waiting."""
+"""Leader election on a Lease. No time written by another machine is ever compared with ours."""
 
 import asyncio
 import logging
@@ -7,27 +7,90 @@ import socket
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Conflict, KubeError
 from vllm_fleet.clients.kube.fence import Fence
-from vllm_fleet.clients.kube.lease_rules import (
-    LeaseTiming,
-    ObservedRecord,
-    claimed,
-    holder_of,
-    may_take,
-    released,
-    sight,
-)
 from vllm_fleet.clients.kube.resources import LEASES, Object
 from vllm_fleet.clients.kube.tasks import together
 
 logger = logging.getLogger(__name__)
 
 Work = Callable[[], Coroutine[None, None, None]]
+
+
+@dataclass(frozen=True)
+class LeaseTiming:
+    """In seconds."""
+
+    lease: int = 15
+    """How long others wait after they last saw the Lease change."""
+    writing: float = 10
+    """How long the holder may write after it sent a renewal. The rest lets its last writes end."""
+    renewal: float = 2
+    poll: float = 0.5
+    request: float = 4
+    """Short enough for a second try after a renewal that hangs."""
+
+
+@dataclass(frozen=True)
+class ObservedRecord:
+    """One version of the Lease, and when it runs out by our own monotonic clock."""
+
+    version: str | None
+    holder: str | None
+    expires: float
+
+
+def holder_of(lease: Object | None) -> str | None:
+    return _spec(lease).get("holderIdentity") or None
+
+
+def observe(
+    previous: ObservedRecord | None, lease: Object | None, now: float, timing: LeaseTiming
+) -> ObservedRecord:
+    version = lease["metadata"]["resourceVersion"] if lease else None
+    if previous and previous.version == version:
+        return previous
+    if lease is None:  # The holder of a deleted Lease writes on until it notices.
+        return ObservedRecord(None, previous.holder if previous else None, now + timing.lease)
+    return ObservedRecord(
+        version, holder_of(lease), now + (_spec(lease).get("leaseDurationSeconds") or timing.lease)
+    )
+
+
+def may_take(record: ObservedRecord, identity: str, now: float) -> bool:
+    return record.holder in (None, identity) or now >= record.expires
+
+
+def claimed(
+    lease: Object | None, namespace: str, name: str, identity: str, at: datetime, timing: LeaseTiming
+) -> Object:
+    """The Lease taken or renewed. It keeps the resourceVersion, so only one of two claims succeeds."""
+    stamp = at.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    spec: Object = _spec(lease) | {
+        "holderIdentity": identity,
+        "leaseDurationSeconds": timing.lease,
+        "renewTime": stamp,
+    }
+    if holder_of(lease) != identity:
+        spec |= {
+            "acquireTime": stamp,
+            "leaseTransitions": spec.get("leaseTransitions", 0) + 1 if lease else 0,
+        }
+    metadata = lease["metadata"] if lease else {"namespace": namespace, "name": name}
+    return {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": metadata, "spec": spec}
+
+
+def released(lease: Object) -> Object:
+    return lease | {"spec": _spec(lease) | {"holderIdentity": ""}}
+
+
+def _spec(lease: Object | None) -> Object:
+    return (lease or {}).get("spec") or {}
 
 
 class LeaseConfig(NamedTuple):
@@ -54,7 +117,7 @@ class Election(Leadership):
         kube: Kube,
         lease_config: LeaseConfig,
         fence: Fence,
-        timing: LeaseTiming = LeaseTiming(),  # noqa: B008 (frozen)
+        timing: LeaseTiming = LeaseTiming(),
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         # A restarted container has its pod's name, and must not pass for the process that it replaces.
@@ -64,8 +127,8 @@ class Election(Leadership):
         self._fence = fence
         self._timing = timing
         self._clock = clock
-        self._sighting: ObservedRecord | None = None
-        self._news = ""
+        self._observed: ObservedRecord | None = None
+        self._last_message = ""
         self._is_stopping = False
         fence.close()
 
@@ -78,7 +141,7 @@ class Election(Leadership):
         try:
             while True:
                 await together(stand_by(), self._acquire())
-                self._announce(f"Leading as {self.identity}")
+                self._log_once(f"Leading as {self.identity}")
                 await self._term(lead)
         finally:
             self._fence.close()
@@ -93,14 +156,14 @@ class Election(Leadership):
             except Conflict:
                 pass  # Another was quicker.
             except (KubeError, TimeoutError) as error:
-                self._announce(f"Standing by: cannot use the Lease: {_cause(error)}", logging.WARNING)
+                self._log_once(f"Standing by: cannot use the Lease: {_cause(error)}", logging.WARNING)
             await asyncio.sleep(self._timing.poll)
 
     async def _try_to_take(self) -> bool:
         lease = await self._read()
-        self._sighting = sight(self._sighting, lease, self._clock(), self._timing)
-        if not may_take(self._sighting, self.identity, self._clock()):
-            self._announce(f"Standing by: {self._sighting.holder} holds the Lease")
+        self._observed = observe(self._observed, lease, self._clock(), self._timing)
+        if not may_take(self._observed, self.identity, self._clock()):
+            self._log_once(f"Standing by: {self._observed.holder} holds the Lease")
             return False
         self._fence.until = await self._claim(lease)
         return True
@@ -124,7 +187,7 @@ class Election(Leadership):
         self._fence.close()
         if self._is_stopping:
             await asyncio.Future()  # The work goes on until its last write has ended.
-        self._announce(f"Stepping down: {cause}", logging.WARNING)
+        self._log_once(f"Stepping down: {cause}", logging.WARNING)
 
     async def _renew_until_lost(self) -> str:
         pause, cause = self._timing.renewal, "this process was not running"
@@ -151,7 +214,7 @@ class Election(Leadership):
         sent = self._clock()
         claim = claimed(lease, namespace, name, self.identity, datetime.now(UTC), self._timing)
         stored = await (self._kube.replace(claim) if lease else self._kube.create(claim))
-        self._sighting = sight(self._sighting, stored, self._clock(), self._timing)
+        self._observed = observe(self._observed, stored, self._clock(), self._timing)
         return sent + self._timing.writing
 
     async def _release(self) -> None:
@@ -169,10 +232,10 @@ class Election(Leadership):
     async def _read(self) -> Object | None:
         return await self._kube.get(LEASES, self._lease_config.name, self._lease_config.namespace)
 
-    def _announce(self, news: str, level: int = logging.INFO) -> None:
-        if news != self._news:
-            self._news = news
-            logger.log(level, "%s", news)
+    def _log_once(self, message: str, level: int = logging.INFO) -> None:
+        if message != self._last_message:
+            self._last_message = message
+            logger.log(level, "%s", message)
 
 
 def _cause(error: Exception) -> str:

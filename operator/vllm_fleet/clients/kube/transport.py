@@ -21,6 +21,7 @@ THROTTLED_RETRIES = 3
 LONGEST_THROTTLED_WAIT_SECONDS = 5
 
 Query = Mapping[str, str | int | None]
+"""`as` names the kind to convert the reply to, and is sent in the Accept header."""
 
 
 class KubeTransport:
@@ -76,12 +77,15 @@ class KubeTransport:
         content_type: str,
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
-        parameters = [(name, value) for name, value in query.items() if value is not None]
+        parameters = [(name, value) for name, value in query.items() if value is not None and name != "as"]
+        accept = "application/json"
+        if kind := query.get("as"):
+            accept = f"{accept};as={kind};g=meta.k8s.io;v=v1,{accept}"
         renewed, retries = False, THROTTLED_RETRIES
         while True:
             identity = await self.authenticator.identity()
             client = await self._client_for(identity)
-            headers = {"Accept": "application/json", "Content-Type": content_type, **identity.headers}
+            headers = {"Accept": accept, "Content-Type": content_type, **identity.headers}
             request = await client.param_serialize(
                 method, path, query_params=parameters, header_params=headers, body=body
             )

@@ -22,7 +22,7 @@ from vllm_fleet.manifests.pod import pod_template, vllm_container
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.rollout.model_review import HubAnswer
 
-PATIENCE_SECONDS = 2.0
+HUB_WAIT_SECONDS = 2.0
 FIRST_RETRY_SECONDS = 2.0
 LONGEST_RETRY_SECONDS = 60.0
 
@@ -66,12 +66,12 @@ class Models:
         report: Callable[[ModelFacts | Finding], None],
     ) -> None:
         too_slow = request.unanswered(HubError.UNREACHABLE, asked_as_the_pod=True)
-        impatience = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, report, too_slow)
+        timer = asyncio.get_running_loop().call_later(HUB_WAIT_SECONDS, report, too_slow)
         try:
             for failures in count(1):
                 token = await self._token(namespace, container)
                 answer = await self._hub.describe(request.name, revision, token)
-                impatience.cancel()
+                timer.cancel()
                 if isinstance(answer, ModelFacts):
                     return report(answer)
                 # Once the hub has spoken, an outage does not overrule it.
@@ -81,7 +81,7 @@ class Models:
                     backoff(failures, first=FIRST_RETRY_SECONDS, longest=LONGEST_RETRY_SECONDS)
                 )
         finally:
-            impatience.cancel()
+            timer.cancel()
 
     async def _token(self, namespace: str, container: Manifest) -> str | None:
         for name in TOKEN_VARIABLES:

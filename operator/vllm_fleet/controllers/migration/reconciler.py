@@ -74,7 +74,7 @@ class MigrationReconciler:
 
     async def reconcile(self, name: str) -> float | None:
         """Returns the seconds after which to run again even if nothing changes."""
-        migration = self._cluster.migrations.get(name)
+        migration = self._cluster.migrations.get(("", name))
         if migration is None or migration.metadata.deletion_timestamp:
             return None
         is_open = migration.status.finished_at is None

@@ -14,9 +14,11 @@ from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import (
     CORDON_ANNOTATION,
     Member,
+    MigrationPhase,
     MigrationStatus,
     OldPool,
     PoolState,
+    State,
 )
 from vllm_fleet.api.names import API_VERSION, MIGRATION_MANAGER
 from vllm_fleet.clients.kube.client import Kube
@@ -25,7 +27,6 @@ from vllm_fleet.clients.kube.events import Recorder
 from vllm_fleet.clients.kube.resources import NODES, VLLM_DEPLOYMENTS
 from vllm_fleet.controllers.api_errors import refusal
 from vllm_fleet.controllers.cluster_cache import ClusterCache
-from vllm_fleet.controllers.migration.events import news
 from vllm_fleet.controllers.records import Key
 from vllm_fleet.migration.orders import delivery, is_delivered
 from vllm_fleet.migration.redaction import restored
@@ -35,8 +36,8 @@ from vllm_fleet.migration.state import MigrationInput
 logger = logging.getLogger(__name__)
 
 REFUSAL_SECONDS = 300.0
-# An order that fails for longer counts as refused: until then, no other rollout can book its GPUs.
-PATIENCE_SECONDS = 15.0
+# An order that fails for longer counts as refused: until then, no other rollout can reserve its GPUs.
+WRITE_TIMEOUT_SECONDS = 15.0
 
 _MAY_NOT_CORDON = Finding(
     code=Code.CORDON_REFUSED,
@@ -65,9 +66,9 @@ class MigrationWriter:
         self._events = Recorder(kube, clock)
         self._outcomes: dict[str, _Outcomes] = defaultdict(_Outcomes)
 
-    def with_outcomes(self, situation: MigrationInput) -> MigrationInput:
-        metadata = situation.migration.metadata
-        for uid in self._outcomes.keys() - {metadata.uid, *(each.metadata.uid for each in situation.others)}:
+    def with_outcomes(self, facts: MigrationInput) -> MigrationInput:
+        metadata = facts.migration.metadata
+        for uid in self._outcomes.keys() - {metadata.uid, *(each.metadata.uid for each in facts.others)}:
             del self._outcomes[uid]
         outcomes = self._outcomes[metadata.uid]
         is_same_spec, outcomes.generation = outcomes.generation == metadata.generation, metadata.generation
@@ -75,7 +76,7 @@ class MigrationWriter:
             k: v for k, v in outcomes.refused.items() if is_same_spec and self._clock() < v[1]
         }
         return replace(
-            situation,
+            facts,
             refused_orders={key: finding for key, (finding, _) in outcomes.refused.items()},
             node_work_done=frozenset(outcomes.node_work_done),
             refused_node_work=_MAY_NOT_CORDON if outcomes.may_not_cordon else None,
@@ -99,8 +100,8 @@ class MigrationWriter:
             reply = await self._kube.replace(stub | {"status": status.manifest()}, subresource="status")
         except NotFound as error:
             raise Conflict("the migration has been deleted") from error
-        self._cluster.migrations.observe(reply)
-        for reason, message, warning in news(before, status):
+        self._cluster.migration_cache.observe(reply)
+        for reason, message, warning in _events(before, status):
             logger.info("The migration %s: %s", migration.metadata.name, message)
             await self._events.record(stub, reason=reason, message=message, warning=warning)
 
@@ -139,7 +140,7 @@ class MigrationWriter:
             reply = await self._kube.patch(
                 VLLM_DEPLOYMENTS, member.name, member.namespace, patch, manager=MIGRATION_MANAGER
             )
-        except NotFound:  # kopf does not report a deletion that happened while its watch was down.
+        except NotFound:
             self._cluster.forget_deployment(member.key, member.uid)
         except KubeError as error:
             self._refuse(member, refusal("VLLMDeployment", member.name, error), outcomes)
@@ -149,7 +150,7 @@ class MigrationWriter:
     def _failed(self, member: Member, error: Exception, since: float, outcomes: _Outcomes) -> None:
         is_ours = not isinstance(error, KubeError)
         logger.error("The order for %s failed: %s", named(member.key), error, exc_info=is_ours)
-        if self._clock() < since + PATIENCE_SECONDS:
+        if self._clock() < since + WRITE_TIMEOUT_SECONDS:
             outcomes.failing_since[member.key] = since
             return
         message = f"Writing to it keeps failing: {type(error).__name__ if is_ours else error}."
@@ -172,6 +173,31 @@ class MigrationWriter:
             if (not node["spec"].get("unschedulable")) if closes else is_ours:
                 patch = _cordon(node, migration if closes else None)
                 await self._kube.patch(NODES, name, None, patch, manager=MIGRATION_MANAGER)
+
+
+def _events(before: MigrationStatus, status: MigrationStatus) -> list[tuple[str, str, bool]]:
+    """What the change is worth: each Event's reason, its message, and whether it is a warning."""
+    states = {member.key: member.state for member in before.deployments}
+    found = [
+        (
+            f"Deployment{member.state}",
+            f"{named(member.key)} is {member.state}. {member.message}".strip(),
+            member.state in (State.ROLLED_BACK, State.REVERTED),
+        )
+        for member in status.deployments
+        if member.state.has_started and states.get(member.key) != member.state
+    ]
+    found += [(each.code, str(each), True) for each in status.findings if each not in before.findings]
+    pools = {pool.name: pool.state for pool in before.old_pools}
+    found += [
+        (f"Pool{pool.state}", f"{pool.name}: {pool.message}", False)
+        for pool in status.old_pools
+        if pool.state in (PoolState.FREE, PoolState.CORDONED) and pools.get(pool.name) != pool.state
+    ]
+    if (status.phase, status.reason) != (before.phase, before.reason):
+        is_trouble = status.phase in (MigrationPhase.BLOCKED, MigrationPhase.ROLLED_BACK)
+        found.append((status.reason, status.message, is_trouble))
+    return found
 
 
 def _cordon(node: Manifest, by: str | None) -> Manifest:
