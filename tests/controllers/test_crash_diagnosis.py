@@ -12,7 +12,7 @@ KEY = ("ml", "chat")
 
 
 class Bench:
-    """A pod, the API server that holds its log, and the operator's autopsies."""
+    """A pod, the API server that holds its log, and the operator's crash diagnosis."""
 
     def __init__(self):
         self.toy, self.log, self.reads, self.woken = serving({"a": 1}, replicas=1), None, 0, asyncio.Event()
@@ -43,25 +43,25 @@ def bench():
 
 async def test_a_log_is_read_once_for_each_crash_and_never_when_idle(bench):
     bench.log = b"CUDA out of memory"
-    assert bench.look().trouble is None
+    assert bench.look().failure is None
 
     bench.crash("first")
     assert bench.look().awaits_log
     await bench.woken.wait()
-    assert [bench.look().trouble.code, bench.look().awaits_log, bench.reads] == ["OutOfGPUMemory", False, 1]
+    assert [bench.look().failure.code, bench.look().awaits_log, bench.reads] == ["OutOfGPUMemory", False, 1]
 
     bench.woken.clear()
     bench.crash("second")
-    assert bench.look().trouble.code == "OutOfGPUMemory"
+    assert bench.look().failure.code == "OutOfGPUMemory"
     await bench.woken.wait()
     assert bench.reads == 2
 
 
 async def test_the_termination_message_stands_in_for_a_log_that_never_comes(bench, monkeypatch):
-    monkeypatch.setattr(crash_diagnosis, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(crash_diagnosis, "TIMEOUT_SECONDS", 0)
     bench.crash("first")
     bench.look()
 
     await bench.woken.wait()
 
-    assert (bench.look().trouble.code, bench.look().awaits_log) == ("NCCLInitFailed", False)
+    assert (bench.look().failure.code, bench.look().awaits_log) == ("NCCLInitFailed", False)

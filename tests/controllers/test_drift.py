@@ -1,6 +1,6 @@
 import pytest
 
-from vllm_fleet.controllers.deployment.drift import holds
+from vllm_fleet.controllers.deployment.writer import matches
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ from vllm_fleet.controllers.deployment.drift import holds
     ],
 )
 def test_what_the_api_server_does_to_an_object_is_not_drift(live, wanted):
-    assert holds(live, wanted)
+    assert matches(live, wanted)
 
 
 @pytest.mark.parametrize(
@@ -29,4 +29,4 @@ def test_what_the_api_server_does_to_an_object_is_not_drift(live, wanted):
     ],
 )
 def test_anything_else_is(live, wanted):
-    assert not holds(live, wanted)
+    assert not matches(live, wanted)

@@ -30,7 +30,7 @@ from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
 from vllm_fleet.rollout.due_checks import due_monitoring, due_verification
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.machine import decide
-from vllm_fleet.rollout.nodes.faulty_nodes import without_suspects
+from vllm_fleet.rollout.nodes.exclusions import without_suspects
 from vllm_fleet.rollout.state import RolloutState
 
 GPU = "nvidia.com/gpu"
@@ -159,11 +159,11 @@ class Cluster:
         self.status = Status.model_validate(json.loads(json.dumps(self.decision.status.manifest())))
         assert self.status == self.decision.status
         self.replica_sets = {
-            name: (want.replicas, want.initial_traffic) for name, want in self.decision.wants.items()
+            name: (want.replicas, want.initial_traffic) for name, want in self.decision.revisions.items()
         }
-        for want in self.decision.wants.values():
-            for name, role in want.traffic.items():
-                self._change(name, role=role)
+        for want in self.decision.revisions.values():
+            for name, traffic in want.traffic.items():
+                self._change(name, role=traffic)
         for name in sorted(self.decision.misplaced):
             self.delete_pod(self.lives[name].pod)
         if self.status.route:
@@ -231,7 +231,7 @@ class Cluster:
 
     def _scale(self):
         for revision, inputs in ((name, revision.inputs) for name, revision in self.revisions.items()):
-            replicas, role = self.replica_sets.get(revision, (0, None))
+            replicas, traffic = self.replica_sets.get(revision, (0, None))
             pods = [pod for pod in self.pods() if pod.revision == revision]
             pods.sort(key=lambda pod: (pod.node is not None, pod.ready, int(pod.role.value[1])))
             for pod in pods[: max(len(pods) - replicas, 0)]:
@@ -240,7 +240,7 @@ class Cluster:
                 name, gpus = f"pod-{next(self._names):04}", ((GPU, inputs.gpus.count),)
                 owner = {"namespace": self.namespace, "deployment": self.name}
                 stamp = self._blueprint(revision).affinity_stamp
-                pod = Pod(name, devices=gpus, revision=revision, role=role, affinity_stamp=stamp, **owner)
+                pod = Pod(name, devices=gpus, revision=revision, role=traffic, affinity_stamp=stamp, **owner)
                 self.lives[name] = Life(pod, self.now)
 
     def _schedule(self):
@@ -254,9 +254,9 @@ class Cluster:
             ]
             best = max(eligible, key=free.get, default=None)
             if best and free[best] >= pod.devices[0][1]:
-                self.lives[pod.name] = Life(replace(pod, node=best, trouble=None), self.now)
+                self.lives[pod.name] = Life(replace(pod, node=best, failure=None), self.now)
             else:
-                self._change(pod.name, trouble=_NO_ROOM)
+                self._change(pod.name, failure=_NO_ROOM)
 
     def _run_pods(self):
         for name, life in list(self.lives.items()):
@@ -265,8 +265,8 @@ class Cluster:
                 if age >= DRAIN_TIME and pod.node in self.nodes:
                     del self.lives[name]
             elif pod.node and "crash" in image:
-                self._change(name, restarts=pod.restarts + 1, is_down_again=pod.restarts > 0, trouble=_CRASH)
-            elif pod.node and "stuck" not in image and not pod.trouble:
+                self._change(name, restarts=pod.restarts + 1, is_down_again=pod.restarts > 0, failure=_CRASH)
+            elif pod.node and "stuck" not in image and not pod.failure:
                 self._change(name, ready=age >= LOAD_TIME)
         self._scale()
         self._schedule()
@@ -282,11 +282,11 @@ class Cluster:
             restarts=pod.restarts + 1,
             is_down_again=pod.restarts > 0,
             crash=crash,
-            trouble=crash_finding(pod.name, crash),
+            failure=crash_finding(pod.name, crash),
         )
 
     def crash(self, pod):
-        self._change(pod.name, ready=False, restarts=2, is_down_again=True, trouble=_CRASH)
+        self._change(pod.name, ready=False, restarts=2, is_down_again=True, failure=_CRASH)
 
 
 def serving(nodes, **fields):

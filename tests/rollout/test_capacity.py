@@ -156,7 +156,7 @@ def test_warm_pods_give_way_to_a_scale_up_or_a_rollout(edit, still_warm):
 def test_warm_pods_give_way_to_another_deployments_pending_pod():
     cluster = rolling({"a1": 8}).until_phase("Healthy")
 
-    cluster.strangers = [stranger(None, 2, deployment="other", starves_for=EVERY_NODE)]
+    cluster.strangers = [stranger(None, 2, deployment="other", unschedulable_on=EVERY_NODE)]
     cluster.run(2)
 
     assert len(cluster.pods("old")) == 2
@@ -172,7 +172,10 @@ def test_another_deployments_warm_pods_count_as_room():
 def test_warm_pods_give_way_though_a_neighbours_could():
     cluster = rolling({"a1": 10}).until_phase("Healthy")
 
-    cluster.strangers = [warm_stranger("a1", 2), stranger(None, 2, deployment="c", starves_for=EVERY_NODE)]
+    cluster.strangers = [
+        warm_stranger("a1", 2),
+        stranger(None, 2, deployment="c", unschedulable_on=EVERY_NODE),
+    ]
 
     assert len(cluster.run(2).pods("old")) == 2
 

@@ -96,7 +96,7 @@ def test_a_sole_canary_may_be_evicted_only_once_a_cordon_has_brought_a_second():
     [canary] = cluster.until_phase("Paused").pods("new")
 
     def evictable():
-        want = cluster.decision.wants[canary.revision]
+        want = cluster.decision.revisions[canary.revision]
         deployment = VLLMDeployment(metadata=Metadata(name="chat"), spec=spec())
         workload = workload_of(cluster._blueprint(canary.revision))
         budget = workload.disruption_budget(deployment, want.replicas if want.keeps_last_replica else None)

@@ -69,7 +69,7 @@ class Capacity:
             name: node_class.allocatable(resource)
             for node_class, members in self._fleet.classes.items()
             for name, node in members.items()
-            if not node_class.unavailable and selects(pod.starves_for, name, node.labels)
+            if not node_class.unavailable and selects(pod.unschedulable_on, name, node.labels)
         }
         return GpuRequest(resource, count, dict(sorted(nodes.items())), preempts_warm_pods=False)
 

@@ -18,7 +18,7 @@ _STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
 
-def pod_trouble(
+def pod_failure(
     name: str, status: Manifest, conditions: Mapping[str, Manifest], containers: Sequence[Manifest]
 ) -> Finding | None:
     if status.get("phase") == "Failed" and status.get("reason"):
@@ -35,10 +35,10 @@ def pod_trouble(
             fix="Free or add capacity in an eligible pool, or lower spec.replicas.",
         )
     unready_since = conditions.get("Ready", {}).get("lastTransitionTime", "")
-    return next(filter(None, (_container_trouble(name, each, unready_since) for each in containers)), None)
+    return next(filter(None, (_container_failure(name, each, unready_since) for each in containers)), None)
 
 
-def _container_trouble(pod: str, container: Manifest, unready_since: str) -> Finding | None:
+def _container_failure(pod: str, container: Manifest, unready_since: str) -> Finding | None:
     waiting = (container.get("state") or {}).get("waiting") or {}
     crash = first_crash([container], unready_since)
     is_explained = crash is not None and crash.diagnosis.cause is not None
@@ -72,10 +72,10 @@ def crash_finding(
     return Finding(code=cause.code, message=f"{ending} {cause.summary}{said}", fix=advise(cause, node, image))
 
 
-def is_crash(trouble: Finding) -> bool:
-    """Whether a pod's trouble is a crash, with or without a known cause."""
-    return trouble.code == Code.POD_CRASHED or (
-        trouble.code in catalog().by_code and trouble.code != Code.IMAGE_PULL_FAILED
+def is_crash(failure: Finding) -> bool:
+    """Whether a pod's failure is a crash, with or without a known cause."""
+    return failure.code == Code.POD_CRASHED or (
+        failure.code in catalog().by_code and failure.code != Code.IMAGE_PULL_FAILED
     )
 
 

@@ -14,12 +14,12 @@ from vllm_fleet.api.names import (
     REVISION_LABEL,
 )
 from vllm_fleet.cluster.devices import devices_held
-from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, first_crash, is_crash, pod_trouble
+from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, first_crash, is_crash, pod_failure
 from vllm_fleet.compat.affinity.selectors import Terms
 from vllm_fleet.diagnosis.crashes import Crash, crash_of
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION
 from vllm_fleet.manifests.resolved_revision import AFFINITY_ANNOTATION, node_selection
-from vllm_fleet.manifests.traffic_state import TrafficState, role_of
+from vllm_fleet.manifests.traffic_state import TrafficState, traffic_state_of
 
 # One restart may be bad luck, such as a broken download.
 CRASH_LOOP_RESTARTS = 2
@@ -54,14 +54,14 @@ class Pod:
     first_driver: str | None = None
     digest: str | None = None
     """Of the image that it really runs."""
-    trouble: Finding | None = None
+    failure: Finding | None = None
     crash: Crash | None = None
-    """Present when that is its trouble."""
+    """Present when that is its failure."""
     last_crash: Crash | None = None
     """Of the server, also if it has recovered since."""
     awaits_log: bool = False
     """The crash's log is being read, so the pod must not go yet."""
-    starves_for: Terms = ()
+    unschedulable_on: Terms = ()
     """The nodes that it could use, while the scheduler finds no room on any."""
 
     @property
@@ -75,7 +75,7 @@ class Pod:
 
     @property
     def crash_loops(self) -> bool:
-        has_crashed = self.trouble is not None and is_crash(self.trouble)
+        has_crashed = self.failure is not None and is_crash(self.failure)
         return has_crashed and self.is_down_again and not self.awaits_log
 
 
@@ -90,9 +90,9 @@ def read_pod(manifest: Manifest) -> Pod | None:
     containers = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
     vllm: Manifest = next((container for container in containers if container["name"] == CONTAINER), {})
     ready = conditions.get("Ready", {}).get("status") == "True"
-    trouble = None if ready else pod_trouble(name, status, conditions, containers)
+    failure = None if ready else pod_failure(name, status, conditions, containers)
     unready_since = conditions.get("Ready", {}).get("lastTransitionTime", "")
-    is_starving = trouble is not None and trouble.code == UNSCHEDULABLE and not terminating
+    is_unschedulable = failure is not None and failure.code == UNSCHEDULABLE and not terminating
     return Pod(
         *(name, namespace, node, devices, terminating),
         uid=metadata["uid"],
@@ -107,7 +107,7 @@ def read_pod(manifest: Manifest) -> Pod | None:
         restarts=vllm.get("restartCount", 0),
         is_down_again=any(map(_keeps_ending, containers)),
         load_seconds=_load_seconds(vllm, conditions["Ready"]) if ready else None,
-        role=role_of(metadata),
+        role=traffic_state_of(metadata),
         affinity_stamp=annotations.get(AFFINITY_ANNOTATION),
         first_driver=annotations.get(DRIVER_ANNOTATION),
         drain_settings=annotations.get(DRAIN_ANNOTATION),
@@ -115,9 +115,9 @@ def read_pod(manifest: Manifest) -> Pod | None:
         copy_setting=annotations.get(COPY_ANNOTATION),
         last_crash=crash_of(vllm) if vllm else None,
         digest=vllm.get("imageID", "").partition("@")[2] or None,
-        trouble=trouble,
-        crash=first_crash(containers, unready_since) if trouble and is_crash(trouble) else None,
-        starves_for=node_selection(spec) if is_starving else (),
+        failure=failure,
+        crash=first_crash(containers, unready_since) if failure and is_crash(failure) else None,
+        unschedulable_on=node_selection(spec) if is_unschedulable else (),
     )
 
 

@@ -32,8 +32,8 @@ class Replica:
         return all(pod.node for pod in self.pods)
 
     @property
-    def has_trouble(self) -> bool:
-        return any(pod.trouble for pod in self.pods)
+    def has_failure(self) -> bool:
+        return any(pod.failure for pod in self.pods)
 
     @property
     def ready(self) -> bool:

@@ -17,26 +17,25 @@ class GpuUsage:
         """Of those held, by terminating pods."""
         self.warm: Counter[Place] = Counter()
         """Of those held, by pods that are kept only for a quick rollback."""
-        self.starving: dict[tuple[str, str], Pod] = {}
+        self.unschedulable: dict[tuple[str, str], Pod] = {}
         """The pods of VLLMDeployments that the scheduler finds no room for."""
 
     def replace(self, old: Pod | None, new: Pod | None) -> bool:
         """Returns whether the change matters to anyone who counts GPUs."""
         if old:
             self._count(old, -1)
-            self.starving.pop((old.namespace, old.name), None)
+            self.unschedulable.pop((old.namespace, old.name), None)
         if new:
             self._count(new, +1)
-            if new.starves_for:
-                self.starving[new.namespace, new.name] = new
+            if new.unschedulable_on:
+                self.unschedulable[new.namespace, new.name] = new
         return _footprint(old) != _footprint(new)
 
     def _count(self, pod: Pod, sign: int) -> None:
         counters = [self.held]
         if pod.terminating or pod.role is TrafficState.WARM:
             counters.append(self.releasing if pod.terminating else self.warm)
-        for resource, amount in pod.devices if pod.node else ():
-            place = (pod.node or "", resource)
+        for place, amount in held_by([pod]).items():
             for counter in counters:
                 counter[place] += sign * amount
                 if not counter[place]:
@@ -51,4 +50,10 @@ def held_by(pods: Iterable[Pod]) -> Counter[Place]:
 
 
 def _footprint(pod: Pod | None) -> object:
-    return pod and (pod.node, pod.devices, pod.terminating, pod.role is TrafficState.WARM, pod.starves_for)
+    return pod and (
+        pod.node,
+        pod.devices,
+        pod.terminating,
+        pod.role is TrafficState.WARM,
+        pod.unschedulable_on,
+    )

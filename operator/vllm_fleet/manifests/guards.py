@@ -41,7 +41,7 @@ def check_inputs(deployment: str, inputs: PodInputs) -> None:
         raise Refusal(
             Code.INVALID_POD_TEMPLATE, f"spec.podTemplate.{describe(error)}.", "Correct it."
         ) from error
-    for problem, fix in chain(_overreach(ours, merged, inputs), _drain_conflicts(merged)):
+    for problem, fix in chain(_forbidden_changes(ours, merged, inputs), _drain_conflicts(merged)):
         raise Refusal(Code.INVALID_POD_TEMPLATE, f"spec.podTemplate {problem}", fix)
 
 
@@ -58,7 +58,7 @@ def _check_env(inputs: PodInputs) -> None:
             raise Refusal(Code.INVALID_ENV, message, "Write it as on a container.")
 
 
-def _overreach(ours: Manifest, merged: Manifest, inputs: PodInputs) -> Iterator[tuple[str, str]]:
+def _forbidden_changes(ours: Manifest, merged: Manifest, inputs: PodInputs) -> Iterator[tuple[str, str]]:
     pod, before, after = merged["spec"], vllm_container(ours), vllm_container(merged)
     if pod.get("nodeName"):
         yield "sets nodeName, which skips the scheduler.", "Use a nodeSelector on kubernetes.io/hostname."

@@ -128,8 +128,8 @@ def in_pod_source(*path: str) -> str:
 def _env(revision: Revision) -> list[Manifest]:
     inputs = revision.inputs
     # vLLM gives up on its own engine after ten minutes, whatever the probe allows.
-    patience = str(math.ceil(seconds(inputs.startup_timeout)))
-    env: list[Manifest] = [{"name": "VLLM_ENGINE_READY_TIMEOUT_S", "value": patience}]
+    timeout = str(math.ceil(seconds(inputs.startup_timeout)))
+    env: list[Manifest] = [{"name": "VLLM_ENGINE_READY_TIMEOUT_S", "value": timeout}]
     if inputs.model.cache:
         env += ({"name": name, "value": path} for name, path in _cache_paths(revision).items())
     if inputs.model.token_secret_ref:
@@ -141,7 +141,7 @@ def _env(revision: Revision) -> list[Manifest]:
 
 
 def _cache_paths(revision: Revision) -> dict[str, str]:
-    # Compiled kernels suit one build on one kind of card, and pools are all that a spec says of cards.
+    # Compiled kernels suit one build on one kind of GPU, and pools are all that a spec says of GPUs.
     build = fingerprint([revision.digest or revision.image, sorted(set(revision.inputs.placement.pools))])
     compiled = f"{CACHE_PATH}/compiled/{build}"
     return {

@@ -49,7 +49,7 @@ class ServiceAdoption:
         owner = self.deployment.metadata
         annotations = {ADOPTED_BY_ANNOTATION: owner.uid}
         if not self.has_happened and self._selector != self._our_selector:
-            annotations[WAY_BACK_ANNOTATION] = json.dumps(self._way_back())
+            annotations[WAY_BACK_ANNOTATION] = json.dumps(self._rollback_patch())
         return {
             "metadata": {
                 "resourceVersion": self.service["metadata"]["resourceVersion"],
@@ -107,8 +107,8 @@ class ServiceAdoption:
             for port in self._ports
         ]
 
-    def _way_back(self) -> list[Manifest]:
-        marks = (
+    def _rollback_patch(self) -> list[Manifest]:
+        ours = (
             ("labels", DEPLOYMENT_LABEL),
             ("annotations", ADOPTED_BY_ANNOTATION),
             ("annotations", WAY_BACK_ANNOTATION),
@@ -116,7 +116,7 @@ class ServiceAdoption:
         return [
             {"op": "replace", "path": "/spec/selector", "value": self._selector},
             {"op": "replace", "path": "/spec/ports", "value": self._ports},
-            *({"op": "remove", "path": f"/metadata/{part}/{key.replace('/', '~1')}"} for part, key in marks),
+            *({"op": "remove", "path": f"/metadata/{part}/{key.replace('/', '~1')}"} for part, key in ours),
         ]
 
     @property

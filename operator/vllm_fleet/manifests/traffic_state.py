@@ -19,14 +19,14 @@ class TrafficState(Enum):
     LEAVING = (names.STANDBY, "-2")
 
 
-def role_metadata(role: TrafficState) -> Manifest:
-    traffic, cost = role.value
-    return {"labels": {names.TRAFFIC_LABEL: traffic}, "annotations": {_DELETION_COST: cost}}
+def traffic_metadata(traffic: TrafficState) -> Manifest:
+    label, cost = traffic.value
+    return {"labels": {names.TRAFFIC_LABEL: label}, "annotations": {_DELETION_COST: cost}}
 
 
-def role_of(metadata: Manifest) -> TrafficState | None:
-    traffic = (metadata.get("labels") or {}).get(names.TRAFFIC_LABEL)
+def traffic_state_of(metadata: Manifest) -> TrafficState | None:
+    label = (metadata.get("labels") or {}).get(names.TRAFFIC_LABEL)
     cost = (metadata.get("annotations") or {}).get(_DELETION_COST)
-    if (traffic, cost) == TrafficState.LEAVING.value:
+    if (label, cost) == TrafficState.LEAVING.value:
         return TrafficState.LEAVING
-    return next((role for role in TrafficState if role.value[0] == traffic), None)
+    return next((each for each in TrafficState if each.value[0] == label), None)

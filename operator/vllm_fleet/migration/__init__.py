@@ -1,1 +1,1 @@
-"""Moving a fleet: the plan, the waves and the way back. Pure."""
+"""Moving a fleet: the plan, the waves and rollback. Pure."""

@@ -24,13 +24,13 @@ def is_paused(migration: CUDAMigration) -> bool:
     return migration.spec.paused or migration.status.pause is not None
 
 
-def direction_for(subject: DeploymentView, migrations: Iterable[CUDAMigration]) -> Direction | None:
+def direction_for(view: DeploymentView, migrations: Iterable[CUDAMigration]) -> Direction | None:
     """It goes by a migration's spec too, so that a commit right after its creation already waits."""
-    uid = subject.deployment.metadata.uid
+    uid = view.deployment.metadata.uid
     for migration in by_seniority(migrations):
         name, status = migration.metadata.name, migration.status
         member = next((each for each in status.deployments if each.uid == uid), None)
-        has_its_order = member is not None and is_delivered(member, subject.deployment)
+        has_its_order = member is not None and is_delivered(member, view.deployment)
         if member and member.state is State.RETURNING:
             return Direction(name, "Go" if has_its_order else "Pause")
         if member and member.state is State.MOVING and has_its_order:
@@ -38,8 +38,8 @@ def direction_for(subject: DeploymentView, migrations: Iterable[CUDAMigration]) 
             return Direction(name, "Pause" if halts else "Go")
         if member and member.state.has_started and has_its_order:
             continue
-        is_paced = migration.spec.spec_changes == "External" and not subject.deployment.spec.pin
-        change = change_for(migration.spec, subject) if is_paced else None
-        if change and has_begun(subject.deployment, change.patch):
+        is_paced = migration.spec.spec_changes == "External" and not view.deployment.spec.pin
+        change = change_for(migration.spec, view) if is_paced else None
+        if change and has_begun(view.deployment, change.patch):
             return Direction(name, "Wait")
     return None

@@ -36,61 +36,59 @@ class MigrationHealth(NamedTuple):
         return cls(phase, cause.code, str(cause))
 
 
-def assess(run: MigrationState, obstacle: Finding | None, findings: Sequence[Finding]) -> MigrationHealth:
+def assess(state: MigrationState, obstacle: Finding | None, findings: Sequence[Finding]) -> MigrationHealth:
     blocked = MigrationHealth.because(MigrationPhase.BLOCKED, obstacle) if obstacle else None
-    if run.course is not Course.FORWARD:
-        return _under_way(run) or (_aborted(run) if run.course is Course.ABORT else _undoing(run))
-    if not run.members:
+    if state.course is not Course.FORWARD:
+        return _under_way(state) or (_aborted(state) if state.course is Course.ABORT else _undoing(state))
+    if not state.members:
         why = " ".join(map(str, findings[:3])) or "Every deployment that it selects is already there."
         return blocked or MigrationHealth(MigrationPhase.BLOCKED, Code.NOTHING_TO_MOVE, why)
-    return _paused(run) or _under_way(run) or blocked or _waiting(run) or _completed(run)
+    return _paused(state) or _under_way(state) or blocked or _waiting(state) or _completed(state)
 
 
-def _paused(run: MigrationState) -> MigrationHealth | None:
-    if run.pause:
-        return MigrationHealth.because(MigrationPhase.PAUSED, run.pause)
-    return (
-        MigrationHealth(MigrationPhase.PAUSED, Code.PAUSED_IN_SPEC, "spec.paused is true.")
-        if run.spec.paused
-        else None
-    )
+def _paused(state: MigrationState) -> MigrationHealth | None:
+    if state.pause:
+        return MigrationHealth.because(MigrationPhase.PAUSED, state.pause)
+    if state.spec.paused:
+        return MigrationHealth(MigrationPhase.PAUSED, Code.PAUSED_IN_SPEC, "spec.paused is true.")
+    return None
 
 
-def _under_way(run: MigrationState) -> MigrationHealth | None:
-    moving = run.those(State.MOVING) if run.course is Course.FORWARD else []
-    members = moving or run.those(State.RETURNING, State.MOVING)
+def _under_way(state: MigrationState) -> MigrationHealth | None:
+    moving = state.members_in(State.MOVING) if state.course is Course.FORWARD else []
+    members = moving or state.members_in(State.RETURNING, State.MOVING)
     if not members:
         return None
     first = f"{named(members[0].key)}: {members[0].message}"
-    if all(_is_stuck(run, member) for member in members):
+    if all(_is_stuck(state, member) for member in members):
         return MigrationHealth(MigrationPhase.BLOCKED, Code.ROLLOUT_BLOCKED, first)
-    if all(_pauses_itself(run, member) for member in members):
+    if all(_pauses_itself(state, member) for member in members):
         return MigrationHealth(MigrationPhase.PAUSED, Code.ROLLOUT_PAUSED, first)
     if moving:
         return MigrationHealth(
-            MigrationPhase.PROGRESSING, Code.MOVING, f"Wave {run.wave}: moving {_names(members)}."
+            MigrationPhase.PROGRESSING, Code.MOVING, f"Wave {state.wave}: moving {_names(members)}."
         )
     return MigrationHealth(MigrationPhase.PROGRESSING, Code.RETURNING, f"Returning {_names(members)}.")
 
 
-def _is_stuck(run: MigrationState, member: Member) -> bool:
-    subject = run.situation.snapshot.subjects.get(member.key)
-    if subject is None:
-        return member.key in run.situation.snapshot.unreadable
+def _is_stuck(state: MigrationState, member: Member) -> bool:
+    view = state.view_of(member)
+    if view is None:
+        return member.key in state.snapshot.unreadable
     if member.order:
-        return member.key in run.situation.refused_orders
-    return is_stalled(member, subject.deployment)
+        return member.key in state.observed.refused_orders
+    return is_stalled(member, view.deployment)
 
 
-def _pauses_itself(run: MigrationState, member: Member) -> bool:
-    subject = run.situation.snapshot.subjects.get(member.key)
-    status = subject.deployment.status if subject and not member.order else None
+def _pauses_itself(state: MigrationState, member: Member) -> bool:
+    view = state.view_of(member)
+    status = view.deployment.status if view and not member.order else None
     return status is not None and status.phase is Phase.PAUSED and status.reason in _OWN_PAUSES
 
 
-def _waiting(run: MigrationState) -> MigrationHealth | None:
-    wave = run.wave
-    waiting = [member for member in run.members.values() if member.state.is_waiting and member.wave == wave]
+def _waiting(state: MigrationState) -> MigrationHealth | None:
+    wave = state.wave
+    waiting = [member for member in state.members.values() if member.state.is_waiting and member.wave == wave]
     if not waiting:
         return None
     first = next((member for member in waiting if member.state is not State.READY), waiting[0])
@@ -103,15 +101,15 @@ def _waiting(run: MigrationState) -> MigrationHealth | None:
     return MigrationHealth(MigrationPhase.BLOCKED, first.state.value, message)
 
 
-def _completed(run: MigrationState) -> MigrationHealth:
-    stayed = [f"{named(m.key)} ({m.state})" for m in run.members.values() if m.state is not State.MOVED]
-    message = f"{len(run.those(State.MOVED))} of {len(run.members)} have moved."
+def _completed(state: MigrationState) -> MigrationHealth:
+    stayed = [f"{named(m.key)} ({m.state})" for m in state.members.values() if m.state is not State.MOVED]
+    message = f"{len(state.members_in(State.MOVED))} of {len(state.members)} have moved."
     message += f" These serve as before: {some(stayed)}." if stayed else ""
     return MigrationHealth(MigrationPhase.COMPLETED, Code.COMPLETED, message)
 
 
-def _aborted(run: MigrationState) -> MigrationHealth:
-    if moved := len(run.those(State.MOVED)):
+def _aborted(state: MigrationState) -> MigrationHealth:
+    if moved := len(state.members_in(State.MOVED)):
         fix = "Take those back with `undo`, go on with `promote`, or also repeat the aborted with `retry`."
         return MigrationHealth(
             MigrationPhase.PAUSED, Code.ABORTED, f"Aborted, with {moved} moved already. {fix}"
@@ -120,20 +118,17 @@ def _aborted(run: MigrationState) -> MigrationHealth:
     return MigrationHealth(MigrationPhase.ROLLED_BACK, Code.ABORTED, message)
 
 
-def _undoing(run: MigrationState) -> MigrationHealth:
-    subjects, started = (
-        run.situation.snapshot.subjects,
-        run.those(State.MOVED, State.ROLLED_BACK, State.REVERTED),
-    )
-    left = [m for m in started if m.key in subjects and not reason_to_stay(m, subjects[m.key].deployment)]
-    unread = [member for member in started if member.key in run.situation.snapshot.unreadable]
+def _undoing(state: MigrationState) -> MigrationHealth:
+    views, started = state.snapshot.subjects, state.members_in(State.MOVED, State.ROLLED_BACK, State.REVERTED)
+    left = [m for m in started if m.key in views and not reason_to_stay(m, views[m.key].deployment)]
+    unread = [member for member in started if member.key in state.snapshot.unreadable]
     if not (left or unread):
-        failed = [member for member in run.members.values() if member.failure]
-        message = f"{len(run.those(State.RETURNED))} are back as they were."
+        failed = [member for member in state.members.values() if member.failure]
+        message = f"{len(state.members_in(State.RETURNED))} are back as they were."
         message += f" {_names(failed)} had failed." if failed else ""
         message += f" Left as they are: {_names(started)}." if started else ""
         return MigrationHealth(MigrationPhase.ROLLED_BACK, Code.UNDONE, message)
-    if paused := _paused(run):
+    if paused := _paused(state):
         return paused
     if not left:
         return MigrationHealth(MigrationPhase.BLOCKED, Code.CANNOT_RETURN, f"{_names(unread)}: {UNREADABLE}")

@@ -22,11 +22,9 @@ def old_pools(
 ) -> list[OldPool]:
     """`done` holds the node writes that have been carried out, as the pool and the state that asked."""
     before = {pool.name: pool.state for pool in migration.status.old_pools}
-    names = _outgrown(migration, members, snapshot) | {
-        name for name, was in before.items() if was in _TOUCHED
-    }
+    names = _vacated(migration, members, snapshot) | {name for name, was in before.items() if was in _TOUCHED}
     present = {node_class.pool.name for node_class in snapshot.fleet.classes}
-    tenants = _tenants(members, snapshot)
+    consumers = _consumers(members, snapshot)
     left = {pool for member in members if member.state is State.MOVED for pool in member.before.pools}
     cordons = migration.spec.retire_old_pools == "Cordon" and course is Course.FORWARD and bool(left)
 
@@ -41,27 +39,29 @@ def old_pools(
             return was
         if was is PoolState.CORDONED or (was is PoolState.CORDONING and (name, was) in done):
             return PoolState.CORDONED  # Once: whoever uncordons it has their reasons.
-        if tenants[name]:
+        if consumers[name]:
             return PoolState.REOPENING if was is PoolState.CORDONING else PoolState.IN_USE
         return PoolState.CORDONING if may_cordon else PoolState.FREE
 
     states = {name: state_of(name) for name in sorted(names)[:_MOST_POOLS]}
-    return [OldPool(name=n, state=state, message=_message(state, tenants[n])) for n, state in states.items()]
+    return [
+        OldPool(name=n, state=state, message=_message(state, consumers[n])) for n, state in states.items()
+    ]
 
 
 _TOUCHED = (PoolState.CORDONING, PoolState.CORDONED, PoolState.REOPENING)
 
 
-def _outgrown(migration: CUDAMigration, members: Sequence[Member], snapshot: ClusterSnapshot) -> set[str]:
+def _vacated(migration: CUDAMigration, members: Sequence[Member], snapshot: ClusterSnapshot) -> set[str]:
     """Not a pool that runs the new image too, and that the scheduler has merely passed over."""
     wanted = {pool for member in members if not member.state.is_skipped for pool in member.after.pools}
     names = {pool for member in members for pool in member.before.pools} - wanted
     unnamed, reservations = names - {move.source for move in migration.spec.pools}, Reservations(snapshot)
     for member in members:
-        subject = snapshot.subjects.get(member.key)
+        view = snapshot.subjects.get(member.key)
         if member.state is not State.MOVED or unnamed.isdisjoint(member.before.pools):
             continue
-        moved = reservations.recorded(subject, member.after.revision or "") if subject else None
+        moved = reservations.recorded(view, member.after.revision or "") if view else None
         if moved is None:  # Nothing tells any more, so what was said stands.
             names -= unnamed.intersection(member.before.pools) - {p.name for p in migration.status.old_pools}
         else:
@@ -69,30 +69,30 @@ def _outgrown(migration: CUDAMigration, members: Sequence[Member], snapshot: Clu
     return names
 
 
-def _message(state: PoolState, tenants: Collection[str]) -> str:
+def _message(state: PoolState, consumers: Collection[str]) -> str:
     if state is PoolState.GONE:
         return "It has no nodes."
-    if tenants:
-        return f"Still used by {some(sorted(tenants))}."
+    if consumers:
+        return f"Still used by {some(sorted(consumers))}."
     if state is PoolState.REOPENING:
         return "The nodes that this migration cordoned are being uncordoned."
     return "No GPU pod is left on it, so it can go."
 
 
-def _tenants(members: Sequence[Member], snapshot: ClusterSnapshot) -> dict[str, set[str]]:
+def _consumers(members: Sequence[Member], snapshot: ClusterSnapshot) -> dict[str, set[str]]:
     """Who has a pod there, or will want one: to scale up, or to roll back."""
-    tenants: dict[str, set[str]] = defaultdict(set)
+    consumers: dict[str, set[str]] = defaultdict(set)
     for pod in snapshot.pods:
         if pod.devices and not pod.ended and (node := snapshot.fleet.class_of(pod.node)):
             owner = (pod.namespace, pod.deployment) if pod.deployment else None
-            tenants[node.pool.name].add(named(owner) if owner else f"the pod {pod.namespace}/{pod.name}")
-    for subject in snapshot.subjects.values():
-        for pool in (*subject.serving.placement.pools, *subject.deployment.spec.placement.pools):
-            tenants[pool].add(named(subject.key))
+            consumers[node.pool.name].add(named(owner) if owner else f"the pod {pod.namespace}/{pod.name}")
+    for view in snapshot.subjects.values():
+        for pool in (*view.serving.placement.pools, *view.deployment.spec.placement.pools):
+            consumers[pool].add(named(view.key))
     for member in members:
         mover = snapshot.subjects.get(member.key)
         keeps_previous = mover.deployment.status.previous if mover else member.key in snapshot.unreadable
         if member.state.is_under_way or (member.state is State.MOVED and keeps_previous):
             for pool in member.before.pools:
-                tenants[pool].add(named(member.key))
-    return tenants
+                consumers[pool].add(named(member.key))
+    return consumers

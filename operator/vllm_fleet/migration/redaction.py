@@ -26,8 +26,8 @@ def sensitive_fields(change: Change) -> list[str]:
     return [field for field, value in old.items() if Redactor(value, strict=True).secrets - public]
 
 
-def unrecorded(subject: DeploymentView, change: Change) -> Finding | None:
-    if subject.stable or not (fields := sensitive_fields(change)):
+def unrecorded(view: DeploymentView, change: Change) -> Finding | None:
+    if view.stable or not (fields := sensitive_fields(change)):
         return None
     return Finding(
         code=Code.SECRET_IN_OVERRIDE,
@@ -38,7 +38,7 @@ def unrecorded(subject: DeploymentView, change: Change) -> Finding | None:
 
 
 def concealed(member: Member, snapshot: ClusterSnapshot) -> Member:
-    """Once it has started, what no revision records is the only way back, and stays."""
+    """Once it has started, what no revision records is all that a rollback has, and stays."""
     fields = sensitive_fields(Change.of(member))
     if not fields or (
         member.state.has_started and _record(member, snapshot.subjects.get(member.key)) is None
@@ -50,9 +50,9 @@ def concealed(member: Member, snapshot: ClusterSnapshot) -> Member:
     return member.model_copy(update={"revert": revert, "withheld": fields})
 
 
-def restored(member: Member, subject: DeploymentView | None) -> Member:
+def restored(member: Member, view: DeploymentView | None) -> Member:
     """Unchanged if the revision is no longer kept. No undo is then ordered anyway."""
-    if not member.withheld or (record := _record(member, subject)) is None:
+    if not member.withheld or (record := _record(member, view)) is None:
         return member
     whole, revert = reverse(canonical(record.inputs), member.patch), member.revert
     for field in member.withheld:
@@ -64,8 +64,8 @@ def restored(member: Member, subject: DeploymentView | None) -> Member:
     return member.model_copy(update={"revert": revert, "withheld": []})
 
 
-def _record(member: Member, subject: DeploymentView | None) -> Revision | None:
-    return subject.records.get(member.before.revision or "") if subject else None
+def _record(member: Member, view: DeploymentView | None) -> Revision | None:
+    return view.records.get(member.before.revision or "") if view else None
 
 
 def _without(patch: Manifest, key: str, *deeper: str) -> Manifest:

@@ -37,73 +37,73 @@ class Reservations:
         self._claims: dict[Key, _Claim] = {}
         self._recorded: dict[tuple[Key, str], ResolvedRevision] = {}
 
-    def resolved(self, subject: DeploymentView, revision: Revision) -> ResolvedRevision:
-        deployment, snapshot = subject.deployment, self._snapshot
+    def resolved(self, view: DeploymentView, revision: Revision) -> ResolvedRevision:
+        deployment, snapshot = view.deployment, self._snapshot
         lessons = deployment.status.learned or ()
         return resolved(deployment.metadata.name, revision, snapshot.policy, snapshot.fleet, lessons=lessons)
 
-    def recorded(self, subject: DeploymentView, revision: str) -> ResolvedRevision | None:
-        key, record = (subject.key, revision), subject.records.get(revision)
+    def recorded(self, view: DeploymentView, revision: str) -> ResolvedRevision | None:
+        key, record = (view.key, revision), view.records.get(revision)
         if record and key not in self._recorded:
-            self._recorded[key] = self.resolved(subject, record)
+            self._recorded[key] = self.resolved(view, record)
         return self._recorded.get(key)
 
-    def shortfall(self, subject: DeploymentView, spec: Spec, target: ResolvedRevision) -> Finding | None:
+    def shortfall(self, view: DeploymentView, spec: Spec, target: ResolvedRevision) -> Finding | None:
         """As the deployment itself would find it, on the GPUs that nobody has reserved."""
-        revisions, stable, new = self._revisions(subject, target)
+        revisions, stable, new = self._revisions(view, target)
         if stable is None:
             return None
         return shortfall(spec, ActiveRevisions(revisions, stable, new), self._capacity_for(revisions))
 
-    def obstacle_to_return(self, subject: DeploymentView, earlier: ResolvedRevision) -> Finding | None:
-        revisions, stable, old = self._revisions(subject, earlier)
+    def obstacle_to_return(self, view: DeploymentView, earlier: ResolvedRevision) -> Finding | None:
+        revisions, stable, old = self._revisions(view, earlier)
         if stable is None or stable is old:
             return None
-        cast = ActiveRevisions(revisions, stable, old)
-        return obstacle_to_return(subject.deployment.spec, cast, self._capacity_for(revisions))
+        active = ActiveRevisions(revisions, stable, old)
+        return obstacle_to_return(view.deployment.spec, active, self._capacity_for(revisions))
 
-    def is_contested(self, subject: DeploymentView, spec: Spec, target: ResolvedRevision) -> bool:
+    def is_contested(self, view: DeploymentView, spec: Spec, target: ResolvedRevision) -> bool:
         """Whether it and another rollout might each take GPUs that the other has freed for itself."""
-        revisions, _, new = self._revisions(subject, target)
+        revisions, _, new = self._revisions(view, target)
         claim = self._claim(spec, revisions, new)
-        return any(claim.clashes_with(other) for key, other in self._claims.items() if key != subject.key)
+        return any(claim.clashes_with(other) for key, other in self._claims.items() if key != view.key)
 
     def book(
-        self, subject: DeploymentView, spec: Spec, target: ResolvedRevision, *, as_if_done: bool = False
+        self, view: DeploymentView, spec: Spec, target: ResolvedRevision, *, as_if_done: bool = False
     ) -> None:
         """Takes what its missing replicas can get. `as_if_done` first frees what its old pods hold."""
-        if subject.key in self._claims:
+        if view.key in self._claims:
             return
-        revisions, stable, new = self._revisions(subject, target)
+        revisions, stable, new = self._revisions(view, target)
         if as_if_done and stable and stable is not new:
             self._capacity.give_back(held_by(stable.pods))
-        claim = self._claims[subject.key] = self._claim(spec, revisions, new)
+        claim = self._claims[view.key] = self._claim(spec, revisions, new)
         # The warm pods that it goes back to, or whose place it takes, no longer give way to others.
         own = (pod for each in revisions if claim.is_in_place or each is new for pod in each.pods)
         self._capacity.take(claim.gpus + held_by(pod for pod in own if pod.role is TrafficState.WARM))
 
     def book_rollouts(self, *, as_if_done: bool = False) -> None:
         """For all that are under way, whoever started them, and for the old pods of those rolled back."""
-        for subject in self._snapshot.subjects.values():
-            rollout = subject.deployment.status.rollout
-            if rollout is None or not (subject.is_rolling or (rollout.failure and subject.lacks_pods)):
+        for view in self._snapshot.subjects.values():
+            rollout = view.deployment.status.rollout
+            if rollout is None or not (view.is_rolling or (rollout.failure and view.lacks_pods)):
                 continue
-            awaited = subject.stable.hash if rollout.failure and subject.stable else rollout.revision
-            if target := self.recorded(subject, awaited):
-                self.book(subject, subject.deployment.spec, target, as_if_done=as_if_done)
+            awaited = view.stable.hash if rollout.failure and view.stable else rollout.revision
+            if target := self.recorded(view, awaited):
+                self.book(view, view.deployment.spec, target, as_if_done=as_if_done)
 
     def _revisions(
-        self, subject: DeploymentView, target: ResolvedRevision
+        self, view: DeploymentView, target: ResolvedRevision
     ) -> tuple[list[RevisionState], RevisionState | None, RevisionState]:
         """All that have a part in its rollout, then the stable one and the target."""
-        new = _state(subject, target)
+        new = _state(view, target)
         revisions = {new.hash: new}
         # Its own warm pods give way to it too.
-        names = {pod.revision for pod in subject.pods} | {subject.stable.hash if subject.stable else None}
+        names = {pod.revision for pod in view.pods} | {view.stable.hash if view.stable else None}
         for name in filter(None, names):
-            if name not in revisions and (kept := self.recorded(subject, name)):
-                revisions[name] = _state(subject, kept)
-        return list(revisions.values()), revisions[subject.stable.hash] if subject.stable else None, new
+            if name not in revisions and (kept := self.recorded(view, name)):
+                revisions[name] = _state(view, kept)
+        return list(revisions.values()), revisions[view.stable.hash] if view.stable else None, new
 
     def _capacity_for(self, revisions: list[RevisionState]) -> Capacity:
         return self._capacity.copy_for(pod for each in revisions for pod in each.pods)
@@ -120,8 +120,6 @@ class Reservations:
         return _Claim(nodes, gpus, is_in_place=missing > 0 and not request.elastic and has_old_pods_there)
 
 
-def _state(subject: DeploymentView, revision: ResolvedRevision) -> RevisionState:
-    found = RevisionState.of(
-        revision, (pod for pod in subject.pods if pod.revision == revision.revision.hash)
-    )
+def _state(view: DeploymentView, revision: ResolvedRevision) -> RevisionState:
+    found = RevisionState.of(revision, (pod for pod in view.pods if pod.revision == revision.revision.hash))
     return replace(found, scale=len(found.replicas))

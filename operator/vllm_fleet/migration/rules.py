@@ -29,45 +29,45 @@ class Change:
         return cls(member.patch, member.revert)
 
 
-def selects(selection: Selection, subject: DeploymentView) -> bool:
-    own = _matches(selection.selector, subject.deployment.metadata.labels)
-    return own and _matches(selection.namespace_selector, subject.namespace_labels)
+def selects(selection: Selection, view: DeploymentView) -> bool:
+    own = _matches(selection.selector, view.deployment.metadata.labels)
+    return own and _matches(selection.namespace_selector, view.namespace_labels)
 
 
-def wave_of(spec: MigrationSpec, subject: DeploymentView) -> int:
-    return next((n for n, wave in enumerate(spec.waves, 1) if selects(wave, subject)), len(spec.waves) + 1)
+def wave_of(spec: MigrationSpec, view: DeploymentView) -> int:
+    return next((n for n, wave in enumerate(spec.waves, 1) if selects(wave, view)), len(spec.waves) + 1)
 
 
-def change_for(spec: MigrationSpec, subject: DeploymentView) -> Change | None:
+def change_for(spec: MigrationSpec, view: DeploymentView) -> Change | None:
     """Goes by what serves, so it stays the same when the spec gets the change. None: nothing to move."""
-    if not selects(spec, subject):
+    if not selects(spec, view):
         return None
-    serving, move = subject.serving, next((m for m in spec.images if applies(m, subject)), None)
+    serving, move = view.serving, next((m for m in spec.images if applies(m, view)), None)
     if spec.images and move is None:
         return None
     patch: Manifest = {}
-    if move and not is_same_image(move.to, serving.image, subject.digest):
+    if move and not is_same_image(move.to, serving.image, view.digest):
         patch["image"] = move.to
-    if pools := _new_pools(spec, subject):
+    if pools := _new_pools(spec, view):
         patch["placement"] = {"pools": pools}
     if not patch:
         return None
     for override in spec.overrides:
-        if (override.namespace, override.name) == subject.key:
+        if (override.namespace, override.name) == view.key:
             patch = combined(override.spec, patch)
-    before = stored(subject.deployment.spec)
-    if canonical(subject.deployment.spec) != canonical(serving):
+    before = stored(view.deployment.spec)
+    if canonical(view.deployment.spec) != canonical(serving):
         before = {key: value for key, value in before.items() if key not in POD_FIELDS} | canonical(serving)
     return Change(patch, reverse({"placement": {}} | before, patch))
 
 
-def applies(move: ImageMove, subject: DeploymentView) -> bool:
-    stable = subject.deployment.status.stable
+def applies(move: ImageMove, view: DeploymentView) -> bool:
+    stable = view.deployment.status.stable
     if move.from_cuda:
         return bool(stable and stable.cuda and f"{stable.cuda}.".startswith(f"{move.from_cuda}."))
     with suppress(InvalidReference):
-        reference = ImageReference.parse(subject.serving.image)
-        pinned = ImageReference.parse(reference.pinned(subject.digest)) if subject.digest else reference
+        reference = ImageReference.parse(view.serving.image)
+        pinned = ImageReference.parse(reference.pinned(view.digest)) if view.digest else reference
         return reference.matches(move.source or "") or pinned.matches(move.source or "")
     return False
 
@@ -139,10 +139,10 @@ def _arrivals(deployment: VLLMDeployment, patch: Manifest) -> dict[str, bool]:
     return found
 
 
-def _new_pools(spec: MigrationSpec, subject: DeploymentView) -> list[str] | None:
+def _new_pools(spec: MigrationSpec, view: DeploymentView) -> list[str] | None:
     """A deployment that names no pools gets them if it runs on one that is being left."""
     moves = {move.source: move.to for move in reversed(spec.pools)}
-    old = subject.serving.placement.pools or subject.pools
+    old = view.serving.placement.pools or view.pools
     new = list(dict.fromkeys(moves.get(pool, pool) for pool in old))
     return None if set(new) == set(old) else new
 

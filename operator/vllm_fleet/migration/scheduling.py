@@ -1,4 +1,4 @@
-"""Whose turn it is: within the wave, within maxConcurrent, and on GPUs that nobody else counts on."""
+"""Which deployments start next: within the wave and maxConcurrent, on GPUs that nobody else counts on."""
 
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration_status import Course, Member, State
@@ -11,60 +11,59 @@ from vllm_fleet.migration.state import MigrationState
 from vllm_fleet.migration.tracking import changed, holds_the_change
 from vllm_fleet.rollout.blockers import READING
 
-_GPUS_ARE_BOOKED = "Waiting for GPUs that other rollouts count on."
+_GPUS_ARE_RESERVED = "Waiting for GPUs that other rollouts count on."
 
 
-def send_forward(run: MigrationState) -> None:
-    wave, reservations = run.wave, _reservations(run) if run.those(State.READY) else None
-    for item in run.situation.items:
-        subject, spec, target = item.subject, item.assessment.spec, item.assessment.target
-        member = run.members.get(subject.key)
+def start_next(state: MigrationState) -> None:
+    wave, reservations = state.wave, _reservations(state) if state.members_in(State.READY) else None
+    for item in state.observed.items:
+        view, spec, target = item.subject, item.assessment.spec, item.assessment.target
+        member = state.members.get(view.key)
         if member is None or member.state is not State.READY or member.wave != wave:
             continue
-        if reason := _own_delay(run, member, subject):
-            run.put(changed(member, message=reason))
-        elif reservations and spec and target and _has_a_slot(run):
-            if reservations.shortfall(subject, spec, target) or reservations.is_contested(
-                subject, spec, target
-            ):
-                run.put(changed(member, message=_GPUS_ARE_BOOKED))
+        if reason := _own_delay(state, member, view):
+            state.put(changed(member, message=reason))
+        elif reservations and spec and target and _has_a_slot(state):
+            lack = reservations.shortfall(view, spec, target)
+            if lack or reservations.is_contested(view, spec, target):
+                state.put(changed(member, message=_GPUS_ARE_RESERVED))
             else:
-                reservations.book(subject, spec, target)
-                move(run, member)
+                reservations.book(view, spec, target)
+                move(state, member)
 
 
-def move(run: MigrationState, member: Member) -> None:
-    order, now = new_order(run.situation.migration, "Move"), run.situation.now
-    run.put(changed(member, state=State.MOVING, message="Starting.", order=order, started_at=now))
+def move(state: MigrationState, member: Member) -> None:
+    order, now = new_order(state.observed.migration, "Move"), state.observed.now
+    state.put(changed(member, state=State.MOVING, message="Starting.", order=order, started_at=now))
 
 
-def send_back(run: MigrationState) -> None:
+def start_rollbacks(state: MigrationState) -> None:
     """Those under way go back at once, paused or not. In an undo, the last to have moved is next."""
-    for member in run.those(State.MOVING):
-        _return(run, member)
-    if run.course is not Course.UNDO or run.is_paused:
+    for member in state.members_in(State.MOVING):
+        _return(state, member)
+    if state.course is not Course.UNDO or state.is_paused:
         return
-    reservations = _reservations(run)
-    for member in reversed(run.those(State.MOVED, State.ROLLED_BACK, State.REVERTED)):
-        subject = run.situation.snapshot.subjects.get(member.key)
+    reservations = _reservations(state)
+    for member in reversed(state.members_in(State.MOVED, State.ROLLED_BACK, State.REVERTED)):
+        view = state.view_of(member)
         revision = member.before.revision
-        if subject is None or (member.state is State.MOVED and member.key in run.situation.refused_orders):
+        if view is None or (member.state is State.MOVED and member.key in state.observed.refused_orders):
             continue
-        if reason := reason_to_stay(member, subject.deployment):
-            run.put(changed(member, message=reason))
-        elif revision is None or subject.stable is None or subject.stable.hash == revision:
-            _return(run, member)  # No pod has to start.
-        elif revision not in subject.records:
+        if reason := reason_to_stay(member, view.deployment):
+            state.put(changed(member, message=reason))
+        elif revision is None or view.stable is None or view.stable.hash == revision:
+            _return(state, member)  # No pod has to start.
+        elif revision not in view.records:
             message = f"The record of revision {revision} is gone. Put its old values back by hand."
-            run.put(changed(member, message=message))
-        elif reservations and _has_a_slot(run) and (earlier := reservations.recorded(subject, revision)):
-            if obstacle := reservations.obstacle_to_return(subject, earlier):
-                run.put(changed(member, message=f"It cannot go back yet. {obstacle}"))
-            elif reservations.is_contested(subject, subject.deployment.spec, earlier):
-                run.put(changed(member, message=_GPUS_ARE_BOOKED))
+            state.put(changed(member, message=message))
+        elif reservations and _has_a_slot(state) and (earlier := reservations.recorded(view, revision)):
+            if obstacle := reservations.obstacle_to_return(view, earlier):
+                state.put(changed(member, message=f"It cannot go back yet. {obstacle}"))
+            elif reservations.is_contested(view, view.deployment.spec, earlier):
+                state.put(changed(member, message=_GPUS_ARE_RESERVED))
             else:
-                reservations.book(subject, subject.deployment.spec, earlier)
-                _return(run, member)
+                reservations.book(view, view.deployment.spec, earlier)
+                _return(state, member)
 
 
 def reason_to_stay(member: Member, deployment: VLLMDeployment) -> str | None:
@@ -76,57 +75,57 @@ def reason_to_stay(member: Member, deployment: VLLMDeployment) -> str | None:
     return None
 
 
-def _return(run: MigrationState, member: Member) -> None:
+def _return(state: MigrationState, member: Member) -> None:
     cause = member.message if member.state is State.ROLLED_BACK else member.failure
-    order = new_order(run.situation.migration, "Return")
+    order = new_order(state.observed.migration, "Return")
     # Our write will wipe out the trace that a server-side apply of the patch has left.
     if member.state in (State.MOVING, State.MOVED) and not (member.commit or member.order):
         member = changed(member, commit="Revert")
-    run.put(changed(member, state=State.RETURNING, message="Going back.", order=order, failure=cause))
+    state.put(changed(member, state=State.RETURNING, message="Going back.", order=order, failure=cause))
 
 
-def _own_delay(run: MigrationState, member: Member, subject: DeploymentView) -> str | None:
-    deployment = subject.deployment
-    if run.spec.spec_changes == "External" and not holds_the_change(deployment, member):
+def _own_delay(state: MigrationState, member: Member, view: DeploymentView) -> str | None:
+    deployment = view.deployment
+    if state.spec.spec_changes == "External" and not holds_the_change(deployment, member):
         return "Waiting for its change to be committed and applied."
-    if (subject.is_rolling and subject.stable) or not is_current(deployment) or _is_about_to_roll(subject):
+    if (view.is_rolling and view.stable) or not is_current(deployment) or _is_about_to_roll(view):
         return "Waiting for its own rollout to end."
     return None
 
 
-def _is_about_to_roll(subject: DeploymentView) -> bool:
-    status = subject.deployment.status
+def _is_about_to_roll(view: DeploymentView) -> bool:
+    status = view.deployment.status
     return status.phase is Phase.PROGRESSING and status.reason in READING
 
 
-def _has_a_slot(run: MigrationState) -> bool:
-    busy = [m for m in run.those(State.MOVING, State.RETURNING) if not _is_refused_at_rest(run, m)]
-    return len(busy) < run.spec.max_concurrent
+def _has_a_slot(state: MigrationState) -> bool:
+    busy = [m for m in state.members_in(State.MOVING, State.RETURNING) if not _is_refused_at_rest(state, m)]
+    return len(busy) < state.spec.max_concurrent
 
 
-def _is_refused_at_rest(run: MigrationState, member: Member) -> bool:
-    subject = run.situation.snapshot.subjects.get(member.key)
-    return member.key in run.situation.refused_orders and subject is not None and not subject.is_rolling
+def _is_refused_at_rest(state: MigrationState, member: Member) -> bool:
+    view = state.view_of(member)
+    return member.key in state.observed.refused_orders and view is not None and not view.is_rolling
 
 
-def _reservations(run: MigrationState) -> Reservations | None:
-    """With every rollout's GPUs booked. None while no slot is free, or an order has no revision yet."""
-    if not _has_a_slot(run):
+def _reservations(state: MigrationState) -> Reservations | None:
+    """With every rollout's GPUs reserved. None while no slot is free, or an order has no revision yet."""
+    if not _has_a_slot(state):
         return None
-    situation = run.situation
+    observed = state.observed
     theirs = (
-        m for other in situation.others if not other.status.finished_at for m in other.status.deployments
+        m for other in observed.others if not other.status.finished_at for m in other.status.deployments
     )
-    reservations = Reservations(situation.snapshot)
+    reservations = Reservations(state.snapshot)
     reservations.book_rollouts()
-    for member in (*run.members.values(), *theirs):
-        subject = situation.snapshot.subjects.get(member.key)
-        if subject is None or not member.state.is_under_way or member.key in situation.refused_orders:
+    for member in (*state.members.values(), *theirs):
+        view = state.view_of(member)
+        if view is None or not member.state.is_under_way or member.key in observed.refused_orders:
             continue
-        deployment = subject.deployment
-        if not (is_delivered(member, deployment) and is_current(deployment)) or _is_about_to_roll(subject):
+        deployment = view.deployment
+        if not (is_delivered(member, deployment) and is_current(deployment)) or _is_about_to_roll(view):
             return None
         awaited = deployment.status.target
-        if awaited and (target := reservations.recorded(subject, awaited.revision)):
-            reservations.book(subject, deployment.spec, target)
+        if awaited and (target := reservations.recorded(view, awaited.revision)):
+            reservations.book(view, deployment.spec, target)
     return reservations

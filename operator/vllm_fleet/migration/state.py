@@ -11,7 +11,7 @@ from vllm_fleet.api.migration_status import Member, PoolState, State
 from vllm_fleet.migration.direction import by_seniority
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.redaction import restored
-from vllm_fleet.migration.snapshot import ClusterSnapshot, Key, named
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key, named
 from vllm_fleet.util.text import some
 
 # The API server stores no object much over 1.5 MB, and one deployment's entry can take 4 kB.
@@ -36,20 +36,22 @@ class MigrationInput:
 class MigrationState:
     """Read from status, changed by transitions, and written back."""
 
-    def __init__(self, situation: MigrationInput) -> None:
-        status = situation.migration.status
-        self.situation = situation
-        self.spec = situation.migration.spec
-        self.members: dict[Key, Member] = {
-            member.key: restored(member, situation.snapshot.subjects.get(member.key))
-            for member in status.deployments
-        }
+    def __init__(self, observed: MigrationInput) -> None:
+        status = observed.migration.status
+        self.observed = observed
+        self.snapshot = observed.snapshot
+        self.spec = observed.migration.spec
+        self.members: dict[Key, Member] = {m.key: restored(m, self.view_of(m)) for m in status.deployments}
         self.course = status.course
         self.pause = status.pause
         self.last_command = status.last_command
         self.finished_at = status.finished_at
 
-    def those(self, *states: State) -> list[Member]:
+    def view_of(self, member: Member) -> DeploymentView | None:
+        """None if it is gone, or its spec cannot be read."""
+        return self.snapshot.subjects.get(member.key)
+
+    def members_in(self, *states: State) -> list[Member]:
         return [member for member in self.members.values() if member.state in states]
 
     def put(self, member: Member) -> None:

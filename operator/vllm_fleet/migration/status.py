@@ -26,30 +26,30 @@ MOST_FINDINGS = 20
 
 
 def next_status(
-    run: MigrationState, obstacle: Finding | None = None, *, may_finish: bool = True
+    state: MigrationState, obstacle: Finding | None = None, *, may_finish: bool = True
 ) -> MigrationStatus:
-    situation, before = run.situation, run.situation.migration.status
-    generation, now = situation.migration.metadata.generation, situation.now
-    members = [_with_commit(run, member) for member in run.members.values()]
-    findings = before.findings if run.finished_at else list(_planning_findings(run, members))
-    if run.finished_at and before.phase:
+    observed, before = state.observed, state.observed.migration.status
+    generation, now = observed.migration.metadata.generation, observed.now
+    members = [_with_commit(state, member) for member in state.members.values()]
+    findings = before.findings if state.finished_at else list(_planning_findings(state, members))
+    if state.finished_at and before.phase:
         phase, reason, message = before.phase, before.reason, before.message
     else:
-        phase, reason, message = assess(run, obstacle, findings)
+        phase, reason, message = assess(state, obstacle, findings)
     is_over = phase in (MigrationPhase.COMPLETED, MigrationPhase.ROLLED_BACK)
-    if is_over and not (may_finish or run.finished_at):
+    if is_over and not (may_finish or state.finished_at):
         phase, reason, message, is_over = MigrationPhase.PROGRESSING, "Planning", "Planning again.", False
 
     has_started = any(member.state.has_started for member in members)
-    version = before.kubernetes_version or (situation.kubernetes_version if has_started else None)
-    if not run.finished_at:
-        findings += _version_change(version, situation.kubernetes_version, before)
+    version = before.kubernetes_version or (observed.kubernetes_version if has_started else None)
+    if not state.finished_at:
+        findings += _version_change(version, observed.kubernetes_version, before)
     findings = [each for each in findings if each.code != Code.CORDON_REFUSED]
     stale = [named(member.key) for member in members if member.commit]
     claims = [
         ("Ready", phase is MigrationPhase.COMPLETED, reason, message),
         ("Progressing", phase is MigrationPhase.PROGRESSING, reason, ""),
-        ("ManifestsCurrent", not stale, Code.COMMIT_NEEDED if stale else "Current", _stale(run, stale)),
+        ("ManifestsCurrent", not stale, Code.COMMIT_NEEDED if stale else "Current", _stale(state, stale)),
     ]
     waves = sorted({member.wave for member in members})
     return MigrationStatus(
@@ -57,51 +57,51 @@ def next_status(
         phase=phase,
         message=message,
         conditions=next_conditions(before.conditions, claims, generation, now),
-        course=run.course,
-        pause=run.pause,
-        deployments=[concealed(member, situation.snapshot) for member in members],
+        course=state.course,
+        pause=state.pause,
+        deployments=[concealed(member, state.snapshot) for member in members],
         old_pools=old_pools(
-            situation.migration, members, run.course, situation.snapshot, situation.node_work_done
+            observed.migration, members, state.course, state.snapshot, observed.node_work_done
         ),
-        findings=[*filter(None, [situation.refused_node_work]), *findings][:MOST_FINDINGS],
+        findings=[*filter(None, [observed.refused_node_work]), *findings][:MOST_FINDINGS],
         kubernetes_version=version,
-        last_command=run.last_command,
+        last_command=state.last_command,
         started_at=before.started_at or (now if has_started else None),
-        finished_at=(run.finished_at or now) if is_over else None,
+        finished_at=(state.finished_at or now) if is_over else None,
         summary=MigrationSummary(
-            moved=f"{len(run.those(State.MOVED))}/{len(members)}",
-            wave=f"{run.wave or waves[-1]}/{waves[-1]}" if waves else "",
+            moved=f"{len(state.members_in(State.MOVED))}/{len(members)}",
+            wave=f"{state.wave or waves[-1]}/{waves[-1]}" if waves else "",
         ),
     )
 
 
-def _with_commit(run: MigrationState, member: Member) -> Member:
-    subject = run.situation.snapshot.subjects.get(member.key)
-    if member.order or member.key in run.situation.snapshot.unreadable:
+def _with_commit(state: MigrationState, member: Member) -> Member:
+    view = state.view_of(member)
+    if member.order or member.key in state.snapshot.unreadable:
         return member
-    if subject is None or (member.state.has_started and has_moved_on(subject.deployment, Change.of(member))):
+    if view is None or (member.state.has_started and has_moved_on(view.deployment, Change.of(member))):
         return changed(member, commit=None)
-    return changed(member, commit=missing_commit(member, subject.deployment, run.spec, run.course))
+    return changed(member, commit=missing_commit(member, view.deployment, state.spec, state.course))
 
 
-def _stale(run: MigrationState, names: list[str]) -> str:
+def _stale(state: MigrationState, names: list[str]) -> str:
     if not names:
         return ""
-    command = f"`vllm-fleet plan {run.situation.migration.metadata.name}` prints what to commit."
+    command = f"`vllm-fleet plan {state.observed.migration.metadata.name}` prints what to commit."
     return f"The manifests of {some(names)} are out of date. {command}"
 
 
-def _planning_findings(run: MigrationState, members: list[Member]) -> Iterator[Finding]:
-    if members or not run.situation.items:  # A blocked one lists none, though it matches some.
-        yield from unmatched(run.spec, run.situation.snapshot, members)
-    if unreadable := sorted(map(named, run.situation.snapshot.unreadable)):
+def _planning_findings(state: MigrationState, members: list[Member]) -> Iterator[Finding]:
+    if members or not state.observed.items:  # A blocked one lists none, though it matches some.
+        yield from unmatched(state.spec, state.snapshot, members)
+    if unreadable := sorted(map(named, state.snapshot.unreadable)):
         yield Finding(
             code=Code.UNREADABLE_DEPLOYMENT,
             severity=Severity.WARNING,
             message=f"The operator cannot read the spec of {some(unreadable)}, so it moves none of these.",
             fix="Each one's status says what to mend.",
         )
-    warnings = (warning for item in run.situation.items for warning in item.assessment.warnings)
+    warnings = (warning for item in state.observed.items for warning in item.assessment.warnings)
     yield from dict.fromkeys(warning for warning in warnings if warning.code == Code.NO_WAY_BACK)
 
 

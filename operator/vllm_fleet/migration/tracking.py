@@ -33,25 +33,21 @@ def holds_the_change(deployment: VLLMDeployment, member: Member) -> bool:
     return has_arrived(deployment, member.patch) and not is_reverted(deployment, Change.of(member))
 
 
-def has_gone_ahead(member: Member, subject: DeploymentView) -> bool:
+def has_gone_ahead(member: Member, view: DeploymentView) -> bool:
     """Whether it started out of turn: somebody promoted it, or committed the change beside `Patch`."""
-    stable = subject.deployment.status.stable
+    stable = view.deployment.status.stable
     has_moved = (
-        stable is not None
-        and stable.revision != member.before.revision
-        and not subject.deployment.status.target
+        stable is not None and stable.revision != member.before.revision and not view.deployment.status.target
     )
-    is_at_it = subject.is_rolling and stable is not None and subject.rolls_to_its_spec
+    is_at_it = view.is_rolling and stable is not None and view.rolls_to_its_spec
     return (
-        is_current(subject.deployment)
-        and has_arrived(subject.deployment, member.patch)
-        and (is_at_it or has_moved)
+        is_current(view.deployment) and has_arrived(view.deployment, member.patch) and (is_at_it or has_moved)
     )
 
 
-def followed(member: Member, subject: DeploymentView, snapshot: ClusterSnapshot, now: datetime) -> Member:
+def followed(member: Member, view: DeploymentView, snapshot: ClusterSnapshot, now: datetime) -> Member:
     """For one that has started."""
-    deployment = subject.deployment
+    deployment = view.deployment
     if not (is_delivered(member, deployment) and is_current(deployment)) or member.state is State.RETURNED:
         return member
     member = changed(member, order=None)
@@ -76,7 +72,7 @@ def followed(member: Member, subject: DeploymentView, snapshot: ClusterSnapshot,
             member,
             state=State.MOVED,
             message="",
-            after=serving_side(subject, snapshot),
+            after=serving_side(view, snapshot),
             finished_at=rollout.finished_at if rollout else now,
             checks=figures(rollout.checks) if rollout else [],
         )

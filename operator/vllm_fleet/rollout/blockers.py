@@ -6,9 +6,9 @@ from vllm_fleet.api.status import Phase
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, is_crash
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, shortfall
 from vllm_fleet.rollout.compatibility import no_eligible_node
-from vllm_fleet.rollout.health import Health, trouble
+from vllm_fleet.rollout.health import Health, revision_failure
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
-from vllm_fleet.rollout.nodes.faulty_nodes import lessons_of
+from vllm_fleet.rollout.nodes.exclusions import lessons_of
 from vllm_fleet.rollout.state import RolloutState
 
 READING = (Code.READING_IMAGE, Code.READING_MODEL)
@@ -24,60 +24,64 @@ _AWAITING_GATEWAY = Health(
 )
 
 
-def hold_on_spec(world: RolloutInput) -> Health | None:
-    if world.obstacle:
-        return Health.because(Phase.BLOCKED, world.obstacle)
-    if world.wanted is None:
-        before = world.status
+def spec_blocker(observed: RolloutInput) -> Health | None:
+    if observed.obstacle:
+        return Health.because(Phase.BLOCKED, observed.obstacle)
+    if observed.wanted is None:
+        before = observed.status
         if (
             before.phase is Phase.BLOCKED
-            and before.observed_generation == world.deployment.metadata.generation
+            and before.observed_generation == observed.deployment.metadata.generation
         ):
             # After a restart we have forgotten why the image could not be read, and status has not.
             return Health(Phase.BLOCKED, before.reason, before.message)
-        return Health(Phase.PROGRESSING, Code.READING_IMAGE, f"Reading {world.spec.image} from its registry.")
+        return Health(
+            Phase.PROGRESSING, Code.READING_IMAGE, f"Reading {observed.spec.image} from its registry."
+        )
     return None
 
 
-def hold_before_start(progress: RolloutState, wanted: RevisionState) -> Health | None:
-    world = progress.world
-    if cause := no_eligible_node(wanted.resolved) or _shortfall(progress, wanted):
+def start_blocker(state: RolloutState, wanted: RevisionState) -> Health | None:
+    observed = state.observed
+    if cause := no_eligible_node(wanted.resolved) or _shortfall(state, wanted):
         return Health.because(Phase.BLOCKED, cause)
-    if progress.stable and world.spec.rollout.paused:
+    if state.stable and observed.spec.rollout.paused:
         return _SPEC_PAUSED
-    if world.model_review.is_pending:
-        return Health(Phase.PROGRESSING, Code.READING_MODEL, f"Reading {world.spec.model.name} from its hub.")
+    if observed.model_review.is_pending:
+        return Health(
+            Phase.PROGRESSING, Code.READING_MODEL, f"Reading {observed.spec.model.name} from its hub."
+        )
     return None
 
 
-def hold_under_way(progress: RolloutState) -> Health | None:
-    world, target = progress.world, progress.target
+def rollout_blocker(state: RolloutState) -> Health | None:
+    observed, target = state.observed, state.target
     assert target
-    if world.spec.rollout.paused:
+    if observed.spec.rollout.paused:
         return _SPEC_PAUSED
-    if progress.current.pause:
-        return Health.because(Phase.PAUSED, progress.current.pause)
-    if world.spec.replicas == 0 and progress.step:
+    if state.current.pause:
+        return Health.because(Phase.PAUSED, state.current.pause)
+    if observed.spec.replicas == 0 and state.step:
         return _NO_REPLICAS
-    if cause := world.refused_write or world.router.problem():
+    if cause := observed.refused_write or observed.router.problem():
         return Health.because(Phase.BLOCKED, cause)
-    if not world.router.is_attached:
+    if not observed.router.is_attached:
         return _AWAITING_GATEWAY
-    if len(target.ready) < world.spec.replicas and (
-        cause := _shortfall(progress, target) or _outside_trouble(progress, target)
+    if len(target.ready) < observed.spec.replicas and (
+        cause := _shortfall(state, target) or _external_failure(state, target)
     ):
         return Health.because(Phase.BLOCKED, cause)
-    return _failed_probe(progress)
+    return _failed_probe(state)
 
 
-def _shortfall(progress: RolloutState, target: RevisionState) -> Finding | None:
-    if progress.stable is None:
+def _shortfall(state: RolloutState, target: RevisionState) -> Finding | None:
+    if state.stable is None:
         return None
-    world = progress.world
-    previous = progress.previous if progress.previous is not target else None
-    cast = ActiveRevisions(world.revisions.values(), progress.stable, target, previous)
-    cause = shortfall(world.spec, cast, world.capacity())
-    if cause and (lessons := lessons_of(target, progress.learned)):
+    observed = state.observed
+    previous = state.previous if state.previous is not target else None
+    active = ActiveRevisions(observed.revisions.values(), state.stable, target, previous)
+    cause = shortfall(observed.spec, active, observed.capacity())
+    if cause and (lessons := lessons_of(target, state.learned)):
         nodes = ", ".join(f"{lesson.node} ({lesson.cause})" for lesson in lessons)
         left_out = f"Its pods are kept off {nodes}, which `retry` forgets."
         for lesson in (each for each in lessons if each.cause == Code.NODE_SUSPECTED):
@@ -86,21 +90,21 @@ def _shortfall(progress: RolloutState, target: RevisionState) -> Finding | None:
     return cause
 
 
-def _outside_trouble(progress: RolloutState, target: RevisionState) -> Finding | None:
+def _external_failure(state: RolloutState, target: RevisionState) -> Finding | None:
     """For a quota, a pull failure or a faulty node we wait, unless old pods have made way."""
-    world, cause = progress.world, trouble(target)
+    observed, cause = state.observed, revision_failure(target)
     if cause and is_crash(cause):
-        cause = next((pod.trouble for pod in target.pods if pod.crash and pod.crash.needs_repair), None)
+        cause = next((pod.failure for pod in target.pods if pod.crash and pod.crash.needs_repair), None)
     if cause is None:
         return None
-    if cause.code == UNSCHEDULABLE and world.capacity().request_for(target.resolved).elastic:
+    if cause.code == UNSCHEDULABLE and observed.capacity().request_for(target.resolved).elastic:
         return None
-    is_whole = progress.stable is not None and (progress.stable.scale or 0) >= world.spec.replicas
+    is_whole = state.stable is not None and (state.stable.scale or 0) >= observed.spec.replicas
     return cause if is_whole else None
 
 
-def _failed_probe(progress: RolloutState) -> Health | None:
-    if progress.check_error is None:
+def _failed_probe(state: RolloutState) -> Health | None:
+    if state.check_error is None:
         return None
-    message = f"The step ({progress.step}) cannot be judged, and is tried again. {progress.check_error}"
+    message = f"The step ({state.step}) cannot be judged, and is tried again. {state.check_error}"
     return Health(Phase.BLOCKED, Code.CHECK_ERROR, message)

@@ -9,7 +9,7 @@ from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, drain_settings
 from vllm_fleet.manifests.revision import controller_revision
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
-from vllm_fleet.manifests.traffic_state import TrafficState, role_metadata
+from vllm_fleet.manifests.traffic_state import TrafficState, traffic_metadata
 from vllm_fleet.manifests.warmup import prefetch_job
 from vllm_fleet.rollout.changes import driver_under
 from vllm_fleet.rollout.input import RolloutInput
@@ -35,76 +35,78 @@ class PodPatch(NamedTuple):
     """Whether the decision counts on it to take requests."""
 
 
-def revision_records(world: RolloutInput) -> Iterator[Manifest]:
-    for name, revision in world.revisions.items():
-        outputs = world.references[name].outputs if name in world.references else None
-        yield controller_revision(world.deployment.metadata, revision.resolved.revision, outputs)
+def revision_records(observed: RolloutInput) -> Iterator[Manifest]:
+    for name, revision in observed.revisions.items():
+        outputs = observed.references[name].outputs if name in observed.references else None
+        yield controller_revision(observed.deployment.metadata, revision.resolved.revision, outputs)
 
 
-def pod_patches(world: RolloutInput, decision: Decision) -> Iterator[PodPatch]:
+def pod_patches(observed: RolloutInput, decision: Decision) -> Iterator[PodPatch]:
     """Those that gain traffic come first."""
-    drain = drain_settings(world.spec.drain)
+    drain = drain_settings(observed.spec.drain)
     states = [
         (replica.leader, desired.traffic[replica.name])
-        for name, desired in decision.wants.items()
-        for replica in world.revisions[name].replicas
+        for name, desired in decision.revisions.items()
+        for replica in observed.revisions[name].replicas
     ]
     for pod, traffic in sorted(states, key=lambda entry: entry[1] is not TrafficState.SERVING):
         driver, copy = (
-            pod.first_driver or driver_under(pod, world.fleet),
+            pod.first_driver or driver_under(pod, observed.fleet),
             decision.copy_settings.get(pod.name),
         )
         live = (pod.role, pod.drain_settings, pod.first_driver, pod.copy_setting)
         if live != (traffic, drain, driver, copy):
-            metadata = role_metadata(traffic)
+            metadata = traffic_metadata(traffic)
             metadata["annotations"] |= {DRAIN_ANNOTATION: drain, COPY_ANNOTATION: copy}
             if driver:
                 metadata["annotations"][DRIVER_ANNOTATION] = driver
             yield PodPatch(pod, metadata, must_serve=pod.ready and traffic is TrafficState.SERVING)
 
 
-def workload_objects(world: RolloutInput, decision: Decision, name: str) -> Iterator[Manifest]:
-    revision, desired = world.revisions[name], decision.wants[name]
+def workload_objects(observed: RolloutInput, decision: Decision, name: str) -> Iterator[Manifest]:
+    revision, desired = observed.revisions[name], decision.revisions[name]
     warm_nodes = [job.node for job in revision.prefetches if job.node and not job.failed]
     keep_one_of = desired.replicas if desired.keeps_last_replica else None
     yield revision.workload.controller(
-        world.deployment, desired.replicas, desired.initial_traffic, warm_nodes
+        observed.deployment, desired.replicas, desired.initial_traffic, warm_nodes
     )
-    yield revision.workload.disruption_budget(world.deployment, keep_one_of)
+    yield revision.workload.disruption_budget(observed.deployment, keep_one_of)
 
 
-def new_prefetch_jobs(world: RolloutInput, decision: Decision) -> Iterator[Manifest]:
+def new_prefetch_jobs(observed: RolloutInput, decision: Decision) -> Iterator[Manifest]:
     if decision.status.rollout and decision.prefetch_nodes:
-        target = world.revisions[decision.status.rollout.revision]
+        target = observed.revisions[decision.status.rollout.revision]
         for node in set(decision.prefetch_nodes) - {job.node for job in target.prefetches}:
-            yield prefetch_job(world.deployment.metadata, target.resolved, node)
+            yield prefetch_job(observed.deployment.metadata, target.resolved, node)
 
 
-def service_adoption(world: RolloutInput, service: Manifest) -> ServiceAdoption:
-    receiver = world.stable or world.wanted
-    return ServiceAdoption(world.deployment, service, receiver.resolved.template if receiver else None)
+def service_adoption(observed: RolloutInput, service: Manifest) -> ServiceAdoption:
+    receiver = observed.stable or observed.wanted
+    return ServiceAdoption(observed.deployment, service, receiver.resolved.template if receiver else None)
 
 
-def is_adoption_due(world: RolloutInput, adoption: ServiceAdoption) -> bool:
+def is_adoption_due(observed: RolloutInput, adoption: ServiceAdoption) -> bool:
     """A Service comes over once our replicas can carry all its traffic, and then stays."""
-    serving = sum(len(revision.serving) for revision in world.revisions.values())
-    return adoption.has_happened or serving >= max(world.spec.replicas, 1)
+    serving = sum(len(revision.serving) for revision in observed.revisions.values())
+    return adoption.has_happened or serving >= max(observed.spec.replicas, 1)
 
 
-def obsolete(world: RolloutInput, decision: Decision, children: Iterable[C], *, has_service: bool) -> list[C]:
+def obsolete(
+    observed: RolloutInput, decision: Decision, children: Iterable[C], *, has_service: bool
+) -> list[C]:
     """A ReplicaSet goes last: after a crash, it is what shows that its budget and Service are left over."""
-    found = (child for child in children if _is_obsolete(world, decision, child, has_service=has_service))
+    found = (child for child in children if _is_obsolete(observed, decision, child, has_service=has_service))
     return sorted(found, key=lambda child: child.kind == "ReplicaSet")
 
 
-def _is_obsolete(world: RolloutInput, decision: Decision, child: _Child, *, has_service: bool) -> bool:
+def _is_obsolete(observed: RolloutInput, decision: Decision, child: _Child, *, has_service: bool) -> bool:
     status = decision.status
     match child.kind:
         case "HTTPRoute":
-            return not world.router.is_weighted
+            return not observed.router.is_weighted
         case "Service" if child.revision is None:  # A renamed one goes only once its successor exists.
-            return child.name != world.deployment.service_name and has_service
-        case "Service" if not world.router.is_weighted:
+            return child.name != observed.deployment.service_name and has_service
+        case "Service" if not observed.router.is_weighted:
             return True
         case "Job":
             return not (
@@ -113,8 +115,8 @@ def _is_obsolete(world: RolloutInput, decision: Decision, child: _Child, *, has_
         case "ControllerRevision":
             in_history = any(entry.revision == child.revision for entry in status.history)
             # While the spec cannot be read, its last revision may hold the digest that it will inherit.
-            return world.wanted is not None and child.revision not in world.revisions and not in_history
-    if child.revision not in world.revisions or not decision.wants:
+            return observed.wanted is not None and child.revision not in observed.revisions and not in_history
+    if child.revision not in observed.revisions or not decision.revisions:
         # Pods that we cannot account for may be all that serves. They go once something else does.
         return status.is_healthy
-    return child.revision not in decision.wants
+    return child.revision not in decision.revisions

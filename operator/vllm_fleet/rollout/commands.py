@@ -1,5 +1,8 @@
 """Carries out a person's command, or says why not."""
 
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.commands import COMMAND_ANNOTATION, Acknowledgement, Action, Command, read_command
 from vllm_fleet.api.deployment import VLLMDeployment
@@ -18,28 +21,47 @@ _ABORTED = Finding(code=Code.ABORTED, message="The rollout was aborted by a comm
 _SENT_BACK = Finding(code=Code.UNDONE, message="A command asked for the earlier revision.", fix="")
 
 
-class _Refused(Exception):
-    pass
+class CommandRefused(Exception):
+    """Its text goes into the acknowledgement."""
 
 
 def pending_command(deployment: VLLMDeployment) -> Command | None:
     """The command that status has yet to answer, if it is well formed."""
-    try:
-        command = read_command(deployment.metadata.annotations)
-    except ValueError:
-        return None
-    answered = deployment.status.last_command
+    with suppress(ValueError):
+        return _unanswered(deployment.metadata.annotations, deployment.status.last_command)
+    return None
+
+
+def _unanswered(annotations: Mapping[str, str], answered: Acknowledgement | None) -> Command | None:
+    command = read_command(annotations)
     return None if command is None or (answered and answered.id == command.id) else command
 
 
+def answer_command(
+    annotations: Mapping[str, str], answered: Acknowledgement | None, carry_out: Callable[[Command], str]
+) -> Acknowledgement | None:
+    """None if there is nothing new to answer. `carry_out` says what it did, or raises CommandRefused."""
+    try:
+        command = _unanswered(annotations, answered)
+    except ValueError as error:
+        stamp = fingerprint(annotations[COMMAND_ANNOTATION])
+        return Acknowledgement(id=stamp, accepted=False, message=str(error))
+    if command is None:
+        return None
+    try:
+        return Acknowledgement(id=command.id, accepted=True, message=carry_out(command))
+    except CommandRefused as refusal:
+        return Acknowledgement(id=command.id, accepted=False, message=str(refusal))
+
+
 def recalled_revisions(deployment: VLLMDeployment) -> set[str]:
-    """What a pending `rollBack` needs in the World, though neither the spec nor status names it."""
+    """What a pending `rollBack` needs among the revisions, though neither the spec nor status names it."""
     command = pending_command(deployment)
     return {command.revision} if command and command.action is Action.ROLL_BACK else set()
 
 
 def lessons_in_force(deployment: VLLMDeployment) -> list[Lesson]:
-    """None once a `retry` has come, so that the decision which obeys it already sees the nodes as open."""
+    """None once a `retry` has come, so that the decision on it already sees the nodes as open."""
     command = pending_command(deployment)
     return [] if command and _forgets(deployment, command) else deployment.status.learned or []
 
@@ -50,130 +72,120 @@ def _forgets(deployment: VLLMDeployment, command: Command) -> bool:
     return command.action is Action.RETRY and is_current and bool(status.learned)
 
 
-def obey(progress: RolloutState) -> None:
-    deployment = progress.world.deployment
-    try:
-        read_command(deployment.metadata.annotations)
-    except ValueError as error:
-        stamp = fingerprint(deployment.metadata.annotations[COMMAND_ANNOTATION])
-        progress.last_command = Acknowledgement(id=stamp, accepted=False, message=str(error))
-    if (command := pending_command(deployment)) is None:
-        return
-    try:
-        accepted, message = True, _HANDLERS[command.action](progress, command)
-    except _Refused as refusal:
-        accepted, message = False, str(refusal)
-    progress.last_command = Acknowledgement(id=command.id, accepted=accepted, message=message)
+def apply_command(state: RolloutState) -> None:
+    annotations, answered = state.observed.deployment.metadata.annotations, state.last_command
+    answer = answer_command(annotations, answered, lambda command: _HANDLERS[command.action](state, command))
+    state.last_command = answer or answered
 
 
-def _require_rollout(progress: RolloutState, command: Command) -> None:
-    if progress.target is None or progress.target.hash != command.revision:
-        raise _Refused(f"No rollout of revision {command.revision} is under way.")
-    if progress.stable is None:
-        raise _Refused("This is the first install, which has no steps and nothing to go back to.")
+def _require_rollout(state: RolloutState, command: Command) -> None:
+    if state.target is None or state.target.hash != command.revision:
+        raise CommandRefused(f"No rollout of revision {command.revision} is under way.")
+    if state.stable is None:
+        raise CommandRefused("This is the first install, which has no steps and nothing to go back to.")
 
 
-def _require_unpaused(progress: RolloutState) -> None:
-    if progress.world.spec.rollout.paused:
-        raise _Refused("spec.rollout.paused is true; set it to false to go on.")
-    if (direction := progress.world.direction) and direction.signal == "Pause":
-        raise _Refused(f"The CUDAMigration {direction.migration} is paused; promote that to go on.")
+def _require_unpaused(state: RolloutState) -> None:
+    if state.spec.rollout.paused:
+        raise CommandRefused("spec.rollout.paused is true; set it to false to go on.")
+    if (direction := state.observed.direction) and direction.signal == "Pause":
+        raise CommandRefused(f"The CUDAMigration {direction.migration} is paused; promote that to go on.")
 
 
-def _is_paused_from_outside(progress: RolloutState) -> bool:
-    pause = progress.current.pause
+def _is_paused_from_outside(state: RolloutState) -> bool:
+    pause = state.current.pause
     return pause is not None and pause.code in (PAUSED_BY_COMMAND.code, Code.PAUSED_BY_MIGRATION)
 
 
-def _is_inconclusive(progress: RolloutState) -> bool:
-    return progress.current.pause is not None and not _is_paused_from_outside(progress)
+def _is_inconclusive(state: RolloutState) -> bool:
+    return state.current.pause is not None and not _is_paused_from_outside(state)
 
 
-def _pause(progress: RolloutState, command: Command) -> str:
-    _require_rollout(progress, command)
-    progress.update(pause=progress.current.pause or PAUSED_BY_COMMAND)
-    return f"Paused at {progress.current.weight}%."
+def _pause(state: RolloutState, command: Command) -> str:
+    _require_rollout(state, command)
+    state.update(pause=state.current.pause or PAUSED_BY_COMMAND)
+    return f"Paused at {state.current.weight}%."
 
 
-def _promote(progress: RolloutState, command: Command) -> str:
-    _require_unpaused(progress)
-    held_by, wanted = progress.held_by, progress.world.wanted
+def _promote(state: RolloutState, command: Command) -> str:
+    _require_unpaused(state)
+    held_by, wanted = state.held_by, state.observed.wanted
     if held_by and wanted and wanted.hash == command.revision:
-        progress.held_by = held_by.model_copy(update={"released": True})
+        state.held_by = held_by.model_copy(update={"released": True})
         return f"Starting without waiting for the CUDAMigration {held_by.migration}."
-    _require_rollout(progress, command)
-    step, was_paused = progress.step, _is_paused_from_outside(progress)
+    _require_rollout(state, command)
+    step, was_paused = state.step, _is_paused_from_outside(state)
     if was_paused and not (step and step.pause):
-        progress.update(pause=None)
+        state.update(pause=None)
         return "Resumed."
     if step is None:
-        raise _Refused("No step is left: the rollout is already moving to 100%.")
-    if _is_inconclusive(progress):
-        progress.forget_new_pods()  # Or the doubt that a person has just overruled would pause the next step.
-    progress.go_to(progress.current.step + 1)
+        raise CommandRefused("No step is left: the rollout is already moving to 100%.")
+    if _is_inconclusive(state):
+        state.forget_new_pods()  # Or the doubt that a person has just overruled would pause the next step.
+    state.go_to(state.current.step + 1)
     return f"Moved past the step: {step}."
 
 
-def _promote_full(progress: RolloutState, command: Command) -> str:
-    _require_unpaused(progress)
-    _require_rollout(progress, command)
-    progress.skip_steps()
+def _promote_full(state: RolloutState, command: Command) -> str:
+    _require_unpaused(state)
+    _require_rollout(state, command)
+    state.skip_steps()
     return "Skipped the remaining steps."
 
 
-def _abort(progress: RolloutState, command: Command) -> str:
-    if progress.target is None and progress.stable and progress.stable.hash == command.revision:
-        if progress.previous is None:
-            raise _Refused("The rollout is over, and spec.rollout.keepPrevious has passed. Use `undo`.")
+def _abort(state: RolloutState, command: Command) -> str:
+    if state.target is None and state.stable and state.stable.hash == command.revision:
+        if state.previous is None:
+            raise CommandRefused("The rollout is over, and spec.rollout.keepPrevious has passed. Use `undo`.")
     else:
-        _require_rollout(progress, command)
-    progress.roll_back(_ABORTED)
-    assert progress.stable
-    return f"Rolling back to revision {progress.stable.hash}."
+        _require_rollout(state, command)
+    state.roll_back(_ABORTED)
+    assert state.stable
+    return f"Rolling back to revision {state.stable.hash}."
 
 
-def _retry(progress: RolloutState, command: Command) -> str:
+def _retry(state: RolloutState, command: Command) -> str:
     forgotten = ""
-    if _forgets(progress.world.deployment, command):
-        progress.learned = []
+    if _forgets(state.observed.deployment, command):
+        state.learned = []
         forgotten = " Its pods may again use the nodes on which they crashed."
-    if progress.failure and progress.current.revision == command.revision:
-        progress.rollout = None
+    if state.failure and state.current.revision == command.revision:
+        state.rollout = None
         return f"Trying revision {command.revision} again.{forgotten}"
-    if forgotten and (progress.target is None or not _is_inconclusive(progress)):
+    if forgotten and (state.target is None or not _is_inconclusive(state)):
         return forgotten.strip()
-    _require_rollout(progress, command)
-    if not (_is_inconclusive(progress) or progress.world.status.reason == Code.CHECK_ERROR):
-        raise _Refused("The rollout has been neither rolled back nor found inconclusive.")
-    progress.forget_new_pods()
-    progress.go_to(progress.current.step)
-    return f"Repeating the step: {progress.step}.{forgotten}"
+    _require_rollout(state, command)
+    if not (_is_inconclusive(state) or state.observed.status.reason == Code.CHECK_ERROR):
+        raise CommandRefused("The rollout has been neither rolled back nor found inconclusive.")
+    state.forget_new_pods()
+    state.go_to(state.current.step)
+    return f"Repeating the step: {state.step}.{forgotten}"
 
 
-def _undo(progress: RolloutState, command: Command) -> str:
-    wanted = progress.world.wanted
+def _undo(state: RolloutState, command: Command) -> str:
+    wanted = state.observed.wanted
     if wanted is None or wanted.hash != command.revision:
-        raise _Refused(f"The spec does not ask for revision {command.revision}.")
-    if progress.failure and progress.current.revision == command.revision:
-        progress.rollout = None
-    progress.returning_to = command.revision
+        raise CommandRefused(f"The spec does not ask for revision {command.revision}.")
+    if state.failure and state.current.revision == command.revision:
+        state.rollout = None
+    state.returning_to = command.revision
     return f"Returning to revision {command.revision}."
 
 
-def _roll_back(progress: RolloutState, command: Command) -> str:
+def _roll_back(state: RolloutState, command: Command) -> str:
     """`undo` for a spec that is not ours to edit."""
-    world, stable = progress.world, progress.stable
-    revision, wanted = world.revisions.get(command.revision), world.wanted
+    observed, stable = state.observed, state.stable
+    revision, wanted = observed.revisions.get(command.revision), observed.wanted
     if revision is None or stable is None:
-        raise _Refused(f"There is no record of revision {command.revision}.")
+        raise CommandRefused(f"There is no record of revision {command.revision}.")
     if wanted is None:
-        raise _Refused("The spec has no revision yet.")
+        raise CommandRefused("The spec has no revision yet.")
     if wanted is revision:
-        return _undo(progress, command)
-    if revision is not stable and (obstacle := progress.obstacle_to_return(revision)):
-        raise _Refused(str(obstacle))
-    if not (progress.failure and revision is stable):
-        progress.fall_back(revision, wanted, _SENT_BACK)
+        return _undo(state, command)
+    if revision is not stable and (obstacle := state.obstacle_to_return(revision)):
+        raise CommandRefused(str(obstacle))
+    if not (state.failure and revision is stable):
+        state.fall_back(revision, wanted, _SENT_BACK)
     return f"Rolling back to revision {revision.hash}."
 
 

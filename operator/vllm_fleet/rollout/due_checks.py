@@ -59,28 +59,28 @@ class DueChecks:
     """Results from before this do not count."""
 
 
-def due_checks(world: RolloutInput) -> DueChecks | None:
-    progress = RolloutState(world)
-    due = _due_reference(progress), due_verification(progress), due_monitoring(progress)
+def due_checks(observed: RolloutInput) -> DueChecks | None:
+    state = RolloutState(observed)
+    due = _due_reference(state), due_verification(state), due_monitoring(state)
     if not any(due):
         return None
-    target = progress.target.hash if progress.target else None
-    return DueChecks(*due, progress.evidence or Evidence(), target, progress.judged_since)
+    target = state.target.hash if state.target else None
+    return DueChecks(*due, state.evidence or Evidence(), target, state.judged_since)
 
 
-def due_verification(progress: RolloutState) -> Verification | None:
-    world, stable, target = progress.world, progress.stable, progress.target
-    if not (stable and target and target.ready and progress.step and progress.step.verify):
+def due_verification(state: RolloutState) -> Verification | None:
+    observed, stable, target = state.observed, state.stable, state.target
+    if not (stable and target and target.ready and state.step and state.step.verify):
         return None
     model = target.resolved.revision
-    promoted = (entry.revision for entry in reversed(progress.history) if entry.outcome == Outcome.PROMOTED)
-    earlier = [world.references.get(name) for name in dict.fromkeys(promoted) if name != target.hash]
-    reference = world.references.get(stable.hash)
+    promoted = (entry.revision for entry in reversed(state.history) if entry.outcome == Outcome.PROMOTED)
+    earlier = [observed.references.get(name) for name in dict.fromkeys(promoted) if name != target.hash]
+    reference = observed.references.get(stable.hash)
     return Verification(
-        options=progress.step.verify,
+        options=state.step.verify,
         stable=_leaders(stable, stable.serving or stable.ready),
         target=_leaders(target, target.ready[:1]),
-        old_pods=old_pods(world, stable),
+        old_pods=old_pods(observed, stable),
         same_model=_same_model(stable.resolved.revision, model),
         requantized=quantization(stable.resolved.revision.inputs) != quantization(model.inputs),
         reference=reference.outputs if reference else None,
@@ -92,67 +92,67 @@ def due_verification(progress: RolloutState) -> Verification | None:
     )
 
 
-def due_monitoring(progress: RolloutState) -> Monitoring | None:
+def due_monitoring(state: RolloutState) -> Monitoring | None:
     """From a rollout's start to the end of keepPrevious, unless a person has chosen to skip the checks."""
-    old, new = (progress.stable, progress.target) if progress.target else (progress.previous, progress.stable)
-    if not (old and new) or (progress.current.skip_steps if progress.target else not progress.promotion):
+    old, new = (state.stable, state.target) if state.target else (state.previous, state.stable)
+    if not (old and new) or (state.current.skip_steps if state.target else not state.promotion):
         return None
-    step = progress.step if progress.target else None
-    so_far = progress.steps[: progress.current.step + 1] if step else progress.steps
+    step = state.step if state.target else None
+    so_far = state.steps[: state.current.step + 1] if step else state.steps
     options = next((each.analyze for each in reversed(so_far) if each.analyze), Analyze())
     if step and step.analyze:
         mode = AnalysisMode.ANALYZE
     elif step and step.shadow:
         mode, options = AnalysisMode.SHADOW, Analyze(duration=step.shadow.duration, synthetic_traffic=False)
     else:
-        mode = AnalysisMode.WATCH if progress.target else AnalysisMode.PROMOTED
+        mode = AnalysisMode.WATCH if state.target else AnalysisMode.PROMOTED
         options = options.model_copy(update={"synthetic_traffic": False})
     stage = Stage(
         mode=mode,
         options=options,
-        thresholds=progress.world.spec.rollout.thresholds,
+        thresholds=state.spec.rollout.thresholds,
         judges_latency=any(each.analyze or each.shadow for each in so_far),
-        is_last=not any(each.analyze or each.shadow for each in progress.steps[len(so_far) :]),
+        is_last=not any(each.analyze or each.shadow for each in state.steps[len(so_far) :]),
         verified=any(each.verify for each in so_far if each is not step),
         same_model=old.resolved.revision.inputs.model.name == new.resolved.revision.inputs.model.name,
         same_weights=_same_model(old.resolved.revision, new.resolved.revision),
-        by_gateway=progress.world.router.is_weighted,
+        by_gateway=state.observed.router.is_weighted,
         may_copy=any(each.shadow for each in so_far),
     )
-    started = progress.judged_rollout_start.replace(microsecond=0)
+    started = state.judged_rollout_start.replace(microsecond=0)
     earlier = (pod for pod in (*new.pods, *new.terminating) if pod.created)
     left_over = frozenset(pod.name for pod in earlier if datetime.fromisoformat(pod.created) < started)
     return Monitoring(stage, _every_pod(old), _every_pod(new), left_over)
 
 
-def _due_reference(progress: RolloutState) -> RevisionPods | None:
+def _due_reference(state: RolloutState) -> RevisionPods | None:
     """The pods from which to record the stable revision's outputs: now, since it may be gone when needed."""
-    world, stable = progress.world, progress.stable
-    if stable is None or stable.hash in world.references or not stable.ready:
+    observed, stable = state.observed, state.stable
+    if stable is None or stable.hash in observed.references or not stable.ready:
         return None
-    is_used = any(step.verify and "Outputs" not in step.verify.skip for step in progress.steps)
+    is_used = any(step.verify and "Outputs" not in step.verify.skip for step in state.steps)
     return _leaders(stable, stable.ready) if is_used else None
 
 
-def awaits_baseline(progress: RolloutState) -> bool:
+def awaits_baseline(state: RolloutState) -> bool:
     """Whether the old pods have yet to be read. They are not stopped for new ones until then."""
-    is_unread = progress.current.evidence is None or progress.world.is_recording_reference
-    return is_unread and bool(progress.stable and progress.stable.ready and due_monitoring(progress))
+    is_unread = state.current.evidence is None or state.observed.is_recording_reference
+    return is_unread and bool(state.stable and state.stable.ready and due_monitoring(state))
 
 
-def old_pods(world: RolloutInput, stable: RevisionState) -> OldPods:
+def old_pods(observed: RolloutInput, stable: RevisionState) -> OldPods:
     # A ReplicaSet is about to replace a pod that was deleted, and one crash may be followed by a good start.
-    may_return = any(not _is_out(world, pod) for pod in stable.pods)
+    may_return = any(not _is_out(observed, pod) for pod in stable.pods)
     if may_return or (len(stable.replicas) < (stable.scale or 0) and not stable.failure):
         return OldPods.EXPECTED
-    have_crashed = any(pod.trouble and is_crash(pod.trouble) for pod in stable.pods)
+    have_crashed = any(pod.failure and is_crash(pod.failure) for pod in stable.pods)
     return OldPods.BROKEN if have_crashed else OldPods.REPLACED
 
 
-def _is_out(world: RolloutInput, pod: Pod) -> bool:
-    if pod.trouble is None:
-        return not pod.ready and world.is_lost(pod)
-    return not is_crash(pod.trouble) or pod.restarts >= CRASH_LOOP_RESTARTS
+def _is_out(observed: RolloutInput, pod: Pod) -> bool:
+    if pod.failure is None:
+        return not pod.ready and observed.is_lost(pod)
+    return not is_crash(pod.failure) or pod.restarts >= CRASH_LOOP_RESTARTS
 
 
 def _leaders(revision: RevisionState, replicas: Iterable[Replica]) -> RevisionPods:

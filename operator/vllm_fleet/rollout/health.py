@@ -23,50 +23,50 @@ class Health:
         return cls(phase, cause.code, str(cause))
 
 
-def assess(progress: RolloutState, activity: Health | None, ready: int) -> Health:
+def assess(state: RolloutState, activity: Health | None, ready: int) -> Health:
     """`activity` is what the spec is waiting for or doing, if anything; `ready` counts serving replicas."""
-    world, stable = progress.world, progress.stable
-    if activity is None and progress.failure:
-        activity = _rolled_back(progress, progress.failure)
-    if stable and (degraded := _degradation(progress, stable, ready)):
+    observed, stable = state.observed, state.stable
+    if activity is None and state.failure:
+        activity = _rolled_back(state, state.failure)
+    if stable and (degraded := _degradation(state, stable, ready)):
         return Health(
             Phase.DEGRADED, degraded.code, f"{degraded} {activity.message if activity else ''}".strip()
         )
     if activity and activity.phase is not Phase.PROGRESSING:
         return activity
-    if cause := world.refused_write or world.router.problem():
+    if cause := observed.refused_write or observed.router.problem():
         return Health.because(Phase.BLOCKED, cause)
-    current = stable or progress.target
+    current = stable or state.target
     if activity or current is None:
         assert activity
         return activity
-    return _at_rest(world, current, is_first_install=stable is None)
+    return _at_rest(observed, current, is_first_install=stable is None)
 
 
-def _at_rest(world: RolloutInput, current: RevisionState, *, is_first_install: bool) -> Health:
-    replicas = world.spec.replicas
+def _at_rest(observed: RolloutInput, current: RevisionState, *, is_first_install: bool) -> Health:
+    replicas = observed.spec.replicas
     count = f"{min(len(current.ready), replicas)} of {replicas} pods are ready."
     if len(current.ready) < replicas:
-        if cause := trouble(current):
+        if cause := revision_failure(current):
             return Health.because(Phase.DEGRADED if is_crash(cause) else Phase.BLOCKED, cause)
         return Health(Phase.PROGRESSING, Code.STARTING_PODS, f"Revision {current.hash}: {count}")
-    is_routed = world.has_service and world.router.is_in_force
+    is_routed = observed.has_service and observed.router.is_in_force
     if is_first_install or len(current.serving) < replicas or not is_routed:
         return Health(Phase.PROGRESSING, Code.ROUTING_TRAFFIC, f"{count} Traffic is on its way to them.")
     return Health(Phase.HEALTHY, Code.SERVING, count)
 
 
-def _rolled_back(progress: RolloutState, failure: Finding) -> Health:
-    if progress.stable is None:
+def _rolled_back(state: RolloutState, failure: Finding) -> Health:
+    if state.stable is None:
         message = f"The spec was rolled back, and the revision before it has since been deleted. {failure}"
         return Health(Phase.DEGRADED, failure.code, f"{message} Change the spec, or use `retry`.")
-    ready, replicas = len(progress.stable.ready), progress.world.spec.replicas
+    ready, replicas = len(state.stable.ready), state.spec.replicas
     restoring = f" {ready} of {replicas} old pods are back." if ready < replicas else ""
-    message = f"Rolled back to revision {progress.stable.hash}.{restoring} {failure}"
+    message = f"Rolled back to revision {state.stable.hash}.{restoring} {failure}"
     return Health(Phase.ROLLED_BACK, failure.code, f"{message} Change the spec, or use `retry`.")
 
 
-def trouble(revision: RevisionState) -> Finding | None:
+def revision_failure(revision: RevisionState) -> Finding | None:
     """Why the revision will not become ready by waiting."""
     if revision.failure:
         return Finding(
@@ -77,23 +77,25 @@ def trouble(revision: RevisionState) -> Finding | None:
     # A failed pod lingers, and says nothing about the present once a younger one is ready.
     newest_ready = max((pod.created for pod in revision.pods if pod.ready), default="")
     suspects = (*revision.pods, *(pod for pod in revision.ended[-1:] if pod.created > newest_ready))
-    cause = next((pod.trouble for pod in suspects if pod.trouble), None)
+    cause = next((pod.failure for pod in suspects if pod.failure), None)
     if cause and cause.code == UNSCHEDULABLE:
         return no_eligible_node(revision.resolved) or cause
     return cause
 
 
-def _degradation(progress: RolloutState, stable: RevisionState, ready: int) -> Finding | None:
+def _degradation(state: RolloutState, stable: RevisionState, ready: int) -> Finding | None:
     """Pods that served and no longer do. Those that a scale-up has yet to bring are only progress."""
-    world, before = progress.world, progress.world.status
+    observed, before = state.observed, state.observed.status
     is_moving = any(
-        r.pods or world.draining(r) for r in world.revisions.values() if r not in (stable, progress.previous)
+        r.pods or observed.draining(r)
+        for r in observed.revisions.values()
+        if r not in (stable, state.previous)
     )
-    limits = Limits.of(world.spec)
-    is_outage = progress.failure is not None and ready == 0 and limits.replicas > 0
-    if not is_outage and ready >= (limits.floor if progress.target or is_moving else limits.replicas):
+    limits = Limits.of(observed.spec)
+    is_outage = state.failure is not None and ready == 0 and limits.replicas > 0
+    if not is_outage and ready >= (limits.floor if state.target or is_moving else limits.replicas):
         return None
-    cause = trouble(stable)
+    cause = revision_failure(stable)
     lost = before.ready_replicas > ready or before.phase is Phase.DEGRADED
     if not (is_outage or lost or (cause and is_crash(cause))):
         return None

@@ -1,4 +1,4 @@
-"""The rollout state machine: from a World to the next status and the pods that should exist."""
+"""The rollout state machine: from what is observed to the next status and the pods that should exist."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,21 +8,20 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.status import Status
 from vllm_fleet.manifests.warmup import needs_prefetch
-from vllm_fleet.rollout.allocation.desired import DesiredRevision, DesiredState, lay_out
+from vllm_fleet.rollout.allocation.desired import DesiredRevision, DesiredState, desired_state
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, StepTarget
 from vllm_fleet.rollout.allocation.limits import Limits
-from vllm_fleet.rollout.blockers import hold_before_start, hold_on_spec, hold_under_way
+from vllm_fleet.rollout.blockers import rollout_blocker, spec_blocker, start_blocker
 from vllm_fleet.rollout.changes import pin_expiry
-from vllm_fleet.rollout.commands import obey
-from vllm_fleet.rollout.evaluation import weigh_evidence, weigh_promoted
+from vllm_fleet.rollout.commands import apply_command
+from vllm_fleet.rollout.evaluation import evaluate_promoted, evaluate_target
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
-from vllm_fleet.rollout.migration_hold import awaiting_turn, follow_direction
-from vllm_fleet.rollout.nodes.exclusions import is_misplaced
-from vllm_fleet.rollout.nodes.faulty_nodes import expiry
+from vllm_fleet.rollout.migration_hold import follow_direction, migration_blocker
+from vllm_fleet.rollout.nodes.exclusions import expiry, is_misplaced
 from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.status import next_status
-from vllm_fleet.rollout.steps import advance, aim_of, describe_step, step_timer
+from vllm_fleet.rollout.steps import advance, describe_step, step_target, step_timer
 from vllm_fleet.rollout.traffic.copying import copy_settings
 from vllm_fleet.rollout.warmup import prefetch_nodes
 
@@ -30,7 +29,7 @@ from vllm_fleet.rollout.warmup import prefetch_nodes
 @dataclass(frozen=True)
 class Decision:
     status: Status
-    wants: dict[str, DesiredRevision]
+    revisions: dict[str, DesiredRevision]
     copy_settings: dict[str, str]
     """Of the pods that copy clients' requests, by name."""
     misplaced: frozenset[str]
@@ -42,126 +41,128 @@ class Decision:
     """Whether other people's pods coming and going could change this decision."""
 
 
-def decide(world: RolloutInput) -> Decision:
-    progress = RolloutState(world)
-    _resume_first_install(progress)
-    obey(progress)
-    follow_direction(progress)
-    hold = _follow_spec(progress)
-    if progress.target and progress.stable:
-        hold = _roll(progress, hold)
-    elif progress.target:
+def decide(observed: RolloutInput) -> Decision:
+    state = RolloutState(observed)
+    _resume_first_install(state)
+    apply_command(state)
+    follow_direction(state)
+    blocker = _follow_spec(state)
+    if state.target and state.stable:
+        blocker = _continue_rollout(state, blocker)
+    elif state.target:
         # The first install has nothing to protect. From its first ready pod on, it has.
-        if len(progress.target.ready) >= min(world.spec.replicas, 1):
-            progress.promote()
+        if len(state.target.ready) >= min(observed.spec.replicas, 1):
+            state.promote()
     else:
-        hold = weigh_promoted(progress) or hold
-        if world.observation:
-            progress.release_previous()
+        blocker = evaluate_promoted(state) or blocker
+        if observed.observation:
+            state.release_previous()
 
-    is_rolling = progress.target is not None and progress.stable is not None
-    layout = _lay_out(progress, _aim(progress, hold) if is_rolling else StepTarget())
-    activity = hold or (describe_step(progress, layout) if is_rolling else None)
-    status = next_status(progress, layout, activity)
-    timers = [step_timer(progress) if is_rolling else None, *world.router.timers(layout.route)]
-    timers += (pod.gone_by for revision in world.revisions.values() for pod in revision.terminating)
-    timers.append(progress.previous_expiry if progress.previous else None)
-    timers.append(pin_expiry(world.spec.pin) if world.spec.pin else None)
-    timers += (expiry(lesson) for lesson in progress.learned if lesson.scope)
+    is_rolling = state.target is not None and state.stable is not None
+    desired = _desired_state(state, _goal(state, blocker) if is_rolling else StepTarget())
+    activity = blocker or (describe_step(state, desired) if is_rolling else None)
+    status = next_status(state, desired, activity)
+    timers = [step_timer(state) if is_rolling else None, *observed.router.timers(desired.route)]
+    timers += (pod.gone_by for revision in observed.revisions.values() for pod in revision.terminating)
+    timers.append(state.previous_expiry if state.previous else None)
+    timers.append(pin_expiry(observed.spec.pin) if observed.spec.pin else None)
+    timers += (expiry(lesson) for lesson in state.learned if lesson.scope)
     return Decision(
         status=status,
-        wants=layout.wants,
-        copy_settings=copy_settings(progress, layout.serving),
-        misplaced=frozenset(_misplaced(progress, layout)),
-        prefetch_nodes=_prefetch_nodes(progress, hold) if is_rolling else (),
-        wake_at=min((timer for timer in timers if timer and timer > world.now), default=None),
-        counts_gpus=len(layout.wants) > 1 or (hold is not None and hold.reason == Code.NOT_ENOUGH_GPUS),
+        revisions=desired.revisions,
+        copy_settings=copy_settings(state, desired.serving),
+        misplaced=frozenset(_misplaced(state, desired)),
+        prefetch_nodes=_prefetch_nodes(state, blocker) if is_rolling else (),
+        wake_at=min((timer for timer in timers if timer and timer > observed.now), default=None),
+        counts_gpus=len(desired.revisions) > 1 or _lacks_gpus(blocker),
     )
 
 
-def _start(progress: RolloutState, state: RevisionState) -> None:
-    progress.start(state, skip_steps=state.hash == progress.returning_to or state is progress.previous)
-    if not needs_prefetch(state.resolved.revision):
-        progress.update(warmed_up=True)
+def _start(state: RolloutState, revision: RevisionState) -> None:
+    state.start(revision, skip_steps=revision.hash == state.returning_to or revision is state.previous)
+    if not needs_prefetch(revision.resolved.revision):
+        state.update(warmed_up=True)
 
 
-def _resume_first_install(progress: RolloutState) -> None:
+def _resume_first_install(state: RolloutState) -> None:
     """A restore, or release 42889e9, can leave a ReplicaSet with no status. Its pods need looking after."""
-    made = [state for state in progress.world.revisions.values() if state.scale is not None]
-    if made and not (progress.stable or progress.rollout or progress.history):
-        _start(progress, max(made, key=lambda state: state.resolved.revision.generation))
+    made = [each for each in state.observed.revisions.values() if each.scale is not None]
+    if made and not (state.stable or state.rollout or state.history):
+        _start(state, max(made, key=lambda each: each.resolved.revision.generation))
 
 
-def _follow_spec(progress: RolloutState) -> Health | None:
+def _follow_spec(state: RolloutState) -> Health | None:
     """Starts a rollout for a new spec, or ends one on a revert. A spec that cannot start changes nothing."""
-    world, wanted = progress.world, progress.world.wanted
-    if wanted and (wanted.hash != progress.returning_to or wanted in (progress.stable, progress.target)):
-        progress.returning_to = None
-    has_moved_on = wanted and progress.rollout and progress.rollout.revision != wanted.hash
-    if has_moved_on and (wanted is progress.stable or progress.target is None):
-        progress.abandon()
-    if hold := hold_on_spec(world):
-        return hold
-    if wanted is None or wanted in (progress.stable, progress.target) or progress.failure:
+    observed, wanted = state.observed, state.observed.wanted
+    if wanted and (wanted.hash != state.returning_to or wanted in (state.stable, state.target)):
+        state.returning_to = None
+    has_moved_on = wanted and state.rollout and state.rollout.revision != wanted.hash
+    if has_moved_on and (wanted is state.stable or state.target is None):
+        state.abandon()
+    if blocker := spec_blocker(observed):
+        return blocker
+    if wanted is None or wanted in (state.stable, state.target) or state.failure:
         return None
-    if hold := awaiting_turn(progress) or hold_before_start(progress, wanted):
-        return hold
-    _start(progress, wanted)
-    if world.volume_warning:
-        progress.record([Check(name="volume", result=Result.WARN, message=str(world.volume_warning))])
+    if blocker := migration_blocker(state) or start_blocker(state, wanted):
+        return blocker
+    _start(state, wanted)
+    if observed.volume_warning:
+        state.record([Check(name="volume", result=Result.WARN, message=str(observed.volume_warning))])
     return None
 
 
-def _roll(progress: RolloutState, spec_hold: Health | None) -> Health | None:
-    progress.follow_edited_steps()
-    checks_passed = weigh_evidence(progress)
-    if progress.target is None:
-        return spec_hold
-    hold = spec_hold or hold_under_way(progress)
-    advance(progress, checks_passed=checks_passed, held=hold is not None)
-    return hold
+def _continue_rollout(state: RolloutState, blocked_by_spec: Health | None) -> Health | None:
+    state.follow_edited_steps()
+    checks_passed = evaluate_target(state)
+    if state.target is None:
+        return blocked_by_spec
+    blocker = blocked_by_spec or rollout_blocker(state)
+    advance(state, checks_passed=checks_passed, blocked=blocker is not None)
+    return blocker
 
 
-def _aim(progress: RolloutState, hold: Health | None) -> StepTarget:
-    assert progress.stable
-    aim = aim_of(progress, held=hold is not None)
-    is_short = (progress.stable.scale or 0) < Limits.of(progress.world.spec).floor
+def _goal(state: RolloutState, blocker: Health | None) -> StepTarget:
+    assert state.stable
+    goal = step_target(state, blocked=blocker is not None)
+    is_short = (state.stable.scale or 0) < Limits.of(state.spec).floor
     # A scale-up has more use for the GPU than an idle canary whose rollout cannot finish.
-    return (
-        StepTarget() if hold and hold.reason == Code.NOT_ENOUGH_GPUS and is_short and aim.weight == 0 else aim
-    )
+    return StepTarget() if _lacks_gpus(blocker) and is_short and goal.weight == 0 else goal
 
 
-def _lay_out(progress: RolloutState, aim: StepTarget) -> DesiredState:
-    revisions = progress.world.revisions.values()
-    if progress.stable:
-        cast = ActiveRevisions(revisions, progress.stable, progress.target, progress.previous)
-    elif progress.target:
-        cast = ActiveRevisions(revisions, progress.target)
+def _lacks_gpus(blocker: Health | None) -> bool:
+    return blocker is not None and blocker.reason == Code.NOT_ENOUGH_GPUS
+
+
+def _desired_state(state: RolloutState, goal: StepTarget) -> DesiredState:
+    revisions = state.observed.revisions.values()
+    if state.stable:
+        active = ActiveRevisions(revisions, state.stable, state.target, state.previous)
+    elif state.target:
+        active = ActiveRevisions(revisions, state.target)
     else:
-        cast = None
-    layout = lay_out(progress.world, cast, aim) if cast else DesiredState({}, {}, None)
-    if progress.rollout:
-        progress.update(weight=layout.weights.get(progress.rollout.revision, 0))
-    return layout
+        active = None
+    desired = desired_state(state.observed, active, goal) if active else DesiredState({}, {}, None)
+    if state.rollout:
+        state.update(weight=desired.weights.get(state.rollout.revision, 0))
+    return desired
 
 
-def _misplaced(progress: RolloutState, layout: DesiredState) -> Iterator[str]:
-    world = progress.world
-    for state in (world.revisions[revision] for revision in layout.wants):
-        # Only lessons that the ReplicaSet already heeds, or the replacement could land on the same node.
-        heeded = [lesson for lesson in progress.learned if lesson in state.resolved.lessons]
-        is_last_backend = not state.ready and world.router.may_still_send_to(layout.route, state.hash)
-        for pod in state.pods:
+def _misplaced(state: RolloutState, desired: DesiredState) -> Iterator[str]:
+    observed, router = state.observed, state.observed.router
+    for revision in (observed.revisions[name] for name in desired.revisions):
+        # Only nodes that the ReplicaSet already avoids, or the replacement could land on the same node.
+        excluded = [lesson for lesson in state.learned if lesson in revision.resolved.lessons]
+        is_last_backend = not revision.ready and router.may_still_send_to(desired.route, revision.hash)
+        for pod in revision.pods:
             # A pod that waits for a node under an outdated affinity could wait for ever, or land wrongly.
-            is_stranded = pod.node is None and pod.affinity_stamp != state.resolved.affinity_stamp
+            is_stranded = pod.node is None and pod.affinity_stamp != revision.resolved.affinity_stamp
             if is_stranded or (
-                is_misplaced(world, state, pod, heeded) and (pod.crash or not is_last_backend)
+                is_misplaced(observed, revision, pod, excluded) and (pod.crash or not is_last_backend)
             ):
                 yield pod.name
 
 
-def _prefetch_nodes(progress: RolloutState, hold: Health | None) -> tuple[str | None, ...]:
-    assert progress.target
-    may_start = not progress.current.warmed_up and hold is None
-    return prefetch_nodes(progress.world, progress.target) if may_start or progress.target.prefetches else ()
+def _prefetch_nodes(state: RolloutState, blocker: Health | None) -> tuple[str | None, ...]:
+    assert state.target
+    may_start = not state.current.warmed_up and blocker is None
+    return prefetch_nodes(state.observed, state.target) if may_start or state.target.prefetches else ()

@@ -21,32 +21,34 @@ HISTORY_LENGTH = 10
 
 
 class RolloutState:
-    def __init__(self, world: RolloutInput) -> None:
-        status = world.status
-        self.world = world
+    def __init__(self, observed: RolloutInput) -> None:
+        status = observed.status
+        self.observed = observed
+        self.spec = observed.spec
+        self.now = observed.now
         self.rollout: RolloutStatus | None = status.rollout
         self.promotion = status.promotion
         self.history = list(status.history)
         self.rollbacks = dict(status.rollbacks or {})
-        self.learned = learn(world)
+        self.learned = learn(observed)
         self.last_command = status.last_command
         self.returning_to = status.returning_to
         self.held_by = status.held_by
         self.moved = False
-        """Whether the step has changed in this decision, which makes the world's check results stale."""
+        """Whether the step has changed in this decision, which makes the observed check results stale."""
         self.check_error: str | None = None
         """Why the step cannot be judged at the moment."""
-        self.stable, self.target = world.stable, world.target
-        self.previous = world.revisions.get(status.previous.revision) if status.previous else None
+        self.stable, self.target = observed.stable, observed.target
+        self.previous = observed.revisions.get(status.previous.revision) if status.previous else None
         if self.rollout and self.rollout.finished_at is None and self.target is None:
             self.rollout = None
         if self.stable is None and self.target is None:
             self.stable = self._whatever_serves()
-            if self.stable and not self.history:  # `undo` finds its way back by the promotions.
+            if self.stable and not self.history:  # `undo` finds its target by the promotions.
                 self.history = [self._entry(self.stable, Outcome.PROMOTED)]
-        if self.previous and world.now >= self.previous_expiry + self._time_for_last_look:
+        if self.previous and observed.now >= self.previous_expiry + self._time_for_last_look:
             self.previous = None
-        if self.rollout and world.spec.rollout.steps is None:
+        if self.rollout and observed.spec.rollout.steps is None:
             self._upgrade_default_steps()
 
     def _upgrade_default_steps(self) -> None:
@@ -59,7 +61,7 @@ class RolloutState:
 
     def _whatever_serves(self) -> RevisionState | None:
         """Status is lost in a restore from a backup, and comes after the pods of orphans."""
-        serving = [revision for revision in self.world.revisions.values() if revision.serving]
+        serving = [revision for revision in self.observed.revisions.values() if revision.serving]
         return max(serving, key=lambda revision: len(revision.serving), default=None)
 
     @property
@@ -74,7 +76,7 @@ class RolloutState:
     @property
     def steps(self) -> tuple[Step, ...]:
         """The first install has none."""
-        return self.world.spec.rollout.plan if self.stable else ()
+        return self.spec.rollout.plan if self.stable else ()
 
     @property
     def step(self) -> Step | None:
@@ -84,24 +86,24 @@ class RolloutState:
     @property
     def previous_expiry(self) -> datetime:
         promotions = [entry.finished_at for entry in self.history if entry.outcome == Outcome.PROMOTED]
-        since = promotions[-1] if promotions else self.world.now
-        return since + timedelta(seconds=seconds(self.world.spec.rollout.keep_previous) if promotions else 0)
+        since = promotions[-1] if promotions else self.now
+        return since + timedelta(seconds=seconds(self.spec.rollout.keep_previous) if promotions else 0)
 
     @property
     def _time_for_last_look(self) -> timedelta:
         """An operator that was down at the expiry first reads what happened meanwhile, unless that is old."""
         is_judged = self.promotion is not None and self.target is None
-        return timedelta(seconds=seconds(self.world.spec.rollout.keep_previous) if is_judged else 0)
+        return timedelta(seconds=seconds(self.spec.rollout.keep_previous) if is_judged else 0)
 
     def release_previous(self) -> None:
-        if self.world.now >= self.previous_expiry:
+        if self.now >= self.previous_expiry:
             self.previous = None
 
     @property
     def step_seconds(self) -> float:
         clock = self.current.step_clock
         return clock.seconds + (
-            (self.world.now - clock.running_since).total_seconds() if clock.running_since else 0
+            (self.now - clock.running_since).total_seconds() if clock.running_since else 0
         )
 
     @property
@@ -120,9 +122,9 @@ class RolloutState:
     @property
     def judged_rollout_start(self) -> datetime:
         if self.target:
-            return self.current.started_at or self.world.now
+            return self.current.started_at or self.now
         promotions = [entry.started_at for entry in self.history if entry.outcome == Outcome.PROMOTED]
-        return promotions[-1] if promotions else self.world.now
+        return promotions[-1] if promotions else self.now
 
     @property
     def replaces_broken_build(self) -> bool:
@@ -130,8 +132,8 @@ class RolloutState:
 
     def obstacle_to_return(self, earlier: RevisionState) -> Finding | None:
         assert self.stable
-        cast = ActiveRevisions(self.world.revisions.values(), self.stable, earlier)
-        return obstacle_to_return(self.world.spec, cast, self.world.capacity())
+        active = ActiveRevisions(self.observed.revisions.values(), self.stable, earlier)
+        return obstacle_to_return(self.spec, active, self.observed.capacity())
 
     def update(self, **changes: Any) -> None:
         self.rollout = self.current.model_copy(update=changes)
@@ -146,7 +148,7 @@ class RolloutState:
 
     def run_clock(self, running: bool) -> None:
         if running != (self.current.step_clock.running_since is not None):
-            since = self.world.now if running else None
+            since = self.now if running else None
             self.update(step_clock=StepClock(seconds=self.step_seconds, running_since=since))
 
     def start(self, revision: RevisionState, *, skip_steps: bool) -> None:
@@ -154,7 +156,7 @@ class RolloutState:
         self.target, self.held_by = revision, None
         if revision is self.previous:
             self.previous = None
-        self.rollout = RolloutStatus(revision=revision.hash, started_at=self.world.now, warmed_up=skip_steps)
+        self.rollout = RolloutStatus(revision=revision.hash, started_at=self.now, warmed_up=skip_steps)
         if skip_steps:
             self.skip_steps()
         else:
@@ -170,7 +172,7 @@ class RolloutState:
             step=step,
             steps=len(self.steps),
             step_hashes=_hashes(self.steps)[: step + 1],
-            step_started_at=self.world.now,
+            step_started_at=self.now,
             step_clock=StepClock(),
             pause=None,
         )
@@ -189,7 +191,7 @@ class RolloutState:
             self.go_to(self.current.step if step is None else step)
             self.update(pause=pause)
         elif self.promotion:
-            fresh = {"evidence": without_target(self.promotion.evidence), "since": self.world.now}
+            fresh = {"evidence": without_target(self.promotion.evidence), "since": self.now}
             self.promotion = self.promotion.model_copy(update=fresh)
 
     def follow_edited_steps(self) -> None:
@@ -219,7 +221,7 @@ class RolloutState:
         if evidence:
             self.promotion = Promotion(
                 evidence=after_promotion(evidence),
-                since=self.world.now,
+                since=self.now,
                 previous_is_broken=self.replaces_broken_build or None,
             )
 
@@ -253,21 +255,21 @@ class RolloutState:
         self.target = None
         self._finish(failed, Outcome.ROLLED_BACK, cause)
 
-    def _finish(self, state: RevisionState, outcome: Outcome, cause: Finding | None = None) -> None:
+    def _finish(self, revision: RevisionState, outcome: Outcome, cause: Finding | None = None) -> None:
         self.moved = True
-        self.history = _bounded([*self.history, self._entry(state, outcome, cause)])
+        self.history = _bounded([*self.history, self._entry(revision, outcome, cause)])
         if cause:
             self.rollbacks[cause.code] = self.rollbacks.get(cause.code, 0) + 1
-        self.update(finished_at=self.world.now, failure=cause, step_clock=StepClock())
+        self.update(finished_at=self.now, failure=cause, step_clock=StepClock())
         self.update(pause=None, evidence=None, achieved_weight=None)
 
-    def _entry(self, state: RevisionState, outcome: Outcome, cause: Finding | None = None) -> HistoryEntry:
-        now, revision = self.world.now, state.resolved.revision
+    def _entry(self, revision: RevisionState, outcome: Outcome, cause: Finding | None = None) -> HistoryEntry:
+        now, record = self.now, revision.resolved.revision
         return HistoryEntry(
             revision=revision.hash,
-            image=revision.inputs.image,
-            digest=revision.digest,
-            pools=pools_in_use(state, self.world.fleet),
+            image=record.inputs.image,
+            digest=record.digest,
+            pools=pools_in_use(revision, self.observed.fleet),
             outcome=outcome,
             message=cause.message if cause else None,
             started_at=(self.rollout.started_at if self.rollout else None) or now,

@@ -20,46 +20,50 @@ from vllm_fleet.rollout.state import RolloutState
 _Claim = tuple[str, bool | None, str, str]
 
 
-def next_status(progress: RolloutState, layout: DesiredState, activity: Health | None) -> Status:
-    world, stable = progress.world, progress.stable
-    deployment, generation = world.deployment, world.deployment.metadata.generation
-    names = layout.serving
-    serving = [each for r in layout.wants for each in world.revisions[r].replicas if each.name in names]
+def next_status(state: RolloutState, desired: DesiredState, activity: Health | None) -> Status:
+    observed, stable = state.observed, state.stable
+    deployment, generation = observed.deployment, observed.deployment.metadata.generation
+    names = desired.serving
+    serving = [
+        each for r in desired.revisions for each in observed.revisions[r].replicas if each.name in names
+    ]
     ready = sum(each.ready for each in serving)
-    health = assess(progress, activity, ready)
-    target = progress.target or (world.wanted if world.wanted is not stable else None)
+    health = assess(state, activity, ready)
+    target = state.target or (observed.wanted if observed.wanted is not stable else None)
     stable_status, target_status, previous_status = (
-        _revision_status(revision, world.fleet) if revision else None
-        for revision in (stable, target, progress.previous)
+        _revision_status(revision, observed.fleet) if revision else None
+        for revision in (stable, target, state.previous)
     )
     host = f"{deployment.service_name}.{deployment.metadata.namespace}.svc"
-    unpinned = world.wanted is not None and not world.wanted.resolved.revision.digest
+    unpinned = observed.wanted is not None and not observed.wanted.resolved.revision.digest
     return Status(
         observed_generation=generation,
         phase=health.phase,
         message=f"{health.message} The image is not pinned." if unpinned else health.message,
         conditions=next_conditions(
-            world.status.conditions, _claims(world, health, ready), generation, world.now
+            observed.status.conditions, _claims(observed, health, ready), generation, observed.now
         ),
         replicas=len(serving),
         ready_replicas=ready,
         selector=",".join(f"{k}={v}" for k, v in serving_selector(deployment.metadata.name).items()),
-        url=f"http://{host}:{world.spec.traffic.service.port}" if world.has_service else world.status.url,
+        url=f"http://{host}:{observed.spec.traffic.service.port}"
+        if observed.has_service
+        else observed.status.url,
         stable=stable_status,
         target=target_status,
         previous=previous_status,
-        rollout=progress.rollout,
-        promotion=progress.promotion if progress.previous else None,
-        route=layout.route,
-        returning_to=progress.returning_to,
-        held_by=progress.held_by,
-        last_command=progress.last_command,
-        pools=pool_statuses(world.wanted.resolved) if world.wanted else [],
-        learned=progress.learned or None,
-        findings=_findings(world),
-        history=progress.history,
-        rollbacks=progress.rollbacks or None,
-        summary=_summary(world, layout, ready, stable_status, target_status),
+        rollout=state.rollout,
+        promotion=state.promotion if state.previous else None,
+        route=desired.route,
+        returning_to=state.returning_to,
+        held_by=state.held_by,
+        last_command=state.last_command,
+        pools=pool_statuses(observed.wanted.resolved) if observed.wanted else [],
+        learned=state.learned or None,
+        findings=_findings(observed),
+        history=state.history,
+        rollbacks=state.rollbacks or None,
+        summary=_summary(observed, desired, ready, stable_status, target_status),
     )
 
 
@@ -72,57 +76,58 @@ def blocked_status(before: Status, generation: int, cause: Finding, now: datetim
     )
 
 
-def _findings(world: RolloutInput) -> list[Finding]:
-    is_same_spec = world.status.observed_generation == world.deployment.metadata.generation
-    return (
-        world.status.findings if world.wanted is None and is_same_spec else list(world.model_review.findings)
-    )
+def _findings(observed: RolloutInput) -> list[Finding]:
+    is_same_spec = observed.status.observed_generation == observed.deployment.metadata.generation
+    is_unread = observed.wanted is None and is_same_spec
+    return observed.status.findings if is_unread else list(observed.model_review.findings)
 
 
-def _revision_status(state: RevisionState, fleet: Fleet) -> RevisionStatus:
-    revision, cuda = state.resolved.revision, state.resolved.demand.image.main.cuda
+def _revision_status(revision: RevisionState, fleet: Fleet) -> RevisionStatus:
+    record, cuda = revision.resolved.revision, revision.resolved.demand.image.main.cuda
     return RevisionStatus(
-        revision=revision.hash,
-        image=revision.inputs.image,
-        digest=revision.digest,
+        revision=record.hash,
+        image=record.inputs.image,
+        digest=record.digest,
         cuda=str(cuda.value) if cuda else None,
-        mode=revision.mode,
-        enforcement=state.resolved.enforcement,
-        pools=pools_in_use(state, fleet),
-        replicas=len(state.replicas),
-        ready_replicas=len(state.ready),
+        mode=record.mode,
+        enforcement=revision.resolved.enforcement,
+        pools=pools_in_use(revision, fleet),
+        replicas=len(revision.replicas),
+        ready_replicas=len(revision.ready),
     )
 
 
-def _summary(world: RolloutInput, layout: DesiredState, ready: int, *ends: RevisionStatus | None) -> Summary:
+def _summary(
+    observed: RolloutInput, desired: DesiredState, ready: int, *ends: RevisionStatus | None
+) -> Summary:
     revisions = [revision for revision in ends if revision]
     return Summary(
-        ready=f"{ready}/{world.spec.replicas}",
+        ready=f"{ready}/{observed.spec.replicas}",
         cuda="->".join(dict.fromkeys(revision.cuda or "?" for revision in revisions)),
         pools="->".join(dict.fromkeys(",".join(revision.pools) for revision in revisions if revision.pools)),
-        weight=f"{layout.weights.get(world.wanted.hash, 0) if world.wanted else 0}%",
+        weight=f"{desired.weights.get(observed.wanted.hash, 0) if observed.wanted else 0}%",
     )
 
 
-def _claims(world: RolloutInput, health: Health, ready: int) -> Iterator[_Claim]:
+def _claims(observed: RolloutInput, health: Health, ready: int) -> Iterator[_Claim]:
     yield "Ready", health.phase is Phase.HEALTHY, health.reason, health.message
     yield "Available", ready > 0, Code.SERVING if ready else Code.NO_READY_PODS, ""
     yield "Progressing", health.phase is Phase.PROGRESSING, health.reason, ""
-    for kind, message in changes(world):
-        if message or any(condition.type == kind for condition in world.status.conditions):
+    for kind, message in changes(observed):
+        if message or any(condition.type == kind for condition in observed.status.conditions):
             yield kind, message is not None, kind if message else "Unchanged", message or ""
-    if world.wanted is None:
+    if observed.wanted is None:
         yield "Compatible", None, health.reason, ""
         yield "ImagePinned", False, health.reason, ""
         return
-    resolved = world.wanted.resolved
+    resolved = observed.wanted.resolved
     if refusal := no_eligible_node(resolved):
         yield "Compatible", False, refusal.code, str(refusal)
     else:
         yield "Compatible", True, resolved.revision.mode.value, ""
     if resolved.revision.digest:
         yield "ImagePinned", True, Code.PINNED, ""
-    elif error := world.registry_error:
+    elif error := observed.registry_error:
         # Without one, we have just started and the registry has yet to answer: the old condition stands.
         yield "ImagePinned", False, error.code, f"The image is not pinned, so pods use its tag. {error}"
 
@@ -131,9 +136,9 @@ def next_conditions(
     before: Iterable[Condition], claims: Iterable[_Claim], generation: int, now: datetime
 ) -> list[Condition]:
     conditions = {condition.type: condition for condition in before}
-    for kind, holds, reason, message in claims:
+    for kind, is_true, reason, message in claims:
         status: Literal["True", "False", "Unknown"] = (
-            "Unknown" if holds is None else "True" if holds else "False"
+            "Unknown" if is_true is None else "True" if is_true else "False"
         )
         old = conditions.get(kind)
         since = old.last_transition_time if old and old.status == status else now.replace(microsecond=0)

@@ -13,42 +13,42 @@ from vllm_fleet.rollout.allocation.desired import DesiredState
 from vllm_fleet.rollout.allocation.gpus import StepTarget
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.due_checks import awaits_baseline
-from vllm_fleet.rollout.health import Health, trouble
+from vllm_fleet.rollout.health import Health, revision_failure
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.nodes.blame import try_another_node
 from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.warmup import finish_warm_up
 
 
-def aim_of(progress: RolloutState, *, held: bool) -> StepTarget:
-    stable, target, rollout = progress.stable, progress.target, progress.current
+def step_target(state: RolloutState, *, blocked: bool) -> StepTarget:
+    stable, target, rollout = state.stable, state.target, state.current
     assert stable
     assert target
     if not rollout.warmed_up:
         return StepTarget()
-    world = progress.world
-    limits, so_far = Limits.of(world.spec), progress.steps[: rollout.step + 1]
-    weight = _last_weight(so_far) if progress.step else 100
+    observed = state.observed
+    limits, so_far = Limits.of(observed.spec), state.steps[: rollout.step + 1]
+    weight = _last_weight(so_far) if state.step else 100
     # Old pods that are merely unready may be back in a moment, and the split covers for them meanwhile.
-    is_down = all(pod.trouble or world.is_lost(pod) for pod in stable.pods) and not stable.ready
+    is_down = all(pod.failure or observed.is_lost(pod) for pod in stable.pods) and not stable.ready
     # After a scale to zero neither revision has a pod, which says nothing against the old one.
     if weight and is_down and (stable.pods or target.ready):
         weight = 100
     to_test = min(limits.replicas, 1) if any(step.has_checks for step in so_far) else 0
     replicas = max(limits.replicas_for(weight), to_test)
-    if replicas == 1 and weight and world.router.is_weighted and _is_on_a_cordoned_node(target, world):
+    if replicas == 1 and weight and observed.router.is_weighted and _is_on_a_cordoned_node(target, observed):
         replicas = 2  # Its budget keeps a sole canary from being evicted, so the drain needs a second.
-    if not held:
-        return StepTarget(replicas, weight, may_displace=not awaits_baseline(progress))
+    if not blocked:
+        return StepTarget(replicas, weight, may_displace=not awaits_baseline(state))
     if rollout.pause and rollout.pause.code == Code.CLIENTS_UNAUTHORIZED and not is_down:
         return StepTarget(min(replicas, target.scale or 0))
-    # Held: keep what has been reached, at the current scale, and go no further.
-    weight = min(weight, max(_last_weight(progress.steps[: rollout.step]), rollout.weight))
+    # Blocked: keep what has been reached, at the current scale, and go no further.
+    weight = min(weight, max(_last_weight(state.steps[: rollout.step]), rollout.weight))
     return StepTarget(max(limits.replicas_for(weight), min(replicas, target.scale or 0)), weight)
 
 
-def _is_on_a_cordoned_node(revision: RevisionState, world: RolloutInput) -> bool:
-    classes = (world.fleet.class_of(node) for replica in revision.ready for node in replica.nodes)
+def _is_on_a_cordoned_node(revision: RevisionState, observed: RolloutInput) -> bool:
+    classes = (observed.fleet.class_of(node) for replica in revision.ready for node in replica.nodes)
     return any(each and each.unavailable == CORDONED for each in classes)
 
 
@@ -56,91 +56,91 @@ def _last_weight(steps: Sequence[Step]) -> int:
     return next((step.weight for step in reversed(steps) if step.weight is not None), 0)
 
 
-def advance(progress: RolloutState, *, checks_passed: bool, held: bool) -> None:
+def advance(state: RolloutState, *, checks_passed: bool, blocked: bool) -> None:
     """Takes at most one step, so that each is on record before the next begins."""
-    if not (held or progress.moved):
-        if not progress.current.warmed_up:
-            finish_warm_up(progress, overdue=_is_overdue(progress))
-        elif not _is_done(progress, checks_passed):
-            _enforce_deadline(progress)
-        elif progress.step:
-            progress.go_to(progress.current.step + 1)
+    if not (blocked or state.moved):
+        if not state.current.warmed_up:
+            finish_warm_up(state, overdue=_is_overdue(state))
+        elif not _is_done(state, checks_passed):
+            _enforce_deadline(state)
+        elif state.step:
+            state.go_to(state.current.step + 1)
         else:
-            progress.promote()
-    if progress.target:
-        progress.run_clock(not held and _time_limit(progress) is not None)
+            state.promote()
+    if state.target:
+        state.run_clock(not blocked and _time_limit(state) is not None)
 
 
-def _is_done(progress: RolloutState, checks_passed: bool) -> bool:
-    step = progress.step
+def _is_done(state: RolloutState, checks_passed: bool) -> bool:
+    step = state.step
     if step and step.pause:
-        return _is_overdue(progress)
+        return _is_overdue(state)
     if step and step.has_checks:
         return checks_passed
-    assert progress.target
-    aim = aim_of(progress, held=False)
-    needed = Limits.of(progress.world.spec).replicas_for(aim.weight)
-    has_weight = progress.current.weight >= aim.weight or needed == 0
-    return len(progress.target.serving) >= needed and has_weight and progress.world.router.is_in_force
+    assert state.target
+    goal = step_target(state, blocked=False)
+    needed = Limits.of(state.spec).replicas_for(goal.weight)
+    has_weight = state.current.weight >= goal.weight or needed == 0
+    return len(state.target.serving) >= needed and has_weight and state.observed.router.is_in_force
 
 
-def _time_limit(progress: RolloutState) -> float | None:
+def _time_limit(state: RolloutState) -> float | None:
     """When the step's clock runs out. None while it does not run."""
-    step, deadline = progress.step, seconds(progress.world.spec.rollout.progress_deadline)
-    if not progress.current.warmed_up:
+    step, deadline = state.step, seconds(state.spec.rollout.progress_deadline)
+    if not state.current.warmed_up:
         return deadline
     if step and step.pause:
         return seconds(step.pause.duration) if step.pause.duration else None
-    if _awaits_room(progress):
+    if _awaits_room(state):
         return None
-    assert progress.target
-    has_its_replicas = len(progress.target.ready) >= aim_of(progress, held=False).replicas
+    assert state.target
+    has_its_replicas = len(state.target.ready) >= step_target(state, blocked=False).replicas
     return None if step and step.weight is None and has_its_replicas else deadline
 
 
-def _awaits_room(progress: RolloutState) -> bool:
+def _awaits_room(state: RolloutState) -> bool:
     """Every pod that we could create is ready, so the wait is not the build's fault."""
-    assert progress.target
-    return (progress.target.scale or 0) <= len(progress.target.ready) < aim_of(progress, held=False).replicas
+    assert state.target
+    return (state.target.scale or 0) <= len(state.target.ready) < step_target(state, blocked=False).replicas
 
 
-def _is_overdue(progress: RolloutState) -> bool:
-    limit = _time_limit(progress)
-    return limit is not None and progress.step_seconds >= limit
+def _is_overdue(state: RolloutState) -> bool:
+    limit = _time_limit(state)
+    return limit is not None and state.step_seconds >= limit
 
 
-def _enforce_deadline(progress: RolloutState) -> None:
-    target, before = progress.target, progress.world.status.target
+def _enforce_deadline(state: RolloutState) -> None:
+    target, before = state.target, state.observed.status.target
     assert target
-    if progress.step and progress.step.pause:
+    if state.step and state.step.pause:
         return
-    has_moved = any(lesson.learned_at == progress.world.now for lesson in progress.learned if lesson.scope)
+    has_moved = any(lesson.learned_at == state.now for lesson in state.learned if lesson.scope)
     if has_moved or (before and len(target.ready) > before.ready_replicas):
         # Replacing pods one by one takes a model load each, and so does trying another node.
-        progress.update(step_clock=StepClock())
-    elif _is_overdue(progress):
-        cause, deadline = trouble(target), progress.world.spec.rollout.progress_deadline
-        message = f"No progress for {deadline}: {_pod_count(progress)} {cause.message if cause else ''}"
+        state.update(step_clock=StepClock())
+    elif _is_overdue(state):
+        cause, deadline = revision_failure(target), state.spec.rollout.progress_deadline
+        message = f"No progress for {deadline}: {_pod_count(state)} {cause.message if cause else ''}"
         fix = "If the model needs longer to load, raise spec.rollout.progressDeadline."
         failure = Finding(code=Code.PROGRESS_DEADLINE_EXCEEDED, message=message.strip(), fix=fix)
         # Pods that are ready on other nodes show that the build can start.
         stuck, *others = {pod.node for pod in target.pods if not pod.ready} or {None}
         starts_elsewhere = any(stuck not in replica.nodes for replica in target.serving)
         if not (
-            stuck and not others and starts_elsewhere and try_another_node(progress, target, stuck, failure)
+            stuck and not others and starts_elsewhere and try_another_node(state, target, stuck, failure)
         ):
-            progress.roll_back(failure)
+            state.roll_back(failure)
 
 
-def step_timer(progress: RolloutState) -> datetime | None:
-    limit = _time_limit(progress)
-    if limit is None or progress.current.step_clock.running_since is None:
+def step_timer(state: RolloutState) -> datetime | None:
+    limit = _time_limit(state)
+    if limit is None or state.current.step_clock.running_since is None:
         return None
-    return progress.world.now + timedelta(seconds=limit - progress.step_seconds)
+    return state.now + timedelta(seconds=limit - state.step_seconds)
 
 
-def describe_step(progress: RolloutState, layout: DesiredState) -> Health:
-    step, rollout, target = progress.step, progress.current, progress.target
+def describe_step(state: RolloutState, desired: DesiredState) -> Health:
+    step, rollout, target = state.step, state.current, state.target
     assert target
     if not rollout.warmed_up:
         return Health(Phase.PROGRESSING, Code.WARMING_UP, "Fetching the model's weights before taking a GPU.")
@@ -149,11 +149,11 @@ def describe_step(progress: RolloutState, layout: DesiredState) -> Health:
         until = "" if step.pause.duration else " Go on with `promote`."
         return Health(Phase.PAUSED, Code.PAUSE_STEP, f"{where}, at {rollout.weight}%.{until}")
     # The ReplicaSet has yet to hear of the pods that this very decision adds.
-    is_waiting = _awaits_room(progress) and layout.wants[target.hash].replicas <= len(target.ready)
-    cause = "Waiting for terminating pods to make room." if is_waiting else trouble(target)
-    if is_waiting and awaits_baseline(progress):
+    is_waiting = _awaits_room(state) and desired.revisions[target.hash].replicas <= len(target.ready)
+    cause = "Waiting for terminating pods to make room." if is_waiting else revision_failure(target)
+    if is_waiting and awaits_baseline(state):
         cause = "Reading the old pods before one makes room."
-    return Health(Phase.PROGRESSING, _reason(step), f"{where}: {_pod_count(progress)} {cause or ''}".strip())
+    return Health(Phase.PROGRESSING, _reason(step), f"{where}: {_pod_count(state)} {cause or ''}".strip())
 
 
 def _reason(step: Step | None) -> str:
@@ -164,6 +164,6 @@ def _reason(step: Step | None) -> str:
     return "Verifying" if step.verify else "Shadowing" if step.shadow else "Analyzing"
 
 
-def _pod_count(progress: RolloutState) -> str:
-    assert progress.target
-    return f"{len(progress.target.ready)} of {aim_of(progress, held=False).replicas} new pods are ready."
+def _pod_count(state: RolloutState) -> str:
+    assert state.target
+    return f"{len(state.target.ready)} of {step_target(state, blocked=False).replicas} new pods are ready."

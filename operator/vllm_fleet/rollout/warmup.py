@@ -6,26 +6,26 @@ from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.state import RolloutState
 
 
-def prefetch_nodes(world: RolloutInput, target: RevisionState) -> tuple[str | None, ...]:
+def prefetch_nodes(observed: RolloutInput, target: RevisionState) -> tuple[str | None, ...]:
     """Where to run a Job. None is anywhere, for a claim; a hostPath needs one on each likely node."""
     if target.prefetches:
         return tuple(prefetch.node for prefetch in target.prefetches)
     cache = target.resolved.revision.inputs.model.cache
     if not (cache and cache.host_path):
         return (None,)
-    capacity, ours = world.capacity(), {pod.node for pod in world.pods}
+    capacity, ours = observed.capacity(), {pod.node for pod in observed.pods}
     request = capacity.request_for(target.resolved)
     likely = [node for node in request.nodes if capacity.free_soon(request, node) >= request.count]
     likely += (node for node in request.nodes if node in ours and node not in likely)
-    return tuple(likely[: world.spec.replicas])
+    return tuple(likely[: observed.spec.replicas])
 
 
-def finish_warm_up(progress: RolloutState, *, overdue: bool) -> None:
+def finish_warm_up(state: RolloutState, *, overdue: bool) -> None:
     """Marks the warm-up as done if it is."""
-    target = progress.target
+    target = state.target
     assert target
-    if not needs_prefetch(target.resolved.revision) or not prefetch_nodes(progress.world, target):
-        progress.update(warmed_up=True)
+    if not needs_prefetch(target.resolved.revision) or not prefetch_nodes(state.observed, target):
+        state.update(warmed_up=True)
         return
     jobs = target.prefetches
     if not overdue and not (jobs and all(job.finished for job in jobs)):
@@ -36,6 +36,6 @@ def finish_warm_up(progress: RolloutState, *, overdue: bool) -> None:
     else:
         message = f"{fetched} of {len(jobs)} downloads succeeded in time. Pods fetch the rest themselves."
         check = Check(name="warmUp", result=Result.WARN, message=message)
-    progress.record([check])
-    progress.update(warmed_up=True)
-    progress.go_to(progress.current.step)
+    state.record([check])
+    state.update(warmed_up=True)
+    state.go_to(state.current.step)

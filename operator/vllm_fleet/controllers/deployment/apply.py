@@ -17,52 +17,52 @@ from vllm_fleet.rollout.machine import Decision
 class Applier:
     """One pass. A child that is refused is noted in `refused`, and does not hold up the others."""
 
-    def __init__(self, world: RolloutInput, decision: Decision, writer: Writer) -> None:
+    def __init__(self, observed: RolloutInput, decision: Decision, writer: Writer) -> None:
         self.refused: Finding | None = None
-        self._world = world
+        self._observed = observed
         self._decision = decision
         self._writer = writer
-        self._owner = world.deployment.metadata
+        self._owner = observed.deployment.metadata
 
     async def record_revisions(self) -> None:
         """Comes before the status that names them: a digest must never be known to status alone."""
-        await self._ensure(children.revision_records(self._world))
+        await self._ensure(children.revision_records(self._observed))
 
-    async def run(self, *, with_service: bool, takeover: ServiceAdoption | None) -> None:
+    async def run(self, *, with_service: bool, adoption: ServiceAdoption | None) -> None:
         """Traffic arrives before it leaves, and leaves before any pod does."""
-        world, decision = self._world, self._decision
+        observed, decision = self._observed, self._decision
         if not await self._attempt("Pod", "", self._patch_pods()):
             return
-        for stage in world.router.render(decision.status.route, decision.wants):
+        for stage in observed.router.render(decision.status.route, decision.revisions):
             if not await self._ensure(stage):
                 break
-        for revision in decision.wants:
-            await self._ensure(children.workload_objects(world, decision, revision))
-            for pod in world.revisions[revision].pods:
+        for revision in decision.revisions:
+            await self._ensure(children.workload_objects(observed, decision, revision))
+            for pod in observed.revisions[revision].pods:
                 if pod.name in decision.misplaced:
                     await self._attempt("Pod", pod.name, self._writer.delete_pod(pod))
-        await self._ensure(children.new_prefetch_jobs(world, decision))
-        has_service = with_service and bool(decision.wants) and await self._serve(takeover)
-        live = self._writer.children_of(world.deployment)
-        for child in children.obsolete(world, decision, live, has_service=has_service):
+        await self._ensure(children.new_prefetch_jobs(observed, decision))
+        has_service = with_service and bool(decision.revisions) and await self._serve(adoption)
+        live = self._writer.children_of(observed.deployment)
+        for child in children.obsolete(observed, decision, live, has_service=has_service):
             await self._attempt(child.kind, child.name, self._writer.delete(child))
 
     async def _patch_pods(self) -> None:
-        for pod, metadata, must_serve in children.pod_patches(self._world, self._decision):
+        for pod, metadata, must_serve in children.pod_patches(self._observed, self._decision):
             live = await self._writer.patch_pod(pod, metadata)
             if must_serve and not (live and live.ready and not live.terminating):
                 raise Conflict(f"the decision counted on pod {pod.name}, which can no longer serve")
 
-    async def _serve(self, takeover: ServiceAdoption | None) -> bool:
+    async def _serve(self, adoption: ServiceAdoption | None) -> bool:
         """Returns whether the Service now leads to our pods."""
-        deployment = self._world.deployment
-        if takeover is None:
+        deployment = self._observed.deployment
+        if adoption is None:
             return await self._ensure([service(deployment)])
-        if takeover.is_in_force:
+        if adoption.is_in_force:
             return True
-        is_due = children.is_adoption_due(self._world, takeover)
+        is_due = children.is_adoption_due(self._observed, adoption)
         return is_due and await self._attempt(
-            "Service", deployment.service_name, self._writer.adopt(takeover)
+            "Service", deployment.service_name, self._writer.adopt(adoption)
         )
 
     async def _ensure(self, manifests: Iterable[Manifest]) -> bool:

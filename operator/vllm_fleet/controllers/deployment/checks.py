@@ -51,34 +51,34 @@ class CheckRunner:
 class RunningChecks:
     """Of one deployment. Each reconcile updates what the jobs look at, since pods come and go."""
 
-    def __init__(self, runner: CheckRunner, world: RolloutInput, due: DueChecks) -> None:
+    def __init__(self, runner: CheckRunner, observed: RolloutInput, due: DueChecks) -> None:
         self._runner = runner
         self._endpoints = Endpoints(runner.kube, runner.session)
-        self._world, self._due = world, due
+        self._observed, self._due = observed, due
 
-    def with_results(self, key: Key, world: RolloutInput, due: DueChecks) -> RolloutInput:
+    def with_results(self, key: Key, observed: RolloutInput, due: DueChecks) -> RolloutInput:
         """Starts the checks that are due, and adds what they have found so far."""
-        self._world, self._due = world, due
-        jobs, step = self._runner.jobs, (world.deployment.metadata.uid, due.target, due.since)
+        self._observed, self._due = observed, due
+        jobs, step = self._runner.jobs, (observed.deployment.metadata.uid, due.target, due.since)
         if due.reference:
-            world = self._with_reference(key, due.reference, is_urgent=due.target is not None)
+            observed = self._with_reference(key, due.reference, is_urgent=due.target is not None)
         if due.verification:
             name = (step, due.verification.options.model_dump_json(), due.verification.target.pods[0].uid)
-            world = replace(world, verification=jobs.result(key, name, self._verify))
+            observed = replace(observed, verification=jobs.result(key, name, self._verify))
         if due.monitoring:
             observation = jobs.result(key, (step, repr(due.monitoring.stage)), self._monitor)
-            world = replace(world, observation=observation)
-        return world
+            observed = replace(observed, observation=observation)
+        return observed
 
     def _with_reference(self, key: Key, source: RevisionPods, *, is_urgent: bool) -> RolloutInput:
         """A rollout starts the job anew, so that it does not wait out the back-off of earlier attempts."""
-        world, revision = self._world, source.revision.resolved.revision
+        observed, revision = self._observed, source.revision.resolved.revision
         name = ("reference", tuple(pod.uid for pod in source.pods), is_urgent)
         outputs = self._runner.jobs.result(key, name, partial(self._record, source, is_urgent=is_urgent))
         if not outputs:
-            return replace(world, is_recording_reference=outputs is None)
-        references = {**world.references, revision.hash: StoredReference(revision, outputs)}
-        return replace(world, references=references)
+            return replace(observed, is_recording_reference=outputs is None)
+        references = {**observed.references, revision.hash: StoredReference(revision, outputs)}
+        return replace(observed, references=references)
 
     async def _record(self, source: RevisionPods, report: Callable[[str], None], *, is_urgent: bool) -> None:
         """Reports an empty string for a failure."""
@@ -86,7 +86,7 @@ class RunningChecks:
         for attempt in count():
             try:
                 async with nullcontext() if is_urgent else self._runner.recording:
-                    for endpoint in await self._endpoints.of(self._world, _in_turn(source, attempt)):
+                    for endpoint in await self._endpoints.of(self._observed, _rotated(source, attempt)):
                         report(await record_reference(self._runner.session, endpoint))
                         return
             except (EngineError, KubeError) as error:
@@ -102,7 +102,7 @@ class RunningChecks:
             if (due := self._due.verification) is None:
                 return
             self._endpoints.forget_current_keys()
-            checks = await self._verify_once(replace(due, stable=_in_turn(due.stable, attempt)))
+            checks = await self._verify_once(replace(due, stable=_rotated(due.stable, attempt)))
             report(checks)
             if not any(check.result is Result.ERROR for check in checks):
                 return
@@ -114,10 +114,10 @@ class RunningChecks:
             delay = min(2 * delay, _LONGEST_VERIFY_RETRY_SECONDS)
 
     async def _verify_once(self, due: Verification) -> Sequence[Check]:
-        world = self._world
+        observed = self._observed
         try:
-            prompts = await self._prompts(world, due.options.outputs.prompts_config_map_ref)
-            stable, target = [await self._endpoints.of(world, side) for side in (due.stable, due.target)]
+            prompts = await self._prompts(observed, due.options.outputs.prompts_config_map_ref)
+            stable, target = [await self._endpoints.of(observed, side) for side in (due.stable, due.target)]
         except (ValueError, KubeError) as error:
             return [Check(name="outputs", result=Result.ERROR, message=f"{str(error).rstrip('.')}.")]
         return await verify(
@@ -125,7 +125,7 @@ class RunningChecks:
             target=target[0],
             stable=next(iter(stable), None),
             options=due.options,
-            thresholds=world.spec.rollout.thresholds,
+            thresholds=observed.spec.rollout.thresholds,
             prompts=prompts,
             same_model=due.same_model,
             requantized=due.requantized,
@@ -139,18 +139,18 @@ class RunningChecks:
             return
 
         async def sides() -> Sides:
-            world, due = self._world, self._due.monitoring or started
-            old, new = [await self._endpoints.to_watch(world, side) for side in (due.stable, due.target)]
+            observed, due = self._observed, self._due.monitoring or started
+            old, new = [await self._endpoints.to_watch(observed, side) for side in (due.stable, due.target)]
             return Sides(old, [replace(pod, predates_rollout=pod.name in due.left_over) for pod in new])
 
         self._endpoints.forget_current_keys()
         await monitor(self._runner.session, sides, self._due.evidence, started.stage, report)
 
-    async def _prompts(self, world: RolloutInput, source: ConfigMapKeyRef | None) -> list[str] | None:
+    async def _prompts(self, observed: RolloutInput, source: ConfigMapKeyRef | None) -> list[str] | None:
         if source is None:
             return None
         config_map = await self._runner.kube.get(
-            CONFIG_MAPS, source.name, world.deployment.metadata.namespace
+            CONFIG_MAPS, source.name, observed.deployment.metadata.namespace
         )
         if config_map is None:
             raise ValueError(f"The prompts' ConfigMap {source.name} does not exist")
@@ -166,6 +166,6 @@ class RunningChecks:
             raise ValueError(f"The prompts in ConfigMap {source.name} cannot be read: {error}") from error
 
 
-def _in_turn(side: RevisionPods, attempt: int) -> RevisionPods:
+def _rotated(side: RevisionPods, attempt: int) -> RevisionPods:
     """Another pod for each attempt, so that one which cannot be reached holds nothing up."""
     return replace(side, pods=(side.pods[attempt % len(side.pods)],)) if side.pods else side

@@ -22,7 +22,7 @@ from vllm_fleet.rollout.input import RevisionState, RolloutInput
 logger = logging.getLogger(__name__)
 
 # A rollback waits this long at most, since it deletes the pod and the log with it.
-PATIENCE_SECONDS = 3.0
+TIMEOUT_SECONDS = 3.0
 LOG_LINES = 3000
 LOG_BYTES = 2 << 20
 # The pods of a revision mostly die alike. The rest are diagnosed from their status.
@@ -39,23 +39,25 @@ class CrashDiagnoser:
         # By pod UID. It stands while the next crash's log is read, so that status does not flap.
         self._latest: dict[str, Diagnosis] = {}
 
-    def with_results(self, key: Key, world: RolloutInput) -> RolloutInput:
+    def with_results(self, key: Key, observed: RolloutInput) -> RolloutInput:
         earlier, self._latest = self._latest, {}
-        if not any(pod.crash for pod in world.pods):
-            return world
-        states = {name: self._examined(key, state, earlier) for name, state in world.revisions.items()}
-        crashes = (pod.crash for state in states.values() for pod in state.pods if pod.crash)
+        if not any(pod.crash for pod in observed.pods):
+            return observed
+        examined = {
+            name: self._diagnosed(key, revision, earlier) for name, revision in observed.revisions.items()
+        }
+        crashes = (pod.crash for revision in examined.values() for pod in revision.pods if pod.crash)
         may_learn = any(crash.diagnosis.cause and crash.diagnosis.cause.learn for crash in crashes)
         return replace(
-            world,
-            revisions=states,
-            wanted=states[world.wanted.hash] if world.wanted else None,
+            observed,
+            revisions=examined,
+            wanted=examined[observed.wanted.hash] if observed.wanted else None,
             proven=self._proven() if may_learn else frozenset(),
         )
 
-    def _examined(self, key: Key, state: RevisionState, earlier: dict[str, Diagnosis]) -> RevisionState:
-        pods = {pod.name: pod for pod in state.pods}
-        crashed = [(pod, pod.crash) for pod in state.pods if pod.crash]
+    def _diagnosed(self, key: Key, revision: RevisionState, earlier: dict[str, Diagnosis]) -> RevisionState:
+        pods = {pod.name: pod for pod in revision.pods}
+        crashed = [(pod, pod.crash) for pod in revision.pods if pod.crash]
         for index, (pod, crash) in enumerate(crashed):
             found: Diagnosis | None = crash.diagnosis
             if index < LOGS_PER_REVISION:
@@ -65,13 +67,13 @@ class CrashDiagnoser:
                 self._latest[pod.uid] = found
             known = replace(crash, diagnosis=found or crash.diagnosis)
             node = self._cluster.fleet.class_of(pod.node)
-            trouble = crash_finding(
-                pod.name, known, node.facts if node else None, state.resolved.demand.image
+            failure = crash_finding(
+                pod.name, known, node.facts if node else None, revision.resolved.demand.image
             )
             if known.needs_repair:
-                trouble = trouble.model_copy(update={"message": f"{trouble.message} The node is {pod.node}."})
-            pods[pod.name] = replace(pod, crash=known, trouble=trouble, awaits_log=found is None)
-        return replace(state, pods=tuple(pods.values()))
+                failure = failure.model_copy(update={"message": f"{failure.message} The node is {pod.node}."})
+            pods[pod.name] = replace(pod, crash=known, failure=failure, awaits_log=found is None)
+        return replace(revision, pods=tuple(pods.values()))
 
     def _proven(self) -> frozenset[tuple[str, str]]:
         pods = self._cluster.pods.values()
@@ -91,7 +93,7 @@ class CrashDiagnoser:
             size=LOG_BYTES,
         )
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS), aclosing(chunks):
+            async with asyncio.timeout(TIMEOUT_SECONDS), aclosing(chunks):
                 async for chunk in chunks:
                     scanner.feed(chunk)
         except (KubeError, TimeoutError) as error:
@@ -100,7 +102,7 @@ class CrashDiagnoser:
 
     async def _events(self, pod: Pod) -> Diagnosis:
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 return diagnose_events(await read_events(self._kube, pod.namespace, pod.uid))
         except (KubeError, TimeoutError) as error:
             logger.info("Cannot read the Events of %s/%s: %r", pod.namespace, pod.name, error)

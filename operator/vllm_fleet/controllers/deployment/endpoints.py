@@ -34,34 +34,34 @@ class Endpoints:
         self._current_keys: dict[str, str | None] = {}
         self._accepted: dict[tuple[str, int], str] = {}
         """The key that each run of a pod has accepted."""
-        self._trusting: set[str] = set()
+        self._granted: set[str] = set()
         """The pods that have been told our token."""
 
     def forget_current_keys(self) -> None:
         self._current_keys.clear()
 
-    async def of(self, world: RolloutInput, side: RevisionPods) -> list[Endpoint]:
+    async def of(self, observed: RolloutInput, side: RevisionPods) -> list[Endpoint]:
         """Raises KubeError if the key's Secret cannot be read."""
         if side.revision.hash not in self._current_keys:
             container = vllm_container(side.revision.resolved.template)
-            namespace = world.deployment.metadata.namespace
+            namespace = observed.deployment.metadata.namespace
             key = await read_variable(self._kube, namespace, container, "VLLM_API_KEY")
             self._current_keys[side.revision.hash] = key.strip() if key else None
-        return await self._with_key(world, side, self._current_keys[side.revision.hash])
+        return await self._with_key(observed, side, self._current_keys[side.revision.hash])
 
-    async def to_watch(self, world: RolloutInput, side: RevisionPods) -> list[Endpoint]:
+    async def to_watch(self, observed: RolloutInput, side: RevisionPods) -> list[Endpoint]:
         """A request log needs no key, so pods are watched even while their Secret cannot be read."""
         try:
-            return await self.of(world, side)
+            return await self.of(observed, side)
         except KubeError:
-            return await self._with_key(world, side, None)
+            return await self._with_key(observed, side, None)
 
-    async def _with_key(self, world: RolloutInput, side: RevisionPods, key: str | None) -> list[Endpoint]:
-        return await asyncio.gather(*(self._endpoint(world, pod, key) for pod in side.pods if pod.ip))
+    async def _with_key(self, observed: RolloutInput, side: RevisionPods, key: str | None) -> list[Endpoint]:
+        return await asyncio.gather(*(self._endpoint(observed, pod, key) for pod in side.pods if pod.ip))
 
-    async def _endpoint(self, world: RolloutInput, pod: Pod, key: str | None) -> Endpoint:
+    async def _endpoint(self, observed: RolloutInput, pod: Pod, key: str | None) -> Endpoint:
         assert pod.ip
-        run, node = (pod.uid, pod.restarts), world.fleet.class_of(pod.node)
+        run, node = (pod.uid, pod.restarts), observed.fleet.class_of(pod.node)
         endpoint = Endpoint(
             name=pod.name,
             url=str(URL.build(scheme="http", host=pod.ip, port=PORT)).rstrip("/"),
@@ -75,19 +75,19 @@ class Endpoints:
             serving=pod.serves and not pod.terminating,
             has_request_log=pod.has_request_log,
         )
-        if key and endpoint.ready and run not in self._accepted and pod.uid not in self._trusting:
+        if key and endpoint.ready and run not in self._accepted and pod.uid not in self._granted:
             with suppress(EngineError, TimeoutError, NotFound):
                 async with asyncio.timeout(_KEY_CHECK_SECONDS):
                     is_accepted = await EngineClient(self._session, endpoint).accepts_key()
                 if is_accepted:
                     self._accepted[run] = key
                 elif pod.has_request_log:
-                    await self._entrust(pod)
-        return replace(endpoint, access_token=self._token) if pod.uid in self._trusting else endpoint
+                    await self._grant_access(pod)
+        return replace(endpoint, access_token=self._token) if pod.uid in self._granted else endpoint
 
-    async def _entrust(self, pod: Pod) -> None:
+    async def _grant_access(self, pod: Pod) -> None:
         """The Secret has changed since the pod started, and only the pod still knows its key."""
         annotations = {ACCESS_ANNOTATION: hashlib.sha256(self._token.encode()).hexdigest()}
         patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
         await self._kube.patch(PODS, pod.name, pod.namespace, patch)
-        self._trusting.add(pod.uid)
+        self._granted.add(pod.uid)

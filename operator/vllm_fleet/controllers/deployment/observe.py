@@ -26,17 +26,17 @@ from vllm_fleet.rollout.children import service_adoption
 from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
 from vllm_fleet.rollout.input import Direction, RevisionState, RolloutInput
 from vllm_fleet.rollout.model_review import HubAnswer, ModelReview, review_new, review_started
-from vllm_fleet.rollout.nodes.faulty_nodes import without_suspects
+from vllm_fleet.rollout.nodes.exclusions import without_suspects
 from vllm_fleet.rollout.selection import draft_revision, settle_revision
 
 
 @dataclass(frozen=True)
-class Gathered:
-    world: RolloutInput
+class ObserveResult:
+    observed: RolloutInput
     service_is_refused: bool = False
     must_look_again: bool = False
     """Something is in the way whose end no watch will tell us about."""
-    takeover: ServiceAdoption | None = None
+    adoption: ServiceAdoption | None = None
     """Set if the Service is someone else's, and the spec says to adopt it."""
 
 
@@ -63,40 +63,44 @@ class DeploymentObserver:
         self._started = self._replica_sets.keys() | deployment.status.started_revisions
         self._is_new = deployment.status.phase is None and not self._children
 
-    async def run(self, now: datetime, refused_write: Finding | None) -> Gathered:
-        world = replace(self._from_caches(now), refused_write=refused_write)
-        if self._is_new and not world.obstacle and (world.wanted is None or world.model_review.is_pending):
+    async def run(self, now: datetime, refused_write: Finding | None) -> ObserveResult:
+        observed = replace(self._from_caches(now), refused_write=refused_write)
+        if (
+            self._is_new
+            and not observed.obstacle
+            and (observed.wanted is None or observed.model_review.is_pending)
+        ):
             # An answer is about to change the pod, and status has no refusal to uphold.
-            return Gathered(world)
-        if takeover := await self._takeover(world):
-            service_refusal = takeover.obstacle
-            world = replace(world, has_service=takeover.is_in_force)
+            return ObserveResult(observed)
+        if adoption := await self._adoption(observed):
+            service_refusal = adoption.obstacle
+            observed = replace(observed, has_service=adoption.is_in_force)
         else:
             service_refusal = await self._preflight.refused(self._owner, service(self._deployment))
-        stop = service_refusal or await self._stops(world)
+        stop = service_refusal or await self._preflight_refusal(observed)
         warning, stop = (stop, None) if stop and stop.severity is Severity.WARNING else (None, stop)
-        route = world.route
+        route = observed.route
         missing = None if route.accepted else await self._preflight.missing_gateway(self._deployment)
-        world = replace(
-            world,
-            obstacle=world.obstacle or stop,
+        observed = replace(
+            observed,
+            obstacle=observed.obstacle or stop,
             volume_warning=warning,
             route=replace(route, problem=missing) if missing else route,
         )
-        return Gathered(world, service_refusal is not None, bool(missing or stop), takeover)
+        return ObserveResult(observed, service_refusal is not None, bool(missing or stop), adoption)
 
-    async def _takeover(self, world: RolloutInput) -> ServiceAdoption | None:
-        if world.has_service or not world.spec.traffic.service.adopt:
+    async def _adoption(self, observed: RolloutInput) -> ServiceAdoption | None:
+        if observed.has_service or not observed.spec.traffic.service.adopt:
             return None
         name = self._deployment.service_name
         cached = self._cluster.children["Service"].get(name, self._owner.namespace)
         if cached and cached.owner_uid is None:
             kept = json.loads(cached.content)
-            takeover = service_adoption(world, {"metadata": kept, "spec": kept["spec"]})
-            if takeover.is_in_force:
-                return takeover
+            adoption = service_adoption(observed, {"metadata": kept, "spec": kept["spec"]})
+            if adoption.is_in_force:
+                return adoption
         found = await self._preflight.foreign_service(self._owner, name)
-        return service_adoption(world, found) if found else None
+        return service_adoption(observed, found) if found else None
 
     def _from_caches(self, now: datetime) -> RolloutInput:
         wanted, obstacle, registry_error = None, None, None
@@ -194,14 +198,14 @@ class DeploymentObserver:
             prefetches=(c.prefetch for c in self._children if c.prefetch and c.revision == revision.hash),
         )
 
-    async def _stops(self, world: RolloutInput) -> Finding | None:
+    async def _preflight_refusal(self, observed: RolloutInput) -> Finding | None:
         """What would stop a revision that has yet to start."""
-        wanted, namespace = world.wanted, self._owner.namespace
+        wanted, namespace = observed.wanted, self._owner.namespace
         if wanted is None or wanted.hash in self._started:
             return None
         manifest = wanted.workload.controller(self._deployment, 0, TrafficState.STANDBY)
         return (
             await self._preflight.refused(self._owner, manifest)
             or await self._preflight.missing(namespace, required_references(wanted.resolved.template["spec"]))
-            or await self._preflight.unattachable_cache(world, wanted)
+            or await self._preflight.unattachable_cache(observed, wanted)
         )

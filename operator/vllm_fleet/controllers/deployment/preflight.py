@@ -69,13 +69,13 @@ class Preflight:
                 return Finding(code=Code.GATEWAY_NOT_FOUND, message=message, fix=fix)
         return None
 
-    async def unattachable_cache(self, world: RolloutInput, wanted: RevisionState) -> Finding | None:
+    async def unattachable_cache(self, observed: RolloutInput, wanted: RevisionState) -> Finding | None:
         """Whether the cache's claim can serve the old pods and the new ones at once."""
         name = _claim_of(wanted)
-        users = [r for r in world.revisions.values() if r is not wanted and r.pods]
+        users = [r for r in observed.revisions.values() if r is not wanted and r.pods]
         if name is None or not users or not wanted.resolved.has_eligible_node:
             return None
-        namespace = world.deployment.metadata.namespace
+        namespace = observed.deployment.metadata.namespace
         claim = await self._kube.get(resources.PERSISTENT_VOLUME_CLAIMS, name, namespace)
         if claim is None:
             return None

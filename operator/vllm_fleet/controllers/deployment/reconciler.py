@@ -107,17 +107,17 @@ class Reconciler:
 
         # Observe: the caches, what the API server would refuse, and what background jobs have found.
         observer = DeploymentObserver(deployment, self._cluster, self._images, self._models, state.preflight)
-        gathered = await observer.run(self._now(), state.refused_write)
-        world = state.diagnoser.with_results(key, gathered.world)
-        if due := due_checks(world):
-            state.checks = state.checks or RunningChecks(self._check_runner, world, due)
-            world = state.checks.with_results(key, world, due)
+        result = await observer.run(self._now(), state.refused_write)
+        observed = state.diagnoser.with_results(key, result.observed)
+        if due := due_checks(observed):
+            state.checks = state.checks or RunningChecks(self._check_runner, observed, due)
+            observed = state.checks.with_results(key, observed, due)
         else:
             state.checks = None
         self._jobs.sweep(key)
 
         # Decide.
-        decision = decide(world)
+        decision = decide(observed)
         if deployment.status.phase is None and decision.status.reason in READING:
             state.first_status_due = state.first_status_due or self._clock() + _FIRST_STATUS_SECONDS
             if self._clock() < state.first_status_due:
@@ -126,14 +126,14 @@ class Reconciler:
         (watchers.add if decision.counts_gpus else watchers.discard)(key)
 
         # Record, so that the next leader can carry on after any of the writes that follow.
-        applier = Applier(world, decision, state.writer)
+        applier = Applier(observed, decision, state.writer)
         await applier.record_revisions()
-        status = await state.redactor.applied_to(decision.status, world)
+        status = await state.redactor.applied_to(decision.status, observed)
         await self._publish(deployment, status)
 
         # Apply. Events come last, since pods and traffic should not wait for them.
         try:
-            await applier.run(with_service=not gathered.service_is_refused, takeover=gathered.takeover)
+            await applier.run(with_service=not result.service_is_refused, adoption=result.adoption)
         except KubeError:
             await self._announce(deployment, status)
             raise
@@ -141,12 +141,12 @@ class Reconciler:
         state.refused_write = applier.refused
 
         # Requeue.
-        delays = [RECHECK_SECONDS] if gathered.must_look_again else []
+        delays = [RECHECK_SECONDS] if result.must_look_again else []
         if decision.wake_at:
             delays.append((decision.wake_at - self._now()).total_seconds())
         if applier.refused:
             delays.append(_AFTER_A_REFUSED_WRITE_SECONDS)
-        if _code(applier.refused) != _code(world.refused_write):
+        if _code(applier.refused) != _code(observed.refused_write):
             delays.append(0)  # Status has yet to say so.
         return min(delays, default=None)
 

@@ -32,11 +32,14 @@ class StatusRedactor:
         self._values: set[str] = set()
         self._fresh_until: dict[Reference, float] = {}
 
-    async def applied_to(self, status: Status, world: RolloutInput) -> Status:
-        if status == world.status:
+    async def applied_to(self, status: Status, observed: RolloutInput) -> Status:
+        if status == observed.status:
             return status
-        owner, spec = world.deployment.metadata, world.spec
-        inputs = [canonical(spec), *(state.resolved.revision.content for state in world.revisions.values())]
+        owner, spec = observed.deployment.metadata, observed.spec
+        inputs = [
+            canonical(spec),
+            *(state.resolved.revision.content for state in observed.revisions.values()),
+        ]
         for reference in set(secret_references(inputs)):
             await self._read(owner.namespace, reference)
         # A variable may repeat a name that messages cannot do without.

@@ -1,6 +1,7 @@
 """Every write to one deployment's children. One that would change nothing is skipped."""
 
 import json
+from typing import Any
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
@@ -10,17 +11,20 @@ from vllm_fleet.clients.kube.resources import PODS, SERVICES, VLLM_DEPLOYMENTS, 
 from vllm_fleet.cluster.pods import Pod, read_pod
 from vllm_fleet.controllers.api_errors import NotOurs
 from vllm_fleet.controllers.cluster_cache import CHILD_RESOURCES, ClusterCache
-from vllm_fleet.controllers.deployment.drift import holds
 from vllm_fleet.controllers.records import APPLIED_ANNOTATION, Child, comparable, read_child
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
+from vllm_fleet.util.quantity import parse_quantity
 
 _RESOURCES = {resource.kind: resource for resource in CHILD_RESOURCES}
 # Load balancer controllers add to a Service's spec. The other kinds' specs are ours alone.
 _SHARED_KINDS = ("Service",)
 # No object has this version, so an apply that names it can create but never take over.
 _MUST_NOT_EXIST = {"resourceVersion": "1"}
+_QUANTITY_FIELDS = ("requests", "limits", "sizeLimit", "overhead", "divisor")
+# These default to true, so their absence is not the same as false.
+_TRUE_BY_DEFAULT = ("enableServiceLinks", "automountServiceAccountToken", "allowPrivilegeEscalation")
 
 
 class OwnerGone(Exception):
@@ -44,7 +48,7 @@ class Writer:
         seen = (fingerprint(manifest), hash(live.content))
         if self._accepted.get((live.kind, live.name)) == seen:
             return True
-        if self._was_edited(live) or not holds(json.loads(live.content), comparable(_stamped(manifest))):
+        if self._was_edited(live) or not matches(json.loads(live.content), comparable(_stamped(manifest))):
             return False
         self._accepted[live.kind, live.name] = seen
         return True
@@ -92,7 +96,7 @@ class Writer:
             return {"path": "/spec", "value": spec}
         if live.kind == "Service":
             [ours], found = spec["ports"], json.loads(live.content)["spec"].get("ports", [])
-            if not holds(found, [ours]):
+            if not matches(found, [ours]):
                 node_port = next(
                     (port.get("nodePort") for port in found if port.get("name") == ours["name"]), None
                 )
@@ -112,10 +116,10 @@ class Writer:
             await self._kube.delete(_RESOURCES[child.kind], child.name, child.namespace, uid=child.uid)
         self._accepted.pop((child.kind, child.name), None)
 
-    async def adopt(self, takeover: ServiceAdoption) -> None:
+    async def adopt(self, adoption: ServiceAdoption) -> None:
         """Raises Conflict if the Service has changed since it was judged."""
-        name, namespace = takeover.deployment.service_name, takeover.deployment.metadata.namespace
-        reply = await self._kube.patch(SERVICES, name, namespace, takeover.patch())
+        name, namespace = adoption.deployment.service_name, adoption.deployment.metadata.namespace
+        reply = await self._kube.patch(SERVICES, name, namespace, adoption.patch())
         self._cluster.children[SERVICES.kind].observe(reply)
 
     async def patch_pod(self, pod: Pod, metadata: Manifest) -> Pod | None:
@@ -141,3 +145,20 @@ class Writer:
 
 def _stamped(manifest: Manifest) -> Manifest:
     return merge(manifest, {"metadata": {"annotations": {APPLIED_ANNOTATION: fingerprint(manifest)}}})
+
+
+def matches(live: Any, wanted: Any, *, is_quantity: bool = False) -> bool:
+    """The server adds defaults, drops empty values and rewrites quantities. Any other difference is drift."""
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        if "selector" in wanted and live.get("selector") != wanted["selector"]:
+            return False  # A key that is added to a selector is no default.
+        return all(
+            matches(live[key], value, is_quantity=is_quantity or key in _QUANTITY_FIELDS)
+            if key in live
+            else not value and key not in _TRUE_BY_DEFAULT
+            for key, value in wanted.items()
+        )
+    if isinstance(wanted, list) and isinstance(live, list):
+        return len(live) == len(wanted) and all(map(matches, live, wanted))
+    amount = parse_quantity(wanted) if is_quantity else None
+    return bool(live == wanted or (amount is not None and amount == parse_quantity(live)))

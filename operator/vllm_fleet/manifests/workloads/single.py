@@ -12,7 +12,7 @@ from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import RECORD_ANNOTATION, owned_by_revision, revision_labels
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.manifests.revision import controller_revision
-from vllm_fleet.manifests.traffic_state import TrafficState, role_metadata
+from vllm_fleet.manifests.traffic_state import TrafficState, traffic_metadata
 
 P = TypeVar("P")
 
@@ -44,7 +44,7 @@ class SinglePod:
             "spec": {
                 "replicas": replicas,
                 "selector": {"matchLabels": revision_labels(owner.name, revision.hash)},
-                "template": merge(template, {"metadata": role_metadata(traffic)}),
+                "template": merge(template, {"metadata": traffic_metadata(traffic)}),
             },
         }
 

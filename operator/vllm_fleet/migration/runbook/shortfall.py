@@ -22,7 +22,7 @@ from vllm_fleet.migration.snapshot import ClusterSnapshot
 @dataclass(frozen=True)
 class UnplacedReplica:
     old_pool: str
-    heir: str
+    replacement_pool: str
     """The pool that takes the old one's place in the spec."""
     resource: str
     count: int
@@ -55,9 +55,11 @@ def _replicas(item: Item, fleet: Fleet) -> Iterator[UnplacedReplica]:
     pools = sorted(each.pool.name for each in old if each) or item.member.before.pools
     pools = pools or item.subject.serving.placement.pools or [""]
     before, after = item.subject.serving.placement.pools or item.subject.pools, spec.placement.pools
-    heirs = dict(zip(before, after, strict=True)) if len(before) == len(after) else {}
+    replacements = dict(zip(before, after, strict=True)) if len(before) == len(after) else {}
     for pool in islice(cycle(pools), max(spec.replicas - started, 0)):
-        yield UnplacedReplica(pool, heirs.get(pool, pool), spec.gpus.resource_name, spec.gpus.count, target)
+        yield UnplacedReplica(
+            pool, replacements.get(pool, pool), spec.gpus.resource_name, spec.gpus.count, target
+        )
 
 
 def _reserve(target: ResolvedRevision, capacity: Capacity) -> bool:
@@ -78,7 +80,7 @@ def _destination(replica: UnplacedReplica, fleet: Fleet) -> str:
         if group.eligible or (group.verdict is Verdict.NATIVE and _is_only_away(group.reasons))
     )
     if choices := [*awaited, *suitable]:
-        return replica.heir if replica.heir in choices else choices[0]
+        return replica.replacement_pool if replica.replacement_pool in choices else choices[0]
     return usable_name(old or "gpu", driver_floor(target), lambda name: _will_never_do(name, replica, fleet))
 
 

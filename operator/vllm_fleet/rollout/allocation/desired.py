@@ -23,7 +23,7 @@ class DesiredRevision:
 
 @dataclass(frozen=True)
 class DesiredState:
-    wants: dict[str, DesiredRevision]
+    revisions: dict[str, DesiredRevision]
     """By revision, the target first. Any other revision's workload goes."""
     weights: dict[str, int]
     route: RouteStatus | None
@@ -31,29 +31,29 @@ class DesiredState:
     @property
     def serving(self) -> set[str]:
         """The replicas that should get traffic once they are ready."""
-        states = (entry for revision in self.wants.values() for entry in revision.traffic.items())
+        states = (entry for revision in self.revisions.values() for entry in revision.traffic.items())
         return {replica for replica, traffic in states if traffic is TrafficState.SERVING}
 
 
-def lay_out(world: RolloutInput, cast: ActiveRevisions, aim: StepTarget) -> DesiredState:
-    stable, replicas, router = cast.stable, world.spec.replicas, world.router
-    leftovers = [r for r in cast.leftovers if r.pods or r.terminating or r.scale]
-    is_moving = cast.target or any(r.pods or r.scale or world.draining(r) for r in leftovers)
-    if not (cast.target or cast.previous or leftovers or world.status.route):
+def desired_state(observed: RolloutInput, active: ActiveRevisions, goal: StepTarget) -> DesiredState:
+    stable, replicas, router = active.stable, observed.spec.replicas, observed.router
+    leftovers = [r for r in active.leftovers if r.pods or r.terminating or r.scale]
+    is_moving = active.target or any(r.pods or r.scale or observed.draining(r) for r in leftovers)
+    if not (active.target or active.previous or leftovers or observed.status.route):
         weights, traffic = {stable.hash: 100}, {each.name: TrafficState.SERVING for each in stable.replicas}
         whole = DesiredRevision(replicas, TrafficState.SERVING, traffic)
         return DesiredState({stable.hash: whole}, weights, router.next_route(weights))
 
-    allocation = allocate(world, cast, aim)
+    allocation = allocate(observed, active, goal)
     shares = split(
-        allocation.members, cast, aim.weight, Limits.of(world.spec), is_weighted=router.is_weighted
+        allocation.members, active, goal.weight, Limits.of(observed.spec), is_weighted=router.is_weighted
     )
     route = router.next_route(shares.weights)
-    wants = {}
-    for revision in filter(None, (cast.target, stable, cast.previous, *leftovers)):
+    revisions = {}
+    for revision in filter(None, (active.target, stable, active.previous, *leftovers)):
         members, leaving = allocation.members[revision], allocation.leaving[revision]
-        initial, size = _initial_traffic(revision, cast, shares), len(members)
-        idle = TrafficState.WARM if revision is cast.previous else TrafficState.STANDBY
+        initial, size = _initial_traffic(revision, active, shares), len(members)
+        idle = TrafficState.WARM if revision is active.previous else TrafficState.STANDBY
         traffic = {each.name: idle if each.ready else initial for each in revision.replicas}
         traffic |= dict.fromkeys(traffic.keys() & shares.serving, TrafficState.SERVING)
         traffic |= {each.name: TrafficState.LEAVING for each in leaving}
@@ -64,13 +64,15 @@ def lay_out(world: RolloutInput, cast: ActiveRevisions, aim: StepTarget) -> Desi
             # Pods for which there is no room stay pending, which is what wakes an autoscaler.
             size = replicas
         shares_route = router.is_weighted and 0 < shares.weights.get(revision.hash, 0) < 100
-        wants[revision.hash] = DesiredRevision(size, initial, traffic, keeps_last_replica=shares_route)
-    return DesiredState(wants, shares.weights, route)
+        revisions[revision.hash] = DesiredRevision(size, initial, traffic, keeps_last_replica=shares_route)
+    return DesiredState(revisions, shares.weights, route)
 
 
-def _initial_traffic(revision: RevisionState, cast: ActiveRevisions, shares: Split) -> TrafficState:
-    if revision is cast.previous:
+def _initial_traffic(revision: RevisionState, active: ActiveRevisions, shares: Split) -> TrafficState:
+    if revision is active.previous:
         return TrafficState.WARM
-    target_weight = shares.weights.get(cast.target.hash, 0) if cast.target else 0
-    serves = target_weight < 100 if revision is cast.stable else revision is cast.target and target_weight > 0
+    target_weight = shares.weights.get(active.target.hash, 0) if active.target else 0
+    serves = (
+        target_weight < 100 if revision is active.stable else revision is active.target and target_weight > 0
+    )
     return TrafficState.SERVING if serves else TrafficState.STANDBY

@@ -41,49 +41,51 @@ class StepTarget:
     replicas: int = 0
     weight: int = 0
     may_displace: bool = False
-    """Whether stable replicas may be stopped for it. Not while the rollout is held."""
+    """Whether stable replicas may be stopped for it. Not while the rollout is blocked."""
 
 
-def allocate(world: RolloutInput, cast: ActiveRevisions, aim: StepTarget) -> Allocation:
+def allocate(observed: RolloutInput, active: ActiveRevisions, goal: StepTarget) -> Allocation:
     """In order of priority: the stable replicas that exist, the target, a whole stable, then warm ones."""
-    limits, stable, target, spare = Limits.of(world.spec), cast.stable, cast.target, cast.spare
-    allocation = _begin(cast, world.capacity(), limits, aim.weight, sum(map(world.draining, cast.every)))
+    limits, stable, target, spare = Limits.of(observed.spec), active.stable, active.target, active.spare
+    allocation = _begin(
+        active, observed.capacity(), limits, goal.weight, sum(map(observed.draining, active.every))
+    )
     if target:
-        preemptible = [*spare, stable] if aim.may_displace else spare
-        allocation.shrink(target, aim.replicas)
+        preemptible = [*spare, stable] if goal.may_displace else spare
+        allocation.shrink(target, goal.replicas)
         allocation.trim_to_ceiling(preemptible)
         allocation.place_pending(target, preemptible)
-        allocation.grow(target, aim.replicas, preemptible)
+        allocation.grow(target, goal.replicas, preemptible)
     # The scheduler might hand a new stable pod the very GPUs that we are freeing for the target.
     would_race = any(node in stable.resolved.allocatable for node in allocation.awaited_nodes)
-    if not (target and (aim.weight == 100 or would_race)):
+    if not (target and (goal.weight == 100 or would_race)):
         allocation.grow(stable, limits.replicas, spare)
     if not target:
-        _break_deadlock(allocation, world.spec, stable, spare)
-    if cast.previous:
-        allocation.trim_to_ceiling([cast.previous])
-        owner = (world.deployment.metadata.namespace, world.deployment.metadata.name)
-        for pod in world.usage.starving.values():
-            if (pod.namespace, pod.deployment) != owner and allocation.members[cast.previous]:
-                allocation.place_foreign(pod, [cast.previous])
+        _break_deadlock(allocation, observed.spec, stable, spare)
+    if active.previous:
+        allocation.trim_to_ceiling([active.previous])
+        owner = (observed.deployment.metadata.namespace, observed.deployment.metadata.name)
+        for pod in observed.usage.unschedulable.values():
+            if (pod.namespace, pod.deployment) != owner and allocation.members[active.previous]:
+                allocation.place_foreign(pod, [active.previous])
     return allocation
 
 
 def _begin(
-    cast: ActiveRevisions, capacity: Capacity, limits: Limits, weight: int = 0, draining: int = 0
+    active: ActiveRevisions, capacity: Capacity, limits: Limits, weight: int = 0, draining: int = 0
 ) -> Allocation:
     def counts(revision: RevisionState, replica: Replica) -> bool:
         """A replica of any other revision may go on serving where it is needed, but never starts to."""
-        is_due = revision is cast.stable or (revision is cast.target and weight > 0)
+        is_due = revision is active.stable or (revision is active.target and weight > 0)
         return is_due or replica.traffic is TrafficState.SERVING
 
-    allocation = Allocation(cast.every, capacity, limits, counts, draining)
-    for leftover in cast.leftovers:
+    allocation = Allocation(active.every, capacity, limits, counts, draining)
+    for leftover in active.leftovers:
         allocation.shrink(leftover, 0)
-    allocation.shrink(cast.stable, limits.replicas)
-    if warm := cast.previous:
+    allocation.shrink(active.stable, limits.replicas)
+    if warm := active.previous:
         allocation.shrink(warm, min(sum(each.is_scheduled for each in warm.replicas), limits.replicas))
-    allocation.place_pending(cast.stable, cast.spare)
+    allocation.place_pending(active.stable, active.spare)
     return allocation
 
 
@@ -92,7 +94,7 @@ def _break_deadlock(
 ) -> None:
     """A rollback must end even if the spare GPU that the rollout used is gone. It then costs one replica."""
     members = allocation.members[stable]
-    is_starting = any(not (each.has_trouble or (each.ready and each.is_scheduled)) for each in members)
+    is_starting = any(not (each.has_failure or (each.ready and each.is_scheduled)) for each in members)
     if len(stable.ready) >= spec.replicas or is_starting or not allocation.is_settled:
         return
     allocation.floor = max(allocation.available - 1, 0 if spec.rollout.allow_downtime else 1)
@@ -102,14 +104,14 @@ def _break_deadlock(
         allocation.place_pending(stable, spare)
 
 
-def shortfall(spec: Spec, cast: ActiveRevisions, capacity: Capacity) -> Finding | None:
+def shortfall(spec: Spec, active: ActiveRevisions, capacity: Capacity) -> Finding | None:
     """Simulates the whole rollout, so that one that cannot finish takes nothing from what serves."""
-    limits, target = Limits.of(spec), cast.target
+    limits, target = Limits.of(spec), active.target
     assert target
 
     def reach(**changes: int) -> int:
-        allocation = _begin(cast, capacity, replace(limits, **changes))
-        return allocation.simulate(target, limits.replicas, [*cast.spare, cast.stable])
+        allocation = _begin(active, capacity, replace(limits, **changes))
+        return allocation.simulate(target, limits.replicas, [*active.spare, active.stable])
 
     if (reached := reach()) >= limits.replicas:
         return None
@@ -135,12 +137,12 @@ def shortfall(spec: Spec, cast: ActiveRevisions, capacity: Capacity) -> Finding 
     )
 
 
-def obstacle_to_return(spec: Spec, cast: ActiveRevisions, capacity: Capacity) -> Finding | None:
+def obstacle_to_return(spec: Spec, active: ActiveRevisions, capacity: Capacity) -> Finding | None:
     """To an earlier revision, as the target. If it is still warm, it needs no open node and no free GPU."""
-    assert cast.target
-    if len(cast.target.ready) >= spec.replicas:
+    assert active.target
+    if len(active.target.ready) >= spec.replicas:
         return None
-    return no_eligible_node(cast.target.resolved) or shortfall(spec, cast, capacity)
+    return no_eligible_node(active.target.resolved) or shortfall(spec, active, capacity)
 
 
 def _lower_floors(limits: Limits) -> list[int]:

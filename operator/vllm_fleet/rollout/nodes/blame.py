@@ -8,8 +8,7 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.comparisons.outputs import GENERATION, OUTPUTS
 from vllm_fleet.rollout.input import RevisionState
-from vllm_fleet.rollout.nodes.exclusions import MAX_LESSONS
-from vllm_fleet.rollout.nodes.faulty_nodes import avoid_node, has_room_elsewhere, lessons_of
+from vllm_fleet.rollout.nodes.exclusions import MAX_LESSONS, avoid_node, has_room_elsewhere, lessons_of
 from vllm_fleet.rollout.state import RolloutState
 
 _NODE_CHECK = "node"
@@ -19,69 +18,71 @@ _SELDOM_A_NODES = (OUTPUTS, GENERATION)
 
 
 def assign(
-    progress: RolloutState, revision: RevisionState, checks: Sequence[Check], failure: Finding
+    state: RolloutState, revision: RevisionState, checks: Sequence[Check], failure: Finding
 ) -> Finding | None:
     """The failure, if it is the build's. Otherwise the build is tested again, or its crash's log awaited."""
     if any(pod.awaits_log for pod in revision.pods):
         return None
-    since = progress.judged_since
+    since = state.judged_since
     for pod in revision.pods:
         # A kubelet's times are whole seconds.
         if since and pod.node_failed_at and pod.node_failed_at >= since.replace(microsecond=0):
-            _note(progress, f"Node {pod.node} failed under pod {pod.name}, so the build was tested again.")
-            progress.test_again()
+            _note(state, f"Node {pod.node} failed under pod {pod.name}, so the build was tested again.")
+            state.test_again()
             return None
     nodes = {check.node for check in checks if check.result is Result.FAIL}
     node = nodes.pop() if len(nodes) == 1 else None
     may_wait = not any(check.name in _SELDOM_A_NODES for check in checks if check.result is Result.FAIL)
-    if node and try_another_node(progress, revision, node, failure, may_wait=may_wait):
+    if node and try_another_node(state, revision, node, failure, may_wait=may_wait):
         return None
-    progress.record(checks)
+    state.record(checks)
     # The rollback deletes a crashed pod, and its log with it.
-    said = [pod.trouble.message for pod in revision.pods if pod.crash and pod.trouble]
+    said = [pod.failure.message for pod in revision.pods if pod.crash and pod.failure]
     failure = failure.model_copy(update={"message": " ".join([failure.message, *said[:1]])})
-    return with_nodes(progress, revision, node, failure)
+    return with_nodes(state, revision, node, failure)
 
 
 def try_another_node(
-    progress: RolloutState, revision: RevisionState, node: str, failure: Finding, *, may_wait: bool = False
+    state: RolloutState, revision: RevisionState, node: str, failure: Finding, *, may_wait: bool = False
 ) -> bool:
     """Once in a rollout, so that a build which fails now and then cannot try until it is lucky.
 
     With `may_wait`, full nodes are no obstacle: the old pods serve until one has room.
     """
-    world, stable = progress.world, progress.stable
+    observed, stable = state.observed, state.stable
     assert stable
-    tried = lessons_of(revision, progress.learned)
-    if any(lesson.cause == Code.NODE_SUSPECTED for lesson in tried) or len(progress.learned) >= MAX_LESSONS:
+    tried = lessons_of(revision, state.learned)
+    if any(lesson.cause == Code.NODE_SUSPECTED for lesson in tried) or len(state.learned) >= MAX_LESSONS:
         return False
     is_promoted = revision is stable
-    old = progress.previous if is_promoted else stable
+    old = state.previous if is_promoted else stable
     elsewhere = sum(node not in replica.nodes for replica in revision.serving)
     others_carry_on = (
-        elsewhere > 0 and 2 * elsewhere >= len(revision.serving) and has_room_elsewhere(world, revision, node)
+        elsewhere > 0
+        and 2 * elsewhere >= len(revision.serving)
+        and has_room_elsewhere(observed, revision, node)
     )
     if not others_carry_on:
-        old_pods_take_over = old is not None and len(old.ready) >= max(Limits.of(world.spec).floor, 1)
-        if has_room_elsewhere(world, revision, node, needs_warm_pods=is_promoted):
+        old_pods_take_over = old is not None and len(old.ready) >= max(Limits.of(observed.spec).floor, 1)
+        if has_room_elsewhere(observed, revision, node, needs_warm_pods=is_promoted):
             can_try = old_pods_take_over or not revision.serving
         else:
             can_try = may_wait and old_pods_take_over and _could_run_elsewhere(revision, node)
-        if not can_try or (is_promoted and (revision is not world.wanted or _previous_is_broken(progress))):
+        if not can_try or (is_promoted and (revision is not observed.wanted or _previous_is_broken(state))):
             return False
     suspicion = Finding(
         code=Code.NODE_SUSPECTED,
         message=failure.message[:_LONGEST_EVIDENCE],
         fix="Check the node and its GPUs.",
     )
-    if (lesson := avoid_node(world, revision, node, suspicion)) is None:
+    if (lesson := avoid_node(observed, revision, node, suspicion)) is None:
         return False
-    progress.learned.append(lesson)
+    state.learned.append(lesson)
     if is_promoted and not others_carry_on:
-        progress.start_over(suspicion)
-    _note(progress, f"Moved off node {node}, which may have caused this: {lesson.evidence}")
+        state.start_over(suspicion)
+    _note(state, f"Moved off node {node}, which may have caused this: {lesson.evidence}")
     # Unless other pods vouch for the build, it has to prove itself again before clients meet it.
-    progress.test_again(None if others_carry_on else 0)
+    state.test_again(None if others_carry_on else 0)
     return True
 
 
@@ -90,19 +91,17 @@ def _could_run_elsewhere(revision: RevisionState, node: str) -> bool:
     return any(name != node and gpus >= count for name, gpus in revision.resolved.allocatable.items())
 
 
-def _previous_is_broken(progress: RolloutState) -> bool:
-    return progress.promotion is not None and bool(progress.promotion.previous_is_broken)
+def _previous_is_broken(state: RolloutState) -> bool:
+    return state.promotion is not None and bool(state.promotion.previous_is_broken)
 
 
-def with_nodes(
-    progress: RolloutState, revision: RevisionState, node: str | None, failure: Finding
-) -> Finding:
+def with_nodes(state: RolloutState, revision: RevisionState, node: str | None, failure: Finding) -> Finding:
     if node is None:
         return failure
-    earlier = [lesson.node for lesson in lessons_of(revision, progress.learned) if lesson.node != node]
+    earlier = [lesson.node for lesson in lessons_of(revision, state.learned) if lesson.node != node]
     before = f", after a failure on {', '.join(earlier)}" if earlier else ""
     return failure.model_copy(update={"message": f"{failure.message} That was on node {node}{before}."})
 
 
-def _note(progress: RolloutState, message: str) -> None:
-    progress.record([Check(name=_NODE_CHECK, result=Result.WARN, message=message)])
+def _note(state: RolloutState, message: str) -> None:
+    state.record([Check(name=_NODE_CHECK, result=Result.WARN, message=message)])

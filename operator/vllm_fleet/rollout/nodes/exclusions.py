@@ -1,29 +1,37 @@
-"""Learns from a crash which class of node cannot run an image."""
+"""Learns from a crash which node, or which class of node, a revision must be kept off."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
 
+from vllm_fleet.api.codes import Code
+from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.names import CONTAINER
+from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.compat.affinity.exclusions import class_labels, heeding
+from vllm_fleet.compat.affinity.selectors import HOSTNAME
+from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
-from vllm_fleet.rollout.nodes.faulty_nodes import crashed_nodes, has_lapsed
 
 MAX_LESSONS = 8
+# Nodes get repaired, and a pod that cannot start harms no client.
+_TRY_AGAIN_AFTER = timedelta(minutes=30)
 
 
-def learn(world: RolloutInput) -> list[Lesson]:
+def learn(observed: RolloutInput) -> list[Lesson]:
     """The lessons that still stand, and any new ones."""
-    before = world.status.learned or []
-    lessons = [each for each in before if not (has_lapsed if each.scope else _is_refuted)(world, each)]
-    candidates = [each for each in _candidates(world) if not _is_in_doubt(world, each)]
-    for lesson in (*candidates, *crashed_nodes(world, before)):
+    before = observed.status.learned or []
+    lessons = [each for each in before if not (has_lapsed if each.scope else _is_refuted)(observed, each)]
+    candidates = [each for each in _candidates(observed) if not _is_in_doubt(observed, each)]
+    for lesson in (*candidates, *crashed_nodes(observed, before)):
         if any(_same(lesson, known) for known in lessons):
             continue
-        if _strands_stable(world, lesson, lessons):
+        if _strands_stable(observed, lesson, lessons):
             continue
         # Dropping one that is in use would send pods back to crash, for ever.
-        unused = [known for known in lessons if not any(_concerned(world, known))]
+        unused = [known for known in lessons if not any(_concerned(observed, known))]
         if len(lessons) >= MAX_LESSONS and unused:
             lessons.remove(unused[0])
         if len(lessons) < MAX_LESSONS:
@@ -31,24 +39,26 @@ def learn(world: RolloutInput) -> list[Lesson]:
     return lessons
 
 
-def is_misplaced(world: RolloutInput, revision: RevisionState, pod: Pod, lessons: Iterable[Lesson]) -> bool:
+def is_misplaced(
+    observed: RolloutInput, revision: RevisionState, pod: Pod, lessons: Iterable[Lesson]
+) -> bool:
     """Whether it has failed on a node that its revision is kept off."""
-    digest, labels = revision.resolved.revision.digest, world.node_labels(pod.node)
+    digest, labels = revision.resolved.revision.digest, observed.node_labels(pod.node)
     return (pod.crash is not None or pod.node in revision.suspected_nodes) and any(
         lesson.concerns(digest, revision.hash) and lesson.covers(labels) for lesson in lessons
     )
 
 
-def _candidates(world: RolloutInput) -> Iterator[Lesson]:
-    for revision in world.revisions.values():
+def _candidates(observed: RolloutInput) -> Iterator[Lesson]:
+    for revision in observed.revisions.values():
         digest = revision.resolved.revision.digest
         for pod in revision.pods:
             crash = pod.crash
-            if not (digest and pod.node and pod.trouble and crash and crash.container == CONTAINER):
+            if not (digest and pod.node and pod.failure and crash and crash.container == CONTAINER):
                 continue
             if pod.awaits_log or (cause := crash.diagnosis.cause) is None or cause.learn in (None, "Node"):
                 continue
-            if labels := class_labels(world.node_labels(pod.node), world.fleet.pool_labels):
+            if labels := class_labels(observed.node_labels(pod.node), observed.fleet.pool_labels):
                 lesson = Lesson(
                     digest=digest,
                     revision=revision.hash if cause.learn == "Revision" else None,
@@ -56,23 +66,25 @@ def _candidates(world: RolloutInput) -> Iterator[Lesson]:
                     node=pod.node,
                     cause=cause.code,
                     evidence=crash.quote or crash.ending,
-                    fix=pod.trouble.fix,
-                    learned_at=world.now,
+                    fix=pod.failure.fix,
+                    learned_at=observed.now,
                 )
                 # After a crash while serving a restart brings the pod back, and a new one may find no room.
                 # So only a new build that keeps crashing is moved: it would be rolled back otherwise.
-                if not crash.diagnosis.had_started or (pod.crash_loops and not _stable_under(world, lesson)):
+                if not crash.diagnosis.had_started or (
+                    pod.crash_loops and not _stable_under(observed, lesson)
+                ):
                     yield lesson
 
 
-def _stable_under(world: RolloutInput, lesson: Lesson) -> RevisionState | None:
+def _stable_under(observed: RolloutInput, lesson: Lesson) -> RevisionState | None:
     """The stable revision, if the lesson would bind it."""
-    return next((revision for revision in _concerned(world, lesson) if revision is world.stable), None)
+    return next((revision for revision in _concerned(observed, lesson) if revision is observed.stable), None)
 
 
-def _strands_stable(world: RolloutInput, lesson: Lesson, known: Iterable[Lesson]) -> bool:
+def _strands_stable(observed: RolloutInput, lesson: Lesson, known: Iterable[Lesson]) -> bool:
     """With no node left, what has served would stay down until a `retry`, even once the fault had passed."""
-    if (stable := _stable_under(world, lesson)) is None:
+    if (stable := _stable_under(observed, lesson)) is None:
         return False
     binding = [each for each in (*known, lesson) if each.concerns(lesson.digest, stable.hash)]
     return not any(group.eligible for group in heeding(stable.resolved.groups, binding, ""))
@@ -82,19 +94,107 @@ def _same(one: Lesson, other: Lesson) -> bool:
     return (one.digest, one.revision, one.node_labels) == (other.digest, other.revision, other.node_labels)
 
 
-def _is_refuted(world: RolloutInput, lesson: Lesson) -> bool:
+def _is_refuted(observed: RolloutInput, lesson: Lesson) -> bool:
     """A ready pod on the class shows that one node was at fault, and not its kind."""
-    same_image = (r for r in world.revisions.values() if r.resolved.revision.digest == lesson.digest)
+    same_image = (r for r in observed.revisions.values() if r.resolved.revision.digest == lesson.digest)
     nodes = [node for revision in same_image for replica in revision.ready for node in replica.nodes]
-    nodes += [node for digest, node in world.proven if digest == lesson.digest]
-    return any(lesson.covers(world.node_labels(node)) for node in nodes)
+    nodes += [node for digest, node in observed.proven if digest == lesson.digest]
+    return any(lesson.covers(observed.node_labels(node)) for node in nodes)
 
 
-def _is_in_doubt(world: RolloutInput, lesson: Lesson) -> bool:
+def _is_in_doubt(observed: RolloutInput, lesson: Lesson) -> bool:
     """A crash takes seconds and loading takes minutes, so a pod still loading on the class is heard out."""
-    loading = (pod for r in _concerned(world, lesson) for pod in r.pods if not pod.ready and not pod.trouble)
-    return _is_refuted(world, lesson) or any(lesson.covers(world.node_labels(pod.node)) for pod in loading)
+    loading = (
+        pod for r in _concerned(observed, lesson) for pod in r.pods if not pod.ready and not pod.failure
+    )
+    return _is_refuted(observed, lesson) or any(
+        lesson.covers(observed.node_labels(pod.node)) for pod in loading
+    )
 
 
-def _concerned(world: RolloutInput, lesson: Lesson) -> Iterator[RevisionState]:
-    return (r for r in world.revisions.values() if lesson.concerns(r.resolved.revision.digest, r.hash))
+def _concerned(observed: RolloutInput, lesson: Lesson) -> Iterator[RevisionState]:
+    return (r for r in observed.revisions.values() if lesson.concerns(r.resolved.revision.digest, r.hash))
+
+
+def crashed_nodes(observed: RolloutInput, known: Sequence[Lesson]) -> Iterator[Lesson]:
+    """A lesson for each node that a crashed pod should leave."""
+    for revision in filter(None, (observed.stable, observed.target)):
+        for pod in revision.pods:
+            if pod.node and pod.failure and pod.crash and _should_move(observed, revision, pod, known):
+                evidence = pod.crash.quote or pod.crash.ending
+                finding = pod.failure.model_copy(update={"message": evidence})
+                lesson = avoid_node(observed, revision, pod.node, finding)
+                # A pod that stays where it is can at least restart.
+                if lesson and has_room_elsewhere(observed, revision, pod.node):
+                    yield lesson
+
+
+def _should_move(observed: RolloutInput, revision: RevisionState, pod: Pod, known: Sequence[Lesson]) -> bool:
+    crash, is_stable = pod.crash, revision is observed.stable
+    if crash is None or crash.container != CONTAINER or pod.awaits_log:
+        return False
+    cause = crash.diagnosis.cause
+    if crash.needs_repair:
+        return pod.crash_loops or not is_stable
+    may_be_node = not crash.diagnosis.had_started and (cause is None or cause.may_be_node)
+    if is_stable or observed.stable is None or not (pod.crash_loops and may_be_node):
+        return False
+    elsewhere = [other for other in revision.pods if other.node != pod.node]
+    has_failed_elsewhere = any(other.crash for other in elsewhere) or bool(lessons_of(revision, known))
+    return any(other.ready for other in elsewhere) or not has_failed_elsewhere
+
+
+def has_room_elsewhere(
+    observed: RolloutInput, revision: RevisionState, node: str, *, needs_warm_pods: bool = False
+) -> bool:
+    capacity = observed.capacity()
+    if not needs_warm_pods:
+        others = (pod for each in observed.revisions.values() if each is not revision for pod in each.pods)
+        capacity.release(pod for pod in others if pod.role is TrafficState.WARM)
+    request = capacity.request_for(revision.resolved)
+    request = replace(request, nodes={name: amount for name, amount in request.nodes.items() if name != node})
+    return capacity.reserve(request, capacity.soonest_first(request)) is not None
+
+
+def avoid_node(observed: RolloutInput, revision: RevisionState, node: str, cause: Finding) -> Lesson | None:
+    """None if no affinity could name the node."""
+    if (hostname := observed.node_labels(node).get(HOSTNAME)) is None:
+        return None
+    return Lesson(
+        digest=revision.resolved.revision.digest or "",
+        revision=revision.hash,
+        scope="Node",
+        node_labels={HOSTNAME: hostname},
+        node=node,
+        cause=cause.code,
+        evidence=cause.message,
+        fix=cause.fix,
+        learned_at=observed.now,
+    )
+
+
+def lessons_of(revision: RevisionState, lessons: Iterable[Lesson]) -> list[Lesson]:
+    return [lesson for lesson in lessons if lesson.scope and lesson.revision == revision.hash]
+
+
+def has_lapsed(observed: RolloutInput, lesson: Lesson) -> bool:
+    stable, target = observed.stable, observed.target
+    if target and lesson.revision == target.hash:
+        # Until the build has started somewhere, the lesson is also the record of its first try.
+        return lesson.cause != Code.NODE_SUSPECTED and bool(target.ready) and observed.now >= expiry(lesson)
+    if stable and lesson.revision == stable.hash:
+        needs_the_node = any(pod.failure and pod.failure.code == UNSCHEDULABLE for pod in stable.pods)
+        is_judged = lesson.cause == Code.NODE_SUSPECTED and observed.status.previous is not None
+        return needs_the_node or (observed.now >= expiry(lesson) and not is_judged)
+    return True
+
+
+def expiry(lesson: Lesson) -> datetime:
+    return lesson.learned_at + _TRY_AGAIN_AFTER
+
+
+def without_suspects(revision: RevisionState) -> RevisionState:
+    """Pods on a suspected node count as unready, so that their traffic moves before they are replaced."""
+    suspected = revision.suspected_nodes
+    pods = tuple(replace(pod, ready=False) if pod.node in suspected else pod for pod in revision.pods)
+    return replace(revision, pods=pods) if suspected else revision

@@ -15,31 +15,34 @@ MAX_SENDERS = 8
 _MAX_RECEIVERS = 2
 
 
-def copy_settings(progress: RolloutState, serving: Container[str]) -> dict[str, str]:
+def copy_settings(state: RolloutState, serving: Container[str]) -> dict[str, str]:
     """The annotation of each pod that should copy anything, by name. `serving` will have clients."""
-    monitoring = due_monitoring(progress)
+    monitoring = due_monitoring(state)
     if monitoring is None or not monitoring.stage.may_copy:
         return {}
-    old, new = _able(monitoring.stable.revision.ready), _able(monitoring.target.revision.ready)
+    old, new = (
+        _able_to_copy(monitoring.stable.revision.ready),
+        _able_to_copy(monitoring.target.revision.ready),
+    )
     if not (old and new):
         return {}
     settings = {}
     # A failed request is tried on an old pod too, which it may kill. So that pod must have no clients.
     idle = [pod for pod in old if pod.name not in serving and not pod.serves]
-    if idle and not any(_has_crashed(progress, pod) for pod in monitoring.stable.revision.pods):
+    if idle and not any(_has_crashed(state, pod) for pod in monitoring.stable.revision.pods):
         settings = {pod.name: copy_setting("failures", _addresses(idle[:_MAX_RECEIVERS])) for pod in new}
-    if wants_copies(progress.evidence or Evidence(), monitoring.stage):
+    if wants_copies(state.evidence or Evidence(), monitoring.stage):
         senders = [pod for pod in old if pod.serves][:MAX_SENDERS]
         settings |= {pod.name: copy_setting("all", _addresses(new[:1])) for pod in senders}
     return settings
 
 
-def _has_crashed(progress: RolloutState, pod: Pod) -> bool:
+def _has_crashed(state: RolloutState, pod: Pod) -> bool:
     ended = pod.last_crash.ended_at if pod.last_crash else None
-    return ended is not None and ended >= progress.judged_rollout_start
+    return ended is not None and ended >= state.judged_rollout_start
 
 
-def _able(replicas: Iterable[Replica]) -> list[Pod]:
+def _able_to_copy(replicas: Iterable[Replica]) -> list[Pod]:
     pods = (replica.leader for replica in replicas)
     return sorted((pod for pod in pods if pod.has_request_log and pod.ip), key=lambda pod: pod.name)
 

@@ -21,8 +21,8 @@ class Split:
 
 def split(
     members: Mapping[RevisionState, Sequence[Replica]],
-    cast: ActiveRevisions,
-    aim: int,
+    active: ActiveRevisions,
+    goal: int,
     limits: Limits,
     *,
     is_weighted: bool,
@@ -35,39 +35,39 @@ def split(
         )
         for revision, replicas in members.items()
     }
-    old = ready.pop(cast.stable)
-    new = ready.pop(cast.target) if cast.target else []
+    old = ready.pop(active.stable)
+    new = ready.pop(active.target) if active.target else []
     # What is left of other revisions has been kept only because the floor needs it.
     stopgaps = {
         r: kept for r, replicas in ready.items() if (kept := [each for each in replicas if each.serves])
     }
-    if cast.previous and len(old) >= limits.replicas:
-        stopgaps.pop(cast.previous, None)  # It is kept warm, and may not have left traffic yet.
+    if active.previous and len(old) >= limits.replicas:
+        stopgaps.pop(active.previous, None)  # It is kept warm, and may not have left traffic yet.
     stopgap_replicas = [each for replicas in stopgaps.values() for each in replicas]
-    if aim == 0:
+    if goal == 0:
         new = [each for each in new if each.serves]
-    weight, new_count = _target_share(len(old) + len(stopgap_replicas), len(new), aim, limits)
+    weight, new_count = _target_share(len(old) + len(stopgap_replicas), len(new), goal, limits)
     old_count = 0 if weight == 100 else _closest_count(len(old), new_count, weight, limits)
     if is_weighted:  # It reaches every replica of a revision that has a weight.
         old_count, new_count = len(old) if weight < 100 else 0, len(new) if weight else 0
     serving = [*old[:old_count], *new[:new_count], *(stopgap_replicas if weight < 100 else ())]
 
-    weights = {cast.target.hash: weight} if cast.target else {}
-    others = {cast.stable: old} | stopgaps
+    weights = {active.target.hash: weight} if active.target else {}
+    others = {active.stable: old} | stopgaps
     carriers = sum(map(len, others.values()))
     weights |= {
         r.hash: (100 - weight) * len(replicas) // carriers for r, replicas in others.items() if replicas
     }
-    fallback = next((revision for revision, replicas in others.items() if replicas), cast.stable).hash
+    fallback = next((revision for revision, replicas in others.items() if replicas), active.stable).hash
     weights[fallback] = weights.get(fallback, 0) + 100 - sum(weights.values())
     return Split(
         {name: w for name, w in sorted(weights.items()) if w}, frozenset(each.name for each in serving)
     )
 
 
-def _target_share(old: int, new: int, aim: int, limits: Limits) -> tuple[int, int]:
+def _target_share(old: int, new: int, goal: int, limits: Limits) -> tuple[int, int]:
     """The target's weight and replicas: no more than it can carry, and no less than the others cannot."""
-    weight = min(aim, 100 * new // limits.replicas) if limits.replicas else 0
+    weight = min(goal, 100 * new // limits.replicas) if limits.replicas else 0
     filling_in = min(new, max(limits.floor, 1) - old)
     if filling_in > 0:
         weight = max(weight, math.ceil(100 * filling_in / (filling_in + old)))

@@ -18,27 +18,27 @@ def merge(base, patch):
     return {key: value for key, value in merged.items() if value is not None}
 
 
-def takeover(service, uid="1", **fields):
+def adoption(service, uid="1", **fields):
     wanted = spec(traffic={"service": {"port": 80, "adopt": True}}, **fields)
     deployment = VLLMDeployment(metadata=Metadata(name="chat", uid=uid), spec=wanted)
     return ServiceAdoption(deployment, service, pod_template("chat", Revision(wanted)))
 
 
 def test_a_port_keeps_all_but_its_target():
-    adopted = merge(SERVICE, takeover(SERVICE).patch())
+    adopted = merge(SERVICE, adoption(SERVICE).patch())
     assert adopted["spec"]["ports"] == [WEB | {"targetPort": "http"}]
-    assert (takeover(SERVICE).is_in_force, takeover(adopted).is_in_force) == (False, True)
+    assert (adoption(SERVICE).is_in_force, adoption(adopted).is_in_force) == (False, True)
 
 
 def test_a_proxy_in_front_of_vllm_is_not_bypassed():
     proxy = {"spec": {"containers": [{"name": "proxy", "ports": [{"containerPort": 8080}]}]}}
-    assert takeover(SERVICE, podTemplate=proxy).patch()["spec"]["ports"] == [WEB]
+    assert adoption(SERVICE, podTemplate=proxy).patch()["spec"]["ports"] == [WEB]
 
 
 def test_the_way_back_survives_a_repair_and_a_new_owner():
-    adopted = merge(SERVICE, takeover(SERVICE).patch())
+    adopted = merge(SERVICE, adoption(SERVICE).patch())
     upgraded = merge(adopted, {"spec": SERVICE["spec"]})
-    for again in (takeover(upgraded), takeover(adopted, uid="2")):
+    for again in (adoption(upgraded), adoption(adopted, uid="2")):
         assert not again.is_in_force
         assert WAY_BACK_ANNOTATION not in again.patch()["metadata"]["annotations"]
 
@@ -56,4 +56,4 @@ def test_the_way_back_survives_a_repair_and_a_new_owner():
     ],
 )
 def test_a_service_that_would_lose_requests_or_has_an_owner_is_refused(change, cause):
-    assert cause in takeover(merge(SERVICE, change)).obstacle.message
+    assert cause in adoption(merge(SERVICE, change)).obstacle.message

@@ -1,11 +1,11 @@
 import pytest
 
-from vllm_fleet.cluster.pod_failures import pod_trouble
+from vllm_fleet.cluster.pod_failures import pod_failure
 from vllm_fleet.cluster.pods import read_pod
 
 
-def trouble(**container):
-    return pod_trouble("chat-1", {}, {}, [{"name": "vllm", **container}])
+def failure(**container):
+    return pod_failure("chat-1", {}, {}, [{"name": "vllm", **container}])
 
 
 @pytest.mark.parametrize(
@@ -30,19 +30,19 @@ def trouble(**container):
     ],
 )
 def test_a_containers_state_names_its_trouble(container, code):
-    assert getattr(trouble(**container), "code", None) == code
+    assert getattr(failure(**container), "code", None) == code
 
 
 def test_an_evicted_pod_says_why():
     status = {"phase": "Failed", "reason": "Evicted", "message": "The node was low on ephemeral-storage."}
 
-    assert "low on ephemeral-storage" in pod_trouble("chat-1", status, {}, []).message
+    assert "low on ephemeral-storage" in pod_failure("chat-1", status, {}, []).message
 
 
 def test_the_last_error_is_quoted_without_secrets():
     log = "INFO loading\nOSError: 401 for https://me:pw@hub/x?token=abc with Bearer xyz and hf_AbC123\nbye"
 
-    message = trouble(state={"terminated": {"exitCode": 1, "message": log}}).message
+    message = failure(state={"terminated": {"exitCode": 1, "message": log}}).message
 
     assert (
         "OSError: 401 for https://[redacted]@hub/x?token=[redacted] with Bearer [redacted] and [redacted]"
@@ -78,6 +78,6 @@ def test_a_server_that_has_had_clients_is_not_quoted(unready_since, is_quoted):
     }
     ready = {"Ready": {"lastTransitionTime": unready_since}}
 
-    trouble = pod_trouble("chat", {}, ready, [{"name": "vllm", "state": {"terminated": ended}}])
+    failure = pod_failure("chat", {}, ready, [{"name": "vllm", "state": {"terminated": ended}}])
 
-    assert ("ValueError" in trouble.message, "diary" in trouble.message) == (True, is_quoted)
+    assert ("ValueError" in failure.message, "diary" in failure.message) == (True, is_quoted)
