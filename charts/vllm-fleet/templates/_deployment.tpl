@@ -7,11 +7,7 @@ its `name`, `replicas`, `account`, `resources`, `volumes` and `mounts`, and the 
 {{- $selector := include (printf "vllm-fleet.%sLabels" .component) .root -}}
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: {{ .name }}
-  namespace: {{ .root.Release.Namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" .root | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list .root .name .root.Release.Namespace) }}
 spec:
   replicas: {{ .replicas }}
   # An old replica stops only once a new one is ready.

@@ -1,11 +1,8 @@
 {{- $name := include "vllm-fleet.fullname" . }}
+{{- $account := include "vllm-fleet.serviceAccountName" . }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata:
-  name: {{ $name }}-election
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . (print $name "-election") .Release.Namespace) }}
 rules:
   # Take, renew and release the Lease.
   - apiGroups: [coordination.k8s.io]
@@ -17,33 +14,6 @@ rules:
     resources: [leases]
     verbs: [create]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: {{ $name }}-election
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: {{ $name }}-election
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "vllm-fleet.serviceAccountName" . }}
-    namespace: {{ .Release.Namespace }}
+{{ include "vllm-fleet.roleBinding" (list . (print $name "-election") .Release.Namespace $account) }}
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: {{ $name }}-operator
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
-spec:
-  # Neither a lone replica nor a broken one holds up a drain.
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      {{- include "vllm-fleet.operatorLabels" . | nindent 6 }}
+{{ include "vllm-fleet.disruptionBudget" (list . "operator") }}

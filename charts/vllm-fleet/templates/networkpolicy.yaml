@@ -8,11 +8,7 @@
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata:
-  name: {{ $name }}-{{ $component }}
-  namespace: {{ $.Release.Namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" $ | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list $ (print $name "-" $component) $.Release.Namespace) }}
 spec:
   podSelector:
     matchLabels:
@@ -57,11 +53,7 @@ spec:
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata:
-  name: {{ $name }}-models
-  namespace: {{ quote . }}
-  labels:
-    {{- include "vllm-fleet.labels" $ | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list $ (print $name "-models") .) }}
 spec:
   podSelector:
     matchExpressions: [{key: vllmfleet.io/deployment, operator: Exists}]
@@ -86,11 +78,7 @@ spec:
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata:
-  name: {{ $name }}-copies-{{ . }}
-  namespace: {{ quote $namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" $ | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list $ (print $name "-copies-" .) $namespace) }}
 spec:
   podSelector:
     matchLabels: {vllmfleet.io/deployment: {{ quote . }}}

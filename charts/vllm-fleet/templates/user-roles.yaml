@@ -1,13 +1,8 @@
 {{- $only := .Values.watchNamespace }}
+{{- $name := include "vllm-fleet.fullname" . }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $only | empty | ternary "ClusterRole" "Role" }}
-metadata:
-  name: {{ include "vllm-fleet.fullname" . }}-view
-  {{- with $only }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . (print $name "-view") $only) }}
     {{- if and .Values.rbac.aggregateToDefaultRoles (not $only) }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
     {{- end }}
@@ -21,13 +16,7 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $only | empty | ternary "ClusterRole" "Role" }}
-metadata:
-  name: {{ include "vllm-fleet.fullname" . }}-edit
-  {{- with $only }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . (print $name "-edit") $only) }}
     {{- if and .Values.rbac.aggregateToDefaultRoles (not $only) }}
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     {{- end }}
@@ -45,10 +34,7 @@ rules:
 # whoever may read one sees parts of their specs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata:
-  name: {{ include "vllm-fleet.fullname" . }}-migrate
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . (print $name "-migrate") "") }}
 rules:
   - apiGroups: [vllmfleet.io]
     resources: [cudamigrations]

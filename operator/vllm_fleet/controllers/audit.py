@@ -4,11 +4,11 @@ import asyncio
 import logging
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
 from typing import TypeVar
 
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding
+from vllm_fleet.clients.kube.tasks import wait_for_event
 from vllm_fleet.clients.registry.client import LOOKUP_SECONDS, RegistrySettings
 from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.controllers.cluster_cache import ClusterCache
@@ -48,9 +48,7 @@ class AuditLoop:
                 is_complete = await self._count()
             except Exception:
                 logger.exception("Cannot audit the GPU workloads")
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None if is_complete else LOOKUP_RETRY_SECONDS):
-                    await outdated.wait()
+            await wait_for_event(outdated, None if is_complete else LOOKUP_RETRY_SECONDS)
             await asyncio.sleep(SETTLING_SECONDS)
 
     async def _count(self) -> bool:

@@ -15,7 +15,7 @@ from vllm_fleet.clients.kube.health import Watchdog, health_endpoints
 from vllm_fleet.clients.kube.kopf_runtime import run_kopf
 from vllm_fleet.clients.kube.leader_election import Election, Leadership, LeaseConfig
 from vllm_fleet.clients.kube.resources import COMPATIBILITY_POLICIES, VLLM_DEPLOYMENTS
-from vllm_fleet.clients.kube.tasks import set_on_signals
+from vllm_fleet.clients.kube.tasks import set_on_signals, wait_for_event
 from vllm_fleet.clients.kube.transport import KubeTransport
 from vllm_fleet.clients.kube.workqueue import WorkQueue
 from vllm_fleet.clients.registry.client import RegistryClient
@@ -128,8 +128,7 @@ async def _wait_for_crds(kube: Kube, stop: asyncio.Event, *, through_outage: boo
             awaited = f"the API server: {error}"
         if awaited != announced:
             logger.warning("Waiting for %s", announced := awaited)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), _RETRY_SECONDS)
+        await wait_for_event(stop, _RETRY_SECONDS)
     return not stop.is_set()
 
 

@@ -59,7 +59,7 @@ class Metrics:
             if leadership.is_leader:
                 self._wait.observe(seconds)
 
-        def speaks_for_the_fleet() -> bool:
+        def exports_fleet_metrics() -> bool:
             """A standby would double every sum, and a half-filled cache would look like a loss."""
             return leadership.is_leader and all(cache.synced.is_set() for cache in cluster.caches)
 
@@ -69,8 +69,8 @@ class Metrics:
 
         queue.on_wait = waited
         self.registry.register(_AtScrapeTime(lambda: _replica(leadership, cluster.caches)))
-        self.registry.register(_AtScrapeTime(lambda: self._workload(queue), speaks_for_the_fleet))
-        self.registry.register(_AtScrapeTime(fleet, speaks_for_the_fleet))
+        self.registry.register(_AtScrapeTime(lambda: self._workload(queue), exports_fleet_metrics))
+        self.registry.register(_AtScrapeTime(fleet, exports_fleet_metrics))
 
     def measured(self, reconcile: Reconcile) -> Reconcile:
         async def run(key: Key) -> float | None:

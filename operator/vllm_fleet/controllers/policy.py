@@ -11,6 +11,7 @@ from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Conflict, KubeError
 from vllm_fleet.clients.kube.resources import COMPATIBILITY_POLICIES
+from vllm_fleet.clients.kube.tasks import wait_for_event
 from vllm_fleet.compat.policy import StoredPolicy
 
 logger = logging.getLogger(__name__)
@@ -40,9 +41,7 @@ class PolicyStatusWriter:
         failures = 0
         while True:
             retry = backoff(max(failures, 1), first=FIRST_RETRY_SECONDS, longest=LONGEST_RETRY_SECONDS)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(retry if failures else None):
-                    await self._changed.wait()
+            await wait_for_event(self._changed, retry if failures else None)
             self._changed.clear()
             try:
                 with suppress(Conflict):  # The watch is about to bring the newer policy.

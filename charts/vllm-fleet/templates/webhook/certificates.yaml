@@ -5,11 +5,7 @@
 # The replicas fill it. Being the chart's, it goes with the release, and they need no right to create Secrets.
 apiVersion: v1
 kind: Secret
-metadata:
-  name: {{ $webhook.secret }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . $webhook.secret .Release.Namespace) }}
   annotations:
     vllmfleet.io/validity-seconds: {{ quote $validity }}
 type: Opaque
@@ -19,11 +15,7 @@ type: Opaque
 {{- end }}
 apiVersion: cert-manager.io/v1
 kind: Certificate
-metadata:
-  name: {{ $webhook.name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . $webhook.name .Release.Namespace) }}
 spec:
   secretName: {{ $webhook.secret }}
   dnsNames: [{{ $webhook.name }}.{{ .Release.Namespace }}.svc]
@@ -36,21 +28,13 @@ spec:
 # So there is an authority, which keeps its key when it is renewed.
 apiVersion: cert-manager.io/v1
 kind: Issuer
-metadata:
-  name: {{ $webhook.name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . $webhook.name .Release.Namespace) }}
 spec:
   ca: {secretName: {{ $webhook.name }}-authority}
 ---
 apiVersion: cert-manager.io/v1
 kind: Certificate
-metadata:
-  name: {{ $webhook.name }}-authority
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . (print $webhook.name "-authority") .Release.Namespace) }}
 spec:
   isCA: true
   commonName: vllm-fleet authority
@@ -61,11 +45,7 @@ spec:
 ---
 apiVersion: cert-manager.io/v1
 kind: Issuer
-metadata:
-  name: {{ $webhook.name }}-self-signed
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . (print $webhook.name "-self-signed") .Release.Namespace) }}
 spec:
   selfSigned: {}
 {{- end }}

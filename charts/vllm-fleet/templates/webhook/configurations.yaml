@@ -3,10 +3,7 @@
 # Neither names a caBundle: the replicas or cert-manager write it, and an upgrade leaves it alone.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata:
-  name: {{ $webhook.name }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . $webhook.name "") }}
   {{- if $webhook.certificates.certManager.enabled }}
   annotations:
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $webhook.name }}
@@ -40,10 +37,7 @@ webhooks:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata:
-  name: {{ $webhook.name }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . $webhook.name "") }}
   {{- if $webhook.certificates.certManager.enabled }}
   annotations:
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $webhook.name }}

@@ -2,25 +2,12 @@
 {{- if $webhook.enabled }}
 {{- $keepsCertificates := not $webhook.certificates.certManager.enabled }}
 {{- if $webhook.serviceAccount.create }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: {{ $webhook.account }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
-  {{- with $webhook.serviceAccount.annotations }}
-  annotations:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
+{{ include "vllm-fleet.serviceAccount" (list . $webhook.account $webhook.serviceAccount.annotations) }}
 ---
 {{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata:
-  name: {{ $webhook.name }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . $webhook.name "") }}
 rules:
   # The gate's mode, and declared images and pools.
   - apiGroups: [vllmfleet.io]
@@ -44,35 +31,15 @@ rules:
     resourceNames: [{{ $webhook.name }}]
     verbs: [get, update]
   {{- end }}
-{{- range $kind := ternary (list "ClusterRole" "Role") (list "ClusterRole") $keepsCertificates }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata:
-  name: {{ $webhook.name }}
-  {{- if eq $kind "Role" }}
-  namespace: {{ $.Release.Namespace }}
-  {{- end }}
-  labels:
-    {{- include "vllm-fleet.labels" $ | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: {{ $kind }}
-  name: {{ $webhook.name }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ $webhook.account }}
-    namespace: {{ $.Release.Namespace }}
-{{- end }}
+{{ include "vllm-fleet.roleBinding" (list . $webhook.name "" $webhook.account) }}
 {{- if $keepsCertificates }}
+---
+{{ include "vllm-fleet.roleBinding" (list . $webhook.name .Release.Namespace $webhook.account) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata:
-  name: {{ $webhook.name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "vllm-fleet.labels" . | nindent 4 }}
+{{ include "vllm-fleet.metadata" (list . $webhook.name .Release.Namespace) }}
 rules:
   # Share the certificate between the replicas.
   - apiGroups: [""]

@@ -52,9 +52,9 @@ class Watchdog:
         """What is stuck, if anything. A watch that fails and tries again is moving."""
         now = self._clock()
         for cache in self.caches:
-            turns, since = self._last_moved.get(cache, (None, now))
-            if turns != cache.turns:
-                self._last_moved[cache] = (cache.turns, now)
+            heartbeats, since = self._last_moved.get(cache, (None, now))
+            if heartbeats != cache.heartbeats:
+                self._last_moved[cache] = (cache.heartbeats, now)
             elif now - since > STUCK_SECONDS:
                 return f"the watch of {cache.resource.plural} has not moved for {now - since:.0f} s"
         for task, since in self._running.items():

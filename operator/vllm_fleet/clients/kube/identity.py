@@ -1,18 +1,24 @@
 """Who we are to the API server, kept current as tokens and certificates rotate."""
 
 import asyncio
+import base64
+import json
 import math
+import os
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-from vllm_fleet.clients.kube.errors import KubeError, NoKubeConfig
-from vllm_fleet.clients.kube.exec_plugin import run_plugin
+from vllm_fleet.clients.kube.errors import KubeError, NoKubeConfig, Unauthorized
 from vllm_fleet.clients.kube.kubeconfig import Profile, Section, read_pem
 
 REREAD_SECONDS = 60.0
 EXPIRY_MARGIN_SECONDS = 60.0
+PLUGIN_TIMEOUT_SECONDS = 120.0  # Long enough for a login in a browser.
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +70,7 @@ class Authenticator:
         certificate, key = read_pem(user, "client-certificate"), read_pem(user, "client-key")
         authorization, expires_at = _static_authorization(user), math.inf
         if user.get("exec") and not authorization:
-            issued = await run_plugin(self._profile)
+            issued = await _run_plugin(self._profile)
             authorization = f"Bearer {issued.token}" if issued.token else None
             if issued.certificate:
                 certificate, key = issued.certificate, issued.key
@@ -97,3 +103,68 @@ def _impersonation(user: Section) -> dict[str, str]:
     if user.get("as-groups") or user.get("as-uid") or user.get("as-user-extra"):
         raise NoKubeConfig("of the kubeconfig's impersonation settings, only `as` is supported")
     return {"Impersonate-User": str(user["as"])} if user.get("as") else {}
+
+
+@dataclass(frozen=True, repr=False)
+class _PluginCredential:
+    token: str | None
+    certificate: bytes | None
+    key: bytes | None
+    expires_at: float
+
+
+async def _run_plugin(profile: Profile) -> _PluginCredential:
+    """This is how EKS, GKE and AKS users log in."""
+    plugin = profile.user["exec"]
+    command = plugin["command"]
+    interactive = plugin.get("interactiveMode") != "Never" and sys.stdin is not None and sys.stdin.isatty()
+    try:
+        environment = {variable["name"]: str(variable["value"]) for variable in plugin.get("env") or []}
+        process = await asyncio.create_subprocess_exec(
+            command,
+            *map(str, plugin.get("args") or []),
+            env={**os.environ, **environment, "KUBERNETES_EXEC_INFO": _plugin_request(profile, interactive)},
+            stdin=None if interactive else asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,  # stderr stays ours: plugins print login links there.
+        )
+    except (KeyError, TypeError):
+        raise NoKubeConfig("the kubeconfig's exec section is malformed") from None
+    except OSError as error:
+        raise NoKubeConfig(f"cannot run the credential plugin {command}: {error.strerror}") from None
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), PLUGIN_TIMEOUT_SECONDS)
+    except TimeoutError:
+        raise Unauthorized(f"the credential plugin {command} ran over {PLUGIN_TIMEOUT_SECONDS:g} s") from None
+    finally:
+        if process.returncode is None:
+            process.kill()
+    if process.returncode:
+        raise Unauthorized(f"the credential plugin {command} failed with status {process.returncode}")
+    try:
+        return _parse_credential(json.loads(output)["status"])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise Unauthorized(f"the credential plugin {command} printed no credential") from None
+
+
+def _plugin_request(profile: Profile, interactive: bool) -> str:
+    plugin = profile.user["exec"]
+    spec: dict[str, Any] = {"interactive": interactive}
+    if plugin.get("provideClusterInfo"):
+        shared = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")
+        spec["cluster"] = {key: profile.cluster[key] for key in shared if key in profile.cluster}
+        if authority := read_pem(profile.cluster, "certificate-authority"):
+            spec["cluster"]["certificate-authority-data"] = base64.b64encode(authority).decode()
+        for extension in profile.cluster.get("extensions") or []:
+            if extension["name"] == "client.authentication.k8s.io/exec":
+                spec["cluster"]["config"] = extension["extension"]
+    return json.dumps({"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec})
+
+
+def _parse_credential(status: dict[str, Any]) -> _PluginCredential:
+    certificate, expiry = status.get("clientCertificateData"), status.get("expirationTimestamp")
+    return _PluginCredential(
+        token=status.get("token") if certificate else status["token"],
+        certificate=certificate.encode() if certificate else None,
+        key=status["clientKeyData"].encode() if certificate else None,
+        expires_at=datetime.fromisoformat(expiry).timestamp() if expiry else math.inf,
+    )

@@ -85,7 +85,7 @@ class Informer(Generic[T]):
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
         self.synced = self._listed = asyncio.Event()
-        self.turns = 0
+        self.heartbeats = 0
         """Grows with each event, page and attempt, so it stands still only if the cache is stuck."""
         self.failures = 0
         """How many lists and watches have failed."""
@@ -170,7 +170,7 @@ class Informer(Generic[T]):
     async def _follow(self) -> None:
         must_list, failures = True, 0
         while True:
-            self.turns += 1
+            self.heartbeats += 1
             start = self._position
             try:
                 if must_list:
@@ -209,7 +209,7 @@ class Informer(Generic[T]):
             self.resource, labels=self._labels, fields=self._fields, as_kind=self._as_kind
         ):
             position = int(version)
-            self.turns += 1
+            self.heartbeats += 1
             listed.update((_key(obj), record) for obj in items if (record := self._record(obj)) is not None)
 
         # Only a write made while we listed can be newer than the list, even if versions went backwards.
@@ -245,7 +245,7 @@ class Informer(Generic[T]):
 
     def _advance(self, version: int) -> None:
         self._position = max(self._position, version)
-        self.turns += 1
+        self.heartbeats += 1
         self._moved.set()
         # A write that the watch passed in silence is outside our selectors: no event would ever remove it.
         for key in [key for key, written in self._ahead.items() if written <= version]:

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, Self, TypeVar
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.informer import Informer
 from vllm_fleet.clients.kube.resources import Object, Resource
-from vllm_fleet.clients.kube.tasks import together
+from vllm_fleet.clients.kube.tasks import together, wait_for_event
 
 logger = logging.getLogger(__name__)
 
@@ -68,11 +68,11 @@ class KopfCache(Informer[_Version], Generic[T]):
         """Takes what kopf says, unless we know something newer."""
         version = _Version.of(obj)
         known = self._delivered.get(version.key)
+        self._progress.set()
         if deleted:
             self.forget(version.key, version.uid)
         elif not (known and known.number >= version.number) and not self._is_gone(version):
             self._delivered[version.key] = version
-            self._progress.set()
             try:
                 old, self.objects[version.key] = self.objects.get(version.key), self._read(obj)
                 self._on_change(version.key, old, self.objects[version.key])
@@ -107,24 +107,19 @@ class KopfCache(Informer[_Version], Generic[T]):
             await asyncio.sleep(CHECK_SECONDS)
 
     async def _wait_for_kopf(self) -> None:
-        """Until it has delivered all that the informer knows now. In a list's order, each wait is short."""
-        for version in sorted(self.values()):
+        """Until it has delivered all that the informer knows now."""
+        for version in self.values():
             while self._is_outstanding(version):
-                try:
-                    async with asyncio.timeout(STALL_SECONDS):
-                        while self._is_outstanding(version):
-                            self._progress.clear()
-                            await self._progress.wait()
-                except TimeoutError:  # kopf also never looks again for a CRD that came after it started.
-                    logger.warning(
-                        "Cannot follow %s, will list again: events are missing", self.resource.plural
-                    )
+                self._progress.clear()
+                # Silence too if the kind's CRD came after kopf had started, since it never looks again.
+                if not await wait_for_event(self._progress, STALL_SECONDS):
+                    logger.warning("Cannot follow %s, will list again: no events", self.resource.plural)
                     self.failures += 1
                     self.stalled.set()
 
     def _listed_changed(self, old: _Version | None, new: _Version | None) -> None:
-        self._progress.set()
         if old and (new is None or new.uid != old.uid):
+            self._progress.set()
             self.forget(old.key, old.uid)
         elif old and new and new.number < old.number:  # etcd has been restored from a snapshot.
             self._delivered[new.key] = new._replace(number=0)

@@ -1,8 +1,9 @@
-"""Runs loops side by side, and leaves none of them behind."""
+"""Running, waking and stopping the loops of a process."""
 
 import asyncio
 import signal
 from collections.abc import Coroutine
+from contextlib import suppress
 
 _INSIST_SECONDS = 0.1
 
@@ -13,8 +14,16 @@ def set_on_signals(stop: asyncio.Event) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
 
 
+async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
+    """Whether it is set. Not asyncio.wait_for(), which before Python 3.12 can swallow a cancellation."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
 async def together(*loops: Coroutine[None, None, object]) -> None:
-    """Until one ends or fails."""
+    """Until one ends or fails. It leaves none of them behind."""
     tasks = [asyncio.create_task(loop) for loop in loops]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -32,7 +32,7 @@ class WorkQueue(Generic[K]):
         self._low_priority: OrderedDict[K, None] = OrderedDict()
         self._passed_over = 0
         self._can_wait: set[K] = set()
-        self._wanted: dict[K, float] = {}  # Since when.
+        self._due_since: dict[K, float] = {}
         self._running: set[K] = set()
         # With when each is due: uvloop's handle does not say, if that is under a millisecond away.
         self._timers: dict[K, tuple[float, asyncio.Handle]] = {}
@@ -43,11 +43,11 @@ class WorkQueue(Generic[K]):
     @property
     def depth(self) -> int:
         """How many keys are due and waiting."""
-        return len(self._wanted)
+        return len(self._due_since)
 
     def add(self, key: K, *, can_wait: bool = False) -> None:
-        if key not in self._wanted:
-            self._wanted[key] = time.monotonic()
+        if key not in self._due_since:
+            self._due_since[key] = time.monotonic()
             if can_wait:
                 self._can_wait.add(key)
             if key not in self._running:
@@ -99,7 +99,7 @@ class WorkQueue(Generic[K]):
             await self._ready.get()
             key = self._next()
             self._can_wait.discard(key)
-            self.on_wait(time.monotonic() - self._wanted.pop(key))
+            self.on_wait(time.monotonic() - self._due_since.pop(key))
             self._running.add(key)
             try:
                 delay = await work(key)
@@ -108,7 +108,7 @@ class WorkQueue(Generic[K]):
                 delay = self._retry_delay(key, error)
             finally:
                 self._running.remove(key)
-                if key in self._wanted:
+                if key in self._due_since:
                     self._enqueue(key)
             if delay is not None:
                 self.add_after(key, delay)

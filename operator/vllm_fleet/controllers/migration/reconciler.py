@@ -14,6 +14,7 @@ from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Conflict, KubeError
 from vllm_fleet.clients.kube.health import Watchdog
 from vllm_fleet.clients.kube.log_context import log_about
+from vllm_fleet.clients.kube.tasks import wait_for_event
 from vllm_fleet.clients.registry.client import RegistrySettings
 from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.controllers.cluster_cache import ClusterCache
@@ -55,10 +56,7 @@ class MigrationReconciler:
             names = [each.metadata.name for each in oldest_first(self._cluster.migrations.values())]
             delays = [await watchdog.watched(self._attempt)(name) for name in names]
             await asyncio.sleep(SETTLING_SECONDS + self._planning_seconds * REST_FACTOR)
-            with suppress(TimeoutError):
-                # Not wait_for(), which before Python 3.12 can swallow a cancellation and so go on writing.
-                async with asyncio.timeout(min(filter(None, delays), default=None)):
-                    await outdated.wait()
+            await wait_for_event(outdated, min(filter(None, delays), default=None))
 
     async def _attempt(self, name: str) -> float | None:
         log_about("CUDAMigration", None, name)
