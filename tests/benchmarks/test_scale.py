@@ -13,17 +13,18 @@ def install(seconds):
     return Install(seconds, Counter())
 
 
-def missed(small_seconds=15, small_megabytes=100, **changes):
+def missed(small_cpu_seconds=2, **changes):
     """Without changes, each target is just met."""
     run = Figures(
         install(150),
         settled_seconds=200,
+        operator_cpu_seconds=21.9,
         peak_bytes=249 * MEGABYTE,
         one_more=OneMore(ours=[2, 2, 90], plain=[1, 1, 1]),
         restart=Restart(seconds=30, kubectl_seconds=10, writes=0),
         idle=Idle(updates_per_second=49, writes=0, reconciles=0, core_share=0.099),
     )
-    small = Figures(install(small_seconds), 20, peak_bytes=small_megabytes * MEGABYTE)
+    small = Figures(install(15), 20, small_cpu_seconds)
     runs = {FULL: replace(run, **changes), FULL.corners[0]: small}
     return [target for target, met in targets(runs, FULL, install(100)) if not met]
 
@@ -35,7 +36,7 @@ def test_figures_at_their_limits_pass():
 @pytest.mark.parametrize(
     ("changes", "target"),
     [
-        ({"install": install(151), "small_seconds": 20}, "all pods scheduled"),
+        ({"install": install(151)}, "install, over plain"),
         ({"one_more": OneMore([2.1], [1])}, "one more"),
         ({"restart": Restart(31, 10, 0)}, "kubectl"),
         ({"restart": Restart(30, 10, 1)}, "restart: 1 writes"),
@@ -44,8 +45,7 @@ def test_figures_at_their_limits_pass():
         ({"idle": Idle(50, 1, 0, 0)}, "idle: 1 writes"),
         ({"idle": Idle(50, 0, 1, 0)}, "1 reconciles"),
         ({"idle": Idle(50, 0, 0, 0.1)}, "of a core"),
-        ({"small_seconds": 14}, "time x10.7"),
-        ({"small_megabytes": 20}, "memory x12.4"),
+        ({"small_cpu_seconds": 1.9}, "19.0 ms to 21.9 ms"),
     ],
 )
 def test_each_target_can_be_missed_alone(changes, target):

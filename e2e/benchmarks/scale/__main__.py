@@ -31,10 +31,11 @@ def measure_ours(size: Size, wanted: Collection[str]) -> Figures:
         operator = Operator(stage.lab)
         operator.start()
         gauges.wait_until_calm()
-        started = time.monotonic()
+        before, started = gauges.cpu_seconds(), time.monotonic()
         install = _install(stage, stage.workloads.ours, size)
         settled = gauges.wait_until_reconciled(operator, size.deployments) - started
-        figures = Figures(install, settled, gauges.writes(stage.lab), gauges.operator_peak_bytes())
+        used = (gauges.cpu_seconds() - before)[gauges.OPERATOR]
+        figures = Figures(install, settled, used, gauges.writes(stage.lab), gauges.operator_peak_bytes())
         if "restart" in wanted or "memory" in wanted:
             figures.restart = rows.restart(stage, operator, size.deployments)
         if "idle" in wanted:
@@ -49,7 +50,7 @@ def measure_ours(size: Size, wanted: Collection[str]) -> Figures:
 def _install(stage: Stage, build: rows.Builder, size: Size) -> Install:
     install = asyncio.run(rows.install(stage, build, size.deployments))
     share = install.cpu_seconds.total() / install.seconds
-    print(f"  all scheduled in {install.seconds:.1f} s, on {share:.1f} cores", file=sys.stderr)
+    print(f"  installed in {install.seconds:.1f} s, on {share:.1f} cores", file=sys.stderr)
     return install
 
 

@@ -23,7 +23,7 @@ class Size(NamedTuple):
 class Install:
     seconds: float
     cpu_seconds: Counter[str]
-    """By program, until the last pod was scheduled."""
+    """By program, in that time."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class Figures:
     install: Install
     settled_seconds: float
     """From apply until it has nothing left to do."""
+    operator_cpu_seconds: float
+    """In that time."""
     writes: Counter[str] = field(default_factory=Counter)
     """Its own in that time, by verb and resource."""
     peak_bytes: int = 0

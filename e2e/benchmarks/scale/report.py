@@ -9,21 +9,20 @@ from e2e.benchmarks.scale.gauges import PROGRAMS
 from e2e.benchmarks.scale.rows import UPDATES_PER_SECOND
 
 MEGABYTE = 10**6
+_NOISE = 1.1
 
 # What was measured, with its target, and whether that was met.
 Target = tuple[str, bool]
 
 
 def tables(runs: Mapping[Size, Figures], size: Size, plain: Mapping[Size, Install]) -> Iterator[str]:
-    yield from _header(
-        "Deployments", "Nodes", "Plain: all scheduled", "Ours: all scheduled", "At rest", "Memory"
-    )
+    yield from _header("Deployments", "Nodes", "Plain: installed", "Ours: installed", "At rest", "Memory")
     for each, run in sorted(runs.items()):
         theirs = f"{plain[each].seconds:.1f} s" if each in plain else ""
         times = (theirs, f"{run.install.seconds:.1f} s", f"{run.settled_seconds:.1f} s")
         yield _row(*(f"{n:,}" for n in each), *times, f"{run.peak_bytes / MEGABYTE:.0f} MB")
     yield ""
-    yield from _header("CPU for a deployment, until all are scheduled", *PROGRAMS.values())
+    yield from _header("CPU for a deployment, until all are installed", *PROGRAMS.values())
     for kind, installs in (("Ours", {each: run.install for each, run in runs.items()}), ("Plain", plain)):
         for each, install in sorted(installs.items()):
             shares = (install.cpu_seconds[program] / each.deployments for program in PROGRAMS.values())
@@ -37,7 +36,7 @@ def tables(runs: Mapping[Size, Figures], size: Size, plain: Mapping[Size, Instal
 def targets(runs: Mapping[Size, Figures], size: Size, plain: Install | None) -> Iterator[Target]:
     run = runs[size]
     if plain:
-        yield _ratio("all pods scheduled, over plain Deployments", run.install.seconds, plain.seconds, 1.5)
+        yield _ratio("install, over plain Deployments", run.install.seconds, plain.seconds, 1.5)
     if turns := run.one_more:
         yield _ratio("one more, over a plain Deployment", median(turns.ours), median(turns.plain), 2)
     if restart := run.restart:
@@ -54,14 +53,12 @@ def targets(runs: Mapping[Size, Figures], size: Size, plain: Install | None) -> 
 
 
 def _growth(runs: Mapping[Size, Figures]) -> Iterator[Target]:
-    """Linear in deployments and nodes together: ten times as many of either, or of both, cost ten times."""
+    """The operator's own CPU for a deployment must not grow with their number."""
     for small, large in permutations(sorted(runs), 2):
-        if small.deployments <= large.deployments and small.nodes <= large.nodes:
-            limit = max(large.deployments / small.deployments, large.nodes / small.nodes)
-            time = runs[large].install.seconds / runs[small].install.seconds
-            memory = runs[large].peak_bytes / runs[small].peak_bytes
-            figures = f"time x{time:.1f} and memory x{memory:.1f}, for at most x{limit:g}"
-            yield f"from {small} to {large}: {figures}", max(time, memory) <= limit
+        if small.deployments < large.deployments and small.nodes <= large.nodes:
+            few, many = (1000 * runs[each].operator_cpu_seconds / each.deployments for each in (small, large))
+            figures = f"CPU for a deployment {few:.1f} ms to {many:.1f} ms, for at most x{_NOISE:g}"
+            yield f"from {small} to {large}: {figures}", many <= _NOISE * few
 
 
 def _ratio(what: str, ours: float, theirs: float, limit: float) -> Target:

@@ -4,12 +4,13 @@ import asyncio
 import random
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack
 
 from e2e.benchmarks.gate.clients import connect
 from e2e.benchmarks.scale import gauges
 from e2e.benchmarks.scale.figures import Idle, Install, OneMore, Restart
-from e2e.benchmarks.scale.stage import Stage, new_pods, require_success
+from e2e.benchmarks.scale.stage import Stage, new_objects, require_success
 from e2e.framework.installation import Operator
 from e2e.lab import LabError
 from e2e.lab.api import Object
@@ -19,20 +20,24 @@ ONE_MORE_ROUNDS = 21
 UPDATES_PER_SECOND = 50
 _REST_SECONDS = 0.4
 _WATCHED = "nodes,pods,vllmdeployments,controllerrevisions,replicasets,poddisruptionbudgets,services"
+_PODS = "/api/v1/pods"
+_FINISH_LINE = ((_PODS, "spec.nodeName!="), ("/api/v1/services",), ("/apis/policy/v1/poddisruptionbudgets",))
 
 Builder = Callable[[int], list[Object]]
 
 
 async def install(stage: Stage, build: Builder, count: int) -> Install:
+    """Until every pod is scheduled, and every Service and budget is there."""
     manifests = [manifest for number in range(count) for manifest in build(number)]
-    async with connect(stage.lab.kubeconfig) as session, new_pods(session, "spec.nodeName!=") as scheduled:
 
-        async def all_scheduled() -> None:
-            for _ in range(count):
-                await anext(scheduled)
+    async def all_there(names: AsyncIterator[str]) -> None:
+        for _ in range(count):
+            await anext(names)
 
+    async with connect(stage.lab.kubeconfig) as session, AsyncExitStack() as stack:
+        watches = [await stack.enter_async_context(new_objects(session, *each)) for each in _FINISH_LINE]
         before, started = gauges.cpu_seconds(), time.monotonic()
-        await asyncio.gather(stage.apply(session, manifests), all_scheduled())
+        await asyncio.gather(stage.apply(session, manifests), *map(all_there, watches))
         return Install(time.monotonic() - started, gauges.cpu_seconds() - before)
 
 
@@ -40,7 +45,7 @@ async def one_more(stage: Stage, first_number: int) -> OneMore:
     """The two take turns in shuffled order, on the same cluster."""
     seconds, order = OneMore([], []), random.Random(0)
     contenders = [(stage.workloads.ours, seconds.ours), (stage.workloads.plain, seconds.plain)]
-    async with connect(stage.lab.kubeconfig) as session, new_pods(session) as created:
+    async with connect(stage.lab.kubeconfig) as session, new_objects(session, _PODS) as created:
         for number in range(first_number, first_number + ONE_MORE_ROUNDS):
             for build, samples in order.sample(contenders, 2):
                 manifests, started = build(number), time.monotonic()

@@ -72,9 +72,11 @@ async def require_success(response: aiohttp.ClientResponse) -> None:
 
 
 @asynccontextmanager
-async def new_pods(session: aiohttp.ClientSession, fields: str = "") -> AsyncIterator[AsyncIterator[str]]:
-    """The name of each pod that comes to match `fields` from now on."""
-    async with session.get("/api/v1/pods?limit=1") as listing:
+async def new_objects(
+    session: aiohttp.ClientSession, path: str, fields: str = ""
+) -> AsyncIterator[AsyncIterator[str]]:
+    """The name of each object that comes to match `fields` from now on."""
+    async with session.get(path, params={"limit": 1}) as listing:
         since = (await listing.json())["metadata"]["resourceVersion"]
     query = {"watch": "true", "resourceVersion": since, "fieldSelector": fields}
     timeout = aiohttp.ClientTimeout(sock_read=180)
@@ -84,8 +86,8 @@ async def new_pods(session: aiohttp.ClientSession, fields: str = "") -> AsyncIte
             event = orjson.loads(line)
             if event.get("type") == "ADDED":
                 yield event["object"]["metadata"]["name"]
-        raise LabError("The watch on pods has ended")
+        raise LabError(f"The watch on {path} has ended")
 
     headers = {"Accept": _METADATA_ONLY}
-    async with session.get("/api/v1/pods", params=query, headers=headers, timeout=timeout) as response:
+    async with session.get(path, params=query, headers=headers, timeout=timeout) as response:
         yield names(response)
