@@ -29,6 +29,9 @@ def facts(result):
     [
         (HEADER + ROWS).encode(),
         ROWS.encode(),
+        f"```\n\x1b[1m{HEADER}\x1b[0m{ROWS}```\n".encode(),
+        f"$ nvidia-smi --query-gpu=name,driver_version,compute_cap --format=csv\n{HEADER}\n{ROWS}".encode(),
+        (HEADER + ROWS).replace(", ", ";").replace("9.0", "9").replace("7.5", "7,5").encode(),
         (HEADER + ROWS).replace("\n", "\r\n").encode("utf-16"),
         "".join(HEADER + row for row in ROWS.splitlines(keepends=True)).encode(),
         b"index, driver_version, name\n0, 580.65.06, H100\n1, 580.65.06, H100\n0, 535.104.05, T4\n",

@@ -1,5 +1,6 @@
 """The CSV of `nvidia-smi --query-gpu=name,driver_version,compute_cap`, for machines outside any cluster."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,17 +12,26 @@ from vllm_fleet.compat.nodes.node import Node
 from vllm_fleet.compat.versions import Version
 
 _QUERY = "nvidia-smi --query-gpu=name,driver_version,compute_cap --format=csv"
-_DEFAULT_COLUMNS = ("name", "driver_version", "compute_cap")
+_COLUMNS = {
+    "name": "name",
+    "gpuname": "name",
+    "driverversion": "driver",
+    "computecap": "capability",
+    "memorytotal": "memory",
+    "memorytotalmib": "memory",
+}
+_COLOUR = re.compile("\x1b\\[[0-9;]*m")
+_DELIMITERS = ",;\t|"
 _NOT_AVAILABLE = re.compile(
     r"(n/a|not supported|unknown( error)?|insufficient permissions|err!|\[.*\])?", re.I
 )
 _LOST_GPU = "Unable to determine the device handle"
 # With --format=csv,noheader.
-_BARE_ROW = re.compile(r"[\w -]+, *[0-9]{3}(\.[0-9]+)+ *(,|$)")
+_BARE_ROW = re.compile(r"[\w\" -]+([,;\t])[ \"]*[0-9]{3}(\.[0-9]+)+[ \"]*(\1|$)")
 _FORMS = {
-    "driver_version": (r"[1-9][0-9]{2,3}(\.[0-9]{1,4}){0,2}", "a driver version such as 580.65.06"),
-    "compute_cap": (r"[1-9][0-9]?\.[0-9]", "a compute capability such as 9.0"),
-    "memory.total": (r"[0-9]{1,9}( MiB)?", "an amount such as 81559 MiB"),
+    "driver": (r"[1-9][0-9]{2,3}(\.[0-9]{1,4}){0,2}", "a driver version such as 580.65.06"),
+    "capability": (r"[1-9][0-9]?(\.[0-9]0*)?", "a compute capability such as 9.0"),
+    "memory": (r"[0-9]{1,9}(\.0+)?( ?MiB)?", "an amount such as 81559 MiB"),
 }
 
 Row = dict[str, str]
@@ -29,52 +39,75 @@ Row = dict[str, str]
 
 def smi_nodes(text: str) -> list[Node] | None:
     """A node for each kind of GPU. None if the text is no such CSV; ValueError if it is a faulty one."""
-    lines = text.splitlines()
+    lines = _COLOUR.sub("", text).splitlines()
     if any("NVIDIA-SMI" in line for line in lines[:5]):
         raise ValueError(f"it holds nvidia-smi's own table or an error of it; save `{_QUERY}`")
-    first = next((line for line in lines if line.strip() and not line.startswith(_LOST_GPU)), "")
-    if not (_header(first) or _BARE_ROW.match(first)):
+    layout = _layout(lines)
+    if layout is None:
         return None
-    kinds = Counter(_report(row, number) for number, row in _rows(lines))
+    kinds = Counter(_report(row, number) for number, row in _rows(lines, *layout))
     if not kinds:
         raise ValueError("it has nvidia-smi's header, and lists no GPU")
     return [_node(f"machine-{index}", *kind) for index, kind in enumerate(kinds.items(), start=1)]
 
 
-def _header(line: str) -> Sequence[str]:
-    """The columns that the line names, if it is a header."""
-    columns = [cell.strip().removesuffix(" [MiB]") for cell in line.split(",")]
-    if _FORMS.keys().isdisjoint(columns):
-        return ()
-    if not {"name", "driver_version"}.issubset(columns):
-        raise ValueError(f"it lacks the column name or driver_version; save `{_QUERY}`")
-    return columns
+def _layout(lines: Sequence[str]) -> tuple[int, str, list[str]] | None:
+    """The first line of the table, its delimiter and its columns. A prompt or a title may come before it."""
+    for start, line in enumerate(lines[:10]):
+        if line.lstrip().startswith(("{", "[", "#")) or "--query-gpu" in line or ": " in line:
+            continue
+        for delimiter in _DELIMITERS:
+            if _is_header(columns := _columns(_cells(line, delimiter))):
+                return start, delimiter, columns
+            if {"driver", "capability"} & set(columns) and len(columns) > 1:
+                raise ValueError(f"it lacks the column name or driver_version; save `{_QUERY}`")
+        if bare := _BARE_ROW.match(line):
+            return start, bare[1], ["name", "driver", "capability"]
+    return None
 
 
-def _rows(lines: Sequence[str]) -> Iterator[tuple[int, Row]]:
-    columns: Sequence[str] = _DEFAULT_COLUMNS
-    for number, line in enumerate(lines, start=1):
-        if header := _header(line):  # Several machines' output may be joined.
-            columns = header
+def _rows(lines: Sequence[str], start: int, delimiter: str, columns: list[str]) -> Iterator[tuple[int, Row]]:
+    for number, line in enumerate(lines[start:], start=start + 1):
+        cells = _cells(line, delimiter)
+        if _is_header(_columns(cells)):  # Several machines' output may be joined.
+            columns = _columns(cells)
         elif line.startswith(_LOST_GPU):  # It stands in the place of that GPU's row.
-            yield number, {"name": "unknown", "driver_version": "unknown"}
-        elif line.strip():
-            row = dict(zip(columns, map(str.strip, line.split(",")), strict=False))
-            if not {"name", "driver_version"}.issubset(row):
+            yield number, {"name": "unknown", "driver": "unknown"}
+        elif any(cells) and not line.lstrip().startswith(("#", "```")) and "--query-gpu" not in line:
+            if len(cells) <= max(columns.index("name"), columns.index("driver")):
                 raise ValueError(f"line {number} has too few columns for a row of `{_QUERY}`")
-            yield number, row
+            yield number, dict(zip(columns, cells, strict=False))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return [
+            " ".join(cell.split())
+            for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        ]
+    except csv.Error:  # A cell of absurd length.
+        return [line]
+
+
+def _columns(cells: Sequence[str]) -> list[str]:
+    return [_COLUMNS.get(re.sub("[^a-z]", "", cell.lower()), "") for cell in cells]
+
+
+def _is_header(columns: Sequence[str]) -> bool:
+    return "name" in columns and "driver" in columns
 
 
 def _report(row: Row, line: int) -> Report:
     driver, capability, memory = (_value(row, column, line) for column in _FORMS)
-    if not (row["name"] and row["driver_version"]):
+    if not (row["name"] and (driver or row["driver"])):
         raise ValueError(f"line {line} lacks a GPU's name or its driver version")
+    major, _, minor = (capability or "").partition(".")
     return Report(
         "nvidia-smi",
         product=None if _NOT_AVAILABLE.fullmatch(row["name"]) else row["name"],
         driver=Version.parse(driver),
-        capability=Version.parse(capability),
-        memory_mib=int(memory.removesuffix(" MiB")) if memory else None,
+        capability=Version.of(major, minor[:1] or 0) if capability else None,
+        memory_mib=int(re.split("[^0-9]", memory)[0]) if memory else None,
     )
 
 
@@ -83,9 +116,10 @@ def _value(row: Row, column: str, line: int) -> str | None:
     if _NOT_AVAILABLE.fullmatch(text):
         return None
     pattern, expected = _FORMS[column]
-    if not re.fullmatch(pattern, text):
+    # A spreadsheet may have given it a decimal comma.
+    if not re.fullmatch(pattern, value := text.replace(",", ".")):
         raise ValueError(f"line {line} has {text[:40]!r} where {expected} belongs")
-    return text
+    return value
 
 
 def _node(name: str, report: Report, gpus: int) -> Node:
