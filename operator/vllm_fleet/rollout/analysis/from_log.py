@@ -72,7 +72,7 @@ class LogReader:
                     activity.kinds[kind].update(pairs.counts(request.reply, request.other))
                     copies.kinds[kind].update(pairs.counts(request.other, request.reply))
             _count(activity, kind, request.reply, fault)
-            self._count_unpaired(request, kind, activity)
+            self._count_unpaired(request, kind, activity, is_new=False)
         self._count_other_routes(after, activity, is_new=False)
         self._waits.watch_open(activity)
 
@@ -116,7 +116,7 @@ class LogReader:
             else:
                 fault = self._fault_alone(request, callers)
             _count(activity, kind, reply, fault)
-            self._count_unpaired(request, kind, activity)
+            self._count_unpaired(request, kind, activity, is_new=True)
         self._count_other_routes(after, activity, is_new=True)
         self._waits.watch_open(activity)
 
@@ -230,9 +230,9 @@ class LogReader:
         first = min((each.started_at + each.reply.seconds for each in copied), default=-math.inf)
         return page.now - first < _COPY_SECONDS and not any(each.other for each in page.requests)
 
-    def _count_unpaired(self, request: Request, kind: str, activity: Activity) -> None:
+    def _count_unpaired(self, request: Request, kind: str, activity: Activity, *, is_new: bool) -> None:
         if self._mode is AnalysisMode.ANALYZE and request.reply.outcome is ReplyOutcome.OK:
-            activity.kinds[kind].update(unpaired.counts(request.reply))
+            activity.kinds[kind].update(unpaired.counts(request.reply, is_new=is_new))
 
     def _count_other_routes(self, after: int | None, activity: Activity, *, is_new: bool) -> None:
         """Such as /tokenize. The log does not tell these routes apart, so only a server's error counts."""

@@ -14,14 +14,14 @@ _SURE, _LIKELY = 0.001, 0.05  # Chances. The first is looked at again and again.
 _MOST, _FEW = 0.75, 0.25
 
 
-def counts(reply: Reply) -> dict[str, int]:
+def counts(reply: Reply, *, is_new: bool) -> dict[str, int]:
     """What a good reply adds to its build's tally."""
+    # What the new build gives as reasoning, the old one may have left in its answer.
+    is_comparable = reply.answer_bytes > 0 and not (is_new and reply.reasoning_bytes)
     return {
         "unpaired": 1,
         "unpaired_tool_calls": int(reply.called_tool),
-        "unpaired_one_word": int(
-            reply.text_bytes > 0 and not reply.reasoning_bytes and stops_after_a_word(reply)
-        ),
+        "unpaired_one_word": int(is_comparable and stops_after_a_word(reply)),
     }
 
 
