@@ -71,7 +71,7 @@ def site(monkeypatch):
 
         monkeypatch.setattr(f"vllm_fleet.cli.{name}", read)
 
-    def sight_all(_kube, _settings, pods):
+    def look_up_all(_kube, _settings, pods):
         return {key: {image: site.look_up(image) for image in key[1].images} for key in pods}
 
     kube = SimpleNamespace(namespace="default")
@@ -80,7 +80,7 @@ def site(monkeypatch):
     answer("plan.run._migrations", lambda *_: site.migrations)
     answer("plan.run.read_workloads", lambda *_: SimpleNamespace(workloads=lambda: site.workloads))
     answer("plan.run.read_gpu_stack", lambda *_: site.stack)
-    answer("inputs.targets.sight_all", sight_all)
+    answer("inputs.targets.sight_all", look_up_all)
     return site
 
 

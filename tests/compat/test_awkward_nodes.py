@@ -8,7 +8,7 @@ from vllm_fleet.compat.nodes.dra import Slice
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.nodes.gpu_facts import Report
 from vllm_fleet.compat.nodes.node import gpu_node
-from vllm_fleet.compat.placement import PodRequirements, required_affinity, survey
+from vllm_fleet.compat.placement import PodRequirements, evaluate_nodes, required_affinity
 from vllm_fleet.compat.versions import Version
 
 TWO_GPUS = PodRequirements(image(), gpus=Gpus(count=2))
@@ -16,7 +16,7 @@ TWO_GPUS = PodRequirements(image(), gpus=Gpus(count=2))
 
 def answers(demand, nodes):
     """For the only node: whether the survey accepts it, whether the affinity selects it, and why."""
-    [group] = survey(demand, nodes)
+    [group] = evaluate_nodes(demand, nodes)
     [only] = group.nodes.values()
     is_selected = selects(required_affinity(demand, nodes).terms, only.name, only.labels)
     return group.eligible, is_selected, [reason.code for reason in group.reasons]

@@ -2,7 +2,7 @@ import pytest
 
 from tests.compat.samples import TURING_TO_BLACKWELL, env
 from vllm_fleet.api.policy import DeclaredFacts, PolicySpec
-from vllm_fleet.compat.images.image import image_facts, telling_env
+from vllm_fleet.compat.images.image import cuda_env, image_facts
 from vllm_fleet.compat.images.reference import ImageReference
 
 OFFICIAL = "vllm/vllm-openai:v0.33.0"
@@ -58,4 +58,4 @@ def test_release_table(name, expected):
 
 def test_other_variables_of_an_image_are_not_kept():
     configs = {"amd64": {"config": {"Env": ["HF_TOKEN=secret", "CUDA_VERSION=13.0.2"]}}, "arm64": {}}
-    assert telling_env(configs) == {"amd64": {"CUDA_VERSION": "13.0.2"}, "arm64": {}}
+    assert cuda_env(configs) == {"amd64": {"CUDA_VERSION": "13.0.2"}, "arm64": {}}

@@ -9,7 +9,7 @@ from vllm_fleet.compat.models.model import ModelFacts, model_facts
 from vllm_fleet.compat.models.removed_flags import removed_flag_findings
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.compat.nodes.gfd import read_labels
-from vllm_fleet.compat.placement import PodRequirements, survey
+from vllm_fleet.compat.placement import PodRequirements, evaluate_nodes
 from vllm_fleet.compat.verdict import judge
 from vllm_fleet.compat.versions import Version
 
@@ -82,7 +82,7 @@ def review(line="", gib=14, memories=(80,), capability="9.0", **config):
         node(f"n{size}", found | {"nvidia.com/gpu.memory": str(size * 1024)}) for size, found in sized.items()
     ]
     image = started(line)
-    return model_findings(model, image, survey(PodRequirements(image), fleet(*nodes)))
+    return model_findings(model, image, evaluate_nodes(PodRequirements(image), fleet(*nodes)))
 
 
 @pytest.mark.parametrize(

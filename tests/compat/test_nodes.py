@@ -6,7 +6,7 @@ from vllm_fleet.compat.nodes.dra import read_slice
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.nodes.gpu_models import gpu_model_of, is_datacenter, nominal_memory_mib
 from vllm_fleet.compat.nodes.node import gpu_node
-from vllm_fleet.compat.placement import PodRequirements, survey
+from vllm_fleet.compat.placement import PodRequirements, evaluate_nodes
 from vllm_fleet.compat.tables import instance_products
 
 AMD64 = {"kubernetes.io/arch": "amd64"}
@@ -27,7 +27,7 @@ def versions(facts):
 
 
 def codes(manifest, gpus=1):
-    (group,) = survey(PodRequirements(image(), gpus=Gpus(count=gpus)), fleet(manifest))
+    (group,) = evaluate_nodes(PodRequirements(image(), gpus=Gpus(count=gpus)), fleet(manifest))
     return [reason.code for reason in group.reasons]
 
 

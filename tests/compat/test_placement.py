@@ -10,9 +10,9 @@ from vllm_fleet.compat.placement import (
     PodRequirements,
     best_mode,
     by_pool,
+    evaluate_nodes,
     placement_of,
     required_affinity,
-    survey,
 )
 
 TAINT = {"key": "team", "value": "ml", "effect": "NoSchedule"}
@@ -21,7 +21,7 @@ TAINT = {"key": "team", "value": "ml", "effect": "NoSchedule"}
 def report(demand, *nodes):
     return [
         (pool.name, pool.verdict, pool.eligible_nodes, pool.nodes, [reason.code for reason in pool.reasons])
-        for pool in by_pool(survey(demand, fleet(*nodes)), demand.pools)
+        for pool in by_pool(evaluate_nodes(demand, fleet(*nodes)), demand.pools)
     ]
 
 

@@ -24,7 +24,7 @@ async def test_an_order_that_keeps_failing_is_reported_and_the_others_are_delive
         return name
 
     cluster = SimpleNamespace(
-        deployments={key: subject.deployment for key, subject in situation.snapshot.subjects.items()},
+        deployments={key: subject.deployment for key, subject in situation.snapshot.deployments.items()},
         observe_written=delivered.append,
         migrations_outdated=asyncio.Event(),
     )

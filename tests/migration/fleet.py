@@ -27,7 +27,7 @@ from vllm_fleet.migration.direction import direction_for, oldest_first
 from vllm_fleet.migration.machine import decide
 from vllm_fleet.migration.orders import delivery, is_delivered
 from vllm_fleet.migration.patches import patched
-from vllm_fleet.migration.plan import changes, lookups, plan
+from vllm_fleet.migration.plan import changes, image_request, plan
 from vllm_fleet.migration.redaction import restored
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.migration.state import MigrationInput, started_keys
@@ -245,13 +245,13 @@ class Fleet:
 
     @property
     def snapshot(self):
-        subjects = {model.subject.key: model.subject for model in self.models.values()}
+        deployments = {model.subject.key: model.subject for model in self.models.values()}
         unreadable = {
-            key: subjects.pop(key).deployment.metadata.uid
-            for key in list(subjects)
+            key: deployments.pop(key).deployment.metadata.uid
+            for key in list(deployments)
             if key[1] in self.unreadable
         }
-        return ClusterSnapshot(PolicySpec(), self.fleet, subjects, self.pods(), self.usage(), unreadable)
+        return ClusterSnapshot(PolicySpec(), self.fleet, deployments, self.pods(), self.usage(), unreadable)
 
     def look_up(self, image):
         if "missing" in image or self.pushes.get(image.partition("@")[0]) == "deleted":
@@ -336,7 +336,7 @@ class Fleet:
         if not migration.status.finished_at:
             started = started_keys(migration)
             seen = {
-                subject.key: {c.image: self.look_up(c.image) for c in lookups(subject, change).containers}
+                subject.key: {image: self.look_up(image) for image in image_request(subject, change).images}
                 for subject, change in changes(migration.spec, snapshot, started)
             }
             items = list(plan(migration.spec, snapshot, seen, started))

@@ -42,15 +42,17 @@ def serving(name, on, count=1, pool="old", resource="nvidia.com/gpu"):
     return DeploymentView(deployment, records={revision.hash: revision}, pods=pods)
 
 
-def requests(nodes, *subjects, moves=(("old", "new"),), strangers=()):
-    pods, usage = [*strangers, *(pod for subject in subjects for pod in subject.pods)], GpuUsage()
+def requests(nodes, *deployments, moves=(("old", "new"),), strangers=()):
+    pods, usage = [*strangers, *(pod for subject in deployments for pod in subject.pods)], GpuUsage()
     for pod in pods:
         usage.replace(None, pod)
-    snapshot = ClusterSnapshot(PolicySpec(), samples.fleet(*nodes), {s.key: s for s in subjects}, pods, usage)
+    snapshot = ClusterSnapshot(
+        PolicySpec(), samples.fleet(*nodes), {s.key: s for s in deployments}, pods, usage
+    )
     pools = [{"from": source, "to": to} for source, to in moves]
     migration = MigrationSpec.model_validate({"images": [{"from": OLD, "to": NEW}], "pools": pools})
     pin = ImagePin(digest="sha256:" + "cd" * 32, env={"amd64": samples.env()})
-    return pool_requests(list(plan(migration, snapshot, {s.key: {NEW: pin} for s in subjects})), snapshot)
+    return pool_requests(list(plan(migration, snapshot, {s.key: {NEW: pin} for s in deployments})), snapshot)
 
 
 def test_a_pod_does_not_span_nodes():
@@ -68,8 +70,8 @@ def test_small_pods_fill_the_gaps_of_large_ones():
 
 def test_what_a_new_pool_has_free_is_subtracted_after_the_ready_have_taken_theirs():
     stranger = Pod("job", "batch", "n", (("nvidia.com/gpu", 2),))
-    subjects = serving("a", "aaaa"), serving("b", "bbbbb")
-    [request] = requests([old("a"), old("b"), new("n")], *subjects, strangers=[stranger])
+    deployments = serving("a", "aaaa"), serving("b", "bbbbb")
+    [request] = requests([old("a"), old("b"), new("n")], *deployments, strangers=[stranger])
     assert (request.name, request.exists, request.peak_gpus, request.nodes) == ("new", True, 3, 1)
     assert request.cards_at_peak == 32
 

@@ -8,10 +8,10 @@ from tests.compat.samples import GKE_POOL, fleet, image, labels, node
 from tests.rollout.cluster import Cluster
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.affinity.exclusions import avoiding, class_labels, heeding
+from vllm_fleet.compat.affinity.exclusions import avoiding, class_labels, with_exclusions
 from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.nodes.fleet import Fleet
-from vllm_fleet.compat.placement import PodRequirements, survey
+from vllm_fleet.compat.placement import PodRequirements, evaluate_nodes
 from vllm_fleet.rollout.nodes.exclusions import MAX_LESSONS
 
 TOO_OLD = "RuntimeError: The NVIDIA driver on your system is too old."
@@ -159,9 +159,13 @@ def test_without_feature_discovery_a_lesson_spares_the_pools_other_cards():
 )
 def test_a_pool_scaled_to_zero_heeds_the_lessons_about_its_next_node(crashed_on, is_eligible):
     pool = {"name": "p", "product": "H100", "driver": "580", "autoscaled": True}
-    groups = survey(PodRequirements(image()), Fleet.under(PolicySpec.model_validate({"pools": [pool]})))
+    groups = evaluate_nodes(
+        PodRequirements(image()), Fleet.under(PolicySpec.model_validate({"pools": [pool]}))
+    )
 
-    assert [group.eligible for group in heeding(groups, [lesson_from(crashed_on)], "chat")] == [is_eligible]
+    assert [group.eligible for group in with_exclusions(groups, [lesson_from(crashed_on)], "chat")] == [
+        is_eligible
+    ]
 
 
 def test_a_rollback_waits_for_the_log():

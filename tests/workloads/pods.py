@@ -33,10 +33,10 @@ def seen(variables=None):
     return {IMAGE: ImagePin(env={"amd64": env() if variables is None else variables})}
 
 
-def decision(spec=None, nodes=POOLS, *, sightings=None, mode=Mode.ENFORCE, policy=None, **gate):
+def decision(spec=None, nodes=POOLS, *, lookups=None, mode=Mode.ENFORCE, policy=None, **gate):
     spec, policy = spec or pod(), PolicySpec.model_validate({"gate": gate} | (policy or {}))
     fleet = Fleet.under(policy, map(gpu_node, nodes))
-    return rule(gpu_pod(spec), spec.get("nodeName"), sightings or seen(), policy, fleet, mode)
+    return rule(gpu_pod(spec), spec.get("nodeName"), lookups or seen(), policy, fleet, mode)
 
 
 def admitted(terms, nodes=POOLS):

@@ -102,7 +102,7 @@ def test_the_autoscaler_is_not_sent_to_a_declared_pool_that_fails():
 
 def test_an_older_minor_is_allowed_with_a_warning():
     nodes = [node("older", labels("12.4", "550.54.15", pool="older"))]
-    found = decision(nodes=nodes, sightings=seen(env("12.9.1")), whenNoneFit="Deny")
+    found = decision(nodes=nodes, lookups=seen(env("12.9.1")), whenNoneFit="Deny")
     assert admitted(found.terms, nodes) == {"older"}
     assert "may fail on the pool older. MinorVersionCompatibility" in found.warnings[0]
 
@@ -117,7 +117,7 @@ def test_an_older_minor_is_allowed_with_a_warning():
 )
 def test_forward_compatibility_counts_only_if_something_switches_it_on(variables, gate, expected):
     spec = pod(containers=[container(env=variables)])
-    found = decision(spec, sightings=seen(env() | base_image("13.0.2")), **gate)
+    found = decision(spec, lookups=seen(env() | base_image("13.0.2")), **gate)
     assert admitted(found.terms) == expected
     assert not any("spec.compatibility" in line for line in found.warnings)
 
@@ -127,27 +127,27 @@ def test_forward_compatibility_counts_only_if_something_switches_it_on(variables
 )
 def test_ptx_carries_any_image_but_vllm_to_a_newer_card(command, expected):
     nodes = [node("blackwell", labels(capability="12.0")), node("turing", labels(capability="7.5"))]
-    spec, sightings = pod(containers=[container(command=command)]), seen(env(architectures="8.0 9.0+PTX"))
-    assert admitted(decision(spec, nodes, sightings=sightings).terms, nodes) == expected
+    spec, lookups = pod(containers=[container(command=command)]), seen(env(architectures="8.0 9.0+PTX"))
+    assert admitted(decision(spec, nodes, lookups=lookups).terms, nodes) == expected
 
 
 def test_an_image_that_names_no_kernels_is_still_kept_off_an_old_driver():
-    found = decision(sightings=seen(base_image("13.0.2")))
+    found = decision(lookups=seen(base_image("13.0.2")))
     assert admitted(found.terms) == {"new", "volta"}
     assert "does not say which GPUs it has kernels for" in found.warnings[-1]
 
 
 def test_an_unread_image_follows_the_policy():
     windows = node("windows", labels() | {"kubernetes.io/os": "windows"})
-    allowed = decision(nodes=[*POOLS, windows], sightings=UNREAD)
+    allowed = decision(nodes=[*POOLS, windows], lookups=UNREAD)
     assert (allowed.outcome, len(allowed.warnings)) == ("Warned", 1)
     assert allowed.warnings[0].startswith(f"{IMAGE}: No answer.")
-    assert "gate.unknown is Deny" in decision(sightings=UNREAD, unknown="Deny").denial
+    assert "gate.unknown is Deny" in decision(lookups=UNREAD, unknown="Deny").denial
 
 
 def test_a_declaration_stands_in_for_the_registry():
     policy = {"images": [{"match": "example.com/*", "cuda": "13.0", "architectures": ["9.0"]}]}
-    assert admitted(decision(sightings=UNREAD, policy=policy, unknown="Deny").terms) == {"new"}
+    assert admitted(decision(lookups=UNREAD, policy=policy, unknown="Deny").terms) == {"new"}
 
 
 @pytest.mark.parametrize(("unknown", "expected"), [("Allow", {"new", "bare"}), ("Deny", {"new"})])
@@ -157,10 +157,10 @@ def test_a_node_without_facts_follows_the_policy(unknown, expected):
 
 
 def test_every_container_with_a_gpu_counts_and_no_other():
-    sightings = seen(env("12.9.1", "7.0 9.0")) | {"new": ImagePin(env={"amd64": env()})}
+    lookups = seen(env("12.9.1", "7.0 9.0")) | {"new": ImagePin(env={"amd64": env()})}
     slice_user, no_gpu = container("new", "nvidia.com/mig-1g.10gb"), {"name": "side", "image": "new"}
-    assert admitted(decision(pod(initContainers=[slice_user]), sightings=sightings).terms) == {"new"}
-    assert len(admitted(decision(pod(initContainers=[no_gpu]), sightings=sightings).terms)) == 3
+    assert admitted(decision(pod(initContainers=[slice_user]), lookups=lookups).terms) == {"new"}
+    assert len(admitted(decision(pod(initContainers=[no_gpu]), lookups=lookups).terms)) == 3
 
 
 def test_warnings_fit_in_headers_whatever_the_image_is_called():

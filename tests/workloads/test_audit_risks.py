@@ -9,16 +9,16 @@ from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.nodes.node import gpu_node
 from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
-from vllm_fleet.workloads.audit.inventory import live_subject
+from vllm_fleet.workloads.audit.inventory import audited_pod
 from vllm_fleet.workloads.audit.risks import Auditor
 
 POLICY = PolicySpec()
 FLEET = Fleet.under(POLICY, map(gpu_node, POOLS))
 
 
-def assess(pod_spec, sightings, fleet=FLEET):
-    subject = live_subject({"metadata": {"name": "a", "namespace": "ml"}, "spec": pod_spec})
-    found = Auditor.of(POLICY, fleet).assess([subject], sightings)
+def assess(pod_spec, lookups, fleet=FLEET):
+    subject = audited_pod({"metadata": {"name": "a", "namespace": "ml"}, "spec": pod_spec})
+    found = Auditor.of(POLICY, fleet).assess([subject], lookups)
     return found.risk, found.is_stranded
 
 

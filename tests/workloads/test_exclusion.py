@@ -19,15 +19,15 @@ from vllm_fleet.workloads.node_fit import PodFit
 def test_the_affinity_leaves_out_exactly_the_nodes_that_fail(seed):
     random = Random(seed)
     nodes, workload = generate_nodes(random, random.choice([3, 10, 40])), generate_workload(random)
-    sightings, spec = {IMAGE: ImagePin(env=workload.image_env)}, pod(workload.terms)
-    pod_fit, cluster = PodFit(gpu_pod(spec), sightings, PolicySpec()), fleet(*nodes)
+    lookups, spec = {IMAGE: ImagePin(env=workload.image_env)}, pod(workload.terms)
+    pod_fit, cluster = PodFit(gpu_pod(spec), lookups, PolicySpec()), fleet(*nodes)
     node_fits = {name: pod_fit.on(each) for each, members in cluster.classes.items() for name in members}
     fine = {name for name, node_fit in node_fits.items() if node_fit.level is not FitLevel.FAILS}
 
-    terms = decision(spec, nodes, sightings=sightings).terms or workload.terms
+    terms = decision(spec, nodes, lookups=lookups).terms or workload.terms
 
     assert admitted(terms, nodes) == admitted(workload.terms, nodes) & fine
-    assert decision(pod(terms), nodes, sightings=sightings).terms is None, "a second pass added to it"
+    assert decision(pod(terms), nodes, lookups=lookups).terms is None, "a second pass added to it"
     assert not any("spec.compat" in str(reason) for each in node_fits.values() for reason in each.reasons)
 
 
@@ -55,7 +55,7 @@ def test_it_holds_for_nodes_that_join_later(deprecated):
 
 def test_a_pod_that_loads_the_compat_libraries_is_kept_off_a_newer_driver():
     spec = pod(containers=[container(env=[{"name": "LD_LIBRARY_PATH", "value": "/usr/local/cuda/compat"}])])
-    terms = decision(spec, [], sightings=seen(env() | base_image("13.0.2"))).terms
+    terms = decision(spec, [], lookups=seen(env() | base_image("13.0.2"))).terms
     late = [node("r535", labels("12.2", "535.104.05")), node("r595", labels("13.2", "595.1"))]
     assert admitted(terms, late) == {"r535"}
 
@@ -123,4 +123,4 @@ def test_only_a_pod_that_is_simply_narrowed_has_a_summary():
     assert "the pools h100-r575, v100-r580" in decision().summary
     assert decision(nodes=POOLS[1:]).summary is None
     assert decision(nodes=[*POOLS, node("unknown", labels(None, None))]).summary is None
-    assert decision(sightings=seen({"CUDA_VERSION": "13.0.0"})).summary is None
+    assert decision(lookups=seen({"CUDA_VERSION": "13.0.0"})).summary is None

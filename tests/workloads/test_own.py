@@ -6,10 +6,10 @@ from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.workloads.admission.vllm_deployments import warn_of_deployment
 
 
-def warnings(nodes, sighting=None, **spec):
+def warnings(nodes, lookup=None, **spec):
     manifest = {"metadata": {"name": "chat"}, "spec": {"image": IMAGE, "model": {"name": "org/m"}, **spec}}
     deployment = VLLMDeployment.model_validate(manifest)
-    return warn_of_deployment(deployment, sighting or seen()[IMAGE], PolicySpec(), fleet(*nodes))
+    return warn_of_deployment(deployment, lookup or seen()[IMAGE], PolicySpec(), fleet(*nodes))
 
 
 def test_a_deployment_that_can_run_gets_no_warning():

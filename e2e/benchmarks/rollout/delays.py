@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from itertools import groupby, pairwise
 
-from e2e.benchmarks.rollout.timeline import Sighting
+from e2e.benchmarks.rollout.timeline import WatchEvent
 from e2e.framework.deployment import is_ready
 from vllm_fleet.api.base import seconds
 from vllm_fleet.api.commands import COMMAND_ANNOTATION
@@ -21,7 +21,7 @@ class Cause(StrEnum):
     COMMAND = "A promote command"
 
 
-def of_operator(deployment: Sequence[Sighting], pods: Sequence[Sighting]) -> dict[Cause, list[float]]:
+def of_operator(deployment: Sequence[WatchEvent], pods: Sequence[WatchEvent]) -> dict[Cause, list[float]]:
     """For each step, from when it could have ended until status showed the next."""
     ready = _ready_times(pods, REVISION_LABEL)
     delays: dict[Cause, list[float]] = {cause: [] for cause in Cause}
@@ -33,7 +33,7 @@ def of_operator(deployment: Sequence[Sighting], pods: Sequence[Sighting]) -> dic
     return delays
 
 
-def of_deployment_controller(replica_sets: Sequence[Sighting], pods: Sequence[Sighting]) -> list[float]:
+def of_deployment_controller(replica_sets: Sequence[WatchEvent], pods: Sequence[WatchEvent]) -> list[float]:
     """For each new pod of a rolling update, from its readiness until the old ReplicaSet was scaled down."""
     sizes: dict[str, int] = {}
     scale_downs = []
@@ -47,14 +47,14 @@ def of_deployment_controller(replica_sets: Sequence[Sighting], pods: Sequence[Si
     return [taken - due for due, taken in zip(ready, scale_downs, strict=True)]
 
 
-def _position(seen: Sighting) -> tuple[str, int] | None:
+def _position(seen: WatchEvent) -> tuple[str, int] | None:
     """The revision and the step's index, while a step is under way."""
     rollout = seen.obj.get("status", {}).get("rollout", {})
     step = rollout.get("step", 0)
     return (rollout["revision"], step) if step < rollout.get("steps", 0) else None
 
 
-def _due(stay: Sequence[Sighting], index: int, ready: Sequence[float]) -> tuple[Cause, float]:
+def _due(stay: Sequence[WatchEvent], index: int, ready: Sequence[float]) -> tuple[Cause, float]:
     """Why and when the step was due. `stay` is the object as seen during that step."""
     first = stay[0].obj
     step = first["spec"]["rollout"]["steps"][index]
@@ -66,12 +66,12 @@ def _due(stay: Sequence[Sighting], index: int, ready: Sequence[float]) -> tuple[
     return Cause.COMMAND, next(seen.at for seen in stay if _command(seen) != _command(stay[0]))
 
 
-def _command(seen: Sighting) -> str | None:
+def _command(seen: WatchEvent) -> str | None:
     annotations: dict[str, str] = seen.obj["metadata"].get("annotations", {})
     return annotations.get(COMMAND_ANNOTATION)
 
 
-def _ready_times(pods: Sequence[Sighting], label: str) -> dict[str, list[float]]:
+def _ready_times(pods: Sequence[WatchEvent], label: str) -> dict[str, list[float]]:
     """When each pod first became ready, in order, by the value of `label`."""
     times: dict[str, dict[str, float]] = defaultdict(dict)
     for seen in pods:

@@ -8,19 +8,19 @@ from typer.core import TyperGroup
 from vllm_fleet.cli.adopt.command import adopt
 from vllm_fleet.cli.audit.command import audit
 from vllm_fleet.cli.check.command import check
-from vllm_fleet.cli.commands.operator import operator
-from vllm_fleet.cli.commands.webhook import webhook
 from vllm_fleet.cli.crds import crds
 from vllm_fleet.cli.diagnose.command import diagnose
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.history.command import history
 from vllm_fleet.cli.inspect.command import inspect
 from vllm_fleet.cli.inventory.command import inventory
+from vllm_fleet.cli.operator import operator
 from vllm_fleet.cli.options import Context, Format, Kubeconfig, Namespace, Output
 from vllm_fleet.cli.plan.command import plan
 from vllm_fleet.cli.report.command import report
 from vllm_fleet.cli.status.command import status
 from vllm_fleet.cli.steer.command import abort, pause, promote, restart, retry, undo
+from vllm_fleet.cli.webhook import webhook
 
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}

@@ -62,7 +62,7 @@ def placement_of(requirements: PodRequirements, fleet: Fleet) -> tuple[Affinity,
         repr(requirements.tolerations),
     )
     return fleet.remembered(
-        question, lambda: (required_affinity(requirements, fleet), survey(requirements, fleet))
+        question, lambda: (required_affinity(requirements, fleet), evaluate_nodes(requirements, fleet))
     )
 
 
@@ -97,7 +97,7 @@ def products_of(fleet: Fleet) -> frozenset[str]:
     return frozenset(facts.product for facts in labelled if facts.product)
 
 
-def survey(requirements: PodRequirements, fleet: Fleet) -> list[NodeGroupResult]:
+def evaluate_nodes(requirements: PodRequirements, fleet: Fleet) -> list[NodeGroupResult]:
     groups: list[NodeGroupResult] = []
     for whole, nodes in fleet.classes.items():
         node_class = whole.offering(requirements.gpus.resource_name) if requirements.gpus else whole
@@ -139,7 +139,7 @@ def best_mode(requirements: PodRequirements, allowed: Iterable[str], fleet: Flee
     """The best verdict on offer among Native and those that the user allows."""
     for mode in sorted({Verdict.NATIVE, *map(Verdict, allowed)}, key=lambda verdict: verdict.rank):
         context = replace(requirements, mode=mode)
-        if any(group.eligible for group in survey(context, fleet)):
+        if any(group.eligible for group in evaluate_nodes(context, fleet)):
             return mode
     return Verdict.NATIVE
 

@@ -18,7 +18,7 @@ from vllm_fleet.workloads.audit.inventory import AuditedPod
 from vllm_fleet.workloads.audit.risks import Auditor, Risk
 from vllm_fleet.workloads.gpu_pod import GpuPod
 from vllm_fleet.workloads.image_request import ImageRequest
-from vllm_fleet.workloads.node_fit import Sightings
+from vllm_fleet.workloads.node_fit import ImageLookups
 from vllm_fleet.workloads.owners import Owner
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class AuditLoop:
     async def _count(self) -> bool:
         """Whether every image was read."""
         workloads: dict[Owner, list[AuditedPod]] = defaultdict(list)
-        for pod in self._cluster.pods.subjects():
+        for pod in self._cluster.pods.deployments():
             workloads[pod.owner].append(pod)
         resolved = await self._resolve_images(workloads)
 
@@ -72,8 +72,8 @@ class AuditLoop:
 
     async def _resolve_images(
         self, workloads: dict[Owner, list[AuditedPod]]
-    ) -> dict[str, dict[GpuPod, Sightings]]:
-        resolved: dict[str, dict[GpuPod, Sightings]] = defaultdict(dict)
+    ) -> dict[str, dict[GpuPod, ImageLookups]]:
+        resolved: dict[str, dict[GpuPod, ImageLookups]] = defaultdict(dict)
         waiting, settings = iter(workloads.items()), RegistrySettings.of(self._cluster.policy.registries)
 
         async def work() -> None:

@@ -131,11 +131,15 @@ class ClusterCache:
 
     def snapshot(self) -> ClusterSnapshot:
         readable = ((key, each) for key, each in self.deployments.items() if isinstance(each, VLLMDeployment))
-        subjects = {key: self.subject(each) for key, each in readable if not each.metadata.deletion_timestamp}
+        deployments = {
+            key: self.subject(each) for key, each in readable if not each.metadata.deletion_timestamp
+        }
         unreadable = {
             k: each.metadata.uid for k, each in self.deployments.items() if isinstance(each, Unreadable)
         }
-        return ClusterSnapshot(self.policy, self.fleet, subjects, self.pods.values(), self.usage, unreadable)
+        return ClusterSnapshot(
+            self.policy, self.fleet, deployments, self.pods.values(), self.usage, unreadable
+        )
 
     def _deployment_changed(
         self, key: Key, old: VLLMDeployment | Unreadable | None, new: VLLMDeployment | Unreadable | None

@@ -9,7 +9,7 @@ from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.informer import Informer
 from vllm_fleet.cluster.pods import Pod, read_pod
 from vllm_fleet.controllers.records import Key
-from vllm_fleet.workloads.audit.inventory import AuditedPod, live_subject
+from vllm_fleet.workloads.audit.inventory import AuditedPod, audited_pod
 
 
 class _Record(NamedTuple):
@@ -41,7 +41,7 @@ class PodWatch:
     def indexed(self, deployment: Key) -> list[Pod]:
         return [record.pod for record in self.cache.indexed(deployment) if record.pod]
 
-    def subjects(self) -> list[AuditedPod]:
+    def deployments(self) -> list[AuditedPod]:
         return [record.subject for record in self.cache.values() if record.subject]
 
     def observe(self, manifest: Manifest) -> None:
@@ -58,7 +58,7 @@ class PodWatch:
 def _read(manifest: Manifest) -> _Record | None:
     pod = read_pod(manifest)
     try:
-        subject = live_subject(manifest)
+        subject = audited_pod(manifest)
     except ValueError:  # Its GPUs must still be counted.
         subject = None
     return _Record(pod, subject) if pod or subject else None

@@ -9,7 +9,7 @@ from vllm_fleet.api.findings import Enforcement
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.names import GROUP
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.affinity.exclusions import avoiding, heeding
+from vllm_fleet.compat.affinity.exclusions import avoiding, with_exclusions
 from vllm_fleet.compat.affinity.selectors import (
     REQUIRED,
     Requirement,
@@ -72,7 +72,7 @@ def resolved(
     template = pod_template(deployment, revision)
     demand = requirements_of(revision, template, policy)
     affinity, surveyed = placement_of(demand, fleet)
-    groups = fitting = heeding(surveyed, lessons, deployment)
+    groups = fitting = with_exclusions(surveyed, lessons, deployment)
     selections = [affinity.terms, avoiding(lessons), required_terms(template["spec"])]
     if revision.model and (unfit := unfit_products(revision.model, demand.image, groups)):
         selections.append(((Requirement(PRODUCT, "NotIn", tuple(unfit)),),))

@@ -12,7 +12,7 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.names import DEPLOYMENT_LABEL, GROUP, PORT_NAME
-from vllm_fleet.manifests.children import serving_selector
+from vllm_fleet.manifests.service import serving_selector
 
 # The uid of the VLLMDeployment.
 ADOPTED_BY_ANNOTATION = f"{GROUP}/adopted-by"

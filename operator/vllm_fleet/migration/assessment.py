@@ -19,14 +19,13 @@ from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.manifests.revision import ImagePin, Revision, canonical
 from vllm_fleet.migration.patches import patched
-from vllm_fleet.migration.reservations import Reservations
 from vllm_fleet.migration.rules import has_begun, stored
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.model_review import review_new
 from vllm_fleet.rollout.spec_evaluation import blocks_rollout, evaluate
 from vllm_fleet.util.text import some
-from vllm_fleet.workloads.node_fit import Sighting
+from vllm_fleet.workloads.node_fit import ImageLookup
 
 # No driver and no setting gets the image onto such a node.
 HARDWARE = (Code.ARCHITECTURE_NOT_IN_IMAGE, Code.WRONG_CPU_ARCHITECTURE, Code.WRONG_OPERATING_SYSTEM)
@@ -67,9 +66,8 @@ def changed_spec(view: DeploymentView, patch: Manifest) -> Spec:
 def assess(
     view: DeploymentView,
     patch: Manifest,
-    sighting: Sighting | None,
+    lookup: ImageLookup | None,
     snapshot: ClusterSnapshot,
-    reservations: Reservations,
     twin: ImagePin | None = None,
 ) -> Assessment:
     """`twin` is the image of the same digest in another repository."""
@@ -80,10 +78,10 @@ def assess(
         )
     try:
         spec = changed_spec(view, patch)
-        target = _target(view, spec, sighting if isinstance(sighting, ImagePin) else twin, snapshot)
+        target = _target(view, spec, lookup if isinstance(lookup, ImagePin) else twin, snapshot)
     except Refusal as refusal:
         return Assessment(State.NEEDS_CHANGE, refusal.finding)
-    if error := _lookup_error(view, target, sighting, snapshot):
+    if error := _lookup_error(view, target, lookup, snapshot):
         # An image that could never run there need not be copied to its mirror to prove that.
         return Assessment(*_stranded(view, target) or (State.NEEDS_CHANGE, error))
     model = target.revision.model or ModelFacts()
@@ -111,16 +109,16 @@ def _target(
 
 
 def _lookup_error(
-    view: DeploymentView, target: ResolvedRevision, sighting: Sighting | None, snapshot: ClusterSnapshot
+    view: DeploymentView, target: ResolvedRevision, lookup: ImageLookup | None, snapshot: ClusterSnapshot
 ) -> Finding | None:
     """The registry's error, if the deployment's own rollout would stop at it."""
     stable, revision = view.stable, target.revision
     is_known = (
         stable is not None and stable.inputs.image == revision.inputs.image and stable.pin.env is not None
     )
-    if is_known or not isinstance(sighting, Finding):
+    if is_known or not isinstance(lookup, Finding):
         return None
-    return sighting if blocks_rollout(sighting, revision, snapshot.policy) else None
+    return lookup if blocks_rollout(lookup, revision, snapshot.policy) else None
 
 
 def _needed_changes(view: DeploymentView, patch: Manifest, spec: Spec) -> Iterator[Finding]:

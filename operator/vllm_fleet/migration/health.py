@@ -119,7 +119,10 @@ def _aborted(state: MigrationState) -> MigrationHealth:
 
 
 def _undoing(state: MigrationState) -> MigrationHealth:
-    views, started = state.snapshot.subjects, state.members_in(State.MOVED, State.ROLLED_BACK, State.REVERTED)
+    views, started = (
+        state.snapshot.deployments,
+        state.members_in(State.MOVED, State.ROLLED_BACK, State.REVERTED),
+    )
     left = [m for m in started if m.key in views and not reason_to_stay(m, views[m.key].deployment)]
     unread = [member for member in started if member.key in state.snapshot.unreadable]
     if not (left or unread):

@@ -40,7 +40,7 @@ def decide(observed: MigrationInput) -> MigrationStatus:
 
 def _has_an_unseen_commit(state: MigrationState) -> bool:
     """A finished migration holds nothing, so the deployment must first have recorded its hold."""
-    views = state.snapshot.subjects
+    views = state.snapshot.deployments
     readable = (member for member in state.members.values() if member.key in views)
     waiting = ((m, views[m.key].deployment) for m in readable if not m.state.has_started)
     return any(has_begun(deployment, m.patch) and not is_current(deployment) for m, deployment in waiting)
@@ -48,7 +48,7 @@ def _has_an_unseen_commit(state: MigrationState) -> bool:
 
 def _forget_the_deleted(state: MigrationState) -> bool:
     """Returns whether one has a successor of the same name, which this plan has passed over as started."""
-    uids = {key: view.deployment.metadata.uid for key, view in state.snapshot.subjects.items()}
+    uids = {key: view.deployment.metadata.uid for key, view in state.snapshot.deployments.items()}
     uids |= state.snapshot.unreadable
     gone = [member for member in state.members.values() if uids.get(member.key) != member.uid]
     for member in gone:

@@ -19,12 +19,12 @@ from vllm_fleet.migration.rules import Change, applies, change_for, selects, wav
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key, named
 from vllm_fleet.util.text import some
 from vllm_fleet.workloads.image_request import ImageRequest
-from vllm_fleet.workloads.node_fit import Sighting
+from vllm_fleet.workloads.node_fit import ImageLookup
 
 logger = logging.getLogger(__name__)
 
 # By deployment, what the registries said of the images in its `lookups`.
-Sightings = Mapping[Key, Mapping[str, Sighting]]
+ImageLookups = Mapping[Key, Mapping[str, ImageLookup]]
 
 MOST_POOLS = 8
 
@@ -40,12 +40,14 @@ def changes(
     spec: MigrationSpec, snapshot: ClusterSnapshot, started: Collection[Key] = ()
 ) -> list[tuple[DeploymentView, Change]]:
     """In the order in which they move."""
-    subjects = sorted(snapshot.subjects.values(), key=lambda subject: (wave_of(spec, subject), subject.key))
-    found = ((subject, change_for(spec, subject)) for subject in subjects if subject.key not in started)
+    deployments = sorted(
+        snapshot.deployments.values(), key=lambda subject: (wave_of(spec, subject), subject.key)
+    )
+    found = ((subject, change_for(spec, subject)) for subject in deployments if subject.key not in started)
     return [(subject, change) for subject, change in found if change]
 
 
-def lookups(subject: DeploymentView, change: Change) -> ImageRequest:
+def image_request(subject: DeploymentView, change: Change) -> ImageRequest:
     """The new image and the one to roll back to, with the credentials that its pods would have."""
     metadata = subject.deployment.metadata
     try:
@@ -58,18 +60,18 @@ def lookups(subject: DeploymentView, change: Change) -> ImageRequest:
 
 
 def plan(
-    spec: MigrationSpec, snapshot: ClusterSnapshot, sightings: Sightings, started: Collection[Key] = ()
+    spec: MigrationSpec, snapshot: ClusterSnapshot, lookups: ImageLookups, started: Collection[Key] = ()
 ) -> Iterator[Item]:
     """Each is judged on the GPUs that would be free once all before it have moved."""
     reservations = Reservations(snapshot)
-    reservations.book_rollouts(as_if_done=True)
-    pins = _by_digest(snapshot, sightings)
+    reservations.reserve_rollouts(as_if_done=True)
+    pins = _by_digest(snapshot, lookups)
     for subject, change in changes(spec, snapshot, started):
-        seen = sightings.get(subject.key, {})
+        seen = lookups.get(subject.key, {})
         image = change.patch.get("image", subject.deployment.spec.image)
         try:
             twin = pins.get(image.partition("@")[2])
-            found = assess(subject, change.patch, seen.get(image), snapshot, reservations, twin)
+            found = assess(subject, change.patch, seen.get(image), snapshot, twin)
             if not found.state.is_skipped and (refusal := unrecorded(subject, change)):
                 found = replace(found, state=State.NEEDS_CHANGE, cause=refusal)
             found = _with_gpus(subject, found, reservations)
@@ -79,10 +81,12 @@ def plan(
         yield Item(subject, _member(spec, subject, change, found, snapshot), found)
 
 
-def _by_digest(snapshot: ClusterSnapshot, sightings: Sightings) -> dict[str, ImagePin]:
+def _by_digest(snapshot: ClusterSnapshot, lookups: ImageLookups) -> dict[str, ImagePin]:
     """A deployment that has started is no longer looked up, but its revision has recorded the image."""
-    recorded = (record.pin for subject in snapshot.subjects.values() for record in subject.records.values())
-    seen = (each for answers in sightings.values() for each in answers.values() if isinstance(each, ImagePin))
+    recorded = (
+        record.pin for subject in snapshot.deployments.values() for record in subject.records.values()
+    )
+    seen = (each for answers in lookups.values() for each in answers.values() if isinstance(each, ImagePin))
     return {pin.digest: pin for pin in (*recorded, *seen) if pin.digest and pin.env}
 
 
@@ -92,7 +96,7 @@ def _with_gpus(subject: DeploymentView, found: Assessment, reservations: Reserva
         if lack := reservations.shortfall(subject, spec, target):
             state = State.NEEDS_CHANGE if lack.code == Code.NO_ROOM_TO_ROLL else State.NEEDS_GPUS
             return replace(found, state=state, cause=lack)
-        reservations.book(subject, spec, target, as_if_done=True)
+        reservations.reserve(subject, spec, target, as_if_done=True)
     return found
 
 
@@ -106,7 +110,7 @@ def _internal_error(subject: DeploymentView, error: Exception) -> Assessment:
 
 def unmatched(spec: MigrationSpec, snapshot: ClusterSnapshot, members: Sequence[Member]) -> Iterator[Finding]:
     """The parts of the spec that concern no deployment, which is most often a typing error."""
-    selected = [subject for subject in snapshot.subjects.values() if selects(spec, subject)]
+    selected = [subject for subject in snapshot.deployments.values() if selects(spec, subject)]
     if not selected:
         yield _matches_nothing("spec.selector and spec.namespaceSelector select no VLLMDeployment")
         return
@@ -185,7 +189,7 @@ def _drivers(classes: Iterable[NodeClass]) -> list[str]:
     return sorted({str(each.facts.driver.value) for each in classes if each.facts.driver})[:MOST_POOLS]
 
 
-def _rollback_warnings(subject: DeploymentView, seen: Mapping[str, Sighting]) -> Iterator[Finding]:
+def _rollback_warnings(subject: DeploymentView, seen: Mapping[str, ImageLookup]) -> Iterator[Finding]:
     stable = subject.stable
     if stable is None:
         return

@@ -58,7 +58,7 @@ def _vacated(migration: CUDAMigration, members: Sequence[Member], snapshot: Clus
     names = {pool for member in members for pool in member.before.pools} - wanted
     unnamed, reservations = names - {move.source for move in migration.spec.pools}, Reservations(snapshot)
     for member in members:
-        view = snapshot.subjects.get(member.key)
+        view = snapshot.deployments.get(member.key)
         if member.state is not State.MOVED or unnamed.isdisjoint(member.before.pools):
             continue
         moved = reservations.recorded(view, member.after.revision or "") if view else None
@@ -86,11 +86,11 @@ def _consumers(members: Sequence[Member], snapshot: ClusterSnapshot) -> dict[str
         if pod.devices and not pod.ended and (node := snapshot.fleet.class_of(pod.node)):
             owner = (pod.namespace, pod.deployment) if pod.deployment else None
             consumers[node.pool.name].add(named(owner) if owner else f"the pod {pod.namespace}/{pod.name}")
-    for view in snapshot.subjects.values():
+    for view in snapshot.deployments.values():
         for pool in (*view.serving.placement.pools, *view.deployment.spec.placement.pools):
             consumers[pool].add(named(view.key))
     for member in members:
-        mover = snapshot.subjects.get(member.key)
+        mover = snapshot.deployments.get(member.key)
         keeps_previous = mover.deployment.status.previous if mover else member.key in snapshot.unreadable
         if member.state.is_under_way or (member.state is State.MOVED and keeps_previous):
             for pool in member.before.pools:

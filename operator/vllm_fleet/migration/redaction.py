@@ -41,7 +41,7 @@ def concealed(member: Member, snapshot: ClusterSnapshot) -> Member:
     """Once it has started, what no revision records is all that a rollback has, and stays."""
     fields = sensitive_fields(Change.of(member))
     if not fields or (
-        member.state.has_started and _record(member, snapshot.subjects.get(member.key)) is None
+        member.state.has_started and _record(member, snapshot.deployments.get(member.key)) is None
     ):
         return member
     revert = member.revert

@@ -68,7 +68,7 @@ class Reservations:
         claim = self._claim(spec, revisions, new)
         return any(claim.clashes_with(other) for key, other in self._claims.items() if key != view.key)
 
-    def book(
+    def reserve(
         self, view: DeploymentView, spec: Spec, target: ResolvedRevision, *, as_if_done: bool = False
     ) -> None:
         """Takes what its missing replicas can get. `as_if_done` first frees what its old pods hold."""
@@ -82,15 +82,15 @@ class Reservations:
         own = (pod for each in revisions if claim.is_in_place or each is new for pod in each.pods)
         self._capacity.take(claim.gpus + held_by(pod for pod in own if pod.role is TrafficState.WARM))
 
-    def book_rollouts(self, *, as_if_done: bool = False) -> None:
+    def reserve_rollouts(self, *, as_if_done: bool = False) -> None:
         """For all that are under way, whoever started them, and for the old pods of those rolled back."""
-        for view in self._snapshot.subjects.values():
+        for view in self._snapshot.deployments.values():
             rollout = view.deployment.status.rollout
             if rollout is None or not (view.is_rolling or (rollout.failure and view.lacks_pods)):
                 continue
             awaited = view.stable.hash if rollout.failure and view.stable else rollout.revision
             if target := self.recorded(view, awaited):
-                self.book(view, view.deployment.spec, target, as_if_done=as_if_done)
+                self.reserve(view, view.deployment.spec, target, as_if_done=as_if_done)
 
     def _revisions(
         self, view: DeploymentView, target: ResolvedRevision

@@ -28,7 +28,7 @@ def start_next(state: MigrationState) -> None:
             if lack or reservations.is_contested(view, spec, target):
                 state.put(changed(member, message=_GPUS_ARE_RESERVED))
             else:
-                reservations.book(view, spec, target)
+                reservations.reserve(view, spec, target)
                 move(state, member)
 
 
@@ -62,7 +62,7 @@ def start_rollbacks(state: MigrationState) -> None:
             elif reservations.is_contested(view, view.deployment.spec, earlier):
                 state.put(changed(member, message=_GPUS_ARE_RESERVED))
             else:
-                reservations.book(view, view.deployment.spec, earlier)
+                reservations.reserve(view, view.deployment.spec, earlier)
                 _return(state, member)
 
 
@@ -117,7 +117,7 @@ def _reservations(state: MigrationState) -> Reservations | None:
         m for other in observed.others if not other.status.finished_at for m in other.status.deployments
     )
     reservations = Reservations(state.snapshot)
-    reservations.book_rollouts()
+    reservations.reserve_rollouts()
     for member in (*state.members.values(), *theirs):
         view = state.view_of(member)
         if view is None or not member.state.is_under_way or member.key in observed.refused_orders:
@@ -127,5 +127,5 @@ def _reservations(state: MigrationState) -> Reservations | None:
             return None
         awaited = deployment.status.target
         if awaited and (target := reservations.recorded(view, awaited.revision)):
-            reservations.book(view, deployment.spec, target)
+            reservations.reserve(view, deployment.spec, target)
     return reservations

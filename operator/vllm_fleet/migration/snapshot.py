@@ -71,7 +71,7 @@ class DeploymentView:
 class ClusterSnapshot:
     policy: PolicySpec
     fleet: Fleet
-    subjects: Mapping[Key, DeploymentView]
+    deployments: Mapping[Key, DeploymentView]
     pods: Sequence[Pod]
     """Ours, and anyone's that hold a GPU."""
     usage: GpuUsage

@@ -49,7 +49,7 @@ class MigrationState:
 
     def view_of(self, member: Member) -> DeploymentView | None:
         """None if it is gone, or its spec cannot be read."""
-        return self.snapshot.subjects.get(member.key)
+        return self.snapshot.deployments.get(member.key)
 
     def members_in(self, *states: State) -> list[Member]:
         return [member for member in self.members.values() if member.state in states]

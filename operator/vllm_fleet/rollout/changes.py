@@ -18,24 +18,24 @@ CHANGE_CONDITIONS = (DRIVER_CHANGED, TAG_MOVED, PIN_EXPIRED, Code.POOL_DECLARATI
 _DAY = timedelta(days=1)
 
 
-def changes(world: RolloutInput) -> Iterator[tuple[str, str | None]]:
+def changes(observed: RolloutInput) -> Iterator[tuple[str, str | None]]:
     """Each condition that we can speak for now, with its message if it holds."""
-    yield DRIVER_CHANGED, _driver_change(world)
-    yield Code.POOL_DECLARATION_CONTRADICTED, _declaration_mismatch(world)
-    revision = world.wanted.resolved.revision if world.wanted else None
-    if revision and (revision.reference.digest or world.tag_digest in (None, revision.digest)):
+    yield DRIVER_CHANGED, _driver_change(observed)
+    yield Code.POOL_DECLARATION_CONTRADICTED, _declaration_mismatch(observed)
+    revision = observed.wanted.resolved.revision if observed.wanted else None
+    if revision and (revision.reference.digest or observed.tag_digest in (None, revision.digest)):
         # After a restart the registry has yet to answer, and what status says about this digest stands.
-        described = world.status.target or world.status.stable
-        if world.tag_digest or not (revision.digest and described and described.digest == revision.digest):
+        described = observed.status.target or observed.status.stable
+        if observed.tag_digest or not (revision.digest and described and described.digest == revision.digest):
             yield TAG_MOVED, None
     elif revision:
         yield (
             TAG_MOVED,
-            f"{revision.inputs.image} now points to {world.tag_digest}, and pods stay on {revision.digest}."
-            " To follow it, add the new digest to spec.image.",
+            f"{revision.inputs.image} now points to {observed.tag_digest}, and pods stay on"
+            f" {revision.digest}. To follow it, add the new digest to spec.image.",
         )
-    pin = world.spec.pin
-    if pin and world.now >= pin_expiry(pin):
+    pin = observed.spec.pin
+    if pin and observed.now >= pin_expiry(pin):
         yield (
             PIN_EXPIRED,
             f"The pin of {pin.owner} expired on {pin.until}. Extend spec.pin.until, or remove the pin.",
@@ -57,24 +57,24 @@ def driver_under(pod: Pod, fleet: Fleet) -> str | None:
     return str(driver.value) if driver and driver.origin != DECLARED else None
 
 
-def _declaration_mismatch(world: RolloutInput) -> str | None:
-    pools = world.spec.placement.pools
+def _declaration_mismatch(observed: RolloutInput) -> str | None:
+    pools = observed.spec.placement.pools
     mismatched = [
         (min(nodes), str(node_class.contradiction))
-        for node_class, nodes in world.fleet.classes.items()
+        for node_class, nodes in observed.fleet.classes.items()
         if node_class.contradiction and (not pools or node_class.pool.name in pools)
     ]
     return "Node {}: {}".format(*min(mismatched)) if mismatched else None
 
 
-def _driver_change(world: RolloutInput) -> str | None:
+def _driver_change(observed: RolloutInput) -> str | None:
     changed = [
         (revision, pod, now)
-        for revision in world.revisions.values()
+        for revision in observed.revisions.values()
         for pod in revision.pods
         # By number, since DRA writes 580.65.06 as 580.65.6.
         if pod.first_driver
-        and (now := driver_under(pod, world.fleet))
+        and (now := driver_under(pod, observed.fleet))
         and Version.parse(now) != Version.parse(pod.first_driver)
     ]
     if not changed:

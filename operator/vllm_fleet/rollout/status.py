@@ -8,7 +8,7 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import Condition, Phase, RevisionStatus, Status, Summary
 from vllm_fleet.compat.nodes.fleet import Fleet
-from vllm_fleet.manifests.children import serving_selector
+from vllm_fleet.manifests.service import serving_selector
 from vllm_fleet.rollout.allocation.desired import DesiredState
 from vllm_fleet.rollout.changes import changes
 from vllm_fleet.rollout.compatibility import no_eligible_node, pool_statuses, pools_in_use

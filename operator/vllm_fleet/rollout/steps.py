@@ -158,10 +158,10 @@ def describe_step(state: RolloutState, desired: DesiredState) -> Health:
 
 def _reason(step: Step | None) -> str:
     if step is None:
-        return "Promoting"
+        return Code.PROMOTING
     if step.weight is not None:
         return Code.SHIFTING_TRAFFIC
-    return "Verifying" if step.verify else "Shadowing" if step.shadow else "Analyzing"
+    return Code.VERIFYING if step.verify else Code.SHADOWING if step.shadow else Code.ANALYZING
 
 
 def _pod_count(state: RolloutState) -> str:

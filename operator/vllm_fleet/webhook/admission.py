@@ -25,7 +25,7 @@ from vllm_fleet.workloads.admission.scope import exemption_notes, is_left_alone
 from vllm_fleet.workloads.admission.vllm_deployments import warn_of_deployment
 from vllm_fleet.workloads.gpu_pod import GpuPod, gpu_pod, pod_template_of
 from vllm_fleet.workloads.image_request import ImageRequest
-from vllm_fleet.workloads.node_fit import Sightings
+from vllm_fleet.workloads.node_fit import ImageLookups
 
 logger = logging.getLogger(__name__)
 
@@ -142,7 +142,7 @@ class Admission:
         images = await self._resolve(_image_request(review.namespace, deployment))
         return AdmissionDecision(warn_of_deployment(deployment, images[image], watch.policy, watch.fleet))
 
-    async def _resolve(self, request: ImageRequest) -> Sightings:
+    async def _resolve(self, request: ImageRequest) -> ImageLookups:
         settings = RegistrySettings.of(self._cluster.watch.policy.registries)
         return await self._images.resolve(request, settings, wait=REGISTRY_WAIT_SECONDS)
 

@@ -11,7 +11,7 @@ from vllm_fleet.util.cache import ExpiringCache
 from vllm_fleet.workloads.admission.decision import AdmissionDecision, rule
 from vllm_fleet.workloads.admission.scope import mode_in
 from vllm_fleet.workloads.gpu_pod import GpuPod
-from vllm_fleet.workloads.node_fit import Sightings
+from vllm_fleet.workloads.node_fit import ImageLookups
 
 CACHED_DECISIONS = 1024
 LARGEST_CACHED_POD = 16 * 2**10
@@ -21,7 +21,7 @@ class WebhookCache:
     """Its owner runs the `caches`."""
 
     def __init__(self, kube: Kube) -> None:
-        self._decisions: ExpiringCache[tuple[Sightings, AdmissionDecision]] = ExpiringCache(
+        self._decisions: ExpiringCache[tuple[ImageLookups, AdmissionDecision]] = ExpiringCache(
             CACHED_DECISIONS, time.monotonic
         )
         self.watch = FleetWatch(kube, self._decisions.clear)
@@ -41,7 +41,7 @@ class WebhookCache:
         return mode_in(self._mode_labels.get(namespace), self.watch.policy.gate)
 
     def decision(
-        self, namespace: str, pod: GpuPod, node_name: str | None, images: Sightings
+        self, namespace: str, pod: GpuPod, node_name: str | None, images: ImageLookups
     ) -> AdmissionDecision:
         mode = self.mode_in(namespace)
         key = (namespace, pod, node_name, mode)

@@ -16,7 +16,7 @@ from vllm_fleet.compat.models.fit import node_findings
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
-from vllm_fleet.compat.placement import NodeGroupResult, PodRequirements, by_pool, survey
+from vllm_fleet.compat.placement import NodeGroupResult, PodRequirements, by_pool, evaluate_nodes
 from vllm_fleet.rollout.model_review import HubAnswer, review_model
 from vllm_fleet.workloads.admission.decision import AdmissionDecision
 from vllm_fleet.workloads.gpu_pod import GpuPod
@@ -70,7 +70,7 @@ def has_errors(findings: Iterable[Finding]) -> bool:
 
 
 def check_image(image: ImageFacts, fleet: Fleet) -> CheckResult:
-    return CheckResult(survey(PodRequirements(image), fleet))
+    return CheckResult(evaluate_nodes(PodRequirements(image), fleet))
 
 
 def check_pod(pod: GpuPod, images: Mapping[ImageReference, ImageFacts], fleet: Fleet) -> CheckResult:
@@ -78,7 +78,7 @@ def check_pod(pod: GpuPod, images: Mapping[ImageReference, ImageFacts], fleet: F
     by_node: dict[str, list[NodeGroupResult]] = defaultdict(list)
     for each in pod.containers:
         image = images[ImageReference.parse(each.image)].run_with(dict(each.env)).started_with(each.settings)
-        for group in survey(PodRequirements(image, selection=pod.selection), fleet):
+        for group in evaluate_nodes(PodRequirements(image, selection=pod.selection), fleet):
             for name in group.nodes:
                 by_node[name].append(group)
     return CheckResult([_worst_of(name, answers) for name, answers in by_node.items()])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.workloads.gpu_pod import GpuContainer, GpuPod
+from vllm_fleet.workloads.gpu_pod import GpuPod
 
 
 class ImageRequest(NamedTuple):
@@ -29,7 +29,3 @@ class ImageRequest(NamedTuple):
 
     def with_images(self, images: Iterable[str]) -> Self:
         return self._replace(images=tuple(dict.fromkeys(images)))
-
-    @property
-    def containers(self) -> tuple[GpuContainer, ...]:
-        return tuple(map(GpuContainer, self.images))

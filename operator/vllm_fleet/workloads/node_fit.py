@@ -19,8 +19,8 @@ from vllm_fleet.workloads.fit_level import ContainerImage, FitLevel
 from vllm_fleet.workloads.gpu_pod import GpuContainer, GpuPod
 
 # What the registry said of an image, or why it said nothing.
-Sighting = ImagePin | Finding
-Sightings = Mapping[str, Sighting]
+ImageLookup = ImagePin | Finding
+ImageLookups = Mapping[str, ImageLookup]
 
 _DECLARE = "Declare it under images in the CompatibilityPolicy."
 # These come and go as a node starts, stops or is repaired.
@@ -49,12 +49,12 @@ class NodeFit:
 
 
 class PodFit:
-    def __init__(self, pod: GpuPod, sightings: Sightings, policy: PolicySpec) -> None:
+    def __init__(self, pod: GpuPod, lookups: ImageLookups, policy: PolicySpec) -> None:
         self.pod = pod
         self.images = tuple(
-            _container_image(each, sightings.get(each.image), policy) for each in pod.containers
+            _container_image(each, lookups.get(each.image), policy) for each in pod.containers
         )
-        gaps = (_gap(image, sightings.get(image.image)) for image in self.images)
+        gaps = (_gap(image, lookups.get(image.image)) for image in self.images)
         self.findings = tuple(dict.fromkeys(filter(None, gaps)))
         """About the images alone: each lacks a fact."""
 
@@ -113,9 +113,9 @@ def _may_select(selection: Terms, awaited: NodeFit, fleet: Fleet) -> bool:
 
 
 def _container_image(
-    container: GpuContainer, sighting: Sighting | None, policy: PolicySpec
+    container: GpuContainer, lookup: ImageLookup | None, policy: PolicySpec
 ) -> ContainerImage:
-    pin = sighting if isinstance(sighting, ImagePin) else ImagePin()
+    pin = lookup if isinstance(lookup, ImagePin) else ImagePin()
     try:
         reference = ImageReference.parse(container.image)
         facts = pin.facts(reference, policy)
@@ -127,13 +127,13 @@ def _container_image(
     )
 
 
-def _gap(image: ContainerImage, sighting: Sighting | None) -> Finding | None:
+def _gap(image: ContainerImage, lookup: ImageLookup | None) -> Finding | None:
     builds = image.facts.builds
     if any(build.cuda and build.kernels for build in builds):
         return None
-    if isinstance(sighting, Finding):
-        named = sighting.message if image.image in sighting.message else f"{image.image}: {sighting.message}"
-        return Finding(code=sighting.code, severity=Severity.WARNING, message=named, fix=_DECLARE)
+    if isinstance(lookup, Finding):
+        named = lookup.message if image.image in lookup.message else f"{image.image}: {lookup.message}"
+        return Finding(code=lookup.code, severity=Severity.WARNING, message=named, fix=_DECLARE)
     lack = "which GPUs it has kernels for" if any(build.cuda for build in builds) else "which CUDA it needs"
     message = f"{image.image} does not say {lack}."
     return Finding(code=Code.IMAGE_FACTS_MISSING, severity=Severity.WARNING, message=message, fix=_DECLARE)

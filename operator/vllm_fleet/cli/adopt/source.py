@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.cli.cluster import list_if_allowed
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.files.manifests import manifests_in, metadata_text
-from vllm_fleet.cli.inputs.cluster import list_if_allowed
 from vllm_fleet.clients.kube import resources
 from vllm_fleet.util.text import some
 

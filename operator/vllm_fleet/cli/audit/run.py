@@ -8,9 +8,9 @@ from pydantic import TypeAdapter, ValidationError
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import DriverVersion
 from vllm_fleet.cli import terminal
+from vllm_fleet.cli.cluster import live_cluster
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.cli.inputs.cluster import live_cluster
-from vllm_fleet.cli.inputs.image_lookups import sight_all
+from vllm_fleet.cli.image_lookups import look_up_all
 from vllm_fleet.cli.output import ABSENT, ReportWriter
 from vllm_fleet.cli.workload_inventory import read_workloads
 from vllm_fleet.clients.kube.client import Kube
@@ -35,7 +35,7 @@ async def run_audit(
         _check_pools(what_if, fleet)
         inventory = await read_workloads(kube, namespace)
         pods = ((owner.namespace, each.pod) for owner, own in inventory.workloads().items() for each in own)
-        images = await sight_all(kube, RegistrySettings.of(policy.registries), pods)
+        images = await look_up_all(kube, RegistrySettings.of(policy.registries), pods)
     then = what_if.auditor(policy, fleet) if what_if.pools else None
     return take_audit(inventory, images, Auditor.of(policy, fleet), then)
 

@@ -87,10 +87,10 @@ def check(
         print_policy_entries,
     )
     from vllm_fleet.cli.check.run import CheckOptions, run_on_image, run_on_manifests
+    from vllm_fleet.cli.cluster import ClusterSource
     from vllm_fleet.cli.files.documents import STDIN
     from vllm_fleet.cli.files.manifests import read_manifests
-    from vllm_fleet.cli.inputs.cluster import ClusterSource
-    from vllm_fleet.cli.inputs.models import described_launch
+    from vllm_fleet.cli.models import described_launch
     from vllm_fleet.cli.output import print_data, print_manifest
 
     files = files or []
@@ -116,7 +116,7 @@ def check(
     source = ClusterSource(kubeconfig, context, nodes, is_optional=deep, is_unwanted=no_cluster)
     layers = None
     if deep:
-        from vllm_fleet.cli.inputs.layers import LayerReader
+        from vllm_fleet.cli.check.layers import LayerReader
         from vllm_fleet.inspection.readers.cache import default_cache_dir
 
         layers = LayerReader(None if no_cache else default_cache_dir(), platforms or (), policy_entry)

@@ -6,9 +6,9 @@ from vllm_fleet.api.base import Manifest, Model
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import PoolStatus
 from vllm_fleet.cli import terminal
+from vllm_fleet.cli.check.images import Image
 from vllm_fleet.cli.check.run import Checked
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.cli.inputs.images import Image
 from vllm_fleet.cli.options import Format
 from vllm_fleet.cli.output import ReportWriter, print_manifest
 from vllm_fleet.cli.verdict_output import NodeVerdict, contents, node_verdicts, print_contents, print_verdict

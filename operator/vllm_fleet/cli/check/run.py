@@ -13,13 +13,12 @@ from vllm_fleet.api.gate import Mode
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli import terminal
+from vllm_fleet.cli.check.images import Image, ImageReader
+from vllm_fleet.cli.cluster import Cluster, ClusterSource, list_if_allowed
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.files.image_config import read_image_config
 from vllm_fleet.cli.files.manifests import Manifests
-from vllm_fleet.cli.inputs.cluster import Cluster, ClusterSource, list_if_allowed
-from vllm_fleet.cli.inputs.images import Image, ImageReader
-from vllm_fleet.cli.inputs.models import ModelReader
-from vllm_fleet.cli.inputs.workloads import ManifestWorkload
+from vllm_fleet.cli.models import ModelReader
 from vllm_fleet.clients.hub.client import HubClient
 from vllm_fleet.clients.kube.errors import Forbidden, NotFound
 from vllm_fleet.clients.kube.resources import MUTATING_WEBHOOKS, VLLM_DEPLOYMENTS
@@ -41,9 +40,10 @@ from vllm_fleet.workloads.check import (
     with_model,
     with_others_exclusions,
 )
+from vllm_fleet.workloads.manifest_workload import ManifestWorkload
 
 if TYPE_CHECKING:
-    from vllm_fleet.cli.inputs.layers import LayerReader
+    from vllm_fleet.cli.check.layers import LayerReader
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.cli.files.documents import FileError, read_objects
-from vllm_fleet.compat.images.image import ANY_CPU, telling_env
+from vllm_fleet.compat.images.image import ANY_CPU, cuda_env
 from vllm_fleet.compat.images.reference import DIGEST, ImageReference, InvalidReference
 from vllm_fleet.manifests.revision import ImagePin
 
@@ -23,7 +23,7 @@ def read_image_config(path: str, reference: ImageReference) -> ImagePin:
             configs[cpu] = {"config": {"Env": env}}
     if not configs:
         raise FileError(path, "it describes no Linux image")
-    return ImagePin(digest=reference.digest or _digest(documents[0], reference), env=telling_env(configs))
+    return ImagePin(digest=reference.digest or _digest(documents[0], reference), env=cuda_env(configs))
 
 
 def _lower_keys(mapping: Manifest) -> Manifest:

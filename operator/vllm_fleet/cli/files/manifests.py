@@ -12,7 +12,6 @@ from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.api.validation import valid_deployment, valid_migration, valid_policy
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.files.documents import STDIN, FileError, read_objects
-from vllm_fleet.cli.inputs.workloads import ManifestWorkload, check_placement_fields, vllm_launch
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.launch import launch_of
@@ -21,6 +20,7 @@ from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.migration.patches import leaves
 from vllm_fleet.util.text import some
 from vllm_fleet.workloads.gpu_pod import gpu_pod
+from vllm_fleet.workloads.manifest_workload import ManifestWorkload, check_placement_fields, vllm_launch
 from vllm_fleet.workloads.pod_templates import RUNTIME_KINDS, pod_templates
 
 _SUFFIXES = (".json", ".yaml", ".yml")

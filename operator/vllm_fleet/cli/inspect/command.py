@@ -35,9 +35,9 @@ def inspect(
 
     Exits with 1 on an Error finding or, if nodes are judged, when none is eligible; and with 2 on bad input.
     """
-    from vllm_fleet.cli.inputs.cluster import ClusterSource
-    from vllm_fleet.cli.inputs.models import described_launch
+    from vllm_fleet.cli.cluster import ClusterSource
     from vllm_fleet.cli.inspect.run import inspect_path
+    from vllm_fleet.cli.models import described_launch
 
     settings = described_launch(None, arguments or [], read_variables(env or [])).settings
     wants_nodes = cluster or nodes is not None or kubeconfig or context

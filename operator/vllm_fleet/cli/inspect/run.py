@@ -6,8 +6,8 @@ from pathlib import Path
 
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import PoolStatus
+from vllm_fleet.cli.cluster import ClusterSource
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.cli.inputs.cluster import ClusterSource
 from vllm_fleet.cli.options import Format
 from vllm_fleet.cli.output import ABSENT, ReportWriter, print_data
 from vllm_fleet.cli.progress import showing

@@ -20,7 +20,7 @@ def inventory(
     """Show the GPU pools, their free GPUs and what runs there."""
     import asyncio
 
-    from vllm_fleet.cli.inputs.cluster import ClusterSource
+    from vllm_fleet.cli.cluster import ClusterSource
     from vllm_fleet.cli.inventory.run import print_inventory, read_inventory
     from vllm_fleet.cli.output import print_report
 

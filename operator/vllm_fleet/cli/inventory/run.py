@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from vllm_fleet.cli import terminal
-from vllm_fleet.cli.inputs.cluster import ClusterSource
+from vllm_fleet.cli.cluster import ClusterSource
 from vllm_fleet.cli.output import ReportWriter
 from vllm_fleet.clients.kube.errors import Forbidden
 from vllm_fleet.clients.kube.resources import PODS

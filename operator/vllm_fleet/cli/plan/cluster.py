@@ -9,8 +9,8 @@ from typing import TypeVar
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.names import DEPLOYMENT_LABEL, NAMESPACE_NAME
 from vllm_fleet.cli import terminal
+from vllm_fleet.cli.cluster import list_if_allowed, live_cluster
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.cli.inputs.cluster import list_if_allowed, live_cluster
 from vllm_fleet.clients.kube import resources
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Forbidden, NotFound

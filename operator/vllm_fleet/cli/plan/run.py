@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.cli.inputs.targets import pulling, read_targets, sight
 from vllm_fleet.cli.plan.cluster import read_gpu_stack, read_snapshot
+from vllm_fleet.cli.plan.targets import look_up, pulling, read_targets
 from vllm_fleet.cli.workload_inventory import read_workloads
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Forbidden, NotFound
 from vllm_fleet.clients.kube.resources import CUDA_MIGRATIONS
 from vllm_fleet.compat.images.reference import ImageReference
-from vllm_fleet.migration.plan import changes, lookups
+from vllm_fleet.migration.plan import changes, image_request
 from vllm_fleet.migration.runbook.build import Plan, PlanInput, existing_plan, proposed_plan
 from vllm_fleet.migration.runbook.proposal import as_if_copied, has_valid_image, propose, selected
 from vllm_fleet.migration.runbook.rollback import pinned_image
@@ -54,15 +54,15 @@ async def plan_new(
     snapshot = inputs.snapshot
     views = list(filter(has_valid_image, selected(requested.spec, snapshot)))
     targets = await read_targets(kube, snapshot, views, target, rebuilt)
-    current_images = await sight(kube, snapshot, {s.key: pulling(s, questions(s, targets)) for s in views})
+    current_images = await look_up(kube, snapshot, {s.key: pulling(s, questions(s, targets)) for s in views})
     routes = {view.key: route_of(view, targets, current_images[view.key]) for view in views}
     pods = {
         s.key: pulling(s, filter(None, [routes[s.key].to, s.stable.image if s.stable else None]))
         for s in views
     }
-    sightings = as_if_copied(await sight(kube, snapshot, pods), routes, targets)
-    proposal = propose(requested.spec, routes, snapshot, sightings)
-    return proposed_plan(requested.metadata.name, proposal, targets, sightings, inputs)
+    lookups = as_if_copied(await look_up(kube, snapshot, pods), routes, targets)
+    proposal = propose(requested.spec, routes, snapshot, lookups)
+    return proposed_plan(requested.metadata.name, proposal, targets, lookups, inputs)
 
 
 async def plan_existing(kube: Kube, inputs: PlanInput, migration: CUDAMigration) -> Plan:
@@ -74,14 +74,14 @@ async def plan_existing(kube: Kube, inputs: PlanInput, migration: CUDAMigration)
             raise CommandError(f"spec.specChanges cannot be changed, and the cluster's {was}")
         migration = live.model_copy(update={"spec": migration.spec})
     pods = {
-        view.key: lookups(view, change)
+        view.key: image_request(view, change)
         for view, change in changes(migration.spec, snapshot, started_keys(migration))
     }
     for member in migration.status.deployments:
-        view, image = snapshot.subjects.get(member.key), pinned_image(member.before)
+        view, image = snapshot.deployments.get(member.key), pinned_image(member.before)
         if view and image and (member.key not in pods or migration.status.finished_at):
             pods[member.key] = pulling(view, [image])
-    return existing_plan(migration, await sight(kube, snapshot, pods), inputs)
+    return existing_plan(migration, await look_up(kube, snapshot, pods), inputs)
 
 
 async def _migrations(kube: Kube) -> dict[str, CUDAMigration]:

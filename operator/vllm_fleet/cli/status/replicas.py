@@ -5,7 +5,7 @@ import asyncio
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.names import DEPLOYMENT_LABEL, TRAFFIC_LABEL
 from vllm_fleet.cli import terminal
-from vllm_fleet.cli.inputs.cluster import policy_of
+from vllm_fleet.cli.cluster import policy_of
 from vllm_fleet.cli.remote import Remote
 from vllm_fleet.cli.status.rollout import ReplicaEntry
 from vllm_fleet.clients.kube.errors import Forbidden

@@ -17,7 +17,7 @@ from vllm_fleet.clients.kube.resources import SECRETS, SERVICE_ACCOUNTS
 from vllm_fleet.clients.registry import errors
 from vllm_fleet.clients.registry.client import DIGEST_SECONDS, RegistryClient, RegistrySettings
 from vllm_fleet.clients.registry.credentials import Keychain
-from vllm_fleet.compat.images.image import telling_env
+from vllm_fleet.compat.images.image import cuda_env
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.util.cache import Clock, ExpiringCache
@@ -129,7 +129,7 @@ class ImageResolver:
         if known and await self._registry.digest_of(reference, keychain, key.settings) == known.digest:
             return known
         image = await self._registry.resolve(reference, keychain, key.settings)
-        return ImagePin(digest=image.digest, env=telling_env(image.configs))
+        return ImagePin(digest=image.digest, env=cuda_env(image.configs))
 
     async def _read_now(self, key: _Key) -> ImagePin | Finding:
         try:

@@ -61,7 +61,7 @@ def _ways_around(keys: Sequence[str], classes: set[tuple[str, ...]]) -> Iterator
             yield (one_of(keys[0], [value]), *term)
 
 
-def heeding(
+def with_exclusions(
     groups: Iterable[NodeGroupResult], exclusions: Iterable[Lesson], deployment: str
 ) -> list[NodeGroupResult]:
     """The survey, with the deployment's own lessons as refusals."""

@@ -93,7 +93,7 @@ class ImageFacts:
         return is_declared and registry_error in (Code.IMAGE_ACCESS_DENIED, Code.IMAGE_NOT_FOUND)
 
 
-def telling_env(configs: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, str]]:
+def cuda_env(configs: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, str]]:
     """From OCI configs by CPU architecture, the variables that say what was built."""
     return {cpu: _cuda_variables(config) for cpu, config in sorted(configs.items())}
 

@@ -13,11 +13,11 @@ from vllm_fleet.controllers.deployment.images import ImagePinner
 from vllm_fleet.controllers.deployment.models import Models
 from vllm_fleet.controllers.deployment.preflight import Preflight
 from vllm_fleet.controllers.records import kept_references, kept_revisions
-from vllm_fleet.manifests.children import service
 from vllm_fleet.manifests.references import required_references
 from vllm_fleet.manifests.resolved_revision import facts_of, resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.routers.httproute import RouteState
+from vllm_fleet.manifests.service import service
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.migration.direction import direction_for

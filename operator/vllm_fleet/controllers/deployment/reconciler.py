@@ -171,7 +171,7 @@ class Reconciler:
             reply = await self._kube.replace(
                 _stub(owner) | {"status": status.manifest()}, subresource="status"
             )
-        except NotFound as error:  # kopf does not report a deletion that happened while its watch was down.
+        except NotFound as error:
             raise OwnerGone from error
         self._cluster.observe_written(reply)
 

@@ -21,7 +21,7 @@ from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.migration.writer import MigrationWriter
 from vllm_fleet.migration.direction import oldest_first
 from vllm_fleet.migration.machine import decide
-from vllm_fleet.migration.plan import Item, Sightings, changes, lookups, plan
+from vllm_fleet.migration.plan import ImageLookups, Item, changes, image_request, plan
 from vllm_fleet.migration.snapshot import ClusterSnapshot
 from vllm_fleet.migration.state import MigrationInput, started_keys
 
@@ -100,11 +100,11 @@ class MigrationReconciler:
             return RETRY_SECONDS
         return RECHECK_SECONDS if is_open or self._writer.has_refusals(migration) else None
 
-    async def _resolve_images(self, migration: CUDAMigration) -> Sightings:
+    async def _resolve_images(self, migration: CUDAMigration) -> ImageLookups:
         with self._metered():
             snapshot = self._cluster.snapshot()
             due = changes(migration.spec, snapshot, started_keys(migration))
-            requests = {subject.key: lookups(subject, change) for subject, change in due}
+            requests = {subject.key: image_request(subject, change) for subject, change in due}
         settings = RegistrySettings.of(snapshot.policy.registries)
         found = await asyncio.gather(
             *(self._images.resolve(each, settings, wait=REGISTRY_WAIT_SECONDS) for each in requests.values())
@@ -112,7 +112,7 @@ class MigrationReconciler:
         return dict(zip(requests, found, strict=True))
 
     async def _plan(
-        self, migration: CUDAMigration, snapshot: ClusterSnapshot, images: Sightings
+        self, migration: CUDAMigration, snapshot: ClusterSnapshot, images: ImageLookups
     ) -> list[Item]:
         items: list[Item] = []
         planning = plan(migration.spec, snapshot, images, started_keys(migration))

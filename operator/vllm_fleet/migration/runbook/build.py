@@ -15,7 +15,7 @@ from vllm_fleet.cluster.devices import is_gpu
 from vllm_fleet.compat.images.image import ImageFacts, image_facts
 from vllm_fleet.compat.tables import first_branch_for
 from vllm_fleet.manifests.revision import ImagePin
-from vllm_fleet.migration.plan import Item, Sightings, plan, unmatched
+from vllm_fleet.migration.plan import ImageLookups, Item, plan, unmatched
 from vllm_fleet.migration.runbook.commits import Commit, commits
 from vllm_fleet.migration.runbook.entries import PlanEntry, member_entry, outsider_entry, started_entry
 from vllm_fleet.migration.runbook.gpu_stack import GpuStack, stack_findings
@@ -102,42 +102,42 @@ class PlanInput:
 
 
 def proposed_plan(
-    name: str, proposal: Proposal, targets: Targets, sightings: Sightings, inputs: PlanInput
+    name: str, proposal: Proposal, targets: Targets, lookups: ImageLookups, inputs: PlanInput
 ) -> Plan:
     spec, snapshot, today = proposal.spec, inputs.snapshot, inputs.today
-    items = list(plan(spec, snapshot, sightings)) if spec.images else []
-    members, subjects = [item.member for item in items], selected(spec, snapshot)
+    items = list(plan(spec, snapshot, lookups)) if spec.images else []
+    members, views = [item.member for item in items], selected(spec, snapshot)
     entries = {item.subject.key: member_entry(item, proposal, snapshot, today) for item in items}
-    everyone = [entries.get(s.key) or outsider_entry(s, proposal, targets, snapshot, today) for s in subjects]
+    everyone = [entries.get(s.key) or outsider_entry(s, proposal, targets, snapshot, today) for s in views]
     findings = list(unmatched(spec, snapshot, members))
-    for pattern in unused(targets, [snapshot.subjects[key] for key in proposal.routes]):
+    for pattern in unused(targets, [snapshot.deployments[key] for key in proposal.routes]):
         findings.append(warning(Code.MATCHES_NOTHING, f"--image {pattern} is not in use.", "Correct it."))
     if name in inputs.migrations:
         findings.append(
             warning(Code.NAME_TAKEN, f"The CUDAMigration {name} exists.", "Choose another --name.")
         )
     main = targets.main
-    env = main.sighting.env if isinstance(main.sighting, ImagePin) else None
+    env = main.lookup.env if isinstance(main.lookup, ImagePin) else None
     image = image_facts(main.reference, env, policy=snapshot.policy, digest=main.digest)
     migration = CUDAMigration.model_validate({"metadata": {"name": name}, "spec": spec})
-    report = _plan(migration, everyone, items, members, findings, [image], sightings, inputs)
+    report = _plan(migration, everyone, items, members, findings, [image], lookups, inputs)
     routes = (proposal.routes[m.key] for m in members if m.state is not State.PINNED)
     copies = sorted({route.copy for route in routes if route.copy})
     manifest = _manifest(name, spec) if members else None
     return report.model_copy(update={"target": main.image, "copies": copies, "migration": manifest})
 
 
-def existing_plan(migration: CUDAMigration, sightings: Sightings, inputs: PlanInput) -> Plan:
+def existing_plan(migration: CUDAMigration, lookups: ImageLookups, inputs: PlanInput) -> Plan:
     spec, status, snapshot = migration.spec, migration.status, inputs.snapshot
     is_over = status.finished_at is not None
-    items = [] if is_over else list(plan(spec, snapshot, sightings, started_keys(migration)))
+    items = [] if is_over else list(plan(spec, snapshot, lookups, started_keys(migration)))
     recorded = [member for member in status.deployments if is_over or member.state.has_started]
     members = [*recorded, *(item.member for item in items)]
     entries = [*map(started_entry, recorded)]
     entries += [member_entry(item, Proposal(spec), snapshot, inputs.today) for item in items]
     findings = list(status.findings if is_over else unmatched(spec, snapshot, members))
     images = [item.assessment.target.demand.image for item in items if item.assessment.target]
-    report = _plan(migration, entries, items, members, findings, images, sightings, inputs)
+    report = _plan(migration, entries, items, members, findings, images, lookups, inputs)
     return report.model_copy(update={"migration": _manifest(migration.metadata.name, spec)})
 
 
@@ -148,12 +148,14 @@ def _plan(
     members: Sequence[Member],
     findings: Sequence[Finding],
     images: Sequence[ImageFacts],
-    sightings: Sightings,
+    lookups: ImageLookups,
     inputs: PlanInput,
 ) -> Plan:
     snapshot, name = inputs.snapshot, migration.metadata.name
     keys = ((entry.namespace, entry.name) for entry in entries)
-    before = {key: entry.before for key, entry in zip(keys, entries, strict=True) if key in snapshot.subjects}
+    before = {
+        key: entry.before for key, entry in zip(keys, entries, strict=True) if key in snapshot.deployments
+    }
     excess = too_many(len(members))
     return Plan(
         name=name,
@@ -168,7 +170,7 @@ def _plan(
         ],
         inventory=take_inventory(snapshot.fleet, snapshot.usage.held, None),
         gpu_stack=_stack(images, inputs),
-        way_back=rollback_images(before, sightings, inputs.mirror),
+        way_back=rollback_images(before, lookups, inputs.mirror),
         dead_ends=dead_ends(dict.fromkeys(images), snapshot.fleet),
         new_pools=[_new_pool(request, inputs) for request in pool_requests(items, snapshot)],
         copies=[],
@@ -222,8 +224,8 @@ def _stack(images: Sequence[ImageFacts], inputs: PlanInput) -> StackVersions:
 
 
 def _other_workloads(inputs: PlanInput) -> Iterator[OtherWorkload]:
-    for owner, subjects in sorted(inputs.workloads.items()):
-        containers = [container for subject in subjects for container in subject.pod.containers]
+    for owner, pods in sorted(inputs.workloads.items()):
+        containers = [container for each in pods for container in each.pod.containers]
         images = {each.image for each in containers if each.is_vllm or "vllm" in each.image}
         if images and owner.kind != "VLLMDeployment":
             yield OtherWorkload(**asdict(owner), images=sorted(images))

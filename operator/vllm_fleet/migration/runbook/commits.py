@@ -24,7 +24,7 @@ def commits(
     migration: CUDAMigration, members: Iterable[Member], snapshot: ClusterSnapshot
 ) -> Iterator[Commit]:
     for member in members:
-        view = snapshot.subjects.get(member.key)
+        view = snapshot.deployments.get(member.key)
         if view is None:
             continue
         action: str | None = member.commit

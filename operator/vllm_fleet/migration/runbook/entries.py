@@ -13,7 +13,7 @@ from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration import ImageMove
 from vllm_fleet.api.migration_status import Member, Side, State
 from vllm_fleet.manifests.resolved_revision import facts_of
-from vllm_fleet.migration.plan import Item, Sightings, plan, serving_side
+from vllm_fleet.migration.plan import ImageLookups, Item, plan, serving_side
 from vllm_fleet.migration.runbook.hardware import pin_command, proposed_pin
 from vllm_fleet.migration.runbook.proposal import Proposal, is_there
 from vllm_fleet.migration.runbook.routes import Targets
@@ -104,8 +104,8 @@ def _on_the_target(
     """A rebuilt image would run on no GPU that its base does not, so nobody should rebuild it in vain."""
     image = targets.main.image
     spec = proposal.spec.model_copy(update={"images": [ImageMove(source="*", to=image)]})
-    sightings: Sightings = {view.key: {image: targets.main.sighting}}
-    return next(plan(spec, snapshot, sightings, started=snapshot.subjects.keys() - {view.key}), None)
+    lookups: ImageLookups = {view.key: {image: targets.main.lookup}}
+    return next(plan(spec, snapshot, lookups, started=snapshot.deployments.keys() - {view.key}), None)
 
 
 def _because(entry: PlanEntry, causes: Sequence[Finding]) -> PlanEntry:

@@ -12,7 +12,7 @@ from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.images.kernels import Kernels
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.nodes.gfd import NodeFacts
-from vllm_fleet.compat.placement import NodeGroupResult, PodRequirements, survey
+from vllm_fleet.compat.placement import NodeGroupResult, PodRequirements, evaluate_nodes
 from vllm_fleet.compat.tables import release_rows
 from vllm_fleet.compat.versions import Version
 from vllm_fleet.migration.assessment import HARDWARE
@@ -36,7 +36,9 @@ def is_beyond_drivers(group: NodeGroupResult) -> bool:
 
 def dead_ends(images: Iterable[ImageFacts], fleet: Fleet) -> list[DeadEnd]:
     """Where none of these images runs."""
-    results = [[g for g in survey(PodRequirements(image), fleet) if is_beyond_drivers(g)] for image in images]
+    results = [
+        [g for g in evaluate_nodes(PodRequirements(image), fleet) if is_beyond_drivers(g)] for image in images
+    ]
     everywhere = [{group.node_class for group in groups} for groups in results]
     found = (
         _dead_end(group)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.runbook.machines import Machine, gpus_of_type, typical_machine
-from vllm_fleet.migration.runbook.shortfall import UnplacedReplica, driver_floor, unseated
+from vllm_fleet.migration.runbook.shortfall import UnplacedReplica, driver_floor, unplaced
 from vllm_fleet.migration.snapshot import ClusterSnapshot
 
 
@@ -47,7 +47,7 @@ class PoolRequest:
 
 def pool_requests(items: Sequence[Item], snapshot: ClusterSnapshot) -> list[PoolRequest]:
     """One for each pool to create or to grow, for the NeedsPool and NeedsGPUs among all of a plan's items."""
-    fleet, by_pool = snapshot.fleet, unseated(items, snapshot)
+    fleet, by_pool = snapshot.fleet, unplaced(items, snapshot)
     requests = [_request(name, replicas, fleet) for name, replicas in sorted(by_pool.items())]
     return [replace(request, cards_at_peak=_gpus_at_peak(request, requests, fleet)) for request in requests]
 

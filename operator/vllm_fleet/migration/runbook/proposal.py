@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from vllm_fleet.api.migration import ImageMove, MigrationSpec, Override, PoolMove, Selection
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.manifests.resolved_revision import facts_of
-from vllm_fleet.migration.plan import Item, Sightings, plan
+from vllm_fleet.migration.plan import ImageLookups, Item, plan
 from vllm_fleet.migration.rules import is_same_image, selects
 from vllm_fleet.migration.runbook.overrides import Amendment, amendment
 from vllm_fleet.migration.runbook.pool_moves import pool_moves
@@ -23,7 +23,7 @@ class Proposal:
 
 
 def selected(selection: Selection, snapshot: ClusterSnapshot) -> list[DeploymentView]:
-    return [view for _, view in sorted(snapshot.subjects.items()) if selects(selection, view)]
+    return [view for _, view in sorted(snapshot.deployments.items()) if selects(selection, view)]
 
 
 def has_valid_image(view: DeploymentView) -> bool:
@@ -38,27 +38,27 @@ def is_there(view: DeploymentView, route: ImageRoute) -> bool:
     return route.to is not None and is_same_image(route.to, view.serving.image, view.digest)
 
 
-def as_if_copied(sightings: Sightings, routes: Mapping[Key, ImageRoute], targets: Targets) -> Sightings:
+def as_if_copied(lookups: ImageLookups, routes: Mapping[Key, ImageRoute], targets: Targets) -> ImageLookups:
     """So that what else a deployment needs shows now, and not once its mirror has the image."""
-    copies = {key: {r.to: targets.main.sighting} for key, r in routes.items() if r.to and r.copy}
-    return {key: {**seen, **copies.get(key, {})} for key, seen in sightings.items()}
+    copies = {key: {r.to: targets.main.lookup} for key, r in routes.items() if r.to and r.copy}
+    return {key: {**seen, **copies.get(key, {})} for key, seen in lookups.items()}
 
 
 def propose(
     plan_options: MigrationSpec,
     routes: Mapping[Key, ImageRoute],
     snapshot: ClusterSnapshot,
-    sightings: Sightings,
+    lookups: ImageLookups,
 ) -> Proposal:
     """`plan_options` has what the user gave: the selection, the owner and any pool moves."""
     spec = plan_options.model_copy(update={"images": _image_moves(plan_options, routes, snapshot)})
     if not spec.images:
         return Proposal(spec, routes)
-    found = {item.subject.key: _amendment(item, snapshot) for item in plan(spec, snapshot, sightings)}
+    found = {item.subject.key: _amendment(item, snapshot) for item in plan(spec, snapshot, lookups)}
     amendments = {key: each for key, each in found.items() if each}
     spec = spec.model_copy(update={"overrides": _overrides(amendments)})
     # Only now, since stale imageFacts or compat libraries would make an old pool look fit.
-    items = list(plan(spec, snapshot, sightings))
+    items = list(plan(spec, snapshot, lookups))
     given = {move.source: move.to for move in plan_options.pools}
     spoken_for = given.keys() | given.values()
     moves = given | {old: new for old, new in pool_moves(items).items() if old not in spoken_for}
@@ -71,7 +71,7 @@ def _image_moves(
 ) -> list[ImageMove]:
     leaving, moves = {move.source for move in plan_options.pools}, {}
     for key, route in routes.items():
-        view = snapshot.subjects[key]
+        view = snapshot.deployments[key]
         changes_pool = leaving.intersection(view.serving.placement.pools or view.pools)
         if route.to and (changes_pool or not is_there(view, route)):
             moves[_pattern(view, route, routes)] = route.to

@@ -8,7 +8,7 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration_status import Side
 from vllm_fleet.compat.images.reference import ImageReference
-from vllm_fleet.migration.plan import Sightings
+from vllm_fleet.migration.plan import ImageLookups
 from vllm_fleet.migration.runbook.routes import copy_command, is_public, lasting_tag, spelt
 from vllm_fleet.migration.snapshot import Key, named
 
@@ -34,19 +34,19 @@ def pinned_image(side: Side) -> str | None:
 
 
 def rollback_images(
-    before: Mapping[Key, Side], sightings: Sightings, mirror: str | None
+    before: Mapping[Key, Side], lookups: ImageLookups, mirror: str | None
 ) -> list[RollbackImage]:
     """`mirror` is the user's own registry. Without it, any but the big public ones counts as theirs."""
     users: dict[str, list[Key]] = defaultdict(list)
     for key, side in before.items():
         if image := pinned_image(side):
             users[image].append(key)
-    return [_rollback_image(image, keys, sightings, mirror) for image, keys in sorted(users.items())]
+    return [_rollback_image(image, keys, lookups, mirror) for image, keys in sorted(users.items())]
 
 
-def _rollback_image(image: str, users: list[Key], sightings: Sightings, mirror: str | None) -> RollbackImage:
+def _rollback_image(image: str, users: list[Key], lookups: ImageLookups, mirror: str | None) -> RollbackImage:
     reference = ImageReference.parse(image)
-    answers = (sightings.get(key, {}).get(image) for key in users)
+    answers = (lookups.get(key, {}).get(image) for key in users)
     failure = next((answer for answer in answers if isinstance(answer, Finding)), None)
     problem = str(failure) if failure else None if reference.digest else "It is not pinned to a digest."
     is_gone = failure is not None and failure.code in (Code.IMAGE_NOT_FOUND, Code.IMAGE_ACCESS_DENIED)

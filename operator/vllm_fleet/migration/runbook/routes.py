@@ -10,7 +10,7 @@ from vllm_fleet.compat.images.reference import DOCKER_HUB, ImageReference
 from vllm_fleet.compat.tables import release_of
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.migration.snapshot import DeploymentView
-from vllm_fleet.workloads.node_fit import Sighting, Sightings
+from vllm_fleet.workloads.node_fit import ImageLookup, ImageLookups
 
 _OFFICIAL = "/vllm/vllm-openai"
 _PUBLIC = (DOCKER_HUB, "ghcr.io", "nvcr.io", "public.ecr.aws", "quay.io", "registry.k8s.io")
@@ -19,13 +19,11 @@ _PUBLIC = (DOCKER_HUB, "ghcr.io", "nvcr.io", "public.ecr.aws", "quay.io", "regis
 @dataclass(frozen=True)
 class Destination:
     reference: ImageReference
-    sighting: Sighting
+    lookup: ImageLookup
 
     @property
     def digest(self) -> str | None:
-        return self.reference.digest or (
-            self.sighting.digest if isinstance(self.sighting, ImagePin) else None
-        )
+        return self.reference.digest or (self.lookup.digest if isinstance(self.lookup, ImagePin) else None)
 
     @property
     def image(self) -> str:
@@ -81,7 +79,7 @@ def questions(view: DeploymentView, targets: Targets) -> list[str]:
     return asked
 
 
-def route_of(view: DeploymentView, targets: Targets, seen: Sightings) -> ImageRoute:
+def route_of(view: DeploymentView, targets: Targets, seen: ImageLookups) -> ImageRoute:
     old, main = ImageReference.parse(view.serving.image), targets.main
     source = spelt(old, old.tag or (None if old.digest else "latest"), old.digest)
     if rebuilt := _rebuilt(view, targets):
@@ -106,7 +104,7 @@ def unused(targets: Targets, views: Sequence[DeploymentView]) -> list[str]:
     return [old for old in targets.rebuilt if not any(_matches(view, old) for view in views)]
 
 
-def _on_mirror(source: str, old: ImageReference, main: Destination, seen: Sightings) -> ImageRoute:
+def _on_mirror(source: str, old: ImageReference, main: Destination, seen: ImageLookups) -> ImageRoute:
     tag, digest = main.reference.tag, main.digest
     if digest is None:
         return ImageRoute(source, spelt(old, tag))
@@ -114,18 +112,18 @@ def _on_mirror(source: str, old: ImageReference, main: Destination, seen: Sighti
     if by_digest is None or isinstance(by_digest, ImagePin) or by_digest.code != Code.IMAGE_NOT_FOUND:
         return ImageRoute(source, wanted)
     by_tag = seen.get(spelt(old, tag)) if tag and release_of(tag) else None
-    if isinstance(by_tag, ImagePin) and _has_some_platforms(by_tag, main.sighting):
+    if isinstance(by_tag, ImagePin) and _has_some_platforms(by_tag, main.lookup):
         return ImageRoute(source, spelt(old, tag, by_tag.digest))
     return ImageRoute(source, wanted, copy_command(main.image, spelt(old, lasting_tag(tag, digest))))
 
 
-def _has_some_platforms(copy: ImagePin, original: Sighting) -> bool:
+def _has_some_platforms(copy: ImagePin, original: ImageLookup) -> bool:
     """A copy of one platform has another digest."""
     whole = original.env or {} if isinstance(original, ImagePin) else {}
     return bool(copy.env) and all(whole.get(cpu) == env for cpu, env in (copy.env or {}).items())
 
 
-def _is_copy(view: DeploymentView, old: ImageReference, main: Destination, seen: Sightings) -> bool:
+def _is_copy(view: DeploymentView, old: ImageReference, main: Destination, seen: ImageLookups) -> bool:
     """By digest. An image's own stamp proves nothing, since one that is built on it inherits that."""
     if view.digest and isinstance(seen.get(spelt(main.reference, digest=view.digest)), ImagePin):
         return True

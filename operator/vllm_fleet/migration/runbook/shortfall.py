@@ -29,7 +29,7 @@ class UnplacedReplica:
     target: ResolvedRevision
 
 
-def unseated(items: Sequence[Item], snapshot: ClusterSnapshot) -> dict[str, list[UnplacedReplica]]:
+def unplaced(items: Sequence[Item], snapshot: ClusterSnapshot) -> dict[str, list[UnplacedReplica]]:
     """By pool. Those that are Ready are placed first."""
     fleet, capacity = snapshot.fleet, Capacity(snapshot.fleet, snapshot.usage)
     for item in items:

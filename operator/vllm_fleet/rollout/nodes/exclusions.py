@@ -10,7 +10,7 @@ from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.names import CONTAINER
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE
 from vllm_fleet.cluster.pods import Pod
-from vllm_fleet.compat.affinity.exclusions import class_labels, heeding
+from vllm_fleet.compat.affinity.exclusions import class_labels, with_exclusions
 from vllm_fleet.compat.affinity.selectors import HOSTNAME
 from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
@@ -87,7 +87,7 @@ def _strands_stable(observed: RolloutInput, lesson: Lesson, known: Iterable[Less
     if (stable := _stable_under(observed, lesson)) is None:
         return False
     binding = [each for each in (*known, lesson) if each.concerns(lesson.digest, stable.hash)]
-    return not any(group.eligible for group in heeding(stable.resolved.groups, binding, ""))
+    return not any(group.eligible for group in with_exclusions(stable.resolved.groups, binding, ""))
 
 
 def _same(one: Lesson, other: Lesson) -> bool:

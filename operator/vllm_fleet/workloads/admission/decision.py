@@ -15,7 +15,7 @@ from vllm_fleet.util.text import some
 from vllm_fleet.workloads.admission.affinity import exclusion, narrowed
 from vllm_fleet.workloads.fit_level import FitLevel
 from vllm_fleet.workloads.gpu_pod import GpuPod
-from vllm_fleet.workloads.node_fit import NodeFit, PodFit, Sightings
+from vllm_fleet.workloads.node_fit import ImageLookups, NodeFit, PodFit
 
 # The API server cuts warnings short once they add up to 4,096 characters.
 _MOST_LINES = 6
@@ -57,11 +57,11 @@ class AdmissionDecision:
 
 
 def rule(
-    pod: GpuPod, node_name: str | None, sightings: Sightings, policy: PolicySpec, fleet: Fleet, mode: Mode
+    pod: GpuPod, node_name: str | None, lookups: ImageLookups, policy: PolicySpec, fleet: Fleet, mode: Mode
 ) -> AdmissionDecision:
     if mode is Mode.DISABLED:
         return AdmissionDecision()
-    pod_fit, gate, enforces = PodFit(pod, sightings, policy), policy.gate, mode is Mode.ENFORCE
+    pod_fit, gate, enforces = PodFit(pod, lookups, policy), policy.gate, mode is Mode.ENFORCE
     gaps = [str(finding) for finding in pod_fit.findings]
     if gaps and enforces and gate.unknown == "Deny":
         return _deny([*gaps, "The CompatibilityPolicy's gate.unknown is Deny."])

@@ -14,7 +14,7 @@ from vllm_fleet.workloads.admission.decision import rule
 from vllm_fleet.workloads.admission.scope import exemption_notes
 from vllm_fleet.workloads.check import NOT_SELECTED, CheckResult
 from vllm_fleet.workloads.gpu_pod import GpuPod
-from vllm_fleet.workloads.node_fit import PodFit, Sightings
+from vllm_fleet.workloads.node_fit import ImageLookups, PodFit
 
 _NO_CANDIDATE = Finding(
     code=Code.NOT_SELECTED,
@@ -27,15 +27,15 @@ def with_admission(
     result: CheckResult,
     as_pod: Manifest,
     pod: GpuPod,
-    sightings: Sightings,
+    lookups: ImageLookups,
     policy: PolicySpec,
     fleet: Fleet,
     mode: Mode,
 ) -> CheckResult:
     node_name = as_pod["spec"].get("nodeName")
-    decision = rule(pod, node_name, sightings, policy, fleet, mode)
+    decision = rule(pod, node_name, lookups, policy, fleet, mode)
 
-    pod_fit = PodFit(pod, sightings, policy)
+    pod_fit = PodFit(pod, lookups, policy)
     candidates = {node_fit.node_class for node_fit in pod_fit.candidates(fleet)}
     admitted = replace(pod, affinity=parse_terms(decision.terms)) if decision.terms else pod
 

@@ -9,21 +9,21 @@ from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.spec_evaluation import blocks_rollout, evaluate
 from vllm_fleet.workloads.admission.decision import as_warnings
-from vllm_fleet.workloads.node_fit import Sighting
+from vllm_fleet.workloads.node_fit import ImageLookup
 
 
 def warn_of_deployment(
-    deployment: VLLMDeployment, sighting: Sighting, policy: PolicySpec, fleet: Fleet
+    deployment: VLLMDeployment, lookup: ImageLookup, policy: PolicySpec, fleet: Fleet
 ) -> tuple[str, ...]:
     name, spec = deployment.metadata.name, deployment.spec
     try:
         check_inputs(name, spec)
     except Refusal as refusal:
         return _blocked(refusal.finding)
-    pin = sighting if isinstance(sighting, ImagePin) else ImagePin()
+    pin = lookup if isinstance(lookup, ImagePin) else ImagePin()
     target = evaluate(name, spec, pin, policy, fleet)
-    if isinstance(sighting, Finding) and blocks_rollout(sighting, target.revision, policy):
-        return as_warnings([f"It will be Blocked unless its image can be read. {sighting.code}: {sighting}"])
+    if isinstance(lookup, Finding) and blocks_rollout(lookup, target.revision, policy):
+        return as_warnings([f"It will be Blocked unless its image can be read. {lookup.code}: {lookup}"])
     obstacle = no_eligible_node(target)
     return _blocked(obstacle) if obstacle else ()
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from vllm_fleet.api.base import Manifest, count_of
 from vllm_fleet.api.names import API_VERSION, CONTAINER, DEPLOYMENT_LABEL, PORT, REVISION_LABEL
 from vllm_fleet.compat.affinity.selectors import Term, parse_terms, selects, with_labels
-from vllm_fleet.manifests.children import serving_selector
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import child_name, common_labels
+from vllm_fleet.manifests.service import serving_selector
 from vllm_fleet.manifests.service_adoption import declares, target_of
 from vllm_fleet.workloads.adopt.notes import Notes
 

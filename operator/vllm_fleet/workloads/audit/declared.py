@@ -10,7 +10,7 @@ from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.policy import DeclaredFacts
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.manifests.revision import ImagePin
-from vllm_fleet.workloads.node_fit import Sighting, Sightings
+from vllm_fleet.workloads.node_fit import ImageLookup, ImageLookups
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,12 @@ class Declaration:
             return cls(spec.get("image", ""), DeclaredFacts.model_validate(facts))
         return None
 
-    def added_to(self, seen: Sightings) -> Sightings:
+    def added_to(self, seen: ImageLookups) -> ImageLookups:
         """In a rollout, some pods run an earlier image, of which it says nothing."""
         return {image: self._added(each) if self._is_about(image) else each for image, each in seen.items()}
 
-    def _added(self, sighting: Sighting) -> ImagePin:
-        pin = sighting if isinstance(sighting, ImagePin) else ImagePin()
+    def _added(self, lookup: ImageLookup) -> ImagePin:
+        pin = lookup if isinstance(lookup, ImagePin) else ImagePin()
         return pin.model_copy(update={"declared": self.facts})
 
     def _is_about(self, image: str) -> bool:

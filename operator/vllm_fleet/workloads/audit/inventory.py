@@ -35,7 +35,7 @@ class AuditedPod:
     """Neither it nor a successor can go to another node."""
 
 
-def live_subject(manifest: Manifest) -> AuditedPod | None:
+def audited_pod(manifest: Manifest) -> AuditedPod | None:
     """None for a pod that has no GPU, has finished or is being deleted. ValueError if it is malformed."""
     metadata, spec, status = manifest["metadata"], manifest["spec"], manifest.get("status") or {}
     if status.get("phase") in _FINISHED or "deletionTimestamp" in metadata or not gpu_containers(spec):
@@ -82,7 +82,7 @@ class WorkloadInventory:
         if _is_ahead_of_its_pods(manifest):
             self._ahead_of_pods.add(me)
         if me.kind == "Pod":
-            if audited := live_subject(manifest):
+            if audited := audited_pod(manifest):
                 self._live.append((controller_of(metadata), audited))
         elif not (controller and controller.kind in _TEMPLATE_HOLDERS) and not _has_ended(manifest):
             # Of the ReplicaSets of a VLLMDeployment or an Argo Rollout, the newest stands for its template.

@@ -8,7 +8,7 @@ from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.workloads.audit.inventory import WorkloadInventory
 from vllm_fleet.workloads.audit.risks import Auditor, Risk, RiskAssessment
 from vllm_fleet.workloads.gpu_pod import GpuPod
-from vllm_fleet.workloads.node_fit import Sightings
+from vllm_fleet.workloads.node_fit import ImageLookups
 from vllm_fleet.workloads.owners import Owner
 
 _NOT_STARTED = Finding(
@@ -59,7 +59,7 @@ class Audit(Model):
 
 def take_audit(
     inventory: WorkloadInventory,
-    sightings: Mapping[tuple[str, GpuPod], Sightings],
+    lookups: Mapping[tuple[str, GpuPod], ImageLookups],
     today: Auditor,
     what_if: Auditor | None,
 ) -> Audit:
@@ -69,7 +69,7 @@ def take_audit(
         if not (pods := workloads[owner]):
             return RiskAssessment(Risk.SAFE, (_NOT_STARTED,))
         declared = inventory.declarations.get(owner)
-        return auditor.assess(pods, lambda pod: sightings[owner.namespace, pod], declared)
+        return auditor.assess(pods, lambda pod: lookups[owner.namespace, pod], declared)
 
     def entry(owner: Owner) -> AuditEntry:
         now = assess(owner, today)

@@ -16,7 +16,7 @@ from vllm_fleet.workloads.audit.inventory import AuditedPod
 from vllm_fleet.workloads.audit.node_index import NAMES_KEPT, NodeIndex
 from vllm_fleet.workloads.fit_level import FitLevel
 from vllm_fleet.workloads.gpu_pod import GpuPod
-from vllm_fleet.workloads.node_fit import NodeFit, PodFit, Sightings
+from vllm_fleet.workloads.node_fit import ImageLookups, NodeFit, PodFit
 
 
 class Risk(StrEnum):
@@ -56,7 +56,7 @@ class Auditor:
     def assess(
         self,
         pods: Iterable[AuditedPod],
-        sightings: Callable[[GpuPod], Sightings],
+        lookups: Callable[[GpuPod], ImageLookups],
         declared: Declaration | None = None,
     ) -> RiskAssessment:
         replicas: dict[GpuPod, list[AuditedPod]] = defaultdict(list)
@@ -65,7 +65,7 @@ class Auditor:
         parts = [
             part
             for pod, alike in replicas.items()
-            for part in self._parts(self._pod_fit(pod, sightings(pod), declared), alike)
+            for part in self._parts(self._pod_fit(pod, lookups(pod), declared), alike)
         ]
         parts.sort(key=lambda part: part.risk.rank)
         return RiskAssessment(
@@ -75,12 +75,12 @@ class Auditor:
             any(part.is_stranded for part in parts),
         )
 
-    def _pod_fit(self, pod: GpuPod, seen: Sightings, declared: Declaration | None) -> PodFit:
+    def _pod_fit(self, pod: GpuPod, seen: ImageLookups, declared: Declaration | None) -> PodFit:
         plain = PodFit(pod, seen, self.policy)
         if declared is None:
             return plain
         informed = PodFit(pod, declared.added_to(seen), self.policy)
-        if informed.findings and any(isinstance(sighting, Finding) for sighting in seen.values()):
+        if informed.findings and any(isinstance(lookup, Finding) for lookup in seen.values()):
             informed.findings = plain.findings  # Only these say why the registry did not tell the rest.
         return informed
 

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.policy import DeclaredFacts
+from vllm_fleet.cli.cluster import Cluster
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.cli.inputs.cluster import Cluster
-from vllm_fleet.cli.inputs.image_lookups import keychain_for
-from vllm_fleet.cli.inputs.workloads import ManifestWorkload
+from vllm_fleet.cli.image_lookups import keychain_for
 from vllm_fleet.clients.registry.client import RegistryClient, RegistrySettings
 from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.compat.images.image import ImageFacts, image_facts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.manifest_workload import ManifestWorkload
 
 if TYPE_CHECKING:
     from vllm_fleet.inspection.checks.report import Inspection

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from vllm_fleet.api.findings import Finding
+from vllm_fleet.cli.check.images import Image
+from vllm_fleet.cli.cluster import Cluster
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.cli.inputs.cluster import Cluster
-from vllm_fleet.cli.inputs.image_lookups import keychain_for
-from vllm_fleet.cli.inputs.images import Image
-from vllm_fleet.cli.inputs.workloads import ManifestWorkload
+from vllm_fleet.cli.image_lookups import keychain_for
 from vllm_fleet.cli.progress import showing
 from vllm_fleet.clients.registry.errors import RegistryError
 from vllm_fleet.clients.registry.settings import RegistrySettings
@@ -22,6 +21,7 @@ from vllm_fleet.inspection.checks.report import inspect
 from vllm_fleet.inspection.checks.tree import Tree
 from vllm_fleet.inspection.readers.errors import ScanError
 from vllm_fleet.inspection.readers.images import scan_image
+from vllm_fleet.workloads.manifest_workload import ManifestWorkload
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from vllm_fleet.cli import terminal
-from vllm_fleet.cli.inputs.workloads import ManifestWorkload
 from vllm_fleet.clients.kube.errors import Forbidden, Invalid
 from vllm_fleet.clients.registry.client import RegistryClient, RegistrySettings
 from vllm_fleet.clients.registry.credentials import Keychain
@@ -16,7 +15,8 @@ from vllm_fleet.clients.registry.resolver import ImageResolver, read_pull_secret
 from vllm_fleet.util.text import some
 from vllm_fleet.workloads.gpu_pod import GpuPod
 from vllm_fleet.workloads.image_request import ImageRequest
-from vllm_fleet.workloads.node_fit import Sightings
+from vllm_fleet.workloads.manifest_workload import ManifestWorkload
+from vllm_fleet.workloads.node_fit import ImageLookups
 
 if TYPE_CHECKING:
     from vllm_fleet.clients.kube.client import Kube
@@ -26,9 +26,9 @@ P = TypeVar("P", GpuPod, ImageRequest)
 AT_ONCE = 16
 
 
-async def sight_all(
+async def look_up_all(
     kube: "Kube", settings: RegistrySettings, pods: Iterable[tuple[str, P]]
-) -> dict[tuple[str, P], Sightings]:
+) -> dict[tuple[str, P], ImageLookups]:
     """By namespace and pod. A registry is asked once for each image and set of credentials."""
     requests = {(namespace, pod): ImageRequest.for_pod(namespace, pod) for namespace, pod in pods}
     # These first, so that the lookups start together and the client can join equal ones.

@@ -1,1 +1,0 @@
-"""The clusters, registries and hubs that commands read."""
