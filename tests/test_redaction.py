@@ -3,7 +3,7 @@ import pytest
 from vllm_fleet.clients.registry.errors import ImageInvalid
 from vllm_fleet.controllers.deployment.redaction import masked
 from vllm_fleet.manifests.references import secret_references
-from vllm_fleet.util.redaction import Redactor, is_secret, redact
+from vllm_fleet.util.redaction import Redactor, Strictness, is_secret, redact
 
 VALUE = "Zq81xLm02PwT7"
 
@@ -43,7 +43,7 @@ def test_a_name_may_go_on_after_the_telling_word():
     assert not is_secret("HF_TOKEN_PATH", "/var/run/hub")
 
 
-@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("strictness", Strictness)
 @pytest.mark.parametrize(
     ("name", "value"),
     [
@@ -51,18 +51,57 @@ def test_a_name_may_go_on_after_the_telling_word():
         *(("VLLM_ANY", prefix + VALUE * 2) for prefix in ("ghp_", "sk-", "glpat-", "hf_")),
     ],
 )
-def test_a_secret_is_one_in_a_variable_a_script_an_override_and_a_log(name, value, strict):
+def test_a_secret_is_one_in_a_variable_a_script_an_override_and_a_log(name, value, strictness):
     line = f"{name}={value}"
     places = [{"env": [{"name": name, "value": value}]}, {"env": {name: value}}, {"args": [f"{line} run"]}]
-    assert is_secret(name, value, strict=strict)
-    assert [each for each in places if VALUE in str(Redactor(strict=strict).manifest(each))] == []
+    assert is_secret(name, value, strictness)
+    assert [each for each in places if VALUE in str(Redactor(strictness=strictness).manifest(each))] == []
     assert VALUE not in redact(line)
 
 
-def test_a_printed_manifest_keeps_what_only_resembles_a_secret():
-    script = "pip install sk-learn hf_transfer && run --token $TOKEN --max-tokens 5 --key=$(KEY)"
-    manifest = {"args": [script], "env": [{"name": "PWD", "value": "/app"}]}
-    assert Redactor().manifest(manifest) == manifest
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        ["pip install sk-learn hf_transfer && run --token $TOKEN --max-tokens 5 --key=$(KEY)"],
+        ["download", "--token", "$(HF_TOKEN)", "org/model", "--token", "$HF_TOKEN", "--api-key=${KEY}"],
+        ["--tls-key=/etc/tls/tls.key", "--session-key", "x-user-id", "--key", "a/b", "--enable_auth=true"],
+        ["export USE_AUTH=false; run", '{"compile_pass": true, "x":1}'],
+        {"env": {"PWD": "/app", "PROXY_AUTH": "disabled", "MODEL": "org/hf_llama_3_8b_instruct_awq"}},
+    ],
+)
+def test_a_manifest_that_must_work_keeps_what_only_resembles_a_secret(manifest):
+    assert Redactor(strictness=Strictness.USABLE).manifest(manifest) == manifest
+
+
+def test_a_short_secret_is_not_looked_for_in_a_manifest_that_must_work():
+    shown = Redactor(strictness=Strictness.USABLE).manifest(["--api-key", "llama3", "--name", "llama3"])
+    assert shown == ["--api-key", "REDACTED", "--name", "llama3"]
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        *(
+            {"env": {"VLLM_ANY": text.format(VALUE)}}
+            for text in ("x-honeycomb-key={}", "redis://{}@cache", "postgres://u:a/{}@db", "password: {}")
+        ),
+        *([flag, "one", VALUE] for flag in ("--api-keys", "--hftoken", "--config.extra.password")),
+        ["--loader-config", f'{{"encryption_key":"{VALUE}"}}'],
+    ],
+)
+def test_a_printed_patch_hides_whatever_has_the_shape_of_a_secret(patch):
+    assert VALUE not in str(Redactor().manifest(patch))
+
+
+def test_a_published_report_hides_settings_and_paths_too():
+    patch = {"env": {"VLLM_LICENSE": VALUE, "HOOK": f"/services/{VALUE}", "DEBUG": "1"}}
+    shown = Redactor(strictness=Strictness.PUBLISHED).manifest(patch)
+    assert list(shown["env"].values()) == ["REDACTED", "REDACTED", "1"]
+
+
+def test_a_key_without_an_end_is_no_reason_to_backtrack():
+    """With backtracking over the spaces this would never finish."""
+    assert redact(f"bad -----BEGIN PRIVATE KEY-----{' ' * 100_000}").startswith("bad")
 
 
 def test_the_secrets_of_a_spec():
@@ -79,7 +118,7 @@ def test_the_secrets_of_a_spec():
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "engine": {"extraArgs": ["--api-key", "one", "two", "--max-num-seqs", "many", "--hf-token=three"]},
     }
-    assert Redactor(spec, strict=True).secrets == {
+    assert Redactor(spec, strictness=Strictness.STATUS).secrets == {
         "horse",
         "read-only",
         "me:pw",

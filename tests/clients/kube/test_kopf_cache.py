@@ -1,4 +1,5 @@
 import asyncio
+from itertools import count
 
 import pytest
 
@@ -89,6 +90,19 @@ async def test_an_event_that_kopf_never_delivers_is_a_failure(cache, start, monk
     (await start()).send("ADDED", pod("chat", 11, uid="a"))
     await cache.stalled.wait()
     assert cache.failures
+
+
+async def test_our_own_writes_do_not_hide_that_kopf_is_silent(cache, start, monkeypatch):
+    monkeypatch.setattr(kopf_cache, "STALL_SECONDS", 0.2)
+    watch = await start(pod("a", 1, uid="a"), pod("b", 2, uid="b"))
+    watch.send("MODIFIED", pod("a", 11, uid="a"))
+    numbers = count(20)
+
+    def is_stalled_despite_a_write():
+        cache.observe(pod("b", next(numbers), uid="b"))
+        return cache.stalled.is_set()
+
+    await until(is_stalled_despite_a_write)
 
 
 async def test_an_unreadable_object_keeps_its_last_record_and_holds_nothing_up(cache, start):

@@ -31,7 +31,7 @@ from vllm_fleet.cli.report.blocks import (
 )
 from vllm_fleet.cli.terminal import printable
 from vllm_fleet.migration.snapshot import named
-from vllm_fleet.util.redaction import Redactor
+from vllm_fleet.util.redaction import Redactor, Strictness
 
 Deployments = Mapping[tuple[str, str], VLLMDeployment]
 
@@ -51,7 +51,7 @@ class _Writer:
         self._rollback = RollbackCommands(migration, context)
         patches = [override.spec for override in migration.spec.overrides]
         patches += [patch for member in self._status.deployments for patch in (member.patch, member.revert)]
-        self._redactor = Redactor(*patches, strict=True)
+        self._redactor = Redactor(*patches, strictness=Strictness.PUBLISHED)
         self._redacted = self._redactor.text
 
     def blocks(self, now: datetime | None) -> Iterator[Block]:

@@ -77,6 +77,8 @@ class Authenticator:
             expires_at = issued.expires_at
         if authorization:
             headers["Authorization"] = authorization
+        elif user.get("username") and not certificate:  # Ignoring it would go on anonymously.
+            raise NoKubeConfig("the kubeconfig's username and password are not supported; use a token")
         return Identity(headers, certificate, key), expires_at
 
 
@@ -88,8 +90,6 @@ def _static_authorization(user: Section) -> str | None:
             raise NoKubeConfig(f"cannot read the token file {path}: {error.strerror}") from None
     if token := user.get("token"):
         return f"Bearer {str(token).strip()}"
-    if user.get("username"):  # Ignoring it would go on anonymously.
-        raise NoKubeConfig("the kubeconfig's username and password are not supported; use a token")
     match user.get("auth-provider"):
         case None:
             return None

@@ -66,9 +66,12 @@ class KopfCache(Informer[_Version], Generic[T]):
 
     def deliver(self, obj: Object, *, deleted: bool = False) -> None:
         """Takes what kopf says, unless we know something newer."""
+        self._progress.set()
+        self._take(obj, deleted=deleted)
+
+    def _take(self, obj: Object, *, deleted: bool = False) -> None:
         version = _Version.of(obj)
         known = self._delivered.get(version.key)
-        self._progress.set()
         if deleted:
             self.forget(version.key, version.uid)
         elif not (known and known.number >= version.number) and not self._is_gone(version):
@@ -82,7 +85,7 @@ class KopfCache(Informer[_Version], Generic[T]):
     def observe(self, obj: Object) -> None:
         """The reply to our own write may arrive after the news of the object's deletion."""
         if _Version.of(obj).key in self._delivered:
-            self.deliver(obj)
+            self._take(obj)  # It is no sign that kopf's watch lives.
 
     def forget(self, key: Key, uid: str) -> None:
         if key in self._delivered and self._delivered[key].uid == uid:

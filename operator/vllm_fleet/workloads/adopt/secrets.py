@@ -3,7 +3,7 @@
 from typing import Any
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.util.redaction import REDACTED, Redactor, is_secret
+from vllm_fleet.util.redaction import REDACTED, Redactor, Strictness, is_secret
 from vllm_fleet.workloads.adopt.notes import Notes
 
 
@@ -37,7 +37,7 @@ class Secrets:
 
     def redact(self, value: Any, path: str) -> Any:
         """For those in places where no reference can stand, such as a sidecar's script."""
-        redactor = Redactor()
+        redactor = Redactor(strictness=Strictness.USABLE)
         redactor.secrets.update(self._values.values())
         shown = redactor.manifest(value, path)
         self._notes.warnings += (
