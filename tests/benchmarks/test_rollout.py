@@ -5,7 +5,7 @@ import pytest
 
 from e2e.benchmarks.rollout import delays, report
 from e2e.benchmarks.rollout.delays import Cause
-from e2e.benchmarks.rollout.timeline import ImageLookup
+from e2e.benchmarks.rollout.timeline import WatchEvent
 from e2e.framework.load import Counts
 
 STEPS = [{"weight": 50}, {"pause": {"duration": "2s"}}, {"pause": {}}]
@@ -18,18 +18,18 @@ def rollout(at, step, began=0, command="earlier"):
         "spec": {"replicas": 4, "rollout": {"steps": STEPS}},
         "status": {"rollout": status},
     }
-    return ImageLookup(at, obj)
+    return WatchEvent(at, obj)
 
 
 def ready_pod(at, uid, revision):
     metadata = {"uid": uid, "labels": {"vllmfleet.io/revision": revision, "pod-template-hash": revision}}
-    return ImageLookup(
+    return WatchEvent(
         at, {"metadata": metadata, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}
     )
 
 
 def replica_set(at, name, replicas):
-    return ImageLookup(at, {"metadata": {"name": name}, "spec": {"replicas": replicas}})
+    return WatchEvent(at, {"metadata": {"name": name}, "spec": {"replicas": replicas}})
 
 
 PODS = [
