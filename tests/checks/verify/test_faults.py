@@ -149,7 +149,7 @@ async def test_an_old_pod_with_a_rotated_key_is_waited_for_only_if_it_can_be_let
 
 
 async def test_a_defect_of_ours_is_an_error(pods, monkeypatch):
-    monkeypatch.setattr("vllm_fleet.clients.vllm.client.Engine.stream", None)
+    monkeypatch.setattr("vllm_fleet.clients.vllm.client.EngineClient.stream", None)
     assert verdict(await pods.verify(pods.start(), None)) == ("smoke", "Error")
 
 
