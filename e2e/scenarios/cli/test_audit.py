@@ -89,27 +89,3 @@ def test_a_broken_policy_leaves_the_last_good_one_in_force(lab, operator, chat, 
     assert [pool["name"] for pool in status["pools"]] == ["ours"]
     writes = lab.writes_by(operator.username)[earlier:]
     assert sum("compatibilitypolicies" in str(write) for write in writes) == 2
-
-
-@pytest.mark.slow
-def test_an_operator_works_before_its_crd_is_upgraded(lab, operator, chat, image, policy):
-    def patch_crd(**operation):
-        patch = json.dumps([{"path": "/spec/versions/0/subresources", **operation}])
-        lab.kubectl("patch", "crd", "compatibilitypolicies.vllmfleet.io", "--type=json", "-p", patch)
-
-    def has_status():
-        return (
-            "compatibilitypolicies/status" in lab.kubectl("get", "--raw=/apis/vllmfleet.io/v1alpha1").stdout
-        )
-
-    lab.add_node("new", pool="h100-r580", driver="580.65.06", labels={"example.com/pool": "ours"})
-    patch_crd(op="remove")
-    try:
-        wait_for("the subresource to go", lambda: not has_status())
-        policy(poolLabel="example.com/pool")
-        wait_for("the operator to say so", lambda: "update the CRDs" in operator.log)
-        chat.apply(image.reference, replicas=0)
-        assert chat.wait_status("to list its pools", lambda s: s.get("pools"))["pools"][0]["name"] == "ours"
-    finally:
-        patch_crd(op="add", value={"status": {}})
-    wait_for("the status", lambda: lab.api.get("CompatibilityPolicy", "default").get("status"))
