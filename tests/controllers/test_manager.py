@@ -6,6 +6,7 @@ import pytest
 
 from tests.clients.kube import mock
 from tests.clients.kube.conftest import kube, no_real_cluster, server  # noqa: F401
+from vllm_fleet.clients.kube import kopf_runtime
 from vllm_fleet.clients.kube.workqueue import WorkQueue
 from vllm_fleet.controllers import manager
 from vllm_fleet.controllers.cluster_cache import ClusterCache
@@ -42,3 +43,15 @@ async def test_a_cache_that_has_stalled_makes_kopf_list_again(server, kube, clus
     cluster.deployment_cache.stalled.set()
     await server.next_watch()
     assert not cluster.deployment_cache.stalled.is_set()
+
+
+async def test_a_stop_during_kopfs_discovery_leaves_no_task_to_fail(kube, cluster):  # noqa: F811
+    running = asyncio.create_task(kopf_runtime.run_kopf(kube, cluster.kopf_caches, asyncio.Event()))
+    async with asyncio.timeout(20):
+        while not (discovery := list(filter(kopf_runtime._is_discovery, asyncio.all_tasks()))):  # noqa: ASYNC110
+            await asyncio.sleep(0)
+
+    running.cancel()
+    await asyncio.wait([running])
+
+    assert all(task.cancelled() for task in discovery)

@@ -15,15 +15,13 @@ def test_the_weights_are_fetched_before_a_new_pod_exists(lab, chat, old_image, i
     env = [{"name": "LAB_HUB_SECONDS", "value": "2"}]
     chat.apply(old_image.reference, model=model, env=env, rollout={"steps": []}).wait_phase("Healthy")
     lab.add_node("new", "h100-r580")
-    weights = lab.layout.host_path(
-        "new", f"/mnt/models/lab-hub/{MODEL}/main/model-00002-of-00002.safetensors"
-    )
+    snapshots = lab.layout.host_path("new", f"/mnt/models/lab-hub/{MODEL}")
 
     chat.edit(image=image.reference)
 
     new = chat.wait_phase("Progressing", "WarmingUp")["target"]["revision"]
     wait_for("a new pod", lambda: any(revision == new for revision, _ in roles(chat)))
-    assert weights.exists()
+    assert any(snapshots.glob("*/model-00002-of-00002.safetensors"))
     assert results(outcome(chat, "Healthy"))["warmUp"] == "Pass"
     wait_for("the Job to go", lambda: not lab.api.list("Job", chat.namespace))
 

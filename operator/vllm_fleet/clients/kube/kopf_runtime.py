@@ -73,12 +73,20 @@ async def run_kopf(kube: Kube, caches: Collection[KopfCache[Any]], stop: asyncio
     try:  # Not kopf.run_tasks, which would wait 5 s for our own tasks as well, and then cancel them.
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in tasks:
+        # Stopped while it discovers resources, kopf would leave those tasks to fail with a traceback.
+        discovery = list(filter(_is_discovery, asyncio.all_tasks()))
+        for task in (*discovery, *tasks):
             task.cancel()
         await asyncio.wait(tasks)
+        await asyncio.gather(*discovery, return_exceptions=True)
     for task in tasks:
         if not task.cancelled():
             task.result()
+
+
+def _is_discovery(task: asyncio.Task[Any]) -> bool:
+    frames = task.get_stack(limit=1)
+    return bool(frames) and frames[0].f_globals.get("__name__") == "kopf._cogs.clients.scanning"
 
 
 def _deliver_to(cache: KopfCache[Any], registry: kopf.OperatorRegistry) -> None:

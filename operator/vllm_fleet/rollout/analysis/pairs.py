@@ -120,6 +120,10 @@ def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str, s
         return
     old_kinds = {tally.name: tally for tally in evidence.stable.kinds}
     may_wait = evidence.observed_seconds < Schedule.of(stage.options).wait_end
+    pairs = evidence.target.clients.pairs
+    if may_wait and 0 < pairs < (earlier := evidence.stable.clients.pairs - pairs):
+        # With fewer, a build that failed the last try could pass this one by luck.
+        yield Result.RUNNING, f"{pairs} pairs of replies, and the earlier try had {earlier}", None
     tallies = [(old_kinds[new.name], new) for new in evidence.target.kinds if new.name in old_kinds]
     for old, new in (*tallies, (evidence.stable.clients, evidence.target.clients)):
         if not 0 < new.pairs <= old.pairs:
