@@ -145,3 +145,10 @@ def test_only_prose_is_masked_and_the_longest_secret_first():
         "image": "horse",
         "history": [{"message": "[redacted], [redacted]"}],
     }
+
+
+@pytest.mark.parametrize("strictness", Strictness)
+def test_a_urls_password_of_any_length_is_hidden(strictness):
+    url = f"https://user:{VALUE * 100}@packages.example/simple"
+    assert is_secret("INDEX_URL", url, strictness)
+    assert VALUE not in str(Redactor(strictness=strictness).manifest([f"pip install -i {url}"]))
