@@ -152,3 +152,15 @@ def test_a_urls_password_of_any_length_is_hidden(strictness):
     url = f"https://user:{VALUE * 100}@packages.example/simple"
     assert is_secret("INDEX_URL", url, strictness)
     assert VALUE not in str(Redactor(strictness=strictness).manifest([f"pip install -i {url}"]))
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"curl {'-H a:b ' * 500}-u user:{VALUE}",
+        f"-----BEGIN PRIVATE KEY-----\n{VALUE * 2000}\n-----END PRIVATE KEY-----",
+    ],
+    ids=["curl", "key"],
+)
+def test_a_long_script_hides_no_less(script):
+    assert VALUE not in str(Redactor(strictness=Strictness.USABLE).manifest([script]))
