@@ -1093,6 +1093,9 @@ spec:
                               requests:
                                 description: Those that say something about the build.
                                 type: integer
+                              served:
+                                description: Good replies.
+                                type: integer
                               failed:
                                 description: Errors, cut, empty and hung replies, and rejections of what the other
                                   build accepts.
@@ -1109,6 +1112,13 @@ spec:
                               empty:
                                 description: Empty replies, where a build has only metrics. Those show the ones
                                   that ended at their first token.
+                                type: integer
+                              unqueued:
+                                description: 'Where a build has only metrics: requests that no queue is known to
+                                  have held up.'
+                                type: integer
+                              unfinished:
+                                description: Those of them that the client gave up on.
                                 type: integer
                               disputed:
                                 description: Rejections of one client while others are served. They are not among
@@ -1135,7 +1145,8 @@ spec:
                                 description: Those of them that stopped after a word.
                                 type: integer
                               pairs:
-                                description: Requests that both builds answered in a shadow step.
+                                description: Requests that both builds answered, in a shadow step or else since
+                                  the promotion.
                                 type: integer
                               toolCalls:
                                 description: This build's replies to them that called a tool.
@@ -1192,6 +1203,9 @@ spec:
                                 requests:
                                   description: Those that say something about the build.
                                   type: integer
+                                served:
+                                  description: Good replies.
+                                  type: integer
                                 failed:
                                   description: Errors, cut, empty and hung replies, and rejections of what the other
                                     build accepts.
@@ -1208,6 +1222,13 @@ spec:
                                 empty:
                                   description: Empty replies, where a build has only metrics. Those show the ones
                                     that ended at their first token.
+                                  type: integer
+                                unqueued:
+                                  description: 'Where a build has only metrics: requests that no queue is known
+                                    to have held up.'
+                                  type: integer
+                                unfinished:
+                                  description: Those of them that the client gave up on.
                                   type: integer
                                 disputed:
                                   description: Rejections of one client while others are served. They are not among
@@ -1234,7 +1255,8 @@ spec:
                                   description: Those of them that stopped after a word.
                                   type: integer
                                 pairs:
-                                  description: Requests that both builds answered in a shadow step.
+                                  description: Requests that both builds answered, in a shadow step or else since
+                                    the promotion.
                                   type: integer
                                 toolCalls:
                                   description: This build's replies to them that called a tool.
@@ -1325,6 +1347,10 @@ spec:
                           largestBatch:
                             description: The most requests that a pod has been seen to run at once.
                             type: number
+                          largestLoad:
+                            description: The most other requests that a pod held when it accepted one and served
+                              it.
+                            type: integer
                           tokenPace:
                             description: The old pods' seconds for a token by their metrics, less what the load
                               explains.
@@ -1479,6 +1505,9 @@ spec:
                               requests:
                                 description: Those that say something about the build.
                                 type: integer
+                              served:
+                                description: Good replies.
+                                type: integer
                               failed:
                                 description: Errors, cut, empty and hung replies, and rejections of what the other
                                   build accepts.
@@ -1495,6 +1524,13 @@ spec:
                               empty:
                                 description: Empty replies, where a build has only metrics. Those show the ones
                                   that ended at their first token.
+                                type: integer
+                              unqueued:
+                                description: 'Where a build has only metrics: requests that no queue is known to
+                                  have held up.'
+                                type: integer
+                              unfinished:
+                                description: Those of them that the client gave up on.
                                 type: integer
                               disputed:
                                 description: Rejections of one client while others are served. They are not among
@@ -1521,7 +1557,8 @@ spec:
                                 description: Those of them that stopped after a word.
                                 type: integer
                               pairs:
-                                description: Requests that both builds answered in a shadow step.
+                                description: Requests that both builds answered, in a shadow step or else since
+                                  the promotion.
                                 type: integer
                               toolCalls:
                                 description: This build's replies to them that called a tool.
@@ -1578,6 +1615,9 @@ spec:
                                 requests:
                                   description: Those that say something about the build.
                                   type: integer
+                                served:
+                                  description: Good replies.
+                                  type: integer
                                 failed:
                                   description: Errors, cut, empty and hung replies, and rejections of what the other
                                     build accepts.
@@ -1594,6 +1634,13 @@ spec:
                                 empty:
                                   description: Empty replies, where a build has only metrics. Those show the ones
                                     that ended at their first token.
+                                  type: integer
+                                unqueued:
+                                  description: 'Where a build has only metrics: requests that no queue is known
+                                    to have held up.'
+                                  type: integer
+                                unfinished:
+                                  description: Those of them that the client gave up on.
                                   type: integer
                                 disputed:
                                   description: Rejections of one client while others are served. They are not among
@@ -1620,7 +1667,8 @@ spec:
                                   description: Those of them that stopped after a word.
                                   type: integer
                                 pairs:
-                                  description: Requests that both builds answered in a shadow step.
+                                  description: Requests that both builds answered, in a shadow step or else since
+                                    the promotion.
                                   type: integer
                                 toolCalls:
                                   description: This build's replies to them that called a tool.
@@ -1711,6 +1759,10 @@ spec:
                           largestBatch:
                             description: The most requests that a pod has been seen to run at once.
                             type: number
+                          largestLoad:
+                            description: The most other requests that a pod held when it accepted one and served
+                              it.
+                            type: integer
                           tokenPace:
                             description: The old pods' seconds for a token by their metrics, less what the load
                               explains.
@@ -1940,7 +1992,7 @@ spec:
                                 figures.
                               type: number
                             peak:
-                              description: The most that this has been.
+                              description: The most that this has been in this step.
                               type: number
                           required:
                           - name
@@ -2088,6 +2140,9 @@ spec:
                               requests:
                                 description: Those that say something about the build.
                                 type: integer
+                              served:
+                                description: Good replies.
+                                type: integer
                               failed:
                                 description: Errors, cut, empty and hung replies, and rejections of what the other
                                   build accepts.
@@ -2104,6 +2159,13 @@ spec:
                               empty:
                                 description: Empty replies, where a build has only metrics. Those show the ones
                                   that ended at their first token.
+                                type: integer
+                              unqueued:
+                                description: 'Where a build has only metrics: requests that no queue is known to
+                                  have held up.'
+                                type: integer
+                              unfinished:
+                                description: Those of them that the client gave up on.
                                 type: integer
                               disputed:
                                 description: Rejections of one client while others are served. They are not among
@@ -2130,7 +2192,8 @@ spec:
                                 description: Those of them that stopped after a word.
                                 type: integer
                               pairs:
-                                description: Requests that both builds answered in a shadow step.
+                                description: Requests that both builds answered, in a shadow step or else since
+                                  the promotion.
                                 type: integer
                               toolCalls:
                                 description: This build's replies to them that called a tool.
@@ -2187,6 +2250,9 @@ spec:
                                 requests:
                                   description: Those that say something about the build.
                                   type: integer
+                                served:
+                                  description: Good replies.
+                                  type: integer
                                 failed:
                                   description: Errors, cut, empty and hung replies, and rejections of what the other
                                     build accepts.
@@ -2203,6 +2269,13 @@ spec:
                                 empty:
                                   description: Empty replies, where a build has only metrics. Those show the ones
                                     that ended at their first token.
+                                  type: integer
+                                unqueued:
+                                  description: 'Where a build has only metrics: requests that no queue is known
+                                    to have held up.'
+                                  type: integer
+                                unfinished:
+                                  description: Those of them that the client gave up on.
                                   type: integer
                                 disputed:
                                   description: Rejections of one client while others are served. They are not among
@@ -2229,7 +2302,8 @@ spec:
                                   description: Those of them that stopped after a word.
                                   type: integer
                                 pairs:
-                                  description: Requests that both builds answered in a shadow step.
+                                  description: Requests that both builds answered, in a shadow step or else since
+                                    the promotion.
                                   type: integer
                                 toolCalls:
                                   description: This build's replies to them that called a tool.
@@ -2320,6 +2394,10 @@ spec:
                           largestBatch:
                             description: The most requests that a pod has been seen to run at once.
                             type: number
+                          largestLoad:
+                            description: The most other requests that a pod held when it accepted one and served
+                              it.
+                            type: integer
                           tokenPace:
                             description: The old pods' seconds for a token by their metrics, less what the load
                               explains.
@@ -2474,6 +2552,9 @@ spec:
                               requests:
                                 description: Those that say something about the build.
                                 type: integer
+                              served:
+                                description: Good replies.
+                                type: integer
                               failed:
                                 description: Errors, cut, empty and hung replies, and rejections of what the other
                                   build accepts.
@@ -2490,6 +2571,13 @@ spec:
                               empty:
                                 description: Empty replies, where a build has only metrics. Those show the ones
                                   that ended at their first token.
+                                type: integer
+                              unqueued:
+                                description: 'Where a build has only metrics: requests that no queue is known to
+                                  have held up.'
+                                type: integer
+                              unfinished:
+                                description: Those of them that the client gave up on.
                                 type: integer
                               disputed:
                                 description: Rejections of one client while others are served. They are not among
@@ -2516,7 +2604,8 @@ spec:
                                 description: Those of them that stopped after a word.
                                 type: integer
                               pairs:
-                                description: Requests that both builds answered in a shadow step.
+                                description: Requests that both builds answered, in a shadow step or else since
+                                  the promotion.
                                 type: integer
                               toolCalls:
                                 description: This build's replies to them that called a tool.
@@ -2573,6 +2662,9 @@ spec:
                                 requests:
                                   description: Those that say something about the build.
                                   type: integer
+                                served:
+                                  description: Good replies.
+                                  type: integer
                                 failed:
                                   description: Errors, cut, empty and hung replies, and rejections of what the other
                                     build accepts.
@@ -2589,6 +2681,13 @@ spec:
                                 empty:
                                   description: Empty replies, where a build has only metrics. Those show the ones
                                     that ended at their first token.
+                                  type: integer
+                                unqueued:
+                                  description: 'Where a build has only metrics: requests that no queue is known
+                                    to have held up.'
+                                  type: integer
+                                unfinished:
+                                  description: Those of them that the client gave up on.
                                   type: integer
                                 disputed:
                                   description: Rejections of one client while others are served. They are not among
@@ -2615,7 +2714,8 @@ spec:
                                   description: Those of them that stopped after a word.
                                   type: integer
                                 pairs:
-                                  description: Requests that both builds answered in a shadow step.
+                                  description: Requests that both builds answered, in a shadow step or else since
+                                    the promotion.
                                   type: integer
                                 toolCalls:
                                   description: This build's replies to them that called a tool.
@@ -2706,6 +2806,10 @@ spec:
                           largestBatch:
                             description: The most requests that a pod has been seen to run at once.
                             type: number
+                          largestLoad:
+                            description: The most other requests that a pod held when it accepted one and served
+                              it.
+                            type: integer
                           tokenPace:
                             description: The old pods' seconds for a token by their metrics, less what the load
                               explains.
@@ -2935,7 +3039,7 @@ spec:
                                 figures.
                               type: number
                             peak:
-                              description: The most that this has been.
+                              description: The most that this has been in this step.
                               type: number
                           required:
                           - name

@@ -134,10 +134,9 @@ def main() -> int:
         ]
         title = f"Median clients harmed before the rollback (without shadow: {len(fewer)} rollouts a cell)"
         _table(title, [*(f"  {case.name}" for case in BAD), "  all builds"], rows, cells)
-        _verdicts(
-            "the metrics alone",
-            list(pool.map(partial(measure, (*GOOD, *BAD, LATE), fewer, log=False), SCENARIOS)),
-        )
+        for source, new_log in (("the old pods' metrics", True), ("the metrics alone", False)):
+            run = partial(measure, (*GOOD, *BAD, LATE), fewer, old_log=False, new_log=new_log)
+            _verdicts(source, list(pool.map(run, SCENARIOS)))
     misses = [f"Missed, {row.scenario.name}: {miss}" for row in rows for miss in row.misses()]
     print("", *misses or ["Every row meets the targets."], sep="\n")
     return bool(misses)

@@ -46,6 +46,7 @@ class Job:
     first_at: float | None = None
     ended_at: float = 0
     fresh_tokens: int = 0
+    queue_seconds: float = 0
     steps: float = 0
     batch: float = 0
     prefilled_tokens: float = 0
@@ -143,6 +144,7 @@ class Pod:
 
     def _prefill(self, job: Job, step: float) -> None:
         ask, rng, totals = job.ask, self._rng, self.totals
+        job.queue_seconds = max(0, self.now - job.at)
         is_known = ask.prefix in self._prefixes
         self._prefixes.add(ask.prefix)
         job.fresh_tokens = ask.prompt_tokens - is_known * ask.prefix_tokens
@@ -198,6 +200,7 @@ class Pod:
         self.totals.update(ended=1, ended_tokens=ask.answer_tokens)
         self.totals.update(allowed_several=1, made_several=job.fault != "empty")
         self.totals["ended_seconds"] += ended_at - job.at  # type: ignore[assignment]
+        self.totals["queue_seconds"] += job.queue_seconds  # type: ignore[assignment]
         self.totals["broken" if job.fault == "cut" else "finished"] += 1
         self._end(job, job.fault or "ok", 500 if job.fault == "cut" and not ask.streams else 200, ended_at)
 

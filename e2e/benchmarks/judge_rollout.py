@@ -53,10 +53,17 @@ class Ending:
 
 class Rollout:
     def __init__(
-        self, scenario: Scenario, case: Case, seed: int, *, shadow: bool = True, log: bool = True
+        self,
+        scenario: Scenario,
+        case: Case,
+        seed: int,
+        *,
+        shadow: bool = True,
+        old_log: bool = True,
+        new_log: bool = True,
     ) -> None:
         rng = random.Random(f"{scenario.name} {case.name} {seed}")
-        self._case, self._log = case, log
+        self._case, self._old_log, self._new_log = case, old_log, new_log
         self._steps = [step for step in api.DEFAULT_STEPS if shadow or not step.shadow]
         self._cluster = Cluster(scenario, Build() if case.once_promoted else case.build, rng)
         self._numbers: Counter[str] = Counter()
@@ -122,18 +129,18 @@ class Rollout:
         yield replace(stage, mode=AnalysisMode.PROMOTED), seconds(api.Rollout().keep_previous)
 
     def _observe(self, stage: Stage, limit: float) -> AnalysisResult:
-        """The loop of `engine.monitor`, on the simulation's clock."""
+        """The loop of `checks.monitor`, on the simulation's clock."""
         cluster, schedule, began = self._cluster, Schedule.of(stage.options), self._cluster.now
         observer, top_up, reporting = (
             analysis.Observer(self.evidence, stage),
             analysis.SyntheticRates(stage),
             Reporting(self.evidence, stage),
         )
-        if stage.may_copy and self._log:
+        if stage.may_copy and self._old_log and self._new_log:
             cluster.copy = "all" if stage.mode is AnalysisMode.SHADOW else "failures"
         while True:
-            old = [self._scrape(pod, stage) for pod in cluster.old]
-            new = [self._scrape(pod, stage) for pod in cluster.new]
+            old = [self._scrape(pod, has_log=self._old_log) for pod in cluster.old]
+            new = [self._scrape(pod, has_log=self._new_log) for pod in cluster.new]
             observer.observe([] if stage.mode is AnalysisMode.PROMOTED else old, new, cluster.now)
             self.evidence = observer.evidence
             if (
@@ -152,11 +159,11 @@ class Rollout:
                     pod.build = self._case.build
             cluster.run(schedule.next_scrape_in(self.evidence.observed_seconds), top_up.due(observer))
 
-    def _scrape(self, pod: Pod, stage: Stage) -> Scrape:
+    def _scrape(self, pod: Pod, *, has_log: bool) -> Scrape:
         ended = [job for job in pod.jobs if job.is_over]
         pod.jobs = [job for job in pod.jobs if not job.is_over]
-        known: dict[str, Any] = {"node": pod.name, "serving": pod.serving, "has_request_log": self._log}
-        page = self._page(pod, ended) if self._log else None
+        known: dict[str, Any] = {"node": pod.name, "serving": pod.serving, "has_request_log": has_log}
+        page = self._page(pod, ended) if has_log else None
         totals = pod.totals
         counters = Counters(*(totals[name] for name in Counters._fields))
         running, waiting, usage = pod.gauges

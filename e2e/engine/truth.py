@@ -43,7 +43,7 @@ def _errors(config: Config) -> Iterator[str]:
             "discovery issue,check the warning in: https://docs.vllm.ai/en/stable/serving/env_vars.html"
         )
     if config.env.get("VLLM_USE_RUST_FRONTEND") == "1" and config.flags.middleware:
-        yield "error: argument is not supported in Rust frontend: --middleware"
+        yield "The following arguments are not implemented in Rust frontend yet:\n- middleware"
     if config.gpu is None or config.gpu.count == 0:
         yield (
             "RuntimeError: Failed to infer device type, please set the environment variable "

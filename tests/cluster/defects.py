@@ -85,11 +85,14 @@ class DefectiveApi(Api):
         return await (defect.effect(call) if defect else call.answer())
 
 
-def answers(status):
+def answers(status, message="The request could not be processed."):
     async def effect(call):
-        raise ApiError(status, "The request could not be processed.")
+        raise ApiError(status, message)
 
     return effect
+
+
+sheds = answers(503, "The engine is currently busy. Please try again later or on a different instance.")
 
 
 async def hangs(call):

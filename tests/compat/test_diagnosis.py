@@ -58,6 +58,7 @@ LINES = [
     ("NoGPUVisible", f"ImportError: libcuda.so.1: {NO_FILE}"),
     ("WrongCPUArchitecture", "exec /usr/local/bin/vllm: exec format error"),
     ("UnrecognizedArguments", "api_server.py: error: unrecognized arguments: --swap-space 4"),
+    ("UnsupportedByRustFrontEnd", "The following arguments are not implemented in Rust frontend yet:"),
     ("PortInUse", "OSError: [Errno 98] Address already in use"),
     ("OOMKilled", "Reason: OOMKilled"),
     ("ImagePullFailed", 'Back-off pulling image "example.com/vllm:1"'),

@@ -133,8 +133,8 @@ class Process:
         for name, text in files.items():
             (self.files / name).write_text(text)
 
-    def copy(self, mode, *peers):
-        self.write(copy=copy_setting(mode, [(peer.name, peer.uid) for peer in peers]))
+    def copy(self, mode, *peers, **more):
+        self.write(copy=copy_setting(mode, [(peer.name, peer.uid) for peer in peers], **more))
 
     async def ask(self, body=STREAM, path=CHAT, patience=HANG * 2, headers=(), **scope):
         """Returns the status and the body that the client got."""

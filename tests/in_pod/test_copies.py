@@ -244,6 +244,31 @@ async def test_one_good_request_is_tried_after_each_error_of_the_server(network)
 
 
 @in_virtual_time
+async def test_samples_of_good_requests_are_few_and_only_taken_when_asked_for(network):
+    old, new = checking_failures(network)
+    await new.ask()
+    new.copy("failures", old, samples=True)
+    for _ in range(20):
+        await new.ask()  # Each takes a second and a half.
+
+    copied = [each for each in await new.records() if each.other]
+    assert [(each.is_sample, each.other.outcome) for each in copied] == [(True, "ok")] * 3
+    assert len(old.server.seen) == 3
+
+
+@in_virtual_time
+async def test_a_picture_is_fetched_again_only_after_a_failure(network):
+    old, new = network.start("old"), network.start("new")
+    new.copy("failures", old, samples=True)
+    await new.ask(picture("https://pictures.example/1.png"))
+    new.server.script = BAD_REQUEST
+    await new.ask(picture("https://pictures.example/2.png"))
+
+    assert [bool(each.other) for each in await new.records()] == [False, True]
+    assert [b"2.png" in body for _, _, body in old.server.seen] == [True]
+
+
+@in_virtual_time
 async def test_a_request_that_killed_the_engine_never_reaches_a_serving_pod(network):
     old, new = checking_failures(network)
     new.server.script = whole({}, 500)

@@ -17,8 +17,10 @@ _PICTURES = [p.CLIENT, Client(p.with_a_picture, rate=0.2)]
 _SLOW_PICTURES = e.begin(Defect(d.delays(2), containing("image_url")), old=True)
 _NO_CALLS = p.failing("no-tool-call", feature="tools")
 _PINNED, _NEXT_MODEL = {"model": {"revision": "a" * 40}}, {"model": {"name": "Qwen/Qwen3-8B"}}
-_SHEDS, _COMPILES = [Defect(d.answers(503), d.queue_exceeds(3))], [Defect(d.delays(2), d.has_new_schema)]
+_SHEDS, _COMPILES = [Defect(d.sheds, d.queue_exceeds(3))], [Defect(d.delays(2), d.has_new_schema)]
 _SURGE = Client(rate=lambda seconds: 0.2 * (seconds < 60), burst=24)
+_TOKEN_COUNTERS = [p.CLIENT, Client(post("/tokenize", "prompt", user="count"), rate=0.3)]
+_COUNTING = containing('"count"')
 _OLD_POD_KILLED = Event(e.at_10, e.kill_container(new=False), after=30)
 
 
@@ -33,6 +35,10 @@ def _crash(index):
 
 def _saying(finish="stop", **message):
     return Build(defects=[Defect(d.says(finish, **message))])
+
+
+def _say_one_word(scene):
+    scene.stage.traits_of(scene.stage.new_image).defects.insert(0, Defect(d.says(content="The")))
 
 
 def _paused(name, says, step="Shadow", **more):
@@ -72,9 +78,40 @@ ROWS = [
         p.caught("ShadowFailed|AnalysisFailed", "interTokenLatency", "with a long prompt"), harmed=None,
         clients=[p.CLIENT, Client(chat(words=1500, user="longdoc"), rate=0.06)],
         new=Build(defects=[Defect(d.drags(0.08), containing("longdoc"))])),
-    Row("answers every request to tokenize with 500", ROLLED_BACK, p.by_analysis(says="to other failed"),
-        clients=[p.CLIENT, Client(post("/tokenize", "prompt", user="count"), rate=0.3)], harmed=None,
-        new=Build(defects=[Defect(d.answers(500), containing('"count"'))])),
+    Row("answers every request to tokenize with 500", ROLLED_BACK, p.in_copies(says="to /tokenize failed"),
+        clients=_TOKEN_COUNTERS, harmed=None, new=Build(defects=[Defect(d.answers(500), _COUNTING)])),
+    Row("rejects every request to tokenize", ROLLED_BACK, p.in_copies(says="to /tokenize failed"),
+        clients=_TOKEN_COUNTERS, harmed=None, new=Build(defects=[Defect(d.answers(400), _COUNTING)])),
+    Row("rejects every request to tokenize after the promotion", ROLLED_BACK, p.after_promotion(),
+        clients=_TOKEN_COUNTERS, harmed=None, afterwards=300,
+        events=e.after_promotion(e.begin(Defect(d.answers(400), _COUNTING)))),
+    Row("ends every answer after one token, after the promotion", ROLLED_BACK, p.after_promotion(),
+        old=_saying(content=_THOUGHT), new=_saying(content=_THOUGHT), clients=_WHOLE, harmed=None,
+        afterwards=300, events=e.after_promotion(_say_one_word)),
+    Row("stops calling tools after the promotion", ROLLED_BACK, p.after_promotion(),
+        old=Build(spec=p.TOOLS), clients=_TOOL_USERS, harmed=None, afterwards=400,
+        events=e.after_promotion(e.begin(Defect(d.says(content=_ORDER), containing("find_order"))))),
+    *(Row(f"answers pictures with {status} after the promotion", ROLLED_BACK, p.after_promotion(),
+          clients=_PICTURES, harmed=None, afterwards=400,
+          events=e.after_promotion(e.begin(Defect(d.answers(status), containing("image_url")))))
+      for status in (400, 500)),
+    Row("answers 503 on a busy pod after the promotion, where the old build did not", ROLLED_BACK,
+        p.after_promotion(), old=Build(spec=p.SMALL_BATCH), clients=[p.BURSTS], harmed=None, afterwards=900,
+        events=e.after_promotion(e.begin(Defect(d.answers(503), d.queue_exceeds(1))))),
+    Row("begins 5 % of replies 30 s late", ROLLED_BACK, p.in_copies(says="several times as long"),
+        clients=[Client(rate=1.5)], new=Build(defects=[Defect(d.delays(30), d.share(0.05))])),
+    Row("follows a document in the format with another", ROLLED_BACK, p.in_copies(says="no valid JSON"),
+        old=_saying(content=_ORDER), new=_saying(content=_ORDER * 2), clients=[_JSON_USER]),
+    Row("gets the Rust front end from envFrom", ROLLED_BACK,
+        Evidence("UnsupportedByRustFrontEnd", says="in spec.env too"),
+        new=Build({"VLLM_USE_RUST_FRONTEND": "1"})),
+    p.good("gets a classifier as a client after the promotion", afterwards=400, clients=[_SENTENCES],
+           events=e.after_promotion(e.add_client(Client(chat(user="classify"), rate=1))),
+           before=e.begin(Defect(d.ends_early, containing("classify")), old=True)),
+    *(p.good(f"meets a host of pictures that fails {name} after the promotion", afterwards=900, harmed=None,
+             clients=[Client(p.with_a_picture)],
+             events=e.after_promotion(e.begin(Defect(d.answers(400), d.by_chance(share)), old=True)))
+      for name, share in (("at random", 0.3), ("always", 1))),
     Row("crashes on four pods in turn after the promotion, and one old pod was killed once", ROLLED_BACK,
         p.after_promotion("restarts"), replicas=4, gpus=[4, 4], afterwards=120, harmed=None,
         events=[_OLD_POD_KILLED, *(Event(e.promoted, _crash(index), after=120) for index in range(4))]),

@@ -130,7 +130,7 @@ ROWS = [
     p.good("meets four long prompts a second after the promotion", afterwards=200,
           events=e.after_promotion(e.add_client(Client(chat(words=2500), rate=4)))),
     *(p.good(f"answers {status} when a host of pictures goes down after the promotion",
-            p.UNPROVEN, harmed=None,
+            p.ALL_PASSED, harmed=None,
             clients=[p.CLIENT, Client(p.with_a_picture, rate=0.1)],
             events=e.after_promotion(e.begin(Defect(answers(status), containing("image_url")), old=True)))
       for status in (400, 500)),

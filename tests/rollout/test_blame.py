@@ -91,6 +91,16 @@ def test_a_slow_canary_waits_for_room_on_another_node():
     assert nodes_of(cluster.until_phase("Healthy"), "new") == ["good"]
 
 
+def test_a_canary_that_crashes_for_no_known_cause_waits_for_room_on_another_node():
+    cluster = upgrading({"x": 1}, "Segmentation fault").until_phase("Blocked", "NotEnoughGPUs").run(400)
+
+    assert "whether this is the build's fault" in cluster.status.message
+    assert (cluster.serving, nodes_of(cluster, "new")) == ({"old": 1}, [None])
+
+    cluster.nodes["good"] = 1
+    assert nodes_of(cluster.until_phase("Healthy"), "new") == ["good"]
+
+
 def test_a_slow_canary_is_rolled_back_if_it_can_run_on_no_other_node():
     cluster = upgrading({"x": 1})
     cluster.cordoned = frozenset({"o"})

@@ -47,6 +47,8 @@ class Tally(Model):
     """The route, model and features that the requests share."""
     requests: int = 0
     """Those that say something about the build."""
+    served: int = 0
+    """Good replies."""
     failed: int = 0
     """Errors, cut, empty and hung replies, and rejections of what the other build accepts."""
     rejected: int = 0
@@ -57,6 +59,10 @@ class Tally(Model):
     """Requests without the pod's API key."""
     empty: int = 0
     """Empty replies, where a build has only metrics. Those show the ones that ended at their first token."""
+    unqueued: int = 0
+    """Where a build has only metrics: requests that no queue is known to have held up."""
+    unfinished: int = 0
+    """Those of them that the client gave up on."""
     disputed: int = 0
     """Rejections of one client while others are served. They are not among `requests`."""
     unproven: int = 0
@@ -72,7 +78,7 @@ class Tally(Model):
     unpaired_one_word: int = 0
     """Those of them that stopped after a word."""
     pairs: int = 0
-    """Requests that both builds answered in a shadow step."""
+    """Requests that both builds answered, in a shadow step or else since the promotion."""
     tool_calls: int = 0
     """This build's replies to them that called a tool."""
     no_call: int = 0
@@ -148,7 +154,7 @@ class KindDrift(Model):
     slowdown: float = 0
     """The mean logarithm of the latest samples' ratios to the old build's earlier figures."""
     peak: float = 0
-    """The most that this has been."""
+    """The most that this has been in this step."""
 
 
 class Cursor(Model):
@@ -194,6 +200,8 @@ class Side(Model):
     """Those that the old pods ran on."""
     largest_batch: float = 0
     """The most requests that a pod has been seen to run at once."""
+    largest_load: int = 0
+    """The most other requests that a pod held when it accepted one and served it."""
     token_pace: float = 0
     """The old pods' seconds for a token by their metrics, less what the load explains."""
     crashed: int = 0

@@ -236,6 +236,11 @@ causes:
     fix: Remove or correct it in engine.extraArgs; `vllm serve --help=all` lists what the release takes.
     phrases: ["error: unrecognized arguments", "error: argument -", "error: ambiguous option"]
 
+  - code: UnsupportedByRustFrontEnd
+    summary: vLLM's Rust front end does not accept an argument.
+    fix: If it is middleware, set VLLM_USE_RUST_FRONTEND in spec.env too, since envFrom is not read. Remove any other.
+    phrases: [not implemented in rust frontend]
+
   - &access
     code: ModelAccessDenied
     summary: The hub refused access to the model.

@@ -40,9 +40,12 @@ def drain_settings(drain: Drain) -> str:
     return json.dumps({"propagation": seconds(drain.propagation), "timeout": seconds(drain.timeout)})
 
 
-def copy_setting(copy: Literal["all", "failures"], peers: Iterable[tuple[str, str]]) -> str:
+def copy_setting(
+    copy: Literal["all", "failures"], peers: Iterable[tuple[str, str]], *, samples: bool = False
+) -> str:
     """The value of COPY_ANNOTATION. `peers` are the IP and the UID of each pod that may get the copies."""
-    return json.dumps({"copy": copy, "to": [{"ip": ip, "uid": uid} for ip, uid in sorted(peers)]})
+    setting = {"copy": copy, "to": [{"ip": ip, "uid": uid} for ip, uid in sorted(peers)]}
+    return json.dumps(setting | ({"samples": True} if samples else {}))
 
 
 def with_drain(template: Manifest, drain: Drain, revision: Revision) -> Manifest:

@@ -2,8 +2,10 @@
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, is_crash
+from vllm_fleet.diagnosis.catalog import catalog
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, shortfall
 from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.health import Health, revision_failure
@@ -84,10 +86,15 @@ def _shortfall(state: RolloutState, target: RevisionState) -> Finding | None:
     if cause and (lessons := lessons_of(target, state.learned)):
         nodes = ", ".join(f"{lesson.node} ({lesson.cause})" for lesson in lessons)
         left_out = f"Its pods are kept off {nodes}, which `retry` forgets."
-        for lesson in (each for each in lessons if each.cause == Code.NODE_SUSPECTED):
+        for lesson in filter(_is_only_suspected, lessons):
             left_out += f" Another node must show whether this is the build's fault: {lesson.evidence}"
         return cause.model_copy(update={"message": f"{cause.message} {left_out}"})
     return cause
+
+
+def _is_only_suspected(lesson: Lesson) -> bool:
+    cause = catalog().by_code.get(lesson.cause)
+    return cause is None or cause.learn != "Node"
 
 
 def _external_failure(state: RolloutState, target: RevisionState) -> Finding | None:

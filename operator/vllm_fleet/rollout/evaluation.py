@@ -10,6 +10,7 @@ from vllm_fleet.api.status import Phase
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.rollout.analysis import evaluate
 from vllm_fleet.rollout.analysis.observer import NO_NEW_POD
+from vllm_fleet.rollout.analysis.pairs import worse_replies
 from vllm_fleet.rollout.analysis.stage import AnalysisMode
 from vllm_fleet.rollout.due_checks import Monitoring, due_monitoring, old_pods
 from vllm_fleet.rollout.health import Health
@@ -82,8 +83,9 @@ def _failure_since_promotion(
     state.promotion = state.promotion.model_copy(update={"evidence": observed.observation.evidence})
     analysis = evaluate(observed.observation.evidence, monitoring.stage)
     if analysis.result is not Result.FAIL:
-        new = observed.observation.evidence.target
-        doubts = {"errorRate": new.clients.unproven, "restarts": new.restarts}
+        evidence = observed.observation.evidence
+        is_doubtful = evidence.target.clients.unproven or worse_replies(evidence, monitoring.stage)
+        doubts = {"errorRate": is_doubtful, "restarts": evidence.target.restarts}
         state.record(check for check in analysis.checks if doubts.get(check.name))
         return None
     message = f"After its promotion: {_whole(analysis.message)}"

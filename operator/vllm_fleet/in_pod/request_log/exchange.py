@@ -13,7 +13,7 @@ from .faults import contained
 from .log import Log
 from .pod import Pod
 from .reply import Reply
-from .request import MOST_BYTES, OTHER, Request, route_of
+from .request import MOST_BYTES, WITHOUT_MODEL, Request, route_of
 
 # A stream's chunks are read in batches, which costs far less than one by one.
 _BATCH_SECONDS = 5
@@ -37,9 +37,10 @@ class Exchange:
         self.headers = dict(reversed(scope["headers"]))
         self.has_key = pod.has_key(self.headers.get(b"authorization", b""))
         self.route = route_of(scope)
+        self.is_inference = self.route not in WITHOUT_MODEL
         self.result = dict(slots.REPLY)
         self.record: Json = {"number": 0, "source": source, "route": self.route, "reply": self.result}
-        self.record.update(model="", features=[], client="", size=0)
+        self.record.update(model="", features=[], client="", size=0, is_sample=False)
         self.request: Request | None = None
         self.body = b""
         self.on_accepted: Callable[[Exchange], None] | None = None
@@ -150,7 +151,7 @@ class Exchange:
         self.body, self._parts, size = body, [], self.record["size"]
         self.request = request = Request(self.route, body, size, self._pod.stores_responses)
         prompt, request.prompt = request.prompt, b""
-        if self.route == OTHER:
+        if not self.is_inference:
             return
         self.record["features"] = request.features
         self.result["is_first_use"] = request.setup not in self._pod.setups
@@ -191,7 +192,7 @@ class Exchange:
             if (
                 self.request
                 and self._reply.status == 200
-                and self.route != OTHER
+                and self.is_inference
                 and len(models) < _MOST_MODELS
             ):
                 models.add(self.request.model)
@@ -259,7 +260,7 @@ class Exchange:
             self.result["prefilled_bytes"] = state["prefilled"] - joined["prefilled"]
 
     def _described(self) -> Json:
-        model = self.request.model if self.request and self.route != OTHER else ""
+        model = self.request.model if self.request and self.is_inference else ""
         # A name that was never served may be any text.
         name = re.sub(r'[\0-\x1f"\\]', "_", model[:128]) if model in self._pod.models else "?"
         name = name.encode(errors="replace")[:128].decode(errors="ignore")

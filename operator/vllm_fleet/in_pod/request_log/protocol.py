@@ -10,6 +10,8 @@ import hmac
 LOG_PATH, OFFER_PATH, COPY_PATH = "/vllm-fleet/requests", "/vllm-fleet/offer", "/vllm-fleet/copy"
 POD_HEADER, ACCESS_HEADER = b"x-vllm-fleet-pod", b"x-vllm-fleet-access"
 OFFER_HEADER, COPY_HEADER = b"x-vllm-fleet-offer", b"x-vllm-fleet-copy"
+FAILURE, SAMPLE = -1, -2
+"""In place of the sender's load, for a copy whose speed is of no interest."""
 BUSY, HAS_SIDE_EFFECTS = 429, 422
 LONGEST_COPY_SECONDS = 900
 

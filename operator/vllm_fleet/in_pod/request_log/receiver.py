@@ -13,7 +13,8 @@ from .pod import Pod
 from .request import MOST_BYTES, Request, route_of
 
 _EXTRA_LOAD = 2
-_MOST_COPIES, _MOST_FAILURES = 256, 4
+_MOST_COPIES = 256
+_MOST_AT_ONCE = {protocol.FAILURE: 4, protocol.SAMPLE: 2}  # Samples leave room for failures.
 
 
 class Receiver:
@@ -57,10 +58,12 @@ class Receiver:
                 self._running -= 1
 
     def _has_room(self, load: int) -> bool:
-        """`load` is the sender's, or -1 for a failure, whose speed is of no interest."""
+        """`load` is the sender's."""
         with self._log.locked() as state:
             here = max(state["open"], self._running)
-        fits = self._running < _MOST_FAILURES if load < 0 else here <= min(load + _EXTRA_LOAD, _MOST_COPIES)
+        fits = (
+            self._running < _MOST_AT_ONCE[load] if load < 0 else here <= min(load + _EXTRA_LOAD, _MOST_COPIES)
+        )
         return fits and not self._stopping()
 
     async def _run(self, exchange: Exchange, body: bytes, receive: Receive) -> Json:

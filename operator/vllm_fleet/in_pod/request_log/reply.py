@@ -6,7 +6,7 @@ import zlib
 from typing import Any
 
 from .asgi import Json
-from .request import COMPLETIONS, GENERATE, MESSAGES, OTHER, POOLING, RESPONSES
+from .request import COMPLETIONS, GENERATE, MESSAGES, POOLING, RESPONSES, WITHOUT_MODEL
 
 _MOST_BYTES = 4 << 20
 _BYTES_PER_TOKEN = 4
@@ -22,6 +22,7 @@ _VECTOR = re.compile(
     rb'"(?:embeddings?|data|probs|\w*score|float|u?binary|base64)": ?\[*(?:"[^"]|[\d-])'
     rb'|"answers": ?[\[{][^\]}]'
 )
+_SHED = b"try again later or on a different instance"  # In vLLM's 503 for a full queue.
 _PROMPT_TOKENS = re.compile(rb'"prompt_tokens": ?(\d{1,9})')
 
 # Most events hold a little text and nothing else, which a search finds for a tenth of the cost of parsing.
@@ -47,12 +48,13 @@ class Reply:
         self._plain = re.compile(_PLAIN.get(route, _PLAIN_CHAT))
         self._inflate = zlib.decompressobj(47) if encoding in (b"gzip", b"deflate") else None
         is_known = (self.is_stream or b"json" in kind) and (self._inflate or encoding == b"identity")
-        self._is_opaque = not is_known or route == OTHER or self.status >= 300
+        self._is_opaque = not is_known or route in WITHOUT_MODEL or self.status >= 300
+        self._is_shed = self.status == 503 and b"retry-after" in headers
         self._rest = bytearray()
         self._text = self._reasoning = self._events = self._tokens = self._error = 0
         self._prompt_tokens: Any = None
         self._called_tool = self._has_logprobs = self._is_json = False
-        self._documents: dict[object, list[str]] = {}  # Text that should be JSON, until the reply ends.
+        self._documents: dict[tuple[object, bool], list[str]] = {}  # What should be JSON, until the end.
         self._reasons: dict[object, str] = {}  # By choice. Empty until that has finished.
 
     def feed(self, data: bytes) -> None:
@@ -66,6 +68,7 @@ class Reply:
                 self._read_events(bytes(lines))
             self._is_opaque |= len(self._rest) > _MOST_BYTES
         if self._is_opaque:
+            self._is_shed |= self.status == 503 and _SHED in data
             self._rest.clear()
             self.progress += len(data)
 
@@ -74,7 +77,9 @@ class Reply:
         if self._rest and ended:
             (self._read_events if self.is_stream else self._read_whole)(bytes(self._rest))
         self._rest.clear()
-        self._is_json = bool(self._documents) and all(map(_is_json, self._documents.values()))
+        self._is_json = bool(self._documents) and all(
+            _is_json("".join(parts), are_calls) for (_, are_calls), parts in self._documents.items()
+        )
         self._documents.clear()
         reasons = set(self._reasons.values())
         if (code := self._error or self.status) >= 400:
@@ -85,7 +90,7 @@ class Reply:
         is_whole = bool(reasons) if self.is_stream and not self._is_opaque else ended
         if not is_whole or "" in reasons:
             return "cut"
-        needs_content = self._route != OTHER and "queued" not in reasons
+        needs_content = self._route not in WITHOUT_MODEL and "queued" not in reasons
         only_reasoned = 0 < self._text == self._reasoning and not reasons & _AT_THE_LIMIT
         has_content = self._called_tool or (self.progress and not only_reasoned)
         return "ok" if has_content or not needs_content else "empty"
@@ -105,6 +110,7 @@ class Reply:
             "called_tool": self._called_tool,
             "is_json": self._is_json,
             "has_logprobs": self._has_logprobs,
+            "is_shed": self._is_shed,
         }
 
     def _read_events(self, lines: bytes) -> None:
@@ -189,12 +195,13 @@ class Reply:
         self.progress += size
 
 
-def _is_json(parts: list[str]) -> bool:
-    """The arguments of several calls follow one another."""
-    rest = "".join(parts).strip()
+def _is_json(text: str, are_calls: bool) -> bool:
+    """The arguments of several calls follow one another. A format allows one document."""
+    rest = text.strip()
     try:
-        while rest:
-            rest = rest[json.JSONDecoder().raw_decode(rest)[1] :].lstrip()
+        while rest := rest[json.JSONDecoder().raw_decode(rest)[1] :].lstrip():
+            if not are_calls:
+                return False
     except (ValueError, RecursionError):
         return False
     return True

@@ -18,20 +18,21 @@ POOLING = (
     *("/rerank", "/v1/rerank", "/v2/rerank", "/v1/systemone", "/invocations"),
 )
 OTHER = "other"
+TOKENIZING = ("/tokenize", "/detokenize", "/v1/messages/count_tokens")
+WITHOUT_MODEL = (*TOKENIZING, OTHER)
 
 # In the order in which they reach the model.
 _PROMPT = ("model", "cache_salt", "tools", "system", "instructions", "messages", "prompt", "input")
 _FORMATS = ("structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar")
-_STATEFUL = ("background", "previous_response_id", "conversation", "kv_transfer_params", "ec_transfer_params")
+_STATEFUL = ("previous_response_id", "conversation", "kv_transfer_params", "ec_transfer_params")
 _MEDIA = re.compile(rb'"type":"(?:input_)?(?:image|audio|video)')
-# The server would fetch it once more, or look for it in a cache that only this pod has.
-_MEDIA_ELSEWHERE = re.compile(rb'(?:url":"(?!data:)|"uuid":")')
+_MEDIA_URL = re.compile(rb'url":"(?!data:)')
 _FIELD = re.compile(rb'"(model|stream)"(?:\s*:\s*"?|\r\n\r\n)([^"\r,}]{1,128})')
 
 
 def route_of(scope: Json) -> str:
     path: str = scope["path"].removeprefix(scope.get("root_path") or "")
-    return path if path in _GENERATING or path in POOLING else OTHER
+    return path if path in _GENERATING or path in POOLING or path in TOKENIZING else OTHER
 
 
 class Request:
@@ -58,15 +59,21 @@ class Request:
         self.features = [name for name, value in asked.items() if value]
         # This ends the engine of some builds, and one that has the cure may be refusing it for that reason.
         self.scores_prompt = fields.get("prompt_logprobs") is not None or bool(fields.get("echo"))
-        self.has_side_effects = bool(
-            route == OTHER
-            or any(map(fields.get, _STATEFUL))
+        rests_on_state = bool(
+            any(map(fields.get, _STATEFUL))
             or b"_transfer_params" in compact([fields.get("vllm_xargs"), fields.get("sampling_params")])
-            or (media and _MEDIA_ELSEWHERE.search(self.prompt))
-            or (route == RESPONSES and _keeps_or_calls(fields, stores_responses))
+            or (media and b'"uuid":"' in self.prompt)  # In a cache that only this pod has.
+            or (route == RESPONSES and _calls_server_tools(fields))
         )
-        # No copy can show what the other build makes of these, so they are compared among themselves.
-        if route != OTHER and (self.has_side_effects or size > MOST_BYTES):
+        is_stored = route == RESPONSES and stores_responses and fields.get("store") is not False
+        self.has_side_effects = bool(
+            route == OTHER or rests_on_state or is_stored or fields.get("background")
+        )
+        self.fetches_media = bool(media and _MEDIA_URL.search(self.prompt))
+        # No shadow step shows what the other build makes of these, so they are compared among themselves.
+        if rests_on_state or self.fetches_media:
+            self.features.append("remote")
+        elif self.has_side_effects or size > MOST_BYTES:
             self.features.append("uncopyable")
 
 
@@ -99,9 +106,7 @@ def _is_batch(prompt: object) -> bool:
     return isinstance(prompt, list) and len(prompt) > 1 and not isinstance(prompt[0], int)
 
 
-def _keeps_or_calls(fields: Json, stores_responses: bool) -> bool:
-    """Whether the server stores the response, or runs a tool itself."""
+def _calls_server_tools(fields: Json) -> bool:
     tools = fields.get("tools")
     kinds = [tool.get("type") for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
-    is_stored = stores_responses and fields.get("store") is not False
-    return is_stored or any(kind not in ("function", "custom", "namespace") for kind in kinds)
+    return any(kind not in ("function", "custom", "namespace") for kind in kinds)

@@ -19,6 +19,7 @@ Connect = Callable[[str], AbstractAsyncContextManager[App]]
 
 # Copies a second, and at once. A quarter of the second is kept for kinds of request not lately copied.
 _LIMITS = {"all": (20, 64), "failures": (1, 8)}
+_SAMPLES = 0.25  # The share of the limits for failures that good requests may use.
 _MOST_BYTES_IN_FLIGHT = 32 << 20
 _RARE_SECONDS = 10
 _PATIENCE_SECONDS, _PATIENCE_FACTOR, _PATIENCE_STEP_SECONDS = 30, 3, 5
@@ -51,32 +52,39 @@ class Sender:
         self._copied_at: dict[str, float] = {}
 
     def watch(self, exchange: Exchange) -> None:
-        mode = self._pod.copy_setting().get("copy")
-        if mode == "all":
+        setting = self._pod.copy_setting()
+        if setting.get("copy") == "all":
             exchange.on_accepted = lambda _: self._start(exchange, "all")
-        elif mode == "failures":
-            exchange.on_end = self._start_if_failed
+        elif setting.get("copy") == "failures":
+            exchange.on_end = lambda _: self._start_if_due(exchange, bool(setting.get("samples")))
 
-    def _start_if_failed(self, exchange: Exchange) -> None:
+    def _start_if_due(self, exchange: Exchange, takes_samples: bool) -> None:
         """A good request follows a server's error, to show whether the old build fails at random too."""
-        outcome = exchange.result["outcome"]
-        if (outcome in _FAILURES and not exchange.is_refused) or (outcome == "ok" and self._owes_control):
+        outcome, record = exchange.result["outcome"], exchange.record
+        is_comparable = exchange.is_inference and "remote" not in record["features"]
+        if outcome in _FAILURES and not exchange.is_refused:
             self._start(exchange, "failures")
-            self._owes_control = outcome not in ("ok", "rejected") and "not_copied" not in exchange.record
+            if is_comparable:
+                self._owes_control = outcome != "rejected" and "not_copied" not in record
+        elif outcome == "ok" and is_comparable and (self._owes_control or takes_samples):
+            record["is_sample"], self._owes_control = not self._owes_control, False
+            self._start(exchange, "failures")
 
     def _start(self, exchange: Exchange, mode: str) -> None:
         request, record, now = exchange.request, exchange.record, self._clock()
         if not request:
             return
-        rate, most = _LIMITS[mode]
-        kind = repr([record["route"], record["model"], record["features"], mode == "all" or record["client"]])
+        (rate, most), is_sample = _LIMITS[mode], record["is_sample"]
+        client = mode == "all" or is_sample or record["client"]
+        kind = repr([record["route"], record["model"], record["features"], client])
         is_rare = now - self._copied_at.get(kind, -_RARE_SECONDS) >= _RARE_SECONDS
-        share = 1 if is_rare else 0.75
+        share = _SAMPLES * is_rare if is_sample else 1 if is_rare else 0.75
         used = max(len(self.tasks), (self._paid_until - now) * rate) / most
-        is_risky = b"content-encoding" in exchange.headers or (mode == "failures" and request.scores_prompt)
+        # After a failure a picture's host is asked once more, as it would be if the client tried again.
+        is_risky = request.scores_prompt if mode == "failures" else request.fetches_media
         if record["size"] > MOST_BYTES:
             record["not_copied"] = "tooLarge"
-        elif request.has_side_effects or is_risky:
+        elif request.has_side_effects or is_risky or b"content-encoding" in exchange.headers:
             record["not_copied"] = "sideEffects"
         elif max(used, self._bytes / _MOST_BYTES_IN_FLIGHT) >= share:
             record["not_copied"] = "busy"
@@ -87,7 +95,7 @@ class Sender:
             self._paid_until = max(self._paid_until, now) + 1 / rate
             self._bytes += record["size"]
             exchange.holds += 1
-            task = asyncio.ensure_future(self._copy(exchange, exchange.body, mode, is_rare))
+            task = asyncio.ensure_future(self._copy(exchange, exchange.body, mode, is_rare and not is_sample))
             self.tasks.add(task)
             task.add_done_callback(self.tasks.discard)
 
@@ -118,7 +126,8 @@ class Sender:
         self._turn += 1
         target = setting["to"][self._turn % len(setting["to"])]
         uid, nonce = target["uid"].encode(), self._random(16).hex().encode()
-        load = exchange.result["open_at_start"] if mode == "all" else -1
+        untimed = protocol.SAMPLE if exchange.record["is_sample"] else protocol.FAILURE
+        load = exchange.result["open_at_start"] if mode == "all" else untimed
         offer = b"%b %b %d" % (nonce, protocol.signature(uid, b"sender", nonce).encode(), load)
         async with self._connect(target["ip"]) as peer:
             scope = derived({}, "POST", protocol.OFFER_PATH, [(protocol.OFFER_HEADER, offer)])

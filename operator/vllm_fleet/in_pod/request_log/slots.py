@@ -7,19 +7,22 @@ from typing import Any
 
 from .asgi import Json, compact
 
-SIZE = 816
+SIZE = 848
 REPLY: Json = {
     "outcome": "open",
     **dict.fromkeys(("first_token", "prompt_tokens")),
     **dict.fromkeys(("tokens_are_exact", "truncated", "called_tool"), False),
-    **dict.fromkeys(("is_json", "has_logprobs", "is_first_use"), False),
+    **dict.fromkeys(("is_json", "has_logprobs", "is_first_use", "is_shed"), False),
     **dict.fromkeys(("status", "seconds", "silent", "tokens", "text_bytes", "chunks", "fresh_bytes"), 0),
     **dict.fromkeys(
         ("open_at_start", "waiting_at_start", "batch", "prefilled_bytes", "recent_bytes", "reasoning_bytes"),
         0,
     ),
 }
-_REQUEST = ("number", "started_at", "source", "route", "model", "features", "client", "size", "not_copied")
+_REQUEST = (
+    *("number", "started_at", "source", "route", "model", "features"),
+    *("client", "size", "not_copied", "is_sample"),
+)
 
 
 def write(file: int, offset: int, value: object, size: int = SIZE) -> None:

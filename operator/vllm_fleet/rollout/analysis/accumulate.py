@@ -20,7 +20,7 @@ from vllm_fleet.api.evidence import (
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
 from vllm_fleet.rollout.analysis.from_metrics import token_pace
 from vllm_fleet.rollout.analysis.matching import add_samples, slowdown, weight
-from vllm_fleet.rollout.analysis.request_log import OTHER_ROUTES
+from vllm_fleet.rollout.analysis.request_log import ROUTES_WITHOUT_MODEL
 from vllm_fleet.rollout.analysis.windows import of_any_way
 
 LATENCIES = ("first_token", "inter_token", "end_to_end")
@@ -44,7 +44,7 @@ def add_counts(side: Side, activities: Sequence[Activity]) -> Side:
     kinds = {tally.name: tally for tally in side.kinds}
     for kind, more in counts.items():
         # Such calls would dilute the failures of those that ask the model.
-        everything.update(more if kind != OTHER_ROUTES else {"unproven": more["unproven"]})
+        everything.update({"unproven": more["unproven"]} if kind in ROUTES_WITHOUT_MODEL else more)
         if kind != ANY_KIND:
             kinds[kind] = _add(kinds.get(kind) or Tally(name=kind), more, waits[kind])
     by_interest = sorted(kinds.values(), key=lambda tally: (of_any_way(tally).rate < 0.5, -tally.requests))
@@ -58,7 +58,7 @@ def add_counts(side: Side, activities: Sequence[Activity]) -> Side:
             "clients": _add(
                 side.clients,
                 everything,
-                [wait for kind in waits.keys() - {OTHER_ROUTES} for wait in waits[kind]],
+                [wait for kind, each in waits.items() if kind not in ROUTES_WITHOUT_MODEL for wait in each],
             ),
             "kinds": sorted(by_interest[:MAX_KINDS], key=lambda tally: tally.name),
             "restarts": side.restarts + sum(each.restarts for each in activities),
@@ -66,6 +66,7 @@ def add_counts(side: Side, activities: Sequence[Activity]) -> Side:
             "hung": sum(each.hung for each in activities),
             "stalled_seconds": max((each.stalled_seconds for each in activities), default=0),
             "largest_batch": max([side.largest_batch, *(each.largest_batch for each in activities)]),
+            "largest_load": max([side.largest_load, *(each.largest_load for each in activities)]),
         }
     )
 

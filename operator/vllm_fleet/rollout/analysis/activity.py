@@ -1,5 +1,6 @@
 """What is read from a pod, and what that says it did, in terms that do not depend on the source."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -51,6 +52,9 @@ class Activity:
     first_tokens: list[float] = field(default_factory=list)
     interval: Interval | None = None
     largest_batch: float = 0
+    largest_load: int = 0
+    queue_seconds: float = math.inf
+    """The longest that a request which has just ended can have stood in the engine's queue."""
     restarts: int = 0
     crashed: int = 0
     under_way: Counter[str] = field(default_factory=Counter)

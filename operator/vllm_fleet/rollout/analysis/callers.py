@@ -8,6 +8,7 @@ from vllm_fleet.rollout.analysis.confidence import Share
 
 _MAX_CALLERS = 1000
 _EXCUSES = 3  # For each control, since none is sent once every request fails.
+_STREAK = 8  # An unreliable host seldom fails one build and spares the other so many times in a row.
 _FAR_MORE = 3  # Among clients that fail alike, one always has the most failures.
 
 
@@ -33,6 +34,20 @@ class Controls:
         return self.was_last_excused
 
 
+class RemoteRequests:
+    """Tells a build's fault from a fault of what a request rests on, such as the host of a picture."""
+
+    def __init__(self) -> None:
+        self._streak = 0
+
+    def note(self, *, only_new_fails: bool) -> None:
+        self._streak = self._streak + 1 if only_new_fails else 0
+
+    @property
+    def blames_the_build(self) -> bool:
+        return self._streak >= _STREAK
+
+
 class Callers:
     """Who has been served by one pod, and who has not."""
 
@@ -45,6 +60,7 @@ class Callers:
         self._never_served: Counter[str] = Counter()
         self._blamed: str | None = None
         self.controls = Controls()
+        self.remote = RemoteRequests()
 
     def serve(self, client: str, kind: str) -> None:
         self._clients[client] = self._clients.pop(client, 0) + 1

@@ -18,6 +18,7 @@ from vllm_fleet.rollout.analysis.windows import (
     SYNTHETIC,
     TIMED_OUT,
     UNAUTHORIZED,
+    UNFINISHED,
     WAYS,
     FailureRun,
 )
@@ -33,6 +34,7 @@ _WORDS = {
     DISPUTED: "clients' requests were rejected",
     EMPTY: "clients' requests got an empty reply",
     TIMED_OUT: "clients' requests failed or were given up on",
+    UNFINISHED: "clients' requests were given up on with no queue",
     UNAUTHORIZED: "clients' requests were unauthorized",
     SYNTHETIC: "synthetic requests failed",
 }
@@ -44,7 +46,7 @@ def error_rate(evidence: Evidence, stage: Stage, progress: StepProgress) -> Chec
     runs = sorted(windows.runs(evidence, limit), key=lambda run: -run.odds)
     disputed = next((run for run in runs if run.name == DISPUTED and run.is_sure), None)
     runs = [run for run in runs if run.name != DISPUTED]
-    if sure := [run for run in runs if run.is_sure and _blames_the_build(run, evidence)]:
+    if sure := [run for run in runs if run.is_sure and _blames_the_build(run, evidence, stage)]:
         return _failure(evidence, min(sure, key=lambda run: run.name not in WAYS), runs, limit, "99.5 %")
     if disputed and stage.mode is not AnalysisMode.PROMOTED and _were_never_copied(disputed, evidence):
         return _failure(evidence, disputed, runs, limit, "99.5 %")
@@ -100,8 +102,10 @@ def locks_clients_out(evidence: Evidence, stage: Stage) -> bool:
     return any(run.name == UNAUTHORIZED and run.is_sure for run in runs)
 
 
-def _blames_the_build(run: FailureRun, evidence: Evidence) -> bool:
+def _blames_the_build(run: FailureRun, evidence: Evidence, stage: Stage) -> bool:
     if run.name == REJECTED and evidence.source == METRICS:
+        if stage.by_gateway and stage.mode is AnalysisMode.ANALYZE and run.old.rate <= run.new.rate / 10:
+            return True  # It picks a pod for each request, so a careless client meets both builds.
         # Fewer may be one client's, whose connection leads to a new pod.
         return run.new.surely_above(0.25 if run.new.rate >= 0.9 else 0.5)
     if run.name == EMPTY:  # Fewer may be one client's, or of a sort that the old pods' metrics miss.
@@ -156,7 +160,10 @@ def _doubt(
             return Result.WARN if is_better else Result.INCONCLUSIVE, found
     for run in runs:
         if run.name in windows.CLIENTS_TOO and old[run.name].rate > limit and run.new.rate < 0.5:
-            continue  # The old build meets such clients too.
+            # The old build meets such clients too. Without copies, only more requests show what those hide.
+            may_hide = evidence.source == METRICS and run.new.likely_worse_than(run.old, ONE_LOOK)
+            if not may_hide or progress.is_wait_over:
+                continue
         is_all_of_a_kind = (
             run.name not in WAYS and new.get(run.name) == run.new and run.new.bad == run.new.total > 1
         )

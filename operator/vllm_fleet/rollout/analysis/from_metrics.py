@@ -21,7 +21,7 @@ def failures(requests: Requests) -> tuple[int, int]:
     return replies, min(replies, max(requests.refused + broken_streams, requests.broken))
 
 
-def count_endings(done: Counters, scrape: Scrape, activity: Activity, *, queues: bool) -> None:
+def count_endings(done: Counters, scrape: Scrape, activity: Activity, *, is_new: bool) -> None:
     requests = Requests(
         answered=round(done.answered),
         refused=round(done.refused),
@@ -35,15 +35,19 @@ def count_endings(done: Counters, scrape: Scrape, activity: Activity, *, queues:
     clients = max(0, replies - scrape.synthetic)
     failed = min(clients, max(0, activity.errors - scrape.synthetic_failed))
     # vLLM counts a reply whose client left as a 2xx, and gives it no finish reason.
-    unfinished = 0 if queues else max(0, requests.answered - requests.finished - requests.broken)
+    unfinished = min(clients - failed, max(0, requests.answered - requests.finished - requests.broken))
+    # In a queue any build's clients give up. The old build's count all the same, to be safe.
+    queues = activity.interval is None or activity.interval.waiting > 0
     # Where more was allowed, a lone token is the one that ends the reply.
     empty = max(0, round(done.allowed_several - done.made_several - done.broken))
-    timed_out = min(unfinished, clients - failed)
+    timed_out = 0 if queues and is_new else unfinished
     activity.kinds[ANY_KIND].update(
         requests=clients + round(done.rejected),
         failed=failed,
         rejected=round(done.rejected),
         timed_out=timed_out,
+        unqueued=0 if queues else clients,
+        unfinished=0 if queues else unfinished,
         empty=min(empty, clients - failed - timed_out),
     )
 

@@ -1,6 +1,7 @@
 """What one part of a rollout leaves to the next."""
 
 from vllm_fleet.api.evidence import Evidence, Side
+from vllm_fleet.rollout.analysis import pairs
 from vllm_fleet.rollout.analysis.accumulate import LATENCIES
 from vllm_fleet.rollout.analysis.stored import damage, upgraded
 from vllm_fleet.rollout.analysis.windows import SYNTHETIC
@@ -10,6 +11,7 @@ _LASTING = (
     "kinds",
     "cursors",
     "largest_batch",
+    "largest_load",
     "token_pace",
     "restarts",
     "crashed",
@@ -33,7 +35,7 @@ def next_step(evidence: Evidence) -> Evidence:
         windows=[window for window in evidence.windows if window.name != SYNTHETIC],
         stable_nodes=evidence.stable_nodes,
         drift=evidence.drift,
-        kind_drift=evidence.kind_drift,
+        kind_drift=[each.model_copy(update={"peak": max(0, each.slowdown)}) for each in evidence.kind_drift],
         failures=evidence.failures,
         nodes=[node.model_copy(update={"samples": 0, "slowdown": 0}) for node in evidence.nodes],
     )
@@ -42,9 +44,11 @@ def next_step(evidence: Evidence) -> Evidence:
 def after_promotion(evidence: Evidence) -> Evidence:
     """The old pods are read no more, so their figures stay as they are."""
     evidence = next_step(evidence)
-    stable = evidence.stable.model_copy(update={"cursors": [], "hung": 0})
+    stable = _without_pairs(evidence.stable).model_copy(update={"cursors": [], "hung": 0})
     drift = [each.model_copy(update={"at_promotion": each.slowdown}) for each in evidence.drift]
-    return evidence.model_copy(update={"stable": stable, "drift": drift})
+    return evidence.model_copy(
+        update={"stable": stable, "target": _without_pairs(evidence.target), "drift": drift}
+    )
 
 
 def without_target(evidence: Evidence) -> Evidence:
@@ -60,6 +64,13 @@ def without_target(evidence: Evidence) -> Evidence:
         drift=evidence.drift,
         kind_drift=evidence.kind_drift,
     )
+
+
+def _without_pairs(side: Side) -> Side:
+    """A shadow step's many would hide what the few samples after the promotion show."""
+    none = dict.fromkeys(pairs.COUNTS, 0)
+    kinds = [tally.model_copy(update=none) for tally in side.kinds]
+    return side.model_copy(update={"clients": side.clients.model_copy(update=none), "kinds": kinds})
 
 
 def _only(side: Side, *names: str) -> Side:

@@ -32,6 +32,9 @@ class ReplyDifference:
     """A smaller share only pauses, since a change of settings may be meant to bring it about."""
     is_of_any_model: bool = False
     """Whether other weights are no reason for it."""
+    opposite: str | None = None
+    """A difference of the old build's that this one may only mirror."""
+    is_slowness: bool = False
 
 
 def stops_after_a_word(reply: Reply) -> bool:
@@ -69,7 +72,7 @@ def _is_not_json(reply: Reply, other: Reply) -> bool:
 def _is_later(reply: Reply, other: Reply) -> bool:
     prefill, other_prefill = (each.fresh_bytes + each.recent_bytes for each in (reply, other))
     has_more_to_do = prefill > 2 * other_prefill + _A_PROMPT or reply.is_first_use > other.is_first_use
-    if has_more_to_do or reply.open_at_start > other.open_at_start:
+    if has_more_to_do:
         return False
     waits = [(reply.first_token, other.first_token)] if reply.first_token and other.first_token else []
     if not waits or (
@@ -84,7 +87,9 @@ DIFFERENCES = {
     "no_call": ReplyDifference(
         "called no tool", lambda reply, other: other.called_tool and not reply.called_tool, 0.03
     ),
-    "one_word": ReplyDifference("stopped after a word", _is_one_word, is_of_any_model=True),
+    "one_word": ReplyDifference(
+        "stopped after a word", _is_one_word, is_of_any_model=True, opposite="unending"
+    ),
     "not_json": ReplyDifference("gave no valid JSON", _is_not_json, is_of_any_model=True),
     "no_logprobs": ReplyDifference(
         "gave no logprobs", lambda reply, other: other.has_logprobs > reply.has_logprobs, is_of_any_model=True
@@ -93,20 +98,37 @@ DIFFERENCES = {
         "left its reasoning in the answer", lambda reply, other: _parses_reasoning(other, reply), 0.2, 1
     ),
     "unending": ReplyDifference(
-        "ran into the limit of tokens", lambda reply, other: reply.truncated > other.truncated, 0.03, 0.2
+        "ran into the limit of tokens",
+        lambda reply, other: reply.truncated > other.truncated,
+        0.03,
+        0.2,
+        opposite="one_word",
     ),
     "shorter": ReplyDifference("gave a far shorter answer", _is_shorter, 0.2, 1),
-    "later": ReplyDifference("took several times as long to answer", _is_later),
+    "later": ReplyDifference("took several times as long to answer", _is_later, is_slowness=True),
 }
 """By the field of a `Tally` that counts it."""
-# Where one build stops after a word and the other never does, either may be the broken one.
-_OPPOSITES = {"unending": "one_word", "one_word": "unending"}
+COUNTS = ("pairs", "tool_calls", *DIFFERENCES)
 
 
-def counts(reply: Reply, other: Reply) -> dict[str, int]:
-    """What a pair adds to the tally of the build that gave `reply`."""
-    differences = {name: int(each.applies(reply, other)) for name, each in DIFFERENCES.items()}
+def counts(reply: Reply, other: Reply, queue_seconds: float | None) -> dict[str, int]:
+    """What a pair adds to the tally of the build that gave `reply`.
+
+    `queue_seconds` is the most that it can have stood in a queue, or None if the times cannot be compared.
+    """
+    if queue_seconds is not None and reply.open_at_start > other.open_at_start:
+        reply = _without_queue(reply, other, queue_seconds)
+    differences = {
+        name: int(each.applies(reply, other))
+        for name, each in DIFFERENCES.items()
+        if queue_seconds is not None or not each.is_slowness
+    }
     return {"pairs": 1, "tool_calls": int(reply.called_tool), **differences}
+
+
+def _without_queue(reply: Reply, other: Reply, seconds: float) -> Reply:
+    first_token = reply.first_token and max(reply.first_token - seconds, other.first_token or 0)
+    return reply.model_copy(update={"first_token": first_token, "seconds": max(0, reply.seconds - seconds)})
 
 
 def worse_replies(evidence: Evidence, stage: Stage) -> tuple[Result, str, str | None] | None:
@@ -116,10 +138,10 @@ def worse_replies(evidence: Evidence, stage: Stage) -> tuple[Result, str, str | 
 
 
 def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str, str | None]]:
-    if stage.mode is not AnalysisMode.SHADOW:
+    if stage.mode not in (AnalysisMode.SHADOW, AnalysisMode.PROMOTED):
         return
     old_kinds = {tally.name: tally for tally in evidence.stable.kinds}
-    may_wait = evidence.observed_seconds < Schedule.of(stage.options).wait_end
+    may_wait = stage.mode.is_timed and evidence.observed_seconds < Schedule.of(stage.options).wait_end
     pairs = evidence.target.clients.pairs
     if may_wait and 0 < pairs < (earlier := evidence.stable.clients.pairs - pairs):
         # With fewer, a build that failed the last try could pass this one by luck.
@@ -137,23 +159,23 @@ def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str, s
                 continue
             found = _described(new, difference, ours, theirs)
             if Share(ours, ours + theirs).surely_above(_MORE_OFTEN):
-                node = only_node(evidence) if name == "later" else None
+                node = only_node(evidence) if difference.is_slowness else None
                 yield _result(name, old, new, evidence, stage), found, node
-            elif ours >= _FEWEST * (1 + theirs):
+            elif stage.mode.is_timed and ours >= _FEWEST * (1 + theirs):
                 yield Result.RUNNING if may_wait else Result.WARN, f"{found}: too few to tell", None
 
 
 def _result(name: str, old: Tally, new: Tally, evidence: Evidence, stage: Stage) -> Result:
-    limits = stage.thresholds
+    limits, difference = stage.thresholds, DIFFERENCES[name]
     on_other_gpus = evidence.spans_gpu_models and limits.latency_across_gpu_models == "Warn"
-    if name == "later" and (on_other_gpus or 1 + limits.max_latency_increase >= _FAR_LATER):
+    if difference.is_slowness and (on_other_gpus or 1 + limits.max_latency_increase >= _FAR_LATER):
         return Result.WARN
-    count, opposite = getattr(new, name), _OPPOSITES.get(name)
-    may_be_cure = opposite and 2 * getattr(old, opposite) >= count
-    may_be_meant = (
-        not (stage.same_weights or name == "later") or count <= DIFFERENCES[name].fails_over * new.pairs
-    )
-    return Result.INCONCLUSIVE if may_be_cure or may_be_meant else Result.FAIL
+    count = getattr(new, name)
+    may_be_cure = difference.opposite and 2 * getattr(old, difference.opposite) >= count
+    has_cause = not (stage.same_weights or difference.is_slowness)
+    if may_be_cure or has_cause or count <= difference.fails_over * new.pairs:
+        return Result.INCONCLUSIVE if stage.mode.is_timed else Result.WARN
+    return Result.FAIL
 
 
 def _described(new: Tally, difference: ReplyDifference, ours: int, theirs: int) -> str:

@@ -9,7 +9,7 @@ _Amount = Annotated[float, Field(ge=0, le=2**53, allow_inf_nan=False)]
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 _Name = Annotated[str, Field(max_length=128)]
 
-OTHER_ROUTES = "other"
+ROUTES_WITHOUT_MODEL = ("/tokenize", "/detokenize", "/v1/messages/count_tokens", "other")
 
 
 class ReplyOutcome(StrEnum):
@@ -85,6 +85,8 @@ class Reply(_Strict):
     has_logprobs: bool = False
     is_first_use: bool = False
     """The server had not been asked for this adapter or format before, so it had to load or compile it."""
+    is_shed: bool = False
+    """It was a 503 that asked the client to try again, as from a limit on the queue."""
     fresh_bytes: _Count = 0
     """The part of the request that follows the longest beginning which this pod has lately seen."""
     open_at_start: _Count = 0
@@ -109,11 +111,15 @@ class Request(_Strict):
     """On the pod's monotonic clock."""
     source: Source = Source.CLIENT
     route: _Name
-    """One of vLLM's inference routes, or `other`."""
+    """One of vLLM's routes for inference or tokenization, or `other`."""
     model: _Name = ""
     """The served name or adapter. `?` for a name that the pod has never served, which may be any text."""
     features: tuple[_Name, ...] = ()
-    """Those of `stream`, `tools`, `format`, `media`, `logprobs`, `many` and `uncopyable`, in this order."""
+    """Those of `stream`, `tools`, `format`, `media`, `logprobs`, `many`, and `remote` or `uncopyable`.
+
+    A remote request rests on something outside it, such as the host of a picture. A shadow step copies
+    neither.
+    """
     client: _Name = ""
     """A short salted hash that tells one pod's callers apart."""
     size: _Count = 0
@@ -123,6 +129,8 @@ class Request(_Strict):
     """What the other revision's pod made of a copy of it."""
     not_copied: NotCopied | None = None
     """Why a copy that was due was not made."""
+    is_sample: bool = False
+    """It went well, and was copied only so that the two replies can be compared."""
 
     @property
     def kind(self) -> str:
@@ -130,7 +138,7 @@ class Request(_Strict):
 
     @property
     def is_inference(self) -> bool:
-        return self.route != OTHER_ROUTES
+        return self.route not in ROUTES_WITHOUT_MODEL
 
 
 class Page(_Strict):

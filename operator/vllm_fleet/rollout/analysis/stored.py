@@ -35,6 +35,7 @@ def _is_whole(side: Side) -> bool:
     amounts = [side.pods, side.pod_seconds, side.restarts, side.crashed, side.hung, side.stalled_seconds]
     amounts += [
         side.largest_batch,
+        side.largest_load,
         side.token_pace,
         *vars(side.requests).values(),
         *histogram.counts,
@@ -42,13 +43,14 @@ def _is_whole(side: Side) -> bool:
     ]
     amounts += [side.requests.synthetic - side.requests.synthetic_failed]
     for tally in (side.clients, *side.kinds):
-        parts = (tally.failed, tally.rejected, tally.timed_out, tally.unauthorized, tally.empty, tally.pairs)
+        parts = (tally.failed, tally.rejected, tally.timed_out, tally.unauthorized, tally.empty)
         amounts += [amount for name, amount in tally if name != "name"]
         amounts += [
             tally.requests - sum(parts),
+            tally.unqueued - tally.unfinished,
             tally.unpaired - tally.unpaired_tool_calls - tally.unpaired_one_word,
         ]
-        amounts += [tally.pairs - getattr(tally, name) for name in ("tool_calls", *pairs.DIFFERENCES)]
+        amounts += [tally.pairs - getattr(tally, name) for name in pairs.COUNTS]
     amounts += [
         count for cursor in side.cursors for count in (cursor.restarts, cursor.extra_read or 0, *cursor.read)
     ]

@@ -24,8 +24,9 @@ def add_request(request: Request, activity: Activity, old_largest_batch: float, 
     if not is_good:
         return
     others, waiting, fresh = reply.open_at_start, reply.waiting_at_start, reply.fresh_bytes
+    activity.largest_load = max(activity.largest_load, others)
     # No old pod shows any more whether what these rest on, such as the host of a picture, has slowed down.
-    rests_on_more = is_promoted and "uncopyable" in request.features
+    rests_on_more = is_promoted and "remote" in request.features
     is_wait_judged = not (rests_on_more or samples.is_overload(waiting, others, old_largest_batch))
     kind, taken = ANY_KIND if ours else request.kind + _FIRST_USE * reply.is_first_use, activity.samples
     if reply.first_token is None:

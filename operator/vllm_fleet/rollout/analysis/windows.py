@@ -18,11 +18,13 @@ FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC = (
     "synthetic",
 )
 EMPTY = "empty"
+UNFINISHED = "unfinished"
+"""Given up on with no queue to explain it. Metrics tell such requests from others by nothing else."""
 DISPUTED = "disputed"
 """All rejections, with those that one client may be to blame for."""
-WAYS = (FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC, EMPTY, DISPUTED)
+WAYS = (FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC, EMPTY, DISPUTED, UNFINISHED)
 REFUSALS = (REJECTED, UNAUTHORIZED, DISPUTED)
-CLIENTS_TOO = (*REFUSALS, TIMED_OUT)
+CLIENTS_TOO = (*REFUSALS, TIMED_OUT, UNFINISHED)
 """The ways that a client can bring about."""
 _RARE_KIND = 0.05  # The rate that a kind of request must be surely above,
 _MOSTLY = 0.5  # and the one that it must reach.
@@ -50,7 +52,7 @@ class FailureRun:
             return False
         if self.odds < SURE or not self.old.total:
             return self.odds >= SURE
-        if self.name in (REJECTED, TIMED_OUT):
+        if self.name in (REJECTED, TIMED_OUT, UNFINISHED):
             # A careless client's requests may fall on the new pods for a while by chance.
             return self.new.likely_worse_than(self.old, _ANY_LOOK if self.old.bad > 1 else FAR_APART)
         return self.new.likely_worse_than(self.old)
@@ -65,6 +67,7 @@ def shares(side: Side) -> dict[str, Share]:
         TIMED_OUT: Share(clients.timed_out + clients.failed, clients.requests),
         UNAUTHORIZED: Share(clients.unauthorized, clients.requests),
         EMPTY: Share(clients.empty, clients.requests),
+        UNFINISHED: Share(clients.unfinished, clients.unqueued),
         DISPUTED: Share(clients.rejected + clients.disputed, clients.requests + clients.disputed),
         SYNTHETIC: Share(requests.synthetic_failed, requests.synthetic),
     } | {kind.name: of_any_way(kind) for kind in side.kinds}

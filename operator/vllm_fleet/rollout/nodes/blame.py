@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.rollout.allocation.limits import Limits
-from vllm_fleet.rollout.comparisons.outputs import GENERATION, OUTPUTS
 from vllm_fleet.rollout.input import RevisionState
-from vllm_fleet.rollout.nodes.exclusions import MAX_LESSONS, avoid_node, has_room_elsewhere, lessons_of
+from vllm_fleet.rollout.nodes.exclusions import (
+    MAX_LESSONS,
+    avoid_node,
+    can_take_over,
+    has_room_elsewhere,
+    is_eligible_elsewhere,
+    lessons_of,
+)
 from vllm_fleet.rollout.state import RolloutState
 
 _NODE_CHECK = "node"
 _LONGEST_EVIDENCE = 400
-# GPUs often turn slow, hang or fail, but error correction keeps nearly all from computing wrongly.
-_SELDOM_A_NODES = (OUTPUTS, GENERATION)
 
 
 def assign(
@@ -32,8 +35,7 @@ def assign(
             return None
     nodes = {check.node for check in checks if check.result is Result.FAIL}
     node = nodes.pop() if len(nodes) == 1 else None
-    may_wait = not any(check.name in _SELDOM_A_NODES for check in checks if check.result is Result.FAIL)
-    if node and try_another_node(state, revision, node, failure, may_wait=may_wait):
+    if node and try_another_node(state, revision, node, failure):
         return None
     state.record(checks)
     # The rollback deletes a crashed pod, and its log with it.
@@ -42,12 +44,10 @@ def assign(
     return with_nodes(state, revision, node, failure)
 
 
-def try_another_node(
-    state: RolloutState, revision: RevisionState, node: str, failure: Finding, *, may_wait: bool = False
-) -> bool:
+def try_another_node(state: RolloutState, revision: RevisionState, node: str, failure: Finding) -> bool:
     """Once in a rollout, so that a build which fails now and then cannot try until it is lucky.
 
-    With `may_wait`, full nodes are no obstacle: the old pods serve until one has room.
+    Full nodes are no obstacle: the old pods serve until one has room.
     """
     observed, stable = state.observed, state.stable
     assert stable
@@ -63,11 +63,11 @@ def try_another_node(
         and has_room_elsewhere(observed, revision, node)
     )
     if not others_carry_on:
-        old_pods_take_over = old is not None and len(old.ready) >= max(Limits.of(observed.spec).floor, 1)
+        old_pods_take_over = can_take_over(observed, old)
         if has_room_elsewhere(observed, revision, node, needs_warm_pods=is_promoted):
             can_try = old_pods_take_over or not revision.serving
         else:
-            can_try = may_wait and old_pods_take_over and _could_run_elsewhere(revision, node)
+            can_try = old_pods_take_over and is_eligible_elsewhere(revision, node)
         if not can_try or (is_promoted and (revision is not observed.wanted or _previous_is_broken(state))):
             return False
     suspicion = Finding(
@@ -84,11 +84,6 @@ def try_another_node(
     # Unless other pods vouch for the build, it has to prove itself again before clients meet it.
     state.test_again(None if others_carry_on else 0)
     return True
-
-
-def _could_run_elsewhere(revision: RevisionState, node: str) -> bool:
-    count = revision.resolved.revision.inputs.gpus.count
-    return any(name != node and gpus >= count for name, gpus in revision.resolved.allocatable.items())
 
 
 def _previous_is_broken(state: RolloutState) -> bool:

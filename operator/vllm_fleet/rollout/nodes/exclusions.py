@@ -13,6 +13,7 @@ from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.compat.affinity.exclusions import class_labels, with_exclusions
 from vllm_fleet.compat.affinity.selectors import HOSTNAME
 from vllm_fleet.manifests.traffic_state import TrafficState
+from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 
 MAX_LESSONS = 8
@@ -124,8 +125,13 @@ def crashed_nodes(observed: RolloutInput, known: Sequence[Lesson]) -> Iterator[L
                 evidence = pod.crash.quote or pod.crash.ending
                 finding = pod.failure.model_copy(update={"message": evidence})
                 lesson = avoid_node(observed, revision, pod.node, finding)
-                # A pod that stays where it is can at least restart.
-                if lesson and has_room_elsewhere(observed, revision, pod.node):
+                # A pod that stays where it is can at least restart, but its crashes may then end the rollout.
+                may_wait = (
+                    not pod.crash.is_node_fault
+                    and can_take_over(observed, observed.stable)
+                    and is_eligible_elsewhere(revision, pod.node)
+                )
+                if lesson and (may_wait or has_room_elsewhere(observed, revision, pod.node)):
                     yield lesson
 
 
@@ -142,6 +148,15 @@ def _should_move(observed: RolloutInput, revision: RevisionState, pod: Pod, know
     elsewhere = [other for other in revision.pods if other.node != pod.node]
     has_failed_elsewhere = any(other.crash for other in elsewhere) or bool(lessons_of(revision, known))
     return any(other.ready for other in elsewhere) or not has_failed_elsewhere
+
+
+def is_eligible_elsewhere(revision: RevisionState, node: str) -> bool:
+    count = revision.resolved.revision.inputs.gpus.count
+    return any(name != node and gpus >= count for name, gpus in revision.resolved.allocatable.items())
+
+
+def can_take_over(observed: RolloutInput, old: RevisionState | None) -> bool:
+    return old is not None and len(old.ready) >= max(Limits.of(observed.spec).floor, 1)
 
 
 def has_room_elsewhere(

@@ -6,7 +6,7 @@ from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.manifests.drain import copy_setting
-from vllm_fleet.rollout.analysis import wants_copies
+from vllm_fleet.rollout.analysis import AnalysisMode, wants_copies
 from vllm_fleet.rollout.due_checks import due_monitoring
 from vllm_fleet.rollout.state import RolloutState
 
@@ -30,7 +30,9 @@ def copy_settings(state: RolloutState, serving: Container[str]) -> dict[str, str
     # A failed request is tried on an old pod too, which it may kill. So that pod must have no clients.
     idle = [pod for pod in old if pod.name not in serving and not pod.serves]
     if idle and not any(_has_crashed(state, pod) for pod in monitoring.stable.revision.pods):
-        settings = {pod.name: copy_setting("failures", _addresses(idle[:_MAX_RECEIVERS])) for pod in new}
+        is_promoted = monitoring.stage.mode is AnalysisMode.PROMOTED
+        setting = copy_setting("failures", _addresses(idle[:_MAX_RECEIVERS]), samples=is_promoted)
+        settings = {pod.name: setting for pod in new}
     if wants_copies(state.evidence or Evidence(), monitoring.stage):
         senders = [pod for pod in old if pod.serves][:MAX_SENDERS]
         settings |= {pod.name: copy_setting("all", _addresses(new[:1])) for pod in senders}
