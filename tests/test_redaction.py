@@ -3,7 +3,7 @@ import pytest
 from vllm_fleet.clients.registry.errors import ImageInvalid
 from vllm_fleet.controllers.deployment.redaction import masked
 from vllm_fleet.manifests.references import secret_references
-from vllm_fleet.util.redaction import Redactor, Strictness, is_secret, redact
+from vllm_fleet.util.redaction import Redactor, Strictness, is_secret, redact, secrets_in
 
 VALUE = "Zq81xLm02PwT7"
 
@@ -118,7 +118,7 @@ def test_the_secrets_of_a_spec():
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "engine": {"extraArgs": ["--api-key", "one", "two", "--max-num-seqs", "many", "--hf-token=three"]},
     }
-    assert Redactor(spec, strictness=Strictness.STATUS).secrets == {
+    assert secrets_in(spec, strictness=Strictness.STATUS) == {
         "horse",
         "read-only",
         "me:pw",
@@ -164,3 +164,9 @@ def test_a_urls_password_of_any_length_is_hidden(strictness):
 )
 def test_a_long_script_hides_no_less(script):
     assert VALUE not in str(Redactor(strictness=Strictness.USABLE).manifest([script]))
+
+
+@pytest.mark.parametrize("strictness", Strictness)
+def test_a_variable_that_starts_with_a_reference_may_still_spell_out_a_secret(strictness):
+    env = [{"name": "DATABASE_URL", "value": f"$(SCHEME)://user:{VALUE}@db"}]
+    assert VALUE not in str(Redactor(strictness=strictness).manifest(env))

@@ -14,20 +14,16 @@ from vllm_fleet.manifests.revision import Revision, canonical
 from vllm_fleet.migration.patches import combined, reverse, value_at
 from vllm_fleet.migration.rules import Change
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
-from vllm_fleet.util.redaction import Redactor, Strictness
+from vllm_fleet.util.redaction import Strictness, secrets_in
 
 _FREE_FORM_FIELDS = ("env", "engine.extraArgs", "podTemplate")
 
 
 def sensitive_fields(change: Change) -> list[str]:
     """What the patch repeats is in the migration's spec already."""
-    public = Redactor(change.patch, strictness=Strictness.STATUS).secrets
+    public = secrets_in(change.patch, strictness=Strictness.STATUS)
     old = {field: value_at(change.revert, tuple(field.split("."))) for field in _FREE_FORM_FIELDS}
-    return [
-        field
-        for field, value in old.items()
-        if Redactor(value, strictness=Strictness.STATUS).secrets - public
-    ]
+    return [field for field, value in old.items() if secrets_in(value, strictness=Strictness.STATUS) - public]
 
 
 def unrecorded(view: DeploymentView, change: Change) -> Finding | None:

@@ -1,13 +1,16 @@
 """What looks like a secret, by its name or by its shape, and how it is kept out of what we print or store."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 MASK = "[redacted]"
 REDACTED = "REDACTED"
 """The mask in manifests, where brackets would mean a list."""
+
+
+_Span = tuple[int, int]
 
 
 class Strictness(IntEnum):
@@ -86,16 +89,20 @@ _LOOSE_SHAPES = (
 )
 
 
-def _spans(text: str, strict: bool) -> Iterator[tuple[int, int]]:
+def _spans(text: str, strict: bool) -> Iterator[_Span]:
     for shape in _SHAPES + _LOOSE_SHAPES * strict:
         yield from (match.span(1) for match in re.finditer(shape, text))
 
 
 def redact(text: str, mask: str = MASK, known: Iterable[str] = (), *, strict: bool = True) -> str:
     """Hides what has the shape of a secret, and the `known` ones."""
+    return _masked(text, mask, known, _spans(text, strict))
+
+
+def _masked(text: str, mask: str, known: Iterable[str], shapes: Iterable[_Span]) -> str:
     spans = [match.span() for secret in known for match in re.finditer(re.escape(secret), text)]
     parts, shown_from = [], 0
-    for start, end in sorted([*spans, *_spans(text, strict)]):
+    for start, end in sorted([*spans, *shapes]):
         if start >= shown_from:
             parts += [text[shown_from:start], mask]
         shown_from = max(shown_from, end)
@@ -104,6 +111,10 @@ def redact(text: str, mask: str = MASK, known: Iterable[str] = (), *, strict: bo
 
 def is_secret(name: str, value: str, strictness: Strictness = Strictness.USABLE) -> bool:
     """Of a variable."""
+    return _is_secret(name, value, strictness, _spans(value, strictness > Strictness.USABLE))
+
+
+def _is_secret(name: str, value: str, strictness: Strictness, shapes: Iterable[_Span]) -> bool:
     if _SWITCH_OR_REFERENCE.fullmatch(value):
         return False
     if strictness >= Strictness.STATUS and not (value.isdigit() and len(value) < 5):
@@ -111,7 +122,7 @@ def is_secret(name: str, value: str, strictness: Strictness = Strictness.USABLE)
         if strictness is Strictness.PUBLISHED or not is_readable:
             return True
     is_named = _NAME.search(name) and name != "PWD" and not _KEY_FILE.fullmatch(value)
-    return bool(is_named) or any(_spans(value, strictness > Strictness.USABLE))
+    return bool(is_named) or any(shapes)
 
 
 def traceable(secrets: Iterable[str], strictness: Strictness) -> set[str]:
@@ -120,66 +131,106 @@ def traceable(secrets: Iterable[str], strictness: Strictness) -> set[str]:
     return {secret for secret in map(str.strip, secrets) if len(secret) >= shortest}
 
 
+def secrets_in(*manifests: Any, strictness: Strictness) -> set[str]:
+    leaves = (leaf for each in manifests for leaf in _leaves([each], 0, "", strictness))
+    return {secret for leaf in leaves for secret in leaf.secrets()}
+
+
 class Redactor:
     """Learns the secrets of manifests, and hides them there and in any text that quotes them."""
 
     def __init__(self, *manifests: Any, strictness: Strictness = Strictness.PRINTED) -> None:
-        self._strictness, self._is_strict = strictness, strictness > Strictness.USABLE
-        self.secrets: set[str] = set()
+        self._strictness = strictness
+        self.secrets = secrets_in(*manifests, strictness=strictness)
         self.paths: list[str] = []
         """Where `manifest` has hidden something."""
-        for each in manifests:
-            self.manifest(each)
 
     def text(self, text: str) -> str:
-        return redact(text, REDACTED, traceable(self.secrets, self._strictness), strict=self._is_strict)
+        known = traceable(self.secrets, self._strictness)
+        return redact(text, REDACTED, known, strict=self._strictness > Strictness.USABLE)
 
     def manifest(self, value: Any, path: str = "") -> Any:
-        if isinstance(value, list):
-            return list(self._items(value, path))
-        if isinstance(value, dict):
-            return {key: self._field(value, key, path) for key in value}
-        if not isinstance(value, str) or path.endswith(".image"):
-            return value
-        for start, end in _spans(value, self._is_strict):
-            secret = value[start:end].strip("\"'")
-            password = secret.partition(":")[2] if value.endswith("://", 0, start) else ""
-            self.secrets.update(
-                each for each in (secret, password) if not _SWITCH_OR_REFERENCE.fullmatch(each)
-            )
-        shown = self.text(value)
-        self.paths += [path] * (shown != value)
-        return shown
+        copy = _copied([value])
+        # All are found first: a variable is told by its name, which may be redacted too.
+        for leaf in list(_leaves(copy, 0, path, self._strictness)):
+            self.secrets.update(leaf.secrets())
+            shown = leaf.shown(traceable(self.secrets, self._strictness))
+            self.paths += [leaf.path] * (leaf.whole is not None or shown != leaf.text)
+            leaf.parent[leaf.key] = shown
+        return copy[0]
 
-    def _field(self, parent: dict[str, Any], key: str, path: str) -> Any:
-        """A variable is a name and a value, or in a migration's override a key under `env`."""
-        value, name = parent[key], parent.get("name") if key == "value" else path.endswith(".env") and key
-        shown = self.manifest(value, f"{path}.{key}")
-        if isinstance(name, str) and isinstance(value, str) and is_secret(name, value, self._strictness):
-            return self._hide(value, f"{path}.{key}")
-        return shown
 
-    def _items(self, items: list[Any], path: str) -> Iterator[Any]:
-        """vLLM's --api-key takes several values, so when strict all go up to the next flag."""
-        is_hiding = False
-        for index, item in enumerate(items):
-            place, (flag, equals, value) = f"{path}[{index}]", str(item).partition("=")
-            if flag.startswith("--" if self._is_strict else "-") or isinstance(item, dict):
-                is_hiding = bool(
-                    _LOOSE_FLAG_NAME.fullmatch(flag) if self._is_strict else _FLAG.fullmatch(str(item))
-                )
-                yield (
-                    f"{flag}={self._hide(value, place)}"
-                    if is_hiding and equals
-                    else self.manifest(item, place)
-                )
-            else:
-                yield self._hide(item, place) if is_hiding else self.manifest(item, place)
-                is_hiding &= self._is_strict
+class _Leaf(NamedTuple):
+    """A value of a manifest that may hold a secret."""
 
-    def _hide(self, value: Any, path: str) -> Any:
-        if str(value).startswith("$(" if self._is_strict else "$"):
-            return value
-        self.secrets.add(str(value))
-        self.paths.append(path)
-        return REDACTED
+    parent: Any
+    key: str | int
+    path: str
+    text: str
+    shapes: Sequence[_Span] = ()
+    whole: str | None = None
+    """The end of the text, if its variable or its flag says that all of that is a secret."""
+
+    def secrets(self) -> Iterator[str]:
+        for start, end in self.shapes:
+            secret = self.text[start:end].strip("\"'")
+            password = secret.partition(":")[2] if self.text.endswith("://", 0, start) else ""
+            yield from (each for each in (secret, password) if not _SWITCH_OR_REFERENCE.fullmatch(each))
+        if self.whole is not None:
+            yield self.whole
+
+    def shown(self, known: Iterable[str]) -> str:
+        if self.whole is not None:
+            return self.text.removesuffix(self.whole) + REDACTED
+        return _masked(self.text, REDACTED, known, self.shapes)
+
+
+def _leaves(
+    parent: Any, key: str | int, path: str, strictness: Strictness, name: object = None
+) -> Iterator[_Leaf]:
+    """Those in `parent[key]`, each scanned once. `name` is that of the variable whose value it is."""
+    value = parent[key]
+    if isinstance(value, list):
+        yield from _argument_leaves(value, path, strictness)
+    elif isinstance(value, dict):
+        for field in value:
+            # A variable is a name and a value, or in a migration's override a key under `env`.
+            variable = value.get("name") if field == "value" else path.endswith(".env") and field
+            yield from _leaves(value, field, f"{path}.{field}", strictness, variable)
+    elif isinstance(value, str):
+        shapes = list(_spans(value, strictness > Strictness.USABLE))
+        is_whole = isinstance(name, str) and _is_secret(name, value, strictness, shapes)
+        whole = value if is_whole and not _is_reference(value, strictness) else None
+        if not path.endswith(".image"):
+            yield _Leaf(parent, key, path, value, shapes, whole)
+        elif whole is not None:
+            yield _Leaf(parent, key, path, value, whole=whole)
+
+
+def _argument_leaves(items: list[Any], path: str, strictness: Strictness) -> Iterator[_Leaf]:
+    """vLLM's --api-key takes several values, so when strict all go up to the next flag."""
+    is_strict, is_hiding = strictness > Strictness.USABLE, False
+    for index, item in enumerate(items):
+        place, text = f"{path}[{index}]", str(item)
+        flag, equals, value = text.partition("=")
+        if flag.startswith("--" if is_strict else "-") or isinstance(item, dict):
+            is_hiding = bool(_LOOSE_FLAG_NAME.fullmatch(flag) if is_strict else _FLAG.fullmatch(text))
+            whole = value if is_hiding and equals else None
+        else:
+            whole = text if is_hiding else None
+            is_hiding &= is_strict
+        if whole is None:
+            yield from _leaves(items, index, place, strictness)
+        elif not _is_reference(whole, strictness):
+            yield _Leaf(items, index, place, text, whole=whole)
+
+
+def _is_reference(value: str, strictness: Strictness) -> bool:
+    return value.startswith("$(" if strictness > Strictness.USABLE else "$")
+
+
+def _copied(value: Any) -> Any:
+    """Not deepcopy, which keeps YAML aliases shared: a value may be a secret in one place only."""
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    return [_copied(item) for item in value] if isinstance(value, list) else value

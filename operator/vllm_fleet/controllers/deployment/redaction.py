@@ -14,7 +14,7 @@ from vllm_fleet.clients.kube.resources import SECRETS
 from vllm_fleet.manifests.references import secret_references
 from vllm_fleet.manifests.revision import canonical
 from vllm_fleet.rollout.input import RolloutInput
-from vllm_fleet.util.redaction import MASK, Redactor, Strictness, traceable
+from vllm_fleet.util.redaction import MASK, Strictness, secrets_in, traceable
 
 REREAD_SECONDS = 60.0
 _PROSE_FIELDS = ("message", "evidence", "fix")
@@ -46,7 +46,7 @@ class StatusRedactor:
         digests = (each.digest or "" for each in (status.stable, status.target) if each)
         pools = (pool.name for pool in status.pools)
         public = " ".join((owner.namespace, owner.name, spec.image, spec.model.name, *digests, *pools, MASK))
-        found = Redactor(*inputs, strictness=Strictness.STATUS).secrets | self._values
+        found = secrets_in(*inputs, strictness=Strictness.STATUS) | self._values
         secrets = {each for each in traceable(found, Strictness.STATUS) if each not in public}
         if not secrets:
             return status
