@@ -49,7 +49,6 @@ async def live(transport, registry, hub, session, clock, own_tasks=asyncio.all_t
         kube=kube,
         cluster=cluster,
         queue=queue,
-        registry=registry,
         hub=hub,
         images=ImageResolver(registry, partial(read_pull_secrets, kube), clock),
         session=session,

@@ -1,6 +1,6 @@
 import pytest
 
-from vllm_fleet.controllers.deployment.writer import matches
+from vllm_fleet.manifests.merge import matches
 
 
 @pytest.mark.parametrize(

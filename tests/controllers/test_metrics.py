@@ -198,7 +198,7 @@ async def test_an_unreadable_or_new_deployment_spoils_no_scrape(replica, statuse
 
 async def test_a_deleted_deployment_leaves_no_series(busy):
     assert any("deployment" in each.labels for each in busy.samples())
-    busy.cluster.forget_deployment(("ml", "chat"), "u")
+    busy.cluster.deployment_cache.forget(("ml", "chat"), "u")
     assert [each for each in busy.samples() if "deployment" in each.labels] == []
 
 

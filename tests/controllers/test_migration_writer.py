@@ -25,7 +25,7 @@ async def test_an_order_that_keeps_failing_is_reported_and_the_others_are_delive
 
     cluster = SimpleNamespace(
         deployments={key: subject.deployment for key, subject in situation.snapshot.deployments.items()},
-        observe_written=delivered.append,
+        deployment_cache=SimpleNamespace(observe=delivered.append),
         migrations_outdated=asyncio.Event(),
     )
     writer = MigrationWriter(SimpleNamespace(patch=patch), cluster, lambda: now[0])

@@ -8,6 +8,8 @@ from tests.clients.kube.mock import until
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.pod import PodInputs
 from vllm_fleet.api.policy import Registries
+from vllm_fleet.clients.registry.credentials import Keychain
+from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.controllers.deployment.images import ImagePinner
 from vllm_fleet.controllers.jobs import Jobs
 from vllm_fleet.manifests.revision import ImagePin, Revision
@@ -25,11 +27,11 @@ async def test_a_namespace_asks_once_and_only_news_wakes(points_to, had_moved, n
         asked.append(reference)
         return points_to
 
-    async def get(*_):
-        return None
+    async def no_credentials(_):
+        return Keychain()
 
     jobs = Jobs(woken.append)
-    images = ImagePinner(SimpleNamespace(get=get), SimpleNamespace(digest_of=digest_of), jobs)
+    images = ImagePinner(ImageResolver(SimpleNamespace(digest_of=digest_of), no_credentials), jobs)
     inputs = PodInputs.model_validate({"image": "example.com/vllm:1", "model": {"name": "/model"}})
     revision = Revision(inputs, pin=ImagePin(digest=OLD))
     owners = [Metadata(namespace=space, name=name, uid=name) for space, name in ("xa", "xb", "yc")]

@@ -5,7 +5,7 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.commands import COMMAND_ANNOTATION
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import Status
-from vllm_fleet.rollout.input import Prefetch
+from vllm_fleet.manifests.warmup import Prefetch
 
 ROOMY = {"a1": 8, "a2": 8}
 

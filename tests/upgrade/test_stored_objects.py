@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.cluster.objects import REVISION, is_ready, label, name_of
 from tests.cluster.simulation import Simulation
 from vllm_fleet.api.deployment import VLLMDeployment
-from vllm_fleet.controllers.records import RECORD_ANNOTATION
+from vllm_fleet.cluster.records import RECORD_ANNOTATION
 from vllm_fleet.manifests.revision import controller_revision, read_revision
 
 STORED = json.loads((Path(__file__).parent / "released/mid_rollout.json").read_text())

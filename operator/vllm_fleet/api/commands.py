@@ -52,10 +52,6 @@ def read_command(annotations: Mapping[str, str]) -> Command | None:
         ) from error
 
 
-def pending_command(annotations: Mapping[str, str], answered: Acknowledgement | None) -> Command | None:
-    """The command that status has yet to answer, if it is well formed."""
-    try:
-        command = read_command(annotations)
-    except ValueError:
-        return None
-    return None if command and answered and answered.id == command.id else command
+def unanswered_command(annotations: Mapping[str, str], answered: Acknowledgement | None) -> Command | None:
+    command = read_command(annotations)
+    return None if command is None or (answered and answered.id == command.id) else command

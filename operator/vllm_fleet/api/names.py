@@ -21,6 +21,7 @@ COPY_ANNOTATION = f"{GROUP}/copy"
 # The SHA-256 of the token with which the operator may use the API key that a pod started with.
 ACCESS_ANNOTATION = f"{GROUP}/access"
 
+FIELD_MANAGER = "vllm-fleet"
 MIGRATION_MANAGER = "vllm-fleet-migration"
 
 CONTAINER = "vllm"

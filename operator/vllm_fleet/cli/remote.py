@@ -9,11 +9,11 @@ from typing import Generic, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from vllm_fleet.api.base import Duration, Manifest, seconds
-from vllm_fleet.api.commands import pending_command
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.errors import describe
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.names import GROUP
+from vllm_fleet.api.steering import Steered
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.clients.kube.backoff import backoff
@@ -27,7 +27,6 @@ _LONGEST_RETRY_SECONDS = 2.0
 _DEPLOYMENT_KINDS = ("vllm", "vllmdeployment", "vllmdeployments")
 _MIGRATION_KINDS = ("migration", "migrations", "cudamigration", "cudamigrations")
 
-Steered = VLLMDeployment | CUDAMigration
 Kind = TypeVar("Kind", bound=Steered)
 
 
@@ -146,18 +145,6 @@ def _name_in(reference: str, kinds: Sequence[str], expected: str) -> str:
     if not name or (slash and _kind_in(reference) not in kinds):
         raise CommandError(f"{reference!r} names no {expected}")
     return name
-
-
-def is_behind_spec(steered: Steered) -> bool:
-    return steered.status.observed_generation < steered.metadata.generation
-
-
-def awaiting(steered: Steered) -> str | None:
-    """What the operator has yet to see."""
-    if is_behind_spec(steered):
-        return "the latest edit"
-    command = pending_command(steered.metadata.annotations, steered.status.last_command)
-    return f"the command {command.action}" if command else None
 
 
 def read_timeout(text: str) -> float | None:

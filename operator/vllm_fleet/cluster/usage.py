@@ -11,7 +11,7 @@ Place = tuple[str, str]
 
 
 class GpuUsage:
-    def __init__(self) -> None:
+    def __init__(self, pods: Iterable[Pod] = ()) -> None:
         self.held: Counter[Place] = Counter()
         self.releasing: Counter[Place] = Counter()
         """Of those held, by terminating pods."""
@@ -19,6 +19,8 @@ class GpuUsage:
         """Of those held, by pods that are kept only for a quick rollback."""
         self.unschedulable: dict[tuple[str, str], Pod] = {}
         """The pods of VLLMDeployments that the scheduler finds no room for."""
+        for pod in pods:
+            self.replace(None, pod)
 
     def replace(self, old: Pod | None, new: Pod | None) -> bool:
         """Returns whether the change matters to anyone who counts GPUs."""

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.deployment import Metadata, VLLMDeployment
+from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.names import DEPLOYMENT_LABEL
 from vllm_fleet.api.policy import PolicySpec
@@ -16,11 +15,18 @@ from vllm_fleet.clients.kube.informer import Informer
 from vllm_fleet.clients.kube.kopf_cache import KopfCache
 from vllm_fleet.clients.kube.workqueue import WorkQueue
 from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.records import (
+    Child,
+    Key,
+    Unreadable,
+    deployment_key,
+    read_child,
+    read_deployment,
+)
 from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.controllers.pods import PodWatch
 from vllm_fleet.controllers.policy import PolicyStatusWriter
-from vllm_fleet.controllers.records import Child, Key, Unreadable, kept_revisions, read_child, read_deployment
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 
 CHILD_RESOURCES = (
@@ -71,7 +77,7 @@ class ClusterCache:
                 trim=read_child,
                 on_change=self._wake_owner,
                 labels=DEPLOYMENT_LABEL,
-                index=_owner,
+                index=deployment_key,
                 optional=resource is resources.HTTP_ROUTES,
             )
             for resource in CHILD_RESOURCES
@@ -108,37 +114,22 @@ class ClusterCache:
         for cache in self.caches:
             await cache.synced.wait()
 
-    def observe_written(self, reply: Manifest) -> None:
-        self.deployment_cache.observe(reply)
-
-    def forget_deployment(self, key: Key, uid: str) -> None:
-        self.deployment_cache.forget(key, uid)
-
-    def children_of(self, owner: Metadata, service_name: str) -> list[Child]:
+    def children_of(self, deployment: VLLMDeployment) -> list[Child]:
+        owner = deployment.metadata
         labelled = (
             c for cache in self.children.values() for c in cache.indexed((owner.namespace, owner.name))
         )
-        return [child for child in labelled if child.belongs_to(owner, service_name)]
+        return [child for child in labelled if child.belongs_to(owner, deployment.service_name)]
 
-    def subject(self, deployment: VLLMDeployment) -> DeploymentView:
-        owner = deployment.metadata
-        return DeploymentView(
-            deployment,
-            namespace_labels=self._namespaces.get(owner.namespace) or {},
-            records=kept_revisions(self.children_of(owner, deployment.service_name)),
-            pods=self.pods.indexed((owner.namespace, owner.name)),
-        )
+    def view_of(self, deployment: VLLMDeployment) -> DeploymentView:
+        pods = self.pods.indexed((deployment.metadata.namespace, deployment.metadata.name))
+        return DeploymentView.of(deployment, self._namespaces.get, self.children_of(deployment), pods)
 
     def snapshot(self) -> ClusterSnapshot:
-        readable = ((key, each) for key, each in self.deployments.items() if isinstance(each, VLLMDeployment))
-        deployments = {
-            key: self.subject(each) for key, each in readable if not each.metadata.deletion_timestamp
-        }
-        unreadable = {
-            k: each.metadata.uid for k, each in self.deployments.items() if isinstance(each, Unreadable)
-        }
-        return ClusterSnapshot(
-            self.policy, self.fleet, deployments, self.pods.values(), self.usage, unreadable
+        deployments, pods = self.deployments.values(), self.pods.values()
+        children = (child for cache in self.children.values() for child in cache.values())
+        return ClusterSnapshot.of(
+            self.policy, self.fleet, deployments, self._namespaces.get, children, pods, self.usage
         )
 
     def _deployment_changed(
@@ -159,7 +150,7 @@ class ClusterCache:
 
     def _wake_owner(self, old: Pod | Child | None, new: Pod | Child | None) -> None:
         for record in (old, new):
-            if record and (key := _owner(record)) in self.deployments:
+            if record and (key := deployment_key(record)) in self.deployments:
                 self._queue.add(key)
 
     def _fleet_changed(self) -> None:
@@ -212,7 +203,3 @@ def _shared_fields(migration: CUDAMigration) -> object:
     """What of it concerns all its deployments."""
     status = migration.status
     return migration.spec, status.pause, status.course, status.finished_at
-
-
-def _owner(record: Pod | Child) -> Key:
-    return record.namespace, record.deployment or ""

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from vllm_fleet.controllers.records import Key
+from vllm_fleet.cluster.records import Key
 
 logger = logging.getLogger(__name__)
 

@@ -9,22 +9,21 @@ from typing import Any
 import aiohttp
 
 from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.steering import is_current
 from vllm_fleet.clients.hub.client import HubClient
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.health import Watchdog
 from vllm_fleet.clients.kube.informer import Informer
 from vllm_fleet.clients.kube.tasks import together
 from vllm_fleet.clients.kube.workqueue import WorkQueue
-from vllm_fleet.clients.registry.client import RegistryClient
 from vllm_fleet.clients.registry.resolver import ImageResolver
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.deployment.checks import CheckRunner
 from vllm_fleet.controllers.deployment.reconciler import Reconciler
 from vllm_fleet.controllers.jobs import Jobs
 from vllm_fleet.controllers.metrics import Reconcile
 from vllm_fleet.controllers.migration.reconciler import MigrationReconciler
-from vllm_fleet.controllers.records import Key, Unreadable
-from vllm_fleet.rollout.commands import pending_command
 
 WORKERS = 16
 
@@ -36,7 +35,6 @@ class LeaderTasks:
     kube: Kube
     cluster: ClusterCache
     queue: WorkQueue[Key]
-    registry: RegistryClient
     hub: HubClient
     images: ImageResolver
     session: aiohttp.ClientSession
@@ -51,11 +49,12 @@ class LeaderTasks:
             await asyncio.gather(*(cache.catch_up() for cache in self.shared_caches))
         kube, cluster, jobs = self.kube, self.cluster, Jobs(self.queue.add)
         reconciler = Reconciler(
-            kube, cluster, self.registry, self.hub, CheckRunner(kube, self.session, jobs), jobs, self.clock
+            kube, cluster, self.images, self.hub, CheckRunner(kube, self.session, jobs), jobs, self.clock
         )
         for key, each in cluster.deployments.items():
             # Rollouts and edits should not queue behind a thousand deployments that have nothing to do.
-            self.queue.add(key, can_wait=_is_at_rest(each))
+            is_at_rest = isinstance(each, VLLMDeployment) and each.status.is_healthy and is_current(each)
+            self.queue.add(key, can_wait=is_at_rest)
         cluster.policy_status.wake()
         try:
             await together(
@@ -72,13 +71,3 @@ class LeaderTasks:
             """The leader sees to it. Here the queue would only grow."""
 
         await self.queue.run(discard, workers=1)
-
-
-def _is_at_rest(each: VLLMDeployment | Unreadable) -> bool:
-    is_current = each.status.observed_generation == each.metadata.generation
-    return (
-        isinstance(each, VLLMDeployment)
-        and is_current
-        and each.status.is_healthy
-        and not pending_command(each)
-    )

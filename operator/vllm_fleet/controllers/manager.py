@@ -20,11 +20,11 @@ from vllm_fleet.clients.kube.transport import KubeTransport
 from vllm_fleet.clients.kube.workqueue import WorkQueue
 from vllm_fleet.clients.registry.client import RegistryClient
 from vllm_fleet.clients.registry.resolver import ImageResolver, read_pull_secrets
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.controllers.audit import AuditLoop
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.leader_tasks import LeaderTasks
 from vllm_fleet.controllers.metrics import Metrics
-from vllm_fleet.controllers.records import Key
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,6 @@ async def run(
             kube=kube,
             cluster=cluster,
             queue=queue,
-            registry=registry,
             hub=hub,
             images=images,
             session=session,

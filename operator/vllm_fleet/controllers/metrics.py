@@ -14,9 +14,9 @@ from vllm_fleet.clients.kube.errors import Conflict
 from vllm_fleet.clients.kube.informer import Informer
 from vllm_fleet.clients.kube.leader_election import Leadership
 from vllm_fleet.clients.kube.workqueue import WorkQueue
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.metrics_fleet import fleet_metrics, gauge
-from vllm_fleet.controllers.records import Key
 from vllm_fleet.workloads.audit.risks import Risk
 
 Reconcile = Callable[[Key], Awaitable[float | None]]

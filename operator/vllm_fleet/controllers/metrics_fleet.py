@@ -12,9 +12,9 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.api.status import Phase, Status
+from vllm_fleet.cluster.records import Key, Unreadable
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.versions import Fact
-from vllm_fleet.controllers.records import Key, Unreadable
 from vllm_fleet.rollout.changes import pin_expiry
 
 Labels = TypeVar("Labels", bound=tuple[str, ...])

@@ -8,7 +8,7 @@ from vllm_fleet.clients.kube import resources
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.informer import Informer
 from vllm_fleet.cluster.pods import Pod, read_pod
-from vllm_fleet.controllers.records import Key
+from vllm_fleet.cluster.records import Key, deployment_key
 from vllm_fleet.workloads.audit.inventory import AuditedPod, audited_pod
 
 
@@ -32,7 +32,7 @@ class PodWatch:
             trim=_read,
             on_change=self._changed,
             fields="status.phase!=Succeeded",
-            index=lambda record: record.pod and (record.pod.namespace, record.pod.deployment or ""),
+            index=lambda record: record.pod and deployment_key(record.pod),
         )
 
     def values(self) -> list[Pod]:

@@ -1,8 +1,9 @@
-"""Kubernetes' strategic merge patch, for pod templates."""
+"""What the API server does with a manifest: the strategic merge patch, and the defaults that it adds."""
 
 from typing import Any
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.util.quantity import parse_quantity
 
 # The patchMergeKey of each list in core/v1 PodSpec that has one. Other lists are replaced whole.
 _MERGE_KEYS = {
@@ -17,6 +18,12 @@ _MERGE_KEYS = {
 # An item of these has one source, so a patch that names another must not keep the first.
 _ONE_SOURCE_ITEMS = ("volumes", "env")
 _DIRECTIVE = "$patch"
+
+_QUANTITY_FIELDS = ("requests", "limits", "sizeLimit", "overhead", "divisor")
+
+
+# These default to true, so their absence is not the same as false.
+_TRUE_BY_DEFAULT = ("enableServiceLinks", "automountServiceAccountToken", "allowPrivilegeEscalation")
 
 
 def merge(base: Manifest, patch: Manifest) -> Manifest:
@@ -69,3 +76,20 @@ def _same_source(item: Manifest, change: Manifest) -> Manifest:
 
 def _says(value: Any, directive: str) -> bool:
     return isinstance(value, dict) and value.get(_DIRECTIVE) == directive
+
+
+def matches(live: Any, wanted: Any, *, is_quantity: bool = False) -> bool:
+    """The server adds defaults, drops empty values and rewrites quantities. Any other difference is drift."""
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        if "selector" in wanted and live.get("selector") != wanted["selector"]:
+            return False  # A key that is added to a selector is no default.
+        return all(
+            matches(live[key], value, is_quantity=is_quantity or key in _QUANTITY_FIELDS)
+            if key in live
+            else not value and key not in _TRUE_BY_DEFAULT
+            for key, value in wanted.items()
+        )
+    if isinstance(wanted, list) and isinstance(live, list):
+        return len(live) == len(wanted) and all(map(matches, live, wanted))
+    amount = parse_quantity(wanted) if is_quantity else None
+    return bool(live == wanted or (amount is not None and amount == parse_quantity(live)))

@@ -1,11 +1,11 @@
 """A revision's finished pod template, and the nodes that it can go to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.findings import Enforcement
+from vllm_fleet.api.findings import Enforcement, Finding, Refusal
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.names import GROUP
 from vllm_fleet.api.policy import PolicySpec
@@ -89,6 +89,21 @@ def resolved(
 
 def facts_of(revision: Revision, policy: PolicySpec) -> ImageFacts:
     return revision.pin.facts(revision.reference, policy)
+
+
+def blocks_rollout(error: Finding, revision: Revision, policy: PolicySpec) -> bool:
+    """Whether the registry's error stops a rollout. It does not if enough is declared about the image."""
+    unread = replace(revision, pin=revision.pin.model_copy(update={"env": None}))
+    return not facts_of(unread, policy).suffice_despite(error.code)
+
+
+def awaits_registry(draft: Revision, error: Finding | None, policy: PolicySpec, *, has_run: bool) -> bool:
+    """Whether its image has yet to be read. Raises Refusal if that failed, and we cannot do without it."""
+    if draft.pin.env is not None or has_run:
+        return False
+    if error and blocks_rollout(error, draft, policy):
+        raise Refusal(error.code, error.message, error.fix)
+    return error is None
 
 
 def requirements_of(revision: Revision, template: Manifest, policy: PolicySpec) -> PodRequirements:

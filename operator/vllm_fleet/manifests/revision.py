@@ -1,5 +1,6 @@
 """A revision: the inputs that shape a pod, their hash, and their record in a ControllerRevision."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +8,7 @@ from pydantic import Field, TypeAdapter
 from pydantic.alias_generators import to_camel
 
 from vllm_fleet.api.base import Manifest, Model
-from vllm_fleet.api.deployment import Metadata
+from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.names import GROUP
 from vllm_fleet.api.pod import PodInputs
@@ -135,3 +136,31 @@ def read_revision(record: Manifest) -> Revision:
         if _MODEL_ANNOTATION in annotations
         else None,
     )
+
+
+def asks_for(deployment: VLLMDeployment, revision: Revision) -> bool:
+    spec = deployment.spec
+    same_facts = spec.compatibility.image_facts == revision.pin.declared
+    return same_facts and canonical(spec) == canonical(revision.inputs)
+
+
+def restored_spec(spec: Manifest, revision: Revision) -> Manifest:
+    """From the stored spec, not the model, so that the fields we leave stay exactly as they were written."""
+    compatibility = dict(spec.get("compatibility") or {})
+    compatibility.pop("imageFacts", None)
+    if revision.pin.declared:
+        compatibility["imageFacts"] = revision.pin.declared.manifest()
+    allowed = compatibility.get("allow") or []
+    if revision.mode is not Verdict.NATIVE and revision.mode not in allowed:
+        compatibility["allow"] = [*allowed, revision.mode.value]
+    kept = {key: value for key, value in spec.items() if key not in {*POD_FIELDS, "compatibility"}}
+    return kept | canonical(revision.inputs) | ({"compatibility": compatibility} if compatibility else {})
+
+
+def inherited_commit(draft: Revision, kept: Iterable[Revision]) -> str | None:
+    """A branch is resolved once for each change of the model, so that no other edit picks up new weights."""
+    model = draft.inputs.model
+    newest = max(kept, key=lambda revision: revision.generation, default=None)
+    if newest and (newest.inputs.model.name, newest.inputs.model.revision) == (model.name, model.revision):
+        return newest.commit
+    return None

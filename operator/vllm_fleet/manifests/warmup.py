@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from dataclasses import dataclass
 
 from vllm_fleet.api.base import Manifest, seconds
 from vllm_fleet.api.deployment import Metadata
@@ -34,6 +35,15 @@ _CONTAINER_FIELDS = (
     *("name", "image", "imagePullPolicy", "env", "envFrom", "volumeMounts"),
     *("securityContext", "terminationMessagePolicy"),
 )
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A Job that fetches a revision's weights."""
+
+    node: str | None
+    finished: bool = False
+    failed: bool = False
 
 
 def needs_prefetch(revision: Revision) -> bool:
@@ -107,3 +117,10 @@ def _narrowed(affinity: Manifest, node: str | None) -> Manifest:
 
 def _only(manifest: Manifest, fields: tuple[str, ...]) -> Manifest:
     return {field: manifest[field] for field in fields if field in manifest}
+
+
+def read_prefetch(job: Manifest) -> Prefetch:
+    conditions = (job.get("status") or {}).get("conditions") or ()
+    reached = {condition["type"] for condition in conditions if condition["status"] == "True"}
+    node = (job["metadata"].get("annotations") or {}).get(NODE_ANNOTATION)
+    return Prefetch(node, finished=bool(reached & {"Complete", "Failed"}), failed="Failed" in reached)

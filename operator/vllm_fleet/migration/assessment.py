@@ -16,14 +16,14 @@ from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.compat.placement import NodeGroupResult
 from vllm_fleet.manifests.guards import check_inputs
-from vllm_fleet.manifests.resolved_revision import ResolvedRevision
+from vllm_fleet.manifests.resolved_revision import ResolvedRevision, blocks_rollout
 from vllm_fleet.manifests.revision import ImagePin, Revision, canonical
 from vllm_fleet.migration.patches import patched
 from vllm_fleet.migration.rules import has_begun, stored
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.model_review import review_new
-from vllm_fleet.rollout.spec_evaluation import blocks_rollout, evaluate
+from vllm_fleet.rollout.spec_evaluation import evaluate
 from vllm_fleet.util.text import some
 from vllm_fleet.workloads.node_fit import ImageLookup
 

@@ -3,13 +3,15 @@
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration_status import Course, Member, MigrationStatus, State
+from vllm_fleet.api.steering import is_current
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.manifests.revision import POD_FIELDS
 from vllm_fleet.migration.commands import apply_command
-from vllm_fleet.migration.orders import is_current, is_delivered
+from vllm_fleet.migration.orders import is_delivered
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.rules import has_begun
 from vllm_fleet.migration.scheduling import start_next, start_rollbacks
-from vllm_fleet.migration.snapshot import DeploymentView, Key, named
+from vllm_fleet.migration.snapshot import DeploymentView, named
 from vllm_fleet.migration.state import MigrationInput, MigrationState, overlap, too_many
 from vllm_fleet.migration.status import next_status
 from vllm_fleet.migration.tracking import UNREADABLE, changed, followed, has_gone_ahead

@@ -15,17 +15,10 @@ from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.migration.patches import patched
 from vllm_fleet.migration.rules import stored
-from vllm_fleet.rollout.commands import pending_command
 
 
 def is_delivered(member: Member, deployment: VLLMDeployment) -> bool:
     return member.order is None or deployment.metadata.annotations.get(ORDER_ANNOTATION) == member.order.id
-
-
-def is_current(deployment: VLLMDeployment) -> bool:
-    """Whether its status answers all that has been written to it."""
-    is_observed = deployment.status.observed_generation == deployment.metadata.generation
-    return is_observed and pending_command(deployment) is None
 
 
 def new_order(migration: CUDAMigration, action: Literal["Move", "Return"]) -> Order:

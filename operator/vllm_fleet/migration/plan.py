@@ -8,6 +8,7 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration import MigrationSpec
 from vllm_fleet.api.migration_status import Member, Side, State
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.compat.nodes.fleet import NodeClass
 from vllm_fleet.manifests.pod import pod_template
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
@@ -16,7 +17,7 @@ from vllm_fleet.migration.assessment import Assessment, assess, changed_spec
 from vllm_fleet.migration.redaction import unrecorded
 from vllm_fleet.migration.reservations import Reservations
 from vllm_fleet.migration.rules import Change, applies, change_for, selects, wave_of
-from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key, named
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, named
 from vllm_fleet.util.text import some
 from vllm_fleet.workloads.image_request import ImageRequest
 from vllm_fleet.workloads.node_fit import ImageLookup

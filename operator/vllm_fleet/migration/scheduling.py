@@ -3,7 +3,8 @@
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration_status import Course, Member, State
 from vllm_fleet.api.status import Phase
-from vllm_fleet.migration.orders import is_current, is_delivered, new_order
+from vllm_fleet.api.steering import is_current
+from vllm_fleet.migration.orders import is_delivered, new_order
 from vllm_fleet.migration.reservations import Reservations
 from vllm_fleet.migration.rules import Change, has_moved_on
 from vllm_fleet.migration.snapshot import DeploymentView

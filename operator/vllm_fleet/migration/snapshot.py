@@ -1,18 +1,25 @@
 """Everything in the cluster that a plan may depend on."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self, TypeVar
 
 from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.names import NAMESPACE_NAME
 from vllm_fleet.api.pod import PodInputs
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.records import Child, Key, Unreadable, deployment_key, kept_revisions
 from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.manifests.revision import Revision, canonical
 
-# A VLLMDeployment's namespace and name.
-Key = tuple[str, str]
+R = TypeVar("R", Pod, Child)
+
+
+# By name. None for a namespace that was not seen.
+NamespaceLabels = Callable[[str], Mapping[str, str] | None]
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,20 @@ class DeploymentView:
     records: Mapping[str, Revision] = field(default_factory=dict)
     """Its kept revisions, by hash."""
     pods: Sequence[Pod] = ()
+
+    @classmethod
+    def of(
+        cls,
+        deployment: VLLMDeployment,
+        labels_of: NamespaceLabels,
+        children: Iterable[Child],
+        pods: Sequence[Pod],
+    ) -> Self:
+        """`children` and `pods` are those with its label."""
+        owner = deployment.metadata
+        own = (child for child in children if child.belongs_to(owner, deployment.service_name))
+        labels = labels_of(owner.namespace) or {NAMESPACE_NAME: owner.namespace}
+        return cls(deployment, labels, kept_revisions(own), pods)
 
     @property
     def key(self) -> Key:
@@ -77,6 +98,35 @@ class ClusterSnapshot:
     usage: GpuUsage
     unreadable: Mapping[Key, str] = field(default_factory=dict)
     """The UIDs of the deployments that exist, and whose specs our models refuse."""
+
+    @classmethod
+    def of(
+        cls,
+        policy: PolicySpec,
+        fleet: Fleet,
+        deployments: Iterable[VLLMDeployment | Unreadable],
+        labels_of: NamespaceLabels,
+        children: Iterable[Child],
+        pods: Sequence[Pod],
+        usage: GpuUsage,
+    ) -> Self:
+        """From the operator's caches, or from the lists that `vllm-fleet plan` has read."""
+        children_of, pods_of = _by_deployment(children), _by_deployment(pods)
+        views, unreadable = {}, {}
+        for each in deployments:
+            key = (each.metadata.namespace, each.metadata.name)
+            if isinstance(each, Unreadable):
+                unreadable[key] = each.metadata.uid
+            elif not each.metadata.deletion_timestamp:
+                views[key] = DeploymentView.of(each, labels_of, children_of[key], pods_of[key])
+        return cls(policy, fleet, views, pods, usage, unreadable)
+
+
+def _by_deployment(records: Iterable[R]) -> dict[Key, list[R]]:
+    found = defaultdict(list)
+    for record in records:
+        found[deployment_key(record)].append(record)
+    return found
 
 
 def named(key: Key) -> str:

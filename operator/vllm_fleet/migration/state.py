@@ -8,10 +8,11 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Member, PoolState, State
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.migration.direction import by_seniority
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.redaction import restored
-from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key, named
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, named
 from vllm_fleet.util.text import some
 
 # The API server stores no object much over 1.5 MB, and one deployment's entry can take 4 kB.

@@ -12,7 +12,8 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import MigrationSpec
 from vllm_fleet.api.migration_status import ORDER_ANNOTATION, Course, Member, State
 from vllm_fleet.api.status import Phase
-from vllm_fleet.migration.orders import is_current, is_delivered
+from vllm_fleet.api.steering import is_current
+from vllm_fleet.migration.orders import is_delivered
 from vllm_fleet.migration.plan import serving_side
 from vllm_fleet.migration.rules import Change, has_arrived, has_begun, has_moved_on, is_reverted
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
@@ -100,6 +101,14 @@ def missing_commit(
     if source is None and member.state in (State.RETURNING, State.RETURNED):
         return "Revert" if member.commit == "Revert" else None  # As noted when it was sent back.
     return "Revert" if source and has_begun(source, member.patch) and not is_due else None
+
+
+def is_committed(member: Member, course: Course) -> bool:
+    """With External, whether its manifest has the patch. One that is still held needs the revert too."""
+    is_wanted = member.state in (State.MOVING, State.MOVED) or (
+        member.state.is_waiting and course is not Course.UNDO
+    )
+    return member.commit == "Revert" or (is_wanted and member.commit is None)
 
 
 def _on_the_way_back(member: Member, deployment: VLLMDeployment, now: datetime) -> Member:

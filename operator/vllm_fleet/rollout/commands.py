@@ -1,13 +1,19 @@
 """Carries out a person's command, or says why not."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.commands import COMMAND_ANNOTATION, Acknowledgement, Action, Command, read_command
+from vllm_fleet.api.commands import (
+    COMMAND_ANNOTATION,
+    Acknowledgement,
+    Action,
+    Command,
+    unanswered_command,
+)
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.lessons import Lesson
+from vllm_fleet.api.steering import pending_command
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.rollout.state import RolloutState
 
@@ -25,24 +31,12 @@ class CommandRefused(Exception):
     """Its text goes into the acknowledgement."""
 
 
-def pending_command(deployment: VLLMDeployment) -> Command | None:
-    """The command that status has yet to answer, if it is well formed."""
-    with suppress(ValueError):
-        return _unanswered(deployment.metadata.annotations, deployment.status.last_command)
-    return None
-
-
-def _unanswered(annotations: Mapping[str, str], answered: Acknowledgement | None) -> Command | None:
-    command = read_command(annotations)
-    return None if command is None or (answered and answered.id == command.id) else command
-
-
 def answer_command(
     annotations: Mapping[str, str], answered: Acknowledgement | None, carry_out: Callable[[Command], str]
 ) -> Acknowledgement | None:
     """None if there is nothing new to answer. `carry_out` says what it did, or raises CommandRefused."""
     try:
-        command = _unanswered(annotations, answered)
+        command = unanswered_command(annotations, answered)
     except ValueError as error:
         stamp = fingerprint(annotations[COMMAND_ANNOTATION])
         return Acknowledgement(id=stamp, accepted=False, message=str(error))

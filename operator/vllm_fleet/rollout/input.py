@@ -21,18 +21,10 @@ from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.manifests.routers import Router, router_of
 from vllm_fleet.manifests.routers.httproute import RouteState
+from vllm_fleet.manifests.warmup import Prefetch
 from vllm_fleet.manifests.workloads import Workload, workload_of
 from vllm_fleet.rollout.analysis import Observation
 from vllm_fleet.rollout.model_review import ModelReview
-
-
-@dataclass(frozen=True)
-class Prefetch:
-    """A Job that fetches a revision's weights."""
-
-    node: str | None
-    finished: bool = False
-    failed: bool = False
 
 
 @dataclass(frozen=True, eq=False)

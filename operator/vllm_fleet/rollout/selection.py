@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from vllm_fleet.api.commands import Action, pending_command
+from vllm_fleet.api.commands import Action
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.api.steering import pending_command
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.resolved_revision import resolved
@@ -21,7 +22,7 @@ def draft_revision(
     spec = deployment.spec
     newest_first = sorted(kept, key=lambda revision: -revision.generation)
     inputs, modes = canonical(spec), {Verdict.NATIVE, *spec.compatibility.allow}
-    command = pending_command(deployment.metadata.annotations, deployment.status.last_command)
+    command = pending_command(deployment)
     recalled = command.revision if command and command.action is Action.UNDO else None
     running = (r for r in newest_first if (r.hash in started or r.hash == recalled) and r.mode in modes)
     if draft := next((r for r in running if r.content["inputs"] == inputs), None):

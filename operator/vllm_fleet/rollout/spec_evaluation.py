@@ -4,14 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from vllm_fleet.api.deployment import Spec
-from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.placement import best_mode
 from vllm_fleet.manifests.pod import pod_template
-from vllm_fleet.manifests.resolved_revision import ResolvedRevision, facts_of, requirements_of, resolved
+from vllm_fleet.manifests.resolved_revision import ResolvedRevision, requirements_of, resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 
 
@@ -41,9 +40,3 @@ def in_best_mode(
         return revision
     requirements = requirements_of(revision, pod_template(name, revision), policy)
     return replace(revision, mode=best_mode(requirements, allowed, fleet))
-
-
-def blocks_rollout(error: Finding, revision: Revision, policy: PolicySpec) -> bool:
-    """Whether the registry's error stops a rollout. It does not if enough is declared about the image."""
-    unread = replace(revision, pin=revision.pin.model_copy(update={"env": None}))
-    return not facts_of(unread, policy).suffice_despite(error.code)

@@ -71,7 +71,7 @@ async def test_a_leader_that_never_catches_up_is_stuck(background, watchdog, tim
         started.set()
         await asyncio.Future()
 
-    unused = dict.fromkeys(("kube", "cluster", "queue", "registry", "hub", "images", "session", "instrument"))
+    unused = dict.fromkeys(("kube", "cluster", "queue", "hub", "images", "session", "instrument"))
     background(
         LeaderTasks(**unused, shared_caches=[SimpleNamespace(catch_up=catch_up)], watchdog=watchdog).lead()
     )

@@ -34,9 +34,7 @@ async def read_inventory(source: ClusterSource, namespace: str | None) -> Invent
         except Forbidden:
             terminal.note("you may not list pods in all namespaces, so free GPUs and workloads are unknown")
             return take_inventory(cluster.fleet, None, None)
-    usage = GpuUsage()
-    for _, pod in pods:
-        usage.replace(None, pod)
+    usage = GpuUsage(pod for _, pod in pods)
     listed = [(owner, pod) for owner, pod in pods if namespace in (None, owner.namespace)]
     return take_inventory(cluster.fleet, usage.held, listed)
 

@@ -1,13 +1,12 @@
 """Reads once what the operator watches, so that `plan` decides on the same facts."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.names import DEPLOYMENT_LABEL, NAMESPACE_NAME
+from vllm_fleet.api.names import DEPLOYMENT_LABEL
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.cluster import list_if_allowed, live_cluster
 from vllm_fleet.cli.errors import CommandError
@@ -15,11 +14,11 @@ from vllm_fleet.clients.kube import resources
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Forbidden, NotFound
 from vllm_fleet.clients.kube.resources import DAEMON_SETS, DEPLOYMENTS, Resource
-from vllm_fleet.cluster.pods import Pod, read_pod
+from vllm_fleet.cluster.pods import read_pod
+from vllm_fleet.cluster.records import Unreadable, read_child, read_deployment
 from vllm_fleet.cluster.usage import GpuUsage
-from vllm_fleet.controllers.records import Child, Unreadable, kept_revisions, read_child, read_deployment
 from vllm_fleet.migration.runbook.gpu_stack import GpuStack, read_stack
-from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key
+from vllm_fleet.migration.snapshot import ClusterSnapshot
 
 T = TypeVar("T")
 
@@ -58,27 +57,12 @@ async def read_snapshot(kube: Kube, namespace: str | None) -> ClusterSnapshot:
         read(resources.CONTROLLER_REVISIONS, read_child, labels=DEPLOYMENT_LABEL),
         read(resources.REPLICA_SETS, read_child, labels=DEPLOYMENT_LABEL),
     )
-    usage = GpuUsage()
-    pods_of: dict[Key, list[Pod]] = defaultdict(list)
-    children_of: dict[Key, list[Child]] = defaultdict(list)
-    for pod in pods:
-        usage.replace(None, pod)
-        pods_of[pod.namespace, pod.deployment or ""].append(pod)
-    for child in (*revisions, *replica_sets):
-        children_of[child.namespace, child.deployment or ""].append(child)
-    views = {}
     for each in deployments:
-        owner = each.metadata
-        key = (owner.namespace, owner.name)
         if isinstance(each, Unreadable):
-            terminal.warn(
-                f"{owner.namespace}/{owner.name} is left out, as its spec is invalid: {each.problem}"
-            )
-        elif not owner.deletion_timestamp:
-            own = (child for child in children_of[key] if child.belongs_to(owner, each.service_name))
-            place = labels.get(owner.namespace) or {NAMESPACE_NAME: owner.namespace}
-            views[key] = DeploymentView(each, place, kept_revisions(own), pods_of[key])
-    return ClusterSnapshot(cluster.policy, cluster.fleet, views, pods, usage)
+            name = f"{each.metadata.namespace}/{each.metadata.name}"
+            terminal.warn(f"{name} is left out, as its spec is invalid: {each.problem}")
+    children, usage = revisions + replica_sets, GpuUsage(pods)
+    return ClusterSnapshot.of(cluster.policy, cluster.fleet, deployments, labels.get, children, pods, usage)
 
 
 async def _namespace_labels(kube: Kube) -> dict[str, dict[str, str]]:

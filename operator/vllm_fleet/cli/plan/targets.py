@@ -8,13 +8,14 @@ from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.image_lookups import look_up_all
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.registry.client import RegistrySettings
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.compat.images.image import image_facts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.migration.plan import image_request
 from vllm_fleet.migration.rules import Change
 from vllm_fleet.migration.runbook.routes import Destination, Targets, spelt
-from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.workloads.image_request import ImageRequest
 from vllm_fleet.workloads.node_fit import ImageLookup
 

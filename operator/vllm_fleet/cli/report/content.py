@@ -13,8 +13,8 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Member, MigrationPhase, Side, State
 from vllm_fleet.api.rollout import Thresholds
+from vllm_fleet.api.steering import awaiting
 from vllm_fleet.cli.output import ABSENT
-from vllm_fleet.cli.remote import awaiting
 from vllm_fleet.cli.report.blocks import (
     Badge,
     Block,

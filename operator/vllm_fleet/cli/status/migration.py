@@ -12,8 +12,8 @@ from vllm_fleet.api.base import Model, Timestamp
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Course, MigrationPhase, MigrationSummary, OldPool, Side, State
+from vllm_fleet.api.steering import awaiting
 from vllm_fleet.cli.output import ABSENT, cell, labelled, table
-from vllm_fleet.cli.remote import awaiting
 from vllm_fleet.util.text import some
 
 _STYLES: dict[str, str] = {

@@ -8,7 +8,7 @@ from vllm_fleet.api.checks import Check
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import Hold, Phase, RevisionStatus, RolloutStatus, Summary
-from vllm_fleet.cli.remote import awaiting
+from vllm_fleet.api.steering import awaiting
 
 _FINAL_MOVE = "finish"
 

@@ -12,11 +12,12 @@ from rich.live import Live
 
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import CUDAMigration
+from vllm_fleet.api.steering import Steered
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.options import Format
 from vllm_fleet.cli.output import ReportWriter, print_data, print_report
-from vllm_fleet.cli.remote import Connection, Remote, Steered, parse_as
+from vllm_fleet.cli.remote import Connection, Remote, parse_as
 from vllm_fleet.cli.status.migration import MigrationReport, migration_line, migration_report, migration_view
 from vllm_fleet.cli.status.replicas import ReplicaReader
 from vllm_fleet.cli.status.rollout import ReplicaEntry, StatusList, StatusReport, status_report

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.commands import COMMAND_ANNOTATION, Acknowledgement, Action, Command, pending_command
+from vllm_fleet.api.commands import COMMAND_ANNOTATION, Acknowledgement, Action, Command
+from vllm_fleet.api.steering import Steered, is_behind_spec, pending_command
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError, NegativeAnswer
-from vllm_fleet.cli.remote import Kind, Remote, Steered, is_behind_spec
+from vllm_fleet.cli.remote import Kind, Remote
 from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.errors import Conflict
 
@@ -67,8 +68,7 @@ async def write(remote: Remote[Kind], read: Read, decide: Decide) -> CommandPatc
         except Conflict:
             await asyncio.sleep(backoff(attempt, first=0.01, longest=0.5))
             continue
-        before = remote.parse(manifest) if change.command else None
-        if before and (replaced := pending_command(before.metadata.annotations, before.status.last_command)):
+        if change.command and (replaced := pending_command(remote.parse(manifest))):
             terminal.note(f"this replaces the command {replaced.action}, which was still queued")
         if change.remark:
             terminal.say(change.remark)
@@ -95,7 +95,7 @@ def _answer_to(command: Command, steered: Steered) -> Acknowledgement | None:
     answer = steered.status.last_command
     if answer and answer.id == command.id:
         return answer
-    if pending_command(steered.metadata.annotations, answer) != command:
+    if pending_command(steered) != command:
         raise CommandError("the command was replaced or removed before its answer was seen; check `status`")
     return None
 

@@ -10,13 +10,19 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.names import RESTARTED_AT_ANNOTATION
 from vllm_fleet.api.status import Phase
+from vllm_fleet.api.steering import last_good_revision, revision_for
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError, NegativeAnswer
 from vllm_fleet.cli.remote import Connection, Remote
 from vllm_fleet.cli.steer.client import CommandPatch, ask, new_command, write
 from vllm_fleet.clients.kube.resources import CONTROLLER_REVISIONS
 from vllm_fleet.manifests.metadata import child_name
-from vllm_fleet.manifests.revision import POD_FIELDS, Revision, canonical, read_revision
+from vllm_fleet.manifests.revision import (
+    Revision,
+    asks_for,
+    read_revision,
+    restored_spec,
+)
 
 
 async def steer_deployment(
@@ -59,13 +65,8 @@ async def restart_deployment(connection: Connection, name: str) -> None:
 
 
 def _revision_for(action: Action, deployment: VLLMDeployment) -> str:
-    status = deployment.status
-    if status.target:
-        return status.target.revision
-    if action is Action.ABORT and status.stable and status.previous:
-        return status.stable.revision
-    if action is Action.RETRY and status.stable and status.learned:
-        return status.stable.revision
+    if revision := revision_for(action, deployment.status):
+        return revision
     verb = Action.PROMOTE if action is Action.PROMOTE_FULL else action
     hint = " `vllm-fleet undo` returns to an earlier revision." if action is Action.ABORT else ""
     raise NegativeAnswer(f"{deployment.metadata.name} has no rollout to {verb}.{hint}")
@@ -86,7 +87,7 @@ async def _plan_undo(remote: Remote[VLLMDeployment], wanted: str | None, manifes
         revision = await _recorded(remote, wanted)
     status = deployment.status
     is_stable = status.stable is not None and status.stable.revision == revision.hash
-    if is_stable and not status.target and _asks_for(deployment, revision):
+    if is_stable and not status.target and asks_for(deployment, revision):
         raise NegativeAnswer(f"{remote.name} is already at revision {revision.hash}.")
     allowing = f", and allows {revision.mode}" if revision.mode is not Verdict.NATIVE else ""
     remark = (
@@ -94,7 +95,7 @@ async def _plan_undo(remote: Remote[VLLMDeployment], wanted: str | None, manifes
         " GitOps would revert this edit: if a tool applies the spec, change it at the source too."
     )
     return CommandPatch(
-        new_command(Action.UNDO, revision.hash), _restored(manifest["spec"], revision), remark
+        new_command(Action.UNDO, revision.hash), restored_spec(manifest["spec"], revision), remark
     )
 
 
@@ -103,11 +104,10 @@ async def _default_revision(remote: Remote[VLLMDeployment], deployment: VLLMDepl
     if status.stable and (status.target or status.phase is Phase.BLOCKED):
         # A spec can be Blocked before it has a revision, and so with no target.
         stable = await _recorded(remote, status.stable.revision)
-        if status.target or not _asks_for(deployment, stable):
+        if status.target or not asks_for(deployment, stable):
             return stable
-    for entry in reversed(status.history):
-        if entry.outcome == "Promoted" and status.stable and entry.revision != status.stable.revision:
-            return await _recorded(remote, entry.revision)
+    if earlier := last_good_revision(status):
+        return await _recorded(remote, earlier)
     raise NegativeAnswer(f"{remote.name} has no earlier revision to return to.")
 
 
@@ -124,22 +124,3 @@ async def _recorded(remote: Remote[VLLMDeployment], revision: str) -> Revision:
     if recorded.hash != revision:
         raise CommandError(f"the record of revision {revision} does not match its hash")
     return recorded
-
-
-def _asks_for(deployment: VLLMDeployment, revision: Revision) -> bool:
-    spec = deployment.spec
-    same_facts = spec.compatibility.image_facts == revision.pin.declared
-    return same_facts and canonical(spec) == canonical(revision.inputs)
-
-
-def _restored(spec: Manifest, revision: Revision) -> Manifest:
-    """From the stored spec, not the model, so that the fields we leave stay exactly as they were written."""
-    compatibility = dict(spec.get("compatibility") or {})
-    compatibility.pop("imageFacts", None)
-    if revision.pin.declared:
-        compatibility["imageFacts"] = revision.pin.declared.manifest()
-    allowed = compatibility.get("allow") or []
-    if revision.mode is not Verdict.NATIVE and revision.mode not in allowed:
-        compatibility["allow"] = [*allowed, revision.mode.value]
-    kept = {key: value for key, value in spec.items() if key not in {*POD_FIELDS, "compatibility"}}
-    return kept | canonical(revision.inputs) | ({"compatibility": compatibility} if compatibility else {})

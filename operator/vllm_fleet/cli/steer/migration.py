@@ -7,12 +7,12 @@ import yaml
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.commands import Action
 from vllm_fleet.api.migration import CUDAMigration
-from vllm_fleet.api.migration_status import Course, Member, State
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError, NegativeAnswer
 from vllm_fleet.cli.remote import Connection
 from vllm_fleet.cli.steer.client import CommandPatch, ask, new_command
 from vllm_fleet.clients.kube.resources import VLLM_DEPLOYMENTS
+from vllm_fleet.migration.tracking import is_committed
 from vllm_fleet.util.redaction import Redactor
 
 
@@ -37,19 +37,11 @@ async def steer_migration(
         _say_what_to_commit(seen)
 
 
-def _is_committed(member: Member, course: Course) -> bool:
-    """With External, whether its manifest has the patch. One that is still held needs the revert too."""
-    is_wanted = member.state in (State.MOVING, State.MOVED) or (
-        member.state.is_waiting and course is not Course.UNDO
-    )
-    return member.commit == "Revert" or (is_wanted and member.commit is None)
-
-
 def _say_what_to_commit(migration: CUDAMigration) -> None:
     if migration.spec.spec_changes == "Patch":
         terminal.say("If you have committed the new values, revert them too, or a sync will bring them back.")
         return
-    members = [each for each in migration.status.deployments if _is_committed(each, migration.status.course)]
+    members = [each for each in migration.status.deployments if is_committed(each, migration.status.course)]
     if not members:
         return
     terminal.say("No spec is written. Commit these merge patches, which restore the old values:")

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import aiohttp
 
+from vllm_fleet.api.names import FIELD_MANAGER
 from vllm_fleet.clients.kube.errors import Expired, NotFound, error_for
 from vllm_fleet.clients.kube.kubeconfig import load_profile
 from vllm_fleet.clients.kube.resources import Object, Resource, resource_of
 from vllm_fleet.clients.kube.transport import KubeTransport, Query
 
-FIELD_MANAGER = "vllm-fleet"
 PAGE_SIZE = 100  # Parsed, a page of model pods takes 10 MB, and several kinds are listed at once.
 WATCH_SECONDS = (240, 360)  # A range, so that watches opened together do not reconnect together.
 WATCH_SILENCE_SECONDS = 90.0  # A healthy server sends a bookmark every minute.

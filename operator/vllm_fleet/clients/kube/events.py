@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from vllm_fleet.clients.kube.client import FIELD_MANAGER, Kube
+from vllm_fleet.api.names import FIELD_MANAGER
+from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import NotFound
 from vllm_fleet.clients.kube.resources import EVENTS, Object
 from vllm_fleet.util.cache import ExpiringCache

@@ -9,11 +9,11 @@ from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.informer import Informer
 from vllm_fleet.clients.kube.resources import Object, Resource
 from vllm_fleet.clients.kube.tasks import together, wait_for_event
+from vllm_fleet.cluster.records import Key
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Key = tuple[str, str]  # The namespace, which is empty for a cluster-wide kind, and the name.
 
 CHECK_SECONDS = 5.0
 STALL_SECONDS = 20.0

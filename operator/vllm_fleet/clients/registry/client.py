@@ -60,7 +60,7 @@ class Platform:
 
 
 @dataclass(frozen=True)
-class _Lookup:
+class _ImageKey:
     """Also the cache key. It holds the credentials so that one namespace's Secret never serves another."""
 
     location: Location
@@ -91,7 +91,7 @@ class RegistryClient:
         self._throttle = Throttle(clock, sleep)
         self._images: ExpiringCache[ResolvedImage] = ExpiringCache(CACHED_IMAGES, clock)
         self._tokens: ExpiringCache[str] = ExpiringCache(CACHED_TOKENS, clock)
-        self._in_flight: dict[_Lookup, asyncio.Task[ResolvedImage]] = {}
+        self._in_flight: dict[_ImageKey, asyncio.Task[ResolvedImage]] = {}
 
     async def __aenter__(self) -> Self:
         self._transport = Transport(self._throttle)
@@ -110,7 +110,7 @@ class RegistryClient:
         settings: RegistrySettings = _DEFAULT_SETTINGS,
     ) -> ResolvedImage:
         """Raises a RegistryError."""
-        lookup = _Lookup.of(reference, keychain, settings)
+        lookup = _ImageKey.of(reference, keychain, settings)
         if image := self._images.get(lookup):
             return image
         if lookup not in self._in_flight:
@@ -126,7 +126,7 @@ class RegistryClient:
     ) -> str | None:
         """Where a tag points now, or None if that cannot be learned. It downloads nothing."""
         with suppress(RegistryError):
-            lookup = _Lookup.of(reference, keychain, settings)
+            lookup = _ImageKey.of(reference, keychain, settings)
             return await self._read(lookup, reference, lambda repository: repository.digest(lookup.version))
         return None
 
@@ -134,10 +134,10 @@ class RegistryClient:
         self, reference: ImageReference, keychain: Keychain, settings: RegistrySettings, cpu: str | None
     ) -> Platform:
         """One platform's layers, and the repository that serves them. Raises a RegistryError."""
-        lookup = _Lookup.of(reference, keychain, settings)
+        lookup = _ImageKey.of(reference, keychain, settings)
         return await self._read(lookup, reference, partial(_find_platform, lookup.version, cpu))
 
-    async def _resolve(self, lookup: _Lookup, reference: ImageReference) -> ResolvedImage:
+    async def _resolve(self, lookup: _ImageKey, reference: ImageReference) -> ResolvedImage:
         try:
             async with self._slots.setdefault(
                 lookup.location.host, asyncio.Semaphore(self._lookups_per_host)
@@ -147,7 +147,7 @@ class RegistryClient:
             del self._in_flight[lookup]
 
     async def _read(
-        self, lookup: _Lookup, reference: ImageReference, read: Callable[[Repository], Awaitable[T]]
+        self, lookup: _ImageKey, reference: ImageReference, read: Callable[[Repository], Awaitable[T]]
     ) -> T:
         """Tries each credential. Like the kubelet, it does not fall back from them to an anonymous pull."""
         try:
@@ -167,7 +167,7 @@ class RegistryClient:
             error.args = (f"{reference}: {error}",)
             raise
 
-    async def _fetch_image(self, lookup: _Lookup, repository: Repository) -> ResolvedImage:
+    async def _fetch_image(self, lookup: _ImageKey, repository: Repository) -> ResolvedImage:
         digest, manifest = await repository.manifest(lookup.version)
         by_digest = replace(lookup, version=digest)
         if (image := self._images.get(by_digest)) is None:

@@ -116,6 +116,12 @@ class ImageResolver:
             for image, each in found.items()
         }
 
+    async def digest_of(
+        self, request: ImageRequest, tag: ImageReference, settings: RegistrySettings
+    ) -> str | None:
+        """Where the tag points now, asked with the request's credentials. Raises if those cannot be read."""
+        return await self._registry.digest_of(tag, await self._keychain_for(request), settings)
+
     async def aclose(self) -> None:
         tasks = [lookup.task for lookup in self._lookups.values()]
         for task in tasks:

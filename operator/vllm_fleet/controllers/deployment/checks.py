@@ -21,9 +21,9 @@ from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import KubeError
 from vllm_fleet.clients.kube.resources import CONFIG_MAPS
 from vllm_fleet.clients.vllm.failures import EngineError
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.controllers.deployment.endpoints import Endpoints
 from vllm_fleet.controllers.jobs import Jobs
-from vllm_fleet.controllers.records import Key
 from vllm_fleet.rollout.analysis import Observation
 from vllm_fleet.rollout.due_checks import DueChecks, RevisionPods, Verification
 from vllm_fleet.rollout.input import RolloutInput, StoredReference

@@ -12,9 +12,9 @@ from vllm_fleet.clients.kube.errors import KubeError
 from vllm_fleet.clients.kube.logs import read_events, read_log
 from vllm_fleet.cluster.pod_failures import crash_finding
 from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.jobs import Jobs
-from vllm_fleet.controllers.records import Key
 from vllm_fleet.diagnosis.crashes import Crash, diagnose_events
 from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner
 from vllm_fleet.rollout.input import RevisionState, RolloutInput

@@ -15,11 +15,10 @@ from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import Registries
 from vllm_fleet.clients.kube.backoff import backoff
-from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import KubeError
-from vllm_fleet.clients.registry.client import RegistryClient, RegistrySettings
+from vllm_fleet.clients.registry.client import RegistrySettings
 from vllm_fleet.clients.registry.errors import RegistryError
-from vllm_fleet.clients.registry.resolver import ImageResolver, read_pull_secrets
+from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.controllers.jobs import Jobs
 from vllm_fleet.manifests.merge import merge
@@ -35,7 +34,7 @@ _SHARED_TAGS = 1024
 
 
 @dataclass(frozen=True)
-class _Lookup:
+class _PinRequest:
     request: ImageRequest
     reference: ImageReference
     running_digest: str | None
@@ -43,13 +42,11 @@ class _Lookup:
 
 
 class ImagePinner:
-    def __init__(self, kube: Kube, registry: RegistryClient, jobs: Jobs) -> None:
-        self._kube = kube
-        self._registry = registry
-        self._resolver = ImageResolver(registry, partial(read_pull_secrets, kube))
+    def __init__(self, resolver: ImageResolver, jobs: Jobs) -> None:
+        self._resolver = resolver
         self._jobs = jobs
         self._tags: ExpiringCache[str] = ExpiringCache(_SHARED_TAGS, time.monotonic)
-        self._locks: WeakValueDictionary[_Lookup, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[_PinRequest, asyncio.Lock] = WeakValueDictionary()
 
     def pin(
         self, owner: Metadata, revision: Revision, registries: Registries, running_digest: str | None
@@ -74,30 +71,33 @@ class ImagePinner:
         work = partial(self._follow_tag, lookup, None if had_moved else revision.digest)
         return self._jobs.result((owner.namespace, owner.name), name, work)
 
-    async def _follow_tag(self, lookup: _Lookup, known: str | None, report: Callable[[str], None]) -> None:
+    async def _follow_tag(
+        self, lookup: _PinRequest, known: str | None, report: Callable[[str], None]
+    ) -> None:
         while True:
             with suppress(RegistryError, KubeError):  # What serves does not depend on the answer.
                 if (digest := await self._tag(lookup)) and digest != known:
                     report(known := digest)
             await asyncio.sleep(random.uniform(*TAG_CHECK_SECONDS))
 
-    async def _tag(self, lookup: _Lookup) -> str:
+    async def _tag(self, lookup: _PinRequest) -> str:
         """Asks once for all with the same image and credentials. Empty if the registry does not say."""
         async with self._locks.setdefault(lookup, asyncio.Lock()):
             if (digest := self._tags.get(lookup)) is None:
-                keychain = await read_pull_secrets(self._kube, lookup.request)
-                digest = await self._registry.digest_of(lookup.reference, keychain, lookup.settings) or ""
+                digest = (
+                    await self._resolver.digest_of(lookup.request, lookup.reference, lookup.settings) or ""
+                )
                 self._tags.put(lookup, digest, SHARED_TAG_SECONDS)
             return digest
 
-    async def _keep_trying(self, lookup: _Lookup, report: Callable[[ImagePin | Finding], None]) -> None:
+    async def _keep_trying(self, lookup: _PinRequest, report: Callable[[ImagePin | Finding], None]) -> None:
         for failures in count(1):
             report(result := await self._resolve(lookup))
             if isinstance(result, ImagePin):
                 return
             await asyncio.sleep(backoff(failures, first=FIRST_RETRY_SECONDS, longest=LONGEST_RETRY_SECONDS))
 
-    async def _resolve(self, lookup: _Lookup) -> ImagePin | Finding:
+    async def _resolve(self, lookup: _PinRequest) -> ImagePin | Finding:
         async def read(image: str) -> ImagePin | Finding:
             return (await self._resolver.resolve(lookup.request.with_images([image]), lookup.settings))[image]
 
@@ -115,7 +115,7 @@ def _lookup(
     reference: ImageReference,
     registries: Registries,
     running_digest: str | None,
-) -> _Lookup:
+) -> _PinRequest:
     pod = merge({}, revision.inputs.pod_template).get("spec", {})
     request = ImageRequest.for_spec(owner.namespace, (), pod)
-    return _Lookup(request, reference, running_digest, RegistrySettings.of(registries))
+    return _PinRequest(request, reference, running_digest, RegistrySettings.of(registries))

@@ -1,7 +1,7 @@
 """Asks the hub about a new revision's model, with the pod's own token, and waits only briefly."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -19,7 +19,7 @@ from vllm_fleet.controllers.deployment.environment import read_variable
 from vllm_fleet.controllers.jobs import Jobs
 from vllm_fleet.manifests.launch import launch_of
 from vllm_fleet.manifests.pod import pod_template, vllm_container
-from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.manifests.revision import Revision, inherited_commit
 from vllm_fleet.rollout.model_review import HubAnswer
 
 HUB_WAIT_SECONDS = 2.0
@@ -43,7 +43,7 @@ class Models:
             return draft, ModelFacts()
         in_extra_args = request.settings.has("--revision") and not draft.inputs.model.revision
         may_pin = request.may_be_pinned and not in_extra_args
-        commit = _inherited_commit(draft, kept) if may_pin else None
+        commit = inherited_commit(draft, kept) if may_pin else None
         if note := request.skipped(self._hub.endpoint):
             # A cache that was filled by commit knows no branch, so a pod that goes offline still needs it.
             return replace(draft, commit=None if request.names_a_hub else commit), note
@@ -91,12 +91,3 @@ class Models:
             except KubeError:
                 return None
         return None
-
-
-def _inherited_commit(draft: Revision, kept: Iterable[Revision]) -> str | None:
-    """A branch is resolved once for each change of the model, so that no other edit picks up new weights."""
-    model = draft.inputs.model
-    newest = max(kept, key=lambda revision: revision.generation, default=None)
-    if newest and (newest.inputs.model.name, newest.inputs.model.revision) == (model.name, model.revision):
-        return newest.commit
-    return None

@@ -7,14 +7,14 @@ from datetime import datetime
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Refusal, Severity
 from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.records import kept_revisions
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.deployment.images import ImagePinner
 from vllm_fleet.controllers.deployment.models import Models
 from vllm_fleet.controllers.deployment.preflight import Preflight
-from vllm_fleet.controllers.records import kept_references, kept_revisions
 from vllm_fleet.manifests.references import required_references
-from vllm_fleet.manifests.resolved_revision import facts_of, resolved
+from vllm_fleet.manifests.resolved_revision import awaits_registry, resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.routers.httproute import RouteState
 from vllm_fleet.manifests.service import service
@@ -24,7 +24,7 @@ from vllm_fleet.migration.direction import direction_for
 from vllm_fleet.rollout.changes import TAG_MOVED
 from vllm_fleet.rollout.children import service_adoption
 from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
-from vllm_fleet.rollout.input import Direction, RevisionState, RolloutInput
+from vllm_fleet.rollout.input import Direction, RevisionState, RolloutInput, StoredReference
 from vllm_fleet.rollout.model_review import HubAnswer, ModelReview, review_new, review_started
 from vllm_fleet.rollout.nodes.exclusions import without_suspects
 from vllm_fleet.rollout.selection import draft_revision, settle_revision
@@ -57,7 +57,7 @@ class DeploymentObserver:
         self._images = images
         self._models = models
         self._preflight = preflight
-        self._children = cluster.children_of(self._owner, deployment.service_name)
+        self._children = cluster.children_of(deployment)
         self._replica_sets = {c.revision: c for c in self._children if c.kind == "ReplicaSet" and c.revision}
         self._kept = kept_revisions(self._children)
         self._started = self._replica_sets.keys() | deployment.status.started_revisions
@@ -103,13 +103,17 @@ class DeploymentObserver:
         return service_adoption(observed, found) if found else None
 
     def _from_caches(self, now: datetime) -> RolloutInput:
+        policy, fleet, kept = self._cluster.policy, self._cluster.fleet, self._kept.values()
         wanted, obstacle, registry_error = None, None, None
         hub_answer: HubAnswer = None
         try:
-            draft = draft_revision(self._deployment, self._kept.values(), self._started)
+            draft = draft_revision(self._deployment, kept, self._started)
             draft, registry_error = self._pinned(draft)
             draft, hub_answer = self._with_model(draft)
-            wanted = self._wanted(draft, registry_error)
+            has_run = draft.hash in self._started and draft.hash in self._kept
+            if not awaits_registry(draft, registry_error, policy, has_run=has_run):
+                is_running = any(pod.ready for pod in self._pods(draft.hash))
+                wanted = settle_revision(draft, self._deployment, kept, policy, fleet, is_running=is_running)
         except Refusal as refusal:
             obstacle = refusal.finding
         present = self._started | recalled_revisions(self._deployment)
@@ -122,7 +126,7 @@ class DeploymentObserver:
         return RolloutInput(
             now=now,
             deployment=self._deployment,
-            fleet=self._cluster.fleet,
+            fleet=fleet,
             revisions=states,
             wanted=states[wanted.hash] if wanted else None,
             obstacle=obstacle or review.refusal,
@@ -132,9 +136,13 @@ class DeploymentObserver:
             has_service=self._deployment.service_name in services,
             route=next((child.route for child in self._children if child.route), RouteState()),
             usage=self._cluster.usage,
-            references=kept_references(self._children),
+            references={
+                c.record.hash: StoredReference(c.record, c.reference)
+                for c in self._children
+                if c.record and c.reference
+            },
             direction=self._direction(),
-            autoscaled_pools=frozenset(pool.name for pool in self._cluster.policy.pools if pool.autoscaled),
+            autoscaled_pools=frozenset(pool.name for pool in policy.pools if pool.autoscaled),
         )
 
     def _tag_digest(self, wanted: Revision) -> str | None:
@@ -145,20 +153,7 @@ class DeploymentObserver:
 
     def _direction(self) -> Direction | None:
         migrations = self._cluster.migrations.values()
-        return direction_for(self._cluster.subject(self._deployment), migrations) if migrations else None
-
-    def _wanted(self, draft: Revision, registry_error: Finding | None) -> Revision | None:
-        """None while the registry may still answer. Raises Refusal if we cannot do without its answer."""
-        policy, fleet = self._cluster.policy, self._cluster.fleet
-        if draft.pin.env is None and not (draft.hash in self._started and draft.hash in self._kept):
-            if registry_error is None:
-                return None
-            if not facts_of(draft, policy).suffice_despite(registry_error.code):
-                raise Refusal(registry_error.code, registry_error.message, registry_error.fix)
-        has_ready_pods = any(pod.ready for pod in self._pods(draft.hash))
-        return settle_revision(
-            draft, self._deployment, self._kept.values(), policy, fleet, is_running=has_ready_pods
-        )
+        return direction_for(self._cluster.view_of(self._deployment), migrations) if migrations else None
 
     def _with_model(self, draft: Revision) -> tuple[Revision, HubAnswer]:
         """The hub has no say over a revision that has run, which includes one that `undo` recalls."""

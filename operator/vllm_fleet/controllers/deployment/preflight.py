@@ -11,10 +11,10 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.clients.kube import resources
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Invalid, KubeError
+from vllm_fleet.cluster.records import read_child
 from vllm_fleet.compat.models.volumes import attachment_problem
 from vllm_fleet.controllers.api_errors import NotOurs, conflict, is_misspelt, refusal
 from vllm_fleet.controllers.deployment.writer import Writer
-from vllm_fleet.controllers.records import read_child
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.manifests.references import ObjectReference
 from vllm_fleet.rollout.input import RevisionState, RolloutInput

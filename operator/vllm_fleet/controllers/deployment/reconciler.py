@@ -17,7 +17,8 @@ from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import KubeError, NotFound
 from vllm_fleet.clients.kube.events import Recorder
 from vllm_fleet.clients.kube.log_context import log_about
-from vllm_fleet.clients.registry.client import RegistryClient
+from vllm_fleet.clients.registry.resolver import ImageResolver
+from vllm_fleet.cluster.records import Key, Unreadable
 from vllm_fleet.controllers.api_errors import is_namespace_ending
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.deployment.apply import Applier
@@ -30,7 +31,6 @@ from vllm_fleet.controllers.deployment.preflight import RECHECK_SECONDS, Preflig
 from vllm_fleet.controllers.deployment.redaction import StatusRedactor
 from vllm_fleet.controllers.deployment.writer import OwnerGone, Writer
 from vllm_fleet.controllers.jobs import Jobs
-from vllm_fleet.controllers.records import Key, Unreadable
 from vllm_fleet.rollout.blockers import READING
 from vllm_fleet.rollout.changes import CHANGE_CONDITIONS
 from vllm_fleet.rollout.due_checks import due_checks
@@ -62,7 +62,7 @@ class Reconciler:
         self,
         kube: Kube,
         cluster: ClusterCache,
-        registry: RegistryClient,
+        images: ImageResolver,
         hub: HubClient,
         checks: CheckRunner,
         jobs: Jobs,
@@ -72,7 +72,7 @@ class Reconciler:
         self._cluster = cluster
         self._jobs = jobs
         self._clock = clock
-        self._images = ImagePinner(kube, registry, jobs)
+        self._images = ImagePinner(images, jobs)
         self._models = Models(kube, hub, jobs)
         self._check_runner = checks
         self._states: dict[Key, DeploymentState] = {}
@@ -96,7 +96,7 @@ class Reconciler:
             await self._publish(deployment, status)
             await self._announce(deployment, status)
         except OwnerGone:
-            self._cluster.forget_deployment(key, deployment.metadata.uid)
+            self._cluster.deployment_cache.forget(key, deployment.metadata.uid)
         except KubeError as error:
             if not is_namespace_ending(error):
                 raise
@@ -173,7 +173,7 @@ class Reconciler:
             )
         except NotFound as error:
             raise OwnerGone from error
-        self._cluster.observe_written(reply)
+        self._cluster.deployment_cache.observe(reply)
 
     async def _announce(self, deployment: VLLMDeployment | Unreadable, status: Status) -> None:
         owner = deployment.metadata

@@ -1,7 +1,6 @@
 """Every write to one deployment's children. One that would change nothing is skipped."""
 
 import json
-from typing import Any
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
@@ -9,22 +8,18 @@ from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Conflict, NotFound
 from vllm_fleet.clients.kube.resources import PODS, SERVICES, VLLM_DEPLOYMENTS, resource_of
 from vllm_fleet.cluster.pods import Pod, read_pod
+from vllm_fleet.cluster.records import APPLIED_ANNOTATION, Child, comparable, read_child
 from vllm_fleet.controllers.api_errors import NotOurs
 from vllm_fleet.controllers.cluster_cache import CHILD_RESOURCES, ClusterCache
-from vllm_fleet.controllers.records import APPLIED_ANNOTATION, Child, comparable, read_child
-from vllm_fleet.manifests.merge import merge
+from vllm_fleet.manifests.merge import matches, merge
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
-from vllm_fleet.util.quantity import parse_quantity
 
 _RESOURCES = {resource.kind: resource for resource in CHILD_RESOURCES}
 # Load balancer controllers add to a Service's spec. The other kinds' specs are ours alone.
 _SHARED_KINDS = ("Service",)
 # No object has this version, so an apply that names it can create but never take over.
 _MUST_NOT_EXIST = {"resourceVersion": "1"}
-_QUANTITY_FIELDS = ("requests", "limits", "sizeLimit", "overhead", "divisor")
-# These default to true, so their absence is not the same as false.
-_TRUE_BY_DEFAULT = ("enableServiceLinks", "automountServiceAccountToken", "allowPrivilegeEscalation")
 
 
 class OwnerGone(Exception):
@@ -39,7 +34,7 @@ class Writer:
         self._accepted: dict[tuple[str, str], tuple[str, int]] = {}
 
     def children_of(self, deployment: VLLMDeployment) -> list[Child]:
-        return self._cluster.children_of(deployment.metadata, deployment.service_name)
+        return self._cluster.children_of(deployment)
 
     def is_current(self, owner: Metadata, manifest: Manifest) -> bool:
         live = self._cached(manifest)
@@ -145,20 +140,3 @@ class Writer:
 
 def _stamped(manifest: Manifest) -> Manifest:
     return merge(manifest, {"metadata": {"annotations": {APPLIED_ANNOTATION: fingerprint(manifest)}}})
-
-
-def matches(live: Any, wanted: Any, *, is_quantity: bool = False) -> bool:
-    """The server adds defaults, drops empty values and rewrites quantities. Any other difference is drift."""
-    if isinstance(wanted, dict) and isinstance(live, dict):
-        if "selector" in wanted and live.get("selector") != wanted["selector"]:
-            return False  # A key that is added to a selector is no default.
-        return all(
-            matches(live[key], value, is_quantity=is_quantity or key in _QUANTITY_FIELDS)
-            if key in live
-            else not value and key not in _TRUE_BY_DEFAULT
-            for key, value in wanted.items()
-        )
-    if isinstance(wanted, list) and isinstance(live, list):
-        return len(live) == len(wanted) and all(map(matches, live, wanted))
-    amount = parse_quantity(wanted) if is_quantity else None
-    return bool(live == wanted or (amount is not None and amount == parse_quantity(live)))

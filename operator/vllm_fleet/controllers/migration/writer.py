@@ -14,24 +14,23 @@ from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import (
     CORDON_ANNOTATION,
     Member,
-    MigrationPhase,
     MigrationStatus,
     OldPool,
     PoolState,
-    State,
 )
 from vllm_fleet.api.names import API_VERSION, MIGRATION_MANAGER
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Conflict, Forbidden, KubeError, NotFound
 from vllm_fleet.clients.kube.events import Recorder
 from vllm_fleet.clients.kube.resources import NODES, VLLM_DEPLOYMENTS
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.controllers.api_errors import refusal
 from vllm_fleet.controllers.cluster_cache import ClusterCache
-from vllm_fleet.controllers.records import Key
 from vllm_fleet.migration.orders import delivery, is_delivered
 from vllm_fleet.migration.redaction import restored
 from vllm_fleet.migration.snapshot import named
 from vllm_fleet.migration.state import MigrationInput
+from vllm_fleet.migration.status import events_of
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +100,7 @@ class MigrationWriter:
         except NotFound as error:
             raise Conflict("the migration has been deleted") from error
         self._cluster.migration_cache.observe(reply)
-        for reason, message, warning in _events(before, status):
+        for reason, message, warning in events_of(before, status):
             logger.info("The migration %s: %s", migration.metadata.name, message)
             await self._events.record(stub, reason=reason, message=message, warning=warning)
 
@@ -134,18 +133,18 @@ class MigrationWriter:
             return
         if deployment.metadata.uid != member.uid:
             return
-        whole = restored(member, self._cluster.subject(deployment)) if member.withheld else member
+        whole = restored(member, self._cluster.view_of(deployment)) if member.withheld else member
         patch = delivery(migration.spec, whole, deployment)
         try:
             reply = await self._kube.patch(
                 VLLM_DEPLOYMENTS, member.name, member.namespace, patch, manager=MIGRATION_MANAGER
             )
         except NotFound:
-            self._cluster.forget_deployment(member.key, member.uid)
+            self._cluster.deployment_cache.forget(member.key, member.uid)
         except KubeError as error:
             self._refuse(member, refusal("VLLMDeployment", member.name, error), outcomes)
         else:
-            self._cluster.observe_written(reply)
+            self._cluster.deployment_cache.observe(reply)
 
     def _failed(self, member: Member, error: Exception, since: float, outcomes: _Outcomes) -> None:
         is_ours = not isinstance(error, KubeError)
@@ -173,31 +172,6 @@ class MigrationWriter:
             if (not node["spec"].get("unschedulable")) if closes else is_ours:
                 patch = _cordon(node, migration if closes else None)
                 await self._kube.patch(NODES, name, None, patch, manager=MIGRATION_MANAGER)
-
-
-def _events(before: MigrationStatus, status: MigrationStatus) -> list[tuple[str, str, bool]]:
-    """What the change is worth: each Event's reason, its message, and whether it is a warning."""
-    states = {member.key: member.state for member in before.deployments}
-    found = [
-        (
-            f"Deployment{member.state}",
-            f"{named(member.key)} is {member.state}. {member.message}".strip(),
-            member.state in (State.ROLLED_BACK, State.REVERTED),
-        )
-        for member in status.deployments
-        if member.state.has_started and states.get(member.key) != member.state
-    ]
-    found += [(each.code, str(each), True) for each in status.findings if each not in before.findings]
-    pools = {pool.name: pool.state for pool in before.old_pools}
-    found += [
-        (f"Pool{pool.state}", f"{pool.name}: {pool.message}", False)
-        for pool in status.old_pools
-        if pool.state in (PoolState.FREE, PoolState.CORDONED) and pools.get(pool.name) != pool.state
-    ]
-    if (status.phase, status.reason) != (before.phase, before.reason):
-        is_trouble = status.phase in (MigrationPhase.BLOCKED, MigrationPhase.ROLLED_BACK)
-        found.append((status.reason, status.message, is_trouble))
-    return found
 
 
 def _cordon(node: Manifest, by: str | None) -> Manifest:

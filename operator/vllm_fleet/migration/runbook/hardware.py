@@ -8,6 +8,7 @@ from datetime import date, timedelta
 from vllm_fleet.api.base import Model
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Pin
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.images.kernels import Kernels
 from vllm_fleet.compat.nodes.fleet import Fleet
@@ -16,7 +17,6 @@ from vllm_fleet.compat.placement import NodeGroupResult, PodRequirements, evalua
 from vllm_fleet.compat.tables import release_rows
 from vllm_fleet.compat.versions import Version
 from vllm_fleet.migration.assessment import HARDWARE
-from vllm_fleet.migration.snapshot import Key
 
 PIN_LASTS = timedelta(days=90)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from vllm_fleet.api.migration import ImageMove, MigrationSpec, Override, PoolMove, Selection
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.manifests.resolved_revision import facts_of
 from vllm_fleet.migration.plan import ImageLookups, Item, plan
@@ -11,7 +12,7 @@ from vllm_fleet.migration.rules import is_same_image, selects
 from vllm_fleet.migration.runbook.overrides import Amendment, amendment
 from vllm_fleet.migration.runbook.pool_moves import pool_moves
 from vllm_fleet.migration.runbook.routes import ImageRoute, Targets, spelt
-from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, Key
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 
 
 @dataclass(frozen=True)

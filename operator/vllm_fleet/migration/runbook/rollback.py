@@ -7,10 +7,11 @@ from vllm_fleet.api.base import Model
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration_status import Side
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.migration.plan import ImageLookups
 from vllm_fleet.migration.runbook.routes import copy_command, is_public, lasting_tag, spelt
-from vllm_fleet.migration.snapshot import Key, named
+from vllm_fleet.migration.snapshot import named
 
 EXAMPLE_MIRROR = "registry.example.com"
 

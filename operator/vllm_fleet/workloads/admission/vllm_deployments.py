@@ -5,9 +5,10 @@ from vllm_fleet.api.findings import Finding, Refusal
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.manifests.guards import check_inputs
+from vllm_fleet.manifests.resolved_revision import blocks_rollout
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.rollout.compatibility import no_eligible_node
-from vllm_fleet.rollout.spec_evaluation import blocks_rollout, evaluate
+from vllm_fleet.rollout.spec_evaluation import evaluate
 from vllm_fleet.workloads.admission.decision import as_warnings
 from vllm_fleet.workloads.node_fit import ImageLookup
 

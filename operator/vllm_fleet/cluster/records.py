@@ -11,17 +11,15 @@ from pydantic import ValidationError
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.errors import describe
-from vllm_fleet.api.names import DEPLOYMENT_LABEL, GROUP, REVISION_LABEL
+from vllm_fleet.api.names import DEPLOYMENT_LABEL, FIELD_MANAGER, GROUP, REVISION_LABEL
 from vllm_fleet.api.status import Status
-from vllm_fleet.clients.kube.client import FIELD_MANAGER
-from vllm_fleet.cluster.pods import controller_uid
+from vllm_fleet.cluster.pods import Pod, controller_uid
 from vllm_fleet.manifests.metadata import RECORD_ANNOTATION, child_name
 from vllm_fleet.manifests.revision import REFERENCE_ANNOTATION, Revision, read_revision
 from vllm_fleet.manifests.routers.httproute import RouteState, read_route
-from vllm_fleet.manifests.warmup import NODE_ANNOTATION
-from vllm_fleet.rollout.input import Prefetch, StoredReference
+from vllm_fleet.manifests.warmup import Prefetch, read_prefetch
 
-# A VLLMDeployment's namespace and name.
+# The namespace, which is empty for a cluster-wide kind, and the name.
 Key = tuple[str, str]
 
 # A hash of the manifest that we last applied. It shows that we have since dropped a field.
@@ -100,7 +98,7 @@ def read_child(manifest: Manifest) -> Child:
         record=_record(manifest),
         reference=(metadata.get("annotations") or {}).get(REFERENCE_ANNOTATION),
         route=read_route(manifest) if manifest["kind"] == "HTTPRoute" else None,
-        prefetch=_prefetch(manifest) if manifest["kind"] == "Job" else None,
+        prefetch=read_prefetch(manifest) if manifest["kind"] == "Job" else None,
     )
 
 
@@ -108,12 +106,6 @@ def kept_revisions(children: Iterable[Child]) -> dict[str, Revision]:
     # A ControllerRevision is written before its ReplicaSet's copy, so it is the newer of the two.
     by_age = sorted(children, key=lambda child: child.kind == "ControllerRevision")
     return {child.record.hash: child.record for child in by_age if child.record}
-
-
-def kept_references(children: Iterable[Child]) -> dict[str, StoredReference]:
-    return {
-        c.record.hash: StoredReference(c.record, c.reference) for c in children if c.record and c.reference
-    }
 
 
 def comparable(manifest: Manifest) -> Manifest:
@@ -124,13 +116,6 @@ def comparable(manifest: Manifest) -> Manifest:
         "owner": controller_uid(metadata),
         "spec": manifest.get("spec") or {},
     }
-
-
-def _prefetch(job: Manifest) -> Prefetch:
-    conditions = (job.get("status") or {}).get("conditions") or ()
-    reached = {condition["type"] for condition in conditions if condition["status"] == "True"}
-    node = (job["metadata"].get("annotations") or {}).get(NODE_ANNOTATION)
-    return Prefetch(node, finished=bool(reached & {"Complete", "Failed"}), failed="Failed" in reached)
 
 
 def _record(manifest: Manifest) -> Revision | None:
@@ -146,3 +131,7 @@ def _record(manifest: Manifest) -> Revision | None:
 def _copied_record(copy: str) -> Revision:
     """A new ReplicaSet changes several times in a row, and this stays the same."""
     return read_revision(orjson.loads(copy))
+
+
+def deployment_key(record: Pod | Child) -> Key:
+    return record.namespace, record.deployment or ""
