@@ -80,7 +80,7 @@ def site(monkeypatch):
     answer("plan.run._migrations", lambda *_: site.migrations)
     answer("plan.run.read_workloads", lambda *_: SimpleNamespace(workloads=lambda: site.workloads))
     answer("plan.run.read_gpu_stack", lambda *_: site.stack)
-    answer("plan.targets.look_up_all", look_up_all)
+    answer("plan.run.look_up_all", look_up_all)
     return site
 
 

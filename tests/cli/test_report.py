@@ -13,9 +13,8 @@ from tests.cli.migrations import OLD_DIGEST, member, migration, progress
 from vllm_fleet.api.checks import Check
 from vllm_fleet.api.commands import Action, read_command
 from vllm_fleet.api.migration_status import State
-from vllm_fleet.cli.report.quantities import quantity
 from vllm_fleet.migration.tracking import figures
-from vllm_fleet.util.text import duration, percent
+from vllm_fleet.util.text import duration, parse_figure, percent
 
 FORMS = ("markdown", "html")
 HOSTILE = [
@@ -121,7 +120,7 @@ def test_the_plots_are_to_scale_and_the_page_needs_nothing_else(report):
     ],
 )
 def test_a_figure_is_read_or_left_undrawn(figure, expected):
-    assert quantity(figure) == expected
+    assert parse_figure(figure) == expected
 
 
 @pytest.mark.parametrize("form", FORMS)

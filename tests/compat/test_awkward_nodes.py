@@ -2,12 +2,12 @@ import pytest
 
 from tests.compat.samples import fleet, image, labels, node
 from vllm_fleet.api.pod import Gpus
-from vllm_fleet.cli.files.smi import smi_nodes
 from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.nodes.dra import Slice
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.nodes.gpu_facts import Report
 from vllm_fleet.compat.nodes.node import gpu_node
+from vllm_fleet.compat.nodes.smi import smi_nodes
 from vllm_fleet.compat.placement import PodRequirements, evaluate_nodes, required_affinity
 from vllm_fleet.compat.versions import Version
 

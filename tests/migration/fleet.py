@@ -27,10 +27,10 @@ from vllm_fleet.migration.direction import direction_for, oldest_first
 from vllm_fleet.migration.machine import decide
 from vllm_fleet.migration.orders import delivery, is_delivered
 from vllm_fleet.migration.patches import patched
-from vllm_fleet.migration.plan import changes, image_request, plan
+from vllm_fleet.migration.plan import changes, image_request, plan, started_keys
 from vllm_fleet.migration.redaction import restored
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
-from vllm_fleet.migration.state import MigrationInput, started_keys
+from vllm_fleet.migration.state import MigrationInput
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.commands import recalled_revisions
 from vllm_fleet.rollout.input import RolloutInput

@@ -80,14 +80,13 @@ async def live_cluster(kube: "Kube", policy: PolicySpec | None = None) -> Cluste
 async def _nodes_of(kube: "Kube") -> list[Node]:
     is_forbidden = False
     try:
-        pages = kube.pages(RESOURCE_SLICES, fields=f"spec.driver={DRIVER}")
-        slices = by_node([read_slice(manifest) async for page, _ in pages for manifest in page])
+        found = kube.items(RESOURCE_SLICES, fields=f"spec.driver={DRIVER}")
+        slices = by_node([read_slice(manifest) async for manifest in found])
     except (Forbidden, NotFound) as error:
         slices, is_forbidden = {}, isinstance(error, Forbidden)
     nodes = [
         node
-        async for page, _ in kube.pages(NODES)
-        for manifest in page
+        async for manifest in kube.items(NODES)
         if (node := gpu_node(manifest, slices.get(manifest["metadata"]["name"], ())))
     ]
     if is_forbidden and not all(read_labels(node.labels).cuda for node in nodes):

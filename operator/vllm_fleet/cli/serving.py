@@ -1,9 +1,13 @@
 """What the two commands that run until they are stopped have in common."""
 
 import gc
+import json
 import logging
+import sys
+import threading
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated
 
@@ -11,6 +15,9 @@ import typer
 
 from vllm_fleet.cli.errors import FAILURE, CommandError
 from vllm_fleet.clients.kube.errors import KubeError
+from vllm_fleet.clients.kube.log_context import subject_of
+
+logger = logging.getLogger(__name__)
 
 
 class LogLevel(StrEnum):
@@ -60,8 +67,6 @@ def start_logging(level: LogLevel) -> None:
 def logging_as(log_format: LogFormat) -> Iterator[None]:
     """After `start_logging`. A bug that ends the process leaves its traceback, since it may never recur."""
     if log_format is LogFormat.JSON:
-        from vllm_fleet.cli.json_logs import JsonFormatter, capture_stray_output
-
         for handler in logging.getLogger().handlers:
             handler.setFormatter(JsonFormatter())
         capture_stray_output()
@@ -73,5 +78,34 @@ def logging_as(log_format: LogFormat) -> Iterator[None]:
             cause = cause.exceptions[0]
         if log_format is LogFormat.TEXT and isinstance(cause, CommandError | KubeError | OSError):
             raise  # One line says it, as for any command.
-        logging.getLogger(__name__).critical("Stopping: %s", cause, exc_info=error)
+        logger.critical("Stopping: %s", cause, exc_info=error)
         raise typer.Exit(FAILURE) from error
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        entry = {
+            "time": time.replace("+00:00", "Z"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": _message(record),
+            **subject_of(record),
+        }
+        if record.exc_info and record.exc_info[0]:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(entry, default=str)
+
+
+def _message(record: logging.LogRecord) -> str:
+    try:
+        return record.getMessage()
+    except (TypeError, ValueError):  # logging would report the bad call in plain text.
+        return f"{record.msg} {record.args!r}"
+
+
+def capture_stray_output() -> None:
+    """Logs what Python would print to standard error by itself."""
+    logging.captureWarnings(True)
+    sys.unraisablehook = lambda lost: logger.error("Ignored an exception", exc_info=lost.exc_value)
+    threading.excepthook = lambda lost: logger.error("A thread failed", exc_info=lost.exc_value)

@@ -29,9 +29,8 @@ async def read_workloads(kube: Kube, namespace: str | None) -> WorkloadInventory
     async def may_list(resource: resources.Resource) -> bool:
         fields = _UNFINISHED if resource is resources.PODS else None
         try:
-            async for page, _ in kube.pages(resource, namespace, fields=fields):
-                for manifest in page:
-                    inventory.add(manifest)
+            async for manifest in kube.items(resource, namespace, fields=fields):
+                inventory.add(manifest)
         except Forbidden:
             return False
         except NotFound:

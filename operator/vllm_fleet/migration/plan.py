@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
-from vllm_fleet.api.migration import MigrationSpec
+from vllm_fleet.api.migration import CUDAMigration, MigrationSpec
 from vllm_fleet.api.migration_status import Member, Side, State
 from vllm_fleet.cluster.records import Key
 from vllm_fleet.compat.nodes.fleet import NodeClass
@@ -37,6 +37,10 @@ class Item:
     assessment: Assessment
 
 
+def started_keys(migration: CUDAMigration) -> set[Key]:
+    return {member.key for member in migration.status.deployments if member.state.has_started}
+
+
 def changes(
     spec: MigrationSpec, snapshot: ClusterSnapshot, started: Collection[Key] = ()
 ) -> list[tuple[DeploymentView, Change]]:
@@ -58,6 +62,17 @@ def image_request(subject: DeploymentView, change: Change) -> ImageRequest:
         return ImageRequest(metadata.namespace, ())
     images = [spec.image, *([subject.stable.image] if subject.stable else [])]
     return ImageRequest.for_spec(metadata.namespace, images, pod)
+
+
+def pulling(view: DeploymentView, images: Iterable[str]) -> ImageRequest:
+    """Any images, with the credentials of the deployment as it is."""
+    return image_request(view, Change({}, {})).with_images(images)
+
+
+def image_requests(migration: CUDAMigration, snapshot: ClusterSnapshot) -> dict[Key, ImageRequest]:
+    """What must be looked up to plan for the deployments that have yet to start."""
+    due = changes(migration.spec, snapshot, started_keys(migration))
+    return {view.key: image_request(view, change) for view, change in due}
 
 
 def plan(

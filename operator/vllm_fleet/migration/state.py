@@ -69,10 +69,6 @@ class MigrationState:
         return min((member.wave for member in open_ones), default=None)
 
 
-def started_keys(migration: CUDAMigration) -> set[Key]:
-    return {member.key for member in migration.status.deployments if member.state.has_started}
-
-
 def overlap(
     me: CUDAMigration, others: Sequence[CUDAMigration], keys: Collection[Key], *, as_newcomer: bool = False
 ) -> Finding | None:

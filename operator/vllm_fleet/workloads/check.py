@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity, Verdict
 from vllm_fleet.api.lessons import Lesson
+from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.api.status import PoolStatus
 from vllm_fleet.cluster.devices import is_gpu
 from vllm_fleet.compat.affinity.exclusions import warning_of_exclusion
@@ -17,9 +18,12 @@ from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
 from vllm_fleet.compat.placement import NodeGroupResult, PodRequirements, by_pool, evaluate_nodes
+from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.rollout.model_review import HubAnswer, review_model
+from vllm_fleet.rollout.spec_evaluation import evaluate
 from vllm_fleet.workloads.admission.decision import AdmissionDecision
 from vllm_fleet.workloads.gpu_pod import GpuPod
+from vllm_fleet.workloads.manifest_workload import ManifestWorkload
 
 _NO_NODES = Finding(
     code=Code.NO_GPU_NODES,
@@ -71,6 +75,22 @@ def has_errors(findings: Iterable[Finding]) -> bool:
 
 def check_image(image: ImageFacts, fleet: Fleet) -> CheckResult:
     return CheckResult(evaluate_nodes(PodRequirements(image), fleet))
+
+
+def check_workload(
+    workload: ManifestWorkload,
+    pins: Mapping[ImageReference, ImagePin],
+    policy: PolicySpec,
+    fleet: Fleet,
+    exclusions: Sequence[Lesson],
+) -> CheckResult:
+    if spec := workload.spec:
+        target = evaluate(workload.name, spec, pins[workload.images[0]], policy, fleet, exclusions=exclusions)
+        return CheckResult(target.groups, spec.placement.pools)
+    assert workload.gpu_pod
+    return check_pod(
+        workload.gpu_pod, {image: pin.facts(image, policy) for image, pin in pins.items()}, fleet
+    )
 
 
 def check_pod(pod: GpuPod, images: Mapping[ImageReference, ImageFacts], fleet: Fleet) -> CheckResult:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Self
 
 from pydantic import ValidationError
 
@@ -9,9 +10,12 @@ from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.errors import describe
 from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
 from vllm_fleet.compat.models.source import ModelRequest
 from vllm_fleet.manifests.launch import launch_of
+from vllm_fleet.manifests.pod import pod_template, vllm_container
 from vllm_fleet.manifests.pod_shape import PodTemplateShape
+from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.workloads.gpu_pod import GpuPod, gpu_containers
 
 _PLACEMENT_FIELDS = ("nodeSelector", "affinity", "imagePullSecrets", "serviceAccountName")
@@ -34,6 +38,22 @@ class ManifestWorkload:
     path: str | None = None
     """Where a custom resource holds this pod."""
     launch: ModelRequest | None = None
+
+    @classmethod
+    def of_deployment(cls, name: str, namespace: str | None, spec: Spec) -> Self:
+        revision = Revision(spec)
+        template = pod_template(name, revision)
+        launch = launch_of(vllm_container(template))
+        return cls(
+            "VLLMDeployment", name, namespace, (revision.reference,), template["spec"], spec, launch=launch
+        )
+
+    def settings_with(self, image: ImageReference) -> list[Settings]:
+        """Those of each container that runs the image."""
+        if self.spec:
+            return [self.launch.settings if self.launch else NO_SETTINGS]
+        containers = self.gpu_pod.containers if self.gpu_pod else ()
+        return [each.settings for each in containers if ImageReference.parse(each.image) == image]
 
 
 def vllm_launch(pod: Manifest) -> ModelRequest | None:

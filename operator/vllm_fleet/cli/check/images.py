@@ -12,7 +12,7 @@ from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.cli.image_lookups import keychain_for
 from vllm_fleet.clients.registry.client import RegistryClient, RegistrySettings
 from vllm_fleet.clients.registry.resolver import ImageResolver
-from vllm_fleet.compat.images.image import ImageFacts, image_facts
+from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.workloads.image_request import ImageRequest
@@ -66,9 +66,8 @@ class ImageReader:
     def _image(
         self, reference: ImageReference, pin: ImagePin, declared: DeclaredFacts | None, *findings: Finding
     ) -> Image:
-        policy = self.cluster.policy
-        facts = image_facts(reference, pin.env, declared=declared, policy=policy, digest=pin.digest)
-        return Image(reference, pin.model_copy(update={"declared": declared}), facts, findings)
+        pin = pin.model_copy(update={"declared": declared})
+        return Image(reference, pin, pin.facts(reference, self.cluster.policy), findings)
 
 
 def _not_pinned(failure: Finding) -> Finding:

@@ -1,10 +1,9 @@
 """`check --deep`: reads the layers of images, and lets what they hold correct their facts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from vllm_fleet.api.findings import Finding
 from vllm_fleet.cli.check.images import Image
 from vllm_fleet.cli.cluster import Cluster
 from vllm_fleet.cli.errors import CommandError
@@ -12,12 +11,10 @@ from vllm_fleet.cli.image_lookups import keychain_for
 from vllm_fleet.cli.progress import showing
 from vllm_fleet.clients.registry.errors import RegistryError
 from vllm_fleet.clients.registry.settings import RegistrySettings
-from vllm_fleet.compat.images.image import image_facts
-from vllm_fleet.compat.images.measured import Measured
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.inspection.checks.facts import disagreements, measured
-from vllm_fleet.inspection.checks.report import inspect
+from vllm_fleet.inspection.checks.report import across_platforms, inspect
 from vllm_fleet.inspection.checks.tree import Tree
 from vllm_fleet.inspection.readers.errors import ScanError
 from vllm_fleet.inspection.readers.images import scan_image
@@ -50,11 +47,11 @@ class LayerReader:
             found.append(measured(inspections[cpu], cpu))
             findings[cpu] = [
                 *(finding for each in (inspections[cpu], *others) for finding in each.findings),
-                *_disagreements(image, found[-1], cluster),
+                *disagreements(found[-1], image.reference, image.pin, cluster.policy),
             ]
         pin = image.pin.model_copy(update={"measured": tuple(found)})
         facts = pin.facts(image.reference, cluster.policy)
-        merged = (*image.findings, *_merged(findings))
+        merged = (*image.findings, *across_platforms(findings))
         return replace(image, pin=pin, facts=facts, findings=merged, inspections=inspections)
 
     def _cpus(self, image: Image, cluster: Cluster) -> list[str]:
@@ -87,32 +84,3 @@ class LayerReader:
                 raise CommandError(str(error)) from error
             self._trees[key] = scanned.tree
         return self._trees[key]
-
-
-def _disagreements(image: Image, found: Measured, cluster: Cluster) -> Iterator[Finding]:
-    reference, pin = image.reference, image.pin
-    with_files = pin.model_copy(update={"measured": (found,)})
-    in_force = with_files.facts(reference, cluster.policy).build_for(found.cpu)
-    labelled, known = image_facts(reference, pin.env).build_for(found.cpu), image.facts.build_for(found.cpu)
-    assert in_force
-    assert labelled
-    assert known
-    yield from disagreements(found, in_force, is_declared=True)
-    # What a declaration replaces misleads nobody.
-    yield from disagreements(
-        found,
-        replace(
-            labelled,
-            cuda=labelled.cuda if labelled.cuda == known.cuda else None,
-            kernels=labelled.kernels if labelled.kernels == known.kernels else None,
-        ),
-        is_declared=False,
-    )
-
-
-def _merged(by_cpu: Mapping[str, Sequence[Finding]]) -> Iterator[Finding]:
-    """Each once, with its platform unless all have it."""
-    for finding in dict.fromkeys(finding for findings in by_cpu.values() for finding in findings):
-        cpus = [cpu for cpu, findings in by_cpu.items() if finding in findings]
-        where = "" if len(cpus) == len(by_cpu) else f"On {' and '.join(cpus)}: "
-        yield finding.model_copy(update={"message": where + finding.message})

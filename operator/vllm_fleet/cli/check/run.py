@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.gate import Mode
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli import terminal
@@ -25,16 +24,14 @@ from vllm_fleet.clients.kube.resources import MUTATING_WEBHOOKS, VLLM_DEPLOYMENT
 from vllm_fleet.clients.registry.client import RegistryClient
 from vllm_fleet.compat.images.image import ANY_CPU
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
-from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
 from vllm_fleet.compat.models.source import ModelRequest
 from vllm_fleet.manifests.revision import ImagePin
-from vllm_fleet.rollout.spec_evaluation import evaluate
 from vllm_fleet.workloads.admission.dry_run import with_admission
-from vllm_fleet.workloads.admission.scope import excluded_namespaces, is_left_alone, pod_made_by
+from vllm_fleet.workloads.admission.scope import excluded_namespaces
 from vllm_fleet.workloads.check import (
     CheckResult,
     check_image,
-    check_pod,
+    check_workload,
     with_gpu_count,
     with_image_findings,
     with_model,
@@ -98,14 +95,16 @@ async def run_on_manifests(manifests: Manifests, options: CheckOptions, *, as_ga
             images = [await reader.read(each, workload, may_be_unknown=is_gated) for each in workload.images]
             if layers := options.layers:
                 images = [
-                    await layers.inspected(each, _uses(workload, each.reference), cluster, workload)
+                    await layers.inspected(each, workload.settings_with(each.reference), cluster, workload)
                     for each in images
                 ]
             others = dict(exclusions)
             own = others.pop(f"{workload.namespace}/{workload.name}", []) if workload.spec else []
-            result = _placed(workload, images, cluster, own)
+            pins = {image.reference: image.pin for image in images}
+            result = check_workload(workload, pins, cluster.policy, cluster.fleet, own)
             if is_gated:
-                result = _admitted(result, workload, images, cluster, ungated)
+                read = {image.reference: image.unread or image.pin for image in images}
+                result = with_admission(result, workload, read, cluster.policy, cluster.fleet, ungated)
             elif launch := workload.launch:
                 result = result if workload.spec else with_gpu_count(result, launch.settings)
                 image = images[0].facts.started_with(launch.settings)
@@ -122,34 +121,6 @@ async def _readers(
     async with options.source.open(policy) as cluster, RegistryClient() as registry, HubClient() as hub:
         _note_unsaved_platforms(saved, cluster)
         yield cluster, ImageReader(cluster, registry, saved), ModelReader(hub)
-
-
-def _placed(
-    workload: ManifestWorkload, images: Sequence[Image], cluster: Cluster, exclusions: Sequence[Lesson]
-) -> CheckResult:
-    if spec := workload.spec:
-        target = evaluate(
-            workload.name, spec, images[0].pin, cluster.policy, cluster.fleet, exclusions=exclusions
-        )
-        return CheckResult(target.groups, spec.placement.pools)
-    assert workload.gpu_pod
-    return check_pod(workload.gpu_pod, {image.reference: image.facts for image in images}, cluster.fleet)
-
-
-def _admitted(
-    result: CheckResult,
-    workload: ManifestWorkload,
-    images: Sequence[Image],
-    cluster: Cluster,
-    ungated: set[str],
-) -> CheckResult:
-    pod, as_pod = workload.gpu_pod, pod_made_by(workload.kind, workload.pod_metadata, workload.pod)
-    assert pod
-    read = {image.reference: image.unread or image.pin for image in images}
-    lookups = {text: read[ImageReference.parse(text)] for text in pod.images}
-    is_exempt = workload.namespace in ungated or is_left_alone(as_pod, cluster.policy.gate)
-    mode = Mode.DISABLED if is_exempt else Mode.ENFORCE
-    return with_admission(result, as_pod, pod, lookups, cluster.policy, cluster.fleet, mode)
 
 
 def _finished(
@@ -196,14 +167,6 @@ async def _exclusions(cluster: Cluster, namespaces: Sequence[str | None]) -> dic
                     Lesson.model_validate(entry)
                 )
     return found
-
-
-def _uses(workload: ManifestWorkload, image: ImageReference) -> list[Settings]:
-    """The settings of each container that runs the image."""
-    if workload.spec:
-        return [workload.launch.settings if workload.launch else NO_SETTINGS]
-    containers = workload.gpu_pod.containers if workload.gpu_pod else ()
-    return [each.settings for each in containers if ImageReference.parse(each.image) == image]
 
 
 def _note_unsaved_platforms(saved: ImagePin | None, cluster: Cluster) -> None:

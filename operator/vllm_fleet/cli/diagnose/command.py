@@ -9,7 +9,7 @@ from vllm_fleet.cli.options import Context, Format, Kubeconfig, Namespace, Outpu
 
 
 def diagnose(
-    subject: Annotated[
+    target: Annotated[
         str, typer.Argument(metavar="POD|FILE|-", help="A pod (NAME or pod/NAME), or a saved log.")
     ],
     container: Annotated[
@@ -27,18 +27,18 @@ def diagnose(
 
     Exits with 0 if there is no sign of a failure, 1 if there is one, and 2 on an error.
     """
-    from vllm_fleet.cli.diagnose.output import diagnosis_report, print_diagnosis
-    from vllm_fleet.cli.files.logs import diagnose_file, names_a_file
+    from vllm_fleet.cli.diagnose.run import diagnose_file, names_a_file, print_diagnosis
     from vllm_fleet.cli.output import print_report
+    from vllm_fleet.diagnosis.advice import diagnosis_report
 
-    if names_a_file(subject):
-        report = diagnosis_report(diagnose_file(subject))
+    if names_a_file(target):
+        report = diagnosis_report(diagnose_file(target))
     else:
         import asyncio
 
         from vllm_fleet.cli.diagnose.pod import diagnose_pod
 
-        report = asyncio.run(diagnose_pod(subject, container, namespace, kubeconfig, context))
+        report = asyncio.run(diagnose_pod(target, container, namespace, kubeconfig, context))
     print_report(report, output, print_diagnosis)
     if report.evidence:
         raise typer.Exit(NEGATIVE_ANSWER)

@@ -6,7 +6,6 @@ from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.names import DEPLOYMENT_LABEL, REVISION_LABEL
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli import terminal
-from vllm_fleet.cli.diagnose.output import DiagnosisReport, diagnosis_report
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import KubeError, NoKubeConfig
@@ -15,6 +14,7 @@ from vllm_fleet.clients.kube.resources import CONTROLLER_REVISIONS, NODES, PODS
 from vllm_fleet.compat.images.image import ImageFacts, image_facts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.nodes.gfd import NodeFacts, read_labels
+from vllm_fleet.diagnosis.advice import DiagnosisReport, diagnosis_report
 from vllm_fleet.diagnosis.crashes import crash_of, diagnose_events
 from vllm_fleet.diagnosis.pod_status import container_refusal, failed_container, pod_refusal
 from vllm_fleet.diagnosis.quoting import quote
@@ -28,15 +28,15 @@ _LOG_BYTES = 100 << 20
 
 
 async def diagnose_pod(
-    subject: str, container: str | None, namespace: str | None, kubeconfig: str | None, context: str | None
+    target: str, container: str | None, namespace: str | None, kubeconfig: str | None, context: str | None
 ) -> DiagnosisReport:
-    name = subject.rpartition("/")[2]
+    name = target.rpartition("/")[2]
     try:
         async with Kube.connect(kubeconfig=kubeconfig, context=context) as kube:
             namespace = namespace or kube.namespace
             if (pod := await kube.get(PODS, name, namespace)) is None:
                 raise CommandError(
-                    f"there is no file {subject}, and no pod {name} in the namespace {namespace}"
+                    f"there is no file {target}, and no pod {name} in the namespace {namespace}"
                 )
             try:
                 status = failed_container(pod, container)
@@ -48,7 +48,7 @@ async def diagnose_pod(
             return diagnosis_report(diagnosis, await _node(kube, pod), await _image(kube, pod, status))
     except NoKubeConfig as error:
         raise CommandError(
-            f"there is no file {subject}, and no cluster to ask for such a pod: {error}"
+            f"there is no file {target}, and no cluster to ask for such a pod: {error}"
         ) from error
 
 

@@ -14,9 +14,6 @@ from vllm_fleet.cli import terminal
 from vllm_fleet.cli.files.documents import STDIN, FileError, read_objects
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.guards import check_inputs
-from vllm_fleet.manifests.launch import launch_of
-from vllm_fleet.manifests.pod import pod_template, vllm_container
-from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.migration.patches import leaves
 from vllm_fleet.util.text import some
 from vllm_fleet.workloads.gpu_pod import gpu_pod
@@ -52,7 +49,10 @@ def read_manifests(paths: Sequence[str], namespace: str | None, *, recursive: bo
             elif kind == "CUDAMigration":
                 _our_migration(manifest, name)
             else:
-                found.workloads.append(_our_workload(manifest, namespace))
+                spec = valid_deployment(manifest, name).spec
+                check_inputs(name, spec)
+                where = _namespace(manifest, namespace)
+                found.workloads.append(ManifestWorkload.of_deployment(name, where, spec))
         except (Refusal, ValueError) as error:
             raise FileError(path, f"{f'{kind} {name}'.strip()}: {error}") from error
     return found
@@ -111,18 +111,6 @@ def _files(path: str, recursive: bool) -> list[str]:
     if skipped:
         terminal.note(f"skipped the subfolders of {path} ({some(skipped)}); -R reads them")
     return files
-
-
-def _our_workload(manifest: Manifest, namespace: str | None) -> ManifestWorkload:
-    name = metadata_text(manifest, "name")
-    spec = valid_deployment(manifest, name).spec
-    check_inputs(name, spec)
-    revision = Revision(spec)
-    template, where = pod_template(name, revision), _namespace(manifest, namespace)
-    launch = launch_of(vllm_container(template))
-    return ManifestWorkload(
-        manifest["kind"], name, where, (revision.reference,), template["spec"], spec, launch=launch
-    )
 
 
 def _other_workloads(

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from vllm_fleet.api.base import Manifest, section
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.files.documents import FileError, parse_objects, source_name, text_of
-from vllm_fleet.cli.files.smi import smi_nodes
 from vllm_fleet.compat.nodes.dra import Slice, by_node, read_slice
 from vllm_fleet.compat.nodes.gfd import CPU, PRODUCT
 from vllm_fleet.compat.nodes.node import Node, gpu_node
+from vllm_fleet.compat.nodes.smi import smi_nodes
 from vllm_fleet.util.text import count, some
 
 _ASSUMED_CPU = "amd64"

@@ -24,13 +24,8 @@ async def read_inventory(source: ClusterSource, namespace: str | None) -> Invent
         if cluster.kube is None:
             return take_inventory(cluster.fleet, None, None)
         try:
-            pages = cluster.kube.pages(PODS, fields=_ON_A_NODE)
-            pods = [
-                (owner_of_pod(m["metadata"]), pod)
-                async for page, _ in pages
-                for m in page
-                if (pod := read_pod(m))
-            ]
+            found = cluster.kube.items(PODS, fields=_ON_A_NODE)
+            pods = [(owner_of_pod(each["metadata"]), pod) async for each in found if (pod := read_pod(each))]
         except Forbidden:
             terminal.note("you may not list pods in all namespaces, so free GPUs and workloads are unknown")
             return take_inventory(cluster.fleet, None, None)

@@ -33,8 +33,7 @@ async def read_snapshot(kube: Kube, namespace: str | None) -> ClusterSnapshot:
         resource: resources.Resource, trim: Callable[[Manifest], T | None], **selectors: str
     ) -> list[T]:
         async def within(scope: str | None) -> list[T]:
-            pages = kube.pages(resource, scope, **selectors)
-            return [each async for page, _ in pages for each in map(trim, page) if each]
+            return [kept async for each in kube.items(resource, scope, **selectors) if (kept := trim(each))]
 
         try:
             return await within(None)
@@ -76,7 +75,7 @@ async def read_gpu_stack(kube: Kube) -> GpuStack:
 
     async def listing(resource: Resource) -> list[Manifest]:
         try:
-            return [manifest async for page, _ in kube.pages(resource) for manifest in page]
+            return await kube.list(resource)
         except Forbidden:
             unread.append(resource.plural)
         except NotFound:

@@ -1,25 +1,31 @@
 """Gathers what `plan` needs, and has it sorted by the plan that the operator uses."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
+from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
+from vllm_fleet.cli.image_lookups import look_up_all
 from vllm_fleet.cli.plan.cluster import read_gpu_stack, read_snapshot
-from vllm_fleet.cli.plan.targets import look_up, pulling, read_targets
 from vllm_fleet.cli.workload_inventory import read_workloads
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Forbidden, NotFound
 from vllm_fleet.clients.kube.resources import CUDA_MIGRATIONS
+from vllm_fleet.clients.registry.client import RegistrySettings
+from vllm_fleet.cluster.records import Key
+from vllm_fleet.compat.images.image import image_facts
 from vllm_fleet.compat.images.reference import ImageReference
-from vllm_fleet.migration.plan import changes, image_request
-from vllm_fleet.migration.runbook.build import Plan, PlanInput, existing_plan, proposed_plan
+from vllm_fleet.manifests.revision import ImagePin
+from vllm_fleet.migration.plan import pulling
+from vllm_fleet.migration.runbook.build import Plan, PlanInput, existing_plan, images_to_read, proposed_plan
 from vllm_fleet.migration.runbook.proposal import as_if_copied, has_valid_image, propose, selected
-from vllm_fleet.migration.runbook.rollback import pinned_image
-from vllm_fleet.migration.runbook.routes import questions, route_of
-from vllm_fleet.migration.state import started_keys
+from vllm_fleet.migration.runbook.routes import Destination, Targets, questions, route_of, spelt
+from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.util.text import some
+from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.node_fit import ImageLookup
 
 
 async def read_inputs(
@@ -73,15 +79,43 @@ async def plan_existing(kube: Kube, inputs: PlanInput, migration: CUDAMigration)
             was = f"{live.metadata.name} has {live.spec.spec_changes}"
             raise CommandError(f"spec.specChanges cannot be changed, and the cluster's {was}")
         migration = live.model_copy(update={"spec": migration.spec})
-    pods = {
-        view.key: image_request(view, change)
-        for view, change in changes(migration.spec, snapshot, started_keys(migration))
-    }
-    for member in migration.status.deployments:
-        view, image = snapshot.deployments.get(member.key), pinned_image(member.before)
-        if view and image and (member.key not in pods or migration.status.finished_at):
-            pods[member.key] = pulling(view, [image])
-    return existing_plan(migration, await look_up(kube, snapshot, pods), inputs)
+    return existing_plan(
+        migration, await look_up(kube, snapshot, images_to_read(migration, snapshot)), inputs
+    )
+
+
+async def look_up(
+    kube: Kube, snapshot: ClusterSnapshot, requests: Mapping[Key, ImageRequest]
+) -> dict[Key, Mapping[str, ImageLookup]]:
+    settings = RegistrySettings.of(snapshot.policy.registries)
+    found = await look_up_all(kube, settings, ((each.namespace, each) for each in requests.values()))
+    return {key: found[each.namespace, each] for key, each in requests.items()}
+
+
+async def read_targets(
+    kube: Kube,
+    snapshot: ClusterSnapshot,
+    deployments: Sequence[DeploymentView],
+    main: ImageReference,
+    rebuilt: Mapping[str, ImageReference],
+) -> Targets:
+    """The credentials of any one deployment will do to learn a digest."""
+    names = {each: spelt(each, each.tag, each.digest) for each in (main, *rebuilt.values())}
+    requests = {subject.key: pulling(subject, names.values()) for subject in deployments}
+    anyone = {(kube.namespace, ""): ImageRequest(kube.namespace, tuple(names.values()))}
+    found = (await look_up(kube, snapshot, requests or anyone)).values()
+
+    def destination(reference: ImageReference) -> Destination:
+        answers = [each[names[reference]] for each in found]
+        return Destination(reference, next((a for a in answers if isinstance(a, ImagePin)), answers[0]))
+
+    target = destination(main)
+    if isinstance(failure := target.lookup, Finding):
+        if not image_facts(main, None, policy=snapshot.policy).suffice_despite(failure.code):
+            raise CommandError(str(failure))
+        unpinned = "" if main.digest else ", and it is not pinned to a digest"
+        terminal.warn(f"{failure.message} The plan rests on what is listed for the image's name{unpinned}.")
+    return Targets(target, {old: destination(new) for old, new in rebuilt.items()})
 
 
 async def _migrations(kube: Kube) -> dict[str, CUDAMigration]:

@@ -24,11 +24,10 @@ from vllm_fleet.cli.report.blocks import (
     moment,
     spans,
 )
-from vllm_fleet.cli.report.quantities import old_and_new
 from vllm_fleet.cli.terminal import printable
 from vllm_fleet.migration.snapshot import named
 from vllm_fleet.rollout.comparisons.outputs import OUTPUTS
-from vllm_fleet.util.text import change
+from vllm_fleet.util.text import change, parse_figure
 
 
 class Html(str):
@@ -117,7 +116,7 @@ def timeline(plot: Timeline) -> Html:
 
 def figures(plot: Figures) -> Html:
     """Passes with nothing to draw, such as no restart on either side, share one line."""
-    quiet = [c for c in plot.checks if c.result is Result.PASS and not any(old_and_new(c) or ())]
+    quiet = [c for c in plot.checks if c.result is Result.PASS and not any(_old_and_new(c) or ())]
     made = [check for check in plot.checks if check.result is not Result.SKIPPED]
     drawn = [_pair(check) for check in made if check not in quiet]
     remarks = [tag("p.remark", text(f"{c.name}: {c.message}")) for c in made if _needs_words(c)]
@@ -127,6 +126,11 @@ def figures(plot: Figures) -> Html:
     passed = "; ".join(f"{c.name} ({c.stable or ABSENT} → {c.target})" if c.target else c.name for c in quiet)
     also = [tag("p.note", text(f"{'Also passed' if drawn else 'Passed'}: {passed}."))] if quiet else []
     return tag("div", tag("div.figures", *drawn), *remarks, *also)
+
+
+def _old_and_new(check: Check) -> tuple[float, float] | None:
+    old, new = parse_figure(check.stable), parse_figure(check.target)
+    return (old[0], new[0]) if old and new and old[1] == new[1] else None
 
 
 def _needs_words(check: Check) -> bool:
@@ -166,7 +170,7 @@ def _bar(side: str, label: str, figure: str | None, share: float | None) -> Html
 
 
 def _pair(check: Check) -> Html:
-    amounts = old_and_new(check)
+    amounts = _old_and_new(check)
     if check.result is not Result.PASS:
         verdict = text(Badge(check.result))
     else:

@@ -54,8 +54,15 @@ class Kube:
         labels: str | None = None,
         fields: str | None = None,
     ) -> builtins.list[Object]:
-        pages = self.pages(resource, namespace, labels=labels, fields=fields)
-        return [item async for items, _ in pages for item in items]
+        return [item async for item in self.items(resource, namespace, labels=labels, fields=fields)]
+
+    async def items(
+        self, resource: Resource, namespace: str | None = None, **selectors: str | None
+    ) -> AsyncIterator[Object]:
+        """Holds one page at a time, for a caller that keeps little of each object."""
+        async for page, _ in self.pages(resource, namespace, **selectors):
+            for item in page:
+                yield item
 
     async def pages(
         self,

@@ -21,9 +21,15 @@ from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.migration.writer import MigrationWriter
 from vllm_fleet.migration.direction import oldest_first
 from vllm_fleet.migration.machine import decide
-from vllm_fleet.migration.plan import ImageLookups, Item, changes, image_request, plan
+from vllm_fleet.migration.plan import (
+    ImageLookups,
+    Item,
+    image_requests,
+    plan,
+    started_keys,
+)
 from vllm_fleet.migration.snapshot import ClusterSnapshot
-from vllm_fleet.migration.state import MigrationInput, started_keys
+from vllm_fleet.migration.state import MigrationInput
 
 logger = logging.getLogger(__name__)
 
@@ -103,8 +109,7 @@ class MigrationReconciler:
     async def _resolve_images(self, migration: CUDAMigration) -> ImageLookups:
         with self._metered():
             snapshot = self._cluster.snapshot()
-            due = changes(migration.spec, snapshot, started_keys(migration))
-            requests = {subject.key: image_request(subject, change) for subject, change in due}
+            requests = image_requests(migration, snapshot)
         settings = RegistrySettings.of(snapshot.policy.registries)
         found = await asyncio.gather(
             *(self._images.resolve(each, settings, wait=REGISTRY_WAIT_SECONDS) for each in requests.values())

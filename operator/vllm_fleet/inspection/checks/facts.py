@@ -1,14 +1,17 @@
 """From an inspection to the facts of a verdict, and to an entry of the CompatibilityPolicy."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
-from vllm_fleet.api.policy import ImageRule
-from vllm_fleet.compat.images.image import Build, measured_build
+from vllm_fleet.api.policy import ImageRule, PolicySpec
+from vllm_fleet.compat.images.image import Build, image_facts, measured_build
 from vllm_fleet.compat.images.measured import Measured
+from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.versions import Version
 from vllm_fleet.inspection.checks.report import Inspection
+from vllm_fleet.manifests.revision import ImagePin
 
 _WHERE_PODS_LOOK = "/usr/local/cuda"
 
@@ -34,7 +37,24 @@ def _compat_branches(inspection: Inspection) -> tuple[int, ...] | None:
     return tuple(sorted({branch for each in helpful for branch in each.branches}))
 
 
-def disagreements(found: Measured, claimed: Build, *, is_declared: bool) -> Iterator[Finding]:
+def disagreements(
+    found: Measured, reference: ImageReference, pin: ImagePin, policy: PolicySpec
+) -> Iterator[Finding]:
+    """Between an image's files, and what is declared about it or its own metadata says."""
+    in_force = pin.model_copy(update={"measured": (found,)}).facts(reference, policy).build_for(found.cpu)
+    labelled = image_facts(reference, pin.env).build_for(found.cpu)
+    known = pin.facts(reference, policy).build_for(found.cpu)
+    assert in_force
+    assert labelled
+    assert known
+    yield from _differences(found, in_force, is_declared=True)
+    # What a declaration replaces misleads nobody.
+    cuda = labelled.cuda if labelled.cuda == known.cuda else None
+    kernels = labelled.kernels if labelled.kernels == known.kernels else None
+    yield from _differences(found, replace(labelled, cuda=cuda, kernels=kernels), is_declared=False)
+
+
+def _differences(found: Measured, claimed: Build, *, is_declared: bool) -> Iterator[Finding]:
     own = measured_build(found)
     differences = []
     if own.cuda and claimed.cuda and own.cuda.value != claimed.cuda.value:

@@ -1,5 +1,6 @@
 """Everything that a tree says about its CUDA stack."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vllm_fleet.api.findings import Finding, Severity
@@ -68,3 +69,11 @@ def inspect(tree: Tree, settings: Settings = NO_SETTINGS) -> Inspection:
         compat=compat_libraries(tree),
         findings=tuple(sorted(findings, key=lambda finding: finding.severity != Severity.ERROR)),
     )
+
+
+def across_platforms(by_cpu: Mapping[str, Sequence[Finding]]) -> Iterator[Finding]:
+    """Each once, with its platform unless all have it."""
+    for finding in dict.fromkeys(finding for findings in by_cpu.values() for finding in findings):
+        cpus = [cpu for cpu, findings in by_cpu.items() if finding in findings]
+        where = "" if len(cpus) == len(by_cpu) else f"On {' and '.join(cpus)}: "
+        yield finding.model_copy(update={"message": where + finding.message})

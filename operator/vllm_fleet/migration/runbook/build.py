@@ -12,10 +12,19 @@ from vllm_fleet.api.migration_status import Member, State
 from vllm_fleet.api.names import API_VERSION
 from vllm_fleet.api.validation import valid_migration
 from vllm_fleet.cluster.devices import is_gpu
+from vllm_fleet.cluster.records import Key
 from vllm_fleet.compat.images.image import ImageFacts, image_facts
 from vllm_fleet.compat.tables import first_branch_for
 from vllm_fleet.manifests.revision import ImagePin
-from vllm_fleet.migration.plan import ImageLookups, Item, plan, unmatched
+from vllm_fleet.migration.plan import (
+    ImageLookups,
+    Item,
+    image_requests,
+    plan,
+    pulling,
+    started_keys,
+    unmatched,
+)
 from vllm_fleet.migration.runbook.commits import Commit, commits
 from vllm_fleet.migration.runbook.entries import PlanEntry, member_entry, outsider_entry, started_entry
 from vllm_fleet.migration.runbook.gpu_stack import GpuStack, stack_findings
@@ -24,13 +33,14 @@ from vllm_fleet.migration.runbook.new_pool import PoolRequest, pool_requests
 from vllm_fleet.migration.runbook.pool_request import Recipe
 from vllm_fleet.migration.runbook.proposal import Proposal, selected
 from vllm_fleet.migration.runbook.providers import recipe
-from vllm_fleet.migration.runbook.rollback import RollbackImage, rollback_images
+from vllm_fleet.migration.runbook.rollback import RollbackImage, pinned_image, rollback_images
 from vllm_fleet.migration.runbook.routes import Targets, unused
 from vllm_fleet.migration.snapshot import ClusterSnapshot, named
-from vllm_fleet.migration.state import overlap, started_keys, too_many
+from vllm_fleet.migration.state import overlap, too_many
 from vllm_fleet.util.redaction import Redactor
 from vllm_fleet.workloads.audit.inventory import AuditedPod
 from vllm_fleet.workloads.gpu_inventory import Inventory, take_inventory
+from vllm_fleet.workloads.image_request import ImageRequest
 from vllm_fleet.workloads.owners import Owner
 
 _WANTING_NOTHING = (State.READY, State.PINNED, State.MOVING, State.MOVED)
@@ -125,6 +135,16 @@ def proposed_plan(
     copies = sorted({route.copy for route in routes if route.copy})
     manifest = _manifest(name, spec) if members else None
     return report.model_copy(update={"target": main.image, "copies": copies, "migration": manifest})
+
+
+def images_to_read(migration: CUDAMigration, snapshot: ClusterSnapshot) -> dict[Key, ImageRequest]:
+    """For `existing_plan`, which also says whether those that have started could still roll back."""
+    requests = image_requests(migration, snapshot)
+    for member in migration.status.deployments:
+        view, image = snapshot.deployments.get(member.key), pinned_image(member.before)
+        if view and image and (member.key not in requests or migration.status.finished_at):
+            requests[member.key] = pulling(view, [image])
+    return requests
 
 
 def existing_plan(migration: CUDAMigration, lookups: ImageLookups, inputs: PlanInput) -> Plan:

@@ -1,5 +1,6 @@
 """What the gate would do about a pod, node by node, for `check --gate`."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from vllm_fleet.api.base import Manifest
@@ -8,13 +9,14 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.gate import Mode
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.affinity.selectors import parse_terms, selects
+from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.placement import NodeGroupResult
 from vllm_fleet.workloads.admission.decision import rule
-from vllm_fleet.workloads.admission.scope import exemption_notes
+from vllm_fleet.workloads.admission.scope import exemption_notes, is_left_alone
 from vllm_fleet.workloads.check import NOT_SELECTED, CheckResult
-from vllm_fleet.workloads.gpu_pod import GpuPod
-from vllm_fleet.workloads.node_fit import ImageLookups, PodFit
+from vllm_fleet.workloads.manifest_workload import ManifestWorkload
+from vllm_fleet.workloads.node_fit import ImageLookup, PodFit
 
 _NO_CANDIDATE = Finding(
     code=Code.NOT_SELECTED,
@@ -25,13 +27,17 @@ _NO_CANDIDATE = Finding(
 
 def with_admission(
     result: CheckResult,
-    as_pod: Manifest,
-    pod: GpuPod,
-    lookups: ImageLookups,
+    workload: ManifestWorkload,
+    images: Mapping[ImageReference, ImageLookup],
     policy: PolicySpec,
     fleet: Fleet,
-    mode: Mode,
+    ungated_namespaces: Collection[str],
 ) -> CheckResult:
+    pod, as_pod = workload.gpu_pod, _pod_of(workload)
+    assert pod
+    lookups = {text: images[ImageReference.parse(text)] for text in pod.images}
+    is_exempt = workload.namespace in ungated_namespaces or is_left_alone(as_pod, policy.gate)
+    mode = Mode.DISABLED if is_exempt else Mode.ENFORCE
     node_name = as_pod["spec"].get("nodeName")
     decision = rule(pod, node_name, lookups, policy, fleet, mode)
 
@@ -56,3 +62,9 @@ def with_admission(
     return replace(
         result, groups=[*map(scheduled, result.groups)], decision=replace(decision, warnings=warnings)
     )
+
+
+def _pod_of(workload: ManifestWorkload) -> Manifest:
+    """As the gate will see it, once the workload has made it from its template."""
+    owners = {} if workload.kind == "Pod" else {"ownerReferences": [{"kind": workload.kind}]}
+    return {"kind": "Pod", "metadata": workload.pod_metadata | owners, "spec": workload.pod}

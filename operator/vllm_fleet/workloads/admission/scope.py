@@ -32,12 +32,6 @@ def excluded_namespaces(configurations: Iterable[Manifest]) -> set[str]:
     )
 
 
-def pod_made_by(kind: str, metadata: Manifest, spec: Manifest) -> Manifest:
-    """As the gate will see it, once a workload of that kind has made it from its template."""
-    owners = {} if kind == "Pod" else {"ownerReferences": [{"kind": kind}]}
-    return {"kind": "Pod", "metadata": metadata | owners, "spec": spec}
-
-
 def is_left_alone(template: Manifest, gate: Gate) -> bool:
     """`template` is a pod, or a workload's pod template."""
     metadata = template.get("metadata") or {}

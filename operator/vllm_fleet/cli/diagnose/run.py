@@ -1,4 +1,4 @@
-"""Saved logs, of any size."""
+"""Diagnoses a saved log of any size, and prints the report."""
 
 import gzip
 import re
@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fleet.cli.files.documents import STDIN, FileError
+from vllm_fleet.cli.output import ReportWriter
+from vllm_fleet.diagnosis.advice import DiagnosisReport
 from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner
 
 _CHUNK_BYTES = 1 << 18
@@ -26,8 +28,8 @@ _NOT_TEXT = (
 )
 
 
-def names_a_file(subject: str) -> bool:
-    return not _POD.fullmatch(subject) or Path(subject).is_file()
+def names_a_file(target: str) -> bool:
+    return not _POD.fullmatch(target) or Path(target).is_file()
 
 
 def diagnose_file(path: str) -> Diagnosis:
@@ -50,3 +52,14 @@ def diagnose_file(path: str) -> Diagnosis:
     if not scanner.has_text:
         raise FileError(path, "it is empty; for a pod that has restarted, use `kubectl logs --previous`")
     return diagnosis
+
+
+def print_diagnosis(report: DiagnosisReport) -> None:
+    page = ReportWriter()
+    if report.cause:
+        page.text(f"{report.cause}: {report.message}", lead="Cause:    ", style="bold")
+    else:
+        page.text(report.message)
+    for lead, text in (("Evidence: ", report.evidence), ("Fix:      ", report.fix)):
+        if text:
+            page.text(text, lead=lead)
