@@ -1,7 +1,7 @@
 """What the models share: spelling, leniency, CEL rules and scalar formats."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -146,8 +146,13 @@ Timestamp = Annotated[
 ]
 
 
+def value_at(document: Any, path: Iterable[str]) -> Any:
+    for key in path:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
 def section(parent: object, *path: str) -> Manifest:
     """The mapping at that path. Empty if it is missing, or if something else stands there."""
-    for key in path:
-        parent = parent.get(key) if isinstance(parent, dict) else None
-    return parent if isinstance(parent, dict) else {}
+    found = value_at(parent, path)
+    return found if isinstance(found, dict) else {}

@@ -48,10 +48,6 @@ def cell(value: object, style: str = "") -> Text:
     return value if isinstance(value, Text) else Text(UNKNOWN if value is None else printable(value), style)
 
 
-def short_digest(digest: str | None) -> str | None:
-    return digest and digest.rpartition(":")[2][:12]
-
-
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:

@@ -1,11 +1,13 @@
 """HTTP towards servers that we do not trust: bounded bodies, vetted redirects, and no leaked credentials."""
 
+import json
 import urllib.request
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
+from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
@@ -113,6 +115,14 @@ class HttpClient:
             raise ConnectionFailed(f"cannot connect to {url.host}:{url.port}: timed out") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise HttpError(f"the request to {url.host} failed: {type(error).__name__}") from None
+
+
+def json_object(payload: bytes) -> dict[str, Any] | None:
+    try:
+        document = json.loads(payload)
+    except (ValueError, RecursionError):
+        return None
+    return document if isinstance(document, dict) else None
 
 
 def same_origin(one: URL, other: URL) -> bool:

@@ -30,11 +30,6 @@ def devices_requested(container: Manifest) -> Counter[str]:
     return _devices((resources.get("limits") or {}) | (resources.get("requests") or {}))
 
 
-def is_gpu(resource: str) -> bool:
-    """Whole, shared or sliced. NVIDIA's network cards have nvidia.com/ resources too."""
-    return resource.startswith(("nvidia.com/gpu", "nvidia.com/mig-"))
-
-
 def _devices(quantities: Manifest) -> Counter[str]:
     extended = (name for name in quantities if "/" in name and "kubernetes.io/" not in name)
     return +Counter({name: whole_units(quantities[name]) for name in extended})

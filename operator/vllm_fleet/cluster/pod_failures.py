@@ -9,12 +9,11 @@ from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.nodes.gfd import NodeFacts
 from vllm_fleet.diagnosis.advice import advise
 from vllm_fleet.diagnosis.catalog import catalog
-from vllm_fleet.diagnosis.crashes import RUNTIME_REFUSALS, Crash, crash_of
+from vllm_fleet.diagnosis.crashes import RUNTIME_REFUSALS, STARTING, Crash, crash_of
 from vllm_fleet.util.redaction import redact
 
 UNSCHEDULABLE = "Unschedulable"
 
-_STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
 
@@ -43,7 +42,7 @@ def _container_failure(pod: str, container: Manifest, unready_since: str) -> Fin
     crash = first_crash([container], unready_since)
     is_explained = crash is not None and crash.diagnosis.cause is not None
     reason = waiting.get("reason")
-    if reason and reason not in _STARTING and not (is_explained and reason in RUNTIME_REFUSALS):
+    if reason and reason not in STARTING and not (is_explained and reason in RUNTIME_REFUSALS):
         message = f"Pod {pod} cannot start: {_sentence(waiting.get('message') or reason)}"
         if reason in _PULL_FAILURES:
             fix = "Check the image's name, and that the nodes may pull it."

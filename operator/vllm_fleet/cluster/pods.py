@@ -16,8 +16,9 @@ from vllm_fleet.api.names import (
 from vllm_fleet.cluster.devices import devices_held
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, first_crash, is_crash, pod_failure
 from vllm_fleet.compat.affinity.selectors import Terms
-from vllm_fleet.diagnosis.crashes import Crash, crash_of
+from vllm_fleet.diagnosis.crashes import Crash, container_statuses, crash_of
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION
+from vllm_fleet.manifests.metadata import controller_reference
 from vllm_fleet.manifests.resolved_revision import AFFINITY_ANNOTATION, node_selection
 from vllm_fleet.manifests.traffic_state import TrafficState, traffic_state_of
 
@@ -87,7 +88,7 @@ def read_pod(manifest: Manifest) -> Pod | None:
     if DEPLOYMENT_LABEL not in labels:
         return Pod(name, namespace, node, devices, terminating) if devices and node else None
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
-    containers = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+    containers = container_statuses(status)
     vllm: Manifest = next((container for container in containers if container["name"] == CONTAINER), {})
     ready = conditions.get("Ready", {}).get("status") == "True"
     failure = None if ready else pod_failure(name, status, conditions, containers)
@@ -98,7 +99,7 @@ def read_pod(manifest: Manifest) -> Pod | None:
         uid=metadata["uid"],
         deployment=labels[DEPLOYMENT_LABEL],
         revision=labels.get(REVISION_LABEL),
-        owner_uid=controller_uid(metadata),
+        owner_uid=controller_reference(metadata).get("uid"),
         created=metadata.get("creationTimestamp", ""),
         ip=status.get("podIP"),
         ready=ready,
@@ -119,11 +120,6 @@ def read_pod(manifest: Manifest) -> Pod | None:
         crash=first_crash(containers, unready_since) if failure and is_crash(failure) else None,
         unschedulable_on=node_selection(spec) if is_unschedulable else (),
     )
-
-
-def controller_uid(metadata: Manifest) -> str | None:
-    owners = metadata.get("ownerReferences") or ()
-    return next((owner["uid"] for owner in owners if owner.get("controller")), None)
 
 
 def _keeps_ending(container: Manifest) -> bool:

@@ -13,8 +13,8 @@ from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.errors import describe
 from vllm_fleet.api.names import DEPLOYMENT_LABEL, FIELD_MANAGER, GROUP, REVISION_LABEL
 from vllm_fleet.api.status import Status
-from vllm_fleet.cluster.pods import Pod, controller_uid
-from vllm_fleet.manifests.metadata import RECORD_ANNOTATION, child_name
+from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.manifests.metadata import RECORD_ANNOTATION, child_name, controller_reference
 from vllm_fleet.manifests.revision import REFERENCE_ANNOTATION, Revision, read_revision
 from vllm_fleet.manifests.routers.httproute import RouteState, read_route
 from vllm_fleet.manifests.warmup import Prefetch, read_prefetch
@@ -24,6 +24,9 @@ Key = tuple[str, str]
 
 # A hash of the manifest that we last applied. It shows that we have since dropped a field.
 APPLIED_ANNOTATION = f"{GROUP}/applied"
+
+# Load balancer controllers add to a Service's spec. The other kinds' specs are ours alone.
+_SHARED_KINDS = ("Service",)
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Child:
     content: str
     """The fields that we set, as JSON: a tenth of the memory of parsed objects."""
     edited: bool
-    """Whether someone else has written to its spec."""
+    """Whether someone else has written to a spec that is ours alone."""
     replicas: int | None
     failure: str | None
     record: Revision | None
@@ -86,10 +89,11 @@ def read_child(manifest: Manifest) -> Child:
         uid=metadata["uid"],
         deployment=labels.get(DEPLOYMENT_LABEL),
         revision=labels.get(REVISION_LABEL),
-        owner_uid=controller_uid(metadata),
+        owner_uid=controller_reference(metadata).get("uid"),
         deleting="deletionTimestamp" in metadata,
         content=orjson.dumps(comparable(manifest)).decode(),
-        edited=any(
+        edited=manifest["kind"] not in _SHARED_KINDS
+        and any(
             entry["manager"] != FIELD_MANAGER and "f:spec" in entry.get("fieldsV1", {})
             for entry in metadata.get("managedFields") or ()
         ),
@@ -113,7 +117,7 @@ def comparable(manifest: Manifest) -> Manifest:
     return {
         "labels": metadata.get("labels") or {},
         "annotations": metadata.get("annotations") or {},
-        "owner": controller_uid(metadata),
+        "owner": controller_reference(metadata).get("uid"),
         "spec": manifest.get("spec") or {},
     }
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity, Verdict
+from vllm_fleet.api.findings import Finding, Severity, Verdict, warning
 from vllm_fleet.api.pod import Gpus
 from vllm_fleet.api.status import PoolStatus
 from vllm_fleet.compat.affinity.enforcement import Affinity, Rule, affinity_for
@@ -185,11 +185,10 @@ def _empty_pool(name: str) -> PoolStatus:
     return PoolStatus(name=name, verdict=Verdict.UNKNOWN, eligible_nodes=0, nodes=0, reasons=[reason])
 
 
-_AWAITED = Finding(
-    code=Code.POOL_SCALED_TO_ZERO,
-    severity=Severity.WARNING,
-    message="The pool has no working node, so it is judged by its declaration in the CompatibilityPolicy.",
-    fix="Declare both product and driver. If the image suits them, pending pods ask for a node.",
+_AWAITED = warning(
+    Code.POOL_SCALED_TO_ZERO,
+    "The pool has no working node, so it is judged by its declaration in the CompatibilityPolicy.",
+    "Declare both product and driver. If the image suits them, pending pods ask for a node.",
 )
 _NOT_SELECTED = Finding(
     code=Code.NOT_SELECTED,
@@ -203,11 +202,10 @@ def _cautions(requirements: PodRequirements, node: NodeClass) -> Iterator[Findin
     if gpus is None and node.unavailable:
         yield _unavailable(node).model_copy(update={"severity": Severity.WARNING})
     if gpus and gpus.count > 1 and ("-MIG-" in (node.facts.product or "") or "/mig-" in gpus.resource_name):
-        yield Finding(
-            code=Code.SEVERAL_MIG_SLICES,
-            severity=Severity.WARNING,
-            message=f"A pod gets {gpus.count} MIG slices, and parallelism across slices seldom works.",
-            fix="Use one larger slice, or whole GPUs.",
+        yield warning(
+            Code.SEVERAL_MIG_SLICES,
+            f"A pod gets {gpus.count} MIG slices, and parallelism across slices seldom works.",
+            "Use one larger slice, or whole GPUs.",
         )
 
 

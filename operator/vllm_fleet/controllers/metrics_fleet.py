@@ -30,7 +30,6 @@ ROLLBACK_CAUSES = (
     Code.UNDONE,
 )
 _DEPLOYMENT = ("namespace", "deployment")
-_GPU_RESOURCES = ("nvidia.com/gpu", "nvidia.com/mig-")
 _UNKNOWN = "unknown"
 
 
@@ -62,7 +61,7 @@ def _pools(fleet: Fleet, statuses: Iterable[Status]) -> Iterator[Metric]:
     for kind, members in fleet.classes.items():
         key = (kind.pool.name, _version(kind.facts.driver), _version(kind.facts.cuda))
         nodes[key] += len(members)
-        gpus[key] += len(members) * sum(n for name, n in kind.devices if name.startswith(_GPU_RESOURCES))
+        gpus[key] += len(members) * kind.gpus
     labels = ("pool", "driver", "cuda")
     yield gauge("vllmfleet_pool_nodes", "GPU nodes, by driver and the newest CUDA it runs.", labels, nodes)
     yield gauge("vllmfleet_pool_gpus", "Allocatable GPUs, MIG slices and shares included.", labels, gpus)

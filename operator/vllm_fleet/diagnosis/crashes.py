@@ -1,4 +1,4 @@
-"""What a pod's status and Events say about a container that failed."""
+"""What a pod's status and Events say about a container that failed or cannot start."""
 
 import re
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.codes import Code
+from vllm_fleet.api.names import CONTAINER
 from vllm_fleet.diagnosis.catalog import catalog
 from vllm_fleet.diagnosis.scanner import Diagnosis, diagnose_text
 
@@ -14,6 +15,8 @@ from vllm_fleet.diagnosis.scanner import Diagnosis, diagnose_text
 _LOST = ("Unknown", "ContainerStatusUnknown")
 _EXCEPTION = re.compile(r"\b[\w.]{0,80}(?:Error|Exception)(?=:)")
 RUNTIME_REFUSALS = ("CreateContainerError", "RunContainerError")
+
+STARTING = (None, "ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +62,10 @@ class Crash:
         return replace(found, had_started=log.had_started or own.had_started)
 
 
+def container_statuses(status: Manifest) -> list[Manifest]:
+    return [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+
+
 def crash_of(container: Manifest, unready_since: str = "") -> Crash | None:
     """From a container's status, the end of its latest run, if that was a failure."""
     state = container.get("state") or {}
@@ -102,3 +109,32 @@ def diagnose_events(events: Iterable[Manifest]) -> Diagnosis:
     messages = (event.get("message") or "" for event in events)
     found = diagnose_text("\n".join(message for message in messages if "pull" not in message.lower()))
     return found if found.cause else Diagnosis()
+
+
+def failed_container(pod: Manifest, wanted: str | None) -> Manifest:
+    """Its status, which is empty for a pod that has no node yet. Raises LookupError for a wrong name."""
+    containers = container_statuses(pod.get("status") or {})
+    if wanted and containers:
+        containers = [container for container in containers if container["name"] == wanted]
+        if not containers:
+            raise LookupError(f"the pod {pod['metadata']['name']} has no container {wanted}")
+
+    def interest(container: Manifest) -> tuple[bool, bool, bool]:
+        has_failed = bool(crash_of(container) or container_refusal(container))
+        return has_failed and not container.get("ready"), has_failed, container["name"] == CONTAINER
+
+    return max(containers, key=interest, default={})
+
+
+def container_refusal(container: Manifest) -> str | None:
+    """Why the kubelet cannot start it."""
+    waiting = (container.get("state") or {}).get("waiting") or {}
+    return None if waiting.get("reason") in STARTING else f"{waiting['reason']}: {waiting.get('message', '')}"
+
+
+def pod_refusal(pod: Manifest) -> str | None:
+    """An eviction, or the scheduler's objection."""
+    status = pod.get("status") or {}
+    unscheduled = (c for c in status.get("conditions") or () if c.get("reason") == "Unschedulable")
+    source = status if status.get("reason") else next(unscheduled, None)
+    return f"{source['reason']}: {source.get('message', '')}" if source else None

@@ -51,3 +51,8 @@ def owned(owner: Metadata, name: str, revision: str | None = None) -> Manifest:
 
 def owned_by_revision(owner: Metadata, revision: str) -> Manifest:
     return owned(owner, child_name(owner.name, revision), revision)
+
+
+def controller_reference(metadata: Manifest) -> Manifest:
+    """The owner reference that controls an object. Empty if none does."""
+    return next((each for each in metadata.get("ownerReferences") or () if each.get("controller")), {})

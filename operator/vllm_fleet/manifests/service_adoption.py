@@ -12,6 +12,7 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.names import DEPLOYMENT_LABEL, GROUP, PORT_NAME
+from vllm_fleet.manifests.metadata import controller_reference
 from vllm_fleet.manifests.service import serving_selector
 
 # The uid of the VLLMDeployment.
@@ -64,9 +65,8 @@ class ServiceAdoption:
 
     def _problems(self) -> Iterator[tuple[str, str]]:
         other_name = "set another name in spec.traffic.service.name"
-        for owner in self.service["metadata"].get("ownerReferences") or ():
-            if owner.get("controller"):
-                yield f"the {owner['kind']} {owner['name']} controls it", f"Release it, or {other_name}."
+        if owner := controller_reference(self.service["metadata"]):
+            yield f"the {owner['kind']} {owner['name']} controls it", f"Release it, or {other_name}."
         holder = self._metadata("labels").get(DEPLOYMENT_LABEL, self.deployment.metadata.name)
         if holder != self.deployment.metadata.name:
             fix = f"If that is gone, remove the Service's label {DEPLOYMENT_LABEL}. Or {other_name}."

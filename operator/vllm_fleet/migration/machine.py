@@ -1,7 +1,7 @@
 """The migration's state machine: from what is observed to its next status. Every write follows from that."""
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.migration_status import Course, Member, MigrationStatus, State
 from vllm_fleet.api.steering import is_current
 from vllm_fleet.cluster.records import Key
@@ -136,12 +136,8 @@ def _react(state: MigrationState, fresh: list[Key]) -> None:
         state.course, state.pause = Course.UNDO, None
     elif failed and state.spec.on_failure == "Pause":
         fix = "Go on without it with `promote`, try it again with `retry`, or take all back with `undo`."
-        state.pause = _pause(Code.DEPLOYMENT_ROLLED_BACK, f"{some(failed)} was rolled back.", fix)
+        state.pause = warning(Code.DEPLOYMENT_ROLLED_BACK, f"{some(failed)} was rolled back.", fix)
     elif reverted and not state.pause:
         message = f"Something else has reverted the spec of {some(reverted)}, most likely a GitOps tool."
         fix = "Commit the change, and it goes on. `promote` goes on without it; `retry` patches it again."
-        state.pause = _pause(_REVERTED, message, fix)
-
-
-def _pause(code: str, message: str, fix: str) -> Finding:
-    return Finding(code=code, severity=Severity.WARNING, message=message, fix=fix)
+        state.pause = warning(_REVERTED, message, fix)

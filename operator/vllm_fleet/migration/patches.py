@@ -44,9 +44,3 @@ def leaves(patch: Manifest, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from leaves(value, (*path, key))
         else:
             yield (*path, key), value
-
-
-def value_at(document: Any, path: Path) -> Any:
-    for key in path:
-        document = document.get(key) if isinstance(document, dict) else None
-    return document

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.migration import CUDAMigration, MigrationSpec
 from vllm_fleet.api.migration_status import Member, Side, State
 from vllm_fleet.cluster.records import Key
@@ -212,14 +212,13 @@ def _rollback_warnings(subject: DeploymentView, seen: Mapping[str, ImageLookup])
     result = seen.get(stable.image)
     if isinstance(result, Finding) or not stable.digest:
         why = result.message if isinstance(result, Finding) else "It is not pinned to a digest."
-        yield Finding(
-            code=Code.NO_WAY_BACK,
-            severity=Severity.WARNING,
-            message=f"{stable.image} may not be there for a rollback. {why}",
-            fix="Push it again under that digest before you start.",
+        yield warning(
+            Code.NO_WAY_BACK,
+            f"{stable.image} may not be there for a rollback. {why}",
+            "Push it again under that digest before you start.",
         )
 
 
 def _matches_nothing(what: str) -> Finding:
     fix = "Correct it, or remove it."
-    return Finding(code=Code.MATCHES_NOTHING, severity=Severity.WARNING, message=f"{what}.", fix=fix)
+    return warning(Code.MATCHES_NOTHING, f"{what}.", fix)

@@ -6,12 +6,12 @@ and put back as it is read, so decisions see the whole revert.
 
 from typing import Any
 
-from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.base import Manifest, value_at
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration_status import Member
 from vllm_fleet.manifests.revision import Revision, canonical
-from vllm_fleet.migration.patches import combined, reverse, value_at
+from vllm_fleet.migration.patches import combined, reverse
 from vllm_fleet.migration.rules import Change
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.util.redaction import Strictness, secrets_in

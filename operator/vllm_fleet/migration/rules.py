@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.base import Manifest, value_at
 from vllm_fleet.api.deployment import Spec, VLLMDeployment
 from vllm_fleet.api.migration import ImageMove, LabelSelector, MigrationSpec, Selection
 from vllm_fleet.api.migration_status import Member
 from vllm_fleet.compat.affinity.selectors import Requirement
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.manifests.revision import POD_FIELDS, canonical
-from vllm_fleet.migration.patches import combined, leaves, patched, reverse, value_at
+from vllm_fleet.migration.patches import combined, leaves, patched, reverse
 from vllm_fleet.migration.snapshot import DeploymentView
 
 _POOLS = ("placement", "pools")
@@ -66,9 +66,7 @@ def applies(move: ImageMove, view: DeploymentView) -> bool:
     if move.from_cuda:
         return bool(stable and stable.cuda and f"{stable.cuda}.".startswith(f"{move.from_cuda}."))
     with suppress(InvalidReference):
-        reference = ImageReference.parse(view.serving.image)
-        pinned = ImageReference.parse(reference.pinned(view.digest)) if view.digest else reference
-        return reference.matches(move.source or "") or pinned.matches(move.source or "")
+        return ImageReference.parse(view.serving.image).matches_as(view.digest, move.source or "")
     return False
 
 

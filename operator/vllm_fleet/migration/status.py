@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.migration_status import (
     Member,
     MigrationPhase,
@@ -121,14 +121,13 @@ def _planning_findings(state: MigrationState, members: list[Member]) -> Iterator
     if members or not state.observed.items:  # A blocked one lists none, though it matches some.
         yield from unmatched(state.spec, state.snapshot, members)
     if unreadable := sorted(map(named, state.snapshot.unreadable)):
-        yield Finding(
-            code=Code.UNREADABLE_DEPLOYMENT,
-            severity=Severity.WARNING,
-            message=f"The operator cannot read the spec of {some(unreadable)}, so it moves none of these.",
-            fix="Each one's status says what to mend.",
+        yield warning(
+            Code.UNREADABLE_DEPLOYMENT,
+            f"The operator cannot read the spec of {some(unreadable)}, so it moves none of these.",
+            "Each one's status says what to mend.",
         )
-    warnings = (warning for item in state.observed.items for warning in item.assessment.warnings)
-    yield from dict.fromkeys(warning for warning in warnings if warning.code == Code.NO_WAY_BACK)
+    warnings = (each for item in state.observed.items for each in item.assessment.warnings)
+    yield from dict.fromkeys(each for each in warnings if each.code == Code.NO_WAY_BACK)
 
 
 def _version_change(first: str | None, now: str | None, before: MigrationStatus) -> list[Finding]:
@@ -138,10 +137,9 @@ def _version_change(first: str | None, now: str | None, before: MigrationStatus)
     if first in (None, now):
         return []
     return [
-        Finding(
-            code=code,
-            severity=Severity.WARNING,
-            message=f"Kubernetes has gone from {first} to {now} in mid-migration.",
-            fix="Its node upgrades can replace drivers and evict pods: pause until they are over.",
+        warning(
+            code,
+            f"Kubernetes has gone from {first} to {now} in mid-migration.",
+            "Its node upgrades can replace drivers and evict pods: pause until they are over.",
         )
     ]

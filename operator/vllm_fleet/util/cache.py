@@ -12,7 +12,8 @@ Clock = Callable[[], float]
 class ExpiringCache(Generic[V]):
     """Forgets an entry when its time is up, or when it is the least recently used of too many."""
 
-    def __init__(self, capacity: int, clock: Clock) -> None:
+    def __init__(self, capacity: int, clock: Clock = lambda: 0) -> None:
+        """Without a clock, nothing expires."""
         self._capacity = capacity
         self._clock = clock
         self._entries: dict[Hashable, tuple[V, float]] = {}

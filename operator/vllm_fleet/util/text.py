@@ -4,6 +4,7 @@ import codecs
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 # What follows "at load" or "of" says under which conditions it was measured.
@@ -31,6 +32,12 @@ def some(names: Iterable[str], shown: int = 5, *, total: int | None = None, sepa
     every = list(names)
     more = (total or len(every)) - shown
     return separator.join(every[:shown]) + (f" and {more} more" if more > 0 else "")
+
+
+def tally(found: Iterable[object], order: Iterable[object]) -> str:
+    """Such as: 2 Ready, 1 Pinned."""
+    counts = Counter(found)
+    return ", ".join(f"{counts[each]} {each}" for each in order if counts[each])
 
 
 def percent(share: float) -> str:

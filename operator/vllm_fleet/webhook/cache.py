@@ -1,7 +1,5 @@
 """The gate's caches of the cluster, and the decisions that hold for as long as they do not change."""
 
-import time
-
 from vllm_fleet.api.gate import MODE_LABEL, Mode
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.fleet import FleetWatch
@@ -22,7 +20,7 @@ class WebhookCache:
 
     def __init__(self, kube: Kube) -> None:
         self._decisions: ExpiringCache[tuple[ImageLookups, AdmissionDecision]] = ExpiringCache(
-            CACHED_DECISIONS, time.monotonic
+            CACHED_DECISIONS
         )
         self.watch = FleetWatch(kube, self._decisions.clear)
         self._mode_labels: Informer[str] = Informer(

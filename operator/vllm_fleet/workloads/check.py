@@ -9,7 +9,6 @@ from vllm_fleet.api.findings import Finding, Severity, Verdict
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.api.status import PoolStatus
-from vllm_fleet.cluster.devices import is_gpu
 from vllm_fleet.compat.affinity.exclusions import warning_of_exclusion
 from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.images.reference import ImageReference
@@ -17,6 +16,7 @@ from vllm_fleet.compat.models.fit import node_findings
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
+from vllm_fleet.compat.nodes.node import is_gpu
 from vllm_fleet.compat.placement import NodeGroupResult, PodRequirements, by_pool, evaluate_nodes
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.rollout.model_review import HubAnswer, review_model

@@ -6,12 +6,11 @@ from dataclasses import asdict
 
 from vllm_fleet.api.base import Model
 from vllm_fleet.api.policy import DeclaredPool
-from vllm_fleet.cluster.devices import is_gpu
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.compat.affinity.selectors import label_integer
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
 from vllm_fleet.compat.nodes.gfd import COUNT
-from vllm_fleet.compat.nodes.node import Node
+from vllm_fleet.compat.nodes.node import Node, is_gpu
 from vllm_fleet.compat.versions import Fact
 from vllm_fleet.workloads.owners import Owner
 

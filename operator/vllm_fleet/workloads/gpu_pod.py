@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from vllm_fleet.api.base import Manifest, section
-from vllm_fleet.cluster.devices import devices_held, devices_requested, is_gpu
+from vllm_fleet.cluster.devices import devices_held, devices_requested
 from vllm_fleet.compat.affinity.selectors import (
     EVERY_NODE,
     Terms,
@@ -13,7 +13,7 @@ from vllm_fleet.compat.affinity.selectors import (
     with_labels,
 )
 from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
-from vllm_fleet.compat.nodes.node import Taint
+from vllm_fleet.compat.nodes.node import Taint, is_gpu
 from vllm_fleet.manifests.launch import launch_of
 from vllm_fleet.manifests.pod import literal_env
 

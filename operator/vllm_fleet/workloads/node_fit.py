@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.cluster.devices import is_gpu
 from vllm_fleet.compat.affinity.selectors import Terms, selects
 from vllm_fleet.compat.images.image import ANY_CPU, Build, ImageFacts
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
@@ -44,7 +43,7 @@ class NodeFit:
 
     def is_among(self, barred: Collection[FitLevel]) -> bool:
         """A node that is starting, or has yet to be made, lacks its facts only for now."""
-        is_early = self.level is FitLevel.UNKNOWN and not _offers_gpus(self.node_class)
+        is_early = self.level is FitLevel.UNKNOWN and not self.node_class.gpus
         return self.level in barred and not is_early
 
 
@@ -94,13 +93,9 @@ class PodFit:
 
     def _has_gpus(self, node_fit: NodeFit) -> bool:
         node_class = node_fit.node_class
-        if not _offers_gpus(node_class):
+        if not node_class.gpus:
             return node_fit.level is not FitLevel.FAILS  # Its device plugin has yet to start.
         return all(node_class.allocatable(resource) >= count for resource, count in self.pod.gpus)
-
-
-def _offers_gpus(node_class: NodeClass) -> bool:
-    return any(count for resource, count in node_class.devices if is_gpu(resource))
 
 
 def _may_select(selection: Terms, awaited: NodeFit, fleet: Fleet) -> bool:
@@ -133,7 +128,7 @@ def _gap(image: ContainerImage, lookup: ImageLookup | None) -> Finding | None:
         return None
     if isinstance(lookup, Finding):
         named = lookup.message if image.image in lookup.message else f"{image.image}: {lookup.message}"
-        return Finding(code=lookup.code, severity=Severity.WARNING, message=named, fix=_DECLARE)
+        return warning(lookup.code, named, _DECLARE)
     lack = "which GPUs it has kernels for" if any(build.cuda for build in builds) else "which CUDA it needs"
     message = f"{image.image} does not say {lack}."
-    return Finding(code=Code.IMAGE_FACTS_MISSING, severity=Severity.WARNING, message=message, fix=_DECLARE)
+    return warning(Code.IMAGE_FACTS_MISSING, message, _DECLARE)

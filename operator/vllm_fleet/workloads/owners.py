@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.names import DEPLOYMENT_LABEL
+from vllm_fleet.manifests.metadata import controller_reference
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -19,7 +20,7 @@ def itself(manifest: Manifest) -> Owner:
 
 
 def controller_of(metadata: Manifest) -> Owner | None:
-    controller = next((ref for ref in metadata.get("ownerReferences") or () if ref.get("controller")), None)
+    controller = controller_reference(metadata)
     return Owner(metadata["namespace"], controller["kind"], controller["name"]) if controller else None
 
 

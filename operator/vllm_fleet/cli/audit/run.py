@@ -1,6 +1,6 @@
 """Gathers what `audit` needs, and prints its answer for people."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 from pydantic import TypeAdapter, ValidationError
@@ -18,7 +18,7 @@ from vllm_fleet.clients.registry.client import RegistrySettings
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.tables import is_newer_than_table, known_branches
 from vllm_fleet.compat.versions import Version
-from vllm_fleet.util.text import count, some
+from vllm_fleet.util.text import count, some, tally
 from vllm_fleet.workloads.audit.report import Audit, AuditEntry, Today, take_audit
 from vllm_fleet.workloads.audit.risks import Auditor, Risk
 from vllm_fleet.workloads.audit.what_if import WhatIf, pool_names
@@ -84,9 +84,7 @@ def print_audit(audit: Audit) -> None:
     page.table(("NAMESPACE", "WORKLOAD", "PODS", *risks, "POOLS", "REASON"), map(_row, entries))
     _print_reasons(page, entries)
     page.gap()
-    counts = Counter(entry.risk for entry in entries)
-    tally = ", ".join(f"{counts[risk]} {risk}" for risk in Risk if counts[risk])
-    page.text(f"{count(len(entries), 'workload')}: {tally}.")
+    page.text(f"{count(len(entries), 'workload')}: {tally((entry.risk for entry in entries), Risk)}.")
     if is_what_if:
         changed = [entry.title for entry in entries if entry.changes]
         page.text(f"Would change: {', '.join(changed)}." if changed else "No workload would change.")

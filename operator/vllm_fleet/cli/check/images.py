@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.policy import DeclaredFacts
 from vllm_fleet.cli.cluster import Cluster
 from vllm_fleet.cli.errors import CommandError
@@ -71,12 +71,10 @@ class ImageReader:
 
 
 def _not_pinned(failure: Finding) -> Finding:
-    return Finding(
-        code=Code.IMAGE_NOT_PINNED,
-        severity=Severity.WARNING,
-        message="The image was not read, so the verdict rests on what is listed for its name. "
-        + failure.message,
-        fix=failure.fix,
+    return warning(
+        Code.IMAGE_NOT_PINNED,
+        "The image was not read, so the verdict rests on what is listed for its name. " + failure.message,
+        failure.fix,
     )
 
 

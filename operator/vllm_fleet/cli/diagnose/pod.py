@@ -15,8 +15,13 @@ from vllm_fleet.compat.images.image import ImageFacts, image_facts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.nodes.gfd import NodeFacts, read_labels
 from vllm_fleet.diagnosis.advice import DiagnosisReport, diagnosis_report
-from vllm_fleet.diagnosis.crashes import crash_of, diagnose_events
-from vllm_fleet.diagnosis.pod_status import container_refusal, failed_container, pod_refusal
+from vllm_fleet.diagnosis.crashes import (
+    container_refusal,
+    crash_of,
+    diagnose_events,
+    failed_container,
+    pod_refusal,
+)
 from vllm_fleet.diagnosis.quoting import quote
 from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner, diagnose_text
 from vllm_fleet.manifests.metadata import child_name

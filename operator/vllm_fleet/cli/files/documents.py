@@ -67,13 +67,14 @@ def source_name(path: str) -> str:
     return "standard input" if path == STDIN else path
 
 
-def read_objects(path: str, *, verbatim: bool = False, may_be_empty: bool = False) -> list[Manifest]:
-    """The objects in a JSON or YAML file, lists unpacked. `verbatim` keeps numbers as they are spelled."""
+def read_objects(path: str, *, may_be_empty: bool = False) -> list[Manifest]:
+    """The objects in a JSON or YAML file, lists unpacked."""
     with text_of(path) as text:
-        return parse_objects(text, verbatim=verbatim, may_be_empty=may_be_empty)
+        return parse_objects(text, may_be_empty=may_be_empty)
 
 
-def parse_objects(text: str, *, verbatim: bool, may_be_empty: bool = False) -> list[Manifest]:
+def parse_objects(text: str, *, verbatim: bool = False, may_be_empty: bool = False) -> list[Manifest]:
+    """`verbatim` keeps numbers as they are spelled."""
     documents = [document for document in _parse(text, verbatim) if document is not None]
     if not documents and not may_be_empty:
         raise ValueError("it is empty")

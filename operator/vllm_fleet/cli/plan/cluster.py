@@ -75,7 +75,7 @@ async def read_gpu_stack(kube: Kube) -> GpuStack:
 
     async def listing(resource: Resource) -> list[Manifest]:
         try:
-            return await kube.list(resource)
+            return [manifest async for page, _ in kube.pages(resource) for manifest in page]
         except Forbidden:
             unread.append(resource.plural)
         except NotFound:

@@ -11,7 +11,7 @@ from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.names import NAMESPACE_NAME
 from vllm_fleet.api.validation import migration_name_problem
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
+from vllm_fleet.compat.images.reference import ImageReference, InvalidReference, short_digest
 from vllm_fleet.migration.runbook.providers import PROVIDERS
 
 _VALUE = r"(?:[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?)?"
@@ -47,7 +47,7 @@ def requested_migration(
 
 
 def default_name(target: ImageReference) -> str:
-    version = target.tag or (target.digest or "latest").rpartition(":")[2][:12]
+    version = target.tag or short_digest(target.digest) or "latest"
     return re.sub("[^a-z0-9]+", "-", f"to-{version}".lower())[:63].rstrip("-")
 
 

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import yaml
@@ -12,13 +12,14 @@ from vllm_fleet.api.migration_status import State
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.inventory.run import print_inventory
 from vllm_fleet.cli.options import Format
-from vllm_fleet.cli.output import ABSENT, ReportWriter, print_data, print_manifest, short_digest
+from vllm_fleet.cli.output import ABSENT, ReportWriter, print_data, print_manifest
+from vllm_fleet.compat.images.reference import short_digest
 from vllm_fleet.migration.runbook.build import Plan
 from vllm_fleet.migration.runbook.entries import PlanEntry
 from vllm_fleet.migration.runbook.providers import PROVIDERS
 from vllm_fleet.migration.runbook.rollback import EXAMPLE_MIRROR
 from vllm_fleet.util.redaction import Redactor
-from vllm_fleet.util.text import count, some
+from vllm_fleet.util.text import count, some, tally
 
 
 def print_answer(report: Plan, output: Format, only_patches: bool) -> bool:
@@ -227,8 +228,7 @@ def _commits(page: ReportWriter, plan: Plan) -> None:
 
 
 def _tally(plan: Plan) -> str:
-    states = Counter(entry.state for entry in plan.deployments)
-    parts = ", ".join(f"{states[state]} {state}" for state in State if states[state])
+    parts = tally((entry.state for entry in plan.deployments), State)
     return f"{count(len(plan.deployments), 'deployment')}{f': {parts}' if parts else ''}."
 
 

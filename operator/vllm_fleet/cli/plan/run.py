@@ -21,7 +21,7 @@ from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.migration.plan import pulling
 from vllm_fleet.migration.runbook.build import Plan, PlanInput, existing_plan, images_to_read, proposed_plan
 from vllm_fleet.migration.runbook.proposal import as_if_copied, has_valid_image, propose, selected
-from vllm_fleet.migration.runbook.routes import Destination, Targets, questions, route_of, spelt
+from vllm_fleet.migration.runbook.routes import Destination, Targets, questions, route_of
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.util.text import some
 from vllm_fleet.workloads.image_request import ImageRequest
@@ -100,7 +100,7 @@ async def read_targets(
     rebuilt: Mapping[str, ImageReference],
 ) -> Targets:
     """The credentials of any one deployment will do to learn a digest."""
-    names = {each: spelt(each, each.tag, each.digest) for each in (main, *rebuilt.values())}
+    names = {each: each.at(each.tag, each.digest) for each in (main, *rebuilt.values())}
     requests = {subject.key: pulling(subject, names.values()) for subject in deployments}
     anyone = {(kube.namespace, ""): ImageRequest(kube.namespace, tuple(names.values()))}
     found = (await look_up(kube, snapshot, requests or anyone)).values()

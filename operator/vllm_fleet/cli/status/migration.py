@@ -1,6 +1,5 @@
 """`status migration/NAME`: the report, whose keys are a contract with scripts, and its views for people."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Literal
@@ -14,7 +13,7 @@ from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Course, MigrationPhase, MigrationSummary, OldPool, Side, State
 from vllm_fleet.api.steering import awaiting
 from vllm_fleet.cli.output import ABSENT, cell, labelled, table
-from vllm_fleet.util.text import some
+from vllm_fleet.util.text import some, tally
 
 _STYLES: dict[str, str] = {
     **dict.fromkeys(("Completed", State.MOVED), "green"),
@@ -133,8 +132,7 @@ def _row(member: MemberEntry) -> Sequence[object]:
 
 
 def _tally(members: Sequence[MemberEntry]) -> str:
-    counts = Counter(member.state for member in members)
-    return ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
+    return tally((member.state for member in members), State)
 
 
 def _reason(member: MemberEntry) -> str:

@@ -9,8 +9,9 @@ from rich.text import Text
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.status import Phase
-from vllm_fleet.cli.output import ABSENT, ReportWriter, cell, labelled, short_digest, table
+from vllm_fleet.cli.output import ABSENT, ReportWriter, cell, labelled, table
 from vllm_fleet.cli.status.rollout import ReplicaEntry, StatusList, StatusReport, StepEntry, StepState
+from vllm_fleet.compat.images.reference import short_digest
 
 _PHASE_STYLES = {Phase.HEALTHY: "green", Phase.PROGRESSING: "cyan", Phase.PAUSED: "yellow"}
 _RESULT_STYLES = {Result.PASS: "green", Result.FAIL: "red", Result.RUNNING: "cyan", Result.SKIPPED: "dim"}

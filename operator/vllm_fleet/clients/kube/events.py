@@ -45,7 +45,7 @@ class Recorder:
         self._kube = kube
         self._clock = clock
         self._fold = fold
-        self._topics: ExpiringCache[dict[int, _Series]] = ExpiringCache(MAX_REMEMBERED, time.monotonic)
+        self._topics: ExpiringCache[dict[int, _Series]] = ExpiringCache(MAX_REMEMBERED)
 
     async def record(
         self, involved: Mapping[str, Any], *, reason: str, message: str, warning: bool = False

@@ -1,13 +1,12 @@
 """Answers a registry's Basic and Bearer challenges."""
 
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from yarl import URL
 
-from vllm_fleet.clients.http import HttpResponse
+from vllm_fleet.clients.http import HttpResponse, json_object
 from vllm_fleet.clients.registry.addresses import check_realm_may_see_credentials
 from vllm_fleet.clients.registry.credentials import Credential
 from vllm_fleet.clients.registry.errors import RegistryUnavailable
@@ -84,11 +83,8 @@ async def _request_token(
 
 
 def _grant(reply: HttpResponse) -> Grant:
-    try:
-        document = json.loads(reply.body)
-        token = document.get("token") or document.get("access_token")
-    except (AttributeError, RecursionError, ValueError):
-        token = None
+    document = json_object(reply.body) or {}
+    token = document.get("token") or document.get("access_token")
     if not isinstance(token, str) or not _TOKEN.fullmatch(token):
         raise RegistryUnavailable(f"the token service {reply.url.host} sent no usable token")
     seconds = document.get("expires_in")

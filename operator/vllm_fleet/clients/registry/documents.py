@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from vllm_fleet.clients.http import json_object
 from vllm_fleet.clients.registry.errors import ImageInvalid
 from vllm_fleet.compat.images.reference import DIGEST
 
@@ -41,11 +42,7 @@ def verify(content: bytes, digest: str) -> None:
 
 
 def parse(content: bytes) -> Document:
-    try:
-        document = json.loads(content)
-    except (RecursionError, ValueError):
-        document = None
-    if not isinstance(document, dict):
+    if (document := json_object(content)) is None:
         raise ImageInvalid("the registry sent something other than a JSON object")
     return document
 

@@ -1,7 +1,6 @@
 """HTTP to one pod, with limits on time and size."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -11,6 +10,7 @@ import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
 
 from vllm_fleet.api.names import ACCESS_HEADER, POD_HEADER
+from vllm_fleet.clients.http import json_object
 from vllm_fleet.clients.vllm.endpoint import Endpoint
 from vllm_fleet.clients.vllm.failures import (
     Broken,
@@ -150,7 +150,7 @@ class EngineTransport:
             raise Broken(self._pod, f"sent more than {MAX_REPLY_BYTES >> 20} MiB from {path}")
 
     def _parse(self, path: str, payload: bytes) -> Json:
-        if (document := _object(payload)) is None:
+        if (document := json_object(payload)) is None:
             raise Broken(self._pod, f"sent something other than a JSON object from {path}")
         return document
 
@@ -174,14 +174,6 @@ class EngineTransport:
         return "".join(filter(str.isprintable, " ".join(words.split())[:_DETAIL_LENGTH]))
 
 
-def _object(payload: bytes) -> Json | None:
-    try:
-        document = json.loads(payload)
-    except (ValueError, RecursionError):
-        return None
-    return document if isinstance(document, dict) else None
-
-
 def _error_in(document: Json) -> Json | None:
     """Newer releases nest an error under "error"; older ones make it the document."""
     error = document.get("error") or (document if document.get("object") == "error" else None)
@@ -189,5 +181,5 @@ def _error_in(document: Json) -> Json | None:
 
 
 def _explanation(payload: bytes) -> Json:
-    document = _object(payload) or {}
+    document = json_object(payload) or {}
     return _error_in(document) or document

@@ -117,8 +117,7 @@ def image_facts(
     measured: Sequence[Measured] = (),
 ) -> ImageFacts:
     """Each fact comes from the spec, the policy, the files, the config (`env`) or else the release table."""
-    names = [reference, ImageReference.parse(reference.pinned(digest))] if digest else [reference]
-    entries = [e for e in (policy.images if policy else []) if any(name.matches(e.match) for name in names)]
+    entries = [e for e in (policy.images if policy else []) if reference.matches_as(digest, e.match)]
     cpus = list(env or release_platforms(_official_tag(reference, {})) or _declared_cpus(entries))
 
     def build_for(cpu: str) -> Build:

@@ -1,7 +1,7 @@
 """Container image references, read by the same grammar as Docker and containerd."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Self
 
@@ -53,7 +53,11 @@ class ImageReference:
 
     def pinned(self, digest: str) -> str:
         """The reference as its author wrote it, held to `digest`."""
-        return _join(self.written_name or self.name, self.tag, digest)
+        return self.at(self.tag, digest)
+
+    def at(self, tag: str | None = None, digest: str | None = None) -> str:
+        """Another image of this repository, with the name as its author wrote it."""
+        return _join(self.written_name or self.name, tag, digest)
 
     def matches(self, pattern: str) -> bool:
         """Match a digest, or a glob written like a reference. A part that the glob omits matches anything."""
@@ -67,6 +71,10 @@ class ImageReference:
             and (digest is None or fnmatchcase(self.digest or "", digest))
         )
 
+    def matches_as(self, digest: str | None, pattern: str) -> bool:
+        """As written, or held to the digest that it was found to have."""
+        return self.matches(pattern) or (bool(digest) and replace(self, digest=digest).matches(pattern))
+
     def _name_matches(self, glob: str) -> bool:
         first = glob.partition("/")[0]
         if first.startswith("*") and not _names_a_registry(first):
@@ -77,6 +85,10 @@ class ImageReference:
             repository = "*"  # All of Docker Hub, not only `library/`.
         same_registry = self.registry == registry or fnmatchcase(self.registry, registry)
         return same_registry and fnmatchcase(self.repository, repository)
+
+
+def short_digest(digest: str | None) -> str | None:
+    return digest and digest.rpartition(":")[2][:12]
 
 
 def _split(text: str) -> tuple[str, str | None, str | None]:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from vllm_fleet.api.base import section
+
 # By preference. A repository may hold the same weights in several of these, and vLLM loads one.
 _WEIGHT_FILES = tuple(
     re.compile(rf"{stem}(?:[-_.]\d+(?:-of-(?P<shards>\d+))?)?\.{suffix}")
@@ -38,8 +40,8 @@ def model_facts(
     commit: str | None, config: Mapping[str, Any], sizes: Mapping[str, int], float32_parameters: int | None
 ) -> ModelFacts:
     """Whatever is missing or malformed is unknown."""
-    text = _section(config, "text_config") or _section(config, "llm_config") or config
-    quantization = _section(config, "quantization_config") or _section(text, "quantization_config")
+    text = section(config, "text_config") or section(config, "llm_config") or config
+    quantization = section(config, "quantization_config") or section(text, "quantization_config")
     weights = _weight_bytes(sizes)
     dtypes = [part.get(key) for part in (text, config) for key in ("dtype", "torch_dtype")]
     if float32_parameters is None:
@@ -68,11 +70,6 @@ def _weight_bytes(sizes: Mapping[str, int]) -> int:
         if sets:
             return min(sets.values())
     return 0
-
-
-def _section(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    section = config.get(key)
-    return section if isinstance(section, dict) else {}
 
 
 def _count(config: Mapping[str, Any], *keys: str) -> int | None:

@@ -7,7 +7,7 @@ from typing import Self
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, Severity, warning
 from vllm_fleet.compat.models.settings import Settings
 
 TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
@@ -78,11 +78,10 @@ class ModelRequest:
         if error is HubError.UNREACHABLE:
             return self._note("the hub did not answer in time")
         if error is HubError.NOT_FOUND:
-            return Finding(
-                code=Code.MODEL_NOT_FOUND,
-                severity=Severity.WARNING,
-                message=f"The hub shows no model {self.name} at {self.revision}, so it was not checked.",
-                fix="Check its name and revision. A private model needs a token.",
+            return warning(
+                Code.MODEL_NOT_FOUND,
+                f"The hub shows no model {self.name} at {self.revision}, so it was not checked.",
+                "Check its name and revision. A private model needs a token.",
             )
         if not asked_as_the_pod:
             return self._note("it is gated, and the pod's token was not at hand")
@@ -96,9 +95,8 @@ class ModelRequest:
         )
 
     def _note(self, cause: str) -> Finding:
-        return Finding(
-            code=Code.MODEL_NOT_CHECKED,
-            severity=Severity.WARNING,
-            message=f"The shape and size of {self.name} were not checked: {cause}.",
-            fix="Nothing waits for this. To have them checked, let vllm-fleet reach the same hub as the pod.",
+        return warning(
+            Code.MODEL_NOT_CHECKED,
+            f"The shape and size of {self.name} were not checked: {cause}.",
+            "Nothing waits for this. To have them checked, let vllm-fleet reach the same hub as the pod.",
         )

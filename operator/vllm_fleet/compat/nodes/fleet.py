@@ -12,9 +12,10 @@ from vllm_fleet.compat.nodes.declarations import contradiction, declared_report,
 from vllm_fleet.compat.nodes.gfd import CPU, NodeFacts, read_labels, shared_gpus
 from vllm_fleet.compat.nodes.gpu_facts import combine
 from vllm_fleet.compat.nodes.gpu_models import nominal_memory_mib
-from vllm_fleet.compat.nodes.node import Node, Taint
+from vllm_fleet.compat.nodes.node import Node, Taint, is_gpu
 from vllm_fleet.compat.nodes.pools import Pool, pool_labels, pool_of
 from vllm_fleet.compat.nodes.providers import GPU_MODEL_LABELS
+from vllm_fleet.util.cache import ExpiringCache
 
 T = TypeVar("T")
 
@@ -40,6 +41,11 @@ class NodeClass:
     contradiction: Finding | None = None
     """How it differs from its pool's declaration."""
 
+    @property
+    def gpus(self) -> int:
+        """Allocatable, of every kind. There are none until its device plugin has started."""
+        return sum(count for resource, count in self.devices if is_gpu(resource))
+
     def allocatable(self, resource: str) -> int:
         return dict(self.devices).get(resource, 0)
 
@@ -64,7 +70,7 @@ class Fleet:
         """By autoscaled pool, the node that a pending pod would bring."""
         self.classes: dict[NodeClass, dict[str, Node]] = defaultdict(dict)
         self._class_by_name: dict[str, NodeClass] = {}
-        self._answers: dict[Hashable, Any] = {}
+        self._answers: ExpiringCache[Any] = ExpiringCache(_MOST_ANSWERS)
         for node in nodes:
             self.put(node)
 
@@ -75,7 +81,7 @@ class Fleet:
     def __copy__(self) -> Self:
         """Whoever copies it means to give it other nodes, so the answers stay behind."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _answers={})
+        vars(twin).update(vars(self), _answers=ExpiringCache(_MOST_ANSWERS))
         return twin
 
     @property
@@ -85,11 +91,9 @@ class Fleet:
 
     def remembered(self, question: Hashable, answer: Callable[[], T]) -> T:
         """One answer for all who ask, until any node changes."""
-        if question not in self._answers:
-            if len(self._answers) >= _MOST_ANSWERS:
-                del self._answers[next(iter(self._answers))]
-            self._answers[question] = answer()
-        found: T = self._answers[question]
+        found: T | None = self._answers.get(question)
+        if found is None:
+            self._answers.put(question, found := answer())
         return found
 
     def put(self, node: Node) -> None:

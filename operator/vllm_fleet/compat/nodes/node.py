@@ -76,6 +76,11 @@ def gpu_node(manifest: Manifest, slices: Iterable[Slice] = ()) -> Node | None:
     return node if has_gpu_label or has_gpu_resource or node.reports else None
 
 
+def is_gpu(resource: str) -> bool:
+    """Whole, shared or sliced. NVIDIA's network cards have nvidia.com/ resources too."""
+    return resource.startswith(("nvidia.com/gpu", "nvidia.com/mig-"))
+
+
 def _unavailable(labels: Mapping[str, str], spec: Manifest, status: Manifest) -> str | None:
     is_paused = labels.get(_DISCOVERY_STATE, "").endswith("paused-for-driver-upgrade")
     if not all(c["status"] == "True" for c in status.get("conditions") or () if c["type"] == "Ready"):

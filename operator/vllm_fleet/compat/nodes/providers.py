@@ -13,7 +13,7 @@ from vllm_fleet.compat.tables import instance_products
 from vllm_fleet.compat.versions import Version
 
 _GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"
-_GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
+GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
 _GKE_DRIVER = "cloud.google.com/cuda.driver-version"
 # Prefixes of -name, -manufacturer, -count and -memory: Karpenter on AWS, EKS Auto Mode, Karpenter on Azure.
 _KARPENTER = (
@@ -21,7 +21,7 @@ _KARPENTER = (
     "eks.amazonaws.com/instance-gpu",
     "karpenter.azure.com/sku-gpu",
 )
-_INSTANCE_TYPES = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
+INSTANCE_TYPE_LABELS = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
 _PRESENCE = {
     "cloud.google.com/gke-gpu": "true",
     "kubernetes.azure.com/accelerator": "nvidia",
@@ -29,7 +29,7 @@ _PRESENCE = {
 }
 
 # The labels that tell the GPU, strongest first.
-GPU_MODEL_LABELS = (_GKE_ACCELERATOR, *(f"{prefix}-name" for prefix in _KARPENTER), *_INSTANCE_TYPES)
+GPU_MODEL_LABELS = (_GKE_ACCELERATOR, *(f"{prefix}-name" for prefix in _KARPENTER), *INSTANCE_TYPE_LABELS)
 
 
 def provider_reports(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Iterator[Report]:
@@ -37,7 +37,7 @@ def provider_reports(labels: Mapping[str, str], annotations: Mapping[str, str]) 
     if driver := _gke_driver(annotations):
         yield Report(f"the annotations {_GKE_DRIVER}.*", driver=driver, is_from_gke=True)
     if labels.get(_GKE_ACCELERATOR, "").startswith("nvidia"):
-        partition = nominal_memory_mib(labels.get(_GKE_PARTITION))
+        partition = nominal_memory_mib(labels.get(GKE_PARTITION))
         report = Report(
             f"the label {_GKE_ACCELERATOR}", labels[_GKE_ACCELERATOR], memory_mib=partition, is_from_gke=True
         )
@@ -50,7 +50,7 @@ def provider_reports(labels: Mapping[str, str], annotations: Mapping[str, str]) 
             # For several GPUs the label has been their sum in some releases, and one GPU's in others.
             memory = memory_mib(labels.get(f"{prefix}-memory")) if (count or 1) == 1 else None
             yield Report(f"the label {prefix}-name", name, memory_mib=memory, gpus=count)
-    key = next((key for key in _INSTANCE_TYPES if key in labels), None)
+    key = next((key for key in INSTANCE_TYPE_LABELS if key in labels), None)
     if key and (product := _product_of(labels[key].lower())):
         yield Report(f"the label {key}", product, is_inferred=True)
     if key := next((key for key, value in _PRESENCE.items() if labels.get(key) == value), None):

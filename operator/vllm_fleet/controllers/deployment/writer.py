@@ -16,8 +16,6 @@ from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
 
 _RESOURCES = {resource.kind: resource for resource in CHILD_RESOURCES}
-# Load balancer controllers add to a Service's spec. The other kinds' specs are ours alone.
-_SHARED_KINDS = ("Service",)
 # No object has this version, so an apply that names it can create but never take over.
 _MUST_NOT_EXIST = {"resourceVersion": "1"}
 
@@ -43,7 +41,7 @@ class Writer:
         seen = (fingerprint(manifest), hash(live.content))
         if self._accepted.get((live.kind, live.name)) == seen:
             return True
-        if self._was_edited(live) or not matches(json.loads(live.content), comparable(_stamped(manifest))):
+        if live.edited or not matches(json.loads(live.content), comparable(_stamped(manifest))):
             return False
         self._accepted[live.kind, live.name] = seen
         return True
@@ -87,7 +85,7 @@ class Writer:
 
     def _repair(self, live: Child, spec: Manifest) -> Manifest | None:
         """An apply takes our fields back, but would leave theirs, such as an added nodeName or port."""
-        if self._was_edited(live):
+        if live.edited:
             return {"path": "/spec", "value": spec}
         if live.kind == "Service":
             [ours], found = spec["ports"], json.loads(live.content)["spec"].get("ports", [])
@@ -132,10 +130,6 @@ class Writer:
     def _cached(self, manifest: Manifest) -> Child | None:
         metadata = manifest["metadata"]
         return self._cluster.children[manifest["kind"]].get(metadata["name"], metadata["namespace"])
-
-    @staticmethod
-    def _was_edited(child: Child) -> bool:
-        return child.edited and child.kind not in _SHARED_KINDS
 
 
 def _stamped(manifest: Manifest) -> Manifest:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, Severity, warning
 from vllm_fleet.inspection.checks.messages import a_few, reinstalling, titled
 from vllm_fleet.inspection.checks.stack import Stack
 from vllm_fleet.inspection.checks.startup import Startup, is_needed_at_start
@@ -33,13 +33,11 @@ def kernel_findings(stack: Stack) -> list[Finding]:
     if has_kernels or "vllm" not in stack.distributions or not stack.torch_cuda:
         return []
     return [
-        Finding(
-            code=Code.KERNELS_NOT_FOUND,
-            severity=Severity.WARNING,
-            message=f"{titled(stack, 'vllm')} has no compiled kernels here, so they were not checked."
+        warning(
+            Code.KERNELS_NOT_FOUND,
+            f"{titled(stack, 'vllm')} has no compiled kernels here, so they were not checked."
             " Without them it cannot start on an NVIDIA GPU.",
-            fix="If it is an editable install, include its checkout."
-            f" Else run `{reinstalling(stack, 'vllm')}`.",
+            f"If it is an editable install, include its checkout. Else run `{reinstalling(stack, 'vllm')}`.",
         )
     ]
 
@@ -57,9 +55,8 @@ def _damaged(stack: Stack, package: str | None, reasons: dict[str, str], essenti
 
 
 def _not_checked(libraries: list[str]) -> Finding:
-    return Finding(
-        code=Code.LIBRARY_NOT_CHECKED,
-        severity=Severity.WARNING,
-        message=f"Not checked, though possibly sound: {a_few(libraries)}.",
-        fix="Run `ldd` on it where it is installed, to see whether it finds what it needs.",
+    return warning(
+        Code.LIBRARY_NOT_CHECKED,
+        f"Not checked, though possibly sound: {a_few(libraries)}.",
+        "Run `ldd` on it where it is installed, to see whether it finds what it needs.",
     )

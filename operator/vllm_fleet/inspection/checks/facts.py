@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.policy import ImageRule, PolicySpec
 from vllm_fleet.compat.images.image import Build, image_facts, measured_build
 from vllm_fleet.compat.images.measured import Measured
@@ -69,11 +69,10 @@ def _differences(found: Measured, claimed: Build, *, is_declared: bool) -> Itera
         )
     if not differences:
         return
-    yield Finding(
-        code=Code.IMAGE_DECLARATION_CONTRADICTED if is_declared else Code.IMAGE_METADATA_MISLEADING,
-        severity=Severity.WARNING,
-        message=" ".join(differences),
-        fix="Correct or remove the declaration: this verdict and the operator's go by it."
+    yield warning(
+        Code.IMAGE_DECLARATION_CONTRADICTED if is_declared else Code.IMAGE_METADATA_MISLEADING,
+        " ".join(differences),
+        "Correct or remove the declaration: this verdict and the operator's go by it."
         if is_declared
         else "The operator and the gate read no layers: give them the entry that --policy-entry prints.",
     )

@@ -11,8 +11,8 @@ from vllm_fleet.inspection.checks.stack import Stack
 from vllm_fleet.util.text import some
 
 
-def a_few(names: Iterable[str], separator: str = ", ") -> str:
-    return some(dict.fromkeys(names), 3, separator=separator)
+def a_few(names: Iterable[str]) -> str:
+    return some(dict.fromkeys(names), 3)
 
 
 def titled(stack: Stack, package: str) -> str:

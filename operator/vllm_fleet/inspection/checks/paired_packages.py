@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, Severity, warning
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.inspection.checks.dependencies import Dependencies
 from vllm_fleet.inspection.checks.installing import install_command, install_requirements, uninstall_command
@@ -41,12 +41,10 @@ def flashinfer_findings(stack: Stack, settings: Settings) -> Iterator[Finding]:
                 fix=f"Run `{install_command(name, main.version, None)}`." if name == _CUBIN else removal,
             )
         elif built and stack.torch_cuda and int(built[1]) != stack.torch_cuda.major:
-            yield Finding(
-                code=Code.MIXED_CUDA_PACKAGES,
-                severity=Severity.WARNING,
-                message=f"{name} {companion.version} is for CUDA {built[1]},"
-                f" and PyTorch for {stack.torch_cuda}.",
-                fix=removal,
+            yield warning(
+                Code.MIXED_CUDA_PACKAGES,
+                f"{name} {companion.version} is for CUDA {built[1]}, and PyTorch for {stack.torch_cuda}.",
+                removal,
             )
 
 
@@ -63,11 +61,10 @@ def mixed_cuda_findings(stack: Stack, dependencies: Dependencies) -> Iterator[Fi
         kept = next((name for name in builds if name == own or name in pins), builds[-1])
         removal = uninstall_command([name for name in builds if name != kept])
         repair = install_requirements([f"{kept}=={stack.distributions[kept].version}"], again=True)
-        yield Finding(
-            code=Code.MIXED_CUDA_PACKAGES,
-            severity=Severity.WARNING,
-            message=f"{' and '.join(builds)} install the same files, so PyTorch loads whichever came last.",
-            fix=f"Run `{removal} && {repair}`.",
+        yield warning(
+            Code.MIXED_CUDA_PACKAGES,
+            f"{' and '.join(builds)} install the same files, so PyTorch loads whichever came last.",
+            f"Run `{removal} && {repair}`.",
         )
     yield from _torch_companions(stack)
 

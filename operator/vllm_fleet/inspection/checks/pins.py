@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from packaging.version import InvalidVersion, Version
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, Severity, warning
 from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
 from vllm_fleet.inspection.checks.dependencies import Dependencies, Dependency
 from vllm_fleet.inspection.checks.installing import install_requirements
@@ -114,9 +114,8 @@ def _is_without_torch(stack: Stack) -> bool:
 
 
 def _unreadable(name: str, why: str) -> Finding:
-    return Finding(
-        code=Code.METADATA_UNREADABLE,
-        severity=Severity.WARNING,
-        message=f"Not all pins of {name} were checked: {why}.",
-        fix=f"Run `{install_requirements([name], again=True)}`.",
+    return warning(
+        Code.METADATA_UNREADABLE,
+        f"Not all pins of {name} were checked: {why}.",
+        f"Run `{install_requirements([name], again=True)}`.",
     )

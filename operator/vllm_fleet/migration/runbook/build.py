@@ -11,9 +11,9 @@ from vllm_fleet.api.migration import CUDAMigration, MigrationSpec
 from vllm_fleet.api.migration_status import Member, State
 from vllm_fleet.api.names import API_VERSION
 from vllm_fleet.api.validation import valid_migration
-from vllm_fleet.cluster.devices import is_gpu
 from vllm_fleet.cluster.records import Key
 from vllm_fleet.compat.images.image import ImageFacts, image_facts
+from vllm_fleet.compat.nodes.node import is_gpu
 from vllm_fleet.compat.tables import first_branch_for
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.migration.plan import (

@@ -9,7 +9,7 @@ from pydantic import Field
 from vllm_fleet.api.base import Model
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Pin
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.migration import ImageMove
 from vllm_fleet.api.migration_status import Member, Side, State
 from vllm_fleet.manifests.resolved_revision import facts_of
@@ -137,9 +137,8 @@ def _downgrade(item: Item, snapshot: ClusterSnapshot) -> Iterator[Finding]:
     old = facts_of(stable, snapshot.policy).main.vllm if stable else None
     new = target.demand.image.main.vllm if target else None
     if old and new and new < old:
-        yield Finding(
-            code=Code.DOWNGRADE,
-            severity=Severity.WARNING,
-            message=f"It serves vLLM {old}, and the new image has {new}.",
-            fix="If that is not meant, leave it out by its labels.",
+        yield warning(
+            Code.DOWNGRADE,
+            f"It serves vLLM {old}, and the new image has {new}.",
+            "If that is not meant, leave it out by its labels.",
         )

@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from vllm_fleet.cluster.devices import is_gpu
 from vllm_fleet.compat.affinity.selectors import label_integer
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
 from vllm_fleet.compat.nodes.gfd import COUNT, GKE_CLIENTS, PRODUCT, REPLICAS
 from vllm_fleet.compat.nodes.node import Node, Taint
+from vllm_fleet.compat.nodes.providers import GKE_PARTITION, INSTANCE_TYPE_LABELS
 
-GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
 _CLOUD_COUNTS = (
     "karpenter.k8s.aws/instance-gpu-count",
     "eks.amazonaws.com/instance-gpu-count",
@@ -37,7 +36,7 @@ class Machine:
 
     @property
     def instance_type(self) -> str | None:
-        return self.label("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
+        return self.label(*INSTANCE_TYPE_LABELS)
 
     @property
     def product(self) -> str | None:
@@ -61,10 +60,9 @@ class Machine:
             return None
         if count := label_integer(self.label(COUNT)):
             return count
-        devices = sum(count for name, count in self.node.devices if is_gpu(name))
         if clients := label_integer(self.label(GKE_CLIENTS)):
-            return devices // clients or None
-        return None if self.is_divided else devices or None
+            return self.node_class.gpus // clients or None
+        return None if self.is_divided else self.node_class.gpus or None
 
     @property
     def _is_sliced(self) -> bool:
@@ -90,8 +88,7 @@ def typical_machine(pool: str, fleet: Fleet) -> Machine | None:
     kinds = Counter((machine.instance_type, machine.node.taints) for machine in machines)
 
     def rank(machine: Machine) -> tuple[int, int]:
-        devices = sum(count for name, count in machine.node.devices if is_gpu(name))
-        return devices, kinds[machine.instance_type, machine.node.taints]
+        return machine.node_class.gpus, kinds[machine.instance_type, machine.node.taints]
 
     return max(machines, key=rank, default=None)
 

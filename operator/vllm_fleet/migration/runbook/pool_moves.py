@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Verdict
-from vllm_fleet.cluster.devices import is_gpu
 from vllm_fleet.compat.placement import NodeGroupResult
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.migration.plan import Item
@@ -65,14 +64,12 @@ def _twin(old: str, target: ResolvedRevision) -> str | None:
 def _to_create(old: str, target: ResolvedRevision) -> str | None:
     def is_unfit(name: str) -> bool:
         """It is no twin, and has been up long enough to show that."""
-        return any(group.node_class.facts.driver and _is_up(group) for group in _of_pool(name, target))
+        return any(
+            group.node_class.facts.driver and group.node_class.gpus for group in _of_pool(name, target)
+        )
 
     branch = driver_floor(target)
     return usable_name(old, branch, is_unfit) if branch and not target.has_eligible_node else None
-
-
-def _is_up(group: NodeGroupResult) -> bool:
-    return any(count and is_gpu(resource) for resource, count in group.node_class.devices)
 
 
 def _of_pool(name: str, target: ResolvedRevision) -> list[NodeGroupResult]:

@@ -11,7 +11,7 @@ from vllm_fleet.migration.plan import ImageLookups, Item, plan
 from vllm_fleet.migration.rules import is_same_image, selects
 from vllm_fleet.migration.runbook.overrides import Amendment, amendment
 from vllm_fleet.migration.runbook.pool_moves import pool_moves
-from vllm_fleet.migration.runbook.routes import ImageRoute, Targets, spelt
+from vllm_fleet.migration.runbook.routes import ImageRoute, Targets
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 
 
@@ -85,7 +85,7 @@ def _pattern(view: DeploymentView, route: ImageRoute, routes: Mapping[Key, Image
     """With the digest where one tag stands for builds that go different ways."""
     ways = {other.to for other in routes.values() if other.source.partition("@")[0] == route.source}
     if len(ways) > 1 and view.digest:
-        return spelt(ImageReference.parse(route.source), digest=view.digest)
+        return ImageReference.parse(route.source).at(digest=view.digest)
     return route.source
 
 

@@ -12,7 +12,7 @@ from vllm_fleet.api.base import Manifest
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.nodes.gfd import CPU, GKE_CLIENTS
 from vllm_fleet.compat.nodes.node import Taint
-from vllm_fleet.migration.runbook.machines import GKE_PARTITION
+from vllm_fleet.compat.nodes.providers import GKE_PARTITION
 from vllm_fleet.migration.runbook.new_pool import PoolRequest
 from vllm_fleet.migration.runbook.pool_request import ZONE, PoolOrder, Recipe, taint_fields
 

@@ -10,7 +10,7 @@ from vllm_fleet.api.migration_status import Side
 from vllm_fleet.cluster.records import Key
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.migration.plan import ImageLookups
-from vllm_fleet.migration.runbook.routes import copy_command, is_public, lasting_tag, spelt
+from vllm_fleet.migration.runbook.routes import copy_command, is_public, lasting_tag
 from vllm_fleet.migration.snapshot import named
 
 EXAMPLE_MIRROR = "registry.example.com"
@@ -66,4 +66,4 @@ def _mirror_command(reference: ImageReference, mirror: str | None) -> str | None
     if is_own or reference.digest is None:
         return None
     copy = f"{mirror or EXAMPLE_MIRROR}/{reference.repository}:{lasting_tag(reference.tag, reference.digest)}"
-    return copy_command(spelt(reference, digest=reference.digest), copy)
+    return copy_command(reference.at(digest=reference.digest), copy)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.compat.images.reference import DOCKER_HUB, ImageReference
+from vllm_fleet.compat.images.reference import DOCKER_HUB, ImageReference, short_digest
 from vllm_fleet.compat.tables import release_of
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.migration.snapshot import DeploymentView
@@ -27,7 +27,7 @@ class Destination:
 
     @property
     def image(self) -> str:
-        return spelt(self.reference, self.reference.tag, self.digest)
+        return self.reference.at(self.reference.tag, self.digest)
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,6 @@ class ImageRoute:
     """The command that puts `to` on its mirror, if it is not there yet."""
 
 
-def spelt(name: ImageReference, tag: str | None = None, digest: str | None = None) -> str:
-    """In this repository, as its user writes it."""
-    return (name.written_name or name.name) + (f":{tag}" if tag else "") + (f"@{digest}" if digest else "")
-
-
 def is_public(reference: ImageReference) -> bool:
     return reference.registry in _PUBLIC
 
@@ -63,8 +58,7 @@ def copy_command(source: str, destination: str) -> str:
 
 def lasting_tag(tag: str | None, digest: str) -> str:
     """Registries collect untagged images, and the next copy would take over a tag such as `latest`."""
-    short = digest.rpartition(":")[2][:12]
-    return tag if tag and release_of(tag) else f"{(tag or 'kept')[:100]}-{short}"
+    return tag if tag and release_of(tag) else f"{(tag or 'kept')[:100]}-{short_digest(digest)}"
 
 
 def questions(view: DeploymentView, targets: Targets) -> list[str]:
@@ -72,21 +66,21 @@ def questions(view: DeploymentView, targets: Targets) -> list[str]:
     old, main = ImageReference.parse(view.serving.image), targets.main
     if old.name == main.reference.name or old.registry == DOCKER_HUB or _rebuilt(view, targets):
         return []
-    asked = [spelt(old, digest=main.digest)] if main.digest else []
-    asked += [spelt(old, main.reference.tag)] if main.reference.tag else []
+    asked = [old.at(digest=main.digest)] if main.digest else []
+    asked += [old.at(main.reference.tag)] if main.reference.tag else []
     if view.digest and not _is_named_official(old):
-        asked.append(spelt(main.reference, digest=view.digest))
+        asked.append(main.reference.at(digest=view.digest))
     return asked
 
 
 def route_of(view: DeploymentView, targets: Targets, seen: ImageLookups) -> ImageRoute:
     old, main = ImageReference.parse(view.serving.image), targets.main
-    source = spelt(old, old.tag or (None if old.digest else "latest"), old.digest)
+    source = old.at(old.tag or (None if old.digest else "latest"), old.digest)
     if rebuilt := _rebuilt(view, targets):
         return ImageRoute(source, rebuilt.image)
     for each in (main, *targets.rebuilt.values()):
         if each.digest and view.digest == each.digest:
-            return ImageRoute(source, spelt(old, old.tag, each.digest))
+            return ImageRoute(source, old.at(old.tag, each.digest))
     if old.name == main.reference.name:
         return ImageRoute(source, None if _is_own_build(old, main.reference) else main.image)
     is_same_line = _is_copy(view, old, main, seen)
@@ -107,14 +101,14 @@ def unused(targets: Targets, views: Sequence[DeploymentView]) -> list[str]:
 def _on_mirror(source: str, old: ImageReference, main: Destination, seen: ImageLookups) -> ImageRoute:
     tag, digest = main.reference.tag, main.digest
     if digest is None:
-        return ImageRoute(source, spelt(old, tag))
-    wanted, by_digest = spelt(old, tag, digest), seen.get(spelt(old, digest=digest))
+        return ImageRoute(source, old.at(tag))
+    wanted, by_digest = old.at(tag, digest), seen.get(old.at(digest=digest))
     if by_digest is None or isinstance(by_digest, ImagePin) or by_digest.code != Code.IMAGE_NOT_FOUND:
         return ImageRoute(source, wanted)
-    by_tag = seen.get(spelt(old, tag)) if tag and release_of(tag) else None
+    by_tag = seen.get(old.at(tag)) if tag and release_of(tag) else None
     if isinstance(by_tag, ImagePin) and _has_some_platforms(by_tag, main.lookup):
-        return ImageRoute(source, spelt(old, tag, by_tag.digest))
-    return ImageRoute(source, wanted, copy_command(main.image, spelt(old, lasting_tag(tag, digest))))
+        return ImageRoute(source, old.at(tag, by_tag.digest))
+    return ImageRoute(source, wanted, copy_command(main.image, old.at(lasting_tag(tag, digest))))
 
 
 def _has_some_platforms(copy: ImagePin, original: ImageLookup) -> bool:
@@ -125,9 +119,9 @@ def _has_some_platforms(copy: ImagePin, original: ImageLookup) -> bool:
 
 def _is_copy(view: DeploymentView, old: ImageReference, main: Destination, seen: ImageLookups) -> bool:
     """By digest. An image's own stamp proves nothing, since one that is built on it inherits that."""
-    if view.digest and isinstance(seen.get(spelt(main.reference, digest=view.digest)), ImagePin):
+    if view.digest and isinstance(seen.get(main.reference.at(digest=view.digest)), ImagePin):
         return True
-    holds_target = main.digest and isinstance(seen.get(spelt(old, digest=main.digest)), ImagePin)
+    holds_target = main.digest and isinstance(seen.get(old.at(digest=main.digest)), ImagePin)
     return bool(holds_target and old.tag and release_of(old.tag))
 
 
@@ -149,6 +143,4 @@ def _rebuilt(view: DeploymentView, targets: Targets) -> Destination | None:
 
 
 def _matches(view: DeploymentView, pattern: str) -> bool:
-    written = ImageReference.parse(view.serving.image)
-    served = ImageReference.parse(written.pinned(view.digest)) if view.digest else written
-    return written.matches(pattern) or served.matches(pattern)
+    return ImageReference.parse(view.serving.image).matches_as(view.digest, pattern)

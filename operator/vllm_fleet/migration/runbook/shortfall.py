@@ -9,7 +9,6 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity, Verdict
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.cluster.capacity import Capacity
-from vllm_fleet.cluster.devices import is_gpu
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.tables import first_branch_for
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
@@ -87,7 +86,7 @@ def _destination(replica: UnplacedReplica, fleet: Fleet) -> str:
 def _is_awaited(pool: str, replica: UnplacedReplica, fleet: Fleet) -> bool:
     """It has no node yet, or none whose GPUs have come up."""
     classes = [each for each in fleet.classes if each.pool.name == pool]
-    is_up = any(count and is_gpu(name) for each in classes for name, count in each.devices)
+    is_up = any(each.gpus for each in classes)
     is_left = pool == replica.old_pool and not classes
     return not (is_up or is_left or _will_never_do(pool, replica, fleet))
 

@@ -14,15 +14,17 @@ from vllm_fleet.api.errors import describe
 from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.names import API_VERSION
 from vllm_fleet.api.pod import Gpus
-from vllm_fleet.cluster.devices import devices_requested, is_gpu
+from vllm_fleet.cluster.devices import devices_requested
 from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.nodes.node import is_gpu
 from vllm_fleet.manifests.guards import check_inputs
+from vllm_fleet.manifests.metadata import controller_reference
 from vllm_fleet.manifests.pod_shape import PodTemplateShape
 from vllm_fleet.workloads.adopt.command import start_of
 from vllm_fleet.workloads.adopt.engine import engine_fields
 from vllm_fleet.workloads.adopt.notes import NotAdoptable, Notes
 from vllm_fleet.workloads.adopt.pod import PodConversion, without_defaults
-from vllm_fleet.workloads.adopt.related_objects import RelatedObjects, controller_of, users_own
+from vllm_fleet.workloads.adopt.related_objects import RelatedObjects, users_own
 from vllm_fleet.workloads.adopt.secrets import Secrets
 from vllm_fleet.workloads.adopt.variables import ConfigMaps, Variables
 
@@ -132,7 +134,7 @@ def _config_maps(objects: Sequence[Manifest]) -> ConfigMaps:
 
 
 def _note_differences(deployment: Manifest, container: Manifest, notes: Notes) -> None:
-    if owner := controller_of(deployment):
+    if owner := controller_reference(deployment["metadata"]):
         notes.warnings.append(
             f"The {owner['kind']} {owner['name']} controls the Deployment. Retire that too."
         )

@@ -6,9 +6,9 @@ from pathlib import PurePosixPath
 from vllm_fleet.api.base import Manifest, seconds
 from vllm_fleet.api.names import CONTAINER, PORT, PORT_NAME
 from vllm_fleet.api.pod import PodInputs
-from vllm_fleet.cluster.devices import is_gpu
 from vllm_fleet.compat.affinity.selectors import HOSTNAME
 from vllm_fleet.compat.models.source import TOKEN_VARIABLES
+from vllm_fleet.compat.nodes.node import is_gpu
 from vllm_fleet.manifests.pod import CACHE_PATH, literal_env
 from vllm_fleet.workloads.adopt.engine import SECRET_FIELDS
 from vllm_fleet.workloads.adopt.notes import NotAdoptable, Notes

@@ -7,7 +7,7 @@ from vllm_fleet.api.base import Manifest, count_of
 from vllm_fleet.api.names import API_VERSION, CONTAINER, DEPLOYMENT_LABEL, PORT, REVISION_LABEL
 from vllm_fleet.compat.affinity.selectors import Term, parse_terms, selects, with_labels
 from vllm_fleet.manifests.merge import merge
-from vllm_fleet.manifests.metadata import child_name, common_labels
+from vllm_fleet.manifests.metadata import child_name, common_labels, controller_reference
 from vllm_fleet.manifests.service import serving_selector
 from vllm_fleet.manifests.service_adoption import declares, target_of
 from vllm_fleet.workloads.adopt.notes import Notes
@@ -91,7 +91,7 @@ class RelatedObjects:
             return target_of(port) in to_vllm
 
         found = self._unshared("Service", "is not adopted: that would take their traffic away")
-        free = [s for s in found if s["spec"].get("ports") and not controller_of(s)]
+        free = [s for s in found if s["spec"].get("ports") and not controller_reference(s["metadata"])]
         free.sort(key=lambda s: (not any(map(leads_to_vllm, s["spec"]["ports"])), _is_headless(s)))
         for other in (service for service in found if service not in free[:1]):
             self._warn(other, f"is not adopted. After the cut-over, have it select {self._serving}.")
@@ -184,10 +184,6 @@ class RelatedObjects:
 
     def _warn(self, found: Manifest, text: str) -> None:
         self._notes.warnings.append(f"The {found['kind']} {found['metadata']['name']} {text}")
-
-
-def controller_of(manifest: Manifest) -> Manifest | None:
-    return next((o for o in manifest["metadata"].get("ownerReferences", ()) if o.get("controller")), None)
 
 
 def _is_headless(service: Manifest) -> bool:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.compat.affinity.selectors import EVERY_NODE
 from vllm_fleet.compat.images.reference import DIGEST, ImageReference, InvalidReference
+from vllm_fleet.diagnosis.crashes import container_statuses
 from vllm_fleet.workloads.audit.declared import Declaration
 from vllm_fleet.workloads.gpu_pod import GpuPod, gpu_containers, gpu_pod, pod_template_of
 from vllm_fleet.workloads.owners import Owner, controller_of, itself, lineage, owner_of_pod
@@ -121,7 +122,7 @@ def _shared(pod: GpuPod) -> GpuPod:
 
 def _digests(status: Manifest) -> dict[str, str]:
     """By container. An imageID with no name before it is the runtime's own, which no registry knows."""
-    states = (*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ()))
+    states = container_statuses(status)
     found = {state["name"]: (state.get("imageID") or "").partition("@")[2] for state in states}
     return {name: digest for name, digest in found.items() if DIGEST.fullmatch(digest)}
 

@@ -4,18 +4,15 @@ from collections.abc import Mapping
 
 from vllm_fleet.api.base import Model
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.workloads.audit.inventory import WorkloadInventory
 from vllm_fleet.workloads.audit.risks import Auditor, Risk, RiskAssessment
 from vllm_fleet.workloads.gpu_pod import GpuPod
 from vllm_fleet.workloads.node_fit import ImageLookups
 from vllm_fleet.workloads.owners import Owner
 
-_NOT_STARTED = Finding(
-    code=Code.NOT_STARTED,
-    severity=Severity.WARNING,
-    message="The operator has made no pod template for it.",
-    fix="See `vllm-fleet status`.",
+_NOT_STARTED = warning(
+    Code.NOT_STARTED, "The operator has made no pod template for it.", "See `vllm-fleet status`."
 )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, Severity, warning
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
@@ -154,16 +154,15 @@ def _place(node_class: NodeClass, names: Sequence[str], count: int) -> str:
 
 
 def _unseen(names: Sequence[str]) -> Finding:
-    return Finding(
-        code=Code.NODE_NOT_FOUND,
-        severity=Severity.WARNING,
-        message=f"It is bound to a node that is gone or shows no NVIDIA GPU: {some(names, NAMES_KEPT)}.",
-        fix="Check that the node exists, and that its device plugin runs.",
+    return warning(
+        Code.NODE_NOT_FOUND,
+        f"It is bound to a node that is gone or shows no NVIDIA GPU: {some(names, NAMES_KEPT)}.",
+        "Check that the node exists, and that its device plugin runs.",
     )
 
 
 def _stranded(message: str, fix: str) -> RiskAssessment:
-    reason = Finding(code=Code.NO_NODE_FITS, severity=Severity.WARNING, message=message, fix=fix)
+    reason = warning(Code.NO_NODE_FITS, message, fix)
     return RiskAssessment(Risk.SAFE, (reason,), is_stranded=True)
 
 
