@@ -3,7 +3,7 @@ from pydantic import ValidationError
 
 from tests.manifests.samples import spec
 from vllm_fleet.api.base import seconds
-from vllm_fleet.api.errors import describe
+from vllm_fleet.api.validation import describe
 
 
 @pytest.mark.parametrize(("duration", "expected"), [("1h30m", 5400), ("2.5s", 2.5), ("1m500ms", 60.5)])

@@ -4,7 +4,7 @@ from tests.manifests.samples import spec
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.manifests.pod import pod_template
 from vllm_fleet.manifests.revision import Revision
-from vllm_fleet.manifests.service_adoption import WAY_BACK_ANNOTATION, ServiceAdoption
+from vllm_fleet.manifests.service import WAY_BACK_ANNOTATION, ServiceAdoption
 
 WEB = {"name": "web", "port": 80, "targetPort": 8080, "nodePort": 30080}
 SERVICE = {"metadata": {"resourceVersion": "7"}, "spec": {"selector": {"app": "old"}, "ports": [WEB]}}

@@ -13,7 +13,7 @@ from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.migration.plan import plan
 from vllm_fleet.migration.runbook.new_pool import pool_requests
-from vllm_fleet.migration.runbook.pool_names import new_pool_name
+from vllm_fleet.migration.runbook.pool_moves import new_pool_name
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 
 OLD, NEW = "example.com/engine:12", "example.com/engine:13"

@@ -21,10 +21,10 @@ from vllm_fleet.cluster.pod_failures import crash_finding
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.diagnosis.crashes import crash_of
+from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.manifests.resolved_revision import resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.routers.httproute import RouteState
-from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.rollout.analysis import Observation
 from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
 from vllm_fleet.rollout.due_checks import due_monitoring, due_verification

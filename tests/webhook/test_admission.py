@@ -7,7 +7,7 @@ from tests.clients.kube.mock import until
 from tests.compat.samples import labels, node
 from tests.webhook.rig import eventually, open_rig, patched, policy
 from tests.workloads.pods import POOLS, admitted, container
-from vllm_fleet.api.gate import EXEMPT_ANNOTATION, MODE_LABEL
+from vllm_fleet.api.policy import EXEMPT_ANNOTATION, MODE_LABEL
 from vllm_fleet.compat.affinity.selectors import REQUIRED
 from vllm_fleet.webhook import cache
 

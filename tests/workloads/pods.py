@@ -1,8 +1,7 @@
 """Other people's pods, and the gate's ruling on them."""
 
 from tests.compat.samples import env, labels, node
-from vllm_fleet.api.gate import Mode
-from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.api.policy import Mode, PolicySpec
 from vllm_fleet.compat.affinity.selectors import EVERY_NODE, REQUIRED, parse_terms, selects
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.nodes.node import gpu_node

@@ -4,7 +4,7 @@ from tests.compat.base_images import base_image
 from tests.compat.samples import GKE_POOL, env, labels, node
 from tests.workloads.pods import IMAGE, POOLS, admitted, container, decision, pod, seen
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.gate import Mode
+from vllm_fleet.api.policy import Mode
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.workloads.admission.decision import AdmissionDecision
 

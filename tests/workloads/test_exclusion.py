@@ -10,9 +10,8 @@ from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.affinity.selectors import HOSTNAME
 from vllm_fleet.compat.nodes.gfd import FAMILY
 from vllm_fleet.manifests.revision import ImagePin
-from vllm_fleet.workloads.fit_level import FitLevel
 from vllm_fleet.workloads.gpu_pod import gpu_pod
-from vllm_fleet.workloads.node_fit import PodFit
+from vllm_fleet.workloads.node_fit import FitLevel, PodFit
 
 
 @pytest.mark.parametrize("seed", range(40))

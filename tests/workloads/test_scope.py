@@ -1,7 +1,7 @@
 import pytest
 
 from tests.workloads.pods import container, pod
-from vllm_fleet.api.gate import EXEMPT_ANNOTATION, Gate, Mode
+from vllm_fleet.api.policy import EXEMPT_ANNOTATION, Gate, Mode
 from vllm_fleet.workloads.admission.scope import exemption_notes, is_left_alone, mode_in
 from vllm_fleet.workloads.gpu_pod import gpu_pod, pod_template_of
 

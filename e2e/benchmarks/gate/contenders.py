@@ -11,7 +11,7 @@ from e2e.benchmarks.gate.rivals import start_rival
 from e2e.framework.webhook import Webhook, dry_run, gpu_pod
 from e2e.lab import Lab, Process, wait_for
 from e2e.lab.api import Object
-from vllm_fleet.api.gate import MODE_LABEL, Mode
+from vllm_fleet.api.policy import MODE_LABEL, Mode
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The CompatibilityPolicy resource."""
 
-from typing import Annotated
+from enum import StrEnum
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -14,12 +15,36 @@ from vllm_fleet.api.base import (
     rule,
     validations,
 )
-from vllm_fleet.api.gate import Gate
+from vllm_fleet.api.names import GROUP
 from vllm_fleet.api.status import Condition
 
 Host = Annotated[str, Field(pattern=r"^[-A-Za-z0-9.*:\[\]]+$", max_length=260)]
 HostAndPath = Annotated[str, Field(pattern=r"^[-A-Za-z0-9.:\[\]]+(/[-a-z0-9._]+)*$", max_length=512)]
 DriverVersion = Annotated[str, Field(pattern=r"^[1-9][0-9]{2,3}(\.[0-9]{1,4}){0,2}$", max_length=14)]
+
+# On a namespace: the mode that overrides the policy's.
+MODE_LABEL = f"{GROUP}/gate"
+# On a pod or a pod template: why the gate is to leave it alone.
+EXEMPT_ANNOTATION = f"{GROUP}/exempt"
+
+
+class Mode(StrEnum):
+    DISABLED = "Disabled"
+    WARN = "Warn"
+    ENFORCE = "Enforce"
+
+
+class Gate(Model):
+    mode: Mode = Mode.WARN
+    """Warn changes nothing. Enforce keeps new pods off nodes known to fail. Default: Warn."""
+    unknown: Literal["Allow", "Deny"] = "Allow"
+    """Under Enforce, for a pod whose image lacks a fact, and for nodes that do. Default: Allow."""
+    when_none_fit: Literal["Warn", "Deny"] = "Warn"
+    """Under Enforce, for a pod that fails on every node it could use. Default: Warn, and it stays pending."""
+    exemptions: Literal["Allow", "Forbid"] = "Allow"
+    """Whether a pod may opt out with the annotation vllmfleet.io/exempt. Default: Allow."""
+    forward_compat: Literal["Pod", "Runtime"] = "Pod"
+    """Who switches on an image's cuda-compat libraries. Default: Pod, by its variables."""
 
 
 class DeclaredFacts(Model):

@@ -1,8 +1,8 @@
-"""Refuses what the API server would refuse of our kinds, without asking one."""
+"""Refuses what the API server would refuse of our kinds, and names the wrong fields as users write them."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -11,7 +11,6 @@ from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest, Model, seconds
 from vllm_fleet.api.deployment import VLLMDeployment
-from vllm_fleet.api.errors import describe, field_path
 from vllm_fleet.api.migration import CUDAMigration, MigrationSpec
 from vllm_fleet.api.names import POLICY_NAME
 from vllm_fleet.api.policy import CompatibilityPolicy, DeclaredFacts, PolicySpec
@@ -26,6 +25,8 @@ _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
 _LONGEST_DOMAIN = 253
 
+_SHOWN = 5
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -35,6 +36,21 @@ class Fault:
 
     def __str__(self) -> str:
         return f"{field_path(('spec', *self.path))[:_LONGEST_FAULT]}: {self.cause[:_LONGEST_FAULT]}"
+
+
+def field_path(parts: Iterable[str | int]) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts).removeprefix(".")
+
+
+def describe(error: ValidationError) -> str:
+    """Names each wrong field once. Values are left out, since one may be a secret."""
+    problems: dict[str, str] = {}
+    for detail in error.errors():
+        # A union reports each of its alternatives under a name of pydantic's own.
+        path = field_path(detail["loc"]).split(".constrained-")[0]
+        message = "unknown field" if detail["type"] == "extra_forbidden" else detail["msg"]
+        problems[path] = message.removeprefix("Value error, ")
+    return "; ".join(f"{path}: {message}" for path, message in list(problems.items())[:_SHOWN])
 
 
 def valid_deployment(manifest: Manifest, name: str) -> VLLMDeployment:

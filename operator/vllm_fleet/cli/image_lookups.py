@@ -13,8 +13,7 @@ from vllm_fleet.clients.registry.credentials import Keychain
 from vllm_fleet.clients.registry.errors import InvalidPullSecret
 from vllm_fleet.clients.registry.resolver import ImageResolver, read_pull_secrets
 from vllm_fleet.util.text import some
-from vllm_fleet.workloads.gpu_pod import GpuPod
-from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.gpu_pod import GpuPod, ImageRequest
 from vllm_fleet.workloads.manifest_workload import ManifestWorkload
 from vllm_fleet.workloads.node_fit import ImageLookups
 

@@ -10,16 +10,16 @@ from pydantic import TypeAdapter, ValidationError
 
 from vllm_fleet.api.base import Duration, Manifest, seconds
 from vllm_fleet.api.deployment import VLLMDeployment
-from vllm_fleet.api.errors import describe
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.names import GROUP
 from vllm_fleet.api.steering import Steered
+from vllm_fleet.api.validation import describe
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
-from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Expired, Forbidden, KubeError, Silent, Unauthorized
 from vllm_fleet.clients.kube.resources import CUDA_MIGRATIONS, VLLM_DEPLOYMENTS, Resource
+from vllm_fleet.clients.kube.tasks import backoff
 
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 2.0

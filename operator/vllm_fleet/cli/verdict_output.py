@@ -73,19 +73,8 @@ def node_verdicts(answer: CheckResult) -> list[NodeVerdict]:
 
 
 def contents(inspection: "Inspection", cpu: str | None) -> Contents:
-    return Contents(
-        cpu=cpu,
-        site=inspection.site,
-        vllm=inspection.vllm,
-        torch=inspection.torch,
-        cuda=inspection.cuda,
-        cuda_origin=inspection.cuda_origin,
-        architectures=list(inspection.architectures) or None,
-        architectures_origin=inspection.architectures_origin,
-        ptx=list(inspection.ptx),
-        libraries=[LibraryReport(**asdict(each)) for each in inspection.libraries],
-        compat=[CompatReport(**asdict(each)) for each in inspection.compat],
-    )
+    architectures = inspection.architectures or None
+    return Contents.model_validate(asdict(inspection) | {"cpu": cpu, "architectures": architectures})
 
 
 def print_contents(page: ReportWriter, inspection: "Inspection") -> None:

@@ -9,8 +9,8 @@ from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.cluster.usage import GpuUsage, Place, held_by
 from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.nodes.fleet import Fleet
+from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
-from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.manifests.workloads import workload_of
 
 

@@ -18,9 +18,8 @@ from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, first_crash, is_crash
 from vllm_fleet.compat.affinity.selectors import Terms
 from vllm_fleet.diagnosis.crashes import Crash, container_statuses, crash_of
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION
-from vllm_fleet.manifests.metadata import controller_reference
+from vllm_fleet.manifests.metadata import TrafficState, controller_reference, traffic_state_of
 from vllm_fleet.manifests.resolved_revision import AFFINITY_ANNOTATION, node_selection
-from vllm_fleet.manifests.traffic_state import TrafficState, traffic_state_of
 
 # One restart may be bad luck, such as a broken download.
 CRASH_LOOP_RESTARTS = 2

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
-from vllm_fleet.api.errors import describe
 from vllm_fleet.api.names import DEPLOYMENT_LABEL, FIELD_MANAGER, GROUP, REVISION_LABEL
 from vllm_fleet.api.status import Status
+from vllm_fleet.api.validation import describe
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.manifests.metadata import RECORD_ANNOTATION, child_name, controller_reference
 from vllm_fleet.manifests.revision import REFERENCE_ANNOTATION, Revision, read_revision

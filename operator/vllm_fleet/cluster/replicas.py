@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from vllm_fleet.cluster.pods import Pod
-from vllm_fleet.manifests.traffic_state import TrafficState
+from vllm_fleet.manifests.metadata import TrafficState
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from vllm_fleet.cluster.pods import Pod
-from vllm_fleet.manifests.traffic_state import TrafficState
+from vllm_fleet.manifests.metadata import TrafficState
 
 # A node's name and an extended resource.
 Place = tuple[str, str]

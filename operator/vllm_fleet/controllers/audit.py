@@ -13,11 +13,9 @@ from vllm_fleet.clients.registry.client import LOOKUP_SECONDS, RegistrySettings
 from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.metrics import Metrics
-from vllm_fleet.workloads.audit.declared import Declaration
-from vllm_fleet.workloads.audit.inventory import AuditedPod
+from vllm_fleet.workloads.audit.inventory import AuditedPod, Declaration
 from vllm_fleet.workloads.audit.risks import Auditor, Risk
-from vllm_fleet.workloads.gpu_pod import GpuPod
-from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.gpu_pod import GpuPod, ImageRequest
 from vllm_fleet.workloads.node_fit import ImageLookups
 from vllm_fleet.workloads.owners import Owner
 

@@ -7,11 +7,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from vllm_fleet.api.names import POLICY_NAME
-from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Conflict, KubeError
 from vllm_fleet.clients.kube.resources import COMPATIBILITY_POLICIES
-from vllm_fleet.clients.kube.tasks import wait_for_event
+from vllm_fleet.clients.kube.tasks import backoff, wait_for_event
 from vllm_fleet.compat.policy import StoredPolicy
 
 logger = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Finds the root cause in a log, which is fed in chunks and never held whole."""
+"""Finds the root cause in a log, which is fed in chunks and never held whole, and quotes it safely."""
 
 import codecs
 import re
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.diagnosis.catalog import Cause, catalog, locate
-from vllm_fleet.diagnosis.quoting import quote
+from vllm_fleet.util.redaction import redact
 from vllm_fleet.util.text import decoder
 
 _LONGEST_LINE = 1 << 18
@@ -27,6 +27,17 @@ _ERROR_HINTS = ("error", "exception", "segmentation")
 _ANSWERED = '" 200 ok'
 _POSTED = '"post /'
 _LEVEL_WITHIN = 300
+
+LONGEST_QUOTE = 400
+# What kubectl, container runtimes, Compose, Ray, torchrun and vLLM's logger put before the message.
+_PREFIX = re.compile(
+    r"""(?:\s*(?:
+        \[?\d{4}-\d\d-\d\d[T\ ][\d:.,]+(?:Z|[-+]\d\d:?\d\d)?\]?(?:\ std(?:out|err)\ [FP])?
+      | \[pod/[^\]]+\] | \[rank\d+\]: | [-\w.]+\ +\| | \([\w\ =]{1,40}\ pid=[^)]+\)
+      | (?:ERROR|WARNING|INFO|CRITICAL)(?::|\ [-\d]+\ [\d:.]+\ \[?[^\s\]]+\])
+    ))*""",
+    re.VERBOSE,
+)
 
 
 class Decoder:
@@ -152,6 +163,19 @@ def diagnose_text(text: str) -> Diagnosis:
     scanner = Scanner()
     scanner.feed(text.encode(errors="replace"))
     return scanner.finish()
+
+
+def quote(line: str, phrase: str = "") -> str:
+    """A line of a log, fit to show: short, bare and without secrets.
+
+    Of a long one, the part around the phrase. It is redacted first, since a cut could disguise a token.
+    """
+    prefix = _PREFIX.match(line[:LONGEST_QUOTE])
+    text = " ".join(redact(line[prefix.end() if prefix else 0 :]).split())
+    position = text.lower().find(phrase.partition("*")[0])
+    start = position - LONGEST_QUOTE // 4 if position > LONGEST_QUOTE * 3 // 4 else 0
+    part = "".join(filter(str.isprintable, text[start : start + LONGEST_QUOTE]))
+    return f"{'...' if start else ''}{part}{'...' if len(text) > start + LONGEST_QUOTE else ''}"
 
 
 def _holds(lowered: str, phrases: tuple[str, ...]) -> bool:

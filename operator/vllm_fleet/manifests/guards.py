@@ -8,10 +8,10 @@ from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.errors import describe
 from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.names import CONTAINER, GROUP, RESTARTED_AT_ANNOTATION
 from vllm_fleet.api.pod import PodInputs
+from vllm_fleet.api.validation import describe
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.compat.models.arguments import check_arguments
 from vllm_fleet.manifests.drain import DRAIN_PATH, POD_VOLUME, RUN_VOLUME

@@ -1,8 +1,10 @@
-"""Names, labels and ownership of the objects that a VLLMDeployment owns."""
+"""Names, labels and ownership of the objects that a VLLMDeployment owns, and of its pods."""
 
 import hashlib
 import json
+from enum import Enum
 
+from vllm_fleet.api import names
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.names import API_VERSION, DEPLOYMENT_LABEL, GROUP, REVISION_LABEL
@@ -11,6 +13,9 @@ from vllm_fleet.api.names import API_VERSION, DEPLOYMENT_LABEL, GROUP, REVISION_
 RECORD_ANNOTATION = f"{GROUP}/record"
 
 _LONGEST_SERVICE_NAME = 63
+
+# Among pods that are ready, a shrinking ReplicaSet gives up those of the lowest cost.
+_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 
 def fingerprint(value: object, length: int = 10) -> str:
@@ -56,3 +61,26 @@ def owned_by_revision(owner: Metadata, revision: str) -> Manifest:
 def controller_reference(metadata: Manifest) -> Manifest:
     """The owner reference that controls an object. Empty if none does."""
     return next((each for each in metadata.get("ownerReferences") or () if each.get("controller")), {})
+
+
+class TrafficState(Enum):
+    """A pod's part in serving: its traffic label, and its deletion cost."""
+
+    SERVING = (names.SERVING, "0")
+    STANDBY = (names.STANDBY, "-1")
+    WARM = (names.WARM, "-1")
+    """Of the previous revision: kept for a quick rollback, unless its GPUs are needed."""
+    LEAVING = (names.STANDBY, "-2")
+
+
+def traffic_metadata(traffic: TrafficState) -> Manifest:
+    label, cost = traffic.value
+    return {"labels": {names.TRAFFIC_LABEL: label}, "annotations": {_DELETION_COST: cost}}
+
+
+def traffic_state_of(metadata: Manifest) -> TrafficState | None:
+    label = (metadata.get("labels") or {}).get(names.TRAFFIC_LABEL)
+    cost = (metadata.get("annotations") or {}).get(_DELETION_COST)
+    if (label, cost) == TrafficState.LEAVING.value:
+        return TrafficState.LEAVING
+    return next((each for each in TrafficState if each.value[0] == label), None)

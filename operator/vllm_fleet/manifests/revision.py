@@ -13,8 +13,7 @@ from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.names import GROUP
 from vllm_fleet.api.pod import PodInputs
 from vllm_fleet.api.policy import DeclaredFacts, PolicySpec
-from vllm_fleet.compat.images.image import ImageFacts, image_facts
-from vllm_fleet.compat.images.measured import Measured
+from vllm_fleet.compat.images.image import ImageFacts, Measured, image_facts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.manifests.metadata import fingerprint, owned_by_revision

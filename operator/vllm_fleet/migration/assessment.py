@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Spec
-from vllm_fleet.api.errors import describe
 from vllm_fleet.api.findings import Finding, Refusal, Verdict
 from vllm_fleet.api.migration_status import State
+from vllm_fleet.api.validation import describe
 from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.compat.placement import NodeGroupResult

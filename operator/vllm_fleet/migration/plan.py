@@ -19,7 +19,7 @@ from vllm_fleet.migration.reservations import Reservations
 from vllm_fleet.migration.rules import Change, applies, change_for, selects, wave_of
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, named
 from vllm_fleet.util.text import some
-from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.gpu_pod import ImageRequest
 from vllm_fleet.workloads.node_fit import ImageLookup
 
 logger = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.cluster.capacity import Capacity
 from vllm_fleet.cluster.records import Key
 from vllm_fleet.cluster.usage import Place, held_by
+from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision, resolved
 from vllm_fleet.manifests.revision import Revision
-from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, obstacle_to_return, shortfall
 from vllm_fleet.rollout.input import RevisionState

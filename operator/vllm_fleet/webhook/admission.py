@@ -9,22 +9,26 @@ from pydantic import ValidationError
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Refusal
-from vllm_fleet.api.gate import Mode
+from vllm_fleet.api.policy import Mode
 from vllm_fleet.clients.kube.log_context import log_about
 from vllm_fleet.clients.registry.client import RegistrySettings
 from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.pod import pod_template
 from vllm_fleet.manifests.revision import Revision
-from vllm_fleet.webhook import edits
 from vllm_fleet.webhook.cache import WebhookCache
 from vllm_fleet.webhook.metrics import WebhookMetrics
 from vllm_fleet.webhook.reviews import Review
 from vllm_fleet.workloads.admission.decision import AdmissionDecision, as_warnings
-from vllm_fleet.workloads.admission.scope import exemption_notes, is_left_alone
+from vllm_fleet.workloads.admission.scope import (
+    exemption_notes,
+    is_left_alone,
+    keeps_its_decision,
+    keeps_its_pods,
+    may_deny_workload,
+)
 from vllm_fleet.workloads.admission.vllm_deployments import warn_of_deployment
-from vllm_fleet.workloads.gpu_pod import GpuPod, gpu_pod, pod_template_of
-from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.gpu_pod import GpuPod, ImageRequest, gpu_pod, pod_template_of
 from vllm_fleet.workloads.node_fit import ImageLookups
 
 logger = logging.getLogger(__name__)
@@ -54,20 +58,22 @@ class Admission:
         self._fail_closed = fail_closed
 
     async def of_pod(self, review: Review) -> AdmissionDecision:
-        return await self._decide(review, self._judge_pod, may_deny=lambda _: True)
+        return await self._decide(review, self._judge_pod, may_deny=lambda: True)
 
     async def of_workload(self, review: Review) -> AdmissionDecision:
-        return await self._decide(review, self._judge_workload, may_deny=_may_deny_workload)
+        return await self._decide(
+            review, self._judge_workload, may_deny=lambda: may_deny_workload(review.old, review.new)
+        )
 
     async def of_deployment(self, review: Review) -> AdmissionDecision:
-        return await self._decide(review, self._judge_deployment, may_deny=lambda _: False)
+        return await self._decide(review, self._judge_deployment, may_deny=lambda: False)
 
     async def _decide(
         self,
         review: Review,
         judge: Callable[[Review], Awaitable[AdmissionDecision | None]],
         *,
-        may_deny: Callable[[Review], bool],
+        may_deny: Callable[[], bool],
     ) -> AdmissionDecision:
         log_about(review.kind, review.namespace, review.name)
         mode = self._cluster.mode_in(review.namespace)
@@ -83,7 +89,7 @@ class Admission:
             self._metrics.internal_errors.inc()
             decision, outcome = self._unjudged("it met an error of its own, which is in its log"), "Error"
         decision = decision or AdmissionDecision()
-        if decision.denial and not may_deny(review):
+        if decision.denial and not may_deny():
             decision = AdmissionDecision(as_warnings([decision.denial]))
         elif decision.denial:
             logger.info("Denied %r: %r", str(review), decision.denial)
@@ -107,7 +113,7 @@ class Admission:
 
     async def _judge_workload(self, review: Review) -> AdmissionDecision | None:
         template = pod_template_of(review.new) if review.kind in _WORKLOADS else None
-        if template is None or (review.old and edits.keeps_its_decision(review.old, review.new)):
+        if template is None or (review.old and keeps_its_decision(review.old, review.new)):
             return None
         decision = await self._judge_template(review, template)
         return decision and replace(decision, terms=None)
@@ -132,7 +138,7 @@ class Admission:
         return decision
 
     async def _judge_deployment(self, review: Review) -> AdmissionDecision | None:
-        if review.kind != "VLLMDeployment" or (review.old and edits.keeps_its_pods(review.old, review.new)):
+        if review.kind != "VLLMDeployment" or (review.old and keeps_its_pods(review.old, review.new)):
             return None
         try:
             deployment = VLLMDeployment.model_validate(review.new)
@@ -153,13 +159,6 @@ WEBHOOKS = {
     "workloads": Admission.of_workload,
     "vllmdeployments": Admission.of_deployment,
 }
-
-
-def _may_deny_workload(review: Review) -> bool:
-    # Nobody would see the denial of a CronJob's Job. The CronJob was judged, and the pod will be.
-    if edits.is_scheduled(review.new):
-        return False
-    return review.old is None or not edits.keeps_images_and_placement(review.old, review.new)
 
 
 def _image_request(namespace: str, deployment: VLLMDeployment) -> ImageRequest:

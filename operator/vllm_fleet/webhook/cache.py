@@ -1,6 +1,6 @@
 """The gate's caches of the cluster, and the decisions that hold for as long as they do not change."""
 
-from vllm_fleet.api.gate import MODE_LABEL, Mode
+from vllm_fleet.api.policy import MODE_LABEL, Mode
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.fleet import FleetWatch
 from vllm_fleet.clients.kube.informer import Informer

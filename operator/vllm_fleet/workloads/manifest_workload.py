@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Spec
-from vllm_fleet.api.errors import describe
+from vllm_fleet.api.validation import describe
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
 from vllm_fleet.compat.models.source import ModelRequest

@@ -10,7 +10,7 @@ from tests.webhook.rig import Cluster
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.registry import resolver
 from vllm_fleet.clients.registry.client import RegistryClient, RegistrySettings
-from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.gpu_pod import ImageRequest
 
 FOR_EVER = 3600.0  # A test that waits this long hangs, and so fails.
 

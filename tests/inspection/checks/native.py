@@ -1,10 +1,9 @@
 """Records shaped like those of real installs."""
 
 from vllm_fleet.inspection.checks.pins import pin_findings
-from vllm_fleet.inspection.checks.records import DeviceCode, Distribution, Library, Text
+from vllm_fleet.inspection.checks.records import DeviceCode, Distribution, Library, Text, Tree
 from vllm_fleet.inspection.checks.report import inspect
 from vllm_fleet.inspection.checks.stack import Stack
-from vllm_fleet.inspection.checks.tree import Tree
 
 SITE = "/usr/local/lib/python3.12/dist-packages"
 CHECK = "_ZN3c106detail14torchCheckFailEPKcS2_jS2_"

@@ -5,9 +5,8 @@ import pytest
 from tests.inspection.checks.native import GONE, SITE, extension, lib, package, torch, vllm, without
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.inspection.checks.facts import measured, policy_entries
-from vllm_fleet.inspection.checks.records import Link, Text
+from vllm_fleet.inspection.checks.records import Link, Text, Tree
 from vllm_fleet.inspection.checks.report import inspect
-from vllm_fleet.inspection.checks.tree import Tree
 
 SOUND = vllm() | torch()
 CPU_TORCH = package(

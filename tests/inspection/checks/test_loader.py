@@ -2,9 +2,8 @@ import pytest
 
 from tests.inspection.checks.native import SITE, lib, package, torch, vllm
 from vllm_fleet.inspection.checks.loader import Process
-from vllm_fleet.inspection.checks.records import Link, Text
+from vllm_fleet.inspection.checks.records import Link, Text, Tree
 from vllm_fleet.inspection.checks.stack import Stack
-from vllm_fleet.inspection.checks.tree import Tree
 
 VENV = "/opt/venv/lib/python3.12/site-packages"
 

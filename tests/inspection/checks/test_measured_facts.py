@@ -3,9 +3,8 @@ import pytest
 from tests.inspection.checks.native import SITE, extension, lib, package, torch, verdicts, vllm
 from vllm_fleet.api.policy import DeclaredFacts
 from vllm_fleet.compat.images.kernels import Kernels
-from vllm_fleet.inspection.checks.records import Link
+from vllm_fleet.inspection.checks.records import Link, Tree
 from vllm_fleet.inspection.checks.report import inspect
-from vllm_fleet.inspection.checks.tree import Tree
 
 
 def measured(entries, **env):

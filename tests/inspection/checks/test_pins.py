@@ -5,10 +5,10 @@ import pytest
 from tests.inspection.checks.native import SITE, lib, package, torch, vllm
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.inspection.checks.features import feature_findings
-from vllm_fleet.inspection.checks.installing import install_command
+from vllm_fleet.inspection.checks.messages import install_command
 from vllm_fleet.inspection.checks.pins import pin_findings
+from vllm_fleet.inspection.checks.records import Tree
 from vllm_fleet.inspection.checks.stack import Stack
-from vllm_fleet.inspection.checks.tree import Tree
 
 
 def installed(*packages, site=SITE):

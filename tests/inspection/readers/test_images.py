@@ -47,9 +47,9 @@ class Meter:
 
 
 async def scan(registry, *passwords, reference=None, settings=None, stall=30, **options):
-    patience = Timeouts(stall_seconds=stall, sleep=Time().sleep)
+    timeouts = Timeouts(stall_seconds=stall, sleep=Time().sleep)
     reference, keychain = reference or registry.reference(), registry.keychain(*passwords)
-    return await scan_image(reference, keychain, settings or RegistrySettings(), patience=patience, **options)
+    return await scan_image(reference, keychain, settings or RegistrySettings(), timeouts=timeouts, **options)
 
 
 def on_base(registry, *answers):

@@ -13,9 +13,8 @@ from tests.inspection.readers.packing import file, folder, hardlink, member, sym
 from vllm_fleet.clients.registry.documents import Layer
 from vllm_fleet.inspection.checks.records import Link
 from vllm_fleet.inspection.readers import limits
-from vllm_fleet.inspection.readers.changes import changes_in
 from vllm_fleet.inspection.readers.errors import ScanError
-from vllm_fleet.inspection.readers.layers import Budget, read_layer
+from vllm_fleet.inspection.readers.layers import Budget, changes_in, read_layer
 from vllm_fleet.inspection.readers.overlay import Overlay
 
 OLD, NEW = library(soname="old"), library(soname="new")

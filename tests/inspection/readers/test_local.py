@@ -7,8 +7,7 @@ import pytest
 
 from tests.inspection.readers.binaries import library
 from tests.inspection.readers.packing import metadata, wheel
-from vllm_fleet.inspection.checks.records import Distribution, Link, Text
-from vllm_fleet.inspection.checks.tree import Tree
+from vllm_fleet.inspection.checks.records import Distribution, Link, Text, Tree
 from vllm_fleet.inspection.readers import limits, wheels
 from vllm_fleet.inspection.readers.errors import ScanError
 from vllm_fleet.inspection.readers.local import scan_path

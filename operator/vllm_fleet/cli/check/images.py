@@ -15,7 +15,7 @@ from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.revision import ImagePin
-from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.gpu_pod import ImageRequest
 from vllm_fleet.workloads.manifest_workload import ManifestWorkload
 
 if TYPE_CHECKING:

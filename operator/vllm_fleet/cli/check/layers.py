@@ -14,8 +14,8 @@ from vllm_fleet.clients.registry.settings import RegistrySettings
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.inspection.checks.facts import disagreements, measured
+from vllm_fleet.inspection.checks.records import Tree
 from vllm_fleet.inspection.checks.report import across_platforms, inspect
-from vllm_fleet.inspection.checks.tree import Tree
 from vllm_fleet.inspection.readers.errors import ScanError
 from vllm_fleet.inspection.readers.images import scan_image
 from vllm_fleet.workloads.manifest_workload import ManifestWorkload

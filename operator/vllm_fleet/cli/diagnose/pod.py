@@ -22,8 +22,7 @@ from vllm_fleet.diagnosis.crashes import (
     failed_container,
     pod_refusal,
 )
-from vllm_fleet.diagnosis.quoting import quote
-from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner, diagnose_text
+from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner, diagnose_text, quote
 from vllm_fleet.manifests.metadata import child_name
 from vllm_fleet.manifests.resolved_revision import facts_of
 from vllm_fleet.manifests.revision import read_revision

@@ -23,8 +23,8 @@ from vllm_fleet.compat.images.image import ANY_CPU, ImageFacts, measured_build
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.inspection.checks.facts import measured
+from vllm_fleet.inspection.checks.records import Tree
 from vllm_fleet.inspection.checks.report import Inspection, inspect
-from vllm_fleet.inspection.checks.tree import Tree
 from vllm_fleet.inspection.readers.errors import ScanError
 from vllm_fleet.inspection.readers.local import scan_path
 from vllm_fleet.workloads.check import CheckResult, check_image, with_image_findings

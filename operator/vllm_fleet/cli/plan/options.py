@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.errors import describe
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.names import NAMESPACE_NAME
-from vllm_fleet.api.validation import migration_name_problem
+from vllm_fleet.api.validation import describe, migration_name_problem
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference, short_digest
 from vllm_fleet.migration.runbook.providers import PROVIDERS

@@ -24,7 +24,7 @@ from vllm_fleet.migration.runbook.proposal import as_if_copied, has_valid_image,
 from vllm_fleet.migration.runbook.routes import Destination, Targets, questions, route_of
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.util.text import some
-from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.gpu_pod import ImageRequest
 from vllm_fleet.workloads.node_fit import ImageLookup
 
 

@@ -12,7 +12,7 @@ from vllm_fleet.clients.kube.errors import Forbidden
 from vllm_fleet.clients.kube.resources import NODES, PODS
 from vllm_fleet.cluster.pods import Pod, read_pod
 from vllm_fleet.compat.nodes.pools import pool_labels, pool_of
-from vllm_fleet.manifests.traffic_state import TrafficState
+from vllm_fleet.manifests.metadata import TrafficState
 
 
 class ReplicaReader:

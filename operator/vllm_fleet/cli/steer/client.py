@@ -13,8 +13,8 @@ from vllm_fleet.api.steering import Steered, is_behind_spec, pending_command
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError, NegativeAnswer
 from vllm_fleet.cli.remote import Kind, Remote
-from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.errors import Conflict
+from vllm_fleet.clients.kube.tasks import backoff
 
 _ATTEMPTS = 8
 _CATCH_UP_SECONDS = 10.0

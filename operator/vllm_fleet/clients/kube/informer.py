@@ -7,11 +7,10 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Itera
 from contextlib import aclosing, suppress
 from typing import Generic, TypeVar
 
-from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.client import PAGE_SIZE, Kube
 from vllm_fleet.clients.kube.errors import Expired, KubeError, NotFound, Silent
 from vllm_fleet.clients.kube.resources import Object, Resource
-from vllm_fleet.clients.kube.tasks import together
+from vllm_fleet.clients.kube.tasks import backoff, together
 
 logger = logging.getLogger(__name__)
 

@@ -1,6 +1,7 @@
-"""Running, waking and stopping the loops of a process."""
+"""Running, waking, retrying and stopping the loops of a process."""
 
 import asyncio
+import random
 import signal
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -12,6 +13,11 @@ def set_on_signals(stop: asyncio.Event) -> None:
     """A container's first process ignores a signal that it has no handler for."""
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+
+def backoff(failures: int, *, first: float, longest: float) -> float:
+    """Doubles with each failure in a row. The jitter keeps what failed together from retrying together."""
+    return min(first * 2.0 ** min(failures - 1, 32), longest) * random.uniform(0.8, 1.0)
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:

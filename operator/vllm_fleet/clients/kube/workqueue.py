@@ -7,8 +7,8 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
-from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.errors import Conflict, KubeError
+from vllm_fleet.clients.kube.tasks import backoff
 
 logger = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from weakref import WeakValueDictionary
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.errors import KubeError
 from vllm_fleet.clients.kube.resources import SECRETS, SERVICE_ACCOUNTS
+from vllm_fleet.clients.kube.tasks import backoff
 from vllm_fleet.clients.registry import errors
 from vllm_fleet.clients.registry.client import DIGEST_SECONDS, RegistryClient, RegistrySettings
 from vllm_fleet.clients.registry.credentials import Keychain
@@ -21,7 +21,7 @@ from vllm_fleet.compat.images.image import cuda_env
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.util.cache import Clock, ExpiringCache
-from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.gpu_pod import ImageRequest
 
 if TYPE_CHECKING:
     from vllm_fleet.clients.kube.client import Kube

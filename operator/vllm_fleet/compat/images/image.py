@@ -8,7 +8,6 @@ from typing import Any
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.policy import DeclaredFacts, ImageRule, PolicySpec
 from vllm_fleet.compat.images.kernels import Kernels
-from vllm_fleet.compat.images.measured import Measured
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
 from vllm_fleet.compat.tables import release_of, release_platforms
@@ -29,6 +28,19 @@ _LONGEST_VALUE = 8192
 
 _SPEC = "spec.compatibility.imageFacts"
 _POLICY = "the CompatibilityPolicy's entry"
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What an inspection of an image's files found, as far as a verdict depends on it."""
+
+    cpu: str
+    cuda: str | None
+    cuda_origin: str
+    architectures: tuple[str, ...]
+    architectures_origin: str
+    compat_branches: tuple[int, ...] | None
+    """The older driver branches that its cuda-compat libraries serve. None if that is not known."""
 
 
 @dataclass(frozen=True)

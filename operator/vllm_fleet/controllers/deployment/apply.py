@@ -7,8 +7,7 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.clients.kube.errors import Conflict, KubeError
 from vllm_fleet.controllers.api_errors import NotOurs, refusal
 from vllm_fleet.controllers.deployment.writer import Writer
-from vllm_fleet.manifests.service import service
-from vllm_fleet.manifests.service_adoption import ServiceAdoption
+from vllm_fleet.manifests.service import ServiceAdoption, service
 from vllm_fleet.rollout import children
 from vllm_fleet.rollout.input import RolloutInput
 from vllm_fleet.rollout.machine import Decision

@@ -14,8 +14,8 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import Registries
-from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.errors import KubeError
+from vllm_fleet.clients.kube.tasks import backoff
 from vllm_fleet.clients.registry.client import RegistrySettings
 from vllm_fleet.clients.registry.errors import RegistryError
 from vllm_fleet.clients.registry.resolver import ImageResolver
@@ -24,7 +24,7 @@ from vllm_fleet.controllers.jobs import Jobs
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.util.cache import ExpiringCache
-from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.gpu_pod import ImageRequest
 
 FIRST_RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 60.0

@@ -10,9 +10,9 @@ from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.clients.hub.client import HubClient
-from vllm_fleet.clients.kube.backoff import backoff
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import KubeError
+from vllm_fleet.clients.kube.tasks import backoff
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.compat.models.source import TOKEN_VARIABLES, HubError, ModelRequest
 from vllm_fleet.controllers.deployment.environment import read_variable

@@ -13,13 +13,12 @@ from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.deployment.images import ImagePinner
 from vllm_fleet.controllers.deployment.models import Models
 from vllm_fleet.controllers.deployment.preflight import Preflight
+from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.manifests.references import required_references
 from vllm_fleet.manifests.resolved_revision import awaits_registry, resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.routers.httproute import RouteState
-from vllm_fleet.manifests.service import service
-from vllm_fleet.manifests.service_adoption import ServiceAdoption
-from vllm_fleet.manifests.traffic_state import TrafficState
+from vllm_fleet.manifests.service import ServiceAdoption, service
 from vllm_fleet.migration.direction import direction_for
 from vllm_fleet.rollout.changes import TAG_MOVED
 from vllm_fleet.rollout.children import service_adoption

@@ -7,8 +7,14 @@ from posixpath import basename
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.inspection.checks.cuda_version import cuda_of_torch, torch_build_for
-from vllm_fleet.inspection.checks.installing import install_command
-from vllm_fleet.inspection.checks.messages import a_few, compiling, pinned_version, reinstalling, titled
+from vllm_fleet.inspection.checks.messages import (
+    a_few,
+    compiling,
+    install_command,
+    pinned_version,
+    reinstalling,
+    titled,
+)
 from vllm_fleet.inspection.checks.stack import Stack
 from vllm_fleet.inspection.checks.startup import Extension, Startup, at_fault
 from vllm_fleet.inspection.checks.symbols import demangled

@@ -8,7 +8,7 @@ from vllm_fleet.compat.images.forward_compat import listed_branches, own_branch
 from vllm_fleet.compat.images.nvidia_require import Requirements
 from vllm_fleet.compat.tables import compat_branches, cuda_of_branch
 from vllm_fleet.compat.versions import Version
-from vllm_fleet.inspection.checks.tree import Tree
+from vllm_fleet.inspection.checks.records import Tree
 
 _DRIVER_LIBRARY = re.compile(r".*/libcuda\.so\.([0-9]{3,4}(\.[0-9]{1,4}){1,2})")
 

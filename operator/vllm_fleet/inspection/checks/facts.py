@@ -6,8 +6,7 @@ from dataclasses import replace
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.policy import ImageRule, PolicySpec
-from vllm_fleet.compat.images.image import Build, image_facts, measured_build
-from vllm_fleet.compat.images.measured import Measured
+from vllm_fleet.compat.images.image import Build, Measured, image_facts, measured_build
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.versions import Version
 from vllm_fleet.inspection.checks.report import Inspection

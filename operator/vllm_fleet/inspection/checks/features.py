@@ -8,7 +8,7 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.compat.versions import Version
-from vllm_fleet.inspection.checks.installing import install_command
+from vllm_fleet.inspection.checks.messages import install_command
 from vllm_fleet.inspection.checks.stack import Stack
 from vllm_fleet.util.tables import table
 

@@ -7,7 +7,7 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity, warning
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.inspection.checks.dependencies import Dependencies
-from vllm_fleet.inspection.checks.installing import install_command, install_requirements, uninstall_command
+from vllm_fleet.inspection.checks.messages import install_command, install_requirements, uninstall_command
 from vllm_fleet.inspection.checks.stack import Stack
 
 # FlashInfer's own checks are in flashinfer/jit/env.py.

@@ -8,7 +8,7 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity, warning
 from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
 from vllm_fleet.inspection.checks.dependencies import Dependencies, Dependency
-from vllm_fleet.inspection.checks.installing import install_requirements
+from vllm_fleet.inspection.checks.messages import install_requirements
 from vllm_fleet.inspection.checks.paired_packages import flashinfer_findings, mixed_cuda_findings
 from vllm_fleet.inspection.checks.stack import Stack
 from vllm_fleet.util.text import some

@@ -12,10 +12,10 @@ from vllm_fleet.inspection.checks.corrupt_libraries import damage_findings, kern
 from vllm_fleet.inspection.checks.cuda_version import cuda_version
 from vllm_fleet.inspection.checks.features import feature_findings, requested_packages
 from vllm_fleet.inspection.checks.pins import pin_findings
+from vllm_fleet.inspection.checks.records import Tree
 from vllm_fleet.inspection.checks.runtimes import runtime_findings
 from vllm_fleet.inspection.checks.stack import Stack
 from vllm_fleet.inspection.checks.startup import start
-from vllm_fleet.inspection.checks.tree import Tree
 
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 

@@ -7,10 +7,10 @@ from posixpath import basename, dirname
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.inspection.checks.cuda_version import cuda_of_torch, runtime_major, torch_build_for
-from vllm_fleet.inspection.checks.installing import install_command
 from vllm_fleet.inspection.checks.messages import (
     a_few,
     compiling,
+    install_command,
     installing,
     pinned_version,
     reinstalling,

@@ -10,8 +10,7 @@ from posixpath import dirname, join, normpath
 from packaging.utils import canonicalize_name
 
 from vllm_fleet.compat.versions import Version
-from vllm_fleet.inspection.checks.records import Distribution, Library, Text
-from vllm_fleet.inspection.checks.tree import Tree
+from vllm_fleet.inspection.checks.records import Distribution, Library, Text, Tree
 
 _USUAL_PATH = "/usr/local/bin:/usr/bin"
 _SITE = re.compile(r"(?P<prefix>.*)/lib(64)?/(?P<python>python[0-9.]*t?)/(site|dist)-packages")

@@ -1,24 +1,38 @@
-"""Reads one layer, as it streams by, into the changes that it makes."""
+"""Reads one layer, as it streams by, into the changes that it makes, packed as they are held and cached."""
 
 import hashlib
+import io
+import json
 import posixpath
 import tarfile
 import threading
+import zlib
 from collections import Counter
-from collections.abc import Iterator
-from itertools import chain
-from typing import BinaryIO, cast
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, BinaryIO, Literal, cast
 
 from vllm_fleet.clients.registry.documents import Layer
-from vllm_fleet.inspection.checks.records import Link
+from vllm_fleet.inspection.checks.records import DeviceCode, Distribution, Entry, Library, Link, Text
 from vllm_fleet.inspection.readers import limits
 from vllm_fleet.inspection.readers.archives import Content, members
-from vllm_fleet.inspection.readers.changes import Change, packed
 from vllm_fleet.inspection.readers.errors import ScanError
 from vllm_fleet.inspection.readers.files import is_wanted, read_entry
 from vllm_fleet.inspection.readers.streams import Reader, unpacked
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+
+Change = (
+    tuple[Literal["folder", "whiteout", "opaque"], str, None]
+    | tuple[Literal["file"], str, Entry | None]
+    | tuple[Literal["hardlink"], str, str]
+)
+"""An action, a normalised absolute path, and a detail. A file that is not kept still replaces one that is."""
+
+_BATCH = 256
+_RECORDS: dict[str, type] = {
+    record.__name__: record for record in (DeviceCode, Distribution, Library, Link, Text)
+}
 
 
 class Budget:
@@ -101,3 +115,29 @@ def _change(member: tarfile.TarInfo, content: Content) -> Change:
 
 def _absolute(name: str) -> str:
     return posixpath.normpath("/" + name.lstrip("/"))
+
+
+def packed(changes: Iterable[Change]) -> bytes:
+    """Compressed batches of JSON, so that a million names waiting for their turn take a few megabytes."""
+    output, remaining = io.BytesIO(), iter(changes)
+    while batch := list(islice(remaining, _BATCH)):
+        content = zlib.compress(json.dumps(batch, default=_fields).encode(), 1)
+        output.write(len(content).to_bytes(8) + content)
+    return output.getvalue()
+
+
+def changes_in(listing: bytes) -> Iterator[Change]:
+    stream = io.BytesIO(listing)
+    while size := int.from_bytes(stream.read(8)):
+        yield from json.loads(zlib.decompress(stream.read(size)), object_hook=_record)
+
+
+def _fields(record: object) -> dict[str, Any]:
+    return {"record": type(record).__name__, **vars(record)}
+
+
+def _record(fields: dict[str, Any]) -> object:
+    record = _RECORDS[fields.pop("record")]
+    return record(
+        **{name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+    )

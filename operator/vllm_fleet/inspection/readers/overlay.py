@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from vllm_fleet.inspection.checks.records import Entry, Link
-from vllm_fleet.inspection.checks.tree import MAX_LINKS
+from vllm_fleet.inspection.checks.records import MAX_LINKS, Entry, Link
 from vllm_fleet.inspection.readers import limits
-from vllm_fleet.inspection.readers.changes import Change
 from vllm_fleet.inspection.readers.errors import ScanError
 from vllm_fleet.inspection.readers.files import is_wanted
+from vllm_fleet.inspection.readers.layers import Change
 
 
 @dataclass(slots=True)

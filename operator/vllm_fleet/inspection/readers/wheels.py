@@ -14,8 +14,7 @@ from typing import BinaryIO, cast
 
 from packaging.utils import canonicalize_name
 
-from vllm_fleet.inspection.checks.records import Distribution, Entry
-from vllm_fleet.inspection.checks.tree import Tree
+from vllm_fleet.inspection.checks.records import Distribution, Entry, Tree
 from vllm_fleet.inspection.readers import limits
 from vllm_fleet.inspection.readers.errors import ScanError, naming
 from vllm_fleet.inspection.readers.files import is_wanted, read_entry

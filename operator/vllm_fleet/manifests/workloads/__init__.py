@@ -5,8 +5,8 @@ from typing import Protocol, TypeVar
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
-from vllm_fleet.manifests.traffic_state import TrafficState
 from vllm_fleet.manifests.workloads.single import SinglePod
 
 P = TypeVar("P")

@@ -9,10 +9,15 @@ from vllm_fleet.api.base import Manifest, count_of
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.manifests.drain import with_drain
 from vllm_fleet.manifests.merge import merge
-from vllm_fleet.manifests.metadata import RECORD_ANNOTATION, owned_by_revision, revision_labels
+from vllm_fleet.manifests.metadata import (
+    RECORD_ANNOTATION,
+    TrafficState,
+    owned_by_revision,
+    revision_labels,
+    traffic_metadata,
+)
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.manifests.revision import controller_revision
-from vllm_fleet.manifests.traffic_state import TrafficState, traffic_metadata
 
 P = TypeVar("P")
 

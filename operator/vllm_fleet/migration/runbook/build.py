@@ -40,7 +40,7 @@ from vllm_fleet.migration.state import overlap, too_many
 from vllm_fleet.util.redaction import Redactor
 from vllm_fleet.workloads.audit.inventory import AuditedPod
 from vllm_fleet.workloads.gpu_inventory import Inventory, take_inventory
-from vllm_fleet.workloads.image_request import ImageRequest
+from vllm_fleet.workloads.gpu_pod import ImageRequest
 from vllm_fleet.workloads.owners import Owner
 
 _WANTING_NOTHING = (State.READY, State.PINNED, State.MOVING, State.MOVED)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.runbook.machines import Machine, gpus_of_type, typical_machine
-from vllm_fleet.migration.runbook.shortfall import UnplacedReplica, driver_floor, unplaced
+from vllm_fleet.migration.runbook.pool_moves import driver_floor
+from vllm_fleet.migration.runbook.shortfall import UnplacedReplica, unplaced
 from vllm_fleet.migration.snapshot import ClusterSnapshot
 
 

@@ -1,15 +1,18 @@
-"""Which pool takes the place of each whose driver is too old."""
+"""Which pool takes the place of each whose driver is too old, and what a new one is called."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from hashlib import sha256
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.compat.placement import NodeGroupResult
+from vllm_fleet.compat.tables import first_branch_for
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.runbook.hardware import is_beyond_drivers
-from vllm_fleet.migration.runbook.pool_names import usable_name
-from vllm_fleet.migration.runbook.shortfall import driver_floor
+
+_LONGEST_AKS_NAME, _LONGEST_GKE_NAME = 12, 39
 
 
 def pool_moves(items: Sequence[Item]) -> dict[str, str]:
@@ -80,3 +83,31 @@ def _kind(group: NodeGroupResult) -> tuple[str | None, int]:
     """Memory counts in tens of GiB, since drivers report it a little differently."""
     facts = group.node_class.facts
     return facts.gpu_model or facts.product, round((facts.memory_mib or 0) / 10_240)
+
+
+def driver_floor(target: ResolvedRevision) -> int | None:
+    cuda = target.demand.image.main.cuda
+    return first_branch_for(cuda.value.release) if cuda else None
+
+
+def new_pool_name(old_pool: str, branch: int | None) -> str:
+    """Valid wherever the old name was: one that AKS could have given stays within AKS's rules."""
+    suffix, longest = f"r{branch}" if branch else "new", _LONGEST_AKS_NAME
+    if not re.fullmatch(r"[a-z][a-z0-9]{0,11}", old_pool):
+        suffix, longest = f"-{suffix}", _LONGEST_GKE_NAME
+    stem = re.sub(r"[^a-z0-9]+", "-", old_pool.lower())
+    stem = re.sub(r"(?<=.)r[4-9][0-9]{2}$", "", stem).strip("-")
+    stem = stem if stem[:1].isalpha() else f"gpu-{stem}".strip("-")
+    if len(stem + suffix) > longest or stem + suffix == old_pool:
+        # Pools that differ only in their endings must not get the same name.
+        stem = stem[: longest - len(suffix) - 3] + sha256(old_pool.encode()).hexdigest()[:3]
+    return stem + suffix
+
+
+def usable_name(old_pool: str, branch: int | None, is_unfit: Callable[[str], bool]) -> str:
+    """Passes over the names of pools that exist and will not do."""
+    name, tried = new_pool_name(old_pool, branch), {old_pool}
+    while is_unfit(name) and name not in tried:
+        tried.add(name)
+        name = new_pool_name(name, branch)
+    return name

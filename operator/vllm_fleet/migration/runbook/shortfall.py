@@ -10,11 +10,10 @@ from vllm_fleet.api.findings import Finding, Severity, Verdict
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.cluster.capacity import Capacity
 from vllm_fleet.compat.nodes.fleet import Fleet
-from vllm_fleet.compat.tables import first_branch_for
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.runbook.machines import typical_machine
-from vllm_fleet.migration.runbook.pool_names import usable_name
+from vllm_fleet.migration.runbook.pool_moves import driver_floor, usable_name
 from vllm_fleet.migration.snapshot import ClusterSnapshot
 
 
@@ -103,8 +102,3 @@ def _will_never_do(pool: str, replica: UnplacedReplica, fleet: Fleet) -> bool:
 
 def _is_only_away(reasons: Sequence[Finding]) -> bool:
     return {each.code for each in reasons if each.severity is Severity.ERROR} == {Code.NODE_UNAVAILABLE}
-
-
-def driver_floor(target: ResolvedRevision) -> int | None:
-    cuda = target.demand.image.main.cuda
-    return first_branch_for(cuda.value.release) if cuda else None

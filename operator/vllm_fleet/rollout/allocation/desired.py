@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from vllm_fleet.api.status import RouteStatus
-from vllm_fleet.manifests.traffic_state import TrafficState
+from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, StepTarget, allocate
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.input import RevisionState, RolloutInput

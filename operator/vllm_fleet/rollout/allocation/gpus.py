@@ -8,7 +8,7 @@ from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.cluster.capacity import Capacity
 from vllm_fleet.cluster.replicas import Replica
-from vllm_fleet.manifests.traffic_state import TrafficState
+from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.allocation.replicas import Allocation
 from vllm_fleet.rollout.compatibility import no_eligible_node

@@ -7,7 +7,7 @@ from vllm_fleet.cluster.capacity import Capacity, GpuRequest, Placement
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.cluster.usage import held_by
-from vllm_fleet.manifests.traffic_state import TrafficState
+from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.input import RevisionState
 

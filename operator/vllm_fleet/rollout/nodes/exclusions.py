@@ -12,7 +12,7 @@ from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE
 from vllm_fleet.cluster.pods import Pod
 from vllm_fleet.compat.affinity.exclusions import class_labels, with_exclusions
 from vllm_fleet.compat.affinity.selectors import HOSTNAME
-from vllm_fleet.manifests.traffic_state import TrafficState
+from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 

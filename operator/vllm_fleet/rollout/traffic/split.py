@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from vllm_fleet.cluster.replicas import Replica
-from vllm_fleet.manifests.traffic_state import TrafficState
+from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.input import RevisionState

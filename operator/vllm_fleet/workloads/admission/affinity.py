@@ -35,8 +35,7 @@ from vllm_fleet.compat.nodes.gpu_models import known_capabilities
 from vllm_fleet.compat.nodes.node import Node
 from vllm_fleet.compat.tables import cuda_of_branch, known_branches
 from vllm_fleet.compat.versions import Version
-from vllm_fleet.workloads.fit_level import ContainerImage, FitLevel
-from vllm_fleet.workloads.node_fit import PodFit
+from vllm_fleet.workloads.node_fit import ContainerImage, FitLevel, PodFit
 
 _VOLTA = {FAMILY: "volta"}
 

@@ -7,15 +7,13 @@ from enum import StrEnum
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.gate import Mode
-from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.api.policy import Mode, PolicySpec
 from vllm_fleet.compat.affinity.selectors import render_terms
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.util.text import some
 from vllm_fleet.workloads.admission.affinity import exclusion, narrowed
-from vllm_fleet.workloads.fit_level import FitLevel
 from vllm_fleet.workloads.gpu_pod import GpuPod
-from vllm_fleet.workloads.node_fit import ImageLookups, NodeFit, PodFit
+from vllm_fleet.workloads.node_fit import FitLevel, ImageLookups, NodeFit, PodFit
 
 # The API server cuts warnings short once they add up to 4,096 characters.
 _MOST_LINES = 6

@@ -6,8 +6,7 @@ from dataclasses import replace
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.gate import Mode
-from vllm_fleet.api.policy import PolicySpec
+from vllm_fleet.api.policy import Mode, PolicySpec
 from vllm_fleet.compat.affinity.selectors import parse_terms, selects
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.nodes.fleet import Fleet

@@ -10,10 +10,10 @@ from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Spec
-from vllm_fleet.api.errors import describe
 from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.names import API_VERSION
 from vllm_fleet.api.pod import Gpus
+from vllm_fleet.api.validation import describe
 from vllm_fleet.cluster.devices import devices_requested
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.nodes.node import is_gpu

@@ -8,8 +8,7 @@ from vllm_fleet.api.names import API_VERSION, CONTAINER, DEPLOYMENT_LABEL, PORT,
 from vllm_fleet.compat.affinity.selectors import Term, parse_terms, selects, with_labels
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import child_name, common_labels, controller_reference
-from vllm_fleet.manifests.service import serving_selector
-from vllm_fleet.manifests.service_adoption import declares, target_of
+from vllm_fleet.manifests.service import declares, serving_selector, target_of
 from vllm_fleet.workloads.adopt.notes import Notes
 
 # Labels and annotations by which tools keep track of their own objects.

@@ -11,12 +11,10 @@ from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
 from vllm_fleet.util.text import some
-from vllm_fleet.workloads.audit.declared import Declaration
-from vllm_fleet.workloads.audit.inventory import AuditedPod
+from vllm_fleet.workloads.audit.inventory import AuditedPod, Declaration
 from vllm_fleet.workloads.audit.node_index import NAMES_KEPT, NodeIndex
-from vllm_fleet.workloads.fit_level import FitLevel
 from vllm_fleet.workloads.gpu_pod import GpuPod
-from vllm_fleet.workloads.node_fit import ImageLookups, NodeFit, PodFit
+from vllm_fleet.workloads.node_fit import FitLevel, ImageLookups, NodeFit, PodFit
 
 
 class Risk(StrEnum):
