@@ -6,7 +6,7 @@ from e2e.lab.agent.references import pod_field
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.names import SERVING, TRAFFIC_LABEL
 from vllm_fleet.api.pod import PodInputs
-from vllm_fleet.api.rollout import Drain
+from vllm_fleet.api.rollout import DrainOptions
 from vllm_fleet.manifests.drain import with_drain
 from vllm_fleet.manifests.pod import pod_template, vllm_container
 from vllm_fleet.manifests.revision import Revision
@@ -21,7 +21,7 @@ class PodFiles:
         self.files, self.run = root / "pod", root / "run"
         self.run.mkdir(parents=True)
         revision = Revision(PodInputs.model_validate({"image": "vllm:1", "model": {"name": "org/model"}}))
-        pod = with_drain(pod_template("chat", revision), Drain(), revision)
+        pod = with_drain(pod_template("chat", revision), DrainOptions(), revision)
         pod["metadata"] |= {"uid": UID, "labels": {TRAFFIC_LABEL: SERVING}}
         self.container: Manifest = vllm_container(pod)
         self.flags: list[str] = self.container["args"][self.container["args"].index("--middleware") :]

@@ -1,6 +1,6 @@
 from tests.compat.samples import fleet
 from vllm_fleet.cluster.capacity import Capacity, GpuRequest
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.cluster.usage import GpuUsage
 
 GPU = "nvidia.com/gpu"
@@ -23,7 +23,7 @@ def test_a_replica_gets_room_for_all_of_its_pods_or_for_none():
 
 
 def test_free_gpus_come_before_those_being_freed_and_a_new_node_last():
-    capacity = capacity_with(Pod("old", node="a", devices=((GPU, 1),), terminating=True))
+    capacity = capacity_with(PodInfo("old", node="a", devices=((GPU, 1),), terminating=True))
     request = GpuRequest(GPU, 1, {"a": 1, "b": 1}, elastic=True)
     candidates = capacity.soonest_first(request)
 

@@ -20,6 +20,6 @@ def test_replicas_share_a_record_and_each_listener_hears_only_of_its_part():
     assert show("a", nodeName="n") == ["pod", "subject"]
     assert show("a", nodeName="n", status={"podIP": "10.0.0.1"}) == []
     show("b")
-    one, other = watch.deployments()
+    one, other = watch.audited()
     assert one.pod is other.pod
     assert [pod.name for pod in watch.values()] == ["a"]

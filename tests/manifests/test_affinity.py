@@ -72,7 +72,7 @@ def test_no_pod_lands_where_it_cannot_run_and_none_is_kept_from_where_it_can():
         resolved = workload.resolved(known)
         surveyed = {name for group in resolved.groups if group.eligible for name in group.nodes}
         for node in nodes:
-            verdict = judge(resolved.demand.image, read_labels(node["metadata"]["labels"])).verdict
+            verdict = judge(resolved.requirements.image, read_labels(node["metadata"]["labels"])).verdict
             expected = verdict in ACCEPTED[workload.mode] and is_wanted(workload, node)
             lands = schedulable(resolved.template["spec"], node)
             if node in known:

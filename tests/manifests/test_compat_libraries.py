@@ -55,6 +55,6 @@ def test_a_pod_that_switches_them_on_itself_is_kept_off_a_newer_driver():
 
 
 def test_the_mode_is_chosen_only_without_a_native_node():
-    demand = plan(Verdict.FORWARD_COMPAT).demand
+    demand = plan(Verdict.FORWARD_COMPAT).requirements
     assert best_mode(demand, ["Unknown", "ForwardCompat"], fleet(OLD)) == "ForwardCompat"
     assert best_mode(demand, ["ForwardCompat"], fleet(OLD, NEW)) == "Native"

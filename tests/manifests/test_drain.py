@@ -5,7 +5,7 @@ import pytest
 from tests.manifests.samples import in_container, spec, template
 from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.names import COPY_ANNOTATION, REQUEST_LOG_ANNOTATION
-from vllm_fleet.api.rollout import Drain
+from vllm_fleet.api.rollout import DrainOptions
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, POD_VOLUME, copy_setting, with_drain
 from vllm_fleet.manifests.pod import pod_template
 from vllm_fleet.manifests.revision import ImagePin, Revision
@@ -24,7 +24,7 @@ CONFLICTS = [
 def drained(pin=None, **fields):
     """Without the guards, as for a revision that already serves."""
     revision = Revision(spec(**fields), pin=pin or ImagePin())
-    return with_drain(pod_template("chat", revision), Drain(), revision)
+    return with_drain(pod_template("chat", revision), DrainOptions(), revision)
 
 
 def container(**fields):

@@ -10,7 +10,7 @@ from tests.manifests.samples import DIGEST, IMAGE, in_container, requiring, spec
 from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.names import RESTARTED_AT_ANNOTATION
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.api.rollout import Drain
+from vllm_fleet.api.rollout import DrainOptions
 from vllm_fleet.manifests.drain import with_drain
 from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.references import required_references
@@ -131,7 +131,9 @@ def test_a_pod_template_of_any_shape_is_refused_or_gives_a_pinned_pod():
             return
         seen["passed"] += 1
         revision = Revision(inputs, pin=ImagePin(digest=DIGEST))
-        pod = with_drain(resolved("chat", revision, PolicySpec(), nodes).template, Drain(), revision)["spec"]
+        pod = with_drain(resolved("chat", revision, PolicySpec(), nodes).template, DrainOptions(), revision)[
+            "spec"
+        ]
         assert all(reference.name is not None for reference in required_references(pod))
         assert pod["containers"][0]["image"] == f"{IMAGE}@{DIGEST}"
 

@@ -129,7 +129,7 @@ def test_a_mixed_pool_or_none_admits_only_the_nodes_that_were_judged(pool):
 def test_a_cluster_with_discovery_everywhere_needs_the_verdicts_terms_alone():
     policy = PolicySpec.model_validate({"pools": [{"name": "a", "autoscaled": True}]})
     nodes = [node("new", labels(pool="a")), node("old", labels("12.9", pool="a")), node("loose", labels())]
-    demand = plan(*nodes).demand
+    demand = plan(*nodes).requirements
 
     affinity = required_affinity(demand, Fleet.under(policy, map(gpu_node, nodes)))
 

@@ -8,7 +8,7 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import MigrationSpec
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.api.status import RevisionStatus, Status
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.migration.plan import plan
@@ -36,7 +36,7 @@ def serving(name, on, count=1, pool="old", resource="nvidia.com/gpu"):
     metadata = {"name": name, "namespace": "ml", "uid": name}
     deployment = VLLMDeployment(metadata=metadata, spec=inputs, status=Status(stable=stable))
     pods = [
-        Pod(f"{name}-{n}", "ml", node, ((resource, count),), revision=revision.hash, ready=True)
+        PodInfo(f"{name}-{n}", "ml", node, ((resource, count),), revision=revision.hash, ready=True)
         for n, node in enumerate(on)
     ]
     return DeploymentView(deployment, records={revision.hash: revision}, pods=pods)
@@ -69,7 +69,7 @@ def test_small_pods_fill_the_gaps_of_large_ones():
 
 
 def test_what_a_new_pool_has_free_is_subtracted_after_the_ready_have_taken_theirs():
-    stranger = Pod("job", "batch", "n", (("nvidia.com/gpu", 2),))
+    stranger = PodInfo("job", "batch", "n", (("nvidia.com/gpu", 2),))
     deployments = serving("a", "aaaa"), serving("b", "bbbbb")
     [request] = requests([old("a"), old("b"), new("n")], *deployments, strangers=[stranger])
     assert (request.name, request.exists, request.peak_gpus, request.nodes) == ("new", True, 3, 1)

@@ -76,10 +76,10 @@ def test_more_deployments_than_a_status_holds_are_refused():
     situation = single().migrate().situation()
     [item], items = situation.items, []
     for index in range(MOST_DEPLOYMENTS + 1):
-        deployment = item.subject.deployment
+        deployment = item.view.deployment
         metadata = deployment.metadata.model_copy(update={"name": f"x{index}"})
-        subject = replace(item.subject, deployment=deployment.model_copy(update={"metadata": metadata}))
-        items.append(replace(item, subject=subject))
+        view = replace(item.view, deployment=deployment.model_copy(update={"metadata": metadata}))
+        items.append(replace(item, view=view))
     status = decide(replace(situation, items=items))
     assert (status.reason, status.deployments) == ("TooManyDeployments", [])
 

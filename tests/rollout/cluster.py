@@ -18,7 +18,7 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.api.status import Status
 from vllm_fleet.cluster.pod_failures import crash_finding
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.diagnosis.crashes import crash_of
 from vllm_fleet.manifests.metadata import TrafficState
@@ -44,7 +44,7 @@ _CRASH = Finding(code="PodCrashed", message="It exited with code 1.", fix="")
 
 @dataclass
 class Life:
-    pod: Pod
+    pod: PodInfo
     since: datetime
 
 
@@ -163,7 +163,7 @@ class Cluster:
         }
         for want in self.decision.revisions.values():
             for name, traffic in want.traffic.items():
-                self._change(name, role=traffic)
+                self._change(name, traffic=traffic)
         for name in sorted(self.decision.misplaced):
             self.delete_pod(self.lives[name].pod)
         if self.status.route:
@@ -233,14 +233,16 @@ class Cluster:
         for revision, inputs in ((name, revision.inputs) for name, revision in self.revisions.items()):
             replicas, traffic = self.replica_sets.get(revision, (0, None))
             pods = [pod for pod in self.pods() if pod.revision == revision]
-            pods.sort(key=lambda pod: (pod.node is not None, pod.ready, int(pod.role.value[1])))
+            pods.sort(key=lambda pod: (pod.node is not None, pod.ready, int(pod.traffic.value[1])))
             for pod in pods[: max(len(pods) - replicas, 0)]:
                 self.delete_pod(pod)
             for _ in range(replicas - len(pods)):
                 name, gpus = f"pod-{next(self._names):04}", ((GPU, inputs.gpus.count),)
                 owner = {"namespace": self.namespace, "deployment": self.name}
                 stamp = self._blueprint(revision).affinity_stamp
-                pod = Pod(name, devices=gpus, revision=revision, role=traffic, affinity_stamp=stamp, **owner)
+                pod = PodInfo(
+                    name, devices=gpus, revision=revision, traffic=traffic, affinity_stamp=stamp, **owner
+                )
                 self.lives[name] = Life(pod, self.now)
 
     def _schedule(self):
@@ -297,8 +299,8 @@ def serving(nodes, **fields):
 
 
 def stranger(on, gpus, **fields):
-    return Pod(f"stranger-{on}", "other", on, ((GPU, gpus),), **fields)
+    return PodInfo(f"stranger-{on}", "other", on, ((GPU, gpus),), **fields)
 
 
 def warm_stranger(on, gpus):
-    return stranger(on, gpus, deployment="other", role=TrafficState.WARM)
+    return stranger(on, gpus, deployment="other", traffic=TrafficState.WARM)

@@ -9,7 +9,7 @@ from vllm_fleet.api.base import CountOrPercent, Model, rule, validations
 from vllm_fleet.api.ownership import none_is_ours_alone
 from vllm_fleet.api.pod import PodInputs
 from vllm_fleet.api.policy import DeclaredFacts
-from vllm_fleet.api.rollout import Drain, Rollout
+from vllm_fleet.api.rollout import DrainOptions, Rollout
 from vllm_fleet.api.status import Status
 from vllm_fleet.api.traffic import Traffic
 
@@ -56,7 +56,7 @@ class Spec(PodInputs):
     """Records that the model is meant to stay on its image for now. It changes no pod."""
     rollout: Rollout = Rollout()
     """How a change to the pod is tested, given traffic, and rolled back."""
-    drain: Drain = Drain()
+    drain: DrainOptions = DrainOptions()
     """How a stopping pod finishes its requests."""
     traffic: Traffic = Traffic()
     """How requests reach the pods."""

@@ -65,7 +65,7 @@ class State(StrEnum):
         return self in (State.MOVING, State.RETURNING)
 
 
-class Side(Model):
+class MemberRevision(Model):
     image: str
     """The image as the spec names it."""
     revision: str | None = None
@@ -101,9 +101,9 @@ class Member(Model):
     Reverted if something else took the change back; Returning and Returned after `abort` or `undo`."""
     message: str = ""
     """Why, and the next action."""
-    before: Side
+    before: MemberRevision
     """What served, and what a rollback returns to."""
-    after: Side
+    after: MemberRevision
     """What it moves to."""
     patch: dict[str, Any] = Field(default={})
     """The merge patch that moves its spec."""

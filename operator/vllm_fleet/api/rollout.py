@@ -145,7 +145,7 @@ class Rollout(Model):
         return DEFAULT_STEPS if self.steps is None else tuple(self.steps)
 
 
-class Drain(Model):
+class DrainOptions(Model):
     propagation: Duration = "15s"
     """How long a pod's removal takes to reach every proxy. Default: 15s."""
     timeout: Duration = "10m"

@@ -18,9 +18,9 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def showing(subject: str) -> Iterator[ScanProgress]:
+def showing(title: str) -> Iterator[ScanProgress]:
     if not sys.stderr.isatty():
-        yield Lines(printable(subject))
+        yield Lines(printable(title))
         return
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
@@ -32,12 +32,12 @@ def showing(subject: str) -> Iterator[ScanProgress]:
         transient=True,
         redirect_stdout=False,
     ) as display:
-        yield _Bar(display, printable(subject))
+        yield _Bar(display, printable(title))
 
 
 class _Bar:
-    def __init__(self, display: bars.Progress, subject: str) -> None:
-        self._display, self._task = display, display.add_task(subject, total=None)
+    def __init__(self, display: bars.Progress, title: str) -> None:
+        self._display, self._task = display, display.add_task(title, total=None)
 
     def begin(self, total_bytes: int) -> None:
         self._display.update(self._task, total=total_bytes)
@@ -49,8 +49,8 @@ class _Bar:
 class Lines:
     """For a log. A short scan prints nothing."""
 
-    def __init__(self, subject: str, clock: Callable[[], float] = time.monotonic) -> None:
-        self._subject, self._clock, self._lock = subject, clock, threading.Lock()
+    def __init__(self, title: str, clock: Callable[[], float] = time.monotonic) -> None:
+        self._title, self._clock, self._lock = title, clock, threading.Lock()
         self.begin(0)
 
     def begin(self, total_bytes: int) -> None:
@@ -66,4 +66,4 @@ class Lines:
             self._printed = now
             left = round((now - self._started) * max(self._total - self._done, 0) / self._done)
             amount = f"{decimal(self._done)} of {decimal(self._total)}"
-            print(f"{self._subject}: {amount}, {timedelta(seconds=left)} left", file=sys.stderr, flush=True)
+            print(f"{self._title}: {amount}, {timedelta(seconds=left)} left", file=sys.stderr, flush=True)

@@ -15,7 +15,7 @@ import typer
 
 from vllm_fleet.cli.errors import FAILURE, CommandError
 from vllm_fleet.clients.kube.errors import KubeError
-from vllm_fleet.clients.kube.log_context import subject_of
+from vllm_fleet.clients.kube.log_context import object_fields
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ class JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": _message(record),
-            **subject_of(record),
+            **object_fields(record),
         }
         if record.exc_info and record.exc_info[0]:
             entry["traceback"] = self.formatException(record.exc_info)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.cluster.usage import GpuUsage, Place, held_by
 from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.nodes.fleet import Fleet
@@ -31,7 +31,7 @@ class GpuRequest:
 
 
 @dataclass(frozen=True)
-class Placement:
+class GpuAllocation:
     gpus: Counter[Place]
     """Without those on nodes that an autoscaler will add."""
     is_free: bool
@@ -42,16 +42,20 @@ class Capacity:
     """The cluster's usage, with reservations and releases on top. `own` are the pods of whoever asks."""
 
     def __init__(
-        self, fleet: Fleet, usage: GpuUsage, autoscaled_pools: Collection[str] = (), own: Iterable[Pod] = ()
+        self,
+        fleet: Fleet,
+        usage: GpuUsage,
+        autoscaled_pools: Collection[str] = (),
+        own: Iterable[PodInfo] = (),
     ) -> None:
         self._fleet = fleet
         self._usage = usage
         self._autoscaled_pools = autoscaled_pools
-        self._own_warm = held_by(pod for pod in own if pod.role is TrafficState.WARM)
+        self._own_warm = held_by(pod for pod in own if pod.traffic is TrafficState.WARM)
         self._reserved: Counter[Place] = Counter()
         self._released: Counter[Place] = Counter()
 
-    def copy_for(self, own: Iterable[Pod]) -> "Capacity":
+    def copy_for(self, own: Iterable[PodInfo]) -> "Capacity":
         copy = Capacity(self._fleet, self._usage, self._autoscaled_pools, own)
         copy._reserved, copy._released = self._reserved.copy(), self._released.copy()
         return copy
@@ -62,7 +66,7 @@ class Capacity:
         elastic = any(pool in self._autoscaled_pools for pool in pools)
         return GpuRequest(gpus.resource_name, gpus.count, resolved.allocatable, pods, elastic)
 
-    def request_for_foreign(self, pod: Pod) -> GpuRequest:
+    def request_for_foreign(self, pod: PodInfo) -> GpuRequest:
         """For another deployment's pending pod. If we counted on others to yield, they might count on us."""
         resource, count = next(iter(pod.devices), ("", 1))
         nodes = {
@@ -82,7 +86,7 @@ class Capacity:
         place = (node, request.resource)
         return self.free(request, node) + self._usage.releasing[place] + self._released[place]
 
-    def reserve(self, request: GpuRequest, candidates: Iterable[str | None]) -> Placement | None:
+    def reserve(self, request: GpuRequest, candidates: Iterable[str | None]) -> GpuAllocation | None:
         """For all of a replica's pods or none. `candidates` is one of the orders below, and can be reused."""
         gpus, is_free, placed = Counter[Place](), True, 0
         for node in islice(candidates, request.pods):
@@ -94,7 +98,7 @@ class Capacity:
         if placed < request.pods:
             self.give_back(gpus)
             return None
-        return Placement(gpus, is_free)
+        return GpuAllocation(gpus, is_free)
 
     def first_fit(self, request: GpuRequest) -> Iterator[str]:
         for node in request.nodes:
@@ -123,6 +127,6 @@ class Capacity:
     def give_back(self, gpus: Counter[Place]) -> None:
         self._reserved.subtract(gpus)
 
-    def release(self, pods: Iterable[Pod]) -> None:
+    def release(self, pods: Iterable[PodInfo]) -> None:
         """Their GPUs will be free once they have drained."""
         self._released.update(held_by(pods))

@@ -26,7 +26,7 @@ CRASH_LOOP_RESTARTS = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Pod:
+class PodInfo:
     name: str
     namespace: str = ""
     node: str | None = None
@@ -46,7 +46,7 @@ class Pod:
     restarts: int = 0
     is_down_again: bool = False
     load_seconds: float | None = None
-    role: TrafficState | None = None
+    traffic: TrafficState | None = None
     affinity_stamp: str | None = None
     drain_settings: str | None = None
     has_request_log: bool = False
@@ -66,7 +66,7 @@ class Pod:
 
     @property
     def serves(self) -> bool:
-        return self.ready and self.role is TrafficState.SERVING
+        return self.ready and self.traffic is TrafficState.SERVING
 
     @property
     def node_failed_at(self) -> datetime | None:
@@ -79,13 +79,13 @@ class Pod:
         return has_crashed and self.is_down_again and not self.awaits_log
 
 
-def read_pod(manifest: Manifest) -> Pod | None:
+def read_pod(manifest: Manifest) -> PodInfo | None:
     metadata, spec, status = manifest["metadata"], manifest["spec"], manifest.get("status") or {}
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     name, namespace, node = metadata["name"], metadata["namespace"], spec.get("nodeName")
     devices, terminating = tuple(sorted(devices_held(manifest).items())), "deletionTimestamp" in metadata
     if DEPLOYMENT_LABEL not in labels:
-        return Pod(name, namespace, node, devices, terminating) if devices and node else None
+        return PodInfo(name, namespace, node, devices, terminating) if devices and node else None
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     containers = container_statuses(status)
     vllm: Manifest = next((container for container in containers if container["name"] == CONTAINER), {})
@@ -93,7 +93,7 @@ def read_pod(manifest: Manifest) -> Pod | None:
     failure = None if ready else pod_failure(name, status, conditions, containers)
     unready_since = conditions.get("Ready", {}).get("lastTransitionTime", "")
     is_unschedulable = failure is not None and failure.code == UNSCHEDULABLE and not terminating
-    return Pod(
+    return PodInfo(
         *(name, namespace, node, devices, terminating),
         uid=metadata["uid"],
         deployment=labels[DEPLOYMENT_LABEL],
@@ -107,7 +107,7 @@ def read_pod(manifest: Manifest) -> Pod | None:
         restarts=vllm.get("restartCount", 0),
         is_down_again=any(map(_keeps_ending, containers)),
         load_seconds=_load_seconds(vllm, conditions["Ready"]) if ready else None,
-        role=traffic_state_of(metadata),
+        traffic=traffic_state_of(metadata),
         affinity_stamp=annotations.get(AFFINITY_ANNOTATION),
         first_driver=annotations.get(DRIVER_ANNOTATION),
         drain_settings=annotations.get(DRAIN_ANNOTATION),

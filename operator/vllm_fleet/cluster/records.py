@@ -13,7 +13,7 @@ from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.names import DEPLOYMENT_LABEL, FIELD_MANAGER, GROUP, REVISION_LABEL
 from vllm_fleet.api.status import Status
 from vllm_fleet.api.validation import describe
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.manifests.metadata import RECORD_ANNOTATION, child_name, controller_reference
 from vllm_fleet.manifests.revision import REFERENCE_ANNOTATION, Revision, read_revision
 from vllm_fleet.manifests.routers.httproute import RouteState, read_route
@@ -137,5 +137,5 @@ def _copied_record(copy: str) -> Revision:
     return read_revision(orjson.loads(copy))
 
 
-def deployment_key(record: Pod | Child) -> Key:
+def deployment_key(record: PodInfo | Child) -> Key:
     return record.namespace, record.deployment or ""

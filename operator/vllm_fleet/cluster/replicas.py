@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.manifests.metadata import TrafficState
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Replica:
-    pods: tuple[Pod, ...]
+    pods: tuple[PodInfo, ...]
 
     @property
-    def leader(self) -> Pod:
+    def leader(self) -> PodInfo:
         """The pod that takes requests."""
         return self.pods[0]
 
@@ -21,7 +21,7 @@ class Replica:
 
     @property
     def traffic(self) -> TrafficState | None:
-        return self.leader.role
+        return self.leader.traffic
 
     @property
     def nodes(self) -> set[str]:

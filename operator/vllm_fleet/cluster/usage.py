@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.manifests.metadata import TrafficState
 
 # A node's name and an extended resource.
@@ -11,18 +11,18 @@ Place = tuple[str, str]
 
 
 class GpuUsage:
-    def __init__(self, pods: Iterable[Pod] = ()) -> None:
+    def __init__(self, pods: Iterable[PodInfo] = ()) -> None:
         self.held: Counter[Place] = Counter()
         self.releasing: Counter[Place] = Counter()
         """Of those held, by terminating pods."""
         self.warm: Counter[Place] = Counter()
         """Of those held, by pods that are kept only for a quick rollback."""
-        self.unschedulable: dict[tuple[str, str], Pod] = {}
+        self.unschedulable: dict[tuple[str, str], PodInfo] = {}
         """The pods of VLLMDeployments that the scheduler finds no room for."""
         for pod in pods:
             self.replace(None, pod)
 
-    def replace(self, old: Pod | None, new: Pod | None) -> bool:
+    def replace(self, old: PodInfo | None, new: PodInfo | None) -> bool:
         """Returns whether the change matters to anyone who counts GPUs."""
         if old:
             self._count(old, -1)
@@ -33,9 +33,9 @@ class GpuUsage:
                 self.unschedulable[new.namespace, new.name] = new
         return _footprint(old) != _footprint(new)
 
-    def _count(self, pod: Pod, sign: int) -> None:
+    def _count(self, pod: PodInfo, sign: int) -> None:
         counters = [self.held]
-        if pod.terminating or pod.role is TrafficState.WARM:
+        if pod.terminating or pod.traffic is TrafficState.WARM:
             counters.append(self.releasing if pod.terminating else self.warm)
         for place, amount in held_by([pod]).items():
             for counter in counters:
@@ -44,18 +44,18 @@ class GpuUsage:
                     del counter[place]
 
 
-def held_by(pods: Iterable[Pod]) -> Counter[Place]:
+def held_by(pods: Iterable[PodInfo]) -> Counter[Place]:
     held: Counter[Place] = Counter()
     for pod in pods:
         held.update({(pod.node, resource): amount for resource, amount in pod.devices if pod.node})
     return held
 
 
-def _footprint(pod: Pod | None) -> object:
+def _footprint(pod: PodInfo | None) -> object:
     return pod and (
         pod.node,
         pod.devices,
         pod.terminating,
-        pod.role is TrafficState.WARM,
+        pod.traffic is TrafficState.WARM,
         pod.unschedulable_on,
     )

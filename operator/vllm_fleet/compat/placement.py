@@ -56,7 +56,7 @@ class NodeGroupResult:
 
 
 def placement_of(requirements: PodRequirements, fleet: Fleet) -> tuple[Affinity, Sequence[NodeGroupResult]]:
-    """The affinity and the survey, worked out once for all who demand the same."""
+    """The affinity and the groups of nodes, worked out once for all with the same requirements."""
     question = (
         replace(requirements, pools=tuple(requirements.pools), tolerations=()),
         repr(requirements.tolerations),

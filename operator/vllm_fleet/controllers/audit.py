@@ -52,7 +52,7 @@ class AuditLoop:
     async def _count(self) -> bool:
         """Whether every image was read."""
         workloads: dict[Owner, list[AuditedPod]] = defaultdict(list)
-        for pod in self._cluster.pods.deployments():
+        for pod in self._cluster.pods.audited():
             workloads[pod.owner].append(pod)
         resolved = await self._resolve_images(workloads)
 

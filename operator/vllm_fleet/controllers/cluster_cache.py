@@ -14,7 +14,7 @@ from vllm_fleet.clients.kube.fleet import FleetWatch
 from vllm_fleet.clients.kube.informer import Informer
 from vllm_fleet.clients.kube.kopf_cache import KopfCache
 from vllm_fleet.clients.kube.workqueue import WorkQueue
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.cluster.records import (
     Child,
     Key,
@@ -148,7 +148,7 @@ class ClusterCache:
             before, after = ({(m.key, m.state) for m in each.status.deployments} for each in (old, new))
             self._wake(key for key, _ in before ^ after)
 
-    def _wake_owner(self, old: Pod | Child | None, new: Pod | Child | None) -> None:
+    def _wake_owner(self, old: PodInfo | Child | None, new: PodInfo | Child | None) -> None:
         for record in (old, new):
             if record and (key := deployment_key(record)) in self.deployments:
                 self._queue.add(key)
@@ -171,7 +171,7 @@ class ClusterCache:
         selects_nodes = isinstance(each, VLLMDeployment) and (each.spec.pod_template or each.status.learned)
         return bool(selects_nodes) or not each.status.is_healthy or key in self.counting_gpus
 
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+    def _pod_changed(self, old: PodInfo | None, new: PodInfo | None) -> None:
         self._wake_owner(old, new)
         if self.usage.replace(old, new):
             self._wake_counting()

@@ -7,24 +7,27 @@ from vllm_fleet.api.base import Manifest
 from vllm_fleet.clients.kube import resources
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.informer import Informer
-from vllm_fleet.cluster.pods import Pod, read_pod
+from vllm_fleet.cluster.pods import PodInfo, read_pod
 from vllm_fleet.cluster.records import Key, deployment_key
 from vllm_fleet.workloads.audit.inventory import AuditedPod, audited_pod
 
 
 class _Record(NamedTuple):
-    pod: Pod | None = None
-    subject: AuditedPod | None = None
+    pod: PodInfo | None = None
+    audited: AuditedPod | None = None
 
 
 class PodWatch:
     """Its owner runs the `cache`. Each listener hears only of changes to its own part."""
 
     def __init__(
-        self, kube: Kube, on_pod: Callable[[Pod | None, Pod | None], None], on_subject: Callable[[], None]
+        self,
+        kube: Kube,
+        on_pod: Callable[[PodInfo | None, PodInfo | None], None],
+        on_audited: Callable[[], None],
     ) -> None:
         self._on_pod = on_pod
-        self._on_subject = on_subject
+        self._on_audited = on_audited
         # Every pod, since no selector matches a request for GPUs. Those without one are dropped at once.
         self.cache: Informer[_Record] = Informer(
             kube,
@@ -35,14 +38,14 @@ class PodWatch:
             index=lambda record: record.pod and deployment_key(record.pod),
         )
 
-    def values(self) -> list[Pod]:
+    def values(self) -> list[PodInfo]:
         return [record.pod for record in self.cache.values() if record.pod]
 
-    def indexed(self, deployment: Key) -> list[Pod]:
+    def indexed(self, deployment: Key) -> list[PodInfo]:
         return [record.pod for record in self.cache.indexed(deployment) if record.pod]
 
-    def deployments(self) -> list[AuditedPod]:
-        return [record.subject for record in self.cache.values() if record.subject]
+    def audited(self) -> list[AuditedPod]:
+        return [record.audited for record in self.cache.values() if record.audited]
 
     def observe(self, manifest: Manifest) -> None:
         self.cache.observe(manifest)
@@ -51,14 +54,14 @@ class PodWatch:
         old, new = old or _Record(), new or _Record()
         if old.pod != new.pod:
             self._on_pod(old.pod, new.pod)
-        if old.subject != new.subject:
-            self._on_subject()
+        if old.audited != new.audited:
+            self._on_audited()
 
 
 def _read(manifest: Manifest) -> _Record | None:
     pod = read_pod(manifest)
     try:
-        subject = audited_pod(manifest)
+        audited = audited_pod(manifest)
     except ValueError:  # Its GPUs must still be counted.
-        subject = None
-    return _Record(pod, subject) if pod or subject else None
+        audited = None
+    return _Record(pod, audited) if pod or audited else None

@@ -15,7 +15,7 @@ from vllm_fleet.api.names import (
     REQUEST_LOG_ANNOTATION,
     TRAFFIC_LABEL,
 )
-from vllm_fleet.api.rollout import Drain
+from vllm_fleet.api.rollout import DrainOptions
 from vllm_fleet.manifests.launch import may_use_rust_front_end
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.pod import literal, vllm_container
@@ -35,7 +35,7 @@ _SHUTDOWN_SECONDS = 15  # Between SIGTERM and SIGKILL.
 _UNHEALTHY_GRACE_SECONDS = 30
 
 
-def drain_settings(drain: Drain) -> str:
+def drain_settings(drain: DrainOptions) -> str:
     """The value of DRAIN_ANNOTATION. A running pod follows changes to it, within its grace period."""
     return json.dumps({"propagation": seconds(drain.propagation), "timeout": seconds(drain.timeout)})
 
@@ -48,7 +48,7 @@ def copy_setting(
     return json.dumps(setting | ({"samples": True} if samples else {}))
 
 
-def with_drain(template: Manifest, drain: Drain, revision: Revision) -> Manifest:
+def with_drain(template: Manifest, drain: DrainOptions, revision: Revision) -> Manifest:
     needed = math.ceil(seconds(drain.propagation) + seconds(drain.timeout)) + _SHUTDOWN_SECONDS
     grace = max(needed, template["spec"].get("terminationGracePeriodSeconds", 0))
     container = vllm_container(template)

@@ -38,7 +38,7 @@ AFFINITY_ANNOTATION = f"{GROUP}/affinity"
 @dataclass(frozen=True)
 class ResolvedRevision:
     revision: Revision
-    demand: PodRequirements
+    requirements: PodRequirements
     template: Manifest
     groups: list[NodeGroupResult]
     enforcement: Enforcement
@@ -70,20 +70,20 @@ def resolved(
 ) -> ResolvedRevision:
     lessons = [lesson for lesson in lessons if lesson.concerns(revision.digest, revision.hash)]
     template = pod_template(deployment, revision)
-    demand = requirements_of(revision, template, policy)
-    affinity, surveyed = placement_of(demand, fleet)
-    groups = fitting = with_exclusions(surveyed, lessons, deployment)
+    requirements = requirements_of(revision, template, policy)
+    affinity, evaluated = placement_of(requirements, fleet)
+    groups = fitting = with_exclusions(evaluated, lessons, deployment)
     selections = [affinity.terms, avoiding(lessons), required_terms(template["spec"])]
-    if revision.model and (unfit := unfit_products(revision.model, demand.image, groups)):
+    if revision.model and (unfit := unfit_products(revision.model, requirements.image, groups)):
         selections.append(((Requirement(PRODUCT, "NotIn", tuple(unfit)),),))
-        fitting = refusing(groups, unfit, revision.model, demand.image)
+        fitting = refusing(groups, unfit, revision.model, requirements.image)
     terms = render_terms(all_of(*selections))
     placed = {
         "metadata": {"annotations": {AFFINITY_ANNOTATION: fingerprint(terms)}},
         "spec": {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}},
     }
     return ResolvedRevision(
-        revision, demand, merge(template, placed), fitting, affinity.enforcement, groups, lessons
+        revision, requirements, merge(template, placed), fitting, affinity.enforcement, groups, lessons
     )
 
 

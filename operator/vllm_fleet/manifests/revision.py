@@ -35,7 +35,7 @@ class ImagePin(Model):
 
     digest: str | None = None
     env: dict[str, dict[str, str]] | None = None
-    """By CPU architecture, the telling variables of its config. None until the registry has answered."""
+    """By CPU architecture, the CUDA variables of its config. None until the registry has answered."""
     declared: DeclaredFacts | None = None
     measured: tuple[Measured, ...] = Field(default=(), exclude=True)
     """From its layers, which only `check --deep` reads. It is never stored."""

@@ -68,9 +68,9 @@ def assess(
     patch: Manifest,
     lookup: ImageLookup | None,
     snapshot: ClusterSnapshot,
-    twin: ImagePin | None = None,
+    same_digest: ImagePin | None = None,
 ) -> Assessment:
-    """`twin` is the image of the same digest in another repository."""
+    """`same_digest` is the same image, as it was read from another repository."""
     if pin := view.deployment.spec.pin:
         message = f"{pin.owner} has pinned it until {pin.until}{f': {pin.reason}' if pin.reason else ''}."
         return Assessment(
@@ -78,7 +78,7 @@ def assess(
         )
     try:
         spec = changed_spec(view, patch)
-        target = _target(view, spec, lookup if isinstance(lookup, ImagePin) else twin, snapshot)
+        target = _target(view, spec, lookup if isinstance(lookup, ImagePin) else same_digest, snapshot)
     except Refusal as refusal:
         return Assessment(State.NEEDS_CHANGE, refusal.finding)
     if error := _lookup_error(view, target, lookup, snapshot):
@@ -170,7 +170,7 @@ def _placement(target: ResolvedRevision) -> tuple[State, Finding | None]:
         return State.READY, None
     usable = [group for group in target.groups if _is_in_reach(group, target)]
     present = {group.node_class.pool.name for group in target.groups}
-    if missing := sorted(set(target.demand.pools) - present):
+    if missing := sorted(set(target.requirements.pools) - present):
         message = f"No GPU node is in the pool {some(missing)}."
         return State.NEEDS_POOL, Finding(code=Code.POOL_NOT_FOUND, message=message, fix="Create it.")
     if usable and all(_reason(group, HARDWARE) for group in usable):
@@ -191,10 +191,12 @@ def _placement(target: ResolvedRevision) -> tuple[State, Finding | None]:
 
 
 def _is_in_reach(group: NodeGroupResult, target: ResolvedRevision) -> bool:
-    demand = target.demand
-    if demand.pools and group.node_class.pool.name not in demand.pools:
+    requirements = target.requirements
+    if requirements.pools and group.node_class.pool.name not in requirements.pools:
         return False
-    return not group.nodes or any(selects(demand.selection, n.name, n.labels) for n in group.nodes.values())
+    return not group.nodes or any(
+        selects(requirements.selection, n.name, n.labels) for n in group.nodes.values()
+    )
 
 
 def _reason(group: NodeGroupResult, codes: Sequence[str]) -> Finding | None:

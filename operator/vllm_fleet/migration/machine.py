@@ -63,7 +63,7 @@ def _update_members(state: MigrationState) -> Finding | None:
     observed = state.observed
     known = (_with_early_start(state, member) for member in state.members.values())
     members = {m.key: m for m in known if m.state.has_started or m.key in state.snapshot.unreadable}
-    planned = {item.subject.key: item for item in observed.items if item.subject.key not in members}
+    planned = {item.view.key: item for item in observed.items if item.view.key not in members}
     count = len(members) + len(planned)
     obstacle = overlap(observed.migration, observed.others, planned) or too_many(count)
     for key, item in planned.items():
@@ -85,8 +85,8 @@ def _with_early_start(state: MigrationState, member: Member) -> Member:
 
 
 def _replanned(state: MigrationState, item: Item) -> Member:
-    member, earlier = changed(item.member, message=item.member.message), state.members.get(item.subject.key)
-    if earlier and has_begun(item.subject.deployment, earlier.patch):
+    member, earlier = changed(item.member, message=item.member.message), state.members.get(item.view.key)
+    if earlier and has_begun(item.view.deployment, earlier.patch):
         # The spec no longer shows the old values, and a revision records only those of the pod.
         old = {k: v for k, v in earlier.revert.items() if k in member.revert and k not in POD_FIELDS}
         member = changed(member, revert=member.revert | old)

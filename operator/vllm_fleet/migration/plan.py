@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.migration import CUDAMigration, MigrationSpec
-from vllm_fleet.api.migration_status import Member, Side, State
+from vllm_fleet.api.migration_status import Member, MemberRevision, State
 from vllm_fleet.cluster.records import Key
 from vllm_fleet.compat.nodes.fleet import NodeClass
 from vllm_fleet.manifests.pod import pod_template
@@ -32,7 +32,7 @@ MOST_POOLS = 8
 
 @dataclass(frozen=True)
 class Item:
-    subject: DeploymentView
+    view: DeploymentView
     member: Member
     assessment: Assessment
 
@@ -45,22 +45,20 @@ def changes(
     spec: MigrationSpec, snapshot: ClusterSnapshot, started: Collection[Key] = ()
 ) -> list[tuple[DeploymentView, Change]]:
     """In the order in which they move."""
-    deployments = sorted(
-        snapshot.deployments.values(), key=lambda subject: (wave_of(spec, subject), subject.key)
-    )
-    found = ((subject, change_for(spec, subject)) for subject in deployments if subject.key not in started)
-    return [(subject, change) for subject, change in found if change]
+    views = sorted(snapshot.deployments.values(), key=lambda view: (wave_of(spec, view), view.key))
+    found = ((view, change_for(spec, view)) for view in views if view.key not in started)
+    return [(view, change) for view, change in found if change]
 
 
-def image_request(subject: DeploymentView, change: Change) -> ImageRequest:
+def image_request(view: DeploymentView, change: Change) -> ImageRequest:
     """The new image and the one to roll back to, with the credentials that its pods would have."""
-    metadata = subject.deployment.metadata
+    metadata = view.deployment.metadata
     try:
-        spec = changed_spec(subject, change.patch)
+        spec = changed_spec(view, change.patch)
         pod = pod_template(metadata.name, Revision(spec))["spec"]
     except Exception:  # `plan` meets it again, and reports it.
         return ImageRequest(metadata.namespace, ())
-    images = [spec.image, *([subject.stable.image] if subject.stable else [])]
+    images = [spec.image, *([view.stable.image] if view.stable else [])]
     return ImageRequest.for_spec(metadata.namespace, images, pod)
 
 
@@ -82,43 +80,41 @@ def plan(
     reservations = Reservations(snapshot)
     reservations.reserve_rollouts(as_if_done=True)
     pins = _by_digest(snapshot, lookups)
-    for subject, change in changes(spec, snapshot, started):
-        seen = lookups.get(subject.key, {})
-        image = change.patch.get("image", subject.deployment.spec.image)
+    for view, change in changes(spec, snapshot, started):
+        seen = lookups.get(view.key, {})
+        image = change.patch.get("image", view.deployment.spec.image)
         try:
-            twin = pins.get(image.partition("@")[2])
-            found = assess(subject, change.patch, seen.get(image), snapshot, twin)
-            if not found.state.is_skipped and (refusal := unrecorded(subject, change)):
+            same_digest = pins.get(image.partition("@")[2])
+            found = assess(view, change.patch, seen.get(image), snapshot, same_digest)
+            if not found.state.is_skipped and (refusal := unrecorded(view, change)):
                 found = replace(found, state=State.NEEDS_CHANGE, cause=refusal)
-            found = _with_gpus(subject, found, reservations)
+            found = _with_gpus(view, found, reservations)
         except Exception as error:
-            found = _internal_error(subject, error)
-        found = replace(found, warnings=[*_rollback_warnings(subject, seen), *found.warnings])
-        yield Item(subject, _member(spec, subject, change, found, snapshot), found)
+            found = _internal_error(view, error)
+        found = replace(found, warnings=[*_rollback_warnings(view, seen), *found.warnings])
+        yield Item(view, _member(spec, view, change, found, snapshot), found)
 
 
 def _by_digest(snapshot: ClusterSnapshot, lookups: ImageLookups) -> dict[str, ImagePin]:
     """A deployment that has started is no longer looked up, but its revision has recorded the image."""
-    recorded = (
-        record.pin for subject in snapshot.deployments.values() for record in subject.records.values()
-    )
+    recorded = (record.pin for view in snapshot.deployments.values() for record in view.records.values())
     seen = (each for answers in lookups.values() for each in answers.values() if isinstance(each, ImagePin))
     return {pin.digest: pin for pin in (*recorded, *seen) if pin.digest and pin.env}
 
 
-def _with_gpus(subject: DeploymentView, found: Assessment, reservations: Reservations) -> Assessment:
+def _with_gpus(view: DeploymentView, found: Assessment, reservations: Reservations) -> Assessment:
     spec, target = found.spec, found.target
-    if found.state is State.READY and spec and target and not subject.is_rolling:
-        if lack := reservations.shortfall(subject, spec, target):
+    if found.state is State.READY and spec and target and not view.is_rolling:
+        if lack := reservations.shortfall(view, spec, target):
             state = State.NEEDS_CHANGE if lack.code == Code.NO_ROOM_TO_ROLL else State.NEEDS_GPUS
             return replace(found, state=state, cause=lack)
-        reservations.reserve(subject, spec, target, as_if_done=True)
+        reservations.reserve(view, spec, target, as_if_done=True)
     return found
 
 
-def _internal_error(subject: DeploymentView, error: Exception) -> Assessment:
+def _internal_error(view: DeploymentView, error: Exception) -> Assessment:
     """A fault of ours must not stop the others, nor an `undo`. Only the log gets its text."""
-    logger.error("Planning %s failed", named(subject.key), exc_info=error)
+    logger.error("Planning %s failed", named(view.key), exc_info=error)
     message = f"vllm-fleet failed to plan it ({type(error).__name__}), and has logged why."
     fix = "Report that, and pin it or leave it out meanwhile."
     return Assessment(State.NEEDS_CHANGE, Finding(code=Code.INTERNAL_ERROR, message=message, fix=fix))
@@ -126,18 +122,18 @@ def _internal_error(subject: DeploymentView, error: Exception) -> Assessment:
 
 def unmatched(spec: MigrationSpec, snapshot: ClusterSnapshot, members: Sequence[Member]) -> Iterator[Finding]:
     """The parts of the spec that concern no deployment, which is most often a typing error."""
-    selected = [subject for subject in snapshot.deployments.values() if selects(spec, subject)]
+    selected = [view for view in snapshot.deployments.values() if selects(spec, view)]
     if not selected:
         yield _matches_nothing("spec.selector and spec.namespaceSelector select no VLLMDeployment")
         return
     reached = {member.after.image for member in members if member.state.has_started}
     for index, move in enumerate(spec.images):
-        if move.to not in reached and not any(applies(move, subject) for subject in selected):
-            served = sorted({subject.serving.image for subject in selected})
+        if move.to not in reached and not any(applies(move, view) for view in selected):
+            served = sorted({view.serving.image for view in selected})
             source = move.source or f"CUDA {move.from_cuda}"
             yield _matches_nothing(f"spec.images[{index}] ({source}) matches none of {some(served)}")
     left = {pool for member in members for pool in member.before.pools}
-    left |= {pool for subject in selected for pool in subject.serving.placement.pools}
+    left |= {pool for view in selected for pool in view.serving.placement.pools}
     for index, pools in enumerate(spec.pools):
         if pools.source not in left:
             yield _matches_nothing(
@@ -153,50 +149,50 @@ def unmatched(spec: MigrationSpec, snapshot: ClusterSnapshot, members: Sequence[
         )
 
 
-def serving_side(subject: DeploymentView, snapshot: ClusterSnapshot) -> Side:
-    stable = subject.deployment.status.stable
+def serving_revision(view: DeploymentView, snapshot: ClusterSnapshot) -> MemberRevision:
+    stable = view.deployment.status.stable
     if stable is None:
-        return Side(image=subject.deployment.spec.image)
-    classes = (snapshot.fleet.class_of(pod.node) for pod in subject.pods if pod.revision == stable.revision)
-    return Side(
+        return MemberRevision(image=view.deployment.spec.image)
+    classes = (snapshot.fleet.class_of(pod.node) for pod in view.pods if pod.revision == stable.revision)
+    return MemberRevision(
         image=stable.image,
         revision=stable.revision,
         digest=stable.digest,
         cuda=stable.cuda,
-        pools=(stable.pools or subject.serving.placement.pools)[:MOST_POOLS],
+        pools=(stable.pools or view.serving.placement.pools)[:MOST_POOLS],
         drivers=_drivers(filter(None, classes)),
     )
 
 
 def _member(
-    spec: MigrationSpec, subject: DeploymentView, change: Change, found: Assessment, snapshot: ClusterSnapshot
+    spec: MigrationSpec, view: DeploymentView, change: Change, found: Assessment, snapshot: ClusterSnapshot
 ) -> Member:
-    metadata = subject.deployment.metadata
-    image = change.patch.get("image", subject.serving.image)
+    metadata = view.deployment.metadata
+    image = change.patch.get("image", view.serving.image)
     return Member(
         namespace=metadata.namespace,
         name=metadata.name,
         uid=metadata.uid,
-        wave=wave_of(spec, subject),
+        wave=wave_of(spec, view),
         state=found.state,
         message=str(found.cause or ""),
-        before=serving_side(subject, snapshot),
-        after=_planned_side(found.target) if found.target else Side(image=image),
+        before=serving_revision(view, snapshot),
+        after=_planned_revision(found.target) if found.target else MemberRevision(image=image),
         patch=change.patch,
         revert=change.revert,
     )
 
 
-def _planned_side(target: ResolvedRevision) -> Side:
+def _planned_revision(target: ResolvedRevision) -> MemberRevision:
     classes, cuda = (
         [group.node_class for group in target.groups if group.eligible],
-        target.demand.image.main.cuda,
+        target.requirements.image.main.cuda,
     )
-    return Side(
+    return MemberRevision(
         image=target.revision.inputs.image,
         digest=target.revision.digest,
         cuda=str(cuda.value) if cuda else None,
-        pools=sorted({each.pool.name for each in classes} or target.demand.pools)[:MOST_POOLS],
+        pools=sorted({each.pool.name for each in classes} or target.requirements.pools)[:MOST_POOLS],
         drivers=_drivers(classes),
     )
 
@@ -205,8 +201,8 @@ def _drivers(classes: Iterable[NodeClass]) -> list[str]:
     return sorted({str(each.facts.driver.value) for each in classes if each.facts.driver})[:MOST_POOLS]
 
 
-def _rollback_warnings(subject: DeploymentView, seen: Mapping[str, ImageLookup]) -> Iterator[Finding]:
-    stable = subject.stable
+def _rollback_warnings(view: DeploymentView, seen: Mapping[str, ImageLookup]) -> Iterator[Finding]:
+    stable = view.stable
     if stable is None:
         return
     result = seen.get(stable.image)

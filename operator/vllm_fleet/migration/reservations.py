@@ -81,7 +81,7 @@ class Reservations:
         claim = self._claims[view.key] = self._claim(spec, revisions, new)
         # The warm pods that it goes back to, or whose place it takes, no longer give way to others.
         own = (pod for each in revisions if claim.is_in_place or each is new for pod in each.pods)
-        self._capacity.take(claim.gpus + held_by(pod for pod in own if pod.role is TrafficState.WARM))
+        self._capacity.take(claim.gpus + held_by(pod for pod in own if pod.traffic is TrafficState.WARM))
 
     def reserve_rollouts(self, *, as_if_done: bool = False) -> None:
         """For all that are under way, whoever started them, and for the old pods of those rolled back."""

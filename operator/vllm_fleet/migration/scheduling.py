@@ -18,7 +18,7 @@ _GPUS_ARE_RESERVED = "Waiting for GPUs that other rollouts count on."
 def start_next(state: MigrationState) -> None:
     wave, reservations = state.wave, _reservations(state) if state.members_in(State.READY) else None
     for item in state.observed.items:
-        view, spec, target = item.subject, item.assessment.spec, item.assessment.target
+        view, spec, target = item.view, item.assessment.spec, item.assessment.target
         member = state.members.get(view.key)
         if member is None or member.state is not State.READY or member.wave != wave:
             continue

@@ -9,13 +9,13 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.names import NAMESPACE_NAME
 from vllm_fleet.api.pod import PodInputs
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.cluster.records import Child, Key, Unreadable, deployment_key, kept_revisions
 from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.manifests.revision import Revision, canonical
 
-R = TypeVar("R", Pod, Child)
+R = TypeVar("R", PodInfo, Child)
 
 
 # By name. None for a namespace that was not seen.
@@ -30,7 +30,7 @@ class DeploymentView:
     namespace_labels: Mapping[str, str] = field(default_factory=dict)
     records: Mapping[str, Revision] = field(default_factory=dict)
     """Its kept revisions, by hash."""
-    pods: Sequence[Pod] = ()
+    pods: Sequence[PodInfo] = ()
 
     @classmethod
     def of(
@@ -38,7 +38,7 @@ class DeploymentView:
         deployment: VLLMDeployment,
         labels_of: NamespaceLabels,
         children: Iterable[Child],
-        pods: Sequence[Pod],
+        pods: Sequence[PodInfo],
     ) -> Self:
         """`children` and `pods` are those with its label."""
         owner = deployment.metadata
@@ -93,7 +93,7 @@ class ClusterSnapshot:
     policy: PolicySpec
     fleet: Fleet
     deployments: Mapping[Key, DeploymentView]
-    pods: Sequence[Pod]
+    pods: Sequence[PodInfo]
     """Ours, and anyone's that hold a GPU."""
     usage: GpuUsage
     unreadable: Mapping[Key, str] = field(default_factory=dict)
@@ -107,7 +107,7 @@ class ClusterSnapshot:
         deployments: Iterable[VLLMDeployment | Unreadable],
         labels_of: NamespaceLabels,
         children: Iterable[Child],
-        pods: Sequence[Pod],
+        pods: Sequence[PodInfo],
         usage: GpuUsage,
     ) -> Self:
         """From the operator's caches, or from the lists that `vllm-fleet plan` has read."""

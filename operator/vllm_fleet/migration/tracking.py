@@ -14,7 +14,7 @@ from vllm_fleet.api.migration_status import ORDER_ANNOTATION, Course, Member, St
 from vllm_fleet.api.status import Phase
 from vllm_fleet.api.steering import is_current
 from vllm_fleet.migration.orders import is_delivered
-from vllm_fleet.migration.plan import serving_side
+from vllm_fleet.migration.plan import serving_revision
 from vllm_fleet.migration.rules import Change, has_arrived, has_begun, has_moved_on, is_reverted
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 
@@ -73,7 +73,7 @@ def followed(member: Member, view: DeploymentView, snapshot: ClusterSnapshot, no
             member,
             state=State.MOVED,
             message="",
-            after=serving_side(view, snapshot),
+            after=serving_revision(view, snapshot),
             finished_at=rollout.finished_at if rollout else now,
             checks=figures(rollout.checks) if rollout else [],
         )

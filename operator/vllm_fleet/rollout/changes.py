@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Pin
 from vllm_fleet.api.findings import Verdict
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.compat.nodes.declarations import DECLARED
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.versions import Version
@@ -50,7 +50,7 @@ def pin_expiry(pin: Pin) -> datetime:
     return datetime.combine(last_day, time(), UTC) + _DAY
 
 
-def driver_under(pod: Pod, fleet: Fleet) -> str | None:
+def driver_under(pod: PodInfo, fleet: Fleet) -> str | None:
     """As the node reports it: editing a declaration changes no driver."""
     node = fleet.class_of(pod.node)
     driver = node.facts.driver if node else None
@@ -87,7 +87,7 @@ def _driver_change(observed: RolloutInput) -> str | None:
     )
 
 
-def _verdict_for(revision: RevisionState, pod: Pod) -> Verdict:
+def _verdict_for(revision: RevisionState, pod: PodInfo) -> Verdict:
     return next(
         (group.verdict for group in revision.resolved.groups if pod.node in group.nodes), Verdict.UNKNOWN
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.names import COPY_ANNOTATION, DRIVER_ANNOTATION
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, drain_settings
 from vllm_fleet.manifests.metadata import TrafficState, traffic_metadata
 from vllm_fleet.manifests.revision import controller_revision
@@ -29,7 +29,7 @@ C = TypeVar("C", bound=_Child)
 
 
 class PodPatch(NamedTuple):
-    pod: Pod
+    pod: PodInfo
     metadata: Manifest
     must_serve: bool
     """Whether the decision counts on it to take requests."""
@@ -54,7 +54,7 @@ def pod_patches(observed: RolloutInput, decision: Decision) -> Iterator[PodPatch
             pod.first_driver or driver_under(pod, observed.fleet),
             decision.copy_settings.get(pod.name),
         )
-        live = (pod.role, pod.drain_settings, pod.first_driver, pod.copy_setting)
+        live = (pod.traffic, pod.drain_settings, pod.first_driver, pod.copy_setting)
         if live != (traffic, drain, driver, copy):
             metadata = traffic_metadata(traffic)
             metadata["annotations"] |= {DRAIN_ANNOTATION: drain, COPY_ANNOTATION: copy}

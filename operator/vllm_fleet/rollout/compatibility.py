@@ -13,7 +13,7 @@ _POOLS_IN_A_MESSAGE = 8
 
 
 def pool_statuses(resolved: ResolvedRevision) -> list[PoolStatus]:
-    return by_pool(resolved.groups, resolved.demand.pools)[:MAX_POOLS]
+    return by_pool(resolved.groups, resolved.requirements.pools)[:MAX_POOLS]
 
 
 def pools_in_use(revision: RevisionState, fleet: Fleet) -> list[str]:
@@ -44,5 +44,5 @@ def no_eligible_node(resolved: ResolvedRevision) -> Finding | None:
 
 
 def _distance(pool: PoolStatus, resolved: ResolvedRevision) -> tuple[bool, int, int]:
-    wanted = resolved.demand.pools
+    wanted = resolved.requirements.pools
     return bool(wanted) and pool.name not in wanted, pool.verdict.rank, len(pool.reasons)

@@ -8,7 +8,7 @@ from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.rollout import Analyze, Verify
 from vllm_fleet.api.status import Outcome
 from vllm_fleet.cluster.pod_failures import is_crash
-from vllm_fleet.cluster.pods import CRASH_LOOP_RESTARTS, Pod
+from vllm_fleet.cluster.pods import CRASH_LOOP_RESTARTS, PodInfo
 from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.compat.models.arguments import quantization
 from vllm_fleet.manifests.revision import Revision
@@ -21,7 +21,7 @@ from vllm_fleet.rollout.state import RolloutState
 @dataclass(frozen=True)
 class RevisionPods:
     revision: RevisionState
-    pods: tuple[Pod, ...]
+    pods: tuple[PodInfo, ...]
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def old_pods(observed: RolloutInput, stable: RevisionState) -> OldPods:
     return OldPods.BROKEN if have_crashed else OldPods.REPLACED
 
 
-def _is_out(observed: RolloutInput, pod: Pod) -> bool:
+def _is_out(observed: RolloutInput, pod: PodInfo) -> bool:
     if pod.failure is None:
         return not pod.ready and observed.is_lost(pod)
     return not is_crash(pod.failure) or pod.restarts >= CRASH_LOOP_RESTARTS

@@ -7,7 +7,7 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import Phase
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.rollout.analysis import evaluate
 from vllm_fleet.rollout.analysis.observer import NO_NEW_POD
 from vllm_fleet.rollout.analysis.pairs import worse_replies
@@ -100,7 +100,7 @@ def _is_down_for_its_nodes(observed: RolloutInput, revision: RevisionState) -> b
     return 2 * by_node.count(False) < observed.spec.replicas <= 2 * len(by_node)
 
 
-def _fails_the_build(state: RolloutState, target: RevisionState, pod: Pod) -> bool:
+def _fails_the_build(state: RolloutState, target: RevisionState, pod: PodInfo) -> bool:
     """A crash that its class of node is to blame for counts only once no other is left. One node's never."""
     if pod.crash and pod.crash.is_node_fault:
         return False

@@ -12,7 +12,7 @@ from vllm_fleet.api.deployment import Spec, VLLMDeployment
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import Status
 from vllm_fleet.cluster.capacity import Capacity
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.compat.nodes.fleet import Fleet
@@ -30,10 +30,10 @@ from vllm_fleet.rollout.model_review import ModelReview
 @dataclass(frozen=True, eq=False)
 class RevisionState:
     resolved: ResolvedRevision
-    pods: tuple[Pod, ...] = ()
+    pods: tuple[PodInfo, ...] = ()
     """Those that are neither terminating nor ended, oldest first."""
-    terminating: tuple[Pod, ...] = ()
-    ended: tuple[Pod, ...] = ()
+    terminating: tuple[PodInfo, ...] = ()
+    ended: tuple[PodInfo, ...] = ()
     scale: int | None = None
     """How many replicas its workload asks for. None if it has no workload."""
     failure: str | None = None
@@ -44,7 +44,7 @@ class RevisionState:
     def of(
         cls,
         resolved: ResolvedRevision,
-        pods: Iterable[Pod],
+        pods: Iterable[PodInfo],
         scale: int | None = None,
         failure: str | None = None,
         prefetches: Iterable[Prefetch] = (),
@@ -155,7 +155,7 @@ class RolloutInput:
         return self.revisions.get(rollout.revision) if rollout and rollout.finished_at is None else None
 
     @property
-    def pods(self) -> Iterator[Pod]:
+    def pods(self) -> Iterator[PodInfo]:
         return (pod for revision in self.revisions.values() for pod in revision.pods)
 
     @cached_property
@@ -169,7 +169,7 @@ class RolloutInput:
         node_class = self.fleet.class_of(node)
         return self.fleet.classes[node_class][node].labels if node and node_class else {}
 
-    def is_lost(self, pod: Pod) -> bool:
+    def is_lost(self, pod: PodInfo) -> bool:
         """Whether its node has gone silent. Its Pod object then lingers, terminating or not."""
         node = self.fleet.class_of(pod.node)
         return pod.node is not None and (node is None or node.unavailable == NOT_READY)

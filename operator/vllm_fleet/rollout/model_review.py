@@ -41,7 +41,7 @@ def review_model(image: ImageFacts, answer: HubAnswer, groups: Sequence[NodeGrou
 
 def review_new(deployment: VLLMDeployment, resolved: ResolvedRevision, answer: HubAnswer) -> ModelReview:
     """For a revision that has yet to start."""
-    status, image = deployment.status, resolved.demand.image
+    status, image = deployment.status, resolved.requirements.image
     if answer is None and status.findings and status.observed_generation == deployment.metadata.generation:
         # After a restart we have forgotten what the hub said, and status has not.
         return ModelReview(tuple(status.findings), is_pending=True)
@@ -52,7 +52,7 @@ def review_new(deployment: VLLMDeployment, resolved: ResolvedRevision, answer: H
 
 def review_started(deployment: VLLMDeployment, resolved: ResolvedRevision) -> ModelReview:
     """The hub is not asked again and nothing is refused: the warnings that it started with stand."""
-    status, build = deployment.status, resolved.demand.image.main
+    status, build = deployment.status, resolved.requirements.image.main
     latest = status.target or status.stable
     is_described = latest is not None and latest.revision == resolved.revision.hash
     findings = status.findings if is_described else list(removed_flag_findings(build.vllm, build.settings))

@@ -83,7 +83,7 @@ def _findings(observed: RolloutInput) -> list[Finding]:
 
 
 def _revision_status(revision: RevisionState, fleet: Fleet) -> RevisionStatus:
-    record, cuda = revision.resolved.revision, revision.resolved.demand.image.main.cuda
+    record, cuda = revision.resolved.revision, revision.resolved.requirements.image.main.cuda
     return RevisionStatus(
         revision=record.hash,
         image=record.inputs.image,

@@ -146,7 +146,7 @@ def _worst_of(node: str, answers: Sequence[NodeGroupResult]) -> NodeGroupResult:
         nodes={node: answers[0].nodes[node]},
         verdict=max((answer.verdict for answer in answers), key=lambda verdict: verdict.rank),
         eligible=all(answer.eligible for answer in answers),
-        # The survey's own wording names a field that only a VLLMDeployment has.
+        # The wording of evaluate_nodes names a field that only a VLLMDeployment has.
         reasons=tuple(dict.fromkeys(NOT_SELECTED if r.code == NOT_SELECTED.code else r for r in reasons)),
     )
 

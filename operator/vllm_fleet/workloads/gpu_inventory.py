@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from vllm_fleet.api.base import Model
 from vllm_fleet.api.policy import DeclaredPool
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.compat.affinity.selectors import label_integer
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
 from vllm_fleet.compat.nodes.gfd import COUNT
@@ -59,7 +59,7 @@ class Inventory(Model):
 
 
 def take_inventory(
-    fleet: Fleet, held: Mapping[tuple[str, str], int] | None, pods: Iterable[tuple[Owner, Pod]] | None
+    fleet: Fleet, held: Mapping[tuple[str, str], int] | None, pods: Iterable[tuple[Owner, PodInfo]] | None
 ) -> Inventory:
     """`held` is by node and resource, and `pods` are those to list. Either is None if it is unknown."""
     listed: dict[str, dict[Owner, list[int]]] = defaultdict(lambda: defaultdict(list))

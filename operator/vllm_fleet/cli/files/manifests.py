@@ -119,7 +119,7 @@ def _other_workloads(
     kind = str(manifest["kind"])
     name = metadata_text(manifest, "name") or metadata_text(manifest, "generateName")
     for path, template in pod_templates(manifest, runtimes):
-        pod, metadata, subject = template["spec"], section(template, "metadata"), f"{kind} {name}"
+        pod, metadata = template["spec"], section(template, "metadata")
         try:
             found = gpu_pod(pod)
             if path and found and not all(found.images):
@@ -131,7 +131,7 @@ def _other_workloads(
             if path is None:
                 raise
             # What looks like a pod in a kind that we do not know may be a pattern, or a patch.
-            terminal.note(f"skipped {path} of {subject}: {error}")
+            terminal.note(f"skipped {path} of {kind} {name}: {error}")
             continue
         if found:
             yield ManifestWorkload(
@@ -142,7 +142,7 @@ def _other_workloads(
                 launch=vllm_launch(pod),
             )
         elif pod.get("resourceClaims"):
-            terminal.note(f"skipped {subject}: devices claimed through DRA are unsupported")
+            terminal.note(f"skipped {kind} {name}: devices claimed through DRA are unsupported")
 
 
 def _is_ours(manifest: Manifest) -> bool:

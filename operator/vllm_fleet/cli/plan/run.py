@@ -21,7 +21,7 @@ from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.migration.plan import pulling
 from vllm_fleet.migration.runbook.build import Plan, PlanInput, existing_plan, images_to_read, proposed_plan
 from vllm_fleet.migration.runbook.proposal import as_if_copied, has_valid_image, propose, selected
-from vllm_fleet.migration.runbook.routes import Destination, Targets, questions, route_of
+from vllm_fleet.migration.runbook.routes import Destination, Targets, images_to_look_up, route_of
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.util.text import some
 from vllm_fleet.workloads.gpu_pod import ImageRequest
@@ -60,7 +60,9 @@ async def plan_new(
     snapshot = inputs.snapshot
     views = list(filter(has_valid_image, selected(requested.spec, snapshot)))
     targets = await read_targets(kube, snapshot, views, target, rebuilt)
-    current_images = await look_up(kube, snapshot, {s.key: pulling(s, questions(s, targets)) for s in views})
+    current_images = await look_up(
+        kube, snapshot, {s.key: pulling(s, images_to_look_up(s, targets)) for s in views}
+    )
     routes = {view.key: route_of(view, targets, current_images[view.key]) for view in views}
     pods = {
         s.key: pulling(s, filter(None, [routes[s.key].to, s.stable.image if s.stable else None]))
@@ -101,7 +103,7 @@ async def read_targets(
 ) -> Targets:
     """The credentials of any one deployment will do to learn a digest."""
     names = {each: each.at(each.tag, each.digest) for each in (main, *rebuilt.values())}
-    requests = {subject.key: pulling(subject, names.values()) for subject in deployments}
+    requests = {view.key: pulling(view, names.values()) for view in deployments}
     anyone = {(kube.namespace, ""): ImageRequest(kube.namespace, tuple(names.values()))}
     found = (await look_up(kube, snapshot, requests or anyone)).values()
 

@@ -11,7 +11,7 @@ from vllm_fleet.api.checks import Check
 from vllm_fleet.api.commands import COMMAND_ANNOTATION, Action, Command
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import CUDAMigration
-from vllm_fleet.api.migration_status import Member, MigrationPhase, Side, State
+from vllm_fleet.api.migration_status import Member, MemberRevision, MigrationPhase, State
 from vllm_fleet.api.rollout import Thresholds
 from vllm_fleet.api.steering import awaiting
 from vllm_fleet.cli.output import ABSENT
@@ -120,7 +120,7 @@ class _Writer:
 _LABELS = ("Image", "Digest", "Revision", "CUDA", "Pool", "Driver")
 
 
-def _side(side: Side) -> list[str]:
+def _side(side: MemberRevision) -> list[str]:
     values = side.image, side.digest, side.revision, side.cuda, ", ".join(side.pools), ", ".join(side.drivers)
     return [CodeSpan(value) if value else ABSENT for value in values]
 

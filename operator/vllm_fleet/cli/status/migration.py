@@ -10,7 +10,14 @@ from rich.text import Text
 from vllm_fleet.api.base import Model, Timestamp
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration import CUDAMigration
-from vllm_fleet.api.migration_status import Course, MigrationPhase, MigrationSummary, OldPool, Side, State
+from vllm_fleet.api.migration_status import (
+    Course,
+    MemberRevision,
+    MigrationPhase,
+    MigrationSummary,
+    OldPool,
+    State,
+)
 from vllm_fleet.api.steering import awaiting
 from vllm_fleet.cli.output import ABSENT, cell, labelled, table
 from vllm_fleet.util.text import some, tally
@@ -33,8 +40,8 @@ class MemberEntry(Model):
     state: State
     message: str
     failure: str | None
-    before: Side
-    after: Side
+    before: MemberRevision
+    after: MemberRevision
     commit: Literal["Patch", "Revert"] | None
     started_at: Timestamp | None
     finished_at: Timestamp | None
@@ -143,7 +150,7 @@ def _named(member: MemberEntry) -> str:
     return f"{member.namespace}/{member.name}"
 
 
-def _pools(side: Side) -> str:
+def _pools(side: MemberRevision) -> str:
     return ",".join(side.pools) or "?"
 
 

@@ -10,7 +10,7 @@ from vllm_fleet.cli.remote import Remote
 from vllm_fleet.cli.status.rollout import ReplicaEntry
 from vllm_fleet.clients.kube.errors import Forbidden
 from vllm_fleet.clients.kube.resources import NODES, PODS
-from vllm_fleet.cluster.pods import Pod, read_pod
+from vllm_fleet.cluster.pods import PodInfo, read_pod
 from vllm_fleet.compat.nodes.pools import pool_labels, pool_of
 from vllm_fleet.manifests.metadata import TrafficState
 
@@ -56,8 +56,8 @@ class ReplicaReader:
             pool = pool_of(metadata.get("labels") or {}, self._pool_labels)
             self._pool_by_node[metadata["name"]] = pool.name
 
-    def _replica(self, pod: Pod) -> ReplicaEntry:
-        traffic, _ = (pod.role or TrafficState.STANDBY).value
+    def _replica(self, pod: PodInfo) -> ReplicaEntry:
+        traffic, _ = (pod.traffic or TrafficState.STANDBY).value
         return ReplicaEntry(
             name=pod.name,
             revision=pod.revision or "",

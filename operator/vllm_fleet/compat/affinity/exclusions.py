@@ -64,7 +64,7 @@ def _ways_around(keys: Sequence[str], classes: set[tuple[str, ...]]) -> Iterator
 def with_exclusions(
     groups: Iterable[NodeGroupResult], exclusions: Iterable[Lesson], deployment: str
 ) -> list[NodeGroupResult]:
-    """The survey, with the deployment's own lessons as refusals."""
+    """The groups, with the deployment's own lessons as refusals."""
     for exclusion in exclusions:
         groups = list(_marked(groups, exclusion, _finding(exclusion, deployment, Severity.ERROR)))
     return list(groups)
@@ -73,7 +73,7 @@ def with_exclusions(
 def warning_of_exclusion(
     groups: Iterable[NodeGroupResult], exclusion: Lesson, deployment: str
 ) -> list[NodeGroupResult]:
-    """The survey, with another deployment's lesson as a warning."""
+    """The groups, with another deployment's lesson as a warning."""
     return list(_marked(groups, exclusion, _finding(exclusion, deployment, Severity.WARNING)))
 
 

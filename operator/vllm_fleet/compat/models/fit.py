@@ -75,7 +75,7 @@ def unfit_products(model: ModelFacts, image: ImageFacts, groups: Sequence[NodeGr
 def refusing(
     groups: Sequence[NodeGroupResult], products: Sequence[str], model: ModelFacts, image: ImageFacts
 ) -> list[NodeGroupResult]:
-    """The survey, without the nodes of those products."""
+    """The groups, without the nodes of those products."""
     return [
         replace(group, eligible=False, reasons=(*group.reasons, *_errors(model, image, group)))
         if _product_label(group) in products

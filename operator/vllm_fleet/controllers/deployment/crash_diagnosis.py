@@ -11,7 +11,7 @@ from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import KubeError
 from vllm_fleet.clients.kube.logs import read_events, read_log
 from vllm_fleet.cluster.pod_failures import crash_finding
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.cluster.records import Key
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.jobs import Jobs
@@ -68,7 +68,7 @@ class CrashDiagnoser:
             known = replace(crash, diagnosis=found or crash.diagnosis)
             node = self._cluster.fleet.class_of(pod.node)
             failure = crash_finding(
-                pod.name, known, node.facts if node else None, revision.resolved.demand.image
+                pod.name, known, node.facts if node else None, revision.resolved.requirements.image
             )
             if known.needs_repair:
                 failure = failure.model_copy(update={"message": f"{failure.message} The node is {pod.node}."})
@@ -79,11 +79,11 @@ class CrashDiagnoser:
         pods = self._cluster.pods.values()
         return frozenset((pod.digest, pod.node) for pod in pods if pod.ready and pod.digest and pod.node)
 
-    async def _read(self, pod: Pod, crash: Crash, report: Callable[[Diagnosis], None]) -> None:
+    async def _read(self, pod: PodInfo, crash: Crash, report: Callable[[Diagnosis], None]) -> None:
         log, events = await asyncio.gather(self._log(pod, crash), self._events(pod))
         report(crash.explained_by(log, events))
 
-    async def _log(self, pod: Pod, crash: Crash) -> Diagnosis:
+    async def _log(self, pod: PodInfo, crash: Crash) -> Diagnosis:
         scanner = Scanner()
         chunks = read_log(
             self._kube,
@@ -100,7 +100,7 @@ class CrashDiagnoser:
             logger.info("Cannot read the log of %s/%s: %r", pod.namespace, pod.name, error)
         return scanner.finish()
 
-    async def _events(self, pod: Pod) -> Diagnosis:
+    async def _events(self, pod: PodInfo) -> Diagnosis:
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 return diagnose_events(await read_events(self._kube, pod.namespace, pod.uid))

@@ -15,7 +15,7 @@ from vllm_fleet.clients.kube.errors import KubeError, NotFound
 from vllm_fleet.clients.kube.resources import PODS
 from vllm_fleet.clients.vllm.client import EngineClient, EngineError
 from vllm_fleet.clients.vllm.endpoint import Endpoint
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.controllers.deployment.environment import read_variable
 from vllm_fleet.manifests.pod import vllm_container
 from vllm_fleet.rollout.due_checks import RevisionPods
@@ -59,7 +59,7 @@ class Endpoints:
     async def _with_key(self, observed: RolloutInput, side: RevisionPods, key: str | None) -> list[Endpoint]:
         return await asyncio.gather(*(self._endpoint(observed, pod, key) for pod in side.pods if pod.ip))
 
-    async def _endpoint(self, observed: RolloutInput, pod: Pod, key: str | None) -> Endpoint:
+    async def _endpoint(self, observed: RolloutInput, pod: PodInfo, key: str | None) -> Endpoint:
         assert pod.ip
         run, node = (pod.uid, pod.restarts), observed.fleet.class_of(pod.node)
         endpoint = Endpoint(
@@ -85,7 +85,7 @@ class Endpoints:
                     await self._grant_access(pod)
         return replace(endpoint, access_token=self._token) if pod.uid in self._granted else endpoint
 
-    async def _grant_access(self, pod: Pod) -> None:
+    async def _grant_access(self, pod: PodInfo) -> None:
         """The Secret has changed since the pod started, and only the pod still knows its key."""
         annotations = {ACCESS_ANNOTATION: hashlib.sha256(self._token.encode()).hexdigest()}
         patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Refusal, Severity
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.cluster.records import kept_revisions
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.controllers.cluster_cache import ClusterCache
@@ -175,7 +175,7 @@ class DeploymentObserver:
             (replace(revision, pin=outcome), None) if isinstance(outcome, ImagePin) else (revision, outcome)
         )
 
-    def _pods(self, revision: str) -> list[Pod]:
+    def _pods(self, revision: str) -> list[PodInfo]:
         owner = self._replica_sets.get(revision)
         labelled = self._cluster.pods.indexed((self._owner.namespace, self._owner.name))
         pods = (pod for pod in labelled if owner and pod.owner_uid == owner.uid)

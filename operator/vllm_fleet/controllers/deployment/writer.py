@@ -7,7 +7,7 @@ from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Conflict, NotFound
 from vllm_fleet.clients.kube.resources import PODS, SERVICES, VLLM_DEPLOYMENTS, resource_of
-from vllm_fleet.cluster.pods import Pod, read_pod
+from vllm_fleet.cluster.pods import PodInfo, read_pod
 from vllm_fleet.cluster.records import APPLIED_ANNOTATION, Child, comparable, read_child
 from vllm_fleet.controllers.api_errors import NotOurs
 from vllm_fleet.controllers.cluster_cache import CHILD_RESOURCES, ClusterCache
@@ -115,7 +115,7 @@ class Writer:
         reply = await self._kube.patch(SERVICES, name, namespace, adoption.patch())
         self._cluster.children[SERVICES.kind].observe(reply)
 
-    async def patch_pod(self, pod: Pod, metadata: Manifest) -> Pod | None:
+    async def patch_pod(self, pod: PodInfo, metadata: Manifest) -> PodInfo | None:
         """Returns the pod as it really is, or None if it has gone."""
         try:
             reply = await self._kube.patch(PODS, pod.name, pod.namespace, {"metadata": metadata})
@@ -124,7 +124,7 @@ class Writer:
         self._cluster.pods.observe(reply)
         return read_pod(reply)
 
-    async def delete_pod(self, pod: Pod) -> None:
+    async def delete_pod(self, pod: PodInfo) -> None:
         await self._kube.delete(PODS, pod.name, pod.namespace, uid=pod.uid)
 
     def _cached(self, manifest: Manifest) -> Child | None:

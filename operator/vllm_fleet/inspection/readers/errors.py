@@ -9,9 +9,9 @@ class ScanError(Exception):
 
 
 @contextmanager
-def naming(subject: str) -> Iterator[None]:
+def naming(source: str) -> Iterator[None]:
     """Says what a ScanError from within is about."""
     try:
         yield
     except ScanError as error:
-        raise ScanError(f"{subject}: {error}") from None
+        raise ScanError(f"{source}: {error}") from None

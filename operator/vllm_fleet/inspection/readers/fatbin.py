@@ -33,7 +33,7 @@ MAX_HEADERS = 250_000
 
 
 @dataclass(frozen=True, slots=True)
-class _Container:
+class _Fatbin:
     start: int
     end: int
     objects: "array[int]"
@@ -49,8 +49,8 @@ class FatbinFinder:
         self.name_offsets: deque[int] = deque(maxlen=1000)
         """Where the section's name was seen. That spares keeping a table whose place is not yet known."""
         self._size = size
-        self._containers: list[_Container] = []
-        self._open: _Container | None = None
+        self._containers: list[_Fatbin] = []
+        self._open: _Fatbin | None = None
         self._next = 0
         self._headers = 0
         self._carried = b""
@@ -102,13 +102,13 @@ class FatbinFinder:
                     return
                 self._next = base + at + CONTAINER.size
                 end = self._next + CONTAINER.unpack_from(data, at)[0]
-                self._open = _Container(base + at, end, array("Q")) if end <= self._size else None
+                self._open = _Fatbin(base + at, end, array("Q")) if end <= self._size else None
             self._headers += 1
             if self._open and self._next == self._open.end:
                 self._containers.append(self._open)
                 self._open = None
 
-    def _read_object(self, container: _Container, data: bytes, at: int) -> None:
+    def _read_object(self, container: _Fatbin, data: bytes, at: int) -> None:
         kind, header_size, size, minor, major, architecture, flags = OBJECT.unpack_from(data, at)
         end = self._next + header_size + size
         if header_size < OBJECT.size or end > container.end or architecture > HIGHEST_ARCHITECTURE:
@@ -119,7 +119,7 @@ class FatbinFinder:
         self._next = end
 
 
-def _first_gap(section: range, containers: list[_Container]) -> int | None:
+def _first_gap(section: range, containers: list[_Fatbin]) -> int | None:
     """Where the containers stop filling the section exactly."""
     covered = section.start
     for container in containers:
@@ -130,7 +130,7 @@ def _first_gap(section: range, containers: list[_Container]) -> int | None:
     return covered if section.stop - covered > LARGEST_PADDING else None
 
 
-def _with_code(library: Library, containers: list[_Container]) -> Library:
+def _with_code(library: Library, containers: list[_Fatbin]) -> Library:
     counts: Counter[tuple[bool, int, str]] = Counter()
     sizes: Counter[tuple[bool, int, str]] = Counter()
     newest_ptx = 0

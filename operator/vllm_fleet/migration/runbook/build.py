@@ -26,7 +26,7 @@ from vllm_fleet.migration.plan import (
     unmatched,
 )
 from vllm_fleet.migration.runbook.commits import Commit, commits
-from vllm_fleet.migration.runbook.entries import PlanEntry, member_entry, outsider_entry, started_entry
+from vllm_fleet.migration.runbook.entries import PlanEntry, member_entry, non_member_entry, started_entry
 from vllm_fleet.migration.runbook.gpu_stack import GpuStack, stack_findings
 from vllm_fleet.migration.runbook.hardware import DeadEnd, dead_ends
 from vllm_fleet.migration.runbook.new_pool import PoolRequest, pool_requests
@@ -117,8 +117,8 @@ def proposed_plan(
     spec, snapshot, today = proposal.spec, inputs.snapshot, inputs.today
     items = list(plan(spec, snapshot, lookups)) if spec.images else []
     members, views = [item.member for item in items], selected(spec, snapshot)
-    entries = {item.subject.key: member_entry(item, proposal, snapshot, today) for item in items}
-    everyone = [entries.get(s.key) or outsider_entry(s, proposal, targets, snapshot, today) for s in views]
+    entries = {item.view.key: member_entry(item, proposal, snapshot, today) for item in items}
+    everyone = [entries.get(s.key) or non_member_entry(s, proposal, targets, snapshot, today) for s in views]
     findings = list(unmatched(spec, snapshot, members))
     for pattern in unused(targets, [snapshot.deployments[key] for key in proposal.routes]):
         findings.append(warning(Code.MATCHES_NOTHING, f"--image {pattern} is not in use.", "Correct it."))
@@ -156,7 +156,7 @@ def existing_plan(migration: CUDAMigration, lookups: ImageLookups, inputs: PlanI
     entries = [*map(started_entry, recorded)]
     entries += [member_entry(item, Proposal(spec), snapshot, inputs.today) for item in items]
     findings = list(status.findings if is_over else unmatched(spec, snapshot, members))
-    images = [item.assessment.target.demand.image for item in items if item.assessment.target]
+    images = [item.assessment.target.requirements.image for item in items if item.assessment.target]
     report = _plan(migration, entries, items, members, findings, images, lookups, inputs)
     return report.model_copy(update={"migration": _manifest(migration.metadata.name, spec)})
 

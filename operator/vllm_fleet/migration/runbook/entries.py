@@ -11,9 +11,9 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Pin
 from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.migration import ImageMove
-from vllm_fleet.api.migration_status import Member, Side, State
+from vllm_fleet.api.migration_status import Member, MemberRevision, State
 from vllm_fleet.manifests.resolved_revision import facts_of
-from vllm_fleet.migration.plan import ImageLookups, Item, plan, serving_side
+from vllm_fleet.migration.plan import ImageLookups, Item, plan, serving_revision
 from vllm_fleet.migration.runbook.hardware import pin_command, proposed_pin
 from vllm_fleet.migration.runbook.proposal import Proposal, is_there
 from vllm_fleet.migration.runbook.routes import Targets
@@ -32,8 +32,8 @@ class PlanEntry(Model):
     """What carries the next action out."""
     wave: int | None = None
     """None if the migration leaves it out."""
-    before: Side
-    after: Side | None = None
+    before: MemberRevision
+    after: MemberRevision | None = None
     proposed_pin: Pin | None = None
     warnings: list[Finding] = Field(default=[])
 
@@ -46,7 +46,7 @@ def started_entry(member: Member) -> PlanEntry:
 
 
 def member_entry(item: Item, proposal: Proposal, snapshot: ClusterSnapshot, today: date) -> PlanEntry:
-    key, cause = item.subject.key, item.assessment.cause
+    key, cause = item.view.key, item.assessment.cause
     warnings = [each for each in item.assessment.warnings if each.code != Code.NO_WAY_BACK]
     entry = started_entry(item.member).model_copy(
         update={"warnings": [*_downgrade(item, snapshot), *warnings]}
@@ -54,7 +54,7 @@ def member_entry(item: Item, proposal: Proposal, snapshot: ClusterSnapshot, toda
     route, amendment = proposal.routes.get(key), proposal.amendments.get(key)
     causes = [cause] if cause else []
     if item.member.state is State.IMPOSSIBLE:
-        return _impossible(_because(entry, causes), item.subject, proposal, snapshot, today)
+        return _impossible(_because(entry, causes), item.view, proposal, snapshot, today)
     if item.member.state is State.PINNED:
         return _because(entry, causes)
     if amendment:
@@ -69,12 +69,14 @@ def member_entry(item: Item, proposal: Proposal, snapshot: ClusterSnapshot, toda
     return _because(entry, causes)
 
 
-def outsider_entry(
+def non_member_entry(
     view: DeploymentView, proposal: Proposal, targets: Targets, snapshot: ClusterSnapshot, today: date
 ) -> PlanEntry:
     """For one that `plan --to` selects, and that the proposed migration does not concern."""
     (namespace, name), route = view.key, proposal.routes.get(view.key)
-    entry = PlanEntry(namespace=namespace, name=name, state=State.READY, before=serving_side(view, snapshot))
+    entry = PlanEntry(
+        namespace=namespace, name=name, state=State.READY, before=serving_revision(view, snapshot)
+    )
     if route and is_there(view, route):
         phase = view.deployment.status.phase
         remark = "" if view.stable else f" It does not serve yet ({phase or 'no status'})."
@@ -133,9 +135,9 @@ def _impossible(
 
 
 def _downgrade(item: Item, snapshot: ClusterSnapshot) -> Iterator[Finding]:
-    stable, target = item.subject.stable, item.assessment.target
+    stable, target = item.view.stable, item.assessment.target
     old = facts_of(stable, snapshot.policy).main.vllm if stable else None
-    new = target.demand.image.main.vllm if target else None
+    new = target.requirements.image.main.vllm if target else None
     if old and new and new < old:
         yield warning(
             Code.DOWNGRADE,

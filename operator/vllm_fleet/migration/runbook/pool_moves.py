@@ -22,13 +22,13 @@ def pool_moves(items: Sequence[Item]) -> dict[str, str]:
         target = item.assessment.target
         if target and not item.member.state.is_skipped:
             for old in _outgrown(target):
-                if new := moves.get(old) or _twin(old, target) or _to_create(old, target):
+                if new := moves.get(old) or _equivalent_pool(old, target) or _to_create(old, target):
                     moves[old] = new
     return dict(sorted(moves.items()))
 
 
 def _outgrown(target: ResolvedRevision) -> Iterator[str]:
-    for pool in target.demand.pools:
+    for pool in target.requirements.pools:
         groups = _of_pool(pool, target)
         if groups and all(_needs_driver(group) and not is_beyond_drivers(group) for group in groups):
             yield pool
@@ -40,11 +40,11 @@ def _needs_driver(group: NodeGroupResult) -> bool:
     return is_refused and any(reason.code in codes for reason in group.reasons)
 
 
-def _twin(old: str, target: ResolvedRevision) -> str | None:
+def _equivalent_pool(old: str, target: ResolvedRevision) -> str | None:
     """An existing pool of the same machines, on which the image is Native and its pods are let in."""
     theirs = _of_pool(old, target)
     kinds, taints = set(map(_kind, theirs)), {t for group in theirs for t in group.node_class.taints}
-    gpus, room = target.demand.gpus, {}
+    gpus, room = target.requirements.gpus, {}
     for name in sorted({group.node_class.pool.name for group in target.groups}):
         groups = _of_pool(name, target)
         usable = [
@@ -55,18 +55,18 @@ def _twin(old: str, target: ResolvedRevision) -> str | None:
                 not group.nodes or not gpus or group.node_class.allocatable(gpus.resource_name) >= gpus.count
             )
             and all(
-                taint in taints or any(map(taint.is_tolerated_by, target.demand.tolerations))
+                taint in taints or any(map(taint.is_tolerated_by, target.requirements.tolerations))
                 for taint in group.node_class.taints
             )
         ]
         if usable and all(_kind(group)[0] and _kind(group) in kinds for group in groups):
             room[name] = sum(len(group.nodes) for group in usable)
-    return max(room, key=lambda name: (name in target.demand.pools, room[name]), default=None)
+    return max(room, key=lambda name: (name in target.requirements.pools, room[name]), default=None)
 
 
 def _to_create(old: str, target: ResolvedRevision) -> str | None:
     def is_unfit(name: str) -> bool:
-        """It is no twin, and has been up long enough to show that."""
+        """It is not equivalent, and has been up long enough to show that."""
         return any(
             group.node_class.facts.driver and group.node_class.gpus for group in _of_pool(name, target)
         )
@@ -86,7 +86,7 @@ def _kind(group: NodeGroupResult) -> tuple[str | None, int]:
 
 
 def driver_floor(target: ResolvedRevision) -> int | None:
-    cuda = target.demand.image.main.cuda
+    cuda = target.requirements.image.main.cuda
     return first_branch_for(cuda.value.release) if cuda else None
 
 

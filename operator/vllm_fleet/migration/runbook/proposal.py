@@ -55,7 +55,7 @@ def propose(
     spec = plan_options.model_copy(update={"images": _image_moves(plan_options, routes, snapshot)})
     if not spec.images:
         return Proposal(spec, routes)
-    found = {item.subject.key: _amendment(item, snapshot) for item in plan(spec, snapshot, lookups)}
+    found = {item.view.key: _amendment(item, snapshot) for item in plan(spec, snapshot, lookups)}
     amendments = {key: each for key, each in found.items() if each}
     spec = spec.model_copy(update={"overrides": _overrides(amendments)})
     # Only now, since stale imageFacts or compat libraries would make an old pool look fit.
@@ -95,9 +95,9 @@ def _amendment(item: Item, snapshot: ClusterSnapshot) -> Amendment | None:
         return None
     undeclared = replace(target.revision, pin=target.revision.pin.model_copy(update={"declared": None}))
     facts = facts_of(undeclared, snapshot.policy)
-    classes = (snapshot.fleet.class_of(pod.node) for pod in item.subject.pods)
+    classes = (snapshot.fleet.class_of(pod.node) for pod in item.view.pods)
     cpu = next((each.facts.cpu for each in classes if each), None)
-    return amendment(item.subject.deployment.spec, facts.build_for(cpu) or facts.main)
+    return amendment(item.view.deployment.spec, facts.build_for(cpu) or facts.main)
 
 
 def _overrides(amendments: Mapping[Key, Amendment]) -> Sequence[Override]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from vllm_fleet.api.base import Model
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.migration_status import Side
+from vllm_fleet.api.migration_status import MemberRevision
 from vllm_fleet.cluster.records import Key
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.migration.plan import ImageLookups
@@ -27,7 +27,7 @@ class RollbackImage(Model):
     """Set where the image is not in the user's own registry."""
 
 
-def pinned_image(side: Side) -> str | None:
+def pinned_image(side: MemberRevision) -> str | None:
     """None for a deployment that has never served."""
     if side.revision is None:
         return None
@@ -35,7 +35,7 @@ def pinned_image(side: Side) -> str | None:
 
 
 def rollback_images(
-    before: Mapping[Key, Side], lookups: ImageLookups, mirror: str | None
+    before: Mapping[Key, MemberRevision], lookups: ImageLookups, mirror: str | None
 ) -> list[RollbackImage]:
     """`mirror` is the user's own registry. Without it, any but the big public ones counts as theirs."""
     users: dict[str, list[Key]] = defaultdict(list)

@@ -61,7 +61,7 @@ def lasting_tag(tag: str | None, digest: str) -> str:
     return tag if tag and release_of(tag) else f"{(tag or 'kept')[:100]}-{short_digest(digest)}"
 
 
-def questions(view: DeploymentView, targets: Targets) -> list[str]:
+def images_to_look_up(view: DeploymentView, targets: Targets) -> list[str]:
     """The images to look up before `route_of` can tell a mirror from a custom build."""
     old, main = ImageReference.parse(view.serving.image), targets.main
     if old.name == main.reference.name or old.registry == DOCKER_HUB or _rebuilt(view, targets):

@@ -47,12 +47,12 @@ def _replicas(item: Item, fleet: Fleet) -> Iterator[UnplacedReplica]:
     spec, target = item.assessment.spec, item.assessment.target
     if spec is None or target is None:
         return
-    pods = [pod for pod in item.subject.pods if pod.node and not pod.ended and not pod.terminating]
+    pods = [pod for pod in item.view.pods if pod.node and not pod.ended and not pod.terminating]
     started = sum(pod.revision == target.revision.hash for pod in pods)
     old = (fleet.class_of(pod.node) for pod in pods if pod.revision == item.member.before.revision)
     pools = sorted(each.pool.name for each in old if each) or item.member.before.pools
-    pools = pools or item.subject.serving.placement.pools or [""]
-    before, after = item.subject.serving.placement.pools or item.subject.pools, spec.placement.pools
+    pools = pools or item.view.serving.placement.pools or [""]
+    before, after = item.view.serving.placement.pools or item.view.pools, spec.placement.pools
     replacements = dict(zip(before, after, strict=True)) if len(before) == len(after) else {}
     for pool in islice(cycle(pools), max(spec.replicas - started, 0)):
         yield UnplacedReplica(
@@ -71,7 +71,7 @@ def _reserve(target: ResolvedRevision, capacity: Capacity) -> bool:
 
 def _destination(replica: UnplacedReplica, fleet: Fleet) -> str:
     target, old = replica.target, replica.old_pool
-    awaited = [name for name in target.demand.pools if _is_awaited(name, replica, fleet)]
+    awaited = [name for name in target.requirements.pools if _is_awaited(name, replica, fleet)]
     suitable = sorted(
         group.node_class.pool.name
         for group in target.groups

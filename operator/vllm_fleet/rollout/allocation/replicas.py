@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from vllm_fleet.cluster.capacity import Capacity, GpuRequest, Placement
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.capacity import Capacity, GpuAllocation, GpuRequest
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.cluster.usage import held_by
 from vllm_fleet.manifests.metadata import TrafficState
@@ -12,7 +12,7 @@ from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.input import RevisionState
 
 # Stands for a replica that its workload is about to create.
-_PENDING = Replica((Pod(""),))
+_PENDING = Replica((PodInfo(""),))
 
 Victim = tuple[RevisionState, Replica]
 
@@ -81,7 +81,7 @@ class Allocation:
             ):
                 self._await(placement)
 
-    def place_foreign(self, pod: Pod, preemptible: Sequence[RevisionState]) -> None:
+    def place_foreign(self, pod: PodInfo, preemptible: Sequence[RevisionState]) -> None:
         for placement in self._reserve(self._capacity.request_for_foreign(pod), 1, preemptible):
             self._await(placement)
 
@@ -110,7 +110,7 @@ class Allocation:
 
     def _make_room(
         self, revision: RevisionState, size: int, preemptible: Sequence[RevisionState]
-    ) -> Iterator[Placement]:
+    ) -> Iterator[GpuAllocation]:
         missing = size - len(self.members[revision])
         if missing <= 0:
             return
@@ -123,7 +123,7 @@ class Allocation:
 
     def _reserve(
         self, request: GpuRequest, replicas: int, preemptible: Sequence[RevisionState]
-    ) -> Iterator[Placement]:
+    ) -> Iterator[GpuAllocation]:
         candidates = self._capacity.soonest_first(request)
         for _ in range(replicas):
             placement = self._capacity.reserve(request, candidates) or self._preempt(request, preemptible)
@@ -131,11 +131,11 @@ class Allocation:
                 return
             yield placement
 
-    def _await(self, placement: Placement) -> None:
+    def _await(self, placement: GpuAllocation) -> None:
         if not placement.is_free:
             self.awaited_nodes.update(node for node, _ in placement.gpus)
 
-    def _preempt(self, request: GpuRequest, preemptible: Sequence[RevisionState]) -> Placement | None:
+    def _preempt(self, request: GpuRequest, preemptible: Sequence[RevisionState]) -> GpuAllocation | None:
         """Frees one pod's worth of GPUs on the node where that costs least."""
         leaving = (replica for replicas in self.leaving.values() for replica in replicas)
         by_node: dict[str, list[Victim]] = {node: [] for replica in leaving for node in replica.nodes}

@@ -9,7 +9,7 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.names import CONTAINER
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.compat.affinity.exclusions import class_labels, with_exclusions
 from vllm_fleet.compat.affinity.selectors import HOSTNAME
 from vllm_fleet.manifests.metadata import TrafficState
@@ -41,7 +41,7 @@ def learn(observed: RolloutInput) -> list[Lesson]:
 
 
 def is_misplaced(
-    observed: RolloutInput, revision: RevisionState, pod: Pod, lessons: Iterable[Lesson]
+    observed: RolloutInput, revision: RevisionState, pod: PodInfo, lessons: Iterable[Lesson]
 ) -> bool:
     """Whether it has failed on a node that its revision is kept off."""
     digest, labels = revision.resolved.revision.digest, observed.node_labels(pod.node)
@@ -135,7 +135,9 @@ def crashed_nodes(observed: RolloutInput, known: Sequence[Lesson]) -> Iterator[L
                     yield lesson
 
 
-def _should_move(observed: RolloutInput, revision: RevisionState, pod: Pod, known: Sequence[Lesson]) -> bool:
+def _should_move(
+    observed: RolloutInput, revision: RevisionState, pod: PodInfo, known: Sequence[Lesson]
+) -> bool:
     crash, is_stable = pod.crash, revision is observed.stable
     if crash is None or crash.container != CONTAINER or pod.awaits_log:
         return False
@@ -165,7 +167,7 @@ def has_room_elsewhere(
     capacity = observed.capacity()
     if not needs_warm_pods:
         others = (pod for each in observed.revisions.values() if each is not revision for pod in each.pods)
-        capacity.release(pod for pod in others if pod.role is TrafficState.WARM)
+        capacity.release(pod for pod in others if pod.traffic is TrafficState.WARM)
     request = capacity.request_for(revision.resolved)
     request = replace(request, nodes={name: amount for name, amount in request.nodes.items() if name != node})
     return capacity.reserve(request, capacity.soonest_first(request)) is not None

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Sequence
 
 from vllm_fleet.api.evidence import Evidence
-from vllm_fleet.cluster.pods import Pod
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.manifests.drain import copy_setting
 from vllm_fleet.rollout.analysis import AnalysisMode, wants_copies
@@ -39,15 +39,15 @@ def copy_settings(state: RolloutState, serving: Container[str]) -> dict[str, str
     return settings
 
 
-def _has_crashed(state: RolloutState, pod: Pod) -> bool:
+def _has_crashed(state: RolloutState, pod: PodInfo) -> bool:
     ended = pod.last_crash.ended_at if pod.last_crash else None
     return ended is not None and ended >= state.judged_rollout_start
 
 
-def _able_to_copy(replicas: Iterable[Replica]) -> list[Pod]:
+def _able_to_copy(replicas: Iterable[Replica]) -> list[PodInfo]:
     pods = (replica.leader for replica in replicas)
     return sorted((pod for pod in pods if pod.has_request_log and pod.ip), key=lambda pod: pod.name)
 
 
-def _addresses(pods: Sequence[Pod]) -> list[tuple[str, str]]:
+def _addresses(pods: Sequence[PodInfo]) -> list[tuple[str, str]]:
     return [(pod.ip, pod.uid) for pod in pods if pod.ip]
