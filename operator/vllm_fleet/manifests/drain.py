@@ -72,6 +72,11 @@ def with_drain(template: Manifest, drain: DrainOptions, revision: Revision) -> M
     )
 
 
+def without_code(workload: Manifest) -> Manifest:
+    """For a dry run, which our code would make twice as costly."""
+    return merge(workload, {"spec": {"template": {"metadata": {"annotations": {_CODE_ANNOTATION: None}}}}})
+
+
 def _volumes() -> list[Manifest]:
     fields = {
         "settings": f"metadata.annotations['{DRAIN_ANNOTATION}']",

@@ -13,6 +13,7 @@ from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.deployment.images import ImagePinner
 from vllm_fleet.controllers.deployment.models import Models
 from vllm_fleet.controllers.deployment.preflight import Preflight
+from vllm_fleet.manifests.drain import without_code
 from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.manifests.references import required_references
 from vllm_fleet.manifests.resolved_revision import awaits_registry, resolved
@@ -197,7 +198,7 @@ class DeploymentObserver:
         wanted, namespace = observed.wanted, self._owner.namespace
         if wanted is None or wanted.hash in self._started:
             return None
-        manifest = wanted.workload.controller(self._deployment, 0, TrafficState.STANDBY)
+        manifest = without_code(wanted.workload.controller(self._deployment, 0, TrafficState.STANDBY))
         return (
             await self._preflight.refused(self._owner, manifest)
             or await self._preflight.missing(namespace, required_references(wanted.resolved.template["spec"]))

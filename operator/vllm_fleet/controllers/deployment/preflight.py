@@ -14,8 +14,7 @@ from vllm_fleet.clients.kube.errors import Invalid, KubeError
 from vllm_fleet.cluster.records import read_child
 from vllm_fleet.compat.models.volumes import attachment_problem
 from vllm_fleet.controllers.api_errors import NotOurs, conflict, is_misspelt, refusal
-from vllm_fleet.controllers.deployment.writer import Writer
-from vllm_fleet.manifests.metadata import fingerprint
+from vllm_fleet.controllers.deployment.writer import Writer, stamp_of
 from vllm_fleet.manifests.references import ObjectReference
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 
@@ -101,7 +100,7 @@ class Preflight:
         return None
 
     async def _dry_run(self, owner: Metadata, manifest: Manifest) -> Finding | None:
-        kind, stamp = manifest["kind"], fingerprint(manifest)
+        kind, stamp = manifest["kind"], stamp_of(manifest)
         tried, finding, expiry = self._answers.get(kind, (None, None, 0))
         if tried == stamp and self._clock() < expiry:
             return finding

@@ -1,6 +1,9 @@
 """Every write to one deployment's children. One that would change nothing is skipped."""
 
+import hashlib
 import json
+
+import orjson
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
@@ -12,7 +15,6 @@ from vllm_fleet.cluster.records import APPLIED_ANNOTATION, Child, comparable, re
 from vllm_fleet.controllers.api_errors import NotOurs
 from vllm_fleet.controllers.cluster_cache import CHILD_RESOURCES, ClusterCache
 from vllm_fleet.manifests.merge import matches, merge
-from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.manifests.service import ServiceAdoption
 
 _RESOURCES = {resource.kind: resource for resource in CHILD_RESOURCES}
@@ -38,7 +40,7 @@ class Writer:
         live = self._cached(manifest)
         if live is None or live.owner_uid != owner.uid:
             return False
-        seen = (fingerprint(manifest), hash(live.content))
+        seen = (stamp_of(manifest), hash(live.content))
         if self._accepted.get((live.kind, live.name)) == seen:
             return True
         if live.edited or not matches(json.loads(live.content), comparable(_stamped(manifest))):
@@ -80,7 +82,7 @@ class Writer:
         if not dry_run:
             self._cluster.children[manifest["kind"]].observe(reply)
             child = read_child(reply)
-            outcome = (fingerprint(manifest), hash(child.content))
+            outcome = (body["metadata"]["annotations"][APPLIED_ANNOTATION], hash(child.content))
             self._accepted[child.kind, child.name] = outcome
 
     def _repair(self, live: Child, spec: Manifest) -> Manifest | None:
@@ -132,5 +134,10 @@ class Writer:
         return self._cluster.children[manifest["kind"]].get(metadata["name"], metadata["namespace"])
 
 
+def stamp_of(manifest: Manifest) -> str:
+    """Several times as fast as `fingerprint`, whose encoder the hashes of revisions depend on."""
+    return hashlib.sha256(orjson.dumps(manifest, option=orjson.OPT_SORT_KEYS)).hexdigest()[:10]
+
+
 def _stamped(manifest: Manifest) -> Manifest:
-    return merge(manifest, {"metadata": {"annotations": {APPLIED_ANNOTATION: fingerprint(manifest)}}})
+    return merge(manifest, {"metadata": {"annotations": {APPLIED_ANNOTATION: stamp_of(manifest)}}})
