@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from e2e.lab.agent.environment import Invocation, build_invocation
@@ -27,7 +28,8 @@ class Container:
         self._sandbox = sandbox
         self._images = images
         self._spec = spec
-        self._is_init = is_init
+        self.is_sidecar = is_init and spec.get("restartPolicy") == "Always"
+        self._is_init = is_init and not self.is_sidecar
         self.name: str = spec["name"]
         reason = "PodInitializing" if sandbox.pod["spec"].get("initContainers") else "ContainerCreating"
         self.status: Object = {
@@ -42,6 +44,9 @@ class Container:
         }
         self._running: tuple[ContainerProcess, Prober] | None = None
         self._stopping = asyncio.Event()
+        self._stopped = asyncio.Event()
+        self.has_started = asyncio.Event()
+        """Set once it has passed its startup probe."""
 
     async def run(self) -> bool:
         """Run until it is stopped, or done under its restart policy. Returns whether it succeeded."""
@@ -60,9 +65,11 @@ class Container:
             backoff = min(backoff * 2, _LONGEST_CRASH_BACKOFF)
         return False
 
-    async def stop(self, grace: float) -> None:
+    async def stop(self, grace: float, after: Sequence["Container"] = ()) -> None:
+        """Its preStop hook runs at once, and SIGTERM waits until those in `after` have stopped."""
         self._stopping.set()
-        await self._shut_down(grace)
+        await self._shut_down(grace, after)
+        self._stopped.set()
 
     async def _prepare(self) -> Invocation | None:
         """Wait until the image and everything that the container refers to exist. None if stopped first."""
@@ -137,6 +144,7 @@ class Container:
             await self._restart_unhealthy("Startup", probe, failure)
             return
         self._set(started=True, ready=not self._is_init and "readinessProbe" not in self._spec)
+        self.has_started.set()
         await asyncio.gather(self._follow_readiness(prober), self._follow_liveness(prober))
 
     async def _follow_readiness(self, prober: Prober) -> None:
@@ -158,7 +166,7 @@ class Container:
             key = "terminationGracePeriodSeconds"
             await self._shut_down(probe.get(key, self._sandbox.pod["spec"][key]))
 
-    async def _shut_down(self, grace: float) -> None:
+    async def _shut_down(self, grace: float, after: Sequence["Container"] = ()) -> None:
         if self._running is None:
             return
         process, prober = self._running
@@ -166,6 +174,10 @@ class Container:
         if grace:
             await self._sandbox.report("Killing", f"Stopping container {self.name}", "Normal")
             await self._run_pre_stop_hook(prober, grace)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    for container in after:
+                        await container._stopped.wait()
             process.terminate()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(max(deadline - time.monotonic(), _GRACE_AFTER_HOOK)):
@@ -183,6 +195,8 @@ class Container:
 
     def _restarts_after(self, exit_code: int) -> bool:
         policy: str = self._sandbox.pod["spec"]["restartPolicy"]
+        if self.is_sidecar:
+            return True
         return policy != "Never" if exit_code else policy == "Always" and not self._is_init
 
     async def _pause(self, seconds: float) -> None:

@@ -72,17 +72,43 @@ class PodWorker:
             logger.exception("%s/%s: the worker failed", sandbox.namespace, sandbox.name)
 
     async def _run_containers(self) -> None:
+        async with asyncio.TaskGroup() as sidecars:
+            if await self._initialize(sidecars):
+                async with asyncio.TaskGroup() as tasks:
+                    for container in self._main:
+                        tasks.create_task(container.run())
+            if not self._deleting.is_set():  # Sidecars do not keep a finished pod running.
+                await self._stop(self._sandbox.pod["spec"]["terminationGracePeriodSeconds"])
+
+    async def _initialize(self, sidecars: asyncio.TaskGroup) -> bool:
+        """An init container must succeed before the next one starts. A sidecar need only have started."""
         for container in self._init:
-            if not await container.run():
-                return
-        async with asyncio.TaskGroup() as tasks:
-            for container in self._main:
-                tasks.create_task(container.run())
+            if container.is_sidecar:
+                started = asyncio.create_task(container.has_started.wait())
+                running = sidecars.create_task(container.run())
+                try:
+                    await asyncio.wait([started, running], return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    started.cancel()
+                if running.done():
+                    return False
+            elif not await container.run():
+                return False
+        return True
 
     async def _stop_on(self, trigger: asyncio.Event) -> None:
         await trigger.wait()
-        grace = self._sandbox.pod["metadata"]["deletionGracePeriodSeconds"]
-        await asyncio.gather(*(container.stop(grace) for container in self._init + self._main))
+        await self._stop(self._sandbox.pod["metadata"]["deletionGracePeriodSeconds"])
+
+    async def _stop(self, grace: float) -> None:
+        """Sidecars stop after the other containers, the last one first."""
+        everyone = self._init + self._main
+        await asyncio.gather(
+            *(
+                container.stop(grace, after=everyone[index + 1 :] if container.is_sidecar else ())
+                for index, container in enumerate(everyone)
+            )
+        )
 
     async def _mount_volumes(self) -> bool:
         while not self._deleting.is_set():

@@ -11,8 +11,13 @@ def pod_status(
 ) -> Object:
     """Build it from the containers' statuses. `finished` means that none of them will run again."""
     phase = _phase(main, finished)
-    uninitialized = _not_ready(init, "ContainersNotInitialized", "incomplete")
-    unready = _not_ready(main, "ContainersNotReady", "unready")
+    specs = pod["spec"].get("initContainers", [])
+    sidecars = [each for each, spec in zip(init, specs, strict=True) if spec.get("restartPolicy") == "Always"]
+    # A sidecar holds up the pod only until it has started, and from then on counts towards readiness.
+    is_under_way = any("containerID" in each for each in main)
+    awaited = [each for each in init if each not in sidecars or not (each["started"] or is_under_way)]
+    uninitialized = _not_ready(awaited, "ContainersNotInitialized", "incomplete")
+    unready = _not_ready([*sidecars, *main], "ContainersNotReady", "unready")
     if finished:
         unready = ("PodCompleted" if phase == "Succeeded" else "PodFailed", None)
     conditions: dict[str, _Unmet] = {

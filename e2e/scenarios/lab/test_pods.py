@@ -216,6 +216,31 @@ def test_deletion_runs_the_hook_then_sigterm_then_sigkill(lab, namespace, pods):
     assert "stuck" in pods.events("stubborn", "FailedPreStopHook")[0]
 
 
+def test_native_sidecars_start_first_and_stop_last(lab, namespace, pods):
+    def logging(name, **fields):
+        # The pause lets a container that is wrongly stopped at the same time write first.
+        stop = f"{'sleep 0.5; ' * (name == 'main')}echo stop {name} >> /order/log; exit"
+        script = f"trap '{stop}' TERM; echo start {name} >> /order/log; while true; do sleep 0.1; done"
+        probe = {"exec": {"command": ["grep", name, "/order/log"]}, "failureThreshold": 30}
+        mounts = [{"name": "order", "mountPath": "/order"}]
+        return pods.spec(script, name=name, volumeMounts=mounts, startupProbe=probe, **fields)["containers"][
+            0
+        ]
+
+    pod = {
+        "volumes": [{"name": "order", "hostPath": {"path": "/mnt/order"}}],
+        "initContainers": [logging(name, restartPolicy="Always") for name in ("first", "second")],
+        "containers": [logging("main")],
+    }
+    pods.create("ordered", pod=pod)
+    pods.wait_until_ready("ordered")
+    lab.api.delete("Pod", "ordered", namespace)
+    pods.wait_until_gone("ordered")
+
+    order = lab.layout.host_path(pods.node, "/mnt/order/log").read_text().splitlines()
+    assert order == ["start first", "start second", "start main", "stop main", "stop second", "stop first"]
+
+
 def test_the_images_entrypoint_serves_a_model(lab, namespace, pods):
     pods.create(
         "engine",
