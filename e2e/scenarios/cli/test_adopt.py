@@ -104,10 +104,8 @@ def test_a_pod_with_the_servers_defaults_filled_in_is_accepted_again(lab, new, i
 
     new.wait_phase("Healthy")
     after = new.children("ReplicaSet")[0]["spec"]["template"]["spec"]
-    assert (after["containers"][1], after["initContainers"]) == (
-        before["containers"][1],
-        before["initContainers"],
-    )
+    sidecar = before["containers"][1] | {"restartPolicy": "Always"}
+    assert after["initContainers"] == [*before["initContainers"], sidecar]
     assert "automountServiceAccountToken" not in after
 
 

@@ -45,6 +45,12 @@ class _Mount(_Named):
     mount_path: str = ""
 
 
+class _Probe(Model):
+    initial_delay_seconds: StrictInt = 0
+    period_seconds: StrictInt = 0
+    failure_threshold: StrictInt = 0
+
+
 class _Container(_Named):
     resources: Resources = Resources()
     ports: list[Manifest] = Field(default=[])
@@ -52,8 +58,8 @@ class _Container(_Named):
     env_from: list[dict[str, str | dict[str, Any]]] = Field(default=[])
     volume_mounts: list[_Mount] = Field(default=[])
     lifecycle: Manifest = Field(default={})
-    startup_probe: Manifest = Field(default={})
-    liveness_probe: Manifest = Field(default={})
+    startup_probe: _Probe = _Probe()
+    liveness_probe: _Probe = _Probe()
 
 
 class _Pod(Model):

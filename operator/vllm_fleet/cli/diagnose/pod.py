@@ -24,6 +24,7 @@ from vllm_fleet.diagnosis.crashes import (
 )
 from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner, diagnose_text, quote
 from vllm_fleet.manifests.metadata import child_name
+from vllm_fleet.manifests.ports import running_containers
 from vllm_fleet.manifests.resolved_revision import facts_of
 from vllm_fleet.manifests.revision import read_revision
 
@@ -101,7 +102,7 @@ async def _image(kube: Kube, pod: Manifest, container: Manifest) -> ImageFacts |
         name = child_name(labels[DEPLOYMENT_LABEL], labels[REVISION_LABEL])
         if record := await kube.get(CONTROLLER_REVISIONS, name, pod["metadata"]["namespace"]):
             return facts_of(read_revision(record), PolicySpec())
-    images = {each["name"]: each["image"] for each in pod["spec"]["containers"]}
+    images = {each["name"]: each["image"] for each in running_containers(pod["spec"])}
     with suppress(KeyError, ValueError):
         return image_facts(ImageReference.parse(images[container["name"]]), None)
     return None

@@ -1,0 +1,80 @@
+"""Keeps a pod's other containers running until vLLM has drained, whatever their images hold."""
+
+from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.names import CONTAINER
+from vllm_fleet.manifests.pod import vllm_container
+from vllm_fleet.manifests.ports import Target, is_native_sidecar, protocol_of, with_probe_ports
+
+_DEFAULT_GRACE_SECONDS = 30
+
+
+def with_native_sidecars(template: Manifest, drain_seconds: int) -> Manifest:
+    """The kubelet stops all of `containers` at once, but a native sidecar only after they have ended."""
+    pod = template["spec"]
+    others = [each for each in pod["containers"] if each["name"] != CONTAINER]
+    init = [*pod.get("initContainers", ()), *map(_native, filter(_can_start_first, others))]
+    staying = [_sleeping(each, drain_seconds) for each in others if not _can_start_first(each)]
+    vllm = vllm_container(template)
+    ports = list(vllm.get("ports", ()))
+    init = [_hand_over_ports(each, ports) if is_native_sidecar(each) else each for each in init]
+    containers = {"containers": [vllm | {"ports": ports}, *staying]}
+    return template | {"spec": pod | containers | ({"initContainers": init} if init else {})}
+
+
+def _can_start_first(container: Manifest) -> bool:
+    """vLLM would wait for a native sidecar's postStart hook, which may itself be waiting for vLLM."""
+    restarts = container.get("restartPolicy", "Always") == "Always"
+    return restarts and "postStart" not in container.get("lifecycle", {})
+
+
+def _native(container: Manifest) -> Manifest:
+    """vLLM would wait for its startup probe too, and a proxy's probe often leads to vLLM."""
+    native: Manifest = container | {"restartPolicy": "Always"}
+    if startup := native.pop("startupProbe", None):
+        tries = (startup.get("failureThreshold") or 3) * (startup.get("periodSeconds") or 10)
+        allowed = startup.get("initialDelaySeconds", 0) + tries
+        readiness = {key: value for key, value in startup.items() if key != "terminationGracePeriodSeconds"}
+        native.setdefault("readinessProbe", readiness)
+        if liveness := native.get("livenessProbe"):
+            delay = max(allowed, liveness.get("initialDelaySeconds", 0))
+            native["livenessProbe"] = liveness | {"initialDelaySeconds": delay}
+    return native
+
+
+def _sleeping(container: Manifest, drain_seconds: int) -> Manifest:
+    """The kubelet does the sleeping, so it takes no shell. It cannot tell that the drain has ended early."""
+    hooks = container.get("lifecycle", {})
+    if "preStop" in hooks or not drain_seconds:
+        return container
+    # The hook runs before a failed probe's restart too.
+    probes = {
+        name: {"terminationGracePeriodSeconds": _DEFAULT_GRACE_SECONDS} | container[name]
+        for name in ("startupProbe", "livenessProbe")
+        if name in container
+    }
+    return container | probes | {"lifecycle": hooks | {"preStop": {"sleep": {"seconds": drain_seconds}}}}
+
+
+def _hand_over_ports(sidecar: Manifest, ports: list[Manifest]) -> Manifest:
+    """Moves its named ports and host ports to `ports`, unless they are taken there.
+
+    Before Kubernetes 1.33, a Service finds a port's name only in `containers`. A pod has one network, so
+    the port reaches the same process whichever container declares it.
+    """
+    kept: list[Manifest] = []
+    numbers: dict[str, Target] = {}
+    for port in sidecar.get("ports", ()):
+        if not (port.get("name") or port.get("hostPort")) or any(_clash(port, each) for each in ports):
+            kept.append(port)
+            continue
+        ports.append(port)
+        if "name" in port:
+            numbers[str(port["name"])] = port.get("containerPort", 0)
+    rest = {key: value for key, value in with_probe_ports(sidecar, numbers).items() if key != "ports"}
+    return rest | ({"ports": kept} if kept else {})
+
+
+def _clash(one: Manifest, other: Manifest) -> bool:
+    same_number = one.get("containerPort") == other.get("containerPort")
+    same_name = "name" in one and one["name"] == other.get("name")
+    return same_name or (same_number and protocol_of(one) == protocol_of(other))

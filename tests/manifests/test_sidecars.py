@@ -1,0 +1,78 @@
+import pytest
+
+from tests.manifests.samples import spec, template
+from vllm_fleet.api.findings import Refusal
+from vllm_fleet.api.rollout import DrainOptions
+from vllm_fleet.manifests.drain import with_drain
+from vllm_fleet.manifests.revision import Revision
+
+PROXY = {"name": "proxy", "image": "distroless"}
+NATIVE = {"restartPolicy": "Always"}
+HEALTH = {"httpGet": {"path": "/health", "port": 4180}}
+HOOK = {"exec": {"command": ["/hook"]}}
+AUTH = {"name": "auth", "containerPort": 4180}
+
+
+def pod(*containers, init=()):
+    fields = {"podTemplate": {"spec": {"containers": list(containers), "initContainers": list(init)}}}
+    return with_drain(template(**fields), DrainOptions(), Revision(spec(**fields)))["spec"]
+
+
+def test_a_sidecar_becomes_native_and_starts_after_the_init_containers():
+    fetch = {"name": "fetch", "image": "fetch"}
+    result = pod(PROXY, init=[fetch])
+    assert [each["name"] for each in result["containers"]] == ["vllm"]
+    assert result["initContainers"] == [fetch, PROXY | NATIVE]
+
+
+def test_a_pod_without_sidecars_gets_no_init_containers():
+    assert "initContainers" not in with_drain(template(), DrainOptions(), Revision(spec()))["spec"]
+
+
+def test_a_startup_probe_holds_up_readiness_and_liveness_but_not_vllm():
+    startup = HEALTH | {"failureThreshold": 60, "initialDelaySeconds": 5}
+    probes = {"startupProbe": startup | {"terminationGracePeriodSeconds": 1}, "livenessProbe": HEALTH}
+    expected = {"readinessProbe": startup, "livenessProbe": HEALTH | {"initialDelaySeconds": 605}}
+    assert pod(PROXY | probes)["initContainers"] == [PROXY | NATIVE | expected]
+
+
+def test_a_readiness_probe_of_its_own_is_kept():
+    [sidecar] = pod(PROXY | {"startupProbe": HEALTH, "readinessProbe": HOOK})["initContainers"]
+    assert sidecar == PROXY | NATIVE | {"readinessProbe": HOOK}
+
+
+def test_a_probe_with_text_for_a_number_is_refused():
+    with pytest.raises(Refusal, match="periodSeconds"):
+        pod(PROXY | {"startupProbe": HEALTH | {"periodSeconds": "5"}})
+
+
+@pytest.mark.parametrize("is_native", [False, True])
+def test_a_named_port_is_declared_where_every_kubernetes_version_finds_it(is_native):
+    def handlers(port):
+        return {
+            "readinessProbe": {"tcpSocket": {"port": port}},
+            "lifecycle": {"preStop": {"httpGet": {"port": port}}},
+        }
+
+    unnamed = {"containerPort": 9901}
+    proxy = PROXY | {"ports": [AUTH, unnamed]} | handlers("auth")
+    result = pod(init=[proxy | NATIVE]) if is_native else pod(proxy)
+    assert result["containers"][0]["ports"][1:] == [AUTH]
+    assert result["initContainers"] == [PROXY | NATIVE | {"ports": [unnamed]} | handlers(4180)]
+
+
+@pytest.mark.parametrize("port", [AUTH | {"name": "http"}, AUTH | {"containerPort": 8000}])
+def test_a_port_that_vllms_container_cannot_declare_twice_stays(port):
+    result = pod(PROXY | {"ports": [port]})
+    assert (len(result["containers"][0]["ports"]), result["initContainers"][0]["ports"]) == (1, [port])
+
+
+def test_a_sidecar_whose_hook_may_wait_for_vllm_starts_beside_it_and_sleeps_through_the_drain():
+    [_, sidecar] = pod(PROXY | {"lifecycle": {"postStart": HOOK}, "livenessProbe": HEALTH})["containers"]
+    assert sidecar["lifecycle"] == {"postStart": HOOK, "preStop": {"sleep": {"seconds": 615}}}
+    assert sidecar["livenessProbe"]["terminationGracePeriodSeconds"] == 30
+
+
+def test_a_sidecar_with_both_hooks_is_left_alone():
+    proxy = PROXY | {"lifecycle": {"postStart": HOOK, "preStop": HOOK}}
+    assert pod(proxy)["containers"][1] == proxy
