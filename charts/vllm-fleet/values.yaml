@@ -77,6 +77,8 @@ networkPolicy:
     # By default the pods of the same namespace. Add your Gateway's.
     clientsFrom:
       - podSelector: {}
+    # The pods' ports that they may call. Behind an authenticating sidecar, give its port in place of vLLM's.
+    clientPorts: [8000]
 
 migrations:
   # Let the operator write to Nodes, which only a CUDAMigration with retireOldPools: Cordon asks for.

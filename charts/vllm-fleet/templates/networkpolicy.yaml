@@ -66,7 +66,7 @@ spec:
           podSelector:
             matchLabels:
               {{- include "vllm-fleet.operatorLabels" $ | nindent 14 }}
-        {{- range concat $scrapers $clients }}
+        {{- range $scrapers }}
         - {{ toJson . }}
         {{- end }}
         {{- if not $deployments }}
@@ -74,6 +74,13 @@ spec:
         - podSelector:
             matchExpressions: [{key: vllmfleet.io/deployment, operator: Exists}]
         {{- end }}
+    {{- with $clients }}
+    - from: {{ toJson . }}
+      ports:
+        {{- range $policy.models.clientPorts | default (list 8000) }}
+        - {port: {{ toJson . }}}
+        {{- end }}
+    {{- end }}
 {{- range $deployments }}
 ---
 apiVersion: networking.k8s.io/v1

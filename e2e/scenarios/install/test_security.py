@@ -150,6 +150,15 @@ def test_the_network_policy_lets_a_deployments_pods_copy_to_each_other(
     assert allows(policies, pod("search", "old"), new, 8000) == (not deployments)
 
 
+def test_the_network_policy_can_confine_clients_to_a_proxys_port(lab, installation, namespace):
+    models = {"namespaces": [namespace], "clientPorts": [4180]}
+    policies = stored_policies(lab, networkPolicy={"enabled": True, "models": models})
+    client, model = Party(namespace), Party(namespace, {"vllmfleet.io/deployment": "chat"})
+
+    assert [port for port in (4180, 8000) if allows(policies, client, model, port)] == [4180]
+    assert allows(policies, Party("monitoring"), model, 8000)
+
+
 @pytest.mark.slow
 def test_the_network_policies_admit_what_must_pass_and_no_more(lab, chat, image):
     lab.add_node("gpu")
