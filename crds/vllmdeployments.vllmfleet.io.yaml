@@ -638,6 +638,15 @@ spec:
                         maximum: 65535
                         minimum: 1
                         type: integer
+                      targetPort:
+                        description: 'The pod''s port that every Service leads to, such as an authenticating sidecar''s.
+                          A container must declare it. Default: where an adopted Service leads, or else vLLM''s
+                          own port, http.'
+                        maxLength: 15
+                        maximum: 65535
+                        minimum: 1
+                        pattern: ^([0-9]+-?)*[a-z](-?[a-z0-9])*$
+                        x-kubernetes-int-or-string: true
                       annotations:
                         additionalProperties:
                           type: string
@@ -810,6 +819,14 @@ spec:
               url:
                 description: The Service's address within the cluster.
                 type: string
+              targetPort:
+                description: The pod's port that the Service leads to. Absent while that is vLLM's own, and is to
+                  stay so.
+                maxLength: 15
+                maximum: 65535
+                minimum: 1
+                pattern: ^([0-9]+-?)*[a-z](-?[a-z0-9])*$
+                x-kubernetes-int-or-string: true
               stable:
                 properties:
                   revision:

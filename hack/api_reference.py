@@ -111,7 +111,7 @@ def _type(schema: Manifest) -> str:
     if "enum" in schema:
         return _codes(schema["enum"])
     if schema.get("x-kubernetes-int-or-string"):
-        return "count or percentage"
+        return "count or percentage" if "%" in schema["pattern"] else "name or number"
     rules = schema.get("x-kubernetes-validations", ())
     if any(_DURATION_RULE in rule["message"] or "duration(self)" in rule["rule"] for rule in rules):
         return "duration"

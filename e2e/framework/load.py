@@ -5,6 +5,8 @@ import copy
 import json
 import threading
 import time
+import urllib.error
+import urllib.request
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -167,6 +169,15 @@ def chat(url: str, model: str, text: str, api_key: str | None = None) -> str:
             return await response.json()
 
     return str(asyncio.run(ask())["choices"][0]["message"]["content"]).strip()
+
+
+def http_status(url: str) -> int:
+    try:
+        with urllib.request.urlopen(url, timeout=30) as reply:
+            return int(reply.status)
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code
 
 
 async def _read_stream(response: aiohttp.ClientResponse) -> str:

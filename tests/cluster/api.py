@@ -178,6 +178,8 @@ class Transport:
                 return api.apply(body, dry_run=bool(query.get("dryRun")))
             case "PATCH", "application/merge-patch+json":
                 return api.patch(kind, name, namespace, body)
+            case "PATCH", "application/json-patch+json" if body[-1]["path"] == "/spec/ports":
+                return api.patch(kind, name, namespace, {"spec": {"ports": body[-1]["value"]}})
             case "DELETE", _:
                 grace, preconditions = body.get("gracePeriodSeconds"), body.get("preconditions")
                 return api.delete(kind, name, namespace, grace=grace, preconditions=preconditions)

@@ -67,7 +67,14 @@ class Kubernetes:
             own = {
                 "generateName": f"{metadata['name']}-",
                 "namespace": metadata["namespace"],
-                "ownerReferences": [{"kind": "ReplicaSet", "uid": metadata["uid"], "controller": True}],
+                "ownerReferences": [
+                    {
+                        "kind": "ReplicaSet",
+                        "name": metadata["name"],
+                        "uid": metadata["uid"],
+                        "controller": True,
+                    }
+                ],
             }
             pod = {"apiVersion": "v1", "kind": "Pod", "spec": spec["template"]["spec"]}
             self._api.create(pod | {"metadata": spec["template"]["metadata"] | own})

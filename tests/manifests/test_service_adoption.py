@@ -2,9 +2,10 @@ import pytest
 
 from tests.manifests.samples import spec
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
+from vllm_fleet.api.status import Status
 from vllm_fleet.manifests.pod import pod_template
 from vllm_fleet.manifests.revision import Revision
-from vllm_fleet.manifests.service import WAY_BACK_ANNOTATION, ServiceAdoption
+from vllm_fleet.manifests.service_adoption import WAY_BACK_ANNOTATION, ServiceAdoption
 
 WEB = {"name": "web", "port": 80, "targetPort": 8080, "nodePort": 30080}
 SERVICE = {"metadata": {"resourceVersion": "7"}, "spec": {"selector": {"app": "old"}, "ports": [WEB]}}
@@ -57,3 +58,62 @@ def test_the_way_back_survives_a_repair_and_a_new_owner():
 )
 def test_a_service_that_would_lose_requests_or_has_an_owner_is_refused(change, cause):
     assert cause in adoption(merge(SERVICE, change)).obstacle.message
+
+
+def sidecar(name="proxy", port_name="auth", number=4180):
+    return {"name": name, "ports": [{"name": port_name, "containerPort": number}]}
+
+
+def old_pod(*sidecars):
+    gpu = {"limits": {"nvidia.com/gpu": 1}}
+    return {"containers": [*sidecars, sidecar("main", "api", 8080) | {"resources": gpu}]}
+
+
+def takeover(targets, old, new, stated=None):
+    ports = [{"port": 80 + index, "targetPort": target} for index, target in enumerate(targets)]
+    options = {"port": 80, "adopt": True, "targetPort": stated}
+    wanted = spec(traffic={"service": options}, podTemplate={"spec": {"containers": new}})
+    deployment = VLLMDeployment(metadata=Metadata(name="chat", uid="1"), spec=wanted)
+    service = merge(SERVICE, {"spec": {"ports": ports}})
+    return ServiceAdoption(deployment, service, pod_template("chat", Revision(wanted)), old, stated)
+
+
+@pytest.mark.parametrize(
+    ("targets", "old", "new", "stated", "cause"),
+    [
+        (["http"], [old_pod(sidecar(port_name="http"))], [sidecar()], None, "proxy, and would lead to vLLM"),
+        (["http"], [old_pod(sidecar(port_name="http"))], [sidecar()], "http", "would lead to vLLM"),
+        ([8000], [old_pod(sidecar(number=8000))], [sidecar()], None, "would lead to vLLM"),
+        ([4180], [old_pod(sidecar())], [], None, "would lead to vLLM"),
+        (["auth"], [old_pod(sidecar())], [sidecar("logs", number=9)], None, "port 9 of logs"),
+        (["api"], [old_pod()], [sidecar(port_name="api")], None, "main, and would lead to port 4180"),
+        ([8080, "http"], [old_pod(sidecar(port_name="http"))], [sidecar()], None, "port 81 leads to the"),
+        (["http"], [], [sidecar()], None, "may be vLLM's or a sidecar's"),
+        ([4180], [old_pod({"name": "proxy"})], [], None, "may be vLLM's or a sidecar's"),
+    ],
+)
+def test_a_takeover_never_changes_which_container_a_port_reaches(targets, old, new, stated, cause):
+    assert cause in takeover(targets, old, new, stated).obstacle.message
+
+
+@pytest.mark.parametrize(
+    ("target", "old", "stated", "result"),
+    [
+        ("http", [old_pod(sidecar(port_name="http"))], 4180, 4180),
+        ("auth", [old_pod(sidecar())], None, "auth"),
+        ("api", [old_pod(sidecar())], None, "http"),
+        ("api", [old_pod()], "auth", "auth"),
+        (8080, [], "http", "http"),
+    ],
+)
+def test_a_port_follows_its_container(target, old, stated, result):
+    taken = takeover([target], old, [sidecar()], stated)
+    assert taken.obstacle is None
+    assert taken.patch()["spec"]["ports"] == [{"port": 80, "targetPort": result}]
+
+
+def test_a_reset_service_returns_to_the_recorded_port():
+    taken = takeover(["http"], [], [sidecar()], 4180)
+    reset = merge(merge(taken.service, taken.patch()), {"spec": taken.service["spec"]})
+    recorded = taken.deployment.model_copy(update={"status": Status(target_port=4180)})
+    assert ServiceAdoption(recorded, reset, taken.template).current_target == 4180

@@ -8,7 +8,7 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.validation import valid_deployment
 from vllm_fleet.manifests.pod import pod_template, vllm_container
 from vllm_fleet.manifests.revision import Revision
-from vllm_fleet.manifests.service import ServiceAdoption
+from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.workloads.adopt.convert import convert
 from vllm_fleet.workloads.adopt.notes import NotAdoptable
 

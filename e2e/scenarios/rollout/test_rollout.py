@@ -1,10 +1,8 @@
 """No request is lost to a planned change: migrations, and the ways back."""
 
-import urllib.error
-import urllib.request
-
 import pytest
 
+from e2e.framework.load import http_status
 from e2e.framework.lossless import lossless
 from e2e.framework.rollouts import (
     ANALYZE,
@@ -37,15 +35,6 @@ def next_answers(load, count):
 
 def wait_for_new_build(load):
     load.wait_until(lambda counts: counts.lost or any(NEW in name for name in counts.fingerprints))
-
-
-def http_status(url):
-    try:
-        with urllib.request.urlopen(url, timeout=30) as reply:
-            return reply.status
-    except urllib.error.HTTPError as error:
-        with error:
-            return error.code
 
 
 def test_no_request_is_lost_to_a_migration_and_the_operator_can_die_in_the_middle(

@@ -134,6 +134,21 @@ CountOrPercent = Annotated[
 ]
 
 
+_PORT_NAME = "^([0-9]+-?)*[a-z](-?[a-z0-9])*$"
+PortNameOrNumber = Annotated[
+    Annotated[int, Field(ge=1, le=65535)] | Annotated[str, Field(pattern=_PORT_NAME, max_length=15)],
+    WithJsonSchema(
+        {
+            "x-kubernetes-int-or-string": True,
+            "pattern": _PORT_NAME,
+            "maxLength": 15,
+            "minimum": 1,
+            "maximum": 65535,
+        }
+    ),
+]
+
+
 def count_of(value: int | str, total: int, rounding: Callable[[float], int]) -> int:
     """A CountOrPercent as a count."""
     return value if isinstance(value, int) else rounding(int(value.removesuffix("%")) * total / 100)

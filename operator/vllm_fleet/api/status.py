@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from vllm_fleet.api.base import Model, Timestamp
+from vllm_fleet.api.base import Model, PortNameOrNumber, Timestamp
 from vllm_fleet.api.checks import Check
 from vllm_fleet.api.commands import Acknowledgement
 from vllm_fleet.api.evidence import Evidence
@@ -197,6 +197,8 @@ class Status(Model):
     """Selects those pods, for autoscalers."""
     url: str | None = None
     """The Service's address within the cluster."""
+    target_port: PortNameOrNumber | None = None
+    """The pod's port that the Service leads to. Absent while that is vLLM's own, and is to stay so."""
     stable: RevisionStatus | None = None
     """The revision that serves."""
     target: RevisionStatus | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from vllm_fleet.api.base import Duration, Model, ObjectName, ServiceName
+from vllm_fleet.api.base import Duration, Model, ObjectName, PortNameOrNumber, ServiceName
 from vllm_fleet.api.names import PORT
 
 Hostname = Annotated[
@@ -23,6 +23,9 @@ class ServiceOptions(Model):
     """Default: ClusterIP."""
     port: int = Field(default=PORT, ge=1, le=65535)
     """Default: 8000."""
+    target_port: PortNameOrNumber | None = None
+    """The pod's port that every Service leads to, such as an authenticating sidecar's. A container must
+    declare it. Default: where an adopted Service leads, or else vLLM's own port, http."""
     annotations: dict[str, str] = Field(default={}, max_length=64)
     """Annotations for the Service, such as a load balancer's settings."""
     adopt: bool = False

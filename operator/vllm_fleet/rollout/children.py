@@ -9,7 +9,7 @@ from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, drain_settings
 from vllm_fleet.manifests.metadata import TrafficState, traffic_metadata
 from vllm_fleet.manifests.revision import controller_revision
-from vllm_fleet.manifests.service import ServiceAdoption
+from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.manifests.warmup import prefetch_job
 from vllm_fleet.rollout.changes import driver_under
 from vllm_fleet.rollout.input import RolloutInput

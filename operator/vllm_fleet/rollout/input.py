@@ -10,6 +10,7 @@ from vllm_fleet.api.checks import Check
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Spec, VLLMDeployment
 from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.names import PORT_NAME
 from vllm_fleet.api.status import Status
 from vllm_fleet.cluster.capacity import Capacity
 from vllm_fleet.cluster.pods import PodInfo
@@ -17,6 +18,7 @@ from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.nodes.node import NOT_READY
+from vllm_fleet.manifests.ports import Target
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.manifests.routers import Router, router_of
@@ -101,6 +103,14 @@ class Direction:
 
 
 @dataclass(frozen=True)
+class TargetPort:
+    in_force: Target = PORT_NAME
+    """The pod's port that the Service leads to."""
+    wanted: Target = PORT_NAME
+    """Differs while a revision that may serve lacks it."""
+
+
+@dataclass(frozen=True)
 class RolloutInput:
     now: datetime
     deployment: VLLMDeployment
@@ -119,6 +129,7 @@ class RolloutInput:
     model_review: ModelReview = field(default_factory=ModelReview)
     volume_warning: Finding | None = None
     has_service: bool = True
+    target_port: TargetPort = field(default_factory=TargetPort)
     route: RouteState = field(default_factory=RouteState)
     usage: GpuUsage = field(default_factory=GpuUsage)
     autoscaled_pools: frozenset[str] = frozenset()

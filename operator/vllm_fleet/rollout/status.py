@@ -13,7 +13,7 @@ from vllm_fleet.rollout.allocation.desired import DesiredState
 from vllm_fleet.rollout.changes import changes
 from vllm_fleet.rollout.compatibility import no_eligible_node, pool_statuses, pools_in_use
 from vllm_fleet.rollout.health import Health, assess
-from vllm_fleet.rollout.input import RevisionState, RolloutInput
+from vllm_fleet.rollout.input import RevisionState, RolloutInput, TargetPort
 from vllm_fleet.rollout.state import RolloutState
 
 # A condition before it has its times: type, whether it holds (None: unknown), reason, message.
@@ -49,6 +49,7 @@ def next_status(state: RolloutState, desired: DesiredState, activity: Health | N
         url=f"http://{host}:{observed.spec.traffic.service.port}"
         if observed.has_service
         else observed.status.url,
+        target_port=observed.target_port.in_force if observed.target_port != TargetPort() else None,
         stable=stable_status,
         target=target_status,
         previous=previous_status,

@@ -22,6 +22,8 @@ _RELATED = (
     resources.Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"),
     resources.Resource("keda.sh/v1alpha1", "ScaledObject", "scaledobjects"),
     resources.Resource("monitoring.coreos.com/v1", "PodMonitor", "podmonitors"),
+    resources.Resource("inference.networking.k8s.io/v1", "InferencePool", "inferencepools"),
+    resources.Resource("inference.networking.x-k8s.io/v1alpha2", "InferencePool", "inferencepools"),
 )
 
 

@@ -7,10 +7,12 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.clients.kube.errors import Conflict, KubeError
 from vllm_fleet.controllers.api_errors import NotOurs, refusal
 from vllm_fleet.controllers.deployment.writer import Writer
-from vllm_fleet.manifests.service import ServiceAdoption, service
+from vllm_fleet.manifests.service import service
+from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.rollout import children
 from vllm_fleet.rollout.input import RolloutInput
 from vllm_fleet.rollout.machine import Decision
+from vllm_fleet.rollout.traffic.target_port import revision_target
 
 
 class Applier:
@@ -32,7 +34,8 @@ class Applier:
         observed, decision = self._observed, self._decision
         if not await self._attempt("Pod", "", self._patch_pods()):
             return
-        for stage in observed.router.render(decision.status.route, decision.revisions):
+        targets = {revision: revision_target(observed, revision) for revision in decision.revisions}
+        for stage in observed.router.render(decision.status.route, targets):
             if not await self._ensure(stage):
                 break
         for revision in decision.revisions:
@@ -56,7 +59,7 @@ class Applier:
         """Returns whether the Service now leads to our pods."""
         deployment = self._observed.deployment
         if adoption is None:
-            return await self._ensure([service(deployment)])
+            return await self._ensure([service(deployment, self._observed.target_port.in_force)])
         if adoption.is_in_force:
             return True
         is_due = children.is_adoption_due(self._observed, adoption)

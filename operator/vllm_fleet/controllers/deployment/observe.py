@@ -15,11 +15,13 @@ from vllm_fleet.controllers.deployment.models import Models
 from vllm_fleet.controllers.deployment.preflight import Preflight
 from vllm_fleet.manifests.drain import without_code
 from vllm_fleet.manifests.metadata import TrafficState
+from vllm_fleet.manifests.ports import Target, target_of
 from vllm_fleet.manifests.references import required_references
 from vllm_fleet.manifests.resolved_revision import awaits_registry, resolved
 from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.routers.httproute import RouteState
-from vllm_fleet.manifests.service import ServiceAdoption, service
+from vllm_fleet.manifests.service import service
+from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.migration.direction import direction_for
 from vllm_fleet.rollout.changes import TAG_MOVED
 from vllm_fleet.rollout.children import service_adoption
@@ -28,6 +30,7 @@ from vllm_fleet.rollout.input import Direction, RevisionState, RolloutInput, Sto
 from vllm_fleet.rollout.model_review import HubAnswer, ModelReview, review_new, review_started
 from vllm_fleet.rollout.nodes.exclusions import without_suspects
 from vllm_fleet.rollout.selection import draft_revision, settle_revision
+from vllm_fleet.rollout.traffic.target_port import adopted_target_port, missing_target_port, own_target_port
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class DeploymentObserver:
 
     async def run(self, now: datetime, refused_write: Finding | None) -> ObserveResult:
         observed = replace(self._from_caches(now), refused_write=refused_write)
+        observed = replace(observed, target_port=own_target_port(observed, self._own_target()))
         if (
             self._is_new
             and not observed.obstacle
@@ -73,11 +77,16 @@ class DeploymentObserver:
             # An answer is about to change the pod, and status has no refusal to uphold.
             return ObserveResult(observed)
         if adoption := await self._adoption(observed):
+            port = adopted_target_port(observed, adoption)
+            adoption = replace(adoption, target_port=port.in_force)
             service_refusal = adoption.obstacle
-            observed = replace(observed, has_service=adoption.is_in_force)
+            observed = replace(observed, has_service=adoption.is_in_force, target_port=port)
+            if service_refusal:  # It has no say over the other Services.
+                observed = replace(observed, target_port=own_target_port(observed, None))
         else:
-            service_refusal = await self._preflight.refused(self._owner, service(self._deployment))
-        stop = service_refusal or await self._preflight_refusal(observed)
+            ours = service(self._deployment, observed.target_port.in_force)
+            service_refusal = await self._preflight.refused(self._owner, ours)
+        stop = service_refusal or missing_target_port(observed) or await self._preflight_refusal(observed)
         warning, stop = (stop, None) if stop and stop.severity is Severity.WARNING else (None, stop)
         route = observed.route
         missing = None if route.accepted else await self._preflight.missing_gateway(self._deployment)
@@ -97,10 +106,21 @@ class DeploymentObserver:
         if cached and cached.owner_uid is None:
             kept = json.loads(cached.content)
             adoption = service_adoption(observed, {"metadata": kept, "spec": kept["spec"]})
-            if adoption.is_in_force:
+            if replace(adoption, target_port=adopted_target_port(observed, adoption).in_force).is_in_force:
                 return adoption
         found = await self._preflight.foreign_service(self._owner, name)
-        return service_adoption(observed, found) if found else None
+        if found is None:
+            return None
+        adoption = service_adoption(observed, found)
+        if adoption.has_happened:
+            return adoption
+        return replace(adoption, old_pods=await self._preflight.pods_behind(self._owner, found))
+
+    def _own_target(self) -> Target | None:
+        """Where our Service leads, also under a name that it is about to lose."""
+        services = (c for c in self._children if c.kind == "Service" and c.revision is None)
+        ports = (port for child in services for port in json.loads(child.content)["spec"].get("ports", ()))
+        return next(map(target_of, ports), None)
 
     def _from_caches(self, now: datetime) -> RolloutInput:
         policy, fleet, kept = self._cluster.policy, self._cluster.fleet, self._kept.values()

@@ -8,6 +8,7 @@ from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.names import DEPLOYMENT_LABEL
 from vllm_fleet.clients.kube import resources
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Invalid, KubeError
@@ -55,6 +56,19 @@ class Preflight:
     async def foreign_service(self, owner: Metadata, name: str) -> Manifest | None:
         found = await self._kube.get(resources.SERVICES, name, owner.namespace)
         return None if found is None or read_child(found).belongs_to(owner, name) else found
+
+    async def pods_behind(self, owner: Metadata, service: Manifest) -> list[Manifest]:
+        """The specs of other people's pods that a Service selects. The cache keeps none of their ports."""
+        selector = ",".join(
+            f"{key}={value}" for key, value in (service["spec"].get("selector") or {}).items()
+        )
+        pods = await self._kube.list(resources.PODS, owner.namespace, labels=selector) if selector else []
+        return [
+            pod["spec"]
+            for pod in pods
+            if (pod["metadata"].get("labels") or {}).get(DEPLOYMENT_LABEL) != owner.name
+            and (pod.get("status") or {}).get("phase") not in ("Succeeded", "Failed")
+        ]
 
     async def missing_gateway(self, deployment: VLLMDeployment) -> Finding | None:
         options = deployment.spec.traffic.gateway

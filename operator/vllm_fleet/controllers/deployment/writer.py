@@ -15,7 +15,7 @@ from vllm_fleet.cluster.records import APPLIED_ANNOTATION, Child, comparable, re
 from vllm_fleet.controllers.api_errors import NotOurs
 from vllm_fleet.controllers.cluster_cache import CHILD_RESOURCES, ClusterCache
 from vllm_fleet.manifests.merge import matches, merge
-from vllm_fleet.manifests.service import ServiceAdoption
+from vllm_fleet.manifests.service_adoption import ServiceAdoption
 
 _RESOURCES = {resource.kind: resource for resource in CHILD_RESOURCES}
 # No object has this version, so an apply that names it can create but never take over.

@@ -1,6 +1,6 @@
 """How requests are divided among revisions."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Protocol
 
@@ -8,6 +8,7 @@ from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import RouteStatus
+from vllm_fleet.manifests.ports import Target
 from vllm_fleet.manifests.routers.httproute import HTTPRouteRouter, RouteState
 from vllm_fleet.manifests.routers.service import ServiceRouter
 
@@ -32,8 +33,11 @@ class Router(Protocol):
     def timers(self, route: RouteStatus | None) -> list[datetime]:
         """When its answers change by time alone."""
 
-    def render(self, route: RouteStatus | None, revisions: Iterable[str]) -> list[list[Manifest]]:
-        """Its objects in stages. Each refers to those of the stage before."""
+    def render(self, route: RouteStatus | None, targets: Mapping[str, Target]) -> list[list[Manifest]]:
+        """Its objects in stages. Each refers to those of the stage before.
+
+        `targets` has the port that reaches each revision.
+        """
 
 
 def router_of(deployment: VLLMDeployment, live: RouteState, now: datetime) -> Router:

@@ -1,7 +1,7 @@
 """Divides requests by exact weights, with an HTTPRoute and a Service for each revision."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -13,6 +13,7 @@ from vllm_fleet.api.names import PORT, PORT_NAME
 from vllm_fleet.api.status import RouteStatus
 from vllm_fleet.api.traffic import GatewayOptions
 from vllm_fleet.manifests.metadata import child_name, owned, owned_by_revision, revision_labels
+from vllm_fleet.manifests.ports import Target
 
 _GROUP = "gateway.networking.k8s.io"
 _ACCEPTANCE_SECONDS = 30
@@ -72,14 +73,14 @@ class HTTPRouteRouter:
         waits = [self._lag_seconds] if self._live.accepted else [_ACCEPTANCE_SECONDS, self._lag_seconds]
         return [_after(route, wait) for wait in waits] if route else []
 
-    def render(self, route: RouteStatus | None, revisions: Iterable[str]) -> list[list[Manifest]]:
+    def render(self, route: RouteStatus | None, targets: Mapping[str, Target]) -> list[list[Manifest]]:
         if route is None:
             return []
-        backends = [_revision_service(self._owner, revision) for revision in revisions]
+        backends = [_revision_service(self._owner, revision, target) for revision, target in targets.items()]
         return [backends, [http_route(self._owner, self._options, route.weights)]]
 
 
-def _revision_service(owner: Metadata, revision: str) -> Manifest:
+def _revision_service(owner: Metadata, revision: str, target: Target) -> Manifest:
     """Selects every pod of the revision, so that a weight takes effect without any label having to move."""
     return {
         "apiVersion": "v1",
@@ -87,7 +88,7 @@ def _revision_service(owner: Metadata, revision: str) -> Manifest:
         "metadata": owned_by_revision(owner, revision),
         "spec": {
             "selector": revision_labels(owner.name, revision),
-            "ports": [{"name": PORT_NAME, "port": PORT, "protocol": "TCP", "targetPort": PORT_NAME}],
+            "ports": [{"name": PORT_NAME, "port": PORT, "protocol": "TCP", "targetPort": target}],
         },
     }
 

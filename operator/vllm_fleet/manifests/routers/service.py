@@ -1,10 +1,11 @@
 """Divides requests by the number of pods that the Service selects, so a label is all that it takes."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from datetime import datetime
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.status import RouteStatus
+from vllm_fleet.manifests.ports import Target
 
 
 class ServiceRouter:
@@ -24,5 +25,5 @@ class ServiceRouter:
     def timers(self, route: RouteStatus | None) -> list[datetime]:
         return []
 
-    def render(self, route: RouteStatus | None, revisions: Iterable[str]) -> list[list[Manifest]]:
+    def render(self, route: RouteStatus | None, targets: Mapping[str, Target]) -> list[list[Manifest]]:
         return []

@@ -26,6 +26,7 @@ from vllm_fleet.workloads.adopt.notes import NotAdoptable, Notes
 from vllm_fleet.workloads.adopt.pod import PodConversion, without_defaults
 from vllm_fleet.workloads.adopt.related_objects import RelatedObjects, users_own
 from vllm_fleet.workloads.adopt.secrets import Secrets
+from vllm_fleet.workloads.adopt.services import OldPod
 from vllm_fleet.workloads.adopt.variables import ConfigMaps, Variables
 
 _MANAGED_BY = "app.kubernetes.io/managed-by"
@@ -79,7 +80,7 @@ def _convert(deployment: Manifest, objects: list[Manifest]) -> Adoption:
     spec["gpus"] = gpus.model_dump(by_alias=True, exclude_defaults=True)
     pod = PodConversion(pod, container, spec, notes).run(engine.port)
     related.keep_apart(pod)
-    service = related.service(old_container, engine.port, pod)
+    service = related.service(OldPod(template["spec"], old_container["name"], engine.port), pod)
     annotations = users_own(template.get("metadata", {}).get("annotations", {}))
     pod_metadata = without_defaults({"labels": related.pod_labels(), "annotations": annotations})
     spec |= {

@@ -55,7 +55,10 @@ def engine_fields(
             _add_secret(result, option, variables, secrets, notes)
         elif option.flag == "--host" and option.values != ["::"]:
             if not set(option.values) <= set(ALL_ADDRESSES):
-                notes.warnings.append("--host is left out: the new pods listen on all of their addresses.")
+                notes.warnings.append(
+                    "--host is left out: the new pods listen on all of their addresses. If a sidecar guards"
+                    " vLLM, close port 8000 to clients with a NetworkPolicy."
+                )
         elif option.flag == "--port":
             result.port = _port(option)
         elif not _add_field(result, option):

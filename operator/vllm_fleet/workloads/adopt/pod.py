@@ -10,6 +10,7 @@ from vllm_fleet.compat.affinity.selectors import HOSTNAME
 from vllm_fleet.compat.models.source import TOKEN_VARIABLES
 from vllm_fleet.compat.nodes.node import is_gpu
 from vllm_fleet.manifests.pod import CACHE_PATH, literal_env
+from vllm_fleet.manifests.ports import with_probe_ports
 from vllm_fleet.workloads.adopt.engine import SECRET_FIELDS
 from vllm_fleet.workloads.adopt.notes import NotAdoptable, Notes
 
@@ -145,17 +146,25 @@ class PodConversion:
             if port.get("hostPort"):
                 self._notes.warnings.append(f"hostPort {port['hostPort']} is left out. Use the Service.")
         for container in (self._container, *self._others):
-            if any(
-                p["containerPort"] == PORT or p.get("name") == PORT_NAME for p in container.get("ports", ())
-            ):
+            if any(port["containerPort"] == PORT for port in container.get("ports", ())):
                 raise NotAdoptable(
-                    f"the container {container['name']} has another port that is {PORT} or named {PORT_NAME},"
-                    " and vLLM needs both. Change it first"
+                    f"the container {container['name']} has the port {PORT}, which vLLM needs. Move it to"
+                    " another port first, in the running Deployment and in its Services"
                 )
+            self._free_port_name(container)
         if old_port != PORT:
             self._notes.warnings.append(
                 f"vLLM moves from port {old_port} to {PORT}. An adopted Service follows. Change sidecars,"
                 " NetworkPolicies and scrape settings that name the old port."
+            )
+
+    def _free_port_name(self, container: Manifest) -> None:
+        for port in (port for port in container.get("ports", ()) if port.get("name") == PORT_NAME):
+            port["name"] = name = f"{PORT_NAME}-{port['containerPort']}"
+            container |= with_probe_ports(container, {PORT_NAME: name})
+            self._notes.warnings.append(
+                f"In the new pods {PORT_NAME} is vLLM's port, and that of {container['name']} is {name}."
+                " Change NetworkPolicies and monitors that name it."
             )
 
     def _rest(self) -> Manifest:

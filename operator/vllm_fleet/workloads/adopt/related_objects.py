@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from vllm_fleet.api.base import Manifest, count_of
-from vllm_fleet.api.names import API_VERSION, CONTAINER, DEPLOYMENT_LABEL, PORT, REVISION_LABEL
+from vllm_fleet.api.names import API_VERSION, CONTAINER, DEPLOYMENT_LABEL, PORT, PORT_NAME, REVISION_LABEL
 from vllm_fleet.compat.affinity.selectors import Term, parse_terms, selects, with_labels
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import child_name, common_labels, controller_reference
-from vllm_fleet.manifests.service import declares, serving_selector, target_of
-from vllm_fleet.workloads.adopt.notes import Notes
+from vllm_fleet.manifests.ports import Target, find_port, protocol_of, target_of
+from vllm_fleet.manifests.service import serving_selector
+from vllm_fleet.workloads.adopt.notes import NotAdoptable, Notes
+from vllm_fleet.workloads.adopt.services import OldPod, Rank
 
 # Labels and annotations by which tools keep track of their own objects.
 _BOOKKEEPING = (
@@ -26,6 +28,8 @@ _BOOKKEEPING = (
     "vllmfleet.io/",
 )
 _SELECTORS = {"PodDisruptionBudget": "selector", "NetworkPolicy": "podSelector", "PodMonitor": "selector"}
+# By these, llm-d and AIBrix send requests straight to pods.
+_ROUTER_LABELS = ("llm-d.ai/", "model.aibrix.ai/")
 
 
 def users_own(entries: Mapping[str, str]) -> dict[str, str]:
@@ -51,10 +55,12 @@ class RelatedObjects:
         self._labels = deployment["spec"]["template"].get("metadata", {}).get("labels", {})
 
     def pod_labels(self) -> dict[str, str]:
-        """The old pods' labels, less those by which a Service, budget or controller would catch new ones."""
+        """The old pods' labels, less those by which a router, budget or controller would catch new ones."""
         selectors = [self._deployment["spec"].get("selector", {"matchLabels": self._labels})]
-        selectors += (s for kind in ("Service", "PodDisruptionBudget") for _, s in self._selecting(kind))
+        kinds = ("Service", "InferencePool", "PodDisruptionBudget")
+        selectors += (selector for kind in kinds for _, selector in self._selecting(kind))
         keys = {requirement.key for selector in selectors for requirement in _term(selector)}
+        keys |= {key for key in self._labels if key.startswith(_ROUTER_LABELS)}
         labels = {key: value for key, value in users_own(self._labels).items() if key not in keys}
         for selector in selectors:
             if _term(selector) and _matches(selector, common_labels(self._name) | labels):
@@ -62,8 +68,17 @@ class RelatedObjects:
         if dropped := sorted(keys & self._labels.keys()):
             self._notes.warnings.append(
                 f"The new pods lack the labels {', '.join(dropped)}, so that old selectors do not catch them."
-                f" Point routers, monitors and policies that use them at {DEPLOYMENT_LABEL}={self._name}."
+                f" Point routers that use them at {self._serving}, which leaves out untested pods."
+                f" Monitors and policies need all pods: {DEPLOYMENT_LABEL}={self._name}."
             )
+        if kept := sorted(labels.keys() & self._labels.keys()):
+            self._notes.changes.append(
+                f"Every new pod has the labels {', '.join(kept)}, also while it is untested or rolled back."
+                " Before you apply, remove any by which a router finds pods."
+                f" Routers must select {self._serving}."
+            )
+        for pool, _ in self._selecting("InferencePool"):
+            self._warn(pool, f"selects the old pods. At the cut-over, have it select {self._serving}.")
         for kind in ("NetworkPolicy", "PodMonitor"):
             for found, selector in self._selecting(kind):
                 if not _matches(selector, common_labels(self._name) | labels):
@@ -81,36 +96,64 @@ class RelatedObjects:
                     rule["matchLabelKeys"] = [REVISION_LABEL if k == "pod-template-hash" else k for k in keys]
                 self._notes.changes.append(f"The spreading over {rule['topologyKey']} counts the new pods.")
 
-    def service(self, container: Manifest, old_port: int, pod: Manifest) -> Manifest:
-        """spec.traffic.service. `container` is the old one, and `pod` the new podTemplate.spec."""
-        own = (port.get("name") for port in container.get("ports", ()) if port["containerPort"] == old_port)
-        to_vllm = {old_port, *own}
+    def service(self, old: OldPod, pod: Manifest) -> Manifest:
+        """spec.traffic.service. `pod` is the new podTemplate.spec."""
 
-        def leads_to_vllm(port: Manifest) -> bool:
-            return target_of(port) in to_vllm
+        def rank(service: Manifest) -> Rank:
+            return old.rank(service, self._deployment["metadata"]["name"])
 
+        ranked = sorted((s for s, _ in self._selecting("Service") if s["spec"].get("ports")), key=rank)
         found = self._unshared("Service", "is not adopted: that would take their traffic away")
-        free = [s for s in found if s["spec"].get("ports") and not controller_reference(s["metadata"])]
-        free.sort(key=lambda s: (not any(map(leads_to_vllm, s["spec"]["ports"])), _is_headless(s)))
-        for other in (service for service in found if service not in free[:1]):
-            self._warn(other, f"is not adopted. After the cut-over, have it select {self._serving}.")
-        if not free:
+        free = (s for s in ranked if s in found and not controller_reference(s["metadata"]))
+        chosen = next((s for s in free if rank(s).purpose == rank(ranked[0]).purpose), None)
+        for other in (service for service in found if service is not chosen):
+            ports = (port for port in other["spec"].get("ports", ()) if not old.keeps_target(port))
+            changes = "".join(
+                f", and give its port {port['port']} the targetPort {target}"
+                for port in ports
+                if (target := old.new_target(port))
+            )
+            self._warn(other, f"is not adopted. After the cut-over, have it select {self._serving}{changes}.")
+        stated = self._target_port(chosen or next(iter(ranked), None), old, pod)
+        if chosen is None:
             is_taken = any(each["metadata"]["name"] == self._name for each in self._of_kind("Service"))
             name = child_name(self._name, "fleet") if is_taken else self._name
             self._notes.warnings.append(
                 f"No Service to adopt was found, so the operator makes {name}, on port {PORT}. If there is"
                 " one, set spec.traffic.service to its name and port, with adopt: true."
             )
-            return {"name": name} if is_taken else {}
-        metadata, spec = free[0]["metadata"], free[0]["spec"]
-        main = next(filter(leads_to_vllm, spec["ports"]), spec["ports"][0])
-        for target in map(target_of, spec["ports"]):
-            if target not in to_vllm or target != target_of(main):
-                self._declare(free[0], target, pod)
-        options = {"name": metadata["name"], "port": main["port"], "adopt": True}
+            return ({"name": name} if is_taken else {}) | stated
+        metadata, spec, main = chosen["metadata"], chosen["spec"], old.main_port(chosen)
+        for port in spec["ports"]:
+            if target_of(port) != target_of(main) or not (stated or old.leads_to_vllm(port)):
+                self._carry_over(chosen, port, old, pod)
+        options = {"name": metadata["name"], "port": main["port"], **stated, "adopt": True}
         options |= {"type": spec["type"]} if spec.get("type", "ClusterIP") != "ClusterIP" else {}
         annotations = users_own(metadata.get("annotations", {}))
         return options | ({"annotations": annotations} if annotations else {})
+
+    def _target_port(self, service: Manifest | None, old: OldPod, pod: Manifest) -> Manifest:
+        """Stated wherever a sidecar may stand in front of vLLM, so that it outlives the Service."""
+        if not old.sidecars:
+            return {}
+        main = old.main_port(service) if service else None
+        if service is None or main is None or (target := old.new_target(main)) is None:
+            self._notes.warnings.append(
+                f"No Service shows whether clients pass through {' or '.join(old.sidecars)}. If they do, set"
+                " spec.traffic.service.targetPort to its port, or they will reach vLLM directly."
+            )
+            return {}
+        name = service["metadata"]["name"]
+        if target == PORT:
+            raise NotAdoptable(
+                f"the Service {name} leads to port {PORT}, which is not vLLM's and will be. Move what listens"
+                " there to another port first, in the running Deployment and in its Service"
+            )
+        if target != PORT_NAME:
+            self._declare(service, main, target, pod)
+        where = "straight to vLLM" if target == PORT_NAME else f"to the port {target}"
+        self._notes.changes.append(f"Like port {main['port']} of {name}, every Service leads {where}.")
+        return {"targetPort": target}
 
     def disruption(self, replicas: int) -> Manifest:
         for budget in self._unshared("PodDisruptionBudget", "is not carried over. Check its numbers"):
@@ -138,15 +181,31 @@ class RelatedObjects:
             if claim["metadata"]["name"] in claims and not is_shared:
                 self._warn(claim, "cannot be attached to two nodes, so new pods may wait for the old ones.")
 
-    def _declare(self, service: Manifest, target: int | str, pod: Manifest) -> None:
+    def _carry_over(self, service: Manifest, port: Manifest, old: OldPod, pod: Manifest) -> None:
+        """For a port of the adopted Service that the operator leaves as it is."""
+        target = target_of(port)
+        if old.keeps_target(port):
+            if target not in (PORT, PORT_NAME):
+                self._declare(service, port, target, pod)
+        elif old.leads_to_vllm(port) and old.port != PORT:
+            self._warn(
+                service,
+                f"also leads to vLLM's old port. Remove its port {port['port']} until the cut-over, and then"
+                f" give it the targetPort {PORT_NAME}.",
+            )
+        else:
+            self._warn(
+                service,
+                f"has the targetPort {target}, which is not the same in the new pods. Make it a number.",
+            )
+
+    def _declare(self, service: Manifest, port: Manifest, target: Target, pod: Manifest) -> None:
         """A Service may lead to a port that no container lists, and the operator wants to see each."""
-        if target == PORT or declares({"containers": [], **pod}, target):
+        if find_port(pod, target, protocol := protocol_of(port)):
             return
-        if isinstance(target, str):
-            self._warn(service, f"has the targetPort {target}, which the new pods lack. Make it a number.")
-            return
-        pod |= merge(pod, {"containers": [{"name": CONTAINER, "ports": [{"containerPort": target}]}]})
-        self._warn(service, f"also leads to port {target}. See that something in the new pods listens there.")
+        declared = {"containerPort": target} | ({"protocol": protocol} if protocol != "TCP" else {})
+        pod |= merge(pod, {"containers": [{"name": CONTAINER, "ports": [declared]}]})
+        self._warn(service, f"leads to port {target}. See that something in the new pods listens there.")
 
     @property
     def _serving(self) -> str:
@@ -173,7 +232,8 @@ class RelatedObjects:
     def _selecting(self, kind: str) -> Iterator[tuple[Manifest, Manifest]]:
         for found in self._of_kind(kind):
             selector = found["spec"].get(_SELECTORS.get(kind, "selector"))
-            if kind == "Service":
+            # Before v1, an InferencePool's selector is a plain map too.
+            if kind == "Service" or (kind == "InferencePool" and "matchLabels" not in (selector or {})):
                 selector = {"matchLabels": selector} if selector else None
             if selector is not None and _matches(selector, self._labels):
                 yield found, selector
@@ -183,7 +243,3 @@ class RelatedObjects:
 
     def _warn(self, found: Manifest, text: str) -> None:
         self._notes.warnings.append(f"The {found['kind']} {found['metadata']['name']} {text}")
-
-
-def _is_headless(service: Manifest) -> bool:
-    return bool(service["spec"].get("clusterIP") == "None")
