@@ -1,10 +1,11 @@
 import pytest
 
 from tests.manifests.samples import spec, template
+from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.rollout import DrainOptions
 from vllm_fleet.manifests.drain import with_drain
-from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.manifests.revision import Revision, controller_revision, read_revision
 
 PROXY = {"name": "proxy", "image": "distroless"}
 NATIVE = {"restartPolicy": "Always"}
@@ -23,6 +24,19 @@ def test_a_sidecar_becomes_native_and_starts_after_the_init_containers():
     result = pod(PROXY, init=[fetch])
     assert [each["name"] for each in result["containers"]] == ["vllm"]
     assert result["initContainers"] == [fetch, PROXY | NATIVE]
+
+
+@pytest.mark.parametrize(("is_released", "containers"), [(False, ["vllm"]), (True, ["vllm", "proxy"])])
+def test_a_revision_of_the_last_release_keeps_its_order_of_starting(is_released, containers):
+    fields = {"podTemplate": {"spec": {"containers": [PROXY]}}}
+    record = controller_revision(Metadata(name="chat", namespace="ml", uid="1"), Revision(spec(**fields)))
+    if is_released:
+        del record["metadata"]["annotations"]["vllmfleet.io/native-sidecars"]
+
+    result = with_drain(template(**fields), DrainOptions(), read_revision(record))["spec"]
+
+    assert [each["name"] for each in result["containers"]] == containers
+    assert all("preStop" in each["lifecycle"] for each in result["containers"])
 
 
 def test_a_pod_without_sidecars_gets_no_init_containers():

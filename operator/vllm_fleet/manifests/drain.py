@@ -21,7 +21,7 @@ from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.pod import literal, vllm_container
 from vllm_fleet.manifests.pod_code import PACKAGE, package_source
 from vllm_fleet.manifests.revision import Revision
-from vllm_fleet.manifests.sidecars import with_native_sidecars
+from vllm_fleet.manifests.sidecars import with_lasting_sidecars
 
 DRAIN_ANNOTATION = f"{GROUP}/drain"
 DRAIN_PATH = "/vllm-fleet"
@@ -61,7 +61,7 @@ def with_drain(template: Manifest, drain: DrainOptions, revision: Revision) -> M
         flags = (word for name in _MIDDLEWARE for word in ("--middleware", f"{PACKAGE}.{name}"))
         patch["args"] = [*container["args"], *flags]
     return merge(
-        with_native_sidecars(template, grace - _SHUTDOWN_SECONDS),
+        with_lasting_sidecars(template, grace - _SHUTDOWN_SECONDS, may_be_native=revision.native_sidecars),
         {
             "metadata": {"annotations": annotations},
             "spec": {

@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from vllm_fleet.api.base import Manifest, Model
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.findings import Verdict
-from vllm_fleet.api.names import GROUP
+from vllm_fleet.api.names import CONTAINER, GROUP
 from vllm_fleet.api.pod import PodInputs
 from vllm_fleet.api.policy import DeclaredFacts, PolicySpec
 from vllm_fleet.compat.images.image import ImageFacts, Measured, image_facts
@@ -26,6 +26,7 @@ POD_FIELDS = frozenset(map(to_camel, PodInputs.model_fields))
 _IMAGE_ANNOTATION = f"{GROUP}/image"
 _COMMIT_ANNOTATION = f"{GROUP}/model-commit"
 _MODEL_ANNOTATION = f"{GROUP}/model"
+_SIDECARS_ANNOTATION = f"{GROUP}/native-sidecars"
 REFERENCE_ANNOTATION = f"{GROUP}/reference"
 _MODEL = TypeAdapter(ModelFacts)
 
@@ -62,6 +63,8 @@ class Revision:
     """What the model is pinned to, if the hub answered before the revision started. It is not hashed."""
     model: ModelFacts | None = None
     """What the hub said then. It is not hashed either."""
+    native_sidecars: bool = True
+    """False for one of release 42889e9, whose sidecars no rollout has seen start before vLLM. Not hashed."""
 
     @cached_property
     def content(self) -> Manifest:
@@ -106,6 +109,8 @@ def controller_revision(owner: Metadata, revision: Revision, reference: str | No
     annotations = {_IMAGE_ANNOTATION: pin} | (
         {_COMMIT_ANNOTATION: revision.commit} if revision.commit else {}
     )
+    if revision.native_sidecars and _has_sidecars(revision.inputs):
+        annotations[_SIDECARS_ANNOTATION] = "true"
     if reference:
         annotations[REFERENCE_ANNOTATION] = reference
     if revision.model:
@@ -119,14 +124,21 @@ def controller_revision(owner: Metadata, revision: Revision, reference: str | No
     }
 
 
+def _has_sidecars(inputs: PodInputs) -> bool:
+    containers = ((inputs.pod_template or {}).get("spec") or {}).get("containers") or ()
+    return any(each.get("name") != CONTAINER for each in containers)
+
+
 def read_revision(record: Manifest) -> Revision:
     """The inverse of `controller_revision`. Raises ValueError for a record that is not one of ours."""
     data = record.get("data") or {}
     if data.get("format") != FORMAT:
         raise ValueError(f"unknown revision format {data.get('format')!r}")
     annotations = record["metadata"].get("annotations") or {}
+    inputs = PodInputs.model_validate(data.get("inputs"))
     return Revision(
-        inputs=PodInputs.model_validate(data.get("inputs")),
+        inputs=inputs,
+        native_sidecars=_SIDECARS_ANNOTATION in annotations or not _has_sidecars(inputs),
         mode=Verdict(data.get("mode", "")),
         pin=ImagePin.model_validate_json(annotations.get(_IMAGE_ANNOTATION, "{}")),
         generation=record.get("revision", 0),

@@ -8,12 +8,13 @@ from vllm_fleet.manifests.ports import Target, is_native_sidecar, protocol_of, w
 _DEFAULT_GRACE_SECONDS = 30
 
 
-def with_native_sidecars(template: Manifest, drain_seconds: int) -> Manifest:
+def with_lasting_sidecars(template: Manifest, drain_seconds: int, *, may_be_native: bool) -> Manifest:
     """The kubelet stops all of `containers` at once, but a native sidecar only after they have ended."""
     pod = template["spec"]
     others = [each for each in pod["containers"] if each["name"] != CONTAINER]
-    init = [*pod.get("initContainers", ()), *map(_native, filter(_can_start_first, others))]
-    staying = [_sleeping(each, drain_seconds) for each in others if not _can_start_first(each)]
+    native = [each for each in others if may_be_native and _can_start_first(each)]
+    init = [*pod.get("initContainers", ()), *map(_native, native)]
+    staying = [_sleeping(each, drain_seconds) for each in others if each not in native]
     vllm = vllm_container(template)
     ports = list(vllm.get("ports", ()))
     init = [_hand_over_ports(each, ports) if is_native_sidecar(each) else each for each in init]
