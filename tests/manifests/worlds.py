@@ -58,6 +58,8 @@ def _labels(random):
         found["nvidia.com/gpu.compute.major"] = ""  # Or the product would stand in, as on a provider's node.
     for key in random.sample(PROVIDER_POOL_LABELS, random.choice([0, 1, 1, 2])):
         found[key] = random.choice(["a", "a", "b", "c", "", "nvidia-h100-r580"])
+    if "karpenter.sh/nodepool" in found:
+        found["nvidia.com/gpu.count"] = "8"  # Or a huge number would pass for Karpenter's placeholder.
     found["kubernetes.io/os"] = random.choice(["linux"] * 12 + ["windows", None])
     found[ZONE], found[RACK] = random.choice(["x", "x", "y", None]), random.choice(["1", "07", "top", None])
     return {key: value for key, value in found.items() if value is not None}
