@@ -6,6 +6,8 @@ from itertools import takewhile
 
 import yaml
 
+from vllm_fleet.util.bounded_yaml import load_documents
+
 BUILT_IN = (
     "The capital of France is Paris, and the river that runs through it is called",
     "Once upon a time, in a small village between two mountains, there lived",
@@ -94,12 +96,10 @@ def _json(text: str, *, first_line: int) -> object:
 def _yaml(text: str) -> object:
     try:
         # The base loader leaves every scalar a string, so that "no" and "1.10" stay as written.
-        documents = [document for document in yaml.load_all(text, yaml.BaseLoader) if document]
+        documents = [document for document in load_documents(text, yaml.BaseLoader) if document]
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         raise ValueError(f"{f'line {mark.line + 1}' if mark else 'the list'} is not valid YAML") from None
-    except RecursionError:
-        raise ValueError("the YAML is nested too deeply") from None
     if len(documents) > 1:
         raise ValueError("there are several YAML documents; give one list")
     return documents[0] if documents else []

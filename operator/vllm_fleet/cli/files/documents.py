@@ -13,6 +13,7 @@ from yaml.constructor import ConstructorError
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.cli.errors import CommandError
+from vllm_fleet.util.bounded_yaml import load_documents
 from vllm_fleet.util.text import decode
 
 STDIN = "-"
@@ -110,7 +111,7 @@ def _parse(text: str, verbatim: bool) -> list[Any]:
         except json.JSONDecodeError as error:  # It may yet be YAML in flow style.
             problem = f"invalid JSON at line {error.lineno}: {error.msg.removesuffix(' at')}"
     try:
-        return list(yaml.load_all(text, VerbatimLoader if verbatim else ManifestLoader))
+        return load_documents(text, VerbatimLoader if verbatim else ManifestLoader)
     except yaml.YAMLError as error:
         raise ValueError(problem or _yaml_problem(error, text)) from error
 

@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 
 from vllm_fleet.clients.kube.errors import NoCluster, NoKubeConfig
+from vllm_fleet.util.bounded_yaml import YamlTooLarge, load_documents
 
 SERVICE_ACCOUNT_DIRECTORY = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
@@ -89,9 +90,12 @@ def _from_files(paths: list[Path], context: str | None) -> Profile:
 
 def _read(path: Path) -> Any:
     try:
-        return yaml.safe_load(path.read_bytes()) or {}
+        [document] = load_documents(path.read_bytes(), yaml.SafeLoader) or [None]
+        return document or {}
     except OSError as error:
         raise NoKubeConfig(f"cannot read the kubeconfig {path}: {error.strerror}") from None
+    except YamlTooLarge as error:
+        raise NoKubeConfig(f"cannot read the kubeconfig {path}: {error}") from None
     except (yaml.YAMLError, ValueError):  # The parser's message quotes the file, tokens included.
         raise NoKubeConfig(f"the kubeconfig {path} is not valid YAML") from None
 
