@@ -194,10 +194,36 @@ spec:
                       description: A JSON merge patch for its spec, written together with the image. A list is replaced
                         whole.
                       type: object
+                    edits:
+                      properties:
+                        removeEnv:
+                          description: The names of variables to take out of env.
+                          items:
+                            type: string
+                          type: array
+                        setEnv:
+                          additionalProperties:
+                            type: string
+                          description: Variables to set in env, by name. One that is there keeps its place.
+                          type: object
+                        removeArgs:
+                          description: Flags to take out of engine.extraArgs with their values, such as --swap-space.
+                          items:
+                            pattern: ^--?[A-Za-z][-_A-Za-z0-9]*$
+                            type: string
+                          type: array
+                        addArgs:
+                          description: Flags and values to append to engine.extraArgs. They replace earlier uses
+                            of those flags.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                      description: Changes to single variables and flags, made after the patch. The rest of each
+                        list stays.
                   required:
                   - namespace
                   - name
-                  - spec
                   type: object
                 maxItems: 1000
                 type: array
@@ -541,6 +567,32 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       description: The merge patch that moves its spec.
                       type: object
+                    edits:
+                      properties:
+                        removeEnv:
+                          description: The names of variables to take out of env.
+                          items:
+                            type: string
+                          type: array
+                        setEnv:
+                          additionalProperties:
+                            type: string
+                          description: Variables to set in env, by name. One that is there keeps its place.
+                          type: object
+                        removeArgs:
+                          description: Flags to take out of engine.extraArgs with their values, such as --swap-space.
+                          items:
+                            pattern: ^--?[A-Za-z][-_A-Za-z0-9]*$
+                            type: string
+                          type: array
+                        addArgs:
+                          description: Flags and values to append to engine.extraArgs. They replace earlier uses
+                            of those flags.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                      description: What its override changes in env and engine.extraArgs, after the patch.
                     revert:
                       x-kubernetes-preserve-unknown-fields: true
                       description: The merge patch that restores the old values.

@@ -1,9 +1,22 @@
+import base64
+import time
+
 import pytest
 
 from vllm_fleet.clients.registry.errors import ImageInvalid
 from vllm_fleet.controllers.deployment.redaction import masked
+from vllm_fleet.diagnosis.scanner import diagnose_text
 from vllm_fleet.manifests.references import secret_references
-from vllm_fleet.util.redaction import Redactor, Strictness, is_secret, redact, secrets_in
+from vllm_fleet.util.redaction import (
+    KnownSecrets,
+    Redactor,
+    Strictness,
+    excerpt,
+    is_secret,
+    redact,
+    secrets_in,
+    spellings,
+)
 
 VALUE = "Zq81xLm02PwT7"
 
@@ -19,11 +32,28 @@ VALUE = "Zq81xLm02PwT7"
         ),
         *("password: {}", "password:{}", "Password = {}", "passwd: {}"),
         *("HF_TOKEN_RO={}", "'HF_TOKEN_RO': '{}'", "API_KEY2={}", "DB_PASSWORD_OLD: {}"),
+        *("curl -u admin:{}", "curl -uadmin:{}", "curl --user=admin:{}", "curl --proxy-user :{}"),
+        *("Command '['curl', '-u', 'admin:{}']' failed", "sshpass -p {} ssh", "mysql -u root -p{}"),
+        *("docker login -u me -p {}", "redis-cli -h cache -a {}", "machine hub login me password {}"),
+        *("Cookie: a=b; session={}", "Set-Cookie: id={}; Secure", "'cookie': 'a=b; c={}'", "sessionid={}"),
+        *("Authorization: Negotiate {}", 'Proxy-Authorization: Digest user="me", response="{}"'),
+        *("X-Auth-Token: {}", "PRIVATE-TOKEN: {}", "auth=('me', '{}')", '"auth": "{}"', "passphrase: {}"),
+        *("Server=db;Uid=me;Pwd={};", "<password>{}</password>", "redis://:{}@cache", "amqp://me:a@{}@mq"),
+        *("xoxb-1-{0}{0}", "npm_{0}{0}", "sk_live_{0}{0}", "hvs.{0}{0}", "nvapi-{}", "eyJfake{0}.{0}.{0}"),
+        *("https://hooks.slack.com/services/T0/B0/{}", "-----BEGIN PRIVATE KEY----- {}", "refused {0}{0}"),
+        *("UPSTREAM_PHRASE={}", "environ({{'GREETING': '{}'}})", "--greeting={}", "--upstream-login {}"),
+        *(
+            'password="two words {}"',
+            'password="a\\"b {}"',
+            "HOME=/root GREETING={}",
+            "HF_HOME=/a,GREETING={}",
+        ),
     ],
 )
 def test_it_is_redacted(text):
     assert VALUE not in redact(text.format(VALUE))
     assert VALUE not in str(ImageInvalid(text.format(VALUE)))
+    assert VALUE not in diagnose_text(f"RuntimeError: {text.format(VALUE)}").evidence
 
 
 @pytest.mark.parametrize(
@@ -32,6 +62,10 @@ def test_it_is_redacted(text):
         *("Invalid user token. See the docs", "token 151643 is out of range", "prompt_token_ids=[1, 2]"),
         *("the token service auth2.example.com sent no usable token", "token authentication failed"),
         *('secret "llama-3-70b-token" not found', "VLLM_MAX_TOKENS_PER_EXPERT=163840"),
+        *("run with NCCL_DEBUG=INFO", "--max-model-len=131072 --dtype=half", "TORCH_USE_CUDA_DSA=1."),
+        *("Qwen3VLMoeForConditionalGeneration", "Qwen3VLMoeForCausalLM", "CompressedTensorsW4A16Sparse24"),
+        *("undefined symbol: _ZN3c106detail14torchCheckFailEPKcS2_jRKSs", f"vllm@sha256:{'a1' * 32}"),
+        *(f"/snapshots/{'a1' * 20}/config.json", "https://registry.example.com:5000/v2/vllm"),
     ],
 )
 def test_it_stays(text):
@@ -141,7 +175,7 @@ def test_the_secrets_that_become_variables():
 
 def test_only_prose_is_masked_and_the_longest_secret_first():
     status = {"image": "horse", "history": [{"message": "horse-battery, horse"}]}
-    assert masked(status, {"horse", "horse-battery"}) == {
+    assert masked(status, KnownSecrets({"horse", "horse-battery"})) == {
         "image": "horse",
         "history": [{"message": "[redacted], [redacted]"}],
     }
@@ -170,3 +204,135 @@ def test_a_long_script_hides_no_less(script):
 def test_a_variable_that_starts_with_a_reference_may_still_spell_out_a_secret(strictness):
     env = [{"name": "DATABASE_URL", "value": f"$(SCHEME)://user:{VALUE}@db"}]
     assert VALUE not in str(Redactor(strictness=strictness).manifest(env))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *('password="{0} {1}"', "'api_key': ['{0}', '{1}']", "https://me:a/{0}{1}@hub", "token {0}{1}"),
+        *("sk-{0}{1}", "--{0}-password {1}", "?{0}-signature={1}", "KEY_{2}: {1}"),
+    ],
+)
+def test_no_length_lets_a_secret_through(text):
+    assert "fake7" not in redact(text.format("x" * 5000, "fake7", "X" * 5000))
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        *(
+            "eyJ-",
+            "sk-",
+            "--a",
+            "-",
+            "a",
+            "A",
+            "KEY_",
+            "KEY1",
+            "://a:",
+            "://",
+            "curl ",
+            " -u ",
+            " ",
+            "token ",
+        ),
+        *(
+            'password="',
+            "key=[",
+            "cookie:",
+            "auth=(",
+            "login ",
+            "A_B=",
+            "HF_A=",
+            "_secret_",
+            "a1",
+            "/a",
+            "?a",
+        ),
+    ],
+)
+def test_the_time_is_linear(piece):
+    """A quadratic pattern takes several seconds over this."""
+    text, started = f"curl {piece * (40_000 // len(piece))}", time.process_time()
+    redact(text)
+    is_secret(text[5:], text[5:])
+    spellings(text.encode())
+    assert time.process_time() - started < 1
+
+
+def test_a_key_in_hexadecimal_is_hidden_in_a_message_and_kept_in_a_manifest_where_it_is_a_commit():
+    assert redact(f"refused {'fa4e' * 8}.") == "refused [redacted]."
+    assert Redactor().manifest(["--code-revision", "fa4e" * 10]) == ["--code-revision", "fa4e" * 10]
+
+
+@pytest.mark.parametrize("strictness", Strictness)
+@pytest.mark.parametrize(
+    ("name", "value", "is_shown"),
+    [
+        *(
+            (name, "fake phrase", False)
+            for name in ("api-key", "example.com/greeting", "Cookie", "X-Greeting")
+        ),
+        ("vault.hashicorp.com/agent-inject-token", "fake phrase", False),
+        *(("prometheus.io/path", "/metrics", True), ("sidecar.istio.io/proxyCPU", "100m", True)),
+        *(
+            ("Host", "chat.example.com", True),
+            ("Accept", "text/plain", True),
+            ("example.com/on", "true", True),
+        ),
+    ],
+)
+def test_an_annotation_or_a_header_is_shown_only_if_it_is_a_setting(name, value, is_shown, strictness):
+    pod = {"annotations": {name: value}, "httpHeaders": [{"name": name, "value": value}]}
+    shown = Redactor(strictness=strictness).manifest(pod)
+    expected = value if is_shown else "REDACTED"
+    assert shown == {"annotations": {name: expected}, "httpHeaders": [{"name": name, "value": expected}]}
+
+
+def test_a_value_in_doubt_is_not_hidden_where_a_label_repeats_it():
+    metadata = {"annotations": {"team": "ml-platform"}, "labels": {"team": "ml-platform"}}
+    shown = Redactor(strictness=Strictness.USABLE).manifest(metadata)
+    assert shown == {"annotations": {"team": "REDACTED"}, "labels": {"team": "ml-platform"}}
+
+
+def test_a_printed_patch_shows_a_flags_value_only_if_it_is_a_setting():
+    arguments = ["--greeting", "fake", "--other=fake", "--seed", "7", "--tool-call-parser", "hermes", "-O3"]
+    assert Redactor().manifest(arguments) == ["--greeting", "REDACTED", "--other=REDACTED", *arguments[3:]]
+
+
+def test_the_secrets_that_become_files():
+    some = {"name": "some", "items": [{"key": "a", "path": "x"}, {"key": "b", "path": "y"}]}
+    volumes = [
+        {"secret": {"secretName": "whole", "optional": True}},
+        {"projected": {"sources": [{"secret": some}, {"configMap": {"name": "settings"}}]}},
+    ]
+    assert set(secret_references({"volumes": volumes})) == {("whole", None), ("some", "a"), ("some", "b")}
+
+
+@pytest.mark.parametrize(
+    ("content", "printed", "shown"),
+    [
+        ("line-one\r\nline-two\n", "bad line-two!", "bad [redacted]!"),
+        ('{"endpoint": "fakevalue"}', "no endpoint fakevalue", "no endpoint [redacted]"),
+        ("# the deployment\nphrase: fakevalue", "deployment fakevalue", "deployment [redacted]"),
+        ("db:5432:app:me:fakevalue", "bad fakevalue", "bad [redacted]"),
+        ("fake  two\twords", "bad fake two words", "bad [redacted]"),
+        ("fake\\one", "bad b'fake\\\\one'", "bad b'[redacted]'"),
+        ("fake one", f"{base64.b64encode(b'fake one').decode()} fake%20one", "[redacted] [redacted]"),
+        ("fake-and-very-long-indeed", "bad fake-and-very-lo...", "bad [redacted]..."),
+        ("fake-and-very-long-indeed", "...very-long-indeed is bad", "...[redacted] is bad"),
+        ("fake", "fake, not faked", "[redacted], not faked"),
+        ("true", "true", "true"),
+        ("https://fake@example.com/org/a-long-model-name", "org/a-long-model-name", "org/a-long-model-name"),
+    ],
+)
+def test_a_secrets_value_is_hidden_however_it_is_printed(content, printed, shown):
+    secrets = KnownSecrets(spellings(content.encode()), ["org/a-long-model-name"])
+    assert secrets.hidden_in(printed) == shown
+    assert secrets.hidden_in(shown) == shown
+
+
+def test_a_cut_leaves_no_short_piece_of_a_word():
+    assert excerpt("one fakevalue two", 0, 10) == "one "
+    assert excerpt("one fakevalue two", 6, 17) == " two"
+    assert excerpt("one fakevalue two", 4, 13) == "fakevalue"

@@ -309,15 +309,30 @@ def test_the_pool_to_create_is_the_one_that_the_migration_waits_for(site, plan):
     assert move["to"] == pool["name"] != "ar580"
 
 
-def test_a_secret_that_an_override_would_copy_is_warned_of_and_not_shown(site, plan, cli):
+def test_an_override_names_only_what_it_changes_and_only_patches_shows_the_rest(site, plan, cli):
     variables = {"VLLM_ENABLE_CUDA_COMPATIBILITY": "1", "WANDB_API_KEY": "hunter2hunter2"}
     site.serve("chat", env=[{"name": name, "value": value} for name, value in variables.items()])
     printed = plan("-o", "yaml", "--spec-changes", "External")
-    assert "default/chat spells out a secret" in printed.err
+    assert yaml.safe_load(printed.out)["spec"]["overrides"] == [
+        {"namespace": "default", "name": "chat", "edits": {"removeEnv": ["VLLM_ENABLE_CUDA_COMPATIBILITY"]}}
+    ]
     site.apply(printed.out).run()
     table = cli("plan", "cuda13").out
     assert ("REDACTED" in table, "hunter2" in table) == (True, False)
+    assert "hunter2" not in cli("plan", "cuda13", "-o", "json").out
     assert "hunter2" in cli("plan", "cuda13", "--patches").out
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"spec": {"env": [{"name": "LOGIN", "value": "fake-1"}]}}, {"edits": {"setEnv": {"LOGIN": "fake-1"}}}],
+)
+def test_a_secret_in_a_users_override_is_warned_of(site, cli, save, change):
+    site.serve("chat")
+    overrides = [{"namespace": "default", "name": "chat", **change}]
+    table = cli("plan", "-f", save(migration(images=[{"from": OLD, "to": NEW}], overrides=overrides))).out
+    assert "default/chat has an override that spells out" in table
+    assert "fake-1" not in table
 
 
 def test_it_is_not_ready_with_more_deployments_than_the_operator_takes(site, plan, monkeypatch):

@@ -8,6 +8,11 @@ from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.status import RevisionStatus, Status
 from vllm_fleet.clients.kube.errors import KubeError, error_for
 from vllm_fleet.controllers.deployment.redaction import REREAD_SECONDS, StatusRedactor
+from vllm_fleet.diagnosis.crashes import crash_of
+
+FORBIDDEN = object()
+MOUNTED = {"name": "login", "secret": {"secretName": "keys"}}
+FROM_A_VAULT = {"name": "login", "csi": {"driver": "secrets-store.csi.k8s.io"}}
 
 
 class Site:
@@ -23,9 +28,20 @@ class Site:
 
     async def get(self, *_):
         self.reads += 1
+        if self.key is FORBIDDEN:
+            raise error_for(403, "forbidden")
         if self.key is None:
             raise error_for(500, "failed to decrypt DEK")
         return {"data": {"key": base64.b64encode(self.key.encode()).decode()}}
+
+    def crash(self, run, message):
+        crash = crash_of(
+            {"name": "vllm", "state": {"terminated": {"exitCode": 1, "containerID": run, "message": message}}}
+        )
+        revision = SimpleNamespace(revision=SimpleNamespace(content={}))
+        self._world.revisions["a"] = SimpleNamespace(
+            resolved=revision, pods=[SimpleNamespace(uid="1", crash=crash)]
+        )
 
     async def shown(self, message, **fields):
         return (await self._redactor.applied_to(Status(message=message, **fields), self._world)).message
@@ -64,3 +80,20 @@ async def test_nothing_is_shown_until_a_secret_has_been_read_once():
     site.key = None
     with pytest.raises(KubeError):
         await site.shown("crashed on first-key")
+
+
+async def test_a_crash_right_after_a_rotation_does_not_show_the_new_value():
+    site = Site(podTemplate={"spec": {"volumes": [MOUNTED]}})
+    await site.shown("Healthy")
+    site.key = "second-key"
+    site.crash("first", "ValueError: bad second-key")
+    assert [await site.shown("bad second-key") for _ in range(2)] == ["bad [redacted]"] * 2
+    assert site.reads == 2
+
+
+@pytest.mark.parametrize("volume", [MOUNTED, FROM_A_VAULT])
+async def test_a_pod_with_secrets_that_we_cannot_read_is_quoted_by_its_exceptions_type(volume):
+    site = Site(podTemplate={"spec": {"volumes": [volume]}})
+    site.key = FORBIDDEN
+    site.crash("first", "ValueError: bad fakevalue")
+    assert await site.shown("It said: ValueError: bad fakevalue.") == "It said: ValueError: [redacted]."

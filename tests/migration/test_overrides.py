@@ -4,13 +4,15 @@ from tests.compat.samples import env
 from tests.manifests.samples import spec
 from vllm_fleet.compat.images.image import image_facts
 from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.migration.rules import Change
 from vllm_fleet.migration.runbook.overrides import amendment
 
 
 def patch(release="0.35.0", facts=None, **fields):
     reference = ImageReference.parse(f"vllm/vllm-openai:v{release}")
     found = amendment(spec(**fields), image_facts(reference, {"amd64": facts or env()}).main)
-    return found and found.patch
+    before = spec(**fields).manifest()
+    return found and Change(found.patch, {}, found.edits).patch_for(before)
 
 
 def variables(**values):

@@ -147,7 +147,13 @@ def test_an_api_key_stays_in_its_secret(old):
         deployment(sidecars=[{"name": "s", "args": ["--client-secret", SECRET]}]),
         deployment(env=env(AZURE_STORAGE_CONNECTION_STRING=f"AccountName=a;AccountKey={SECRET}")),
         deployment(env=env(API_KEYS=SECRET)),
-        deployment(env=env(GITHUB_PAT=SECRET)),
+        *(deployment(env=env(**{name: SECRET})) for name in ("GITHUB_PAT", "DB_PWD", "REDIS_AUTH", "PHRASE")),
+        *(
+            deployment(env=env(VLLM_ANY=f"{start}{SECRET}.a.b"))
+            for start in ("ghp_fake", "nvapi-fake", "eyJ")
+        ),
+        deployment(sidecars=[{"name": "s", "env": env(PHRASE=SECRET)}]),
+        script(f"export PHRASE={SECRET}; vllm serve m"),
         deployment(env=env(PEM=f"-----BEGIN RSA PRIVATE KEY-----\n{SECRET}\n-----END RSA PRIVATE KEY-----")),
         *(
             deployment(pod={"initContainers": [{"name": "i", "args": [line]}]})
@@ -170,6 +176,14 @@ def test_a_literal_secret_is_never_printed(old):
     adoption = convert(old)
     assert SECRET not in repr(adoption)
     assert "Move it" in warnings(adoption)
+
+
+def test_a_variable_that_vllms_arguments_use_is_a_setting_and_one_in_doubt_is_not():
+    old = deployment(args=["$(WEIGHTS)"], env=env(WEIGHTS="org/model", AWS_REGION="eu-west-1", TEAM="search"))
+    spec = convert(old).manifest["spec"]
+    moved = {"secretKeyRef": {"name": "chat-secrets", "key": "TEAM"}}
+    assert spec["model"]["name"] == "org/model"
+    assert spec["env"] == env(WEIGHTS="org/model", AWS_REGION="eu-west-1", TEAM=moved)
 
 
 def test_settings_that_only_sound_secret_are_kept():

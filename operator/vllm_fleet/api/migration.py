@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from vllm_fleet.api.base import LabelValue, Model, ObjectName, QualifiedName, rule, validations
 from vllm_fleet.api.deployment import Metadata
-from vllm_fleet.api.migration_status import MigrationStatus
+from vllm_fleet.api.migration_status import Edits, MigrationStatus
 
 
 class LabelRequirement(Model):
@@ -68,8 +68,10 @@ class Override(Model):
     """The VLLMDeployment's namespace."""
     name: ObjectName
     """Its name."""
-    spec: dict[str, Any]
+    spec: dict[str, Any] = Field(default={})
     """A JSON merge patch for its spec, written together with the image. A list is replaced whole."""
+    edits: Edits | None = None
+    """Changes to single variables and flags, made after the patch. The rest of each list stays."""
 
 
 class MigrationSpec(Selection):

@@ -1,7 +1,7 @@
 """A CUDAMigration's status."""
 
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -87,6 +87,17 @@ class Order(Model):
     """Move or Return."""
 
 
+class Edits(Model):
+    remove_env: list[str] = Field(default=[])
+    """The names of variables to take out of env."""
+    set_env: dict[str, str] = Field(default={})
+    """Variables to set in env, by name. One that is there keeps its place."""
+    remove_args: list[Annotated[str, Field(pattern=r"^--?[A-Za-z][-_A-Za-z0-9]*$")]] = Field(default=[])
+    """Flags to take out of engine.extraArgs with their values, such as --swap-space."""
+    add_args: list[str] = Field(default=[])
+    """Flags and values to append to engine.extraArgs. They replace earlier uses of those flags."""
+
+
 class Member(Model):
     namespace: str
     """The VLLMDeployment's namespace."""
@@ -107,6 +118,8 @@ class Member(Model):
     """What it moves to."""
     patch: dict[str, Any] = Field(default={})
     """The merge patch that moves its spec."""
+    edits: Edits | None = None
+    """What its override changes in env and engine.extraArgs, after the patch."""
     revert: dict[str, Any] = Field(default={})
     """The merge patch that restores the old values."""
     withheld: list[str] = Field(default=[])

@@ -10,7 +10,7 @@ from vllm_fleet.compat.nodes.gfd import NodeFacts
 from vllm_fleet.diagnosis.advice import advise
 from vllm_fleet.diagnosis.catalog import catalog
 from vllm_fleet.diagnosis.crashes import RUNTIME_REFUSALS, STARTING, Crash, crash_of
-from vllm_fleet.util.redaction import redact
+from vllm_fleet.util.redaction import excerpt, redact
 
 UNSCHEDULABLE = "Unschedulable"
 
@@ -79,4 +79,4 @@ def is_crash(failure: Finding) -> bool:
 
 
 def _sentence(text: str) -> str:
-    return f"{redact(text)[:400].rstrip('. ')}."
+    return f"{excerpt(redact(text), 0, 400).rstrip('. ')}."

@@ -5,7 +5,7 @@ import re
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.clients.kube.errors import Forbidden, Invalid, KubeError, NotFound
-from vllm_fleet.util.redaction import redact
+from vllm_fleet.util.redaction import excerpt, redact
 
 _FIXES = {
     "Service": "Correct spec.traffic.service, or the quota or admission rule that it breaks.",
@@ -57,7 +57,8 @@ def refusal(kind: str, name: str, error: NotOurs | KubeError) -> Finding:
 def _abridged(text: str) -> str:
     """The server may quote the whole object, and then names the cause last."""
     line = " ".join(redact(text).split()).rstrip(".")
-    return line if len(line) <= 800 else f"{line[:400]} ... {line[-400:]}"
+    end = len(line)
+    return line if end <= 800 else f"{excerpt(line, 0, 400)} ... {excerpt(line, end - 400, end)}"
 
 
 def is_namespace_ending(error: Exception) -> bool:

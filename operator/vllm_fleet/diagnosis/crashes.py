@@ -44,6 +44,13 @@ class Crash:
         return exception[0] if exception else None
 
     @property
+    def own_words(self) -> str:
+        """The part of the quote that the container chose: all but the exception's type."""
+        quote = "" if self.quote == self.ending else self.quote or ""
+        exception = _EXCEPTION.match(f"{quote}:")
+        return quote[exception.end() if exception else 0 :].strip(":. ")
+
+    @property
     def needs_repair(self) -> bool:
         """Whether its node does."""
         return self.diagnosis.cause is not None and self.diagnosis.cause.learn == "Node"

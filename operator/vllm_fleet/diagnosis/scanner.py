@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.diagnosis.catalog import Cause, catalog, locate
-from vllm_fleet.util.redaction import redact
+from vllm_fleet.util.redaction import excerpt, redact
 from vllm_fleet.util.text import decoder
 
 _LONGEST_LINE = 1 << 18
@@ -174,7 +174,7 @@ def quote(line: str, phrase: str = "") -> str:
     text = " ".join(redact(line[prefix.end() if prefix else 0 :]).split())
     position = text.lower().find(phrase.partition("*")[0])
     start = position - LONGEST_QUOTE // 4 if position > LONGEST_QUOTE * 3 // 4 else 0
-    part = "".join(filter(str.isprintable, text[start : start + LONGEST_QUOTE]))
+    part = "".join(filter(str.isprintable, excerpt(text, start, start + LONGEST_QUOTE)))
     return f"{'...' if start else ''}{part}{'...' if len(text) > start + LONGEST_QUOTE else ''}"
 
 

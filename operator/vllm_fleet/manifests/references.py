@@ -1,10 +1,12 @@
 """The other objects that a pod needs before it can start."""
 
+import base64
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.util.redaction import spellings
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,39 @@ def _references_in(holder: dict[str, Any]) -> Iterator[ObjectReference]:
 
 
 def secret_references(value: Any) -> Iterator[tuple[str, str | None]]:
-    """The name and key of each Secret that becomes a variable. With no key, all of them do."""
+    """The name and key of each Secret that becomes a variable or a file. With no key, all of them do."""
+    for field, source in _fields_in(value):
+        if field.lower().endswith(("secretref", "secretkeyref")):
+            yield str(source.get("name")), str(source["key"]) if "key" in source else None
+        elif field == "secret" and (name := source.get("secretName") or source.get("name")):  # Or projected.
+            items = source["items"] if isinstance(source.get("items"), list) else []
+            keys = [str(item["key"]) for item in items if isinstance(item, dict) and "key" in item]
+            yield from [(str(name), key) for key in keys] or [(str(name), None)]
+
+
+def mounts_external_secrets(value: Any) -> bool:
+    """From a vault or a cloud's store, so that no Secret tells what the files hold."""
+    return any(
+        (field == "csi" and "secrets-store" in str(source.get("driver")))
+        or (field == "annotations" and source.get("vault.hashicorp.com/agent-inject") == "true")
+        for field, source in _fields_in(value)
+    )
+
+
+def secret_values(secret: Manifest, key: str | None) -> set[str]:
+    """As a pod may print them. With no key, those of all keys."""
+    data = secret.get("data") or {}
+    contents = (base64.b64decode(text or "") for field, text in data.items() if key in (None, field))
+    return {spelling for content in contents for spelling in spellings(content)}
+
+
+def _fields_in(value: Any) -> Iterator[tuple[str, Manifest]]:
+    """Each field that holds an object, at any depth."""
     if isinstance(value, list):
         for item in value:
-            yield from secret_references(item)
+            yield from _fields_in(item)
     elif isinstance(value, dict):
         for field, item in value.items():
-            if field.lower().endswith(("secretref", "secretkeyref")) and isinstance(item, dict):
-                yield str(item.get("name")), str(item["key"]) if "key" in item else None
-            else:
-                yield from secret_references(item)
+            if isinstance(item, dict):
+                yield field, item
+            yield from _fields_in(item)

@@ -14,7 +14,7 @@ from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.migration.patches import patched
-from vllm_fleet.migration.rules import stored
+from vllm_fleet.migration.rules import Change, stored
 
 
 def is_delivered(member: Member, deployment: VLLMDeployment) -> bool:
@@ -31,8 +31,9 @@ def delivery(spec: MigrationSpec, member: Member, deployment: VLLMDeployment) ->
     """The annotation travels with the change, so a spec that lacks the change later has been reverted."""
     assert member.order
     order, edits_spec, rollout = member.order, spec.spec_changes == "Patch", deployment.status.rollout
-    change, command = member.patch if order.action == "Move" else member.revert, None
+    change, command = member.revert, None
     if order.action == "Move":
+        change = Change.of(member).patch_for(stored(deployment.spec))
         if rollout and rollout.failure:
             command = Command(id=order.id, action=Action.RETRY, revision=rollout.revision)
     elif edits_spec and not _restores_the_revision(member, deployment):

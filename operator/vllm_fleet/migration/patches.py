@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.base import Manifest, value_at
 
 Path = tuple[str, ...]
 
@@ -36,6 +36,16 @@ def reverse(document: Manifest, patch: Manifest) -> Manifest:
         else document.get(key)
         for key, value in patch.items()
     }
+
+
+def part_at(document: Manifest, field: str, default: Any = None) -> Manifest:
+    """The patch that sets one field, such as engine.extraArgs, as the document has it."""
+    path = tuple(field.split("."))
+    part: Any = value_at(document, path)
+    part = default if part is None else part
+    for key in reversed(path[1:]):
+        part = {key: part}
+    return {path[0]: part}
 
 
 def leaves(patch: Manifest, path: Path = ()) -> Iterator[tuple[Path, Any]]:

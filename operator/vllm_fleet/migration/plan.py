@@ -16,7 +16,7 @@ from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.migration.assessment import Assessment, assess, changed_spec
 from vllm_fleet.migration.redaction import unrecorded
 from vllm_fleet.migration.reservations import Reservations
-from vllm_fleet.migration.rules import Change, applies, change_for, selects, wave_of
+from vllm_fleet.migration.rules import Change, applies, change_for, selects, stored, wave_of
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView, named
 from vllm_fleet.util.text import some
 from vllm_fleet.workloads.gpu_pod import ImageRequest
@@ -54,7 +54,7 @@ def image_request(view: DeploymentView, change: Change) -> ImageRequest:
     """The new image and the one to roll back to, with the credentials that its pods would have."""
     metadata = view.deployment.metadata
     try:
-        spec = changed_spec(view, change.patch)
+        spec = changed_spec(view, change.patch_for(stored(view.deployment.spec)))
         pod = pod_template(metadata.name, Revision(spec))["spec"]
     except Exception:  # `plan` meets it again, and reports it.
         return ImageRequest(metadata.namespace, ())
@@ -85,7 +85,8 @@ def plan(
         image = change.patch.get("image", view.deployment.spec.image)
         try:
             same_digest = pins.get(image.partition("@")[2])
-            found = assess(view, change.patch, seen.get(image), snapshot, same_digest)
+            patch = change.patch_for(stored(view.deployment.spec))
+            found = assess(view, patch, seen.get(image), snapshot, same_digest)
             if not found.state.is_skipped and (refusal := unrecorded(view, change)):
                 found = replace(found, state=State.NEEDS_CHANGE, cause=refusal)
             found = _with_gpus(view, found, reservations)
@@ -179,6 +180,7 @@ def _member(
         before=serving_revision(view, snapshot),
         after=_planned_revision(found.target) if found.target else MemberRevision(image=image),
         patch=change.patch,
+        edits=change.edits,
         revert=change.revert,
     )
 

@@ -4,14 +4,13 @@ The revision that served has them, in the deployment's own namespace. They are t
 and put back as it is read, so decisions see the whole revert.
 """
 
-from typing import Any
-
 from vllm_fleet.api.base import Manifest, value_at
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration_status import Member
 from vllm_fleet.manifests.revision import Revision, canonical
-from vllm_fleet.migration.patches import combined, reverse
+from vllm_fleet.migration.edits import edited_fields
+from vllm_fleet.migration.patches import combined, part_at, reverse
 from vllm_fleet.migration.rules import Change
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 from vllm_fleet.util.redaction import Strictness, secrets_in
@@ -40,9 +39,11 @@ def unrecorded(view: DeploymentView, change: Change) -> Finding | None:
 def concealed(member: Member, snapshot: ClusterSnapshot) -> Member:
     """Once it has started, what no revision records is all that a rollback has, and stays."""
     fields = sensitive_fields(Change.of(member))
-    if not fields or (
-        member.state.has_started and _record(member, snapshot.deployments.get(member.key)) is None
-    ):
+    is_recorded = _record(member, snapshot.deployments.get(member.key)) is not None
+    if is_recorded:  # An edit says nothing of the rest of its list, however harmless that looks.
+        edited = (each for each in edited_fields(member.edits) if each not in fields)
+        fields += [each for each in edited if value_at(member.revert, tuple(each.split(".")))]
+    if not fields or (member.state.has_started and not is_recorded):
         return member
     revert = member.revert
     for field in fields:
@@ -54,13 +55,10 @@ def restored(member: Member, view: DeploymentView | None) -> Member:
     """Unchanged if the revision is no longer kept. No undo is then ordered anyway."""
     if not member.withheld or (record := _record(member, view)) is None:
         return member
-    whole, revert = reverse(canonical(record.inputs), member.patch), member.revert
+    before = canonical(record.inputs)
+    whole, revert = reverse(before, Change.of(member).patch_for(before)), member.revert
     for field in member.withheld:
-        path = tuple(field.split("."))
-        part: Any = value_at(whole, path)
-        for key in reversed(path):
-            part = {key: part}
-        revert = combined(revert, part)
+        revert = combined(revert, part_at(whole, field))
     return member.model_copy(update={"revert": revert, "withheld": []})
 
 

@@ -9,10 +9,11 @@ from pydantic import ValidationError
 from vllm_fleet.api.base import Manifest, value_at
 from vllm_fleet.api.deployment import Spec, VLLMDeployment
 from vllm_fleet.api.migration import ImageMove, LabelSelector, MigrationSpec, Selection
-from vllm_fleet.api.migration_status import Member
+from vllm_fleet.api.migration_status import Edits, Member
 from vllm_fleet.compat.affinity.selectors import Requirement
 from vllm_fleet.compat.images.reference import ImageReference, InvalidReference
 from vllm_fleet.manifests.revision import POD_FIELDS, canonical
+from vllm_fleet.migration.edits import edited_lists, joined
 from vllm_fleet.migration.patches import combined, leaves, patched, reverse
 from vllm_fleet.migration.snapshot import DeploymentView
 
@@ -23,10 +24,17 @@ _POOLS = ("placement", "pools")
 class Change:
     patch: Manifest
     revert: Manifest
+    edits: Edits | None = None
 
     @classmethod
     def of(cls, member: Member) -> "Change":
-        return cls(member.patch, member.revert)
+        return cls(member.patch, member.revert, member.edits)
+
+    def patch_for(self, spec: Manifest) -> Manifest:
+        """With the edited lists. They repeat the spec's other values, so no migration may store them."""
+        if self.edits is None:
+            return self.patch
+        return combined(self.patch, edited_lists(patched(spec, self.patch), self.edits))
 
 
 def selects(selection: Selection, view: DeploymentView) -> bool:
@@ -52,13 +60,15 @@ def change_for(spec: MigrationSpec, view: DeploymentView) -> Change | None:
         patch["placement"] = {"pools": pools}
     if not patch:
         return None
-    for override in spec.overrides:
-        if (override.namespace, override.name) == view.key:
-            patch = combined(override.spec, patch)
+    overrides = [each for each in spec.overrides if (each.namespace, each.name) == view.key]
+    for override in overrides:
+        patch = combined(override.spec, patch)
+    edits = joined([each.edits for each in overrides if each.edits])
     before = stored(view.deployment.spec)
     if canonical(view.deployment.spec) != canonical(serving):
         before = {key: value for key, value in before.items() if key not in POD_FIELDS} | canonical(serving)
-    return Change(patch, reverse({"placement": {}} | before, patch))
+    whole = Change(patch, {}, edits).patch_for(before)
+    return Change(patch, reverse({"placement": {}} | before, whole), edits)
 
 
 def applies(move: ImageMove, view: DeploymentView) -> bool:
@@ -97,10 +107,11 @@ def has_arrived(deployment: VLLMDeployment, patch: Manifest) -> bool:
 def is_reverted(deployment: VLLMDeployment, change: Change) -> bool:
     """Whether a field has its old value again. A third value is somebody's own edit."""
     now = stored(deployment.spec)
-    if patched(now, change.patch) == now:
+    patch = change.patch_for(now)
+    if patched(now, patch) == now:
         return False
-    old, new = _as_stored(now, change.revert), _as_stored(now, change.patch)
-    paths = (path for path, _ in leaves(change.patch) if path != ("replicas",))  # An autoscaler's to change.
+    old, new = _as_stored(now, change.revert), _as_stored(now, patch)
+    paths = (path for path, _ in leaves(patch) if path != ("replicas",))  # An autoscaler's to change.
     return any(value_at(now, path) == value_at(old, path) != value_at(new, path) for path in paths)
 
 

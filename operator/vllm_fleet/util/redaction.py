@@ -1,109 +1,83 @@
-"""What looks like a secret, by its name or by its shape, and how it is kept out of what we print or store."""
+"""The one redactor, which keeps secrets out of what we print or store."""
 
+import base64
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from vllm_fleet.util.secret_patterns import (
+    ASSIGNMENT,
+    ENGINE_VARIABLE,
+    HEX_KEY,
+    KEY_FILE,
+    LOOSE_SECRET_FLAG,
+    LOOSE_SECRET_NAME,
+    PATHS,
+    SECRET_FLAG,
+    SECRET_NAME,
+    SETTING_NAME,
+    SETTING_VALUE,
+    SWITCH_OR_REFERENCE,
+    Span,
+    shapes_in,
+)
 
 MASK = "[redacted]"
 REDACTED = "REDACTED"
 """The mask in manifests, where brackets would mean a list."""
 
-
-_Span = tuple[int, int]
+# Maps whose keys name their values. Elsewhere a variable or a header is an object with a name and a value.
+_BY_NAME = (".env", ".setEnv", ".annotations")
+# So much of a known secret is hidden even where the rest is missing. Prose shares shorter runs with files.
+_FRAGMENT = 16
+_STUB = rf"[-\w+/]{{1,{_FRAGMENT - 1}}}"
+_FIELD = re.compile(r"""(?<![-\w.])[-A-Za-z_.]++["']? ?[:=](?!=|$)|([^\s"',;:=@&<>{}\[\]]+)""")
 
 
 class Strictness(IntEnum):
     """Each level hides all that the one before does."""
 
     USABLE = 0
-    """What is plainly a secret, in a manifest that has to work when it is applied."""
+    """For a manifest that has to work: what is plainly a secret, and annotations and headers in doubt."""
     PRINTED = 1
-    """Also whatever has the shape of one."""
+    """Also whatever has the shape of one, and each variable or flag that is not known to be a setting."""
     STATUS = 2
-    """Also the value of any variable that is not known to be a setting or a path."""
+    """Also every variable but the engine's own and paths, and all of these wherever a message quotes them."""
     PUBLISHED = 3
     """Every variable but switches and small numbers."""
 
 
-_TOKEN = r"(?<![be]os_)(?<!pad_)(?<!end_)(?<!start_)token"
-_WORD = rf"(?:{_TOKEN}|(?:api|access|account|secret)[-_]?key|password|secret)"
-_SUFFIX = "pat|pass|pwd|auth"
-_NAME = re.compile(
-    rf"(?i)(^|[-_])(token|(api)?key|api_keys|key_id|secret|passw(or)?d|credentials?|{_SUFFIX})$"
-    r"|(^|_)(hf_token|(access|auth|api)_token|api_?key|secret|password)_(?!\w*(file|path|dir|name)$)\w+$"
-)
-_LOOSE_NAME = re.compile(
-    rf"(?i)(?:(?:^|[-_])(?:key|{_SUFFIX})|token|apikey|secret|passw(?:or)?d|credentials?)(?:$|[-_\d])"
-)
-_FLAG = re.compile(rf"(?i)--(?:[\w-]*[-_])?{_WORD}")
-_LOOSE_FLAG_NAME = re.compile(r"(?i)--.*(?:token|(?:key|secret|password)s?)")
-# Diagnoses quote these, so their values stay readable.
-_SETTING = re.compile(r"(?:VLLM|HF|NCCL|CUDA|NVIDIA|(?:PY)?TORCH|TRITON|FLASHINFER|OMP|LD|UCX|GLOO)_\w+")
-_SWITCH = "[01]|true|false|yes|no|on|off|none|enabled|disabled|optional|required|basic|oidc|oauth2?|jwt"
-_SWITCH_OR_REFERENCE = re.compile(rf"(?i)|{_SWITCH}|\$\(\w+\)")
-_KEY_FILE = re.compile(r"(/[\w.-]+)+\.(json|pem|key)")
-_PATHS = re.compile(r"(?:/[-\w.]*)+(?::(?:/[-\w.]*)+)*")
-
-# A token starts a word, or follows an escape that ends in a letter or a digit.
-_START = r"(?:\b|(?<=\\[nrt])|(?<=%\w\w)|(?<=%25\w\w)|(?<=\\x\w\w)|(?<=\\u\w{4}))"
-_PREFIX = "(?:sk-|nvapi-|glpat-)"
-_VALUE = r"""(\[[^\]]{0,2000}\]|\\?"[^"]{0,2000}"|'[^']{0,2000}'|[^\s&]+)"""
-_LOOSE_FLAG = r"--[-\w]{0,40}(?:key|token|secret|password)"
-# Each has one group: the secret. None matches a reference, which starts with a dollar sign.
-_SHAPES = (
-    rf"{_START}({_PREFIX}(?=[-\w]{{0,200}}[A-Z0-9])[-\w]{{16,}}|gh[pousr]_\w{{20,}}|github_pat_\w+)",
-    rf"{_START}((?:AKIA|ASIA)[A-Z0-9]{{16}}|eyJ[-\w]{{8,}}\.[-\w.]+|AIza[-\w]{{10,}}|ya29\.[-\w.]+)",
-    r"(\bhf_[A-Za-z0-9]{20,}|hf_[A-Za-z0-9]{30,})",
-    r"://[^/\s:@]*+:([^/\s@$][^/\s@]*+)@",
-    r"\bhttps?://([^/\s:@$]{8,})@",
-    r"(?i)[?&](?:sig|[\w-]{0,40}signature)=([^\s\"'&$]+)",
-    r"\bcurl\b(?:(?!\bcurl\b)[^\n;|])*? (?:-u|--user) *[\"']?[^\s:]+:([^\s\"'$][^\s\"']*)",
-    r"(?:\bBearer|(?i:authorization[:=] *(?:basic|token)|api-key:|configure set \w*key))"
-    r" +([^\s\"'$][^\s\"']*)",
-    r"(?s)PRIVATE KEY-----\s*+((?:(?!PRIVATE KEY-----).)+?)-----END",
-    rf"(?i)(?:--(?:[\w-]{{0,40}}[-_])?{_WORD} +|{_WORD}(?:=|\": *))"
-    r"[\"']?([^\s\"'$-][^\s\"'&]*)",
-    rf"_(?:{_SUFFIX.upper()})=[\"']?(?!(?i:{_SWITCH})\b)([^\s\"'$-][^\s\"'&;]*)",
-)
-_LOOSE_SHAPES = (
-    rf"{_START}({_PREFIX}[-\w]+|hf_(?!hub_|overrides|config|token\b|transfer|xet\b)\w+)",
-    r"://([^/\s]+|[^/\s:]{1,200}:(?!\d+/)\S{1,200}?)@",
-    # A flag may take several values, so all go up to the next flag: in a list, then in a command line.
-    rf"""{_LOOSE_FLAG}\\?["'],\s*(\\?["'](?!--)[^"']*["'](?:,\s*\\?["'](?!--)[^"']*["'])*)""",
-    rf"{_LOOSE_FLAG}(?:=|\s+)((?!--)\S+(?:\s+(?!--)\S+)*)",
-    rf"""(?xi)(?:
-        \bbearer\s+ | authorization["']?:\s*["']?(?:basic|token)\s+
-      | (?:key|token|secret|password|passwd|signature|credential|\bsig|(?-i:_(?:{_SUFFIX.upper()})))
-        \\?["']?(?:=|%3D|:\ ?(?=[\\"'\[]))
-      | (?:[-_]key|apikey|[-_]token|secret|password|passwd)(?::\s*|\s+=\s+)
-        # A variable whose name goes on, such as HF_TOKEN_RO, and not vLLM's token_ids.
-      | (?-i:(?:KEY|TOKEN|SECRET|PASSWORD)(?:_[A-Z0-9_]{{1,30}}|\d{{1,3}}))\\?["']?(?:=|:\s*)
-        # After a bare word, only what is no word itself: long, with a letter and a digit.
-      | \b(?:token|password|secret|api[-_\ ]?key)\s+(?:is\s+)?
-        (?=["']?(?![-\w+=]{{0,200}}[./:]\w)(?=[-\w+=]{{0,200}}\d)(?=[-\w+=]{{0,200}}[a-z])
-           (?!(?-i:[a-z0-9]{{1,12}}(?:-[a-z0-9]{{1,12}})+)(?![-\w]))[-\w+=]{{12}})
-        # Prose goes on with a short word, as in "Invalid user token: see ...".
-      | token:\s+(?!(?-i:[a-z]{{1,5}})\ )
-    ){_VALUE}""",
-)
-
-
-def _spans(text: str, strict: bool) -> Iterator[_Span]:
-    for shape in _SHAPES + _LOOSE_SHAPES * strict:
-        yield from (match.span(1) for match in re.finditer(shape, text))
-
-
 def redact(text: str, mask: str = MASK, known: Iterable[str] = (), *, strict: bool = True) -> str:
     """Hides what has the shape of a secret, and the `known` ones."""
-    return _masked(text, mask, known, _spans(text, strict))
+    return _masked(text, mask, known, [*shapes_in(text, strict), *(_in_doubt(text) if strict else ())])
 
 
-def _masked(text: str, mask: str, known: Iterable[str], shapes: Iterable[_Span]) -> str:
+def _in_doubt(text: str) -> Iterator[Span]:
+    """What a message can do without, and a manifest cannot."""
+    yield from (match.span() for match in HEX_KEY.finditer(text))
+    for match in ASSIGNMENT.finditer(text):
+        if not is_setting(match[1], match[2].strip("\\\"'.,;)}")):
+            yield match.span(2)
+
+
+def excerpt(text: str, start: int, end: int) -> str:
+    """`text[start:end]`, less any piece of a cut word that is too short to recognize a secret by."""
+    part = text[start:end]
+    if start > 0 and re.fullmatch(r"\S\S", text[start - 1 : start + 1]):
+        part = re.sub(rf"^{_STUB}(?![-\w+/])", "", part)
+    if end < len(text) and re.fullmatch(r"\S\S", text[end - 1 : end + 1]):
+        part = re.sub(rf"(?<![-\w+/]){_STUB}$", "", part)
+    return part
+
+
+def _masked(text: str, mask: str, known: Iterable[str], shapes: Iterable[Span]) -> str:
     spans = [match.span() for secret in known for match in re.finditer(re.escape(secret), text)]
-    parts, shown_from = [], 0
+    parts: list[str] = []
+    shown_from = 0
     for start, end in sorted([*spans, *shapes]):
-        if start >= shown_from:
+        if start > shown_from or not parts:
             parts += [text[shown_from:start], mask]
         shown_from = max(shown_from, end)
     return "".join(parts) + text[shown_from:]
@@ -111,18 +85,27 @@ def _masked(text: str, mask: str, known: Iterable[str], shapes: Iterable[_Span])
 
 def is_secret(name: str, value: str, strictness: Strictness = Strictness.USABLE) -> bool:
     """Of a variable."""
-    return _is_secret(name, value, strictness, _spans(value, strictness > Strictness.USABLE))
+    return _is_secret(name, value, strictness, shapes_in(value, strictness > Strictness.USABLE))
 
 
-def _is_secret(name: str, value: str, strictness: Strictness, shapes: Iterable[_Span]) -> bool:
-    if _SWITCH_OR_REFERENCE.fullmatch(value):
+def _is_secret(name: str, value: str, strictness: Strictness, shapes: Iterable[Span]) -> bool:
+    if SWITCH_OR_REFERENCE.fullmatch(value):
         return False
     if strictness >= Strictness.STATUS and not (value.isdigit() and len(value) < 5):
-        is_readable = not _LOOSE_NAME.search(name) and (_SETTING.fullmatch(name) or _PATHS.fullmatch(value))
+        is_readable = not LOOSE_SECRET_NAME.search(name) and (
+            ENGINE_VARIABLE.fullmatch(name) or PATHS.fullmatch(value)
+        )
         if strictness is Strictness.PUBLISHED or not is_readable:
             return True
-    is_named = _NAME.search(name) and name != "PWD" and not _KEY_FILE.fullmatch(value)
+    is_named = SECRET_NAME.search(name) and name != "PWD" and not KEY_FILE.fullmatch(value)
     return bool(is_named) or any(shapes)
+
+
+def is_setting(name: str, value: str) -> bool:
+    """Of a variable, a flag, an annotation or a header. A setting may still hold the shape of a secret."""
+    if SWITCH_OR_REFERENCE.fullmatch(value) or SETTING_VALUE.fullmatch(value) or PATHS.fullmatch(value):
+        return True
+    return bool(ENGINE_VARIABLE.fullmatch(name) or SETTING_NAME.search(name))
 
 
 def traceable(secrets: Iterable[str], strictness: Strictness) -> set[str]:
@@ -134,6 +117,50 @@ def traceable(secrets: Iterable[str], strictness: Strictness) -> set[str]:
 def secrets_in(*manifests: Any, strictness: Strictness) -> set[str]:
     leaves = (leaf for each in manifests for leaf in _leaves([each], 0, "", strictness))
     return {secret for leaf in leaves for secret in leaf.secrets()}
+
+
+def spellings(content: bytes) -> set[str]:
+    """How a program may print a Secret's value: whole, encoded, line by line, or one field of a file."""
+    text = content.decode(errors="replace").strip()
+    lines = [line.strip() for line in text.splitlines()]
+    fields = (match[1] or "" for line in lines if not line.startswith("#") for match in _FIELD.finditer(line))
+    encoded = (base64.b64encode(content).decode(), repr(content.strip())[2:-1], quote(text, safe=""))
+    found = traceable((*lines, *fields, *encoded), Strictness.STATUS)
+    return found | ({text} if len(text) >= 4 and not SWITCH_OR_REFERENCE.fullmatch(text) else set())
+
+
+class KnownSecrets:
+    """Hides values that are known, also where a message has cut one short or changed its spaces."""
+
+    def __init__(self, secrets: Iterable[str], public: Iterable[str] = ()) -> None:
+        """`public` are names that messages cannot do without, even if a secret repeats them."""
+        names = [*public, MASK]
+        spaced = {" ".join(each.split()) for each in secrets}
+        self._public = "\0".join(names)
+        self._secrets = [each for each in spaced if each not in self._public]
+        self._joined = "\0".join(self._secrets)
+        for name in sorted(traceable(names, Strictness.STATUS), key=len, reverse=True):
+            self._joined = self._joined.replace(name, "\0")
+
+    def __bool__(self) -> bool:
+        return bool(self._secrets)
+
+    def hidden_in(self, text: str) -> str:
+        found = [each for each in self._secrets if each in text]
+        whole = traceable(found, Strictness.STATUS)
+        words = (rf"(?<![^\W_]){re.escape(each)}(?![^\W_])" for each in found if each not in whole)
+        spans = [match.span() for word in words for match in re.finditer(word, text)]
+        return _masked(text, MASK, whole, [*spans, *self._fragments(text)])
+
+    def _fragments(self, text: str) -> Iterator[Span]:
+        """Each fragment covers one aligned half, so most of a text costs one search for eight characters."""
+        half = _FRAGMENT // 2
+        for aligned in range(0, len(text) - half + 1, half):
+            if text[aligned : aligned + half] in self._joined:
+                for start in range(max(aligned - half + 1, 0), min(aligned, len(text) - _FRAGMENT) + 1):
+                    fragment = text[start : start + _FRAGMENT]
+                    if fragment in self._joined and fragment not in self._public:
+                        yield start, start + _FRAGMENT
 
 
 class Redactor:
@@ -167,16 +194,18 @@ class _Leaf(NamedTuple):
     key: str | int
     path: str
     text: str
-    shapes: Sequence[_Span] = ()
+    shapes: Sequence[Span] = ()
     whole: str | None = None
     """The end of the text, if its variable or its flag says that all of that is a secret."""
+    is_traced: bool = True
+    """Whether `whole` is hidden elsewhere too. One that is merely in doubt may be a label's value as well."""
 
     def secrets(self) -> Iterator[str]:
         for start, end in self.shapes:
             secret = self.text[start:end].strip("\"'")
             password = secret.partition(":")[2] if self.text.endswith("://", 0, start) else ""
-            yield from (each for each in (secret, password) if not _SWITCH_OR_REFERENCE.fullmatch(each))
-        if self.whole is not None:
+            yield from (each for each in (secret, password) if not SWITCH_OR_REFERENCE.fullmatch(each))
+        if self.whole is not None and self.is_traced:
             yield self.whole
 
     def shown(self, known: Iterable[str]) -> str:
@@ -188,41 +217,52 @@ class _Leaf(NamedTuple):
 def _leaves(
     parent: Any, key: str | int, path: str, strictness: Strictness, name: object = None
 ) -> Iterator[_Leaf]:
-    """Those in `parent[key]`, each scanned once. `name` is that of the variable whose value it is."""
+    """Those in `parent[key]`, each scanned once. `name` is that of the variable, header or annotation."""
     value = parent[key]
     if isinstance(value, list):
         yield from _argument_leaves(value, path, strictness)
     elif isinstance(value, dict):
         for field in value:
-            # A variable is a name and a value, or in a migration's override a key under `env`.
-            variable = value.get("name") if field == "value" else path.endswith(".env") and field
+            variable = value.get("name") if field == "value" else path.endswith(_BY_NAME) and field
             yield from _leaves(value, field, f"{path}.{field}", strictness, variable)
     elif isinstance(value, str):
-        shapes = list(_spans(value, strictness > Strictness.USABLE))
-        is_whole = isinstance(name, str) and _is_secret(name, value, strictness, shapes)
-        whole = value if is_whole and not _is_reference(value, strictness) else None
+        shapes = list(shapes_in(value, strictness > Strictness.USABLE))
+        is_variable = ".annotations." not in path and ".httpHeaders[" not in path
+        level = strictness if is_variable else Strictness.USABLE
+        is_whole = isinstance(name, str) and _is_secret(name, value, level, shapes)
+        # `adopt` moves a variable in doubt to a Secret itself.
+        may_be_doubted = strictness > Strictness.USABLE or not is_variable
+        is_in_doubt = isinstance(name, str) and may_be_doubted and not is_setting(name, value)
+        whole = value if (is_whole or is_in_doubt) and not _is_reference(value, strictness) else None
         if not path.endswith(".image"):
-            yield _Leaf(parent, key, path, value, shapes, whole)
+            yield _Leaf(parent, key, path, value, shapes, whole, is_whole or strictness >= Strictness.STATUS)
         elif whole is not None:
             yield _Leaf(parent, key, path, value, whole=whole)
 
 
 def _argument_leaves(items: list[Any], path: str, strictness: Strictness) -> Iterator[_Leaf]:
     """vLLM's --api-key takes several values, so when strict all go up to the next flag."""
-    is_strict, is_hiding = strictness > Strictness.USABLE, False
+    is_strict, is_hiding, last_flag = strictness > Strictness.USABLE, False, ""
     for index, item in enumerate(items):
         place, text = f"{path}[{index}]", str(item)
         flag, equals, value = text.partition("=")
         if flag.startswith("--" if is_strict else "-") or isinstance(item, dict):
-            is_hiding = bool(_LOOSE_FLAG_NAME.fullmatch(flag) if is_strict else _FLAG.fullmatch(text))
+            is_hiding = bool(LOOSE_SECRET_FLAG.fullmatch(flag) and is_strict) or bool(
+                SECRET_FLAG.fullmatch(flag)
+            )
+            last_flag = "" if isinstance(item, dict) else flag
             whole = value if is_hiding and equals else None
         else:
-            whole = text if is_hiding else None
+            value, whole = text, text if is_hiding else None
             is_hiding &= is_strict
-        if whole is None:
+        if whole is not None:
+            if not _is_reference(whole, strictness):
+                yield _Leaf(items, index, place, text, whole=whole)
+        elif is_strict and last_flag and not value.startswith("-") and not is_setting(last_flag, value):
+            shapes = list(shapes_in(text, is_strict))
+            yield _Leaf(items, index, place, text, shapes, value, strictness >= Strictness.STATUS)
+        else:
             yield from _leaves(items, index, place, strictness)
-        elif not _is_reference(whole, strictness):
-            yield _Leaf(items, index, place, text, whole=whole)
 
 
 def _is_reference(value: str, strictness: Strictness) -> bool:

@@ -98,7 +98,7 @@ async def test_an_echoed_key_is_not_quoted(engine_with):
 
     with pytest.raises(Broken) as raised:
         await (await engine_with(echo)).discover()
-    assert raised.value.detail == "Bearer ***"
+    assert raised.value.detail == "Bearer [redacted]"
 
 
 @pytest.mark.parametrize("status", [200, 400, 404, 501])

@@ -1,16 +1,17 @@
 """Gathers what `diagnose` needs about a pod in a cluster."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.names import DEPLOYMENT_LABEL, REVISION_LABEL
+from vllm_fleet.api.names import DEPLOYMENT_LABEL, GROUP, REVISION_LABEL
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.errors import CommandError
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import KubeError, NoKubeConfig
 from vllm_fleet.clients.kube.logs import read_events, read_log
-from vllm_fleet.clients.kube.resources import CONTROLLER_REVISIONS, NODES, PODS
+from vllm_fleet.clients.kube.resources import CONTROLLER_REVISIONS, NODES, PODS, SECRETS
 from vllm_fleet.compat.images.image import ImageFacts, image_facts
 from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.nodes.gfd import NodeFacts, read_labels
@@ -25,8 +26,10 @@ from vllm_fleet.diagnosis.crashes import (
 from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner, diagnose_text, quote
 from vllm_fleet.manifests.metadata import child_name
 from vllm_fleet.manifests.ports import running_containers
+from vllm_fleet.manifests.references import secret_references, secret_values
 from vllm_fleet.manifests.resolved_revision import facts_of
 from vllm_fleet.manifests.revision import read_revision
+from vllm_fleet.util.redaction import KnownSecrets, Strictness, secrets_in, traceable
 
 _LOG_LINES = 100_000
 _LOG_BYTES = 100 << 20
@@ -48,6 +51,9 @@ async def diagnose_pod(
             except LookupError as error:
                 raise CommandError(str(error)) from error
             diagnosis = await _examine(kube, pod, status)
+            if diagnosis.evidence:
+                secrets = await _secrets(kube, pod)
+                diagnosis = replace(diagnosis, evidence=secrets.hidden_in(diagnosis.evidence))
             if diagnosis.cause is None:
                 return diagnosis_report(diagnosis)
             return diagnosis_report(diagnosis, await _node(kube, pod), await _image(kube, pod, status))
@@ -86,6 +92,19 @@ async def _log(kube: Kube, pod: Manifest, container: str, *, previous: bool) -> 
     except KubeError as error:
         terminal.note(f"cannot read the pod's log: {error}")
     return scanner.finish()
+
+
+async def _secrets(kube: Kube, pod: Manifest) -> KnownSecrets:
+    metadata = pod["metadata"]
+    annotations = {k: v for k, v in (metadata.get("annotations") or {}).items() if not k.startswith(GROUP)}
+    parts = {"spec": pod["spec"], "annotations": annotations}
+    found = traceable(secrets_in(parts, strictness=Strictness.STATUS), Strictness.STATUS)
+    for name, key in dict.fromkeys(secret_references(pod["spec"])):
+        try:
+            found |= secret_values(await kube.get(SECRETS, name, metadata["namespace"]) or {}, key)
+        except KubeError:
+            terminal.note(f"cannot read the Secret {name}, so its values are redacted only by their format")
+    return KnownSecrets(found, (metadata["namespace"], metadata["name"]))
 
 
 async def _node(kube: Kube, pod: Manifest) -> NodeFacts | None:

@@ -79,7 +79,7 @@ def read_migration(path: str) -> CUDAMigration:
 def _our_migration(manifest: Manifest, name: str) -> CUDAMigration:
     migration = valid_migration(manifest, name)
     for index, override in enumerate(manifest["spec"].get("overrides") or ()):
-        for path in (path for path, value in leaves(override["spec"]) if value is None):
+        for path in (path for path, value in leaves(override.get("spec") or {}) if value is None):
             field = f"spec.overrides[{index}].spec.{'.'.join(map(str, path))}"
             terminal.warn(f"{field} is null, which `kubectl apply` drops: give it a value, such as []")
     return migration

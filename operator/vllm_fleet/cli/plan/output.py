@@ -21,6 +21,8 @@ from vllm_fleet.migration.runbook.rollback import EXAMPLE_MIRROR
 from vllm_fleet.util.redaction import Redactor
 from vllm_fleet.util.text import count, some, tally
 
+_WHERE_SECRETS_ARE = "REDACTED stands for what may be a secret, which only --patches prints."
+
 
 def print_answer(report: Plan, output: Format, only_patches: bool) -> bool:
     """Returns whether the answer is yes."""
@@ -32,7 +34,9 @@ def print_answer(report: Plan, output: Format, only_patches: bool) -> bool:
     if output is Format.TABLE:
         _print_plan(report)
     elif output is Format.JSON:
-        print_data(report, output)
+        print_data(shown := _redacted(report), output)
+        if shown != report:
+            terminal.note(_WHERE_SECRETS_ARE)
     else:
         for remark in _remarks(report):
             terminal.note(remark)
@@ -220,11 +224,15 @@ def _commits(page: ReportWriter, plan: Plan) -> None:
         page.text(f"Create the migration first. `vllm-fleet plan {shlex.quote(plan.name)}` then prints them.")
         return
     page.text("A list is replaced whole, and null removes a field. --patches prints these alone.")
+    _print_patches(shown := _redacted(plan), Format.YAML)
+    if shown != plan:
+        page.text(_WHERE_SECRETS_ARE)
+
+
+def _redacted(plan: Plan) -> Plan:
     redactor = Redactor()
     shown = [commit.model_copy(update={"patch": redactor.manifest(commit.patch)}) for commit in plan.commits]
-    _print_patches(plan.model_copy(update={"commits": shown}), Format.YAML)
-    if shown != plan.commits:
-        page.text("REDACTED stands for a secret, which only --patches prints.")
+    return plan.model_copy(update={"commits": shown})
 
 
 def _tally(plan: Plan) -> str:

@@ -51,6 +51,7 @@ class _Writer:
         self._rollback = RollbackCommands(migration, context)
         patches = [override.spec for override in migration.spec.overrides]
         patches += [patch for member in self._status.deployments for patch in (member.patch, member.revert)]
+        patches += [each.edits.manifest() for each in migration.spec.overrides if each.edits]
         self._redactor = Redactor(*patches, strictness=Strictness.PUBLISHED)
         self._redacted = self._redactor.text
 

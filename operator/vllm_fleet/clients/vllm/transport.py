@@ -21,6 +21,7 @@ from vllm_fleet.clients.vllm.failures import (
     KeyRefused,
     Refused,
 )
+from vllm_fleet.util.redaction import excerpt, redact
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -169,9 +170,8 @@ class EngineTransport:
 
     def _quote(self, error: Json) -> str:
         words = str(error.get("message") or error.get("detail") or "")
-        if key := self._endpoint.api_key:
-            words = words.replace(key, "***")
-        return "".join(filter(str.isprintable, " ".join(words.split())[:_DETAIL_LENGTH]))
+        words = redact(words, known=filter(None, [self._endpoint.api_key]))
+        return "".join(filter(str.isprintable, excerpt(" ".join(words.split()), 0, _DETAIL_LENGTH)))
 
 
 def _error_in(document: Json) -> Json | None:

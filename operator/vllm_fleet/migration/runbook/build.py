@@ -218,14 +218,14 @@ def _rivals(migration: CUDAMigration, members: Sequence[Member], inputs: PlanInp
 
 
 def _exposures(members: Sequence[Member]) -> Iterator[Finding]:
-    """A list is replaced whole, so a change to one variable carries the others along."""
     for member in members:
-        if not member.state.is_skipped and Redactor().manifest(member.patch) != member.patch:
+        change = [member.patch, member.edits.manifest() if member.edits else {}]
+        if not member.state.is_skipped and Redactor().manifest(change) != change:
             yield warning(
                 Code.SECRET_IN_OVERRIDE,
-                f"{named(member.key)} spells out a secret in a list that the migration replaces,"
+                f"{named(member.key)} has an override that spells out what may be a secret,"
                 " so whoever reads the CUDAMigration sees it.",
-                "Move it to a Secret, and plan again.",
+                "Name only what changes, under the override's edits, or move the value to a Secret.",
             )
 
 

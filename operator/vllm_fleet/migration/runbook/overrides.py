@@ -1,15 +1,17 @@
 """The settings that must change with the image, where only one change makes sense.
 
-No patch holds a null: `kubectl apply` would drop it from the CUDAMigration.
+Variables and flags go into edits, which repeat no other value. No patch holds a null:
+`kubectl apply` would drop it from the CUDAMigration.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import Spec
+from vllm_fleet.api.migration_status import Edits
 from vllm_fleet.api.pod import EnvVar
 from vllm_fleet.compat.images.forward_compat import LIBRARY_PATH, SWITCH
 from vllm_fleet.compat.images.image import Build
@@ -25,28 +27,31 @@ _BACKEND_VARIABLE, _BACKEND_FLAG = "VLLM_ATTENTION_BACKEND", "--attention-backen
 @dataclass(frozen=True)
 class Amendment:
     patch: Manifest
+    edits: Edits | None
     steps: tuple[str, ...]
     """What it does, such as "drops --swap-space"."""
 
 
 def amendment(spec: Spec, build: Build) -> Amendment | None:
     """`build` is the new image's, without what the spec declares."""
-    arguments, steps = _without_flags(spec.engine.extra_args, _removable("flags", build.vllm))
-    env = []
+    removable = _removable("flags", build.vllm)
+    gone = [flag for flag in dict(read_flags(spec.engine.extra_args)) if flag in removable]
+    steps = [f"drops {flag}" for flag in gone]
+    dropped, changed, added = [], {}, []
     for variable in spec.env:
         kept, step, flags = _carried_over(variable, spec, build.vllm)
-        env += [kept] if kept else []
+        if kept is None:
+            dropped.append(variable.name)
+        elif kept != variable:
+            changed[kept.name] = kept.value or ""
         steps += [step] if step else []
-        arguments += flags
+        added += flags
+    edits = Edits(remove_env=dropped, set_env=changed, remove_args=gone, add_args=added) if steps else None
     patch: Manifest = {}
-    if arguments != spec.engine.extra_args:
-        patch["engine"] = {"extraArgs": arguments}
-    if env != spec.env:
-        patch["env"] = [variable.manifest() for variable in env]
     if facts := _restated_facts(spec, build):
         patch["compatibility"] = {"imageFacts": facts}
         steps.append("restates imageFacts for the new image")
-    return Amendment(patch, tuple(steps)) if patch else None
+    return Amendment(patch, edits, tuple(steps)) if steps else None
 
 
 def _gone(kind: str, release: Version | None) -> Iterator[Any]:
@@ -61,18 +66,6 @@ def _removable(kind: str, release: Version | None) -> set[str]:
     """Certainly gone, and with no successor."""
     rows = (row for row in _gone(kind, release) if "fix" not in row)
     return {name for row in rows for name in row["names"]}.difference(_SHAPING_ANSWERS)
-
-
-def _without_flags(arguments: Sequence[str], unwanted: set[str]) -> tuple[list[str], list[str]]:
-    """A flag takes its values with it. extraArgs has no positional argument that could be taken for one."""
-    kept, steps, is_dropping = [], [], False
-    for argument in arguments:
-        for flag, _ in read_flags([argument]):
-            is_dropping = flag in unwanted
-            steps += [f"drops {flag}"] if is_dropping else []
-        if not is_dropping:
-            kept.append(argument)
-    return kept, list(dict.fromkeys(steps))
 
 
 def _carried_over(

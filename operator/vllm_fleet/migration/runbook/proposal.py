@@ -101,4 +101,7 @@ def _amendment(item: Item, snapshot: ClusterSnapshot) -> Amendment | None:
 
 
 def _overrides(amendments: Mapping[Key, Amendment]) -> Sequence[Override]:
-    return [Override(namespace=key[0], name=key[1], spec=each.patch) for key, each in amendments.items()]
+    return [
+        Override(namespace=namespace, name=name, spec=each.patch, edits=each.edits)
+        for (namespace, name), each in amendments.items()
+    ]

@@ -71,6 +71,9 @@ def _convert(deployment: Manifest, objects: list[Manifest]) -> Adoption:
     engine = engine_fields(start.arguments, gpus.count, variables, secrets, notes)
     scripted = secrets.out_of(container | {"env": start.env})
     container["env"] = list({each["name"]: each for each in (*container["env"], *scripted)}.values())
+    container["env"] = secrets.out_of_doubt(container, [w.rpartition("=")[2] for w in start.arguments])
+    for each in (*pod["containers"], *pod.get("initContainers", ())):
+        each["env"] = secrets.out_of_doubt(each)
     container |= {"workingDir": start.directory} if start.directory else {}
     if variables.copied:
         notes.changes.append(f"{', '.join(sorted(variables.copied))}: copied from a ConfigMap, not followed.")

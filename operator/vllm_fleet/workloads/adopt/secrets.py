@@ -1,9 +1,11 @@
 """Keeps secrets that a Deployment spells out from being printed."""
 
+import re
+from collections.abc import Collection
 from typing import Any
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.util.redaction import REDACTED, Redactor, Strictness, is_secret
+from vllm_fleet.util.redaction import REDACTED, Redactor, Strictness, is_secret, is_setting
 from vllm_fleet.workloads.adopt.notes import Notes
 
 
@@ -14,10 +16,11 @@ class Secrets:
         self._name = f"{deployment}-secrets"
         self._notes = notes
         self._values: dict[str, str] = {}
+        self._certain: set[str] = set()
 
     def move(self, what: str, key: str, value: str) -> Manifest:
-        while self._values.setdefault(key, value) != value:
-            key += "_"
+        key = self._key(key, value)
+        self._certain.add(value)
         self._notes.warnings.append(
             f"{what} is a secret that comes from no Secret, and is not printed."
             f" Move it to the key {key} of a new Secret {self._name}."
@@ -35,13 +38,35 @@ class Secrets:
             env.append(variable)
         return env
 
+    def out_of_doubt(self, container: Manifest, arguments: Collection[str] = ()) -> list[Manifest]:
+        """The same for those that are not known to be settings. What vLLM's `arguments` repeat is one."""
+        env = []
+        for variable in container["env"]:
+            name, value = variable["name"], variable.get("value", "")
+            if not is_setting(name, value) and value not in arguments:
+                key = self._key(name, value)
+                self._notes.warnings.append(
+                    f"{name} of the container {container['name']} may be a secret, and is not printed."
+                    f" Move it to the key {key} of a new Secret {self._name}, or write its value back."
+                )
+                variable = {"name": name, "valueFrom": {"secretKeyRef": {"name": self._name, "key": key}}}
+            env.append(variable)
+        return env
+
+    def _key(self, name: str, value: str) -> str:
+        key = re.sub(r"[^-.\w]", "_", name)
+        while self._values.setdefault(key, value) != value:
+            key += "_"
+        return key
+
     def redact(self, value: Any, path: str) -> Any:
         """For those in places where no reference can stand, such as a sidecar's script."""
         redactor = Redactor(strictness=Strictness.USABLE)
-        redactor.secrets.update(self._values.values())
+        redactor.secrets.update(self._certain)
         shown = redactor.manifest(value, path)
         self._notes.warnings += (
-            f"{each} seems to hold a secret, and says {REDACTED} in its place. Move it to a Secret."
+            f"{each} may hold a secret, and says {REDACTED} in its place."
+            " Move it to a Secret, or write the value back if it is none."
             for each in dict.fromkeys(redactor.paths)
         )
         return shown
