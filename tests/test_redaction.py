@@ -175,7 +175,7 @@ def test_the_secrets_that_become_variables():
 
 def test_only_prose_is_masked_and_the_longest_secret_first():
     status = {"image": "horse", "history": [{"message": "horse-battery, horse"}]}
-    assert masked(status, KnownSecrets({"horse", "horse-battery"})) == {
+    assert masked(status, KnownSecrets({"horse", "horse-battery"}).hidden_in) == {
         "image": "horse",
         "history": [{"message": "[redacted], [redacted]"}],
     }

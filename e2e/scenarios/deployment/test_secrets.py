@@ -126,7 +126,7 @@ def test_no_secret_reaches_a_log_status_event_or_report(lab, namespace, heard, t
     chat.wait_phase("Healthy")
     migration = Migration(lab).apply(
         images=[{"from": old_image.reference, "to": image.reference}],
-        overrides=[{"namespace": namespace, "name": "chat", "spec": {"env": []}}],
+        overrides=[{"namespace": namespace, "name": "chat", "edits": {"removeEnv": [LOGIN["name"]]}}],
     )
     migration.wait_phase("Completed", timeout=180)
     assert chat.get()["spec"]["env"] == []

@@ -142,9 +142,6 @@ class KnownSecrets:
         for name in sorted(traceable(names, Strictness.STATUS), key=len, reverse=True):
             self._joined = self._joined.replace(name, "\0")
 
-    def __bool__(self) -> bool:
-        return bool(self._secrets)
-
     def hidden_in(self, text: str) -> str:
         found = [each for each in self._secrets if each in text]
         whole = traceable(found, Strictness.STATUS)

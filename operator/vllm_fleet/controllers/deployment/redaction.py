@@ -4,6 +4,7 @@ Events, log lines and a migration's messages are all made from status, so they f
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from vllm_fleet.api.status import Status
@@ -16,6 +17,7 @@ from vllm_fleet.rollout.input import RolloutInput
 from vllm_fleet.util.redaction import KnownSecrets, Strictness, secrets_in, traceable
 
 REREAD_SECONDS = 60.0
+_MESSAGES = 64
 _PROSE_FIELDS = ("message", "evidence", "fix")
 
 Reference = tuple[str, str | None]
@@ -32,6 +34,8 @@ class StatusRedactor:
         self._fresh_until: dict[Reference, float] = {}
         self._unreadable: set[Reference] = set()
         self._crashes: set[tuple[str, str]] = set()
+        self._known: tuple[set[str], tuple[str, ...]] = set(), ()
+        self._hide: Callable[[str], str] = KnownSecrets(()).hidden_in
 
     async def applied_to(self, status: Status, observed: RolloutInput) -> Status:
         if status == observed.status:
@@ -59,13 +63,17 @@ class StatusRedactor:
             found |= {words for crash in crashes.values() if (words := crash.own_words)}
         digests = (each.digest or "" for each in (status.stable, status.target) if each)
         pools = (pool.name for pool in status.pools)
-        secrets = KnownSecrets(
-            found, (owner.namespace, owner.name, spec.image, spec.model.name, *digests, *pools)
-        )
-        if not secrets:
+        public = (owner.namespace, owner.name, spec.image, spec.model.name, *digests, *pools)
+        if not found:
             return status
+        if (found, public) != self._known:
+            # A search of a large mounted file is slow, and most of a status repeats the one before.
+            self._known, self._hide = (
+                (found, public),
+                lru_cache(_MESSAGES)(KnownSecrets(found, public).hidden_in),
+            )
         plain = status.manifest()
-        shown = masked(plain, secrets)
+        shown = masked(plain, self._hide)
         return status if shown == plain else Status.model_validate(shown)
 
     async def _read(self, namespace: str, reference: Reference) -> None:
@@ -86,10 +94,10 @@ class StatusRedactor:
             self._fresh_until[reference] = self._clock() + REREAD_SECONDS
 
 
-def masked(status: Any, secrets: KnownSecrets, field: str = "") -> Any:
+def masked(status: Any, hide: Callable[[str], str], field: str = "") -> Any:
     """Only prose changes, since the operator reads the other fields back."""
     if isinstance(status, dict):
-        return {key: masked(item, secrets, key) for key, item in status.items()}
+        return {key: masked(item, hide, key) for key, item in status.items()}
     if isinstance(status, list):
-        return [masked(item, secrets, field) for item in status]
-    return secrets.hidden_in(status) if isinstance(status, str) and field in _PROSE_FIELDS else status
+        return [masked(item, hide, field) for item in status]
+    return hide(status) if isinstance(status, str) and field in _PROSE_FIELDS else status
