@@ -55,7 +55,7 @@ def secret_references(value: Any) -> Iterator[tuple[str, str | None]]:
         elif field == "secret" and (name := source.get("secretName") or source.get("name")):  # Or projected.
             items = source["items"] if isinstance(source.get("items"), list) else []
             keys = [str(item["key"]) for item in items if isinstance(item, dict) and "key" in item]
-            yield from [(str(name), key) for key in keys] or [(str(name), None)]
+            yield from ((str(name), key) for key in keys or (None,))
 
 
 def mounts_external_secrets(value: Any) -> bool:
