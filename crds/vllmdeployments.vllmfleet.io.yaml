@@ -1196,11 +1196,18 @@ spec:
                                 description: Those in which its client would have waited several times as long,
                                   at like load.
                                 type: integer
-                              chunks:
-                                description: The events of streams that did not tell their number of tokens.
+                              timed:
+                                description: Good replies that were held against the old build's usual time.
                                 type: integer
-                              chunkBytes:
-                                description: The size of their text.
+                              late:
+                                description: Those of them that took several times as long, with no queue to explain
+                                  it.
+                                type: integer
+                              replySeconds:
+                                description: The time that the old build's good replies took, summed.
+                                type: number
+                              replySteps:
+                                description: Their tokens, and one more for each.
                                 type: integer
                               waitedSeconds:
                                 description: The time to the first content, summed over good replies.
@@ -1306,11 +1313,18 @@ spec:
                                   description: Those in which its client would have waited several times as long,
                                     at like load.
                                   type: integer
-                                chunks:
-                                  description: The events of streams that did not tell their number of tokens.
+                                timed:
+                                  description: Good replies that were held against the old build's usual time.
                                   type: integer
-                                chunkBytes:
-                                  description: The size of their text.
+                                late:
+                                  description: Those of them that took several times as long, with no queue to explain
+                                    it.
+                                  type: integer
+                                replySeconds:
+                                  description: The time that the old build's good replies took, summed.
+                                  type: number
+                                replySteps:
+                                  description: Their tokens, and one more for each.
                                   type: integer
                                 waitedSeconds:
                                   description: The time to the first content, summed over good replies.
@@ -1408,6 +1422,10 @@ spec:
                                     type: number
                                   type: array
                                 type: array
+                              tokenSize:
+                                description: The mean logarithm of a token's bytes. Where a reply states its tokens,
+                                  they count as four bytes.
+                                type: number
                               sums:
                                 description: What format 1 kept instead. It counted steps for tokens, so it is not
                                   judged by.
@@ -1450,6 +1468,10 @@ spec:
                                     type: number
                                   type: array
                                 type: array
+                              tokenSize:
+                                description: The mean logarithm of a token's bytes. Where a reply states its tokens,
+                                  they count as four bytes.
+                                type: number
                               sums:
                                 description: What format 1 kept instead. It counted steps for tokens, so it is not
                                   judged by.
@@ -1473,6 +1495,10 @@ spec:
                                     type: number
                                   type: array
                                 type: array
+                              tokenSize:
+                                description: The mean logarithm of a token's bytes. Where a reply states its tokens,
+                                  they count as four bytes.
+                                type: number
                               sums:
                                 description: What format 1 kept instead. It counted steps for tokens, so it is not
                                   judged by.
@@ -1608,11 +1634,18 @@ spec:
                                 description: Those in which its client would have waited several times as long,
                                   at like load.
                                 type: integer
-                              chunks:
-                                description: The events of streams that did not tell their number of tokens.
+                              timed:
+                                description: Good replies that were held against the old build's usual time.
                                 type: integer
-                              chunkBytes:
-                                description: The size of their text.
+                              late:
+                                description: Those of them that took several times as long, with no queue to explain
+                                  it.
+                                type: integer
+                              replySeconds:
+                                description: The time that the old build's good replies took, summed.
+                                type: number
+                              replySteps:
+                                description: Their tokens, and one more for each.
                                 type: integer
                               waitedSeconds:
                                 description: The time to the first content, summed over good replies.
@@ -1718,11 +1751,18 @@ spec:
                                   description: Those in which its client would have waited several times as long,
                                     at like load.
                                   type: integer
-                                chunks:
-                                  description: The events of streams that did not tell their number of tokens.
+                                timed:
+                                  description: Good replies that were held against the old build's usual time.
                                   type: integer
-                                chunkBytes:
-                                  description: The size of their text.
+                                late:
+                                  description: Those of them that took several times as long, with no queue to explain
+                                    it.
+                                  type: integer
+                                replySeconds:
+                                  description: The time that the old build's good replies took, summed.
+                                  type: number
+                                replySteps:
+                                  description: Their tokens, and one more for each.
                                   type: integer
                                 waitedSeconds:
                                   description: The time to the first content, summed over good replies.
@@ -1820,6 +1860,10 @@ spec:
                                     type: number
                                   type: array
                                 type: array
+                              tokenSize:
+                                description: The mean logarithm of a token's bytes. Where a reply states its tokens,
+                                  they count as four bytes.
+                                type: number
                               sums:
                                 description: What format 1 kept instead. It counted steps for tokens, so it is not
                                   judged by.
@@ -1862,6 +1906,10 @@ spec:
                                     type: number
                                   type: array
                                 type: array
+                              tokenSize:
+                                description: The mean logarithm of a token's bytes. Where a reply states its tokens,
+                                  they count as four bytes.
+                                type: number
                               sums:
                                 description: What format 1 kept instead. It counted steps for tokens, so it is not
                                   judged by.
@@ -1885,6 +1933,10 @@ spec:
                                     type: number
                                   type: array
                                 type: array
+                              tokenSize:
+                                description: The mean logarithm of a token's bytes. Where a reply states its tokens,
+                                  they count as four bytes.
+                                type: number
                               sums:
                                 description: What format 1 kept instead. It counted steps for tokens, so it is not
                                   judged by.
@@ -2243,11 +2295,18 @@ spec:
                                 description: Those in which its client would have waited several times as long,
                                   at like load.
                                 type: integer
-                              chunks:
-                                description: The events of streams that did not tell their number of tokens.
+                              timed:
+                                description: Good replies that were held against the old build's usual time.
                                 type: integer
-                              chunkBytes:
-                                description: The size of their text.
+                              late:
+                                description: Those of them that took several times as long, with no queue to explain
+                                  it.
+                                type: integer
+                              replySeconds:
+                                description: The time that the old build's good replies took, summed.
+                                type: number
+                              replySteps:
+                                description: Their tokens, and one more for each.
                                 type: integer
                               waitedSeconds:
                                 description: The time to the first content, summed over good replies.
@@ -2353,11 +2412,18 @@ spec:
                                   description: Those in which its client would have waited several times as long,
                                     at like load.
                                   type: integer
-                                chunks:
-                                  description: The events of streams that did not tell their number of tokens.
+                                timed:
+                                  description: Good replies that were held against the old build's usual time.
                                   type: integer
-                                chunkBytes:
-                                  description: The size of their text.
+                                late:
+                                  description: Those of them that took several times as long, with no queue to explain
+                                    it.
+                                  type: integer
+                                replySeconds:
+                                  description: The time that the old build's good replies took, summed.
+                                  type: number
+                                replySteps:
+                                  description: Their tokens, and one more for each.
                                   type: integer
                                 waitedSeconds:
                                   description: The time to the first content, summed over good replies.
@@ -2455,6 +2521,10 @@ spec:
                                     type: number
                                   type: array
                                 type: array
+                              tokenSize:
+                                description: The mean logarithm of a token's bytes. Where a reply states its tokens,
+                                  they count as four bytes.
+                                type: number
                               sums:
                                 description: What format 1 kept instead. It counted steps for tokens, so it is not
                                   judged by.
@@ -2497,6 +2567,10 @@ spec:
                                     type: number
                                   type: array
                                 type: array
+                              tokenSize:
+                                description: The mean logarithm of a token's bytes. Where a reply states its tokens,
+                                  they count as four bytes.
+                                type: number
                               sums:
                                 description: What format 1 kept instead. It counted steps for tokens, so it is not
                                   judged by.
@@ -2520,6 +2594,10 @@ spec:
                                     type: number
                                   type: array
                                 type: array
+                              tokenSize:
+                                description: The mean logarithm of a token's bytes. Where a reply states its tokens,
+                                  they count as four bytes.
+                                type: number
                               sums:
                                 description: What format 1 kept instead. It counted steps for tokens, so it is not
                                   judged by.
@@ -2655,11 +2733,18 @@ spec:
                                 description: Those in which its client would have waited several times as long,
                                   at like load.
                                 type: integer
-                              chunks:
-                                description: The events of streams that did not tell their number of tokens.
+                              timed:
+                                description: Good replies that were held against the old build's usual time.
                                 type: integer
-                              chunkBytes:
-                                description: The size of their text.
+                              late:
+                                description: Those of them that took several times as long, with no queue to explain
+                                  it.
+                                type: integer
+                              replySeconds:
+                                description: The time that the old build's good replies took, summed.
+                                type: number
+                              replySteps:
+                                description: Their tokens, and one more for each.
                                 type: integer
                               waitedSeconds:
                                 description: The time to the first content, summed over good replies.
@@ -2765,11 +2850,18 @@ spec:
                                   description: Those in which its client would have waited several times as long,
                                     at like load.
                                   type: integer
-                                chunks:
-                                  description: The events of streams that did not tell their number of tokens.
+                                timed:
+                                  description: Good replies that were held against the old build's usual time.
                                   type: integer
-                                chunkBytes:
-                                  description: The size of their text.
+                                late:
+                                  description: Those of them that took several times as long, with no queue to explain
+                                    it.
+                                  type: integer
+                                replySeconds:
+                                  description: The time that the old build's good replies took, summed.
+                                  type: number
+                                replySteps:
+                                  description: Their tokens, and one more for each.
                                   type: integer
                                 waitedSeconds:
                                   description: The time to the first content, summed over good replies.
@@ -2867,6 +2959,10 @@ spec:
                                     type: number
                                   type: array
                                 type: array
+                              tokenSize:
+                                description: The mean logarithm of a token's bytes. Where a reply states its tokens,
+                                  they count as four bytes.
+                                type: number
                               sums:
                                 description: What format 1 kept instead. It counted steps for tokens, so it is not
                                   judged by.
@@ -2909,6 +3005,10 @@ spec:
                                     type: number
                                   type: array
                                 type: array
+                              tokenSize:
+                                description: The mean logarithm of a token's bytes. Where a reply states its tokens,
+                                  they count as four bytes.
+                                type: number
                               sums:
                                 description: What format 1 kept instead. It counted steps for tokens, so it is not
                                   judged by.
@@ -2932,6 +3032,10 @@ spec:
                                     type: number
                                   type: array
                                 type: array
+                              tokenSize:
+                                description: The mean logarithm of a token's bytes. Where a reply states its tokens,
+                                  they count as four bytes.
+                                type: number
                               sums:
                                 description: What format 1 kept instead. It counted steps for tokens, so it is not
                                   judged by.

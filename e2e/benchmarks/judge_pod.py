@@ -200,7 +200,6 @@ class Pod:
         self.totals.update(ended=1, ended_tokens=ask.answer_tokens)
         self.totals.update(allowed_several=1, made_several=job.fault != "empty")
         self.totals["ended_seconds"] += ended_at - job.at  # type: ignore[assignment]
-        self.totals["queue_seconds"] += job.queue_seconds  # type: ignore[assignment]
         self.totals["broken" if job.fault == "cut" else "finished"] += 1
         self._end(job, job.fault or "ok", 500 if job.fault == "cut" and not ask.streams else 200, ended_at)
 

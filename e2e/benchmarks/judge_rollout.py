@@ -215,6 +215,7 @@ def _reply(job: Job, now: float) -> dict[str, Any]:
         "status": job.status,
         "seconds": took,
         "first_token": job.first_at - job.at if job.first_at and has_content and ask.streams else None,
+        "queued": job.queue_seconds,  # A real log knows only a bound, which excuses more.
         "silent": 0 if has_content else took,
         "tokens": text_bytes // 4 if ask.streams else ask.answer_tokens * has_content,
         "text_bytes": text_bytes,

@@ -227,3 +227,39 @@ def has_new_schema(call):
     is_new = (name := found and found[0]) not in compiled
     compiled.add(name)
     return is_new
+
+
+def has_tokens_of(size):
+    """The same tokens at the same moments, each of that many bytes."""
+
+    async def effect(call):
+        response, token = await call.answer(), b'"content":"%b"' % (b"7" * size)
+        events = (re.sub(rb'"content":"(?:[^"\\]|\\.)+"', token, each) async for each in response.body)
+        return replace(response, body=events)
+
+    return effect
+
+
+async def stops_by_itself(call):
+    response = await call.answer()
+    return replace(response, body=(each.replace(b'"length"', b'"stop"') async for each in response.body))
+
+
+async def spoils_a_vector(call):
+    """The last of a batch is NaN."""
+    response = await call.answer()
+    last = (reply := json.loads(response.body))["data"][-1]
+    last["embedding"] = [None] * len(last["embedding"])
+    return replace(response, body=json.dumps(reply).encode())
+
+
+def first_fetch():
+    """As from a CDN whose origin is slow: a picture's first fetch times out, and fills the cache."""
+    seen = set()
+
+    def is_first(call):
+        is_new = b"image_url" in call.body and call.body not in seen
+        seen.add(call.body)
+        return is_new
+
+    return is_first

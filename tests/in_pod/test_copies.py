@@ -43,6 +43,7 @@ def shadowing(network, old_key=None, new_key=None, **new_environ):
 
 def checking_failures(network):
     old, new = network.start("old"), network.start("new")
+    old.write(traffic="warm")
     new.copy("failures", old)
     return old, new
 
@@ -155,7 +156,7 @@ async def test_a_copy_crosses_a_key_rotation_and_a_refused_client_does_not(netwo
 @in_virtual_time
 async def test_a_serving_pod_lends_its_key_only_once_the_operator_has_found_it_outdated(network):
     old, new = network.start("old", key="before"), network.start("new", key="after")
-    new.copy("failures", old)
+    new.copy("all", old)
     record = await new.record(BAD_REQUEST, headers=bearer("after"))
     assert (record.other, record.not_copied, old.server.seen) == (None, "unreachable", [])
     old.write(access="0" * 64)
@@ -228,6 +229,7 @@ async def test_the_sample_is_bounded_and_has_room_for_a_rare_kind(network):
 async def test_a_failure_is_tried_on_the_old_pods_in_turn(network):
     old, new = checking_failures(network)
     also_bad = network.start("also-bad")
+    also_bad.write(traffic="warm")
     also_bad.server.script = BAD_REQUEST
     new.copy("failures", old, also_bad)
     assert (await new.record(GOOD)).other is None
@@ -237,10 +239,10 @@ async def test_a_failure_is_tried_on_the_old_pods_in_turn(network):
 
 
 @in_virtual_time
-async def test_one_good_request_is_tried_after_each_error_of_the_server(network):
+async def test_three_good_requests_are_tried_after_each_error_of_the_server(network):
     _, new = checking_failures(network)
-    scripts = [BAD_REQUEST, GOOD, whole({}, 500), GOOD, GOOD]
-    assert [bool((await new.record(each)).other) for each in scripts] == [True, False, True, True, False]
+    scripts = [BAD_REQUEST, GOOD, whole({}, 500), *[GOOD] * 4]
+    assert [bool((await new.record(each)).other) for each in scripts] == [True, False, *[True] * 4, False]
 
 
 @in_virtual_time
@@ -258,14 +260,25 @@ async def test_samples_of_good_requests_are_few_and_only_taken_when_asked_for(ne
 
 @in_virtual_time
 async def test_a_picture_is_fetched_again_only_after_a_failure(network):
-    old, new = network.start("old"), network.start("new")
+    old, new = checking_failures(network)
     new.copy("failures", old, samples=True)
     await new.ask(picture("https://pictures.example/1.png"))
     new.server.script = BAD_REQUEST
     await new.ask(picture("https://pictures.example/2.png"))
 
-    assert [bool(each.other) for each in await new.records()] == [False, True]
+    records = [each for each in await new.records() if each.source == "client"]
+    assert [bool(each.other) for each in records] == [False, True]
+    assert (records[1].fails_again, len(new.server.seen)) == (True, 3)
     assert [b"2.png" in body for _, _, body in old.server.seen] == [True]
+
+
+@in_virtual_time
+async def test_an_old_pod_that_has_clients_again_takes_no_failure(network):
+    old, new = checking_failures(network)
+    old.write(traffic="serving")
+    new.server.script = BAD_REQUEST
+    await new.ask()
+    assert ([each.not_copied for each in await new.records()], old.server.seen) == (["busy"], [])
 
 
 @in_virtual_time

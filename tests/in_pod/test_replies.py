@@ -164,6 +164,8 @@ CASES = {
     "base64": (EMBEDDINGS, whole({"data": [{"index": 0, "embedding": "AAAA"}]}), "ok", 0),
     "bytes": (EMBEDDINGS, answer(b"\0\1", kind="application/octet-stream"), "ok", 0),
     "NaN": (EMBEDDINGS, whole({"data": [{"index": 0, "embedding": [None, None]}]}), "empty", 0),
+    "one NaN": (EMBEDDINGS, whole({"data": [{"embedding": [0.1]}, {"embedding": [None]}]}), "empty", 0),
+    "base64 NaN": (EMBEDDINGS, whole({"data": [{"embedding": "////f////3////9/"}]}), "empty", 0),
     "no vector": (EMBEDDINGS, whole({"data": []}), "empty", 0),
     "huge vectors": (
         EMBEDDINGS,

@@ -65,7 +65,7 @@ def daily_cycle(seconds):
 
 
 ALL_PASSED = passed("smoke", "outputs", "errorRate", "ttft", "interTokenLatency")
-UNPROVEN = passed("outputs", "ttft", errorRate="Warn", says="not tried on the old build")
+UNPROVEN = passed("outputs", "ttft", errorRate="Warn", says="nothing shows that the old build would")
 LATENCY = "ttft|interTokenLatency|e2eLatency"
 GARBAGE = {"LAB_FAULT": "garbage"}
 NO_LOGPROBS = Defect(answers(400), containing('logprobs"'))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.promotion import features, further, interplay, lookalikes, reported
+from tests.promotion import features, further, interplay, lookalikes, reported, surprises
 from tests.promotion.row import HELD, ROLLED_BACK
 from tests.promotion.scene import played
 
@@ -27,6 +27,7 @@ TABLE = [
         + interplay.ROWS
         + lookalikes.ROWS
         + features.ROWS
+        + surprises.ROWS
     ),
 ]
 

@@ -1,6 +1,6 @@
 """What a rollout has observed so far. It lives in status, so it holds sums and never samples."""
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from vllm_fleet.api.base import Model
 
@@ -14,6 +14,8 @@ class Latency(Model):
     """How many were taken. Each is a request, or one pod's mean between two scrapes."""
     groups: list[list[float]] = Field(default=[])
     """For like requests at like load: a class of kind and size, one of GPU and load, and ten sums."""
+    token_size: float = 0
+    """The mean logarithm of a token's bytes. Where a reply states its tokens, they count as four bytes."""
     sums: list[float] = Field(default=[], max_length=10)
     """What format 1 kept instead. It counted steps for tokens, so it is not judged by."""
 
@@ -97,14 +99,23 @@ class Tally(Model):
     """Those in which its answer seems to hold what the other build gave as reasoning."""
     later: int = 0
     """Those in which its client would have waited several times as long, at like load."""
-    chunks: int = 0
-    """The events of streams that did not tell their number of tokens."""
-    chunk_bytes: int = 0
-    """The size of their text."""
+    timed: int = 0
+    """Good replies that were held against the old build's usual time."""
+    late: int = 0
+    """Those of them that took several times as long, with no queue to explain it."""
+    reply_seconds: float = 0
+    """The time that the old build's good replies took, summed."""
+    reply_steps: int = 0
+    """Their tokens, and one more for each."""
     waited_seconds: float = 0
     """The time to the first content, summed over good replies."""
     longest_wait_seconds: float = 0
     """The longest of those times."""
+
+    @model_serializer(mode="wrap")
+    def _without_zeros(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
+        """Most counts are 0, and status holds up to 34 tallies."""
+        return {name: value for name, value in dump(self).items() if value}
 
 
 class Window(Model):

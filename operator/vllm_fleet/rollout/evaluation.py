@@ -9,8 +9,8 @@ from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.rollout.analysis import evaluate
+from vllm_fleet.rollout.analysis.errors import is_in_doubt
 from vllm_fleet.rollout.analysis.observer import NO_NEW_POD
-from vllm_fleet.rollout.analysis.pairs import worse_replies
 from vllm_fleet.rollout.analysis.stage import AnalysisMode
 from vllm_fleet.rollout.due_checks import Monitoring, due_monitoring, old_pods
 from vllm_fleet.rollout.health import Health
@@ -56,7 +56,7 @@ def evaluate_promoted(state: RolloutState) -> Health | None:
     observed, stable, previous = state.observed, state.stable, state.previous
     if not (stable and previous) or (failure := _failure_since_promotion(state, stable, previous)) is None:
         return None
-    if state.promotion and state.promotion.previous_is_broken and stable.ready:
+    if state.previous_is_broken and stable.ready:
         why_not = "The previous revision was broken, so it stays. `abort` goes back all the same."
     elif obstacle := state.obstacle_to_return(previous):
         why_not = f"It cannot be rolled back. {obstacle}"
@@ -84,8 +84,7 @@ def _failure_since_promotion(
     analysis = evaluate(observed.observation.evidence, monitoring.stage)
     if analysis.result is not Result.FAIL:
         evidence = observed.observation.evidence
-        is_doubtful = evidence.target.clients.unproven or worse_replies(evidence, monitoring.stage)
-        doubts = {"errorRate": is_doubtful, "restarts": evidence.target.restarts}
+        doubts = {"errorRate": is_in_doubt(evidence, monitoring.stage), "restarts": evidence.target.restarts}
         state.record(check for check in analysis.checks if doubts.get(check.name))
         return None
     message = f"After its promotion: {_whole(analysis.message)}"

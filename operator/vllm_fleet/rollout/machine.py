@@ -136,7 +136,9 @@ def _lacks_gpus(blocker: Health | None) -> bool:
 def _desired_state(state: RolloutState, goal: StepTarget) -> DesiredState:
     revisions = state.observed.revisions.values()
     if state.stable:
-        active = ActiveRevisions(revisions, state.stable, state.target, state.previous)
+        active = ActiveRevisions(
+            revisions, state.stable, state.target, state.previous, state.previous_is_broken
+        )
     elif state.target:
         active = ActiveRevisions(revisions, state.target)
     else:

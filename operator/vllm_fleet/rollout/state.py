@@ -130,6 +130,10 @@ class RolloutState:
     def replaces_broken_build(self) -> bool:
         return bool(self.current.stable_is_failing) or any(check.is_cure for check in self.current.checks)
 
+    @property
+    def previous_is_broken(self) -> bool:
+        return self.promotion is not None and bool(self.promotion.previous_is_broken)
+
     def obstacle_to_return(self, earlier: RevisionState) -> Finding | None:
         assert self.stable
         active = ActiveRevisions(self.observed.revisions.values(), self.stable, earlier)

@@ -239,6 +239,7 @@ LATE = {"first_token": 20, "seconds": 22}
         ({"text_bytes": 60}, Result.INCONCLUSIVE),
         (LATE, Result.FAIL),
         (LATE | {"open_at_start": 2}, Result.FAIL),
+        (LATE | {"open_at_start": 2, "queued": 20}, Result.PASS),
         (LATE | {"fresh_bytes": 60_000}, Result.PASS),
         (LATE | {"recent_bytes": 60_000}, Result.PASS),
     ],
@@ -249,15 +250,6 @@ def test_whole_replies_are_worse_only_if_the_old_builds_are_not_as_often(worse, 
     run.old[0].record(GOOD, 100, other=reply("ok", **worse))
     run.old[0].record(reply("ok", **worse), 0 if is_one_sided else 90, other=GOOD)
     assert run.finish().verdict.result is (result if is_one_sided else Result.PASS)
-
-
-def test_a_late_copy_on_a_fuller_pod_is_excused_by_the_engines_queue():
-    run = analysis(new={"queueing": 20}, mode=AnalysisMode.SHADOW, duration="1m", judges_latency=False).run(5)
-    run.old[0].record(GOOD, 100, other=reply("ok", **LATE, open_at_start=2))
-    before = run.observer.evidence.target.clients.later
-    run.old[0].rate = 0
-    run.scrape()
-    assert run.observer.evidence.target.clients.later == before
 
 
 def test_pairs_of_an_earlier_try_do_not_excuse_the_next():

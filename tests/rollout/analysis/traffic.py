@@ -110,7 +110,6 @@ class Pod:
         first, batch = 3 * step + self.queueing, rate * tokens * step
         figures = {"seconds": first + max(0, tokens - 1) * step, "tokens": tokens, "batch": batch}
         self._first = first
-        self._totals["queue_seconds"] += self.queueing
         return reply(
             "ok",
             first_token=first if self.streams and tokens else None,

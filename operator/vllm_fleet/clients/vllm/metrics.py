@@ -33,7 +33,6 @@ _COUNTERS = {
     "ended": ("vllm:e2e_request_latency_seconds_count",),
     "ended_seconds": ("vllm:e2e_request_latency_seconds_sum",),
     "ended_tokens": ("vllm:request_generation_tokens_sum",),
-    "queue_seconds": ("vllm:request_queue_time_seconds_sum",),
 }
 _LENGTHS = {
     "allowed_several": "vllm:request_params_max_tokens_bucket",

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 from collections.abc import Awaitable
+from itertools import takewhile
 from typing import Callable
 
 from . import slots
@@ -18,6 +20,7 @@ from .request import MOST_BYTES, WITHOUT_MODEL, Request, route_of
 # A stream's chunks are read in batches, which costs far less than one by one.
 _BATCH_SECONDS = 5
 _LAST_CHUNKS = 3  # These may hold the finish reason, the usage and [DONE], and no content.
+_OVERTAKING_SECONDS = 1  # Requests that come closer together may reach the engine in either order.
 _MOST_MODELS = _MOST_SETUPS = 4096
 
 
@@ -113,6 +116,7 @@ class Exchange:
         with contained:
             self._judge(ended)
         if self._is_counted:
+            self._leave_queue(has_content=self.result["outcome"] == "ok")
             self._log.open -= 1
             self._log.waiting -= self._is_waiting
             with contained, self._log.locked() as state:
@@ -159,6 +163,7 @@ class Exchange:
             self._pod.setups.clear()
         self._pod.setups.add(request.setup)
         self._is_counted, self._is_waiting = True, "stream" in request.features and not self._reply
+        self._pod.unanswered[self] = None
         self._log.open += 1
         self._log.waiting += self._is_waiting
         with self._log.locked() as state:
@@ -223,8 +228,19 @@ class Exchange:
                 self._read_at = now + _BATCH_SECONDS if self.is_open else 0
                 if self.result["first_token"] is None:
                     self.result["first_token"] = round(self._last_content - self._started, 6)
+                    self._leave_queue(has_content=True)
                     self._join_batch()
         self.result.update(seconds=round(now - self._started, 6), silent=round(now - self._last_content, 6))
+
+    def _leave_queue(self, *, has_content: bool) -> None:
+        """vLLM goes by arrival, so whatever came before a request with content has left its queue too."""
+        now, unanswered = self._clock(), self._pod.unanswered
+        if self not in unanswered:
+            return
+        latest = self._started - _OVERTAKING_SECONDS if has_content else -math.inf
+        for each in [*takewhile(lambda each: each._started < latest, unanswered), self]:
+            del unanswered[each]
+            each.result["queued"] = round(now - each._started, 3)
 
     def _join_batch(self) -> None:
         if self._is_waiting:

@@ -42,7 +42,7 @@ class RequestLog:
         self._pod = Pod(files, sys.argv if argv is None else argv, environ)
         self._log = Log(run, clock, random)
         self._sender = Sender(
-            app, self._pod, clock, random, connect or partial(connection.connect, port=_PORT)
+            app, self, self._pod, clock, random, connect or partial(connection.connect, port=_PORT)
         )
         self._receiver = Receiver(app, self._pod, self._log, partial(shared.is_stopping, run), self._watch)
         self._open: set[Exchange] = set()

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from .asgi import Headers, Json
 
@@ -22,6 +23,8 @@ class Pod:
         adapters = re.findall(r'([^\s=]+)=|"name": *"(.*?)"', " ".join(flags.get("lora-modules", ())))
         self.models = {"", *(flags.get("served-model-name") or flags[""][-1:]), *map("".join, adapters)}
         self.setups: set[int] = set()
+        self.unanswered: dict[Any, None] = {}
+        """This process's exchanges that may still stand in the engine's queue, oldest first."""
 
     def read(self, name: str) -> bytes:
         """Empty for an annotation that is not set."""

@@ -10,7 +10,7 @@ import hmac
 LOG_PATH, OFFER_PATH, COPY_PATH = "/vllm-fleet/requests", "/vllm-fleet/offer", "/vllm-fleet/copy"
 POD_HEADER, ACCESS_HEADER = b"x-vllm-fleet-pod", b"x-vllm-fleet-access"
 OFFER_HEADER, COPY_HEADER = b"x-vllm-fleet-offer", b"x-vllm-fleet-copy"
-FAILURE, SAMPLE = -1, -2
+FAILURE, SAMPLE, SECOND_TRY = -1, -2, -3
 """In place of the sender's load, for a copy whose speed is of no interest."""
 BUSY, HAS_SIDE_EFFECTS = 429, 422
 LONGEST_COPY_SECONDS = 900

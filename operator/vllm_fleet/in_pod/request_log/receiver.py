@@ -14,7 +14,8 @@ from .request import MOST_BYTES, Request, route_of
 
 _EXTRA_LOAD = 2
 _MOST_COPIES = 256
-_MOST_AT_ONCE = {protocol.FAILURE: 4, protocol.SAMPLE: 2}  # Samples leave room for failures.
+# Samples leave room for failures.
+_MOST_AT_ONCE = {protocol.FAILURE: 4, protocol.SAMPLE: 2, protocol.SECOND_TRY: 4}
 
 
 class Receiver:
@@ -64,7 +65,9 @@ class Receiver:
         fits = (
             self._running < _MOST_AT_ONCE[load] if load < 0 else here <= min(load + _EXTRA_LOAD, _MOST_COPIES)
         )
-        return fits and not self._stopping()
+        # The sender may not know yet that this pod has clients again.
+        may_harm = load in (protocol.FAILURE, protocol.SAMPLE) and self._pod.read("traffic") == b"serving"
+        return fits and not (may_harm or self._stopping())
 
     async def _run(self, exchange: Exchange, body: bytes, receive: Receive) -> Json:
         messages = receiver(request_part(body))

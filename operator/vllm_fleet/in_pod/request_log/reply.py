@@ -22,6 +22,11 @@ _VECTOR = re.compile(
     rb'"(?:embeddings?|data|probs|\w*score|float|u?binary|base64)": ?\[*(?:"[^"]|[\d-])'
     rb'|"answers": ?[\[{][^\]}]'
 )
+# JSON has null for NaN. In base64, a vector of the NaNs that CPUs and GPUs make begins in one of these ways.
+_NAN = re.compile(
+    rb'score": ?null|"(?:embedding|data|probs)": ?'
+    rb'(?:\[+null|"(?:AADAfwAAwH8|AADA/wAAwP8|////f////3|AOD/fwDg/38|AAD/fwAA/38))'
+)
 _SHED = b"try again later or on a different instance"  # In vLLM's 503 for a full queue.
 _PROMPT_TOKENS = re.compile(rb'"prompt_tokens": ?(\d{1,9})')
 
@@ -127,9 +132,9 @@ class Reply:
                 self._events += self._text > before
 
     def _read_whole(self, body: bytes) -> None:
-        # Vectors are too long to parse. One of NaN is sent as null, and is no content.
+        # Vectors are too long to parse. One of NaN spoils the whole reply.
         if self._route in POOLING and b'"choices"' not in body[:512] and _VECTOR.search(body):
-            self.progress += 1
+            self.progress += not _NAN.search(body)
             if usage := _PROMPT_TOKENS.search(body[:512] + body[-512:]):
                 self._prompt_tokens = int(usage[1])
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import hmac
 import json
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Callable
 
 from . import protocol, slots
@@ -19,6 +19,7 @@ Connect = Callable[[str], AbstractAsyncContextManager[App]]
 
 # Copies a second, and at once. A quarter of the second is kept for kinds of request not lately copied.
 _LIMITS = {"all": (20, 64), "failures": (1, 8)}
+_CONTROLS = 3
 _SAMPLES = 0.25  # The share of the limits for failures that good requests may use.
 _MOST_BYTES_IN_FLIGHT = 32 << 20
 _RARE_SECONDS = 10
@@ -41,14 +42,22 @@ _LEFT_OUT_PREFIXES = (b"x-vllm-fleet-", b"x-data-parallel-", b"trace")
 
 class Sender:
     def __init__(
-        self, app: App, pod: Pod, clock: Callable[[], float], random: Callable[[int], bytes], connect: Connect
+        self,
+        app: App,
+        own: App,
+        pod: Pod,
+        clock: Callable[[], float],
+        random: Callable[[int], bytes],
+        connect: Connect,
     ) -> None:
+        """`own` is `app` with this middleware around it."""
+        self._own = own
         self._app, self._pod, self._clock, self._random, self._connect = app, pod, clock, random, connect
         self.tasks: set[asyncio.Task[None]] = set()
         self._bytes = 0
         self._turn = random(1)[0]
         self._paid_until = 0.0  # A leaky bucket: each copy moves it on.
-        self._owes_control = False
+        self._owed = 0
         self._copied_at: dict[str, float] = {}
 
     def watch(self, exchange: Exchange) -> None:
@@ -56,31 +65,42 @@ class Sender:
         if setting.get("copy") == "all":
             exchange.on_accepted = lambda _: self._start(exchange, "all")
         elif setting.get("copy") == "failures":
-            exchange.on_end = lambda _: self._start_if_due(exchange, bool(setting.get("samples")))
+            exchange.on_accepted = self._choose_sample if setting.get("samples") else None
+            exchange.on_end = self._start_if_due
 
-    def _start_if_due(self, exchange: Exchange, takes_samples: bool) -> None:
-        """A good request follows a server's error, to show whether the old build fails at random too."""
+    def _choose_sample(self, exchange: Exchange) -> None:
+        """As it begins, since the first of a burst to end is the one with the shortest reply."""
+        kind = _kind(exchange.record, "sample")
+        if _is_comparable(exchange) and self._is_rare(kind):
+            exchange.record["is_sample"], self._copied_at[kind] = True, self._clock()
+
+    def _start_if_due(self, exchange: Exchange) -> None:
+        """Good requests follow a server's error, to show whether the old build fails at random too."""
         outcome, record = exchange.result["outcome"], exchange.record
-        is_comparable = exchange.is_inference and "remote" not in record["features"]
         if outcome in _FAILURES and not exchange.is_refused:
+            record["is_sample"] = False
             self._start(exchange, "failures")
-            if is_comparable:
-                self._owes_control = outcome != "rejected" and "not_copied" not in record
-        elif outcome == "ok" and is_comparable and (self._owes_control or takes_samples):
-            record["is_sample"], self._owes_control = not self._owes_control, False
+            if _is_comparable(exchange):
+                self._owed = _CONTROLS * (outcome != "rejected" and "not_copied" not in record)
+        elif outcome == "ok" and _is_comparable(exchange) and (self._owed or record["is_sample"]):
+            self._owed -= not record["is_sample"]
             self._start(exchange, "failures")
+
+    def _is_rare(self, kind: str) -> bool:
+        if len(self._copied_at) > 1024:
+            self._copied_at.clear()
+        return self._clock() - self._copied_at.get(kind, -_RARE_SECONDS) >= _RARE_SECONDS
 
     def _start(self, exchange: Exchange, mode: str) -> None:
         request, record, now = exchange.request, exchange.record, self._clock()
         if not request:
             return
-        (rate, most), is_sample = _LIMITS[mode], record["is_sample"]
-        client = mode == "all" or is_sample or record["client"]
-        kind = repr([record["route"], record["model"], record["features"], client])
-        is_rare = now - self._copied_at.get(kind, -_RARE_SECONDS) >= _RARE_SECONDS
-        share = _SAMPLES * is_rare if is_sample else 1 if is_rare else 0.75
+        rate, most = _LIMITS[mode]
+        kind = _kind(record, "sample" if record["is_sample"] else mode == "all" or record["client"])
+        is_rare = self._is_rare(kind) and not record["is_sample"]
+        share = _SAMPLES if record["is_sample"] else 1 if is_rare else 0.75
         used = max(len(self.tasks), (self._paid_until - now) * rate) / most
-        # After a failure a picture's host is asked once more, as it would be if the client tried again.
+        # After a failure a picture's host is asked again, as it would be if the client tried again.
         is_risky = request.scores_prompt if mode == "failures" else request.fetches_media
         if record["size"] > MOST_BYTES:
             record["not_copied"] = "tooLarge"
@@ -89,13 +109,11 @@ class Sender:
         elif max(used, self._bytes / _MOST_BYTES_IN_FLIGHT) >= share:
             record["not_copied"] = "busy"
         else:
-            if len(self._copied_at) > 1024:
-                self._copied_at.clear()
             self._copied_at[kind] = now
             self._paid_until = max(self._paid_until, now) + 1 / rate
             self._bytes += record["size"]
             exchange.holds += 1
-            task = asyncio.ensure_future(self._copy(exchange, exchange.body, mode, is_rare and not is_sample))
+            task = asyncio.ensure_future(self._copy(exchange, exchange.body, mode, is_rare))
             self.tasks.add(task)
             task.add_done_callback(self.tasks.discard)
 
@@ -110,6 +128,12 @@ class Sender:
                     result = await asyncio.wait_for(delivery, protocol.LONGEST_COPY_SECONDS + 30)
                     if result.get("not_copied") != "busy":
                         break
+                if "other" in result and "remote" in exchange.record["features"]:
+                    # The host may simply answer by now.
+                    again = await self._offer(
+                        nullcontext(self._own), self._pod.read("uid"), exchange, body, mode
+                    )
+                    result["fails_again"] = again["other"]["outcome"] != "ok" if "other" in again else None
         finally:
             if "other" not in result and mode == "all":
                 self._paid_until += 0.25  # So that a hundred senders do not swamp one receiver with offers.
@@ -125,11 +149,22 @@ class Sender:
             return {}
         self._turn += 1
         target = setting["to"][self._turn % len(setting["to"])]
-        uid, nonce = target["uid"].encode(), self._random(16).hex().encode()
+        return await self._offer(self._connect(target["ip"]), target["uid"].encode(), exchange, body, mode)
+
+    async def _offer(
+        self,
+        connection: AbstractAsyncContextManager[App],
+        uid: bytes,
+        exchange: Exchange,
+        body: bytes,
+        mode: str,
+    ) -> Json:
+        nonce = self._random(16).hex().encode()
         untimed = protocol.SAMPLE if exchange.record["is_sample"] else protocol.FAILURE
         load = exchange.result["open_at_start"] if mode == "all" else untimed
+        load = protocol.SECOND_TRY if uid == self._pod.read("uid") else load
         offer = b"%b %b %d" % (nonce, protocol.signature(uid, b"sender", nonce).encode(), load)
-        async with self._connect(target["ip"]) as peer:
+        async with connection as peer:
             scope = derived({}, "POST", protocol.OFFER_PATH, [(protocol.OFFER_HEADER, offer)])
             status, answer = await asyncio.wait_for(
                 call(peer, scope, receiver(request_part(b"")).get), _ANSWER_SECONDS
@@ -186,3 +221,11 @@ class Sender:
             "load": load,
         }
         return compact(envelope) + b"\n"
+
+
+def _kind(record: Json, group: object) -> str:
+    return repr([record["route"], record["model"], record["features"], group])
+
+
+def _is_comparable(exchange: Exchange) -> bool:
+    return exchange.is_inference and "remote" not in exchange.record["features"]

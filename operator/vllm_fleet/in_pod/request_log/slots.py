@@ -7,13 +7,15 @@ from typing import Any
 
 from .asgi import Json, compact
 
-SIZE = 848
+SIZE = 880
 REPLY: Json = {
     "outcome": "open",
     **dict.fromkeys(("first_token", "prompt_tokens")),
     **dict.fromkeys(("tokens_are_exact", "truncated", "called_tool"), False),
     **dict.fromkeys(("is_json", "has_logprobs", "is_first_use", "is_shed"), False),
-    **dict.fromkeys(("status", "seconds", "silent", "tokens", "text_bytes", "chunks", "fresh_bytes"), 0),
+    **dict.fromkeys(
+        ("status", "seconds", "silent", "queued", "tokens", "text_bytes", "chunks", "fresh_bytes"), 0
+    ),
     **dict.fromkeys(
         ("open_at_start", "waiting_at_start", "batch", "prefilled_bytes", "recent_bytes", "reasoning_bytes"),
         0,
@@ -21,7 +23,7 @@ REPLY: Json = {
 }
 _REQUEST = (
     *("number", "started_at", "source", "route", "model", "features"),
-    *("client", "size", "not_copied", "is_sample"),
+    *("client", "size", "not_copied", "is_sample", "fails_again"),
 )
 
 

@@ -23,6 +23,7 @@ class ActiveRevisions:
     stable: RevisionState
     target: RevisionState | None = None
     previous: RevisionState | None = None
+    previous_is_broken: bool = False
 
     @property
     def leftovers(self) -> list[RevisionState]:

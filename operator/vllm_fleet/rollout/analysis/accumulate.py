@@ -1,6 +1,7 @@
 """Adds what pods did to the sums in the evidence."""
 
 import math
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -72,7 +73,9 @@ def add_counts(side: Side, activities: Sequence[Activity]) -> Side:
 
 
 def _add(tally: Tally, counts: Counter[str], waits: Sequence[float]) -> Tally:
-    update: dict[str, float] = {name: getattr(tally, name) + count for name, count in counts.items()}
+    update: dict[str, float] = {
+        name: round(getattr(tally, name) + count, 4) for name, count in counts.items()
+    }
     if waits:
         update["waited_seconds"] = round(tally.waited_seconds + sum(waits), 4)
         update["longest_wait_seconds"] = round(max(tally.longest_wait_seconds, *waits), 4)
@@ -111,6 +114,14 @@ def add_latencies(side: Side, activities: Sequence[Activity], kept: float = 1) -
         if samples := [sample for activity in activities for sample in activity.samples[name]]:
             known = getattr(side, name)
             update[name] = add_samples(known, samples, kept if weight(known) > _ENOUGH_SAMPLES else 1)
+    sizes = [
+        size for activity in activities if activity.samples["inter_token"] for size in activity.token_sizes
+    ]
+    if sizes:
+        known, latest = side.inter_token.token_size, update["inter_token"]
+        share = min(1, len(sizes) / weight(latest)) if known else 1
+        size = round(known + share * (statistics.fmean(sizes) - known), 4)
+        update["inter_token"] = latest.model_copy(update={"token_size": size})
     return side.model_copy(update=update)
 
 

@@ -1,6 +1,5 @@
 """What is read from a pod, and what that says it did, in terms that do not depend on the source."""
 
-import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -53,8 +52,8 @@ class Activity:
     interval: Interval | None = None
     largest_batch: float = 0
     largest_load: int = 0
-    queue_seconds: float = math.inf
-    """The longest that a request which has just ended can have stood in the engine's queue."""
+    token_sizes: list[float] = field(default_factory=list)
+    """For each sample of the time between tokens, the logarithm of its tokens' bytes."""
     restarts: int = 0
     crashed: int = 0
     under_way: Counter[str] = field(default_factory=Counter)

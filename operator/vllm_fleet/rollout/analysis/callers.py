@@ -8,7 +8,7 @@ from vllm_fleet.rollout.analysis.confidence import Share
 
 _MAX_CALLERS = 1000
 _EXCUSES = 3  # For each control, since none is sent once every request fails.
-_STREAK = 8  # An unreliable host seldom fails one build and spares the other so many times in a row.
+_MORE_OFTEN = 0.6
 _FAR_MORE = 3  # Among clients that fail alike, one always has the most failures.
 
 
@@ -38,14 +38,15 @@ class RemoteRequests:
     """Tells a build's fault from a fault of what a request rests on, such as the host of a picture."""
 
     def __init__(self) -> None:
-        self._streak = 0
+        self._unlike = Share(0, 0)
 
-    def note(self, *, only_new_fails: bool) -> None:
-        self._streak = self._streak + 1 if only_new_fails else 0
+    def note(self, *, old_fails: bool, new_fails: bool) -> None:
+        """Each build has tried a failed request again. An unreliable host fails either as often."""
+        self._unlike += Share(new_fails and not old_fails, new_fails != old_fails)
 
     @property
     def blames_the_build(self) -> bool:
-        return self._streak >= _STREAK
+        return self._unlike.surely_above(_MORE_OFTEN)
 
 
 class Callers:
@@ -56,7 +57,7 @@ class Callers:
         """The requests that each was served, the latest client last."""
         self._served: defaultdict[str, set[str]] = defaultdict(set)
         """Up to two of them for each kind."""
-        self._turned_away: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._troubles: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._never_served: Counter[str] = Counter()
         self._blamed: str | None = None
         self.controls = Controls()
@@ -76,15 +77,19 @@ class Callers:
 
     def is_at_fault(self, client: str, kind: str) -> bool:
         """Notes a rejection. The client with the most may be to blame, if others fare far better."""
-        counts = self._turned_away[kind]
-        count, served = _note(counts, client), self._clients[client]
-        elsewhere = counts.total() - count
-        others = Share(elsewhere, elsewhere + self._clients.total() - served)
-        stands_out = count == max(counts.values()) and count / (count + served) > _FAR_MORE * others.rate
-        if count > 1 and stands_out and self._served[kind] - {client}:
+        if self.stands_out(client, kind) and self._served[kind] - {client}:
             self._blamed = client
             return True
         return client == self._blamed and client not in self._clients
+
+    def stands_out(self, client: str, trouble: str) -> bool:
+        """Notes a trouble. True for the client that has most of it, if others are served with far less."""
+        counts = self._troubles[trouble]
+        count, served = _note(counts, client), self._clients[client]
+        elsewhere = counts.total() - count
+        others = Share(elsewhere, elsewhere + self._clients.total() - served)
+        is_worst = count == max(counts.values()) and count / (count + served) > _FAR_MORE * others.rate
+        return count > 1 and is_worst and others.total > elsewhere
 
     def fails_alone(self, client: str) -> bool:
         """Notes a failure. True for the one client that fails most and was never served, while others are."""

@@ -6,7 +6,7 @@ from vllm_fleet.rollout.analysis import windows
 from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.confidence import FAR_APART, ONE_LOOK, Share
 from vllm_fleet.rollout.analysis.nodes import failing_node
-from vllm_fleet.rollout.analysis.pairs import worse_replies
+from vllm_fleet.rollout.analysis.pairs import is_lateness_allowed, worse_replies
 from vllm_fleet.rollout.analysis.progress import WANTED_CLIENTS, StepProgress, clients_in_step
 from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
 from vllm_fleet.rollout.analysis.unpaired import missing_tool_calls, one_word_replies
@@ -14,6 +14,7 @@ from vllm_fleet.rollout.analysis.windows import (
     DISPUTED,
     EMPTY,
     FAILED,
+    LATE,
     REJECTED,
     SYNTHETIC,
     TIMED_OUT,
@@ -34,6 +35,7 @@ _WORDS = {
     DISPUTED: "clients' requests were rejected",
     EMPTY: "clients' requests got an empty reply",
     TIMED_OUT: "clients' requests failed or were given up on",
+    LATE: "clients' requests took several times as long as on the old build",
     UNFINISHED: "clients' requests were given up on with no queue",
     UNAUTHORIZED: "clients' requests were unauthorized",
     SYNTHETIC: "synthetic requests failed",
@@ -45,7 +47,9 @@ def error_rate(evidence: Evidence, stage: Stage, progress: StepProgress) -> Chec
     limit = stage.thresholds.max_error_rate
     runs = sorted(windows.runs(evidence, limit), key=lambda run: -run.odds)
     disputed = next((run for run in runs if run.name == DISPUTED and run.is_sure), None)
-    runs = [run for run in runs if run.name != DISPUTED]
+    may_be_late = is_lateness_allowed(evidence, stage) or not stage.judges_latency
+    ignored = (DISPUTED, LATE) if may_be_late else (DISPUTED,)
+    runs = [run for run in runs if run.name not in ignored]
     if sure := [run for run in runs if run.is_sure and _blames_the_build(run, evidence, stage)]:
         return _failure(evidence, min(sure, key=lambda run: run.name not in WAYS), runs, limit, "99.5 %")
     if disputed and stage.mode is not AnalysisMode.PROMOTED and _were_never_copied(disputed, evidence):
@@ -85,10 +89,23 @@ def _of_one_client(
         is_open |= stage.by_gateway
         result = Result.INCONCLUSIVE if is_open and stage.mode.is_timed else Result.WARN
         return result, f"{_found(disputed)}, mostly one client's, and the old build rejected fewer"
-    if clients.unproven:
-        found = f"{clients.unproven} requests failed that were not tried on the old build"
-        return Result.WARN, f"{found}: nothing shows that it would serve them"
-    return None
+    return (Result.WARN, unproven) if (unproven := _unproven(evidence, stage)) else None
+
+
+def _unproven(evidence: Evidence, stage: Stage) -> str | None:
+    """Failures that may be their clients' doing."""
+    limit, count = stage.thresholds.max_error_rate, evidence.target.clients.unproven
+    if stage.mode is AnalysisMode.PROMOTED:
+        old, new = (windows.shares(side)[REJECTED] for side in (evidence.stable, evidence.target))
+        count += round(new.bad) * new.surely_above(windows.limit_beside(old, limit))
+    return (
+        f"{count} requests failed, and nothing shows that the old build would serve them" if count else None
+    )
+
+
+def is_in_doubt(evidence: Evidence, stage: Stage) -> bool:
+    """Whether something after the promotion is worth a warning."""
+    return bool(_unproven(evidence, stage) or worse_replies(evidence, stage))
 
 
 def needs_more_requests(evidence: Evidence, stage: Stage) -> bool:
@@ -129,7 +146,9 @@ def _failure(
     message = f"{_found(run)}, over maxErrorRate of {percent(limit)} with {confidence} confidence"
     message += f"; the old build had {_figure(run.old)}" if run.old.total else ""
     message += f"; {_found(kinds[0])}" if kinds and run.name in WAYS else ""
-    if run.name != SYNTHETIC and (ways := [f"{each.requests} {each.name}" for each in evidence.failures[:3]]):
+    if run.name not in (SYNTHETIC, LATE) and (
+        ways := [f"{each.requests} {each.name}" for each in evidence.failures[:3]]
+    ):
         message += f"; in this rollout {', '.join(ways)}"
     of_broken_kinds = sum(each.new.bad for each in kinds if each.new.rate >= _NEARLY_ALL)
     node = failing_node(evidence, run, is_tied_to_a_kind=of_broken_kinds >= 0.8 * run.new.bad)

@@ -87,9 +87,6 @@ class Faults:
     def of_new_pod(self, request: Request, callers: Callers) -> tuple[Fault | None, Fault | None]:
         """The new build's, and then the old build's on its copy, which is excused if there is none."""
         reply, old = request.reply, request.other
-        is_remote = "remote" in request.features
-        if is_remote and (old or reply.outcome is ReplyOutcome.OK):
-            callers.remote.note(only_new_fails=old is not None and old.outcome is ReplyOutcome.OK)
         if reply.outcome is ReplyOutcome.OK:
             if old is None or request.is_sample or not self._is_promoted:
                 return None, Fault.EXCUSED
@@ -97,7 +94,7 @@ class Faults:
             return None, _of_control(old)
         if self._is_promoted and self._is_shed(reply):
             return Fault.UNPROVEN, Fault.EXCUSED
-        if is_remote:  # One copy says little, since its host may be unreliable.
+        if "remote" in request.features:
             return self._of_remote(request, callers), Fault.EXCUSED
         if old and self._is_promoted and reply.outcome in SERVER_FAULTS:
             # A fault that strikes both builds at random spares most copies, so rates are compared.
@@ -117,7 +114,10 @@ class Faults:
         was_tried = request.other or request.not_copied is NotCopied.BUSY
         if not (self._is_promoted and was_tried):
             return self._alone(request, callers)
-        if request.other and request.other.outcome is not ReplyOutcome.OK:
+        old_fails = request.other is not None and request.other.outcome is not ReplyOutcome.OK
+        if request.other and request.fails_again is not None:
+            callers.remote.note(old_fails=old_fails, new_fails=request.fails_again)
+        if old_fails:
             return Fault.EXCUSED
         return Fault.FAILED if callers.remote.blames_the_build else Fault.UNPROVEN
 
@@ -137,7 +137,12 @@ class Faults:
                 return Fault.DISPUTED if known and fault is Fault.REJECTED else Fault.EXCUSED
         if self._is_promoted and fault in (Fault.FAILED, Fault.TIMED_OUT):
             is_new_kind = not known and callers.has_served(filter(self.served_by_old_build, self._kinds))
-            return Fault.UNPROVEN if is_new_kind or callers.fails_alone(request.client) else fault
+            # With no old pod to ask, a server's error may be what one client's requests get from any build.
+            is_unasked = request.reply.outcome in SERVER_FAULTS and not request.not_copied
+            is_one_clients = callers.fails_alone(request.client) or (
+                is_unasked and callers.stands_out(request.client, fault)
+            )
+            return Fault.UNPROVEN if is_new_kind or is_one_clients else fault
         # The shadow step has shown that some requests of this kind fail on any build.
         like = self._kinds.get(request.kind)
         if fault is Fault.FAILED and like and like.shared > 1 and callers.fails_alone(request.client):

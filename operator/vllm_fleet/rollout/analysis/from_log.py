@@ -1,7 +1,7 @@
 """Counts and times the requests on a page of a request log."""
 
 from vllm_fleet.api.evidence import Side
-from vllm_fleet.rollout.analysis import faults, pairs, timing, unpaired
+from vllm_fleet.rollout.analysis import faults, late_replies, pairs, timing, unpaired
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
 from vllm_fleet.rollout.analysis.callers import Callers
 from vllm_fleet.rollout.analysis.faults import Fault, Faults
@@ -48,10 +48,15 @@ class LogReader:
                 if fault and request.other.outcome is not ReplyOutcome.OK:
                     activity.kinds[kind]["shared"] += fault is Fault.FAILED
                     fault = new_fault = Fault.EXCUSED
+                if request.other.is_shed and request.other.open_at_start > request.reply.open_at_start:
+                    new_fault = Fault.EXCUSED  # The copies of several pods have filled it.
                 _count(copies, kind, request.other, new_fault)
-                _count_pair(request, kind, activity, copies, copies.queue_seconds)
+                _count_pair(request, kind, activity, copies)
             _count(activity, kind, request.reply, fault)
             self._count_unpaired(request, kind, activity, is_new=False)
+            activity.kinds[kind].update(late_replies.pace_counts(request))
+            if (is_late := self._is_late(request, kind)) is not None:
+                activity.kinds[ANY_KIND].update(timed=1, late=int(is_late))
         self._waits.watch_open(activity)
 
     def read_new(self, after: int, activity: Activity, callers: Callers, warm: Activity | None) -> None:
@@ -79,9 +84,14 @@ class LogReader:
             fault, old_fault = self._faults.of_new_pod(request, callers)
             _count(activity, kind, request.reply, fault)
             self._count_unpaired(request, kind, activity, is_new=True)
+            is_late = self._is_late(request, kind)
+            if is_late is not None and not (is_late and callers.stands_out(request.client, "late")):
+                activity.kinds[ANY_KIND].update(timed=1, late=int(is_late))
+                activity.errors += is_late
             if warm and request.other:
                 _count(warm, kind, request.other, old_fault)
-                _count_pair(request, kind if is_known else ANY_KIND, activity, warm, None)
+            if warm and request.is_sample:
+                _count_pair(request, kind if is_known else ANY_KIND, activity, warm)
         self._waits.watch_open(activity)
 
     def read_beside_metrics(self, after: int, activity: Activity) -> None:
@@ -130,6 +140,10 @@ class LogReader:
             return Fault.UNPROVEN
         return None if outcome is ReplyOutcome.OK else Fault.EXCUSED
 
+    def _is_late(self, request: Request, kind: str) -> bool | None:
+        like = self._faults.served_by_old_build(kind)
+        return late_replies.is_late(request, like, self._stable.largest_load) if like else None
+
     def _count_unpaired(self, request: Request, kind: str, activity: Activity, *, is_new: bool) -> None:
         if (
             self._mode is AnalysisMode.ANALYZE
@@ -152,13 +166,11 @@ def _count_left_out(request: Request, copies: Activity) -> None:
         copies.not_copied[ReplyOutcome.UNAUTHORIZED] += 1
 
 
-def _count_pair(
-    request: Request, kind: str, sender: Activity, receiver: Activity, queue_seconds: float | None
-) -> None:
+def _count_pair(request: Request, kind: str, sender: Activity, receiver: Activity) -> None:
     reply, other = request.reply, request.other
     if request.is_inference and other and reply.outcome is other.outcome is ReplyOutcome.OK:
-        sender.kinds[kind].update(pairs.counts(reply, other, queue_seconds))
-        receiver.kinds[kind].update(pairs.counts(other, reply, queue_seconds))
+        sender.kinds[kind].update(pairs.counts(reply, other, is_timed=not request.is_sample))
+        receiver.kinds[kind].update(pairs.counts(other, reply, is_timed=not request.is_sample))
 
 
 def _count(activity: Activity, kind: str, reply: Reply, fault: Fault | None) -> None:
@@ -175,8 +187,6 @@ def _count(activity: Activity, kind: str, reply: Reply, fault: Fault | None) -> 
         activity.errors += fault is Fault.FAILED and reply.outcome is not ReplyOutcome.REJECTED
     elif reply.outcome is ReplyOutcome.OK:
         counts["served"] += 1
-        if reply.chunks and not reply.tokens_are_exact:
-            counts.update(chunks=reply.chunks, chunk_bytes=reply.text_bytes)
         activity.waits[kind].append(reply.first_token or reply.seconds)
 
 

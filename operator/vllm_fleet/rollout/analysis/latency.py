@@ -95,7 +95,8 @@ def _verdict(
     # A few samples may all come from one bad moment, so they decide only when there is no more time.
     has_enough = slower.samples >= (_FEWEST_SAMPLES if progress.is_over else _MANY_SAMPLES)
     if slower.at_least > max(limit, by_chance) and has_enough:
-        node = odd_one[0] if odd_one else only_node(evidence)
+        suspect = slow_node(evidence, limit, fewest=1)  # It takes little to be worth a try elsewhere.
+        node = suspect[0] if suspect else only_node(evidence)
         return Result.FAIL, f"{found} and at least {change(slower.at_least)}; {bound}", node
     if odd_one and progress.is_over:
         return Result.FAIL, f"{found}, and {change(odd_one[1])} on node {odd_one[0]}; {bound}", odd_one[0]
@@ -117,10 +118,8 @@ def _verdict(
 
 def _shorter_tokens(evidence: Evidence) -> float:
     """Without usage, tokens are told from bytes. A build that says other words may have shorter ones."""
-    old, new = (
-        side.clients.chunk_bytes / max(1, side.clients.chunks) for side in (evidence.stable, evidence.target)
-    )
-    return old / new if 0 < new < old <= _LONGEST_TOKEN else 1
+    old, new = (side.inter_token.token_size for side in (evidence.stable, evidence.target))
+    return math.exp(old - new) if 0 < new < old <= math.log(_LONGEST_TOKEN) else 1
 
 
 def _is_made_up_for(first: Slowdown, later: Slowdown | None, evidence: Evidence) -> bool:

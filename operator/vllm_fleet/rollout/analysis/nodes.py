@@ -30,12 +30,12 @@ def only_node(evidence: Evidence) -> str | None:
     return evidence.nodes[0].name or None if len(evidence.nodes) == 1 else None
 
 
-def slow_node(evidence: Evidence, limit: float) -> tuple[str, float] | None:
+def slow_node(evidence: Evidence, limit: float, fewest: int = _FEWEST_SAMPLES) -> tuple[str, float] | None:
     """A node that takes the new pods over the limit, while the others are within it, and its ratio."""
     measured = [node for node in evidence.nodes if node.samples]
     worst = max(measured, key=lambda node: node.slowdown, default=None)
     samples = sum(node.samples for node in measured if node is not worst)
-    if not (worst and worst.name and min(worst.samples, samples) >= _FEWEST_SAMPLES):
+    if not (worst and worst.name and min(worst.samples, samples) >= fewest):
         return None
     others = sum(node.samples * node.slowdown for node in measured if node is not worst) / samples
     together = (samples * others + worst.samples * worst.slowdown) / (samples + worst.samples)

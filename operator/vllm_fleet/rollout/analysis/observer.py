@@ -83,7 +83,6 @@ class Observer:
         elapsed, self._at = 0 if self._at is None else now - self._at, now
         before = self._with_source([*stable, *target])
         copies = Activity(next((scrape.node for scrape in target if scrape.ready), None))
-        copies.queue_seconds = self._new.queue_seconds([scrape for scrape in target if scrape.ready])
         # Copies also fail when the new pod's node is lost, and the old pods remember those of an earlier try.
         is_there = any(scrape.page for scrape in target) and any(each.state for each in before.target.cursors)
         old = self._old.read(stable, before, copies if is_there else None)

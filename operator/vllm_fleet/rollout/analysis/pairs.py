@@ -17,7 +17,7 @@ from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
 _A_WORD, _A_SENTENCE = 12, 40  # Bytes.
 _A_PROMPT = 4000  # Bytes.
 _MORE_OFTEN = 0.6  # Well over a half, since many differences are looked for in many kinds of request.
-_FAR_LATER = 3
+FAR_LATER = 3
 _FEWEST = 3
 
 
@@ -80,7 +80,8 @@ def _is_later(reply: Reply, other: Reply) -> bool:
     ):
         waits.append((reply.seconds, other.seconds * max(1, reply.tokens / max(1, other.tokens))))
     # The fuller a pod is, the likelier that a request has to wait for another to end.
-    return any(wait > _FAR_LATER * usual + 1 + reply.open_at_start / 4 for wait, usual in waits)
+    queued = reply.queued if reply.open_at_start > other.open_at_start else 0
+    return any(wait - queued > FAR_LATER * usual + 1 + reply.open_at_start / 4 for wait, usual in waits)
 
 
 DIFFERENCES = {
@@ -111,24 +112,11 @@ DIFFERENCES = {
 COUNTS = ("pairs", "tool_calls", *DIFFERENCES)
 
 
-def counts(reply: Reply, other: Reply, queue_seconds: float | None) -> dict[str, int]:
-    """What a pair adds to the tally of the build that gave `reply`.
-
-    `queue_seconds` is the most that it can have stood in a queue, or None if the times cannot be compared.
-    """
-    if queue_seconds is not None and reply.open_at_start > other.open_at_start:
-        reply = _without_queue(reply, other, queue_seconds)
-    differences = {
-        name: int(each.applies(reply, other))
-        for name, each in DIFFERENCES.items()
-        if queue_seconds is not None or not each.is_slowness
-    }
+def counts(reply: Reply, other: Reply, *, is_timed: bool) -> dict[str, int]:
+    """What a pair adds to the tally of the build that gave `reply`."""
+    compared = {name: each for name, each in DIFFERENCES.items() if is_timed or not each.is_slowness}
+    differences = {name: int(each.applies(reply, other)) for name, each in compared.items()}
     return {"pairs": 1, "tool_calls": int(reply.called_tool), **differences}
-
-
-def _without_queue(reply: Reply, other: Reply, seconds: float) -> Reply:
-    first_token = reply.first_token and max(reply.first_token - seconds, other.first_token or 0)
-    return reply.model_copy(update={"first_token": first_token, "seconds": max(0, reply.seconds - seconds)})
 
 
 def worse_replies(evidence: Evidence, stage: Stage) -> tuple[Result, str, str | None] | None:
@@ -165,10 +153,15 @@ def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str, s
                 yield Result.RUNNING if may_wait else Result.WARN, f"{found}: too few to tell", None
 
 
-def _result(name: str, old: Tally, new: Tally, evidence: Evidence, stage: Stage) -> Result:
-    limits, difference = stage.thresholds, DIFFERENCES[name]
+def is_lateness_allowed(evidence: Evidence, stage: Stage) -> bool:
+    limits = stage.thresholds
     on_other_gpus = evidence.spans_gpu_models and limits.latency_across_gpu_models == "Warn"
-    if difference.is_slowness and (on_other_gpus or 1 + limits.max_latency_increase >= _FAR_LATER):
+    return on_other_gpus or not stage.same_model or 1 + limits.max_latency_increase >= FAR_LATER
+
+
+def _result(name: str, old: Tally, new: Tally, evidence: Evidence, stage: Stage) -> Result:
+    difference = DIFFERENCES[name]
+    if difference.is_slowness and is_lateness_allowed(evidence, stage):
         return Result.WARN
     count = getattr(new, name)
     may_be_cure = difference.opposite and 2 * getattr(old, difference.opposite) >= count

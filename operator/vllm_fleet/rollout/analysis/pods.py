@@ -1,8 +1,6 @@
 """Follows one side's pods from scrape to scrape, so that nothing they did is missed or counted twice."""
 
 import hashlib
-import math
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,7 +9,7 @@ from vllm_fleet.rollout.analysis import from_metrics
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, REQUEST_LOG, Activity, Scrape
 from vllm_fleet.rollout.analysis.callers import Callers
 from vllm_fleet.rollout.analysis.from_log import LogReader
-from vllm_fleet.rollout.analysis.readings import Counters, Interval, Reading, between
+from vllm_fleet.rollout.analysis.readings import Counters, Interval, between
 from vllm_fleet.rollout.analysis.request_log import Page
 from vllm_fleet.rollout.analysis.schedule import Schedule
 from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
@@ -35,7 +33,6 @@ class _Memory:
     neglected: int | None = None
     """None until the pod has shown its metrics."""
     callers: Callers = field(default_factory=Callers)
-    readings: deque[Reading] = field(default_factory=lambda: deque(maxlen=2))
 
 
 @dataclass
@@ -86,22 +83,12 @@ class Pods:
             result.cursors.append(moved.model_copy(update={"restarts": scrape.restarts, "state": state}))
             result.activities.append(activity)
             memory.scrape = scrape
-            memory.readings.extend(filter(None, [scrape.reading]))
             if memory.ready_at is None and is_serving:
                 memory.ready_at = scrape.at
             if memory.ready_at is not None and scrape.at - memory.ready_at >= self._schedule.warmup:
                 result.warm.append(activity)
         result.lost_requests |= any(cursor.state == SERVING for cursor in cursors.values())
         return result
-
-    def queue_seconds(self, scrapes: Sequence[Scrape]) -> float:
-        """Summed over the requests that these pods have ended lately. Ask before `read`."""
-        total = 0.0
-        for scrape in scrapes:
-            earlier = self._memories.get(scrape.pod, _Memory()).readings
-            lately = between(earlier[0], scrape.reading, 1) if earlier and scrape.reading else None
-            total += lately.done.queue_seconds if lately else math.inf
-        return total
 
     def _read_log(
         self, scrape: Scrape, cursor: Cursor, evidence: Evidence, activity: Activity, copies: Activity | None

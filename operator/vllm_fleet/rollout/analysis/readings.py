@@ -24,7 +24,6 @@ class Counters(NamedTuple):
     ended: float = 0
     ended_seconds: float = 0
     ended_tokens: float = 0
-    queue_seconds: float = 0
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,8 @@ class Reply(_Strict):
     """The seconds to the first content of a stream."""
     silent: _Amount = 0
     """The seconds from its last content, or else from its start, to its end or to now."""
+    queued: _Amount = 0
+    """The longest that it can have stood in a queue: until it, or a later request, got content."""
     tokens: _Count = 0
     """Generated, by the reply's usage or else by `text_bytes`."""
     tokens_are_exact: bool = False
@@ -131,6 +133,8 @@ class Request(_Strict):
     """Why a copy that was due was not made."""
     is_sample: bool = False
     """It went well, and was copied only so that the two replies can be compared."""
+    fails_again: bool | None = None
+    """Of a remote request that failed and was copied: whether this pod failed a second try."""
 
     @property
     def kind(self) -> str:

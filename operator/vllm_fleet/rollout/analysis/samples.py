@@ -10,7 +10,7 @@ from vllm_fleet.rollout.analysis.matching import Sample
 
 BYTES_A_TOKEN = 4
 BYTES_A_STEP = 1000  # A prefill of this size takes about as long as generating one token.
-_BATCH_A_STEP = 16  # A batch of this size adds about as much to a step as an empty one costs.
+BATCH_A_STEP = 16  # A batch of this size adds about as much to a step as an empty one costs.
 _SYNTHETIC = -1
 
 
@@ -41,5 +41,5 @@ def _size_class(work: float) -> int:
 
 def _sample(size_class: int, others: float, work: float, seconds: float) -> Sample:
     load_class = min(8, int(math.log2(1 + others / 2)))
-    load = math.log1p(others / _BATCH_A_STEP)
+    load = math.log1p(others / BATCH_A_STEP)
     return Sample(size_class, load_class, load, math.log(work), math.log(max(seconds, 1e-6)))

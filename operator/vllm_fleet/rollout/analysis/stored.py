@@ -36,6 +36,7 @@ def _is_whole(side: Side) -> bool:
     amounts += [
         side.largest_batch,
         side.largest_load,
+        100 - abs(side.inter_token.token_size),
         side.token_pace,
         *vars(side.requests).values(),
         *histogram.counts,
@@ -48,6 +49,7 @@ def _is_whole(side: Side) -> bool:
         amounts += [
             tally.requests - sum(parts),
             tally.unqueued - tally.unfinished,
+            tally.timed - tally.late,
             tally.unpaired - tally.unpaired_tool_calls - tally.unpaired_one_word,
         ]
         amounts += [tally.pairs - getattr(tally, name) for name in pairs.COUNTS]

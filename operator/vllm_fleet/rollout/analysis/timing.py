@@ -1,13 +1,17 @@
 """Adds a logged request to its step's counts and latencies."""
 
+import math
+
 from vllm_fleet.rollout.analysis import samples
 from vllm_fleet.rollout.analysis.activity import ANY_KIND, Activity
 from vllm_fleet.rollout.analysis.request_log import SERVER_FAULTS, ReplyOutcome, Request, Source
 
 _FEWEST_TOKENS = 4
 _LONG_PROMPT = 4000  # Bytes.
-_FIRST_USE, _LONG = " at first use", " with a long prompt"
-VARIANTS = ("", _FIRST_USE, _LONG)
+_FIRST_USE = " at first use"
+# A token takes longer after a longer context, so each doubling of the prompt is timed apart.
+_LENGTHS = ("", *(f" with a long prompt of over {_LONG_PROMPT * 2**power // 1000} kB" for power in range(9)))
+VARIANTS = (*_LENGTHS, _FIRST_USE)
 """What may follow the name of a kind, for requests that are timed apart."""
 
 
@@ -43,5 +47,9 @@ def add_request(request: Request, activity: Activity, old_largest_batch: float, 
     if reply.tokens >= _FEWEST_TOKENS:
         seconds = reply.seconds - reply.first_token
         sample = samples.inter_token(seconds, reply.tokens - 1, reply.batch, reply.prefilled_bytes, ours=ours)
-        kind = ANY_KIND if ours else request.kind + _LONG * (request.size > _LONG_PROMPT)
+        is_estimate = reply.chunks and not reply.tokens_are_exact
+        size = reply.text_bytes / reply.chunks if is_estimate else samples.BYTES_A_TOKEN
+        activity.token_sizes.append(math.log(max(size, 1.01)))
+        length = min((request.size // _LONG_PROMPT).bit_length(), len(_LENGTHS) - 1)
+        kind = ANY_KIND if ours else request.kind + _LENGTHS[length]
         taken["inter_token"].append(sample.of_kind(kind))

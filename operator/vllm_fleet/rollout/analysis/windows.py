@@ -17,12 +17,12 @@ FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC = (
     "unauthorized",
     "synthetic",
 )
-EMPTY = "empty"
+EMPTY, LATE = "empty", "late"
 UNFINISHED = "unfinished"
 """Given up on with no queue to explain it. Metrics tell such requests from others by nothing else."""
 DISPUTED = "disputed"
 """All rejections, with those that one client may be to blame for."""
-WAYS = (FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC, EMPTY, DISPUTED, UNFINISHED)
+WAYS = (FAILED, REJECTED, TIMED_OUT, UNAUTHORIZED, SYNTHETIC, EMPTY, DISPUTED, UNFINISHED, LATE)
 REFUSALS = (REJECTED, UNAUTHORIZED, DISPUTED)
 CLIENTS_TOO = (*REFUSALS, TIMED_OUT, UNFINISHED)
 """The ways that a client can bring about."""
@@ -31,6 +31,7 @@ _MOSTLY = 0.5  # and the one that it must reach.
 _NEARLY_ALL = 0.75
 _FEW = 500  # So few requests are judged as a whole too, since a lull may have closed a window.
 _PATIENCE = 12  # Reads. Under any real load, enough copies have been answered by then.
+_LOW_RATE = 0.2  # Below it, a dozen copies often show no failure even if both builds are alike.
 _ANY_LOOK = 4  # Standard errors. Once both builds meet such a client, every read is another chance.
 _NONE = Share(0, 0)
 
@@ -67,6 +68,7 @@ def shares(side: Side) -> dict[str, Share]:
         TIMED_OUT: Share(clients.timed_out + clients.failed, clients.requests),
         UNAUTHORIZED: Share(clients.unauthorized, clients.requests),
         EMPTY: Share(clients.empty, clients.requests),
+        LATE: Share(clients.late, clients.timed),
         UNFINISHED: Share(clients.unfinished, clients.unqueued),
         DISPUTED: Share(clients.rejected + clients.disputed, clients.requests + clients.disputed),
         SYNTHETIC: Share(requests.synthetic_failed, requests.synthetic),
@@ -150,7 +152,7 @@ def _run(
     old = meanwhile if meanwhile.likely_above(baseline.rate) and meanwhile.bad > 1 else baseline
     if window.name not in WAYS:
         limit = max(limit, _RARE_KIND if new.rate >= _MOSTLY and (old.total or new.rate == 1) else 1)
-    if window.name not in (FAILED, SYNTHETIC, EMPTY) and meanwhile.total < min(new.total / 10, 20):
+    if window.name not in (FAILED, SYNTHETIC, EMPTY, LATE) and meanwhile.total < min(new.total / 10, 20):
         # Clients cause these too, and with no old pod at work nothing shows whether they have changed.
         limit = max(limit, _NEARLY_ALL if window.name in WAYS or new.rate < 1 else 0)
     elif window.name in CLIENTS_TOO:
@@ -161,7 +163,10 @@ def _run(
         tries *= MAX_KINDS  # Equal builds stand close to such a limit, and every kind is one more chance.
     is_comparable = meanwhile.total >= (new.bad if are_copies else new.total) / 2
     may_wait = are_copies and window.reads < _PATIENCE
-    stands_out = new.likely_worse_than(meanwhile, FEW_LOOKS if may_wait else ONE_LOOK)
+    errors = FEW_LOOKS if may_wait else ONE_LOOK
+    if are_copies and window.name == FAILED and new.rate < _LOW_RATE:
+        is_comparable, errors = True, FAR_APART
+    stands_out = new.likely_worse_than(meanwhile, errors)
     may_be_shared = meanwhile.total > 0 and is_comparable and not stands_out
     return replace(_judged(window.name, new, old, limit, tries), may_be_shared=may_be_shared)
 

@@ -68,7 +68,7 @@ def try_another_node(state: RolloutState, revision: RevisionState, node: str, fa
             can_try = old_pods_take_over or not revision.serving
         else:
             can_try = old_pods_take_over and is_eligible_elsewhere(revision, node)
-        if not can_try or (is_promoted and (revision is not observed.wanted or _previous_is_broken(state))):
+        if not can_try or (is_promoted and (revision is not observed.wanted or state.previous_is_broken)):
             return False
     suspicion = Finding(
         code=Code.NODE_SUSPECTED,
@@ -84,10 +84,6 @@ def try_another_node(state: RolloutState, revision: RevisionState, node: str, fa
     # Unless other pods vouch for the build, it has to prove itself again before clients meet it.
     state.test_again(None if others_carry_on else 0)
     return True
-
-
-def _previous_is_broken(state: RolloutState) -> bool:
-    return state.promotion is not None and bool(state.promotion.previous_is_broken)
 
 
 def with_nodes(state: RolloutState, revision: RevisionState, node: str | None, failure: Finding) -> Finding:

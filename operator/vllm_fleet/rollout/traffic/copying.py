@@ -40,8 +40,11 @@ def copy_settings(state: RolloutState, serving: Container[str]) -> dict[str, str
 
 
 def _has_crashed(state: RolloutState, pod: PodInfo) -> bool:
+    """In this step, or since the promotion. An earlier crash would rule out copies for good."""
     ended = pod.last_crash.ended_at if pod.last_crash else None
-    return ended is not None and ended >= state.judged_rollout_start
+    return ended is not None and ended >= (state.judged_since or state.judged_rollout_start).replace(
+        microsecond=0
+    )
 
 
 def _able_to_copy(replicas: Iterable[Replica]) -> list[PodInfo]:

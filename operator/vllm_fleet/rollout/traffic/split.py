@@ -43,6 +43,8 @@ def split(
     }
     if active.previous and len(old) >= limits.replicas:
         stopgaps.pop(active.previous, None)  # It is kept warm, and may not have left traffic yet.
+    elif active.previous and (standing_in := ready[active.previous][: _gap(active, old, new, limits)]):
+        stopgaps[active.previous] = max(stopgaps.get(active.previous, []), standing_in, key=len)
     stopgap_replicas = [each for replicas in stopgaps.values() for each in replicas]
     if goal == 0:
         new = [each for each in new if each.serves]
@@ -63,6 +65,12 @@ def split(
     return Split(
         {name: w for name, w in sorted(weights.items()) if w}, frozenset(each.name for each in serving)
     )
+
+
+def _gap(active: ActiveRevisions, old: Sequence[Replica], new: Sequence[Replica], limits: Limits) -> int:
+    """How many warm replicas should serve: in an outage, or for those taken off a suspected node."""
+    is_moving = active.stable.suspected_nodes and not (active.target or active.previous_is_broken)
+    return limits.replicas - len(old) if is_moving or not (old or new) else 0
 
 
 def _target_share(old: int, new: int, goal: int, limits: Limits) -> tuple[int, int]:
