@@ -1,6 +1,6 @@
 """Moves GPUs between revisions, one replica at a time, within the floor and the ceiling."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from vllm_fleet.cluster.capacity import Capacity, GpuAllocation, GpuRequest
@@ -52,6 +52,7 @@ class Allocation:
         self._counts = counts
         self._capacity = capacity.copy_for(pod for revision in revisions for pod in revision.pods)
         self._promised = 0
+        self._placed: Counter[RevisionState] = Counter()
         self._draining = draining
         for revision in revisions:
             asked, newest_first = revision.scale or 0, revision.replicas[::-1]
@@ -75,10 +76,13 @@ class Allocation:
             pass
 
     def place_pending(self, revision: RevisionState, preemptible: Sequence[RevisionState]) -> None:
-        if pending := sum(not replica.is_scheduled for replica in self.members[revision]):
+        """Those that an earlier call found room for do not reserve it twice."""
+        pending = sum(not replica.is_scheduled for replica in self.members[revision]) - self._placed[revision]
+        if pending > 0:
             for placement in self._reserve(
                 self._capacity.request_for(revision.resolved), pending, preemptible
             ):
+                self._placed[revision] += 1
                 self._await(placement)
 
     def place_foreign(self, pod: PodInfo, preemptible: Sequence[RevisionState]) -> None:
