@@ -36,8 +36,12 @@ def _inherited_pin(deployment: VLLMDeployment, newest_first: list[Revision]) -> 
     image = deployment.spec.image
     if newest_first:
         return newest_first[0].pin if newest_first[0].inputs.image == image else ImagePin()
-    # Someone deleted the records, but status still knows the digest.
-    latest = deployment.status.target or deployment.status.stable
+    # Someone deleted the records, but status still knows the digest. A target that has not started leaves
+    # status while that digest is looked up, so going by it would have two lookups take turns for ever.
+    status = deployment.status
+    latest = next(
+        (r for r in (status.target, status.stable) if r and r.revision in status.started_revisions), None
+    )
     return ImagePin(digest=latest.digest) if latest and latest.image == image else ImagePin()
 
 
