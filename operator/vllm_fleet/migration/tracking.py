@@ -125,8 +125,11 @@ def _serves_the_old(member: Member, deployment: VLLMDeployment) -> bool:
     stable, target = deployment.status.stable, deployment.status.target
     if stable is None or member.before.revision in (None, stable.revision):
         return True
-    # Other edits since the move make the old image a revision of its own.
-    return not target and stable.revision != member.after.revision and not has_begun(deployment, member.patch)
+    # Other edits since the move make the old image a revision of its own. Until its registry has answered,
+    # status names no target, and only the image shows that the spec has yet to roll out.
+    serves_its_spec = not target and stable.image == deployment.spec.image
+    is_reverted = stable.revision != member.after.revision and not has_begun(deployment, member.patch)
+    return serves_its_spec and is_reverted
 
 
 def _refusal(deployment: VLLMDeployment) -> str | None:
