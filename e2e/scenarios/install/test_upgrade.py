@@ -1,4 +1,4 @@
-"""From the last release to this checkout, in the middle of a rollout, as docs/guides/install.md says."""
+"""From the last release to this checkout, in mid-rollout or mid-migration, as docs/guides/install.md says."""
 
 import json
 import os
@@ -10,6 +10,7 @@ import pytest
 from e2e.framework.deployment import Deployment
 from e2e.framework.installation import CHART, NAMESPACE, RELEASE, Operator, install_chart
 from e2e.framework.lossless import lossless
+from e2e.framework.migration import Migration, states
 from e2e.framework.rollouts import ANALYZE, ANY_SPEED, PAUSE, SMOKE, outcome, roles, wait_for_only
 from e2e.lab import wait_for
 from e2e.lab.isolation import PROJECT_ROOT
@@ -58,6 +59,13 @@ def released(lab, tmp_path, installation):
     install_chart(lab)
 
 
+def upgrade(lab, released, installation):
+    lab.helm("upgrade", RELEASE, CHART, f"--namespace={NAMESPACE}", "--reset-then-reuse-values")
+    lab.kubectl("wait", "--for=condition=Established", "--timeout=60s", "-f", PROJECT_ROOT / "crds")
+    released.stop()
+    installation.start()
+
+
 def record(lab, namespace):
     """Writes the file that tests/upgrade opens, if RECORD_STORED_OBJECTS names one."""
     if path := os.environ.get("RECORD_STORED_OBJECTS"):
@@ -98,10 +106,7 @@ def test_a_rollout_that_the_release_began_finishes_after_an_upgrade_and_no_pod_r
         processes, serving = chat.processes(), roles(chat)
         record(lab, namespace)
 
-        lab.helm("upgrade", RELEASE, CHART, f"--namespace={NAMESPACE}", "--reset-then-reuse-values")
-        lab.kubectl("wait", "--for=condition=Established", "--timeout=60s", "-f", PROJECT_ROOT / "crds")
-        released.stop()
-        installation.start()
+        upgrade(lab, released, installation)
         wait_until_seen(chat, idle, max_unavailable=2)
         assert (chat.processes(), roles(chat)) == (processes, serving)
         carried = standard.wait_status(
@@ -129,6 +134,89 @@ def test_a_rollout_that_the_release_began_finishes_after_an_upgrade_and_no_pod_r
     wait_until_seen(chat, idle, max_unavailable=1)
     assert (chat.status["phase"], idle.status["phase"]) == ("Healthy", "Healthy")
     assert (chat.processes(), idle.processes()) == (processes, idle_processes)
+
+
+@pytest.fixture
+def migration(lab, released):
+    """In place of the shared fixture, which would start this checkout's operator."""
+    cuda_13 = Migration(lab)
+    yield cuda_13
+    print(cuda_13.describe())
+    cuda_13.delete()
+
+
+def test_a_migration_that_the_release_began_finishes_after_an_upgrade_and_no_pod_restarts(
+    lab, released, installation, migration, namespace, old_image, image
+):
+    lab.add_node("old", "h100-r575", driver="575.57.08")
+    lab.add_node("new", "h100-r580")
+    # They move one at a time, in the order of their names.
+    fleet = billing, chat, search = [
+        Deployment(lab, namespace, name) for name in ("billing", "chat", "search")
+    ]
+    for each, replicas, steps in (
+        (billing, 1, []),
+        (chat, 2, [SMOKE, {"weight": 50}, PAUSE]),
+        (search, 1, [SMOKE]),
+    ):
+        rollout = {"steps": steps, "keepPrevious": "1s"}
+        each.apply(
+            old_image.reference,
+            replicas=replicas,
+            placement={"pools": ["h100-r575"]},
+            drain=DRAIN,
+            rollout=rollout,
+        )
+    for each in fleet:
+        each.wait_phase("Healthy")
+        assert each.ask()
+
+    with (
+        lossless(chat.url, "in mid-rollout", propagation=PROPAGATION),
+        lossless(search.url, "awaiting its turn", propagation=PROPAGATION),
+    ):
+        migration.apply(
+            images=[{"from": old_image.reference, "to": image.reference}],
+            pools=[{"from": "h100-r575", "to": "h100-r580"}],
+            maxConcurrent=1,
+        )
+        halfway = {"billing": "Moved", "chat": "Moving", "search": "Ready"}
+        migration.wait_status("to be halfway", lambda status: states(status) == halfway, timeout=180)
+        half_done = chat.wait_phase("Paused", "PauseStep", timeout=180)
+        wait_for_only(billing, billing.status["stable"], 1)
+        processes, serving = [each.processes() for each in fleet], [roles(each) for each in fleet]
+        records = [rollback_record(migration.member(each)) for each in (billing, chat)]
+
+        upgrade(lab, released, installation)
+        wait_until_seen(*fleet, max_unavailable=2)
+        migration.edit(onFailure="Continue")  # Harmless, and shows when the new operator has been over it.
+        assert states(migration.wait_phase("Paused", "RolloutPaused")) == halfway
+        assert ([each.processes() for each in fleet], [roles(each) for each in fleet]) == (processes, serving)
+
+        chat.cli("promote")
+        assert states(migration.wait_phase("Completed", timeout=240)) == dict.fromkeys(halfway, "Moved")
+        wait_for_only(chat, half_done["target"], 2)
+        wait_for_only(search, search.status["stable"], 1)
+
+    assert [digest_and_pools(each) for each in fleet] == [(image.digest, ["h100-r580"])] * 3
+    assert chat.status["rollout"]["startedAt"] == half_done["rollout"]["startedAt"]
+    assert billing.processes() == processes[0]
+    assert len(chat.processes() & processes[1]) == 1, "The canary should have been promoted in place"
+    assert [rollback_record(migration.member(each)) for each in (billing, chat)] == records
+
+    migration.cli("undo")
+    migration.wait_phase("RolledBack", "Undone", timeout=240)
+    assert [digest_and_pools(each) for each in fleet] == [(old_image.digest, ["h100-r575"])] * 3
+    assert "Traceback" not in installation.log_file.read_text()
+
+
+def rollback_record(member):
+    return member["before"], member["revert"]
+
+
+def digest_and_pools(deployment):
+    stable = deployment.status["stable"]
+    return stable["digest"], stable["pools"]
 
 
 def wait_until_seen(*deployments, max_unavailable):
