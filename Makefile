@@ -72,7 +72,7 @@ test-slow: $(INSTALLED) ## Run the rollout scenarios that `make test` leaves out
 	$(IN_LAB) python -m pytest -ra e2e/scenarios -m slow $(PYTEST_ARGS)
 
 test-crash: $(INSTALLED) ## Stop the controller after each write, in memory and in the lab; try random histories
-	$(BIN)/python -m pytest -ra tests/crash $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -ra tests/crash tests/rollout/test_promises.py $(PYTEST_ARGS)
 	$(IN_LAB) python -m pytest -ra e2e/scenarios/rollout/test_every_write.py $(PYTEST_ARGS)
 
 test-promotion: $(INSTALLED) ## Put every good and bad build of the table through a rollout, in virtual time

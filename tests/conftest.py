@@ -3,10 +3,18 @@ import asyncio
 import pytest
 import uvloop
 
+from tests.cluster.scripted import ScriptedSimulation
+
 
 def pytest_asyncio_loop_factories():
     """The loop that the operator and the webhook run on. Its timers and sockets differ from asyncio's."""
     return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture
+def cluster():
+    with ScriptedSimulation() as simulation:
+        yield simulation
 
 
 @pytest.fixture

@@ -2,10 +2,9 @@
 
 import pytest
 
-from tests.migration.fleet import both_modes, single
+from tests.migration.samples import both_modes, due_commits, single
 from vllm_fleet.api.migration_status import Edits
 from vllm_fleet.migration.edits import edited_lists
-from vllm_fleet.migration.runbook.commits import commits
 
 # It looks like a setting, so only leaving the list out keeps it from the migration.
 KEPT = {"name": "VLLM_LICENSE", "value": "fake-licence"}
@@ -39,8 +38,8 @@ def test_an_edit_changes_what_it_names_and_only_once(before, edits, after):
     assert edited_lists(after, Edits.model_validate(edits)) == {}
 
 
-def test_it_moves_and_returns_without_the_migration_holding_the_rest():
-    fleet = single(env=OLD_ENV)
+def test_it_moves_and_returns_without_the_migration_holding_the_rest(cluster):
+    fleet = single(cluster, env=OLD_ENV)
     original = fleet["x"].fields
     fleet.start(overrides=[OVERRIDE])
 
@@ -56,27 +55,27 @@ def test_it_moves_and_returns_without_the_migration_holding_the_rest():
     assert fleet["x"].fields == original
 
 
-def test_a_variable_that_is_added_while_it_waits_is_kept():
-    fleet = single(env=OLD_ENV).migrate(overrides=[OVERRIDE], paused=True).run()
+def test_a_variable_that_is_added_while_it_waits_is_kept(cluster):
+    fleet = single(cluster, env=OLD_ENV).migrate(overrides=[OVERRIDE], paused=True).run()
     fleet["x"].edit(env=[*OLD_ENV, later := {"name": "LATER", "value": "1"}])
-    fleet.edit(paused=False)
+    fleet.migration.edit(paused=False)
     assert fleet.until_phase("Completed")["x"].fields["env"] == [KEPT, later]
 
 
-def test_the_patch_to_commit_has_the_whole_list():
-    fleet = single(env=OLD_ENV).migrate(mode="External", overrides=[OVERRIDE]).run()
-    [commit] = commits(fleet.migrations["cuda13"], fleet.status.deployments, fleet.snapshot)
+def test_the_patch_to_commit_has_the_whole_list(cluster):
+    fleet = single(cluster, env=OLD_ENV).migrate(mode="External", overrides=[OVERRIDE]).run()
+    [commit] = due_commits(fleet)
     assert commit.patch["spec"]["env"] == [KEPT]
 
 
 @both_modes
-def test_the_old_list_is_a_revert_and_a_third_list_is_not(mode):
-    fleet = single(env=OLD_ENV).migrate(mode=mode, overrides=[OVERRIDE]).run()
+def test_the_old_list_is_a_revert_and_a_third_list_is_not(cluster, mode):
+    fleet = single(cluster, env=OLD_ENV).migrate(mode=mode, overrides=[OVERRIDE]).run()
     if mode == "External":
-        [commit] = commits(fleet.migrations["cuda13"], fleet.status.deployments, fleet.snapshot)
+        [commit] = due_commits(fleet)
         fleet["x"].edit(**commit.patch["spec"])
     fleet.until_halfway("x")
     fleet["x"].edit(env=[{"name": "OTHER", "value": "1"}])
-    assert fleet.run(2).states == {"x": "Moving"}
+    assert fleet.run(60).states == {"x": "Moving"}
     fleet["x"].edit(env=OLD_ENV)
-    assert fleet.run(2).states == {"x": "Reverted"}
+    assert fleet.run(60).states == {"x": "Reverted"}

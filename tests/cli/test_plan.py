@@ -1,19 +1,20 @@
-"""`plan` on the toy fleet, whose operator then carries out what it printed."""
+"""`plan` on the cluster in memory, whose operator then carries out what it printed."""
 
 import shlex
 from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 import yaml
 
 from tests.cli.samples import migration
-from tests.compat.samples import env, labels, node
-from tests.migration.fleet import Fleet
-from vllm_fleet.api.findings import Finding
+from tests.cluster.api import Transport
+from tests.cluster.fleet import Fleet
+from tests.cluster.scripted import ScriptedSimulation
 from vllm_fleet.cli.plan.options import label_selector
-from vllm_fleet.compat.images.reference import ImageReference
-from vllm_fleet.manifests.revision import ImagePin
+from vllm_fleet.clients.kube.client import Kube
+from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.migration.runbook.gpu_stack import GpuStack
 from vllm_fleet.workloads.audit.inventory import AuditedPod
 from vllm_fleet.workloads.gpu_pod import GpuContainer, GpuPod
@@ -29,32 +30,18 @@ TARGET = f"{NEW}@{NEW_DIGEST}"
 class Site(Fleet):
     """With a registry that holds only what was pushed, and A100s in the pool x."""
 
-    def __init__(self, nodes):
-        self.registry, self.workloads, self.stack = {}, {}, GpuStack()
+    def __init__(self, cluster, nodes):
+        self.workloads, self.stack, self.push = {}, GpuStack(), cluster.registry.push
+        cluster.registry.has_any_image = False
+        cluster.hardware["x"] = {"card": "A100"}
         for image in (OLD, f"{MIRROR}:{OLD_TAG}", f"{FLAT}:{OLD_TAG}"):
             self.push(image, OLD_DIGEST, is_old=True)
         self.push(CUSTOM, CUSTOM_DIGEST, is_old=True)
         self.push(NEW, NEW_DIGEST)
-        super().__init__(nodes)
+        super().__init__(cluster, nodes)
 
     def serve(self, name, pool="a", **fields):
         return self.add(name, **{"image": OLD, "replicas": 1, "placement": {"pools": [pool]}} | fields)
-
-    def push(self, image, digest, *, is_old=False):
-        reference = ImageReference.parse(image)
-        pin = ImagePin(digest=digest, env={"amd64": env("12.9.1", "7.0 8.0 9.0") if is_old else env()})
-        self.registry |= {(reference.name, reference.version): pin, (reference.name, digest): pin}
-
-    def look_up(self, image):
-        reference = ImageReference.parse(image)
-        missing = Finding(code="ImageNotFound", message=f"{image} does not exist.", fix="Push it.")
-        return self.registry.get((reference.name, reference.version), missing)
-
-    def _node(self, name):
-        if name[0] != "x":
-            return super()._node(name)
-        facts = labels(capability="8.0", pool="x") | {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-80GB"}
-        return node(name, facts, self.nodes[name])
 
     def apply(self, text):
         spec = yaml.safe_load(text)["spec"]
@@ -63,25 +50,21 @@ class Site(Fleet):
 
 @pytest.fixture
 def site(monkeypatch):
-    site = Site({"a1": 8, "b1": 8, "v1": 2, "x1": 8})
-
     def answer(name, value):
-        async def read(*arguments):
-            return value(*arguments)
+        monkeypatch.setattr(f"vllm_fleet.cli.{name}", AsyncMock(side_effect=value))
 
-        monkeypatch.setattr(f"vllm_fleet.cli.{name}", read)
+    with ScriptedSimulation() as cluster:
+        site, kube = Site(cluster, {"a1": 8, "b1": 8, "v1": 2, "x1": 8}), Kube(Transport(cluster.api))
+        images = ImageResolver(cluster.registry, AsyncMock())
 
-    def look_up_all(_kube, _settings, pods):
-        return {key: {image: site.look_up(image) for image in key[1].images} for key in pods}
+        async def look_up_all(_kube, settings, pods):
+            return {key: await images.resolve(key[1], settings) for key in pods}
 
-    kube = SimpleNamespace(namespace="default")
-    monkeypatch.setattr("vllm_fleet.clients.kube.client.Kube.connect", lambda **_: nullcontext(kube))
-    answer("plan.run.read_snapshot", lambda *_: site.snapshot)
-    answer("plan.run._migrations", lambda *_: site.migrations)
-    answer("plan.run.read_workloads", lambda *_: SimpleNamespace(workloads=lambda: site.workloads))
-    answer("plan.run.read_gpu_stack", lambda *_: site.stack)
-    answer("plan.run.look_up_all", look_up_all)
-    return site
+        monkeypatch.setattr(Kube, "connect", lambda **_: nullcontext(kube))
+        answer("plan.run.read_workloads", lambda *_: SimpleNamespace(workloads=lambda: site.workloads))
+        answer("plan.run.read_gpu_stack", lambda *_: site.stack)
+        answer("plan.run.look_up_all", look_up_all)
+        yield site
 
 
 @pytest.fixture
@@ -126,12 +109,14 @@ def test_every_deployment_is_sorted_and_the_operator_agrees(site, plan):
 
 
 def test_a_model_leaves_cards_without_kernels_only_when_its_pool_is_mapped(site, plan):
-    others, site.nodes = site.nodes, {"v1": 2}
+    for node in ("a1", "b1", "x1"):
+        site.cluster.cordon(node)
     site.serve("anywhere", placement={}).serve("custom", image=CUSTOM, placement={})
-    site.nodes = others
+    for node in site.cluster.cordoned:
+        site.cluster.cordon(node, False)
     assert states(plan("-o", "json")) == {"anywhere": "Impossible", "custom": "Impossible"}
     assert states(plan("-o", "json", "--pool", "v=b")) == {"anywhere": "Ready", "custom": "NeedsChange"}
-    site.apply(plan("-o", "yaml").out).run(3)
+    site.apply(plan("-o", "yaml").out).run(90)
     assert (site.states, site["anywhere"].spec.image) == ({"anywhere": "Impossible"}, OLD)
 
 
@@ -139,7 +124,7 @@ def test_a_pool_moves_to_the_same_cards_or_to_a_new_name(site, plan):
     site.serve("chat")
     assert (plan().code, proposed(plan)["pools"]) == (0, [{"from": "a", "to": "b"}])
     assert proposed(plan, "--pool", "a=x")["pools"] == [{"from": "a", "to": "x"}]
-    del site.nodes["b1"]
+    site.cluster.delete_node("b1")
     result = plan("-o", "json")
     [pool] = result.json["newPools"]
     assert (states(result), pool["driverFloor"]) == ({"chat": "NeedsPool"}, 580)
@@ -200,7 +185,7 @@ def test_stale_facts_hide_neither_an_old_driver_nor_an_old_card(site, plan):
 
 def test_the_way_back_is_checked_and_copied(site, plan):
     site.serve("chat").serve("mirrored", image=f"{MIRROR}:{OLD_TAG}")
-    del site.registry[MIRROR, OLD_DIGEST]
+    site.cluster.registry.delete(f"{MIRROR}@{OLD_DIGEST}")
     ways = plan("-o", "json", "--mirror", "example.com/keep/").json["wayBack"]
     assert [(way["digest"], way["pullable"], way["mirrorCommand"]) for way in ways] == [
         (OLD_DIGEST, False, None),
@@ -296,14 +281,14 @@ def test_a_mirror_needs_no_copy_for_a_deployment_to_be_skipped(site, plan, mirro
     site.push(f"{HUB}:{release}", NEW_DIGEST)
     site.serve("volta", "v", image=f"{mirror}:{OLD_TAG}")
     site.serve("chat", image=OLD if mirror == FLAT else f"{mirror}:{OLD_TAG}")
-    site.apply(plan("-o", "yaml", to=f"{HUB}:{release}").out).run(2)
+    site.apply(plan("-o", "yaml", to=f"{HUB}:{release}").out).run(60)
     assert site.states["volta"] == "Impossible"
 
 
 def test_the_pool_to_create_is_the_one_that_the_migration_waits_for(site, plan):
-    site.nodes = {"a1": 8, "taken": 8}
-    unfit = labels(pool="ar580", cuda="12.9", driver="575.57.08")
-    site._node = lambda name: node(name, unfit, 8) if name == "taken" else Site._node(site, name)
+    for node in ("b1", "v1", "x1"):
+        site.cluster.delete_node(node)
+    site.cluster.add_node("taken", "ar580", driver="575.57.08")
     report = site.serve("chat") and plan("-o", "json").json
     [move], [pool] = report["migration"]["spec"]["pools"], report["newPools"]
     assert move["to"] == pool["name"] != "ar580"

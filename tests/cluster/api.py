@@ -59,6 +59,9 @@ class Api:
         self.changed = defaultdict(asyncio.Event)
         self.on_change = lambda: None
         self.log = lambda pod, previous: "Segmentation fault\n"
+        self.admit = lambda kind, name, patch: None
+        """Sees each merge patch of the controller's, and may raise as an admission webhook does."""
+        self.kubernetes_version = "v1.34.3"
         self.clock = clock
         self._objects = defaultdict(dict)
         self._applied = {}
@@ -152,13 +155,13 @@ class Transport:
 
     profile = SimpleNamespace(namespace="default", server="memory")
 
-    def __init__(self, api):
-        self._api = api
+    def __init__(self, api, latency=0):
+        self._api, self._latency = api, latency
 
     async def request(self, method, path, query, body=None, content_type="application/json"):
-        await asyncio.sleep(0)
+        await asyncio.sleep(self._latency)
         if path == "/version":
-            return {"gitVersion": "v1.34.3"}
+            return {"gitVersion": self._api.kubernetes_version}
         return _copy(self._answer(method, path, query, _copy(body), content_type))
 
     def _answer(self, method, path, query, body, content_type):
@@ -177,6 +180,7 @@ class Transport:
             case "PATCH", "application/apply-patch+yaml":
                 return api.apply(body, dry_run=bool(query.get("dryRun")))
             case "PATCH", "application/merge-patch+json":
+                api.admit(kind, name, body)
                 return api.patch(kind, name, namespace, body)
             case "PATCH", "application/json-patch+json" if body[-1]["path"] == "/spec/ports":
                 return api.patch(kind, name, namespace, {"spec": {"ports": body[-1]["value"]}})

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.cluster.objects import admits, is_ready, is_terminating, name_of
+from tests.cluster.objects import GPU, admits, gpus_of, is_ready, is_terminating, name_of, owner_of
 
 REACTION_SECONDS = 0.1
 LOAD_SECONDS = 20
@@ -10,6 +10,18 @@ DRAIN_SECONDS = 10
 
 # The simulated engine's switch, so that a story means the same in the lab.
 FAULT = "LAB_FAULT"
+
+_OWNED = {
+    "VLLMDeployment": (
+        "ControllerRevision",
+        "ReplicaSet",
+        "PodDisruptionBudget",
+        "Service",
+        "HTTPRoute",
+        "Job",
+    ),
+    "ReplicaSet": ("Pod",),
+}
 
 
 def fault_of(pod):
@@ -23,43 +35,42 @@ def _worth(pod):
     return "nodeName" in pod["spec"], is_ready(pod), cost
 
 
-def _owner(pod):
-    return pod["metadata"]["ownerReferences"][0]["uid"]
-
-
 class Kubernetes:
-    """Each pod takes one GPU."""
-
     def __init__(self, api, loop, kubelet, after_acting):
         self._api, self._loop, self._kubelet, self._after_acting = api, loop, kubelet, after_acting
         self._is_due = False
-        api.on_change = self._wake
+        self.spreads_pods = False
+        """Whether a pod goes to the node with the most free GPUs, or to the first that has room."""
+        self.accepts_routes = self.collects_garbage = True
+        api.on_change = self.wake
 
-    def _wake(self):
+    def wake(self):
         if not self._is_due:
             self._is_due = True
             self._loop.call_later(REACTION_SECONDS, self._act)
 
     def _act(self):
-        self._collect_garbage()
+        if self.collects_garbage:
+            self._collect_garbage()
         for replica_set in self._api.list("ReplicaSet"):
             self._replicate(replica_set)
         self._schedule()
         self._kubelet.sync(self._api.list("Pod"))
-        for route in self._api.list("HTTPRoute"):
+        for route in self._api.list("HTTPRoute") if self.accepts_routes else ():
             self._accept(route)
         self._is_due = False
         self._after_acting()
 
     def _collect_garbage(self):
-        owners = {each["metadata"]["uid"] for each in self._api.list("ReplicaSet")}
-        for pod in self._api.list("Pod"):
-            if _owner(pod) not in owners:
-                self._api.delete("Pod", name_of(pod), pod["metadata"]["namespace"])
+        for owner_kind, kinds in _OWNED.items():
+            owners = {None, *(each["metadata"]["uid"] for each in self._api.list(owner_kind))}
+            for each in (each for kind in kinds for each in self._api.list(kind)):
+                if owner_of(each) not in owners:
+                    self._api.delete(each["kind"], name_of(each), each["metadata"]["namespace"])
 
     def _replicate(self, replica_set):
         metadata, spec = replica_set["metadata"], replica_set["spec"]
-        pods = [p for p in self._api.list("Pod") if _owner(p) == metadata["uid"] and not is_terminating(p)]
+        pods = [p for p in self._api.list("Pod") if owner_of(p) == metadata["uid"] and not is_terminating(p)]
         newest_first = pods[::-1]
         for pod in sorted(newest_first, key=_worth)[: max(len(pods) - spec["replicas"], 0)]:
             self._api.delete("Pod", name_of(pod), metadata["namespace"])
@@ -80,19 +91,22 @@ class Kubernetes:
             self._api.create(pod | {"metadata": spec["template"]["metadata"] | own})
 
     def _schedule(self):
-        taken = Counter(pod["spec"].get("nodeName") for pod in self._api.list("Pod"))
+        nodes = self._api.list("Node")
+        free = Counter({name_of(node): int(node["status"]["allocatable"].get(GPU, 0)) for node in nodes})
+        for pod in self._api.list("Pod"):
+            free[pod["spec"].get("nodeName")] -= gpus_of(pod)
         for pod in self._api.list("Pod"):
             if "nodeName" in pod["spec"]:
                 continue
             fitting = (
                 name_of(node)
-                for node in self._api.list("Node")
-                if taken[name_of(node)] < int(node["status"]["allocatable"]["nvidia.com/gpu"])
+                for node in nodes
+                if free[name_of(node)] >= gpus_of(pod)
                 and not node["spec"].get("unschedulable")
                 and admits(pod["spec"], node)
             )
-            if node := next(fitting, None):
-                taken[node] += 1
+            if node := max(fitting, key=free.get, default=None) if self.spreads_pods else next(fitting, None):
+                free[node] -= gpus_of(pod)
                 self._patch(pod, {"spec": {"nodeName": node}, "status": {"conditions": []}})
             else:
                 refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}

@@ -1,6 +1,7 @@
 """What Kubernetes would make of an object. Nothing here asks the product."""
 
 DEPLOYMENT, REVISION, TRAFFIC = (f"vllmfleet.io/{name}" for name in ("deployment", "revision", "traffic"))
+GPU = "nvidia.com/gpu"
 
 _OPERATORS = {
     "In": lambda value, values: value in values,
@@ -27,6 +28,18 @@ def is_terminating(pod):
 def is_ready(pod):
     conditions = pod.get("status", {}).get("conditions", ())
     return not is_terminating(pod) and any((c["type"], c["status"]) == ("Ready", "True") for c in conditions)
+
+
+def serves(pod):
+    return is_ready(pod) and label(pod, TRAFFIC) == "serving"
+
+
+def owner_of(obj):
+    return next((owner["uid"] for owner in obj["metadata"].get("ownerReferences", ())), None)
+
+
+def gpus_of(pod):
+    return int(pod["spec"]["containers"][0]["resources"]["limits"][GPU])
 
 
 def selects(service, pod):

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from itertools import product
 
 from e2e.lab.nodes import HARDWARE_ANNOTATION
 from tests.cluster.objects import (
@@ -25,12 +26,17 @@ def _require(holds, complaint):
         raise Broken(complaint)
 
 
+def _version(obj):
+    return obj["metadata"]["resourceVersion"]
+
+
 class Promises:
     """`oldest_drivers` gives the driver branch that each image needs, by digest."""
 
     def __init__(self, api, namespace, oldest_drivers):
         self._api, self._namespace, self._oldest_drivers = api, namespace, oldest_drivers
         self._deployments = defaultdict(_Deployment)
+        self._compared = set()
         self.unnoticed_losses = 0
         """Serving pods lost so lately that the controller cannot know. They count as serving."""
 
@@ -47,9 +53,11 @@ class Promises:
 
     def _no_pod_lands_where_it_cannot_run(self, nodes, pods, replica_sets):
         placements = [(pod, pod["spec"], nodes.get(pod["spec"].get("nodeName"))) for pod in pods]
-        for each in replica_sets:
-            spec = each["spec"]["template"]["spec"]
-            placements += [(each, spec, node) for node in nodes.values() if admits(spec, node)]
+        for each, node in product(replica_sets, nodes.values()):
+            spec, versions = each["spec"]["template"]["spec"], (_version(each), _version(node))
+            if versions not in self._compared and admits(spec, node):
+                placements.append((each, spec, node))
+            self._compared.add(versions)
         for obj, spec, node in placements:
             if node:
                 driver = json.loads(node["metadata"]["annotations"][HARDWARE_ANNOTATION])["driver"]
@@ -145,5 +153,7 @@ class _Deployment:
 
 def _floor(spec):
     replicas, rollout = spec["replicas"], spec.get("rollout", {})
+    if replicas == 1 and rollout.get("allowDowntime"):
+        return 0
     least = 0 if rollout.get("allowDowntime") else min(replicas, 1)
     return max(replicas - rollout.get("maxUnavailable", 0), least)

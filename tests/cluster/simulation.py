@@ -13,7 +13,7 @@ from tests.cluster.api import Api, Transport
 from tests.cluster.clock import Process, VirtualLoop
 from tests.cluster.controller import Mortal, live
 from tests.cluster.kubernetes import IdleKubelet, Kubernetes, fault_of
-from tests.cluster.objects import TRAFFIC, is_ready, label, name_of
+from tests.cluster.objects import name_of, serves
 from tests.cluster.promises import Broken, Promises
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.clients.registry.client import ResolvedImage
@@ -78,6 +78,8 @@ class Simulation(ExitStack):
     old_image, new_image = OLD_IMAGE, NEW_IMAGE
     analysis = ({"pause": {"duration": "30s"}},)
     """Its pods have no metrics, so a timer takes the place of an analysis."""
+    latency = 0
+    """The seconds that each of the controller's requests takes."""
 
     def __init__(self, is_fatal=lambda _: False, epoch=EPOCH, namespace="ml"):
         super().__init__()
@@ -87,6 +89,7 @@ class Simulation(ExitStack):
         self.loop = VirtualLoop(epoch)
         self.api = Api(self.loop.unix_time)
         self.oldest_drivers = {digest_of("v0.32.0-cu129"): 575, digest_of("v0.33.0"): 580}
+        self.registry = _Registry()
         self.promises = Promises(self.api, self.namespace, self.oldest_drivers)
         self._operator = Process(self.loop, OPERATOR_ADDRESS)
         self._failure, self._transport, self._is_up = None, None, asyncio.Event()
@@ -98,7 +101,7 @@ class Simulation(ExitStack):
         # It rests for a multiple of real CPU time, which would make no two runs alike.
         self.enter_context(patch("vllm_fleet.controllers.migration.reconciler.REST_FACTOR", 0))
         self.fail_on_errors_of("vllm_fleet", "asyncio")
-        Kubernetes(self.api, self.loop, self._start_pods(), self._check)
+        self.kubernetes = Kubernetes(self.api, self.loop, self._start_pods(), self._check)
         self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})
         gateway = {"name": "public", "namespace": self.namespace}
         self.api.create(
@@ -130,16 +133,19 @@ class Simulation(ExitStack):
         )
 
     def lose_node(self, name, noticed_within):
-        def excuse(count):
-            self.promises.unnoticed_losses += count
-
         pods = [pod for pod in self.api.list("Pod") if pod["spec"].get("nodeName") == name]
-        serving = sum(is_ready(pod) and label(pod, TRAFFIC) == "serving" for pod in pods)
-        excuse(serving)
-        self.loop.call_later(noticed_within, excuse, -serving)
+        self.excuse_loss_of(pods, noticed_within)
         self.api.delete("Node", name)
         for pod in pods:
             self.api.delete("Pod", name_of(pod), self.namespace, grace=0)
+
+    def excuse_loss_of(self, pods, noticed_within):
+        def excuse(count):
+            self.promises.unnoticed_losses += count
+
+        serving = sum(map(serves, pods))
+        excuse(serving)
+        self.loop.call_later(noticed_within, excuse, -serving)
 
     def run(self, seconds):
         self._check()
@@ -178,9 +184,9 @@ class Simulation(ExitStack):
     async def _keep_restarting(self):
         clock, tasks = self.loop.unix_time, self._operator.tasks.keys
         while await self._is_up.wait():
-            self._transport = Mortal(Transport(self.api), self._wrote)
+            self._transport = Mortal(Transport(self.api, self.latency), self._wrote)
             async with self._session() as session:
-                await live(self._transport, _Registry(), _Hub(), session, clock, tasks)
+                await live(self._transport, self.registry, _Hub(), session, clock, tasks)
             self.deaths += 1
             await asyncio.sleep(RESTART_SECONDS)
 

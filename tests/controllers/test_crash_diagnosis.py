@@ -1,9 +1,11 @@
 import asyncio
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from tests.rollout.cluster import serving
+from tests.compat.samples import fleet, labels, node
+from tests.rollout.samples import healthy
 from vllm_fleet.controllers.deployment import crash_diagnosis
 from vllm_fleet.controllers.jobs import Jobs
 from vllm_fleet.diagnosis.crashes import crash_of
@@ -15,9 +17,10 @@ class Bench:
     """A pod, the API server that holds its log, and the operator's crash diagnosis."""
 
     def __init__(self):
-        self.toy, self.log, self.reads, self.woken = serving({"a": 1}, replicas=1), None, 0, asyncio.Event()
+        self.observed = healthy(fleet(node("a", labels())), replicas=1)
+        self.log, self.reads, self.woken = None, 0, asyncio.Event()
         kube = SimpleNamespace(transport=self, list=self.events)
-        cluster = SimpleNamespace(fleet=self.toy._fleet(), pods={})
+        cluster = SimpleNamespace(fleet=self.observed.fleet, pods={})
         self.diagnoser = crash_diagnosis.CrashDiagnoser(kube, cluster, Jobs(lambda key: self.woken.set()))
 
     async def download(self, path, query):
@@ -30,10 +33,12 @@ class Bench:
     def crash(self, run):
         ended = {"exitCode": 1, "containerID": run, "message": "NCCL error: invalid usage"}
         crash = crash_of({"name": "vllm", "lastState": {"terminated": ended}})
-        self.toy._change(self.toy.pods()[0].name, ready=False, crash=crash)
+        [pod] = self.observed.pods
+        crashed = replace(self.observed.wanted, pods=(replace(pod, ready=False, crash=crash),))
+        self.observed = replace(self.observed, revisions={crashed.hash: crashed}, wanted=crashed)
 
     def look(self):
-        return self.diagnoser.with_results(KEY, self.toy._world()).wanted.pods[0]
+        return self.diagnoser.with_results(KEY, self.observed).wanted.pods[0]
 
 
 @pytest.fixture

@@ -15,8 +15,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from e2e.framework.installation import free_port
 from tests.cli import samples
+from tests.cluster.deployment import serving
+from tests.cluster.scripted import ScriptedSimulation
 from tests.compat.samples import labels, node
-from tests.rollout.cluster import serving
 from vllm_fleet.clients.kube.errors import Conflict
 from vllm_fleet.clients.kube.health import health_endpoints
 from vllm_fleet.clients.kube.workqueue import WorkQueue
@@ -84,17 +85,17 @@ async def replica():
 
 @pytest.fixture(scope="module")
 def statuses():
-    """Of one deployment: at rest, paused at 25 %, and after its second abort."""
-    cluster = serving(NODES)
-    healthy = cluster.status
-    for image in ("new", "newer"):
-        cluster.edit(image=image)
-        paused = cluster.until_phase("Paused").status
-        cluster.command("abort")
-        cluster.until_phase("RolledBack").settle()
-    return SimpleNamespace(
-        healthy=healthy.manifest(), paused=paused.manifest(), aborted=cluster.status.manifest()
-    )
+    """Of one deployment: at rest, in its first rollout, paused at 25 %, and after its second abort."""
+    with ScriptedSimulation() as cluster:
+        chat = serving(cluster, NODES)
+        seen = {"healthy": chat.status}
+        for image in ("new", "newer"):
+            chat.edit(image=image)
+            seen.setdefault("started", chat.run().status)
+            seen["paused"] = chat.until_phase("Paused").status
+            chat.command("abort")
+            seen["aborted"] = chat.until_phase("RolledBack").settle().status
+    return SimpleNamespace(**{name: status.manifest() for name, status in seen.items()})
 
 
 @pytest.fixture
@@ -165,10 +166,8 @@ async def test_a_new_process_knows_the_rollbacks_so_far(replica, statuses):
     assert replica.read("rollbacks_total", "cause") == zeros | {"PodCrashed": 3}
 
 
-async def test_the_zeros_come_before_the_first_rollback(replica):
-    cluster = serving(NODES)
-    cluster.edit(image="new")
-    replica.show(cluster.run().status.manifest())
+async def test_the_zeros_come_before_the_first_rollback(replica, statuses):
+    replica.show(statuses.started)
     assert replica.read("rollbacks_total", "cause") == dict.fromkeys(ROLLBACK_CAUSES, 0)
 
 

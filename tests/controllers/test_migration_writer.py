@@ -5,18 +5,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.migration.fleet import pair
+from tests.migration.samples import migration_input
 from vllm_fleet.api.migration_status import Order
 from vllm_fleet.clients.kube.errors import KubeError, Unreachable
 from vllm_fleet.controllers.migration.writer import MigrationWriter
+from vllm_fleet.migration.machine import decide
 
 
 @pytest.mark.parametrize("error", [KubeError("too large", 500), Unreachable("timeout"), KeyError("a bug")])
 async def test_an_order_that_keeps_failing_is_reported_and_the_others_are_delivered(error):
-    fleet, now, delivered = pair().start(paused=True).run(), [0.0], []
-    situation, order = fleet.situation(), Order(id="1", action="Move")
-    members = [member.model_copy(update={"order": order}) for member in fleet.status.deployments]
-    status = fleet.status.model_copy(update={"deployments": members})
+    situation, now, delivered = migration_input(names=("x", "y"), paused=True), [0.0], []
+    planned, order = decide(situation), Order(id="1", action="Move")
+    members = [member.model_copy(update={"order": order}) for member in planned.deployments]
+    status = planned.model_copy(update={"deployments": members})
 
     async def patch(_resource, name, *_, **__):
         if name == "x":

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.migration.fleet import NEW, Model, both_modes, override, single
-from vllm_fleet.migration.runbook.commits import commits
+from tests.cluster.fleet import NEW
+from tests.migration.samples import both_modes, due_commits, override, single
 
 SECRET = "correct-horse-battery"
 LOGIN = [{"name": "UPSTREAM_LOGIN", "value": SECRET}]
@@ -18,9 +18,9 @@ CASES = {
 }
 
 
-def completed(field, mode="Patch"):
+def completed(cluster, field, mode="Patch"):
     old, new = CASES[field]
-    fleet = single(**old)
+    fleet = single(cluster, **old)
     original = fleet["x"].fields
     fleet.start(mode, overrides=[override("x", **new)])
     fleet.until(lambda: SECRET in fleet.status.model_dump_json() or fleet.status.phase == "Completed")
@@ -30,8 +30,8 @@ def completed(field, mode="Patch"):
 
 
 @pytest.mark.parametrize("field", CASES)
-def test_undo_restores_what_status_never_held(field):
-    fleet, original = completed(field)
+def test_undo_restores_what_status_never_held(cluster, field):
+    fleet, original = completed(cluster, field)
     fleet.outlast_keep_previous()
     assert SECRET not in str(fleet["x"].fields)
     fleet.command("undo")
@@ -39,35 +39,35 @@ def test_undo_restores_what_status_never_held(field):
     assert SECRET not in fleet.status.model_dump_json()
 
 
-def test_the_revert_to_commit_is_whole():
-    fleet, _ = completed("env", "External")
+def test_the_revert_to_commit_is_whole(cluster):
+    fleet, _ = completed(cluster, "env", "External")
     fleet.command("undo")
     fleet.until_phase("RolledBack")
-    [commit] = commits(fleet.migrations["cuda13"], fleet.status.deployments, fleet.snapshot)
+    [commit] = due_commits(fleet)
     assert commit.patch["spec"]["env"] == LOGIN
 
 
 @both_modes
-def test_a_withheld_value_that_returns_is_a_revert_and_a_third_value_is_not(mode):
-    fleet = single(env=LOGIN).start(mode, overrides=[override("x", env=[])]).until_halfway("x")
+def test_a_withheld_value_that_returns_is_a_revert_and_a_third_value_is_not(cluster, mode):
+    fleet = single(cluster, env=LOGIN).start(mode, overrides=[override("x", env=[])]).until_halfway("x")
     fleet["x"].edit(env=[{"name": "OTHER", "value": "1"}])
-    assert fleet.run(2).states == {"x": "Moving"}
+    assert fleet.run(60).states == {"x": "Moving"}
     fleet["x"].edit(env=LOGIN)
-    assert fleet.run(2).states == {"x": "Reverted"}
+    assert fleet.run(60).states == {"x": "Reverted"}
 
 
-def test_settings_stay_in_the_revert():
+def test_settings_stay_in_the_revert(cluster):
     settings = [{"name": "VLLM_LOGGING_LEVEL", "value": "WARNING"}]
-    member = single(env=settings).start(overrides=[override("x", env=[])]).run().member("x")
+    member = single(cluster, env=settings).start(overrides=[override("x", env=[])]).run().member("x")
     assert (member.revert["env"], member.withheld) == (settings, [])
 
 
-def test_one_that_has_never_served_is_refused():
-    fleet = single()
-    fleet.models["y"] = Model(fleet, "y", image="example.com/crash:cu12", env=LOGIN)
+def test_one_that_has_never_served_is_refused(cluster):
+    fleet = single(cluster)
+    fleet.create("y", image="example.com/crash:cu12", env=LOGIN)
     member = (
         fleet.migrate(images=[{"from": "example.com/*", "to": NEW}], overrides=[override("y", env=[])])
-        .run(2)
+        .run(60)
         .member("y")
     )
     assert (member.state, "never served" in member.message) == ("NeedsChange", True)

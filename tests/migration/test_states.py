@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.migration.fleet import BAD, EAGER, MISSING, NEW, OLD, PIN, Fleet, override, single, wave
+from tests.cluster.fleet import BAD, NEW, OLD
+from tests.migration.samples import EAGER, MISSING, PIN, migration_input, override, single, wave
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.migration.machine import decide
 from vllm_fleet.migration.state import MOST_DEPLOYMENTS
@@ -32,22 +33,22 @@ from vllm_fleet.migration.tracking import figures
     ],
 )
 def test_each_state_comes_with_its_cause(deployment, migration, state, words):
-    fleet = Fleet({"a1": 4, "b1": 2, "v1": 2}, "x", **deployment).migrate(**migration)
-    [item] = fleet.situation().items
+    [item] = migration_input(deployment=deployment, **migration).items
     assert item.member.state == state
     assert words in item.member.message
 
 
-def test_an_edit_that_was_rolled_back_is_not_carried_along():
-    fleet = single()
+def test_an_edit_that_was_rolled_back_is_not_carried_along(cluster):
+    fleet = single(cluster)
     fleet["x"].edit(image=BAD.replace("cu13", "cu12"), engine=EAGER)
     fleet.until(lambda: fleet["x"].status.phase == "RolledBack").start().run()
     assert "would carry that edit along" in fleet.status.message
 
 
-def test_it_warns_when_the_way_back_can_no_longer_be_pulled():
-    fleet = single()
-    fleet.pushes[OLD] = "deleted"
+def test_it_warns_when_the_way_back_can_no_longer_be_pulled(cluster):
+    fleet = single(cluster)
+    [digest] = fleet["x"].digests
+    cluster.registry.delete(f"{OLD}@{digest}")
     assert [finding.code for finding in fleet.start(paused=True).run().status.findings] == ["NoWayBack"]
 
 
@@ -66,14 +67,14 @@ def test_it_warns_when_the_way_back_can_no_longer_be_pulled():
     ],
 )
 def test_whatever_matches_nothing_says_so(fields, words, moves):
-    status = decide(single().migrate(**fields).situation())
+    status = decide(migration_input(**fields))
     [finding] = status.findings
     assert words in finding.message
     assert (status.phase, words in status.message) == (("Progressing", False) if moves else ("Blocked", True))
 
 
 def test_more_deployments_than_a_status_holds_are_refused():
-    situation = single().migrate().situation()
+    situation = migration_input()
     [item], items = situation.items, []
     for index in range(MOST_DEPLOYMENTS + 1):
         deployment = item.view.deployment
@@ -84,9 +85,9 @@ def test_more_deployments_than_a_status_holds_are_refused():
     assert (status.reason, status.deployments) == ("TooManyDeployments", [])
 
 
-def test_the_largest_status_fits_in_an_object():
+def test_the_largest_status_fits_in_an_object(cluster):
     """With long names, digests everywhere, and every rollout failed on three of its twelve checks."""
-    member = single().start().until_phase("Completed").member("x")
+    member = single(cluster).start().until_phase("Completed").member("x")
     image = f"{'r' * 80}/vllm:v0.33.0-cu130@{member.after.digest}"
     results = [Result.FAIL] * 3 + [Result.PASS] * 9
     checks = [

@@ -1,4 +1,4 @@
-"""What the last release stored in mid-rollout, as e2e/scenarios/test_upgrade.py recorded it."""
+"""What the last release stored in mid-rollout, as e2e/scenarios/install/test_upgrade.py recorded it."""
 
 import json
 from datetime import datetime
