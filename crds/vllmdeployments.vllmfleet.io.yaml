@@ -3329,14 +3329,14 @@ spec:
                       description: The image that failed.
                       type: string
                     revision:
-                      description: Present if other settings could cure the failure. The lesson then holds for this
-                        revision alone.
+                      description: Present if other settings could cure the failure. The exclusion then holds for
+                        this revision alone.
                       type: string
                     scope:
                       enum:
                       - Node
-                      description: Present if the one node is at fault, or may be, and not its class. Such a lesson
-                        lapses by itself.
+                      description: Present if the one node is at fault, or may be, and not its class. It then lapses
+                        by itself.
                       type: string
                     nodeLabels:
                       additionalProperties:

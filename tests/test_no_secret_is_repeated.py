@@ -19,9 +19,10 @@ from tests.cli import samples
 from tests.cluster.api import RESOURCES, Transport
 from tests.cluster.kubernetes import FAULT
 from tests.cluster.objects import DEPLOYMENT, label, name_of
+from tests.cluster.resource import Resource
 from tests.cluster.simulation import Simulation, digest_of
 from tests.compat.samples import env as image_env
-from tests.crash.stories import Resource, deploy
+from tests.crash.stories import deploy
 from vllm_fleet.cli.main import run
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import NotFound

@@ -9,7 +9,7 @@ LINE = "RuntimeError: The NVIDIA driver on your system is too old (found version
 LOG = f"{LINE}\nRuntimeError: Engine core initialization failed.\n".encode()
 
 
-def lesson(digest):
+def exclusion(digest):
     where = {"node": "n", "nodeLabels": {"nvidia.com/cuda.driver-version.major": "580"}, "digest": digest}
     return where | {"cause": "DriverTooOld", "evidence": LINE, "fix": "", "learnedAt": "2027-01-01T00:00:00Z"}
 
@@ -58,11 +58,11 @@ async def test_a_pod_whose_log_is_forbidden_is_diagnosed_from_its_status(api, cl
     assert "cannot read the pod's log" in result.err
 
 
-async def test_check_heeds_a_deployments_own_lessons_and_mentions_others(api, cli_beside_servers, save):
+async def test_check_heeds_a_deployments_own_exclusions_and_mentions_others(api, cli_beside_servers, save):
     digest = f"sha256:{'a' * 64}"
     chat = samples.chat(image=f"{samples.IMAGE}@{digest}")
     chat["metadata"]["namespace"] = "ml"
-    api["/vllmdeployments"] = {"items": [chat | {"status": {"learned": [lesson(digest)]}}]}
+    api["/vllmdeployments"] = {"items": [chat | {"status": {"learned": [exclusion(digest)]}}]}
 
     own = await cli_beside_servers("check", "-f", save(chat), "--image-config", samples.CONFIG)
     other = await cli_beside_servers("check", chat["spec"]["image"], "--image-config", samples.CONFIG)
@@ -72,8 +72,8 @@ async def test_check_heeds_a_deployments_own_lessons_and_mentions_others(api, cl
     assert "Learned from a crash: a pod of ml/chat" in other.out
 
 
-async def test_retry_is_sent_with_no_rollout_if_there_is_a_lesson(cluster, fleet):
-    cluster.report(healthy(learned=[lesson("sha256:b")]))
+async def test_retry_is_sent_with_no_rollout_if_there_is_an_exclusion(cluster, fleet):
+    cluster.report(healthy(learned=[exclusion("sha256:b")]))
 
     assert (await fleet("retry chat")).code == 0
     assert (cluster.command["action"], cluster.command["revision"]) == ("retry", NEW)

@@ -10,9 +10,9 @@ from tests.cluster.api import merged
 from tests.cluster.clients import MODEL
 from tests.cluster.kubelet import Traits
 from tests.cluster.objects import REVISION, TRAFFIC, is_ready, is_terminating, label
+from tests.cluster.resource import Resource
 from tests.cluster.serving import ServingSimulation
 from tests.cluster.simulation import EPOCH
-from tests.crash.stories import Resource
 from tests.promotion import released
 from tests.promotion.row import HELD, PROMOTED, ROLLED_BACK, Node
 

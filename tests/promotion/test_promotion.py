@@ -50,8 +50,8 @@ def assert_evidence(scene, evidence):
         assert scene.reason in evidence.reason.split("|")
     for names, result in evidence.checks.items():
         assert result in [check["result"] for check in checks if check["name"] in names.split("|")], names
-    lessons = (f"node {each['node']}: {each['evidence']}" for each in status.get("learned") or ())
-    messages = [status["message"], *(check.get("message", "") for check in checks), *lessons]
+    exclusions = (f"node {each['node']}: {each['evidence']}" for each in status.get("learned") or ())
+    messages = [status["message"], *(check.get("message", "") for check in checks), *exclusions]
     assert re.search(evidence.says, "\n".join(messages))
 
 

@@ -54,7 +54,7 @@ def test_a_build_that_fails_on_one_node_is_promoted_on_another(cluster, error, c
     chat = upgrading(cluster, {"x": 8, "good": 1}, error).until_phase("Healthy")
 
     assert nodes_of(chat, "new") == ["good"]
-    assert [(lesson.node, lesson.cause) for lesson in chat.status.learned] == [("x", cause)]
+    assert [(exclusion.node, exclusion.cause) for exclusion in chat.status.learned] == [("x", cause)]
     assert all(sum(serves.values()) >= 1 for serves, _ in chat.trace)
 
 
@@ -125,7 +125,7 @@ def test_a_rollout_that_needs_the_faulty_node_names_it_and_tries_it_again_later(
     assert nodes_of(chat.until_phase("Healthy"), "new") == ["good", "x"]
 
 
-def test_a_lesson_about_one_node_lapses(cluster):
+def test_an_exclusion_about_one_node_lapses(cluster):
     chat = upgrading(cluster, {"x": 8, "good": 1}, ERROR_802).until_phase("Healthy")
     pods = chat.pods("new")
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.cluster.deployment import Deployment
 from tests.compat.samples import GKE_POOL, image, labels
-from vllm_fleet.api.lessons import Lesson
+from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cluster.pod_failures import crash_finding
 from vllm_fleet.cluster.pods import PodInfo
@@ -15,7 +15,7 @@ from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.placement import PodRequirements, evaluate_nodes
 from vllm_fleet.diagnosis.crashes import crash_of
-from vllm_fleet.rollout.nodes.exclusions import MAX_LESSONS
+from vllm_fleet.rollout.nodes.exclusions import MAX_EXCLUSIONS
 
 TOO_OLD = "RuntimeError: The NVIDIA driver on your system is too old."
 WHILE_SERVING = '"POST /v1/completions HTTP/1.1" 200 OK\nOutOfResources: out of resource: shared memory'
@@ -38,7 +38,7 @@ def start_crashing(cluster, chat, error):
 
 
 def upgrading(cluster, nodes, error=TOO_OLD):
-    """The old image has no part in the lesson, so it runs in a pool of its own."""
+    """The old image has no part in the exclusion, so it runs in a pool of its own."""
     chat = mislabelled(cluster, {"o": 1} | nodes, error, "old", replicas=1, placement={"pools": ["o"]})
     chat.until_phase("Healthy")
     chat.edit(image="new", placement={"pools": sorted({name[0] for name in nodes})}, rollout={"steps": []})
@@ -50,7 +50,9 @@ def test_a_rollout_goes_on_in_another_class_and_retry_forgets_without_disturbing
     pods = chat.pods("new")
 
     assert [pod.node for pod in pods] == ["b"]
-    assert [(lesson.node, lesson.cause) for lesson in chat.status.learned] == [("ax", "DriverTooOld")]
+    assert [(exclusion.node, exclusion.cause) for exclusion in chat.status.learned] == [
+        ("ax", "DriverTooOld")
+    ]
     assert next(pool.verdict for pool in chat.status.pools if pool.name == "a") == "Incompatible"
 
     assert chat.command("retry").accepted
@@ -75,7 +77,7 @@ def test_a_crash_that_is_not_the_nodes_fault_teaches_nothing(cluster):
     assert chat.status.learned is None
 
 
-def test_a_lesson_about_settings_spares_the_next_revision(cluster):
+def test_an_exclusion_about_settings_spares_the_next_revision(cluster):
     chat = upgrading(cluster, {"ax": 8}, "Bfloat16 is only supported on GPUs").until_phase("RolledBack")
     assert chat.status.pools[0].eligible_nodes == 0
 
@@ -117,7 +119,7 @@ def test_a_stable_revision_that_cannot_start_learns_until_one_class_is_left(clus
 def test_a_canary_that_keeps_crashing_while_it_serves_moves(cluster):
     chat = upgrading(cluster, {"ax": 8, "b": 1}, WHILE_SERVING).run().until_phase("Healthy")
 
-    assert [lesson.cause for lesson in chat.status.learned] == ["TritonCompileFailed"]
+    assert [exclusion.cause for exclusion in chat.status.learned] == ["TritonCompileFailed"]
     assert [pod.node for pod in chat.pods("new")] == ["b"]
 
 
@@ -127,15 +129,17 @@ def test_a_first_install_learns_even_of_its_only_node(cluster):
     assert (chat.status.phase, len(chat.status.learned)) == ("Blocked", 1)
 
 
-def lesson_from(node_labels):
+def exclusion_from(node_labels):
     found = class_labels(node_labels, [GKE_POOL])
-    return Lesson.model_construct(node_labels=found, node="n", cause="DriverTooOld", evidence="e", fix="f")
+    return NodeExclusion.model_construct(
+        node_labels=found, node="n", cause="DriverTooOld", evidence="e", fix="f"
+    )
 
 
-def test_without_feature_discovery_a_lesson_spares_the_pools_other_cards():
-    lesson = lesson_from({GKE_POOL: "p", CARD: "t4"})
+def test_without_feature_discovery_an_exclusion_spares_the_pools_other_cards():
+    exclusion = exclusion_from({GKE_POOL: "p", CARD: "t4"})
 
-    assert [lesson.covers({GKE_POOL: "p", CARD: card}) for card in ("t4", "h100")] == [True, False]
+    assert [exclusion.covers({GKE_POOL: "p", CARD: card}) for card in ("t4", "h100")] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -152,13 +156,13 @@ def test_without_feature_discovery_a_lesson_spares_the_pools_other_cards():
         (labels() | {"nvidia.com/gpu.product": "Tesla-T4"}, True),
     ],
 )
-def test_a_pool_scaled_to_zero_heeds_the_lessons_about_its_next_node(crashed_on, is_eligible):
+def test_a_pool_scaled_to_zero_heeds_the_exclusions_about_its_next_node(crashed_on, is_eligible):
     pool = {"name": "p", "product": "H100", "driver": "580", "autoscaled": True}
     groups = evaluate_nodes(
         PodRequirements(image()), Fleet.under(PolicySpec.model_validate({"pools": [pool]}))
     )
 
-    assert [group.eligible for group in with_exclusions(groups, [lesson_from(crashed_on)], "chat")] == [
+    assert [group.eligible for group in with_exclusions(groups, [exclusion_from(crashed_on)], "chat")] == [
         is_eligible
     ]
 
@@ -172,10 +176,10 @@ def test_a_rollback_waits_for_the_log():
     assert [replace(pod, awaits_log=awaits).crash_loops for awaits in (True, False)] == [False, True]
 
 
-def test_lessons_are_bounded(cluster):
+def test_exclusions_are_bounded(cluster):
     chat = mislabelled(cluster, {f"{pool}x": 1 for pool in "abcdefghij"}, replicas=10).run(30)
 
-    assert len(chat.status.learned) == MAX_LESSONS
+    assert len(chat.status.learned) == MAX_EXCLUSIONS
 
 
 def test_the_affinity_leaves_out_exactly_the_learned_classes_in_few_terms():
@@ -185,8 +189,8 @@ def test_the_affinity_leaves_out_exactly_the_learned_classes_in_few_terms():
         for values in product(["", "1", "2", "3"], repeat=3)
     ]
     for _ in range(20):
-        classes = chance.sample([each for each in nodes if len(each) == 3], MAX_LESSONS)
-        terms = avoiding(Lesson.model_construct(node_labels=each) for each in classes)
+        classes = chance.sample([each for each in nodes if len(each) == 3], MAX_EXCLUSIONS)
+        terms = avoiding(NodeExclusion.model_construct(node_labels=each) for each in classes)
 
         assert [selects(terms, "n", each) for each in nodes] == [each not in classes for each in nodes]
-        assert len(terms) <= 2 * MAX_LESSONS + 1
+        assert len(terms) <= 2 * MAX_EXCLUSIONS + 1

@@ -9,8 +9,8 @@ from vllm_fleet.api.base import Model, PortNameOrNumber, Timestamp
 from vllm_fleet.api.checks import Check
 from vllm_fleet.api.commands import Acknowledgement
 from vllm_fleet.api.evidence import Evidence
+from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Enforcement, Finding, Verdict
-from vllm_fleet.api.lessons import Lesson
 
 
 class Phase(StrEnum):
@@ -219,7 +219,7 @@ class Status(Model):
     """The answer to the annotation vllmfleet.io/command."""
     pools: list[PoolStatus] = Field(default=[])
     """The verdict on the spec's image, by pool."""
-    learned: list[Lesson] | None = None
+    learned: list[NodeExclusion] | None = None
     """The classes of node on which an image has failed, and that its pods are kept off until `retry`."""
     findings: list[Finding] = Field(default=[])
     """What is wrong or doubtful in the spec's model and settings, at most 12. An Error stops it starting."""

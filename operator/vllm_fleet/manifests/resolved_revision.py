@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Enforcement, Finding, Refusal
-from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.names import GROUP
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.affinity.exclusions import avoiding, with_exclusions
@@ -44,7 +44,7 @@ class ResolvedRevision:
     enforcement: Enforcement
     groups_before_model: list[NodeGroupResult]
     """As they would be if the model fitted every GPU."""
-    lessons: Sequence[Lesson] = ()
+    exclusions: Sequence[NodeExclusion] = ()
     """Those that its affinity and groups heed."""
 
     @property
@@ -66,14 +66,19 @@ class ResolvedRevision:
 
 
 def resolved(
-    deployment: str, revision: Revision, policy: PolicySpec, fleet: Fleet, *, lessons: Sequence[Lesson] = ()
+    deployment: str,
+    revision: Revision,
+    policy: PolicySpec,
+    fleet: Fleet,
+    *,
+    exclusions: Sequence[NodeExclusion] = (),
 ) -> ResolvedRevision:
-    lessons = [lesson for lesson in lessons if lesson.concerns(revision.digest, revision.hash)]
+    exclusions = [exclusion for exclusion in exclusions if exclusion.concerns(revision.digest, revision.hash)]
     template = pod_template(deployment, revision)
     requirements = requirements_of(revision, template, policy)
     affinity, evaluated = placement_of(requirements, fleet)
-    groups = fitting = with_exclusions(evaluated, lessons, deployment)
-    selections = [affinity.terms, avoiding(lessons), required_terms(template["spec"])]
+    groups = fitting = with_exclusions(evaluated, exclusions, deployment)
+    selections = [affinity.terms, avoiding(exclusions), required_terms(template["spec"])]
     if revision.model and (unfit := unfit_products(revision.model, requirements.image, groups)):
         selections.append(((Requirement(PRODUCT, "NotIn", tuple(unfit)),),))
         fitting = refusing(groups, unfit, revision.model, requirements.image)
@@ -83,7 +88,7 @@ def resolved(
         "spec": {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}},
     }
     return ResolvedRevision(
-        revision, requirements, merge(template, placed), fitting, affinity.enforcement, groups, lessons
+        revision, requirements, merge(template, placed), fitting, affinity.enforcement, groups, exclusions
     )
 
 

@@ -40,8 +40,10 @@ class Reservations:
 
     def resolved(self, view: DeploymentView, revision: Revision) -> ResolvedRevision:
         deployment, snapshot = view.deployment, self._snapshot
-        lessons = deployment.status.learned or ()
-        return resolved(deployment.metadata.name, revision, snapshot.policy, snapshot.fleet, lessons=lessons)
+        exclusions = deployment.status.learned or ()
+        return resolved(
+            deployment.metadata.name, revision, snapshot.policy, snapshot.fleet, exclusions=exclusions
+        )
 
     def recorded(self, view: DeploymentView, revision: str) -> ResolvedRevision | None:
         key, record = (view.key, revision), view.records.get(revision)

@@ -1,8 +1,8 @@
 """What keeps a rollout where it is."""
 
 from vllm_fleet.api.codes import Code
+from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, is_crash
 from vllm_fleet.diagnosis.catalog import catalog
@@ -10,7 +10,7 @@ from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, shortfall
 from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.health import Health, revision_failure
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
-from vllm_fleet.rollout.nodes.exclusions import lessons_of
+from vllm_fleet.rollout.nodes.exclusions import exclusions_of
 from vllm_fleet.rollout.state import RolloutState
 
 READING = (Code.READING_IMAGE, Code.READING_MODEL)
@@ -83,17 +83,17 @@ def _shortfall(state: RolloutState, target: RevisionState) -> Finding | None:
     previous = state.previous if state.previous is not target else None
     active = ActiveRevisions(observed.revisions.values(), state.stable, target, previous)
     cause = shortfall(observed.spec, active, observed.capacity())
-    if cause and (lessons := lessons_of(target, state.learned)):
-        nodes = ", ".join(f"{lesson.node} ({lesson.cause})" for lesson in lessons)
+    if cause and (exclusions := exclusions_of(target, state.learned)):
+        nodes = ", ".join(f"{exclusion.node} ({exclusion.cause})" for exclusion in exclusions)
         left_out = f"Its pods are kept off {nodes}, which `retry` forgets."
-        for lesson in filter(_is_only_suspected, lessons):
-            left_out += f" Another node must show whether this is the build's fault: {lesson.evidence}"
+        for exclusion in filter(_is_only_suspected, exclusions):
+            left_out += f" Another node must show whether this is the build's fault: {exclusion.evidence}"
         return cause.model_copy(update={"message": f"{cause.message} {left_out}"})
     return cause
 
 
-def _is_only_suspected(lesson: Lesson) -> bool:
-    cause = catalog().by_code.get(lesson.cause)
+def _is_only_suspected(exclusion: NodeExclusion) -> bool:
+    cause = catalog().by_code.get(exclusion.cause)
     return cause is None or cause.learn != "Node"
 
 

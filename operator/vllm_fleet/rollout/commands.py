@@ -11,8 +11,8 @@ from vllm_fleet.api.commands import (
     unanswered_command,
 )
 from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Finding, Severity
-from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.steering import pending_command
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.rollout.state import RolloutState
@@ -54,7 +54,7 @@ def recalled_revisions(deployment: VLLMDeployment) -> set[str]:
     return {command.revision} if command and command.action is Action.ROLL_BACK else set()
 
 
-def lessons_in_force(deployment: VLLMDeployment) -> list[Lesson]:
+def exclusions_in_force(deployment: VLLMDeployment) -> list[NodeExclusion]:
     """None once a `retry` has come, so that the decision on it already sees the nodes as open."""
     command = pending_command(deployment)
     return [] if command and _forgets(deployment, command) else deployment.status.learned or []

@@ -84,7 +84,9 @@ class RevisionState:
 
     @property
     def suspected_nodes(self) -> set[str]:
-        return {lesson.node for lesson in self.resolved.lessons if lesson.cause == Code.NODE_SUSPECTED}
+        return {
+            exclusion.node for exclusion in self.resolved.exclusions if exclusion.cause == Code.NODE_SUSPECTED
+        }
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,7 @@ class RolloutInput:
     usage: GpuUsage = field(default_factory=GpuUsage)
     autoscaled_pools: frozenset[str] = frozenset()
     proven: frozenset[tuple[str, str]] = frozenset()
-    """The digest and node of every deployment's ready pods. Gathered only when there may be a lesson."""
+    """The digest and node of every deployment's ready pods. Gathered only when there may be an exclusion."""
     verification: Sequence[Check] | None = None
     """The outcome of the verify step that status names, once it has one."""
     observation: Observation | None = None

@@ -66,7 +66,7 @@ def decide(observed: RolloutInput) -> Decision:
     timers += (pod.gone_by for revision in observed.revisions.values() for pod in revision.terminating)
     timers.append(state.previous_expiry if state.previous else None)
     timers.append(pin_expiry(observed.spec.pin) if observed.spec.pin else None)
-    timers += (expiry(lesson) for lesson in state.learned if lesson.scope)
+    timers += (expiry(exclusion) for exclusion in state.learned if exclusion.scope)
     return Decision(
         status=status,
         revisions=desired.revisions,
@@ -153,7 +153,7 @@ def _misplaced(state: RolloutState, desired: DesiredState) -> Iterator[str]:
     observed, router = state.observed, state.observed.router
     for revision in (observed.revisions[name] for name in desired.revisions):
         # Only nodes that the ReplicaSet already avoids, or the replacement could land on the same node.
-        excluded = [lesson for lesson in state.learned if lesson in revision.resolved.lessons]
+        excluded = [exclusion for exclusion in state.learned if exclusion in revision.resolved.exclusions]
         is_last_backend = not revision.ready and router.may_still_send_to(desired.route, revision.hash)
         for pod in revision.pods:
             # A pod that waits for a node under an outdated affinity could wait for ever, or land wrongly.

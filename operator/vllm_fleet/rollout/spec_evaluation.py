@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from vllm_fleet.api.deployment import Spec
-from vllm_fleet.api.lessons import Lesson
+from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.compat.nodes.fleet import Fleet
@@ -22,11 +22,11 @@ def evaluate(
     fleet: Fleet,
     *,
     model: ModelFacts | None = None,
-    exclusions: Sequence[Lesson] = (),
+    exclusions: Sequence[NodeExclusion] = (),
 ) -> ResolvedRevision:
     revision = Revision(spec, pin=with_declared_facts(pin, spec), model=model)
     revision = in_best_mode(name, revision, spec.compatibility.allow, policy, fleet)
-    return resolved(name, revision, policy, fleet, lessons=exclusions)
+    return resolved(name, revision, policy, fleet, exclusions=exclusions)
 
 
 def with_declared_facts(pin: ImagePin, spec: Spec) -> ImagePin:

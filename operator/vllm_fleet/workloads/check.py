@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vllm_fleet.api.codes import Code
+from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Finding, Severity, Verdict
-from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.api.status import PoolStatus
 from vllm_fleet.compat.affinity.exclusions import warning_of_exclusion
@@ -82,7 +82,7 @@ def check_workload(
     pins: Mapping[ImageReference, ImagePin],
     policy: PolicySpec,
     fleet: Fleet,
-    exclusions: Sequence[Lesson],
+    exclusions: Sequence[NodeExclusion],
 ) -> CheckResult:
     if spec := workload.spec:
         target = evaluate(workload.name, spec, pins[workload.images[0]], policy, fleet, exclusions=exclusions)
@@ -126,7 +126,7 @@ def with_image_findings(
 
 
 def with_others_exclusions(
-    result: CheckResult, digests: Collection[str | None], exclusions: Mapping[str, Sequence[Lesson]]
+    result: CheckResult, digests: Collection[str | None], exclusions: Mapping[str, Sequence[NodeExclusion]]
 ) -> CheckResult:
     """Where other deployments, by name, have crashed with the same image. These only warn."""
     for deployment, own in exclusions.items():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.lessons import Lesson
+from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.cli import terminal
 from vllm_fleet.cli.check.images import Image, ImageReader
@@ -124,7 +124,10 @@ async def _readers(
 
 
 def _finished(
-    checked: Checked, cluster: Cluster, exclusions: Mapping[str, Sequence[Lesson]], options: CheckOptions
+    checked: Checked,
+    cluster: Cluster,
+    exclusions: Mapping[str, Sequence[NodeExclusion]],
+    options: CheckOptions,
 ) -> Checked:
     findings = [finding for image in checked.images for finding in image.findings]
     result = with_image_findings(checked.result, findings, has_cluster=not cluster.is_absent)
@@ -142,7 +145,7 @@ async def _webhook_configurations(cluster: Cluster) -> list[Manifest]:
     return await list_if_allowed(cluster.kube, MUTATING_WEBHOOKS, loss) if cluster.kube else []
 
 
-async def _exclusions(cluster: Cluster, namespaces: Sequence[str | None]) -> dict[str, list[Lesson]]:
+async def _exclusions(cluster: Cluster, namespaces: Sequence[str | None]) -> dict[str, list[NodeExclusion]]:
     """By namespace/name of their deployment. `namespaces` must do for a user who may see no more."""
     if (kube := cluster.kube) is None:
         return {}
@@ -159,12 +162,12 @@ async def _exclusions(cluster: Cluster, namespaces: Sequence[str | None]) -> dic
                 terminal.note(
                     f"you may not list VLLMDeployments in {namespace}, so their crashes are left out"
                 )
-    found: dict[str, list[Lesson]] = defaultdict(list)
+    found: dict[str, list[NodeExclusion]] = defaultdict(list)
     for deployment in deployments:
         for entry in (deployment.get("status") or {}).get("learned") or ():
             with suppress(ValidationError):
                 found["{namespace}/{name}".format_map(deployment["metadata"])].append(
-                    Lesson.model_validate(entry)
+                    NodeExclusion.model_validate(entry)
                 )
     return found
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Finding, Severity, Verdict
-from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.compat.affinity.selectors import HOSTNAME, Requirement, Term, Terms, all_of, one_of
 from vllm_fleet.compat.nodes.fleet import NodeClass
 from vllm_fleet.compat.nodes.gfd import CPU, DRIVER_SPELLINGS, PRODUCT
@@ -41,8 +41,8 @@ def _driver_keys(labels: Mapping[str, str]) -> tuple[str, ...]:
     return next((keys for keys in _DRIVER_LABELS if keys[0] in labels), ())
 
 
-def avoiding(exclusions: Iterable[Lesson]) -> Terms:
-    """Selects exactly the nodes that no lesson covers."""
+def avoiding(exclusions: Iterable[NodeExclusion]) -> Terms:
+    """Selects exactly the nodes that no exclusion covers."""
     by_keys: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
     for exclusion in exclusions:
         keys = tuple(sorted(exclusion.node_labels))
@@ -62,23 +62,23 @@ def _ways_around(keys: Sequence[str], classes: set[tuple[str, ...]]) -> Iterator
 
 
 def with_exclusions(
-    groups: Iterable[NodeGroupResult], exclusions: Iterable[Lesson], deployment: str
+    groups: Iterable[NodeGroupResult], exclusions: Iterable[NodeExclusion], deployment: str
 ) -> list[NodeGroupResult]:
-    """The groups, with the deployment's own lessons as refusals."""
+    """The groups, with the deployment's own exclusions as refusals."""
     for exclusion in exclusions:
         groups = list(_marked(groups, exclusion, _finding(exclusion, deployment, Severity.ERROR)))
     return list(groups)
 
 
 def warning_of_exclusion(
-    groups: Iterable[NodeGroupResult], exclusion: Lesson, deployment: str
+    groups: Iterable[NodeGroupResult], exclusion: NodeExclusion, deployment: str
 ) -> list[NodeGroupResult]:
-    """The groups, with another deployment's lesson as a warning."""
+    """The groups, with another deployment's exclusion as a warning."""
     return list(_marked(groups, exclusion, _finding(exclusion, deployment, Severity.WARNING)))
 
 
 def _marked(
-    groups: Iterable[NodeGroupResult], exclusion: Lesson, finding: Finding
+    groups: Iterable[NodeGroupResult], exclusion: NodeExclusion, finding: Finding
 ) -> Iterator[NodeGroupResult]:
     for group in groups:
         covered = {name: node for name, node in group.nodes.items() if exclusion.covers(node.labels)}
@@ -92,7 +92,7 @@ def _marked(
         yield replace(marked, verdict=Verdict.INCOMPATIBLE, eligible=False) if is_refusal else marked
 
 
-def _covers_forecast(exclusion: Lesson, forecast: NodeClass) -> bool:
+def _covers_forecast(exclusion: NodeExclusion, forecast: NodeClass) -> bool:
     """Whether an autoscaled pool's next node would be of the class, as far as its declaration tells."""
     labels, expected = exclusion.node_labels, forecast.facts
     if HOSTNAME in labels or labels.get(CPU, expected.cpu) != expected.cpu:
@@ -109,7 +109,7 @@ def _covers_forecast(exclusion: Lesson, forecast: NodeClass) -> bool:
     return declared.major == driver.major and declared.minor in (0, driver.minor)
 
 
-def _finding(exclusion: Lesson, deployment: str, severity: Severity) -> Finding:
+def _finding(exclusion: NodeExclusion, deployment: str, severity: Severity) -> Finding:
     kind = ", ".join(value for _, value in sorted(exclusion.node_labels.items()))
     failed = f"pod of {deployment} failed with this image on {exclusion.node}"
     message = (

@@ -25,7 +25,7 @@ from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.migration.direction import direction_for
 from vllm_fleet.rollout.changes import TAG_MOVED
 from vllm_fleet.rollout.children import service_adoption
-from vllm_fleet.rollout.commands import lessons_in_force, recalled_revisions
+from vllm_fleet.rollout.commands import exclusions_in_force, recalled_revisions
 from vllm_fleet.rollout.input import Direction, RevisionState, RolloutInput, StoredReference
 from vllm_fleet.rollout.model_review import HubAnswer, ModelReview, review_new, review_started
 from vllm_fleet.rollout.nodes.exclusions import without_suspects
@@ -204,9 +204,9 @@ class DeploymentObserver:
 
     def _state(self, revision: Revision) -> RevisionState:
         cluster, child = self._cluster, self._replica_sets.get(revision.hash)
-        lessons = lessons_in_force(self._deployment)
+        exclusions = exclusions_in_force(self._deployment)
         return RevisionState.of(
-            resolved(self._owner.name, revision, cluster.policy, cluster.fleet, lessons=lessons),
+            resolved(self._owner.name, revision, cluster.policy, cluster.fleet, exclusions=exclusions),
             self._pods(revision.hash),
             scale=child.replicas if child else None,
             failure=child.failure if child else None,

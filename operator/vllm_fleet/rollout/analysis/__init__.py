@@ -7,8 +7,7 @@ from vllm_fleet.rollout.analysis.activity import Scrape
 from vllm_fleet.rollout.analysis.handover import after_promotion, next_step, without_target
 from vllm_fleet.rollout.analysis.observer import Observation, Observer
 from vllm_fleet.rollout.analysis.readings import Counters, Reading
-from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Schedule, Stage
 from vllm_fleet.rollout.analysis.synthetic_traffic import SyntheticRates
 from vllm_fleet.rollout.analysis.verdict import AnalysisResult, evaluate, wants_copies
 

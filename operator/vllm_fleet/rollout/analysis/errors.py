@@ -7,8 +7,13 @@ from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.confidence import FAR_APART, ONE_LOOK, Share
 from vllm_fleet.rollout.analysis.nodes import failing_node
 from vllm_fleet.rollout.analysis.pairs import is_lateness_allowed, worse_replies
-from vllm_fleet.rollout.analysis.progress import WANTED_CLIENTS, StepProgress, clients_in_step
-from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
+from vllm_fleet.rollout.analysis.stage import (
+    WANTED_CLIENTS,
+    AnalysisMode,
+    Stage,
+    StepProgress,
+    clients_in_step,
+)
 from vllm_fleet.rollout.analysis.unpaired import missing_tool_calls, one_word_replies
 from vllm_fleet.rollout.analysis.windows import (
     DISPUTED,

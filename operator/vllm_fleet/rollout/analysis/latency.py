@@ -14,8 +14,7 @@ from vllm_fleet.rollout.analysis.matching import (
     typical_seconds,
 )
 from vllm_fleet.rollout.analysis.nodes import only_node, slow_node
-from vllm_fleet.rollout.analysis.progress import StepProgress
-from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage, StepProgress
 from vllm_fleet.rollout.analysis.windows import FAILED, SYNTHETIC, shares
 from vllm_fleet.util.text import change, duration
 

@@ -10,8 +10,7 @@ from vllm_fleet.api.evidence import Evidence, Side
 from vllm_fleet.rollout.analysis import accumulate, drift, slow_old_nodes, windows
 from vllm_fleet.rollout.analysis.activity import METRICS, REQUEST_LOG, Activity, Scrape
 from vllm_fleet.rollout.analysis.pods import Pods, Round, digest, position
-from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Schedule, Stage
 from vllm_fleet.rollout.analysis.stored import upgraded
 
 NO_NEW_POD = "no new pod is ready"

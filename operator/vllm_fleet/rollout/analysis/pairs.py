@@ -11,8 +11,7 @@ from vllm_fleet.api.evidence import Evidence, Tally
 from vllm_fleet.rollout.analysis.confidence import Share
 from vllm_fleet.rollout.analysis.nodes import only_node
 from vllm_fleet.rollout.analysis.request_log import Reply
-from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Schedule, Stage
 
 _A_WORD, _A_SENTENCE = 12, 40  # Bytes.
 _A_PROMPT = 4000  # Bytes.

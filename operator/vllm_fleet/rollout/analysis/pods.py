@@ -11,8 +11,7 @@ from vllm_fleet.rollout.analysis.callers import Callers
 from vllm_fleet.rollout.analysis.from_log import LogReader
 from vllm_fleet.rollout.analysis.readings import Counters, Interval, between
 from vllm_fleet.rollout.analysis.request_log import Page
-from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Schedule, Stage
 from vllm_fleet.rollout.analysis.waits import Served, Waits, neglected_requests
 
 SERVING, DRAINED = "Serving", "Drained"

@@ -5,8 +5,7 @@ from dataclasses import replace
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis.observer import Observation
-from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Schedule, Stage
 from vllm_fleet.rollout.analysis.verdict import evaluate
 
 _WEIGHT_POINTS = 5

@@ -3,9 +3,8 @@
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis.activity import METRICS
-from vllm_fleet.rollout.analysis.progress import StepProgress, clients_in_step
 from vllm_fleet.rollout.analysis.request_log import NotCopied, ReplyOutcome
-from vllm_fleet.rollout.analysis.stage import Stage
+from vllm_fleet.rollout.analysis.stage import Stage, StepProgress, clients_in_step
 
 _WORDS: dict[str, str] = {
     NotCopied.TOO_LARGE: "too large",

@@ -6,9 +6,7 @@ from vllm_fleet.api.checks import Result
 from vllm_fleet.rollout.analysis.errors import needs_more_requests
 from vllm_fleet.rollout.analysis.latency import latencies
 from vllm_fleet.rollout.analysis.observer import Observer
-from vllm_fleet.rollout.analysis.progress import StepProgress
-from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Schedule, Stage, StepProgress
 from vllm_fleet.rollout.analysis.windows import SYNTHETIC
 
 _WANTED = 150  # Requests to each side within the duration.

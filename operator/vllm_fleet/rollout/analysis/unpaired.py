@@ -7,8 +7,7 @@ from vllm_fleet.api.evidence import MAX_KINDS, Evidence, Tally
 from vllm_fleet.rollout.analysis.confidence import Share
 from vllm_fleet.rollout.analysis.pairs import stops_after_a_word
 from vllm_fleet.rollout.analysis.request_log import Reply
-from vllm_fleet.rollout.analysis.schedule import Schedule
-from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Schedule, Stage
 
 _SURE, _LIKELY = 0.001, 0.05  # Chances. The first is looked at again and again.
 _MOST, _FEW = 0.75, 0.25

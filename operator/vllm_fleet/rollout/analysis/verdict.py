@@ -8,12 +8,9 @@ from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.errors import error_rate, locks_clients_out
 from vllm_fleet.rollout.analysis.latency import latencies
-from vllm_fleet.rollout.analysis.liveness import restarts, stall
-from vllm_fleet.rollout.analysis.pressure import pressures
-from vllm_fleet.rollout.analysis.progress import StepProgress
-from vllm_fleet.rollout.analysis.schedule import Schedule
+from vllm_fleet.rollout.analysis.pod_health import pressures, restarts, stall
 from vllm_fleet.rollout.analysis.shadow import copies
-from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
+from vllm_fleet.rollout.analysis.stage import AnalysisMode, Schedule, Stage, StepProgress
 from vllm_fleet.rollout.analysis.stored import damage, upgraded
 from vllm_fleet.rollout.analysis.tail import first_token_tail
 

@@ -7,12 +7,12 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.rollout.input import RevisionState
 from vllm_fleet.rollout.nodes.exclusions import (
-    MAX_LESSONS,
+    MAX_EXCLUSIONS,
     avoid_node,
     can_take_over,
+    exclusions_of,
     has_room_elsewhere,
     is_eligible_elsewhere,
-    lessons_of,
 )
 from vllm_fleet.rollout.state import RolloutState
 
@@ -51,8 +51,11 @@ def try_another_node(state: RolloutState, revision: RevisionState, node: str, fa
     """
     observed, stable = state.observed, state.stable
     assert stable
-    tried = lessons_of(revision, state.learned)
-    if any(lesson.cause == Code.NODE_SUSPECTED for lesson in tried) or len(state.learned) >= MAX_LESSONS:
+    tried = exclusions_of(revision, state.learned)
+    if (
+        any(exclusion.cause == Code.NODE_SUSPECTED for exclusion in tried)
+        or len(state.learned) >= MAX_EXCLUSIONS
+    ):
         return False
     is_promoted = revision is stable
     old = state.previous if is_promoted else stable
@@ -75,12 +78,12 @@ def try_another_node(state: RolloutState, revision: RevisionState, node: str, fa
         message=failure.message[:_LONGEST_EVIDENCE],
         fix="Check the node and its GPUs.",
     )
-    if (lesson := avoid_node(observed, revision, node, suspicion)) is None:
+    if (exclusion := avoid_node(observed, revision, node, suspicion)) is None:
         return False
-    state.learned.append(lesson)
+    state.learned.append(exclusion)
     if is_promoted and not others_carry_on:
         state.start_over(suspicion)
-    _note(state, f"Moved off node {node}, which may have caused this: {lesson.evidence}")
+    _note(state, f"Moved off node {node}, which may have caused this: {exclusion.evidence}")
     # Unless other pods vouch for the build, it has to prove itself again before clients meet it.
     state.test_again(None if others_carry_on else 0)
     return True
@@ -89,7 +92,9 @@ def try_another_node(state: RolloutState, revision: RevisionState, node: str, fa
 def with_nodes(state: RolloutState, revision: RevisionState, node: str | None, failure: Finding) -> Finding:
     if node is None:
         return failure
-    earlier = [lesson.node for lesson in lessons_of(revision, state.learned) if lesson.node != node]
+    earlier = [
+        exclusion.node for exclusion in exclusions_of(revision, state.learned) if exclusion.node != node
+    ]
     before = f", after a failure on {', '.join(earlier)}" if earlier else ""
     return failure.model_copy(update={"message": f"{failure.message} That was on node {node}{before}."})
 

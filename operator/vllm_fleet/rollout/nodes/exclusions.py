@@ -5,8 +5,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from vllm_fleet.api.codes import Code
+from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.lessons import Lesson
 from vllm_fleet.api.names import CONTAINER
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE
 from vllm_fleet.cluster.pods import PodInfo
@@ -16,41 +16,41 @@ from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 
-MAX_LESSONS = 8
+MAX_EXCLUSIONS = 8
 # Nodes get repaired, and a pod that cannot start harms no client.
 _TRY_AGAIN_AFTER = timedelta(minutes=30)
 
 
-def learn(observed: RolloutInput) -> list[Lesson]:
-    """The lessons that still stand, and any new ones."""
+def learn(observed: RolloutInput) -> list[NodeExclusion]:
+    """The exclusions that still stand, and any new ones."""
     before = observed.status.learned or []
-    lessons = [each for each in before if not (has_lapsed if each.scope else _is_refuted)(observed, each)]
+    exclusions = [each for each in before if not (has_lapsed if each.scope else _is_refuted)(observed, each)]
     candidates = [each for each in _candidates(observed) if not _is_in_doubt(observed, each)]
-    for lesson in (*candidates, *crashed_nodes(observed, before)):
-        if any(_same(lesson, known) for known in lessons):
+    for exclusion in (*candidates, *crashed_nodes(observed, before)):
+        if any(_same(exclusion, known) for known in exclusions):
             continue
-        if _strands_stable(observed, lesson, lessons):
+        if _strands_stable(observed, exclusion, exclusions):
             continue
         # Dropping one that is in use would send pods back to crash, for ever.
-        unused = [known for known in lessons if not any(_concerned(observed, known))]
-        if len(lessons) >= MAX_LESSONS and unused:
-            lessons.remove(unused[0])
-        if len(lessons) < MAX_LESSONS:
-            lessons.append(lesson)
-    return lessons
+        unused = [known for known in exclusions if not any(_concerned(observed, known))]
+        if len(exclusions) >= MAX_EXCLUSIONS and unused:
+            exclusions.remove(unused[0])
+        if len(exclusions) < MAX_EXCLUSIONS:
+            exclusions.append(exclusion)
+    return exclusions
 
 
 def is_misplaced(
-    observed: RolloutInput, revision: RevisionState, pod: PodInfo, lessons: Iterable[Lesson]
+    observed: RolloutInput, revision: RevisionState, pod: PodInfo, exclusions: Iterable[NodeExclusion]
 ) -> bool:
     """Whether it has failed on a node that its revision is kept off."""
     digest, labels = revision.resolved.revision.digest, observed.node_labels(pod.node)
     return (pod.crash is not None or pod.node in revision.suspected_nodes) and any(
-        lesson.concerns(digest, revision.hash) and lesson.covers(labels) for lesson in lessons
+        exclusion.concerns(digest, revision.hash) and exclusion.covers(labels) for exclusion in exclusions
     )
 
 
-def _candidates(observed: RolloutInput) -> Iterator[Lesson]:
+def _candidates(observed: RolloutInput) -> Iterator[NodeExclusion]:
     for revision in observed.revisions.values():
         digest = revision.resolved.revision.digest
         for pod in revision.pods:
@@ -60,7 +60,7 @@ def _candidates(observed: RolloutInput) -> Iterator[Lesson]:
             if pod.awaits_log or (cause := crash.diagnosis.cause) is None or cause.learn in (None, "Node"):
                 continue
             if labels := class_labels(observed.node_labels(pod.node), observed.fleet.pool_labels):
-                lesson = Lesson(
+                exclusion = NodeExclusion(
                     digest=digest,
                     revision=revision.hash if cause.learn == "Revision" else None,
                     node_labels=labels,
@@ -73,70 +73,72 @@ def _candidates(observed: RolloutInput) -> Iterator[Lesson]:
                 # After a crash while serving a restart brings the pod back, and a new one may find no room.
                 # So only a new build that keeps crashing is moved: it would be rolled back otherwise.
                 if not crash.diagnosis.had_started or (
-                    pod.crash_loops and not _stable_under(observed, lesson)
+                    pod.crash_loops and not _stable_under(observed, exclusion)
                 ):
-                    yield lesson
+                    yield exclusion
 
 
-def _stable_under(observed: RolloutInput, lesson: Lesson) -> RevisionState | None:
-    """The stable revision, if the lesson would bind it."""
-    return next((revision for revision in _concerned(observed, lesson) if revision is observed.stable), None)
+def _stable_under(observed: RolloutInput, exclusion: NodeExclusion) -> RevisionState | None:
+    """The stable revision, if the exclusion would bind it."""
+    return next(
+        (revision for revision in _concerned(observed, exclusion) if revision is observed.stable), None
+    )
 
 
-def _strands_stable(observed: RolloutInput, lesson: Lesson, known: Iterable[Lesson]) -> bool:
+def _strands_stable(observed: RolloutInput, exclusion: NodeExclusion, known: Iterable[NodeExclusion]) -> bool:
     """With no node left, what has served would stay down until a `retry`, even once the fault had passed."""
-    if (stable := _stable_under(observed, lesson)) is None:
+    if (stable := _stable_under(observed, exclusion)) is None:
         return False
-    binding = [each for each in (*known, lesson) if each.concerns(lesson.digest, stable.hash)]
+    binding = [each for each in (*known, exclusion) if each.concerns(exclusion.digest, stable.hash)]
     return not any(group.eligible for group in with_exclusions(stable.resolved.groups, binding, ""))
 
 
-def _same(one: Lesson, other: Lesson) -> bool:
+def _same(one: NodeExclusion, other: NodeExclusion) -> bool:
     return (one.digest, one.revision, one.node_labels) == (other.digest, other.revision, other.node_labels)
 
 
-def _is_refuted(observed: RolloutInput, lesson: Lesson) -> bool:
+def _is_refuted(observed: RolloutInput, exclusion: NodeExclusion) -> bool:
     """A ready pod on the class shows that one node was at fault, and not its kind."""
-    same_image = (r for r in observed.revisions.values() if r.resolved.revision.digest == lesson.digest)
+    same_image = (r for r in observed.revisions.values() if r.resolved.revision.digest == exclusion.digest)
     nodes = [node for revision in same_image for replica in revision.ready for node in replica.nodes]
-    nodes += [node for digest, node in observed.proven if digest == lesson.digest]
-    return any(lesson.covers(observed.node_labels(node)) for node in nodes)
+    nodes += [node for digest, node in observed.proven if digest == exclusion.digest]
+    return any(exclusion.covers(observed.node_labels(node)) for node in nodes)
 
 
-def _is_in_doubt(observed: RolloutInput, lesson: Lesson) -> bool:
+def _is_in_doubt(observed: RolloutInput, exclusion: NodeExclusion) -> bool:
     """A crash takes seconds and loading takes minutes, so a pod still loading on the class is heard out."""
     loading = (
-        pod for r in _concerned(observed, lesson) for pod in r.pods if not pod.ready and not pod.failure
+        pod for r in _concerned(observed, exclusion) for pod in r.pods if not pod.ready and not pod.failure
     )
-    return _is_refuted(observed, lesson) or any(
-        lesson.covers(observed.node_labels(pod.node)) for pod in loading
+    return _is_refuted(observed, exclusion) or any(
+        exclusion.covers(observed.node_labels(pod.node)) for pod in loading
     )
 
 
-def _concerned(observed: RolloutInput, lesson: Lesson) -> Iterator[RevisionState]:
-    return (r for r in observed.revisions.values() if lesson.concerns(r.resolved.revision.digest, r.hash))
+def _concerned(observed: RolloutInput, exclusion: NodeExclusion) -> Iterator[RevisionState]:
+    return (r for r in observed.revisions.values() if exclusion.concerns(r.resolved.revision.digest, r.hash))
 
 
-def crashed_nodes(observed: RolloutInput, known: Sequence[Lesson]) -> Iterator[Lesson]:
-    """A lesson for each node that a crashed pod should leave."""
+def crashed_nodes(observed: RolloutInput, known: Sequence[NodeExclusion]) -> Iterator[NodeExclusion]:
+    """An exclusion for each node that a crashed pod should leave."""
     for revision in filter(None, (observed.stable, observed.target)):
         for pod in revision.pods:
             if pod.node and pod.failure and pod.crash and _should_move(observed, revision, pod, known):
                 evidence = pod.crash.quote or pod.crash.ending
                 finding = pod.failure.model_copy(update={"message": evidence})
-                lesson = avoid_node(observed, revision, pod.node, finding)
+                exclusion = avoid_node(observed, revision, pod.node, finding)
                 # A pod that stays where it is can at least restart, but its crashes may then end the rollout.
                 may_wait = (
                     not pod.crash.is_node_fault
                     and can_take_over(observed, observed.stable)
                     and is_eligible_elsewhere(revision, pod.node)
                 )
-                if lesson and (may_wait or has_room_elsewhere(observed, revision, pod.node)):
-                    yield lesson
+                if exclusion and (may_wait or has_room_elsewhere(observed, revision, pod.node)):
+                    yield exclusion
 
 
 def _should_move(
-    observed: RolloutInput, revision: RevisionState, pod: PodInfo, known: Sequence[Lesson]
+    observed: RolloutInput, revision: RevisionState, pod: PodInfo, known: Sequence[NodeExclusion]
 ) -> bool:
     crash, is_stable = pod.crash, revision is observed.stable
     if crash is None or crash.container != CONTAINER or pod.awaits_log:
@@ -148,7 +150,7 @@ def _should_move(
     if is_stable or observed.stable is None or not (pod.crash_loops and may_be_node):
         return False
     elsewhere = [other for other in revision.pods if other.node != pod.node]
-    has_failed_elsewhere = any(other.crash for other in elsewhere) or bool(lessons_of(revision, known))
+    has_failed_elsewhere = any(other.crash for other in elsewhere) or bool(exclusions_of(revision, known))
     return any(other.ready for other in elsewhere) or not has_failed_elsewhere
 
 
@@ -173,11 +175,13 @@ def has_room_elsewhere(
     return capacity.reserve(request, capacity.soonest_first(request)) is not None
 
 
-def avoid_node(observed: RolloutInput, revision: RevisionState, node: str, cause: Finding) -> Lesson | None:
+def avoid_node(
+    observed: RolloutInput, revision: RevisionState, node: str, cause: Finding
+) -> NodeExclusion | None:
     """None if no affinity could name the node."""
     if (hostname := observed.node_labels(node).get(HOSTNAME)) is None:
         return None
-    return Lesson(
+    return NodeExclusion(
         digest=revision.resolved.revision.digest or "",
         revision=revision.hash,
         scope="Node",
@@ -190,24 +194,28 @@ def avoid_node(observed: RolloutInput, revision: RevisionState, node: str, cause
     )
 
 
-def lessons_of(revision: RevisionState, lessons: Iterable[Lesson]) -> list[Lesson]:
-    return [lesson for lesson in lessons if lesson.scope and lesson.revision == revision.hash]
+def exclusions_of(revision: RevisionState, exclusions: Iterable[NodeExclusion]) -> list[NodeExclusion]:
+    return [exclusion for exclusion in exclusions if exclusion.scope and exclusion.revision == revision.hash]
 
 
-def has_lapsed(observed: RolloutInput, lesson: Lesson) -> bool:
+def has_lapsed(observed: RolloutInput, exclusion: NodeExclusion) -> bool:
     stable, target = observed.stable, observed.target
-    if target and lesson.revision == target.hash:
-        # Until the build has started somewhere, the lesson is also the record of its first try.
-        return lesson.cause != Code.NODE_SUSPECTED and bool(target.ready) and observed.now >= expiry(lesson)
-    if stable and lesson.revision == stable.hash:
+    if target and exclusion.revision == target.hash:
+        # Until the build has started somewhere, the exclusion is also the record of its first try.
+        return (
+            exclusion.cause != Code.NODE_SUSPECTED
+            and bool(target.ready)
+            and observed.now >= expiry(exclusion)
+        )
+    if stable and exclusion.revision == stable.hash:
         needs_the_node = any(pod.failure and pod.failure.code == UNSCHEDULABLE for pod in stable.pods)
-        is_judged = lesson.cause == Code.NODE_SUSPECTED and observed.status.previous is not None
-        return needs_the_node or (observed.now >= expiry(lesson) and not is_judged)
+        is_judged = exclusion.cause == Code.NODE_SUSPECTED and observed.status.previous is not None
+        return needs_the_node or (observed.now >= expiry(exclusion) and not is_judged)
     return True
 
 
-def expiry(lesson: Lesson) -> datetime:
-    return lesson.learned_at + _TRY_AGAIN_AFTER
+def expiry(exclusion: NodeExclusion) -> datetime:
+    return exclusion.learned_at + _TRY_AGAIN_AFTER
 
 
 def without_suspects(revision: RevisionState) -> RevisionState:

@@ -6,13 +6,13 @@ from typing import Literal
 from vllm_fleet.api.base import Model, Timestamp
 
 
-class Lesson(Model):
+class NodeExclusion(Model):
     digest: str
     """The image that failed."""
     revision: str | None = None
-    """Present if other settings could cure the failure. The lesson then holds for this revision alone."""
+    """Present if other settings could cure the failure. The exclusion then holds for this revision alone."""
     scope: Literal["Node"] | None = None
-    """Present if the one node is at fault, or may be, and not its class. Such a lesson lapses by itself."""
+    """Present if the one node is at fault, or may be, and not its class. It then lapses by itself."""
     node_labels: dict[str, str]
     """The class of node: those with all of these labels."""
     node: str
