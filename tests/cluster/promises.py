@@ -49,7 +49,9 @@ class Promises:
         for deployment in deployments:
             name = name_of(deployment)
             own = ([each for each in kind if label(each, DEPLOYMENT) == name] for kind in children)
-            self._deployments[name].check(deployment, nodes, self.unnoticed_losses, *own)
+            self._deployments[deployment["metadata"]["uid"]].check(
+                deployment, nodes, self.unnoticed_losses, *own
+            )
 
     def _no_pod_lands_where_it_cannot_run(self, nodes, pods, replica_sets):
         placements = [(pod, pod["spec"], nodes.get(pod["spec"].get("nodeName"))) for pod in pods]

@@ -152,3 +152,20 @@ def test_a_reboot_under_the_canary_repeats_the_step(cluster):
 
     assert chat.until_phase("Healthy").serving == {"new": 1}
     assert any("Node good failed" in check.message for check in chat.status.rollout.checks)
+
+
+@pytest.mark.parametrize("traffic", [{}, {"gateway": {"parentRefs": [{"name": "public"}]}}])
+def test_warm_pods_serve_while_the_promoted_ones_are_lost(cluster, traffic):
+    add_nodes(cluster, {"o": 2})
+    chat = serving(cluster, {}, replicas=2, rollout={"steps": STEPS}, traffic=traffic)
+    add_nodes(cluster, {"good": 2})
+    cluster.cordon("o")
+    chat.edit(image="new")
+    assert chat.until(lambda: chat.status.previous).settle().serving == {"new": 2}
+
+    cluster.delete_node("good")
+
+    assert chat.run().serving == {"old": 2}
+    assert chat.weights == ({chat.status.previous.revision: 100} if traffic else {})
+    add_nodes(cluster, {"better": 2})
+    assert chat.until_phase("Healthy").settle().serving == {"new": 2}

@@ -15,7 +15,7 @@ from vllm_fleet.api.status import Status
 from vllm_fleet.api.validation import describe
 from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.manifests.metadata import RECORD_ANNOTATION, child_name, controller_reference
-from vllm_fleet.manifests.revision import REFERENCE_ANNOTATION, Revision, read_revision
+from vllm_fleet.manifests.revision import CHECKPOINT_ANNOTATION, REFERENCE_ANNOTATION, Revision, read_revision
 from vllm_fleet.manifests.routers.httproute import RouteState, read_route
 from vllm_fleet.manifests.warmup import Prefetch, read_prefetch
 
@@ -64,6 +64,7 @@ class Child:
     failure: str | None
     record: Revision | None
     reference: str | None
+    checkpoint: str | None
     route: RouteState | None
     prefetch: Prefetch | None
 
@@ -101,6 +102,7 @@ def read_child(manifest: Manifest) -> Child:
         failure=next(failures, None),
         record=_record(manifest),
         reference=(metadata.get("annotations") or {}).get(REFERENCE_ANNOTATION),
+        checkpoint=(metadata.get("annotations") or {}).get(CHECKPOINT_ANNOTATION),
         route=read_route(manifest) if manifest["kind"] == "HTTPRoute" else None,
         prefetch=read_prefetch(manifest) if manifest["kind"] == "Job" else None,
     )

@@ -27,6 +27,7 @@ _IMAGE_ANNOTATION = f"{GROUP}/image"
 _COMMIT_ANNOTATION = f"{GROUP}/model-commit"
 _MODEL_ANNOTATION = f"{GROUP}/model"
 _SIDECARS_ANNOTATION = f"{GROUP}/native-sidecars"
+CHECKPOINT_ANNOTATION = f"{GROUP}/checkpoint"
 REFERENCE_ANNOTATION = f"{GROUP}/reference"
 _MODEL = TypeAdapter(ModelFacts)
 
@@ -103,14 +104,18 @@ def canonical(inputs: PodInputs) -> Manifest:
     return fields
 
 
-def controller_revision(owner: Metadata, revision: Revision, reference: str | None = None) -> Manifest:
-    """`reference` is what the revision answered to the built-in prompts."""
+def controller_revision(
+    owner: Metadata, revision: Revision, reference: str | None = None, checkpoint: str | None = None
+) -> Manifest:
+    """`reference` is what it answered to the built-in prompts. Only the stable one has a `checkpoint`."""
     pin = revision.pin.model_dump_json(by_alias=True, exclude_none=True)
     annotations = {_IMAGE_ANNOTATION: pin} | (
         {_COMMIT_ANNOTATION: revision.commit} if revision.commit else {}
     )
     if revision.native_sidecars and _has_sidecars(revision.inputs):
         annotations[_SIDECARS_ANNOTATION] = "true"
+    if checkpoint:
+        annotations[CHECKPOINT_ANNOTATION] = checkpoint
     if reference:
         annotations[REFERENCE_ANNOTATION] = reference
     if revision.model:

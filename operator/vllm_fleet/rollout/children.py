@@ -12,6 +12,7 @@ from vllm_fleet.manifests.revision import controller_revision
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.manifests.warmup import prefetch_job
 from vllm_fleet.rollout.changes import driver_under
+from vllm_fleet.rollout.checkpoint import checkpoint_of
 from vllm_fleet.rollout.input import RolloutInput
 from vllm_fleet.rollout.machine import Decision
 
@@ -38,7 +39,10 @@ class PodPatch(NamedTuple):
 def revision_records(observed: RolloutInput) -> Iterator[Manifest]:
     for name, revision in observed.revisions.items():
         outputs = observed.references[name].outputs if name in observed.references else None
-        yield controller_revision(observed.deployment.metadata, revision.resolved.revision, outputs)
+        checkpoint = checkpoint_of(observed.status) if revision is observed.stable else None
+        yield controller_revision(
+            observed.deployment.metadata, revision.resolved.revision, outputs, checkpoint
+        )
 
 
 def pod_patches(observed: RolloutInput, decision: Decision) -> Iterator[PodPatch]:

@@ -24,6 +24,7 @@ from vllm_fleet.manifests.service import service
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.migration.direction import direction_for
 from vllm_fleet.rollout.changes import TAG_MOVED
+from vllm_fleet.rollout.checkpoint import with_restored_status
 from vllm_fleet.rollout.children import service_adoption
 from vllm_fleet.rollout.commands import exclusions_in_force, recalled_revisions
 from vllm_fleet.rollout.input import Direction, RevisionState, RolloutInput, StoredReference
@@ -54,13 +55,14 @@ class DeploymentObserver:
         models: Models,
         preflight: Preflight,
     ) -> None:
+        self._children = cluster.children_of(deployment)
+        deployment = with_restored_status(deployment, (c.checkpoint for c in self._children if c.checkpoint))
         self._deployment = deployment
         self._owner = deployment.metadata
         self._cluster = cluster
         self._images = images
         self._models = models
         self._preflight = preflight
-        self._children = cluster.children_of(deployment)
         self._replica_sets = {c.revision: c for c in self._children if c.kind == "ReplicaSet" and c.revision}
         self._kept = kept_revisions(self._children)
         self._started = self._replica_sets.keys() | deployment.status.started_revisions

@@ -1,0 +1,38 @@
+"""The part of status that must outlive it. Backup tools restore a resource without its status."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.status import Status
+
+
+def checkpoint_of(status: Status) -> str | None:
+    """What is stable, what has failed, and which command is done. A rollout under way starts over."""
+    if status.stable is None:
+        return None
+    failed = status.rollout if status.rollout and status.rollout.failure else None
+    kept = Status(
+        stable=status.stable.model_copy(update={"replicas": 0, "ready_replicas": 0, "pools": []}),
+        rollout=failed.model_copy(update={"checks": []}) if failed else None,
+        history=status.history,
+        rollbacks=status.rollbacks,
+        last_command=status.last_command,
+    )
+    return kept.model_dump_json(by_alias=True, exclude_none=True)
+
+
+def with_restored_status(deployment: VLLMDeployment, checkpoints: Iterable[str]) -> VLLMDeployment:
+    if deployment.status.phase is not None:
+        return deployment
+    found = (each for each in _read(checkpoints) if each.history)
+    latest = max(found, key=lambda each: each.history[-1].finished_at, default=None)
+    return deployment.model_copy(update={"status": latest}) if latest else deployment
+
+
+def _read(checkpoints: Iterable[str]) -> Iterator[Status]:
+    for checkpoint in checkpoints:
+        with suppress(ValidationError):
+            yield Status.model_validate_json(checkpoint)

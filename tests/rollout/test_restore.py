@@ -1,0 +1,77 @@
+"""A namespace comes back from a backup as Velero restores it: no status, new UIDs, no owner references."""
+
+import pytest
+
+from tests.cluster.deployment import serving
+from tests.cluster.objects import name_of
+
+ROOMY = {"a": 8}
+_KINDS = ("ControllerRevision", "ReplicaSet", "PodDisruptionBudget", "Service")
+
+
+def restore(cluster, chat):
+    """The pods went with the old cluster."""
+    api = cluster.api
+    saved = [*(each for kind in _KINDS for each in chat.children(kind)), chat.get()]
+    cluster.stop_operator()
+    cluster.run(1)
+    cluster.excuse_loss_of(chat.children("Pod"), 120)
+    for each in saved:
+        api.delete(each["kind"], name_of(each), chat.namespace)
+    cluster.wait_for("the pods to go", lambda: not chat.children("Pod"))
+    for each in saved:
+        kept = {
+            key: value
+            for key, value in each["metadata"].items()
+            if key in ("name", "namespace", "labels", "annotations")
+        }
+        api.create({key: value for key, value in each.items() if key != "status"} | {"metadata": kept})
+    cluster.start_operator()
+
+
+def test_a_build_that_was_rolled_back_stays_so(cluster):
+    chat = serving(cluster, ROOMY, replicas=2)
+    chat.edit(image="garbage")
+    before = chat.until_phase("RolledBack").settle().status
+
+    restore(cluster, chat)
+
+    after = chat.settle().status
+    assert (after.phase, chat.serving) == ("RolledBack", {"old": 2})
+    assert (after.message, after.history, after.stable) == (before.message, before.history, before.stable)
+    assert not any("garbage" in served for served, _ in chat.trace)
+
+
+@pytest.mark.parametrize(("image", "phase"), [("new", "Paused"), ("garbage", "RolledBack")])
+def test_a_rollout_under_way_takes_its_steps_again(cluster, image, phase):
+    chat = serving(cluster, ROOMY, replicas=2)
+    chat.edit(image=image)
+    chat.until_step(0)
+
+    restore(cluster, chat)
+
+    assert chat.until_phase(phase).status.stable.image == "old"
+
+
+def test_a_promoted_build_stays_stable_beside_the_warm_pods_of_the_one_before(cluster):
+    chat = serving(cluster, ROOMY, replicas=2, rollout={"steps": [{"verify": {}}]})
+    chat.edit(image="new")
+    chat.until(lambda: chat.status.previous).settle()
+
+    restore(cluster, chat)
+
+    assert (chat.settle().status.phase, chat.serving) == ("Healthy", {"new": 2})
+    assert [each.image for each in chat.status.history] == ["old", "new"]
+
+
+def test_a_damaged_checkpoint_leaves_what_serves_stable(cluster):
+    chat = serving(cluster, ROOMY, replicas=2)
+    [record] = chat.children("ControllerRevision")
+    cluster.stop_operator()
+    cluster.run(1)
+    damage = {"metadata": {"annotations": {"vllmfleet.io/checkpoint": '{"stable": 1'}}}
+    cluster.api.patch("ControllerRevision", name_of(record), chat.namespace, damage)
+    cluster.api.replace_status(chat.get() | {"status": {}})
+    cluster.start_operator()
+
+    assert (chat.settle().status.phase, chat.serving) == ("Healthy", {"old": 2})
