@@ -21,6 +21,7 @@ from vllm_fleet.util.text import change, duration
 _NAMES = {"ttft": "first_token", "interTokenLatency": "inter_token", "e2eLatency": "end_to_end"}
 _FEWEST_SAMPLES = 5
 _MANY_SAMPLES = 20
+_A_BURST = 80  # First tokens. So many can meet one bad moment on the new pods alone.
 _FAR_SLOWER = 1.5  # What one kind of request must be above the limit, and above the other kinds.
 _LONGEST_TOKEN = 8  # Bytes. Larger chunks hold several tokens, as with speculation.
 _CATCH_UP_TOKENS = 16
@@ -42,7 +43,10 @@ def latencies(evidence: Evidence, stage: Stage, progress: StepProgress) -> list[
     for name, slower in found.items():
         old, new = sums[name]
         if slower:
-            result, message, node = _verdict(slower, evidence, stage, progress)
+            may_be_burst = name == "ttft" and not (
+                later and later.ratio > 1 + stage.thresholds.max_latency_increase
+            )
+            result, message, node = _verdict(slower, evidence, stage, progress, may_be_burst=may_be_burst)
             if result is not Result.FAIL and (kind := _slow_kind(name, old, new, evidence, stage)):
                 result, (slower, message) = Result.FAIL, kind
         else:
@@ -83,7 +87,7 @@ def _slow_kind(
 
 
 def _verdict(
-    slower: Slowdown, evidence: Evidence, stage: Stage, progress: StepProgress
+    slower: Slowdown, evidence: Evidence, stage: Stage, progress: StepProgress, *, may_be_burst: bool
 ) -> tuple[Result, str, str | None]:
     limit = 1 + stage.thresholds.max_latency_increase
     by_chance = 1 + _POD_TO_POD * math.sqrt(
@@ -92,7 +96,11 @@ def _verdict(
     found, bound = f"{change(slower.ratio)} at matched load", f"maxLatencyIncrease is {change(limit)}"
     odd_one = slow_node(evidence, limit)
     # A few samples may all come from one bad moment, so they decide only when there is no more time.
-    has_enough = slower.samples >= (_FEWEST_SAMPLES if progress.is_over else _MANY_SAMPLES)
+    is_unclear = (
+        may_be_burst and stage.mode is not AnalysisMode.SHADOW and slower.at_least < _FAR_SLOWER * limit
+    )
+    many = _A_BURST if is_unclear else _MANY_SAMPLES
+    has_enough = slower.samples >= (_FEWEST_SAMPLES if progress.is_over else many)
     if slower.at_least > max(limit, by_chance) and has_enough:
         suspect = slow_node(evidence, limit, fewest=1)  # It takes little to be worth a try elsewhere.
         node = suspect[0] if suspect else only_node(evidence)

@@ -167,13 +167,17 @@ def slowdown(stable: Latency, target: Latency) -> Slowdown | None:
     if not pairs:
         return None
     by_load, by_work, variance = _slopes(pairs)
-    total = raw = load_gap = work_gap = noise = 0.0
+    highest: defaultdict[float, float] = defaultdict(float)
+    for group in (_Group.of(row) for row in stable.groups if row[2] >= _RARE_KIND):
+        highest[group.size_class] = max(highest[group.size_class], group.load)
+    total = raw = load_gap = work_gap = noise = excess = 0.0
     for old, new in pairs:
         scarcity = 1 / old.samples + 1 / new.samples
         share = 1 / scarcity / (1 + ((new.load - old.load) / _LIKE_LOAD) ** 2)
         total += share
         raw += share * (new.seconds - old.seconds)
         load_gap += share * (new.load - old.load)
+        excess += share * max(0, new.load - max(old.load, highest[old.size_class]))
         work_gap += share * (new.work - old.work)
         noise += share**2 * variance * scarcity
     raw, load_gap, work_gap, error = raw / total, load_gap / total, work_gap / total, math.sqrt(noise) / total
@@ -181,7 +185,7 @@ def slowdown(stable: Latency, target: Latency) -> Slowdown | None:
     best = raw - by_load * load_gap - by_work * work_gap
     doubt = _MODEL_ERROR * (abs(by_load * load_gap) + abs(by_work * work_gap))
     # Above the loads that the old build has had, its latency might have risen much faster than below.
-    unseen = (_STEEPEST - by_load) * max(0, load_gap)
+    unseen = (_STEEPEST - by_load) * max(0, min(load_gap, excess / total))
     # A wide scatter comes from queues, where one burst delays many requests, so more of them tell no more.
     unseen += max(0, math.sqrt(variance) - _USUAL_SCATTER)
     samples = min(sum(new.samples for _, new in pairs), sum(old.samples for old in {old for old, _ in pairs}))

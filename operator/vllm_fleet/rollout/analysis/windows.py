@@ -31,6 +31,7 @@ _MOSTLY = 0.5  # and the one that it must reach.
 _NEARLY_ALL = 0.75
 _FEW = 500  # So few requests are judged as a whole too, since a lull may have closed a window.
 _PATIENCE = 12  # Reads. Under any real load, enough copies have been answered by then.
+_SHARED_FAILURES, _FADING = 30, 0.8  # So few are remembered, and so briefly, that they hide no later fault.
 _LOW_RATE = 0.2  # Below it, a dozen copies often show no failure even if both builds are alike.
 _ANY_LOOK = 4  # Standard errors. Once both builds meet such a client, every read is another chance.
 _NONE = Share(0, 0)
@@ -108,7 +109,21 @@ def advance(
             )
         if _run(window.model_copy(update={"under_way": 0}), after, baseline, now, max_error_rate).odds:
             windows.append(window)
+        elif (
+            name not in CLIENTS_TOO
+            and window.stable_failed > 1
+            and window.failed > max_error_rate * window.requests
+        ):
+            windows += _faded(window, is_quiet=not new.bad)
     return windows
+
+
+def _faded(window: Window, *, is_quiet: bool) -> list[Window]:
+    """Of failures that both builds share. Once forgotten, each new run is a chance to blame one."""
+    kept = min(1, _SHARED_FAILURES / window.failed) * (_FADING if is_quiet else 1)
+    counts = ("requests", "failed", "stable_requests", "stable_failed")
+    window = window.model_copy(update={name: int(kept * getattr(window, name)) for name in counts})
+    return [window] if window.failed else []
 
 
 def runs(evidence: Evidence, max_error_rate: float) -> Iterator[FailureRun]:
@@ -163,7 +178,7 @@ def _run(
         tries *= MAX_KINDS  # Equal builds stand close to such a limit, and every kind is one more chance.
     is_comparable = meanwhile.total >= (new.bad if are_copies else new.total) / 2
     may_wait = are_copies and window.reads < _PATIENCE
-    errors = FEW_LOOKS if may_wait else ONE_LOOK
+    errors = FEW_LOOKS if may_wait or meanwhile.bad else ONE_LOOK
     if are_copies and window.name == FAILED and new.rate < _LOW_RATE:
         is_comparable, errors = True, FAR_APART
     stands_out = new.likely_worse_than(meanwhile, errors)
