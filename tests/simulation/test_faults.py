@@ -102,7 +102,7 @@ async def test_a_late_interaction_model_gains_a_route(start, release, status):
 def test_a_faulty_node_and_the_rust_front_end_stop_a_start(configure):
     assert "Error 802" in startup_error(configure(gpu={"fault": "802"}))
     assert startup_error(configure(VLLM_USE_RUST_FRONTEND="1")) is None
-    assert "--middleware" in startup_error(configure("--middleware", "a.B", VLLM_USE_RUST_FRONTEND="1"))
+    assert "- middleware" in startup_error(configure("--middleware", "a.B", VLLM_USE_RUST_FRONTEND="1"))
 
 
 def test_a_slow_node_multiplies_a_slow_build(configure):
