@@ -252,6 +252,13 @@ def test_whole_replies_are_worse_only_if_the_old_builds_are_not_as_often(worse, 
     assert run.finish().verdict.result is (result if is_one_sided else Result.PASS)
 
 
+@pytest.mark.parametrize(("rejected", "result"), [(0.02, Result.PASS), (0.1, Result.INCONCLUSIVE)])
+def test_rejections_that_could_hide_a_fault_pause_a_rollout_from_pods_without_a_log(rejected, result):
+    both = {"failing": rejected, "outcome": "rejected", "rate": 6}
+    run = analysis(both | {"has_log": False}, both, duration="2m", is_last=True)
+    assert run.finish().verdict.result is result
+
+
 def test_pairs_of_an_earlier_try_do_not_excuse_the_next():
     run = analysis(mode=AnalysisMode.SHADOW, judges_latency=False).run(10)
     word = reply("ok", text_bytes=4)

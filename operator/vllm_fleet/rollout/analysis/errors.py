@@ -55,7 +55,7 @@ def error_rate(evidence: Evidence, stage: Stage, progress: StepProgress) -> Chec
     may_be_late = is_lateness_allowed(evidence, stage) or not stage.judges_latency
     ignored = (DISPUTED, LATE) if may_be_late else (DISPUTED,)
     runs = [run for run in runs if run.name not in ignored]
-    if sure := [run for run in runs if run.is_sure and _blames_the_build(run, evidence, stage)]:
+    if sure := [run for run in runs if run.is_sure and _blames_the_build(run, evidence)]:
         return _failure(evidence, min(sure, key=lambda run: run.name not in WAYS), runs, limit, "99.5 %")
     if disputed and stage.mode is not AnalysisMode.PROMOTED and _were_never_copied(disputed, evidence):
         return _failure(evidence, disputed, runs, limit, "99.5 %")
@@ -70,7 +70,9 @@ def error_rate(evidence: Evidence, stage: Stage, progress: StepProgress) -> Chec
     if worse and worse[0] is Result.FAIL:
         return _check(old, new, *worse)
     verdict = _doubt(evidence, runs, limit, progress) or _futility(evidence, limit)
-    verdict = verdict or _sufficiency(evidence, stage, progress, old, new)
+    verdict = (
+        verdict or _hidden_rejections(evidence, stage) or _sufficiency(evidence, stage, progress, old, new)
+    )
     if verdict[0] in (Result.PASS, Result.WARN) or not stage.mode.is_timed:
         others = filter(None, (worse and worse[:2], tools, brief, _of_one_client(evidence, stage, disputed)))
         verdict = min(others, key=lambda other: other[0] is Result.WARN, default=verdict)
@@ -124,10 +126,8 @@ def locks_clients_out(evidence: Evidence, stage: Stage) -> bool:
     return any(run.name == UNAUTHORIZED and run.is_sure for run in runs)
 
 
-def _blames_the_build(run: FailureRun, evidence: Evidence, stage: Stage) -> bool:
+def _blames_the_build(run: FailureRun, evidence: Evidence) -> bool:
     if run.name == REJECTED and evidence.source == METRICS:
-        if stage.by_gateway and stage.mode is AnalysisMode.ANALYZE and run.old.rate <= run.new.rate / 10:
-            return True  # It picks a pod for each request, so a careless client meets both builds.
         # Fewer may be one client's, whose connection leads to a new pod.
         return run.new.surely_above(0.25 if run.new.rate >= 0.9 else 0.5)
     if run.name == EMPTY:  # Fewer may be one client's, or of a sort that the old pods' metrics miss.
@@ -207,6 +207,17 @@ def _futility(evidence: Evidence, limit: float) -> tuple[Result, str] | None:
     is_alone_and_refusing = not old.pods and windows.of_any_way(new.clients).rate > _NEARLY_ALL
     if limit < 1 and in_step >= 5 and (broken > _NEARLY_ALL * in_step or is_alone_and_refusing):
         return Result.INCONCLUSIVE, "nearly all of clients' requests failed, and the old build does no better"
+    return None
+
+
+def _hidden_rejections(evidence: Evidence, stage: Stage) -> tuple[Result, str] | None:
+    """Clients' bad requests can hide a fault from the metrics. The next rollout will have logs to go by."""
+    limit, new = stage.thresholds.max_error_rate, windows.shares(evidence.target)[REJECTED]
+    gains_a_log = any(cursor.extra_log for cursor in evidence.target.cursors)
+    is_due = gains_a_log and stage.is_last and stage.mode is AnalysisMode.ANALYZE
+    if is_due and new.surely_above(limit) and not new.likely_below(limit + _MARGIN):
+        why = "the old pods have only metrics, which do not show whether they reject the same ones"
+        return Result.INCONCLUSIVE, f"{_counted(REJECTED, new)}: {why}"
     return None
 
 
