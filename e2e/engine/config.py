@@ -34,6 +34,19 @@ class Config:
         return cls(argv, env, parse_flags(argv, build), Knobs.from_env(env), build, Gpu.from_env(env))
 
     @property
+    def is_rust_front_end(self) -> bool:
+        return self.env.get("VLLM_USE_RUST_FRONTEND") == "1" and self.build.release >= (0, 22)
+
+    @property
+    def keep_alive_seconds(self) -> int:
+        return int(self.env.get("VLLM_HTTP_TIMEOUT_KEEP_ALIVE", 5))
+
+    @property
+    def reply_headers(self) -> list[tuple[str, str]]:
+        """With no keep-alive the Rust front end says that it will close. Uvicorn closes without a word."""
+        return [("connection", "close")] if self.is_rust_front_end and not self.keep_alive_seconds else []
+
+    @property
     def served_names(self) -> Sequence[str]:
         return self.flags.served_model_name or [self.flags.model]
 

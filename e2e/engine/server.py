@@ -44,7 +44,8 @@ class _Server(uvicorn.Server):
             log_level="warning",
             access_log=False,
             proxy_headers=False,
-            timeout_keep_alive=int(engine.config.env.get("VLLM_HTTP_TIMEOUT_KEEP_ALIVE", 5)),
+            timeout_keep_alive=engine.config.keep_alive_seconds,
+            headers=engine.config.reply_headers,
             timeout_graceful_shutdown=2,
         )
         super().__init__(settings)

@@ -42,7 +42,7 @@ def _errors(config: Config) -> Iterator[str]:
             f"ValueError: VLLM_PORT '{port}' appears to be a URI. This may be caused by a Kubernetes service "
             "discovery issue,check the warning in: https://docs.vllm.ai/en/stable/serving/env_vars.html"
         )
-    if config.env.get("VLLM_USE_RUST_FRONTEND") == "1" and config.flags.middleware:
+    if config.is_rust_front_end and config.flags.middleware:
         yield "The following arguments are not implemented in Rust frontend yet:\n- middleware"
     if config.gpu is None or config.gpu.count == 0:
         yield (

@@ -62,6 +62,7 @@ class Container:
         )
         settings.load()
         accept = partial(H11Protocol, settings, self.requests, {})
+        self.requests.default_headers = [(k.encode(), v.encode()) for k, v in config.reply_headers]
         self._network.listeners[self.process.address] = self.process, accept
         self.log += _STARTED
         self.process.spawn(self._end_with_the_engine())

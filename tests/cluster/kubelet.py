@@ -114,7 +114,7 @@ class Sandbox:
         self._status |= {"restartCount": restarts, "state": {"running": {"startedAt": started}}}
         self.set_ready(False)
         traits = kubelet.traits[self._spec["image"].partition("@")[2]], kubelet.traits[self.node]
-        argv = [*self._spec["command"][1:], *self._spec["args"]]
+        argv = [self._spec["command"][-1], *self._spec["args"]]
         env = traits[0].env | traits[1].env | self._env()
 
         def defects():

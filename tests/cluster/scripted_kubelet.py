@@ -5,6 +5,7 @@ from tests.cluster.objects import is_terminating, name_of, owner_of
 
 BAD_FLAG = "error: unrecognized arguments: --fast"
 """The log of a crash that no other node would cure."""
+REFUSES_MIDDLEWARE = "The following arguments are not implemented in Rust frontend yet:\n- middleware"
 
 _FAILING_SECONDS = 5
 _LONGEST_BACK_OFF = 300
@@ -36,6 +37,15 @@ class ScriptedKubelet(IdleKubelet):
 
         def error_of(pod):
             return error if _image(pod).startswith(f"{image}@") and nodes in pod["spec"]["nodeName"] else None
+
+        self._error_of = error_of
+
+    def use_rust_front_end(self, image):
+        """From now on, as if a ConfigMap had switched it on."""
+
+        def error_of(pod):
+            has_middleware = "--middleware" in pod["spec"]["containers"][0]["args"]
+            return REFUSES_MIDDLEWARE if _image(pod).startswith(f"{image}@") and has_middleware else None
 
         self._error_of = error_of
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -11,7 +13,7 @@ from vllm_fleet.manifests.pod import pod_template
 from vllm_fleet.manifests.revision import ImagePin, Revision
 
 OURS = "/vllm-fleet/pod"
-RUST = "VLLM_USE_RUST_FRONTEND"
+RUST, KEEP_ALIVE = "VLLM_USE_RUST_FRONTEND", "VLLM_HTTP_TIMEOUT_KEEP_ALIVE"
 FROM_MAP = {"configMapKeyRef": {"name": "paths", "key": "python"}}
 CONFLICTS = [
     in_container(lifecycle={"preStop": {"sleep": {"seconds": 5}}}),
@@ -58,8 +60,8 @@ def test_our_middleware_wraps_the_users():
         ({"value": "0"}, "1", True),
         (None, "1", False),
         (None, "0", True),
-        ({"valueFrom": FROM_MAP}, None, False),
-        ({"value": "$(FRONT_END)"}, None, False),
+        ({"valueFrom": FROM_MAP}, "1", True),
+        ({"value": "$(FRONT_END)"}, None, True),
     ],
 )
 def test_the_rust_front_end_gets_the_hook_and_no_middleware(own, of_image, has_middleware):
@@ -69,6 +71,25 @@ def test_the_rust_front_end_gets_the_hook_and_no_middleware(own, of_image, has_m
     assert ("--middleware" in vllm["args"]) == has_middleware
     assert (REQUEST_LOG_ANNOTATION in pod["metadata"]["annotations"]) == has_middleware
     assert vllm["lifecycle"] == container()["lifecycle"]
+    assert ({"name": KEEP_ALIVE, "value": "0"} not in vllm["env"]) == has_middleware
+
+
+def test_a_release_that_has_no_rust_front_end_keeps_the_middleware():
+    vllm = container(image="vllm/vllm-openai:v0.20.0", env=[{"name": RUST, "value": "1"}])
+    assert "--middleware" in vllm["args"]
+
+
+@pytest.mark.parametrize(("switch", "keep_alive"), [("1", "0"), ("0", "unset"), ("", "unset")])
+def test_keep_alive_is_off_only_if_the_pod_really_gets_the_rust_front_end(switch, keep_alive):
+    *launcher, vllm, serve = container(env=[{"name": RUST, "value": "1"}])["command"]
+    assert (vllm, serve) == ("vllm", "serve")
+    command = [sys.executable, *launcher[1:], "sh", "-c", f"printf ${{{KEEP_ALIVE}-unset}}"]
+    assert subprocess.check_output(command, env={RUST: switch, KEEP_ALIVE: "0"}, text=True) == keep_alive
+
+
+def test_the_rust_front_end_keeps_the_users_keep_alive():
+    env = container(env=[{"name": RUST, "value": "1"}, {"name": KEEP_ALIVE, "value": "60"}])["env"]
+    assert [variable["value"] for variable in env if variable["name"] == KEEP_ALIVE] == ["60"]
 
 
 def test_the_copy_setting_does_not_depend_on_the_order_of_the_peers():

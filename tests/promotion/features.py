@@ -1,5 +1,7 @@
 """Rows about one feature of the server, such as tools, formats, reasoning or pictures."""
 
+from dataclasses import replace
+
 from tests.cluster import defects as d
 from tests.cluster.clients import Client, chat, post
 from tests.cluster.defects import Defect, containing
@@ -21,6 +23,7 @@ _SHEDS, _COMPILES = [Defect(d.sheds, d.queue_exceeds(3))], [Defect(d.delays(2), 
 _SURGE = Client(rate=lambda seconds: 0.2 * (seconds < 60), burst=24)
 _TOKEN_COUNTERS = [p.CLIENT, Client(post("/tokenize", "prompt", user="count"), rate=0.3)]
 _COUNTING = containing('"count"')
+_UNSEEN_RUST = {"VLLM_USE_RUST_FRONTEND": "1"}
 _OLD_POD_KILLED = Event(e.at_10, e.kill_container(new=False), after=30)
 
 
@@ -102,9 +105,11 @@ ROWS = [
         clients=[Client(rate=1.5)], new=Build(defects=[Defect(d.delays(30), d.share(0.05))])),
     Row("follows a document in the format with another", ROLLED_BACK, p.in_copies(says="no valid JSON"),
         old=_saying(content=_ORDER), new=_saying(content=_ORDER * 2), clients=[_JSON_USER]),
-    Row("gets the Rust front end from envFrom", ROLLED_BACK,
-        Evidence("UnsupportedByRustFrontEnd", says="in spec.env too"),
-        new=Build({"VLLM_USE_RUST_FRONTEND": "1"})),
+    p.good("gets the Rust front end from envFrom", replace(p.ALL_PASSED, says="metrics"),
+           new=Build(_UNSEEN_RUST)),
+    Row("has a middleware of its own, and gets the Rust front end from envFrom", ROLLED_BACK,
+        Evidence("UnsupportedByRustFrontEnd"),
+        new=Build(_UNSEEN_RUST, spec={"engine": {"extraArgs": ["--middleware", "auth.Check"]}})),
     p.good("gets a classifier as a client after the promotion", afterwards=400, clients=[_SENTENCES],
            events=e.after_promotion(e.add_client(Client(chat(user="classify"), rate=1))),
            before=e.begin(Defect(d.ends_early, containing("classify")), old=True)),

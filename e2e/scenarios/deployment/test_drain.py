@@ -2,8 +2,11 @@ import json
 from contextlib import closing
 from http.client import HTTPConnection
 
+import pytest
+
 from e2e.framework.deployment import MODEL
 from e2e.framework.lossless import lossless
+from e2e.framework.rollouts import outcome, wait_for_only
 from e2e.lab import wait_for
 
 # Longer than any wait below, so a pod that sat out its timeout would fail the test.
@@ -70,3 +73,20 @@ def test_a_stuck_pod_goes_at_the_timeout_with_an_event(lab, chat, image):
         wait_for("the pod to go", lambda: not names(chat), 60)
 
     assert failed_hooks(lab, chat) == {pod["metadata"]["name"]}
+
+
+@pytest.mark.slow
+def test_the_rust_front_end_from_a_config_map_starts_and_loses_no_request(lab, chat, image):
+    metadata, data = {"name": "vllm", "namespace": chat.namespace}, {"VLLM_USE_RUST_FRONTEND": "1"}
+    lab.api.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+    container = {"name": "vllm", "envFrom": [{"configMapRef": {"name": "vllm"}}]}
+    serve(lab, chat, image, replicas=2, drain=DRAIN, rollout={"steps": [], "keepPrevious": "0s"})
+
+    with lossless(chat.url, "to the Rust front end", propagation=2, keeps_alive=False):
+        chat.edit(podTemplate={"spec": {"containers": [container]}})
+        wait_for_only(chat, outcome(chat, "Healthy")["stable"], 2)
+        chat.edit(replicas=1)
+        wait_for("a pod to go", lambda: len(names(chat)) == 1, 60)
+
+    assert "--middleware" not in chat.pods()[0]["spec"]["containers"][0]["args"]
+    assert not failed_hooks(lab, chat)

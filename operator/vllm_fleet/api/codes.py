@@ -167,6 +167,7 @@ class Code(StrEnum):
     UNDONE = "Undone"
     UNREADABLE_DEPLOYMENT = "UnreadableDeployment"
     UNRECOGNIZED_ARGUMENTS = "UnrecognizedArguments"
+    UNSUPPORTED_BY_RUST_FRONT_END = "UnsupportedByRustFrontEnd"
     VARIABLE_REMOVED = "VariableRemoved"
     VERIFICATION_FAILED = "VerificationFailed"
     VERIFICATION_INCONCLUSIVE = "VerificationInconclusive"

@@ -17,7 +17,7 @@ from vllm_fleet.cluster.devices import devices_held
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, first_crash, is_crash, pod_failure
 from vllm_fleet.compat.affinity.selectors import Terms
 from vllm_fleet.diagnosis.crashes import Crash, container_statuses, crash_of
-from vllm_fleet.manifests.drain import DRAIN_ANNOTATION
+from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, has_middleware
 from vllm_fleet.manifests.metadata import TrafficState, controller_reference, traffic_state_of
 from vllm_fleet.manifests.resolved_revision import AFFINITY_ANNOTATION, node_selection
 
@@ -49,6 +49,7 @@ class PodInfo:
     traffic: TrafficState | None = None
     affinity_stamp: str | None = None
     drain_settings: str | None = None
+    has_middleware: bool = False
     has_request_log: bool = False
     copy_setting: str | None = None
     first_driver: str | None = None
@@ -61,6 +62,8 @@ class PodInfo:
     """Of the server, also if it has recovered since."""
     awaits_log: bool = False
     """The crash's log is being read, so the pod must not go yet."""
+    must_be_replaced: bool = False
+    """It cannot start with our middleware, which its replacement will not have."""
     unschedulable_on: Terms = ()
     """The nodes that it could use, while the scheduler finds no room on any."""
 
@@ -111,6 +114,7 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
         affinity_stamp=annotations.get(AFFINITY_ANNOTATION),
         first_driver=annotations.get(DRIVER_ANNOTATION),
         drain_settings=annotations.get(DRAIN_ANNOTATION),
+        has_middleware=has_middleware(manifest),
         has_request_log=bool(annotations.get(REQUEST_LOG_ANNOTATION)),
         copy_setting=annotations.get(COPY_ANNOTATION),
         last_crash=crash_of(vllm) if vllm else None,

@@ -238,7 +238,7 @@ causes:
 
   - code: UnsupportedByRustFrontEnd
     summary: vLLM's Rust front end does not accept an argument.
-    fix: If it is middleware, set VLLM_USE_RUST_FRONTEND in spec.env too, since envFrom is not read. Remove any other.
+    fix: Remove the argument that the log lists, or unset VLLM_USE_RUST_FRONTEND.
     phrases: [not implemented in rust frontend]
 
   - &access

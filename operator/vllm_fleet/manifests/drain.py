@@ -16,11 +16,11 @@ from vllm_fleet.api.names import (
     TRAFFIC_LABEL,
 )
 from vllm_fleet.api.rollout import DrainOptions
-from vllm_fleet.manifests.launch import may_use_rust_front_end
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.pod import literal, vllm_container
 from vllm_fleet.manifests.pod_code import PACKAGE, package_source
 from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.manifests.rust_front_end import uses_rust_front_end, without_keep_alive
 from vllm_fleet.manifests.sidecars import with_lasting_sidecars
 
 DRAIN_ANNOTATION = f"{GROUP}/drain"
@@ -54,12 +54,13 @@ def with_drain(template: Manifest, drain: DrainOptions, revision: Revision) -> M
     grace = max(needed, template["spec"].get("terminationGracePeriodSeconds", 0))
     container = vllm_container(template)
     annotations = {DRAIN_ANNOTATION: drain_settings(drain), _CODE_ANNOTATION: package_source()}
-    patch = _container_patch(container, revision, grace)
-    # The Rust front end refuses to start with --middleware.
-    if not may_use_rust_front_end(container, (revision.pin.env or {}).values()):
+    if uses_rust_front_end(container, revision):
+        container = without_keep_alive(container)
+        patch = {"command": container["command"]}
+    else:
         annotations[REQUEST_LOG_ANNOTATION] = "1"
         flags = (word for name in _MIDDLEWARE for word in ("--middleware", f"{PACKAGE}.{name}"))
-        patch["args"] = [*container["args"], *flags]
+        patch = {"args": [*container["args"], *flags]}
     return merge(
         with_lasting_sidecars(template, grace - _SHUTDOWN_SECONDS, may_be_native=revision.native_sidecars),
         {
@@ -67,10 +68,15 @@ def with_drain(template: Manifest, drain: DrainOptions, revision: Revision) -> M
             "spec": {
                 "terminationGracePeriodSeconds": grace,
                 "volumes": _volumes(),
-                "containers": [patch],
+                "containers": [_container_patch(container, revision, grace) | patch],
             },
         },
     )
+
+
+def has_middleware(pod: Manifest) -> bool:
+    """Whether it has ours, or that of an earlier release."""
+    return any(argument.startswith("vllm_fleet_") for argument in vllm_container(pod).get("args") or ())
 
 
 def without_code(workload: Manifest) -> Manifest:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from vllm_fleet.api.base import Manifest
@@ -10,7 +10,6 @@ from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.compat.models.source import ModelRequest
 
 _SERVER_MODULE = "vllm.entrypoints.openai.api_server"
-_RUST_FRONT_END = "VLLM_USE_RUST_FRONTEND"
 
 
 def launch_of(container: Manifest) -> ModelRequest | None:
@@ -24,17 +23,6 @@ def launch_with(arguments: Sequence[str], container: Manifest) -> ModelRequest:
     settings = Settings.read(arguments, container.get("env") or ())
     positional = arguments[0] if arguments and not arguments[0].startswith("-") else ""
     return ModelRequest.of(settings.value("--model") or positional, settings, container)
-
-
-def may_use_rust_front_end(container: Manifest, image_env: Iterable[Mapping[str, str]]) -> bool:
-    """True as well if a Secret, a ConfigMap or another variable decides. `image_env` has each build's."""
-    own = dict(Settings.read((), container.get("env") or ()).env)
-    values = (
-        [own[_RUST_FRONT_END]]
-        if _RUST_FRONT_END in own
-        else [env.get(_RUST_FRONT_END, "") for env in image_env]
-    )
-    return any(value is None or value.strip().strip("0") for value in values)
 
 
 def _server_arguments(container: Manifest) -> list[str] | None:

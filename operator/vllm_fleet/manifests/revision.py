@@ -27,6 +27,7 @@ _IMAGE_ANNOTATION = f"{GROUP}/image"
 _COMMIT_ANNOTATION = f"{GROUP}/model-commit"
 _MODEL_ANNOTATION = f"{GROUP}/model"
 _SIDECARS_ANNOTATION = f"{GROUP}/native-sidecars"
+_RUST_ANNOTATION = f"{GROUP}/rust-front-end"
 CHECKPOINT_ANNOTATION = f"{GROUP}/checkpoint"
 REFERENCE_ANNOTATION = f"{GROUP}/reference"
 _MODEL = TypeAdapter(ModelFacts)
@@ -66,6 +67,8 @@ class Revision:
     """What the hub said then. It is not hashed either."""
     native_sidecars: bool = True
     """False for one of release 42889e9, whose sidecars no rollout has seen start before vLLM. Not hashed."""
+    rust_front_end: bool = False
+    """Whether a pod's crash has shown that it runs vLLM's Rust front end. Not hashed."""
 
     @cached_property
     def content(self) -> Manifest:
@@ -114,6 +117,8 @@ def controller_revision(
     )
     if revision.native_sidecars and _has_sidecars(revision.inputs):
         annotations[_SIDECARS_ANNOTATION] = "true"
+    if revision.rust_front_end:
+        annotations[_RUST_ANNOTATION] = "true"
     if checkpoint:
         annotations[CHECKPOINT_ANNOTATION] = checkpoint
     if reference:
@@ -144,6 +149,7 @@ def read_revision(record: Manifest) -> Revision:
     return Revision(
         inputs=inputs,
         native_sidecars=_SIDECARS_ANNOTATION in annotations or not _has_sidecars(inputs),
+        rust_front_end=_RUST_ANNOTATION in annotations,
         mode=Verdict(data.get("mode", "")),
         pin=ImagePin.model_validate_json(annotations.get(_IMAGE_ANNOTATION, "{}")),
         generation=record.get("revision", 0),

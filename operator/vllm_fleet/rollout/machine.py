@@ -33,7 +33,7 @@ class Decision:
     copy_settings: dict[str, str]
     """Of the pods that copy clients' requests, by name."""
     misplaced: frozenset[str]
-    """The pods to delete, so that their replacements go to other nodes."""
+    """The pods to delete, so that their replacements go to other nodes, or start without the middleware."""
     prefetch_nodes: tuple[str | None, ...]
     """Where the target's weights are, or were, fetched."""
     wake_at: datetime | None
@@ -158,8 +158,10 @@ def _misplaced(state: RolloutState, desired: DesiredState) -> Iterator[str]:
         for pod in revision.pods:
             # A pod that waits for a node under an outdated affinity could wait for ever, or land wrongly.
             is_stranded = pod.node is None and pod.affinity_stamp != revision.resolved.affinity_stamp
-            if is_stranded or (
-                is_misplaced(observed, revision, pod, excluded) and (pod.crash or not is_last_backend)
+            if (
+                is_stranded
+                or pod.must_be_replaced
+                or (is_misplaced(observed, revision, pod, excluded) and (pod.crash or not is_last_backend))
             ):
                 yield pod.name
 

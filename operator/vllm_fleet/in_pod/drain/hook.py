@@ -12,6 +12,7 @@ from . import shared
 
 _GAUGES = re.compile(rb"^vllm:num_requests_(?:running|waiting)(?:\{.*\})? +(\S+)", re.MULTILINE)
 _ESTABLISHED, _LISTENING = "01", "0A"
+_KEEP_ALIVE = "VLLM_HTTP_TIMEOUT_KEEP_ALIVE"
 
 
 def drain(port: int, limit: float) -> bool:
@@ -26,6 +27,8 @@ def drain(port: int, limit: float) -> bool:
     while True:
         # The slow check goes first, so that the others are fresh when we act on them.
         working = engine_load(port) > 0 or busy.is_held()
+        if os.environ.get(_KEEP_ALIVE) == "0":  # Each connection is then a request.
+            working |= has_socket(port, _ESTABLISHED)
         if not (working or may_be_reused(port, propagation)) or time.monotonic() >= deadline:
             return not working
         time.sleep(0.2)
@@ -50,7 +53,7 @@ def may_be_reused(port: int, propagation: float) -> bool:
     """A stream that began before the drain promised keep-alive, and its client may take that up."""
     try:
         idle = time.time() - shared.KEPT_ALIVE.stat().st_mtime
-        keep_alive = float(os.environ.get("VLLM_HTTP_TIMEOUT_KEEP_ALIVE", 5))
+        keep_alive = float(os.environ.get(_KEEP_ALIVE, 5))
     except (OSError, ValueError):
         return False
     # Behind a cloud load balancer, keep-alive is often minutes: too long to hold a GPU.
