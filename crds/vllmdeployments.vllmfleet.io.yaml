@@ -599,7 +599,7 @@ spec:
               drain:
                 properties:
                   propagation:
-                    description: 'How long a pod''s removal takes to reach every proxy. Default: 15s.'
+                    description: 'How long a pod''s arrival or removal takes to reach every proxy. Default: 15s.'
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:

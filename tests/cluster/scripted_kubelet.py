@@ -91,10 +91,11 @@ class ScriptedKubelet(IdleKubelet):
 
     def _report(self, pod, ready, **container):
         [before] = pod.get("status", {}).get("containerStatuses", [{"name": "vllm", "imageID": _image(pod)}])
+        since = {"lastTransitionTime": self._api.timestamp()} if ready else {}
         status = {
             "phase": "Running",
             "podIP": "127.0.0.1",
-            "conditions": [{"type": "Ready", "status": str(ready)}],
+            "conditions": [{"type": "Ready", "status": str(ready), **since}],
             "containerStatuses": [before | container | {"ready": ready}],
         }
         self._api.patch("Pod", name_of(pod), pod["metadata"]["namespace"], {"status": status})

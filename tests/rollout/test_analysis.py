@@ -101,7 +101,7 @@ def test_a_build_that_fails_its_clients_after_the_promotion_goes_back_to_the_war
     analysis.new[0].failing = 0.3
     observe(cluster, chat, analysis, 60)
 
-    assert (chat.status.reason, chat.serving) == ("AnalysisFailed", {"old": 4})
+    assert (chat.status.reason, chat.run(16).serving) == ("AnalysisFailed", {"old": 4})
     assert {pod.name for pod in chat.pods("old")} == warm
 
 
@@ -115,7 +115,7 @@ def test_the_judging_outlasts_a_spec_that_is_taken_back(cluster, detour):
     analysis.new[0].failing = 0.3
     observe(cluster, chat, analysis, 60)
 
-    assert (chat.status.reason, chat.serving) == ("AnalysisFailed", {"old": 4})
+    assert (chat.status.reason, chat.run(16).serving) == ("AnalysisFailed", {"old": 4})
 
 
 def test_it_does_not_go_back_to_a_build_that_failed_its_clients(cluster):

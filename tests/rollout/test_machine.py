@@ -6,6 +6,7 @@ from tests.cluster.deployment import STEPS, Deployment, serving
 from tests.cluster.objects import name_of
 from tests.cluster.scripted import NOTICE_SECONDS
 from tests.cluster.scripted_kubelet import BAD_FLAG
+from tests.rollout.test_overlap import PROPAGATION
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.commands import COMMAND_ANNOTATION
 
@@ -16,7 +17,7 @@ def at_the_pause(cluster, nodes=ROOMY, **fields):
     """Half of the traffic is on `new`, and the rollout waits for a person."""
     chat = serving(cluster, nodes, **fields)
     chat.edit(image="new")
-    return chat.until_step(4)
+    return chat.until_step(4).run(PROPAGATION)
 
 
 def outcomes(chat):
@@ -103,7 +104,7 @@ def test_a_new_spec_in_mid_rollout_returns_traffic_and_starts_over(cluster):
     chat = at_the_pause(cluster)
 
     chat.edit(image="newer")
-    chat.run()
+    chat.run(PROPAGATION + 1)
 
     assert (chat.serving, chat.status.rollout.step) == ({"old": 4}, 0)
     assert outcomes(chat)[1:] == [("new", "Superseded")]
@@ -114,7 +115,7 @@ def test_a_revert_in_mid_rollout_starts_no_canary(cluster):
     old = names(chat.pods("old"))
 
     chat.edit(image="old")
-    chat.run()
+    chat.run(PROPAGATION + 1)
 
     assert (chat.status.phase, chat.serving) == ("Healthy", {"old": 4})
     assert names(chat.pods()) == old
@@ -282,7 +283,8 @@ def test_going_back_is_instant_while_the_previous_revision_is_warm(cluster, go_b
     chat, old = promoted(cluster)
 
     go_back(chat)
-    chat.run()
+    assert chat.run().serving["old"] == 4
+    chat.run(PROPAGATION)
 
     assert (chat.status.phase, chat.serving) == (phase, {"old": 4})
     assert names(chat.pods("old")) == old

@@ -13,6 +13,8 @@ WARM = "warm"
 RESTARTED_AT_ANNOTATION = f"{GROUP}/restartedAt"
 # The driver on a pod's node when the operator first saw the pod there.
 DRIVER_ANNOTATION = f"{GROUP}/driver"
+# When the operator last gave a pod the label `serving`. A pod that was created with it has none.
+LABELLED_AT_ANNOTATION = f"{GROUP}/labelledAt"
 
 # On a pod whose middleware keeps a request log: the log's format.
 REQUEST_LOG_ANNOTATION = f"{GROUP}/request-log"

@@ -1,7 +1,7 @@
 """What we keep of a pod: one of ours, or anyone's that holds a GPU."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.findings import Finding
@@ -10,6 +10,7 @@ from vllm_fleet.api.names import (
     COPY_ANNOTATION,
     DEPLOYMENT_LABEL,
     DRIVER_ANNOTATION,
+    LABELLED_AT_ANNOTATION,
     REQUEST_LOG_ANNOTATION,
     REVISION_LABEL,
 )
@@ -40,6 +41,7 @@ class PodInfo:
     created: str = ""
     ip: str | None = None
     ready: bool = False
+    ready_since: datetime | None = None
     ended: bool = False
     gone_by: datetime | None = None
     """When a terminating pod's grace period ends."""
@@ -47,6 +49,7 @@ class PodInfo:
     is_down_again: bool = False
     load_seconds: float | None = None
     traffic: TrafficState | None = None
+    labelled_at: datetime | None = None
     affinity_stamp: str | None = None
     drain_settings: str | None = None
     has_middleware: bool = False
@@ -105,12 +108,14 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
         created=metadata.get("creationTimestamp", ""),
         ip=status.get("podIP"),
         ready=ready,
+        ready_since=_time(conditions["Ready"].get("lastTransitionTime")) if ready else None,
         ended=status.get("phase") in ("Succeeded", "Failed"),
         gone_by=datetime.fromisoformat(metadata["deletionTimestamp"]) if terminating else None,
         restarts=vllm.get("restartCount", 0),
         is_down_again=any(map(_keeps_ending, containers)),
         load_seconds=_load_seconds(vllm, conditions["Ready"]) if ready else None,
         traffic=traffic_state_of(metadata),
+        labelled_at=_time(annotations.get(LABELLED_AT_ANNOTATION)),
         affinity_stamp=annotations.get(AFFINITY_ANNOTATION),
         first_driver=annotations.get(DRIVER_ANNOTATION),
         drain_settings=annotations.get(DRAIN_ANNOTATION),
@@ -123,6 +128,13 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
         crash=first_crash(containers, unready_since) if failure and is_crash(failure) else None,
         unschedulable_on=node_selection(spec) if is_unschedulable else (),
     )
+
+
+def _time(text: str | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text).astimezone(UTC) if text else None
+    except (ValueError, OverflowError):  # Anyone may edit an annotation.
+        return None
 
 
 def _keeps_ending(container: Manifest) -> bool:

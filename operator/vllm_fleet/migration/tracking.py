@@ -115,7 +115,8 @@ def _on_the_way_back(member: Member, deployment: VLLMDeployment, now: datetime) 
     status = deployment.status
     is_whole = status.stable is None or status.stable.ready_replicas >= deployment.spec.replicas
     is_idle = not (status.rollout and not status.rollout.finished_at) or status.stable is None
-    if _serves_the_old(member, deployment) and is_whole and is_idle:
+    is_alone = status.stable is None or status.ready_replicas <= status.stable.ready_replicas
+    if _serves_the_old(member, deployment) and is_whole and is_idle and is_alone:
         return changed(member, state=State.RETURNED, message="", returned_at=now)
     refusal = _refusal(deployment) if has_begun(deployment, member.patch) else None
     return changed(member, message=refusal or _doing(deployment))

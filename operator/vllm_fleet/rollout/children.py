@@ -1,10 +1,11 @@
 """What a decision means for a deployment's pods and other children."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from typing import NamedTuple, Protocol, TypeVar
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.names import COPY_ANNOTATION, DRIVER_ANNOTATION
+from vllm_fleet.api.names import COPY_ANNOTATION, DRIVER_ANNOTATION, LABELLED_AT_ANNOTATION
 from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, drain_settings
 from vllm_fleet.manifests.metadata import TrafficState, traffic_metadata
@@ -45,7 +46,9 @@ def revision_records(observed: RolloutInput) -> Iterator[Manifest]:
         )
 
 
-def pod_patches(observed: RolloutInput, decision: Decision) -> Iterator[PodPatch]:
+def pod_patches(
+    observed: RolloutInput, decision: Decision, now: Callable[[], datetime]
+) -> Iterator[PodPatch]:
     """Those that gain traffic come first."""
     drain = drain_settings(observed.spec.drain)
     states = [
@@ -62,6 +65,8 @@ def pod_patches(observed: RolloutInput, decision: Decision) -> Iterator[PodPatch
         if live != (traffic, drain, driver, copy):
             metadata = traffic_metadata(traffic)
             metadata["annotations"] |= {DRAIN_ANNOTATION: drain, COPY_ANNOTATION: copy}
+            if traffic is TrafficState.SERVING and pod.traffic is not traffic:
+                metadata["annotations"][LABELLED_AT_ANNOTATION] = now().isoformat()
             if driver:
                 metadata["annotations"][DRIVER_ANNOTATION] = driver
             yield PodPatch(pod, metadata, must_serve=pod.ready and traffic is TrafficState.SERVING)

@@ -51,7 +51,8 @@ def _at_rest(observed: RolloutInput, current: RevisionState, *, is_first_install
             return Health.because(Phase.DEGRADED if is_crash(cause) else Phase.BLOCKED, cause)
         return Health(Phase.PROGRESSING, Code.STARTING_PODS, f"Revision {current.hash}: {count}")
     is_routed = observed.has_service and observed.router.is_in_force
-    if is_first_install or len(current.serving) < replicas or not is_routed:
+    is_shared = any(each.serving for each in observed.revisions.values() if each is not current)
+    if is_first_install or len(current.serving) < replicas or is_shared or not is_routed:
         return Health(Phase.PROGRESSING, Code.ROUTING_TRAFFIC, f"{count} Traffic is on its way to them.")
     if (port := observed.target_port).in_force != port.wanted:
         waiting = (

@@ -23,6 +23,7 @@ from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.status import next_status
 from vllm_fleet.rollout.steps import advance, describe_step, step_target, step_timer
 from vllm_fleet.rollout.traffic.copying import copy_settings
+from vllm_fleet.rollout.traffic.overlap import overlap_of, with_overlap
 from vllm_fleet.rollout.warmup import prefetch_nodes
 
 
@@ -60,9 +61,15 @@ def decide(observed: RolloutInput) -> Decision:
 
     is_rolling = state.target is not None and state.stable is not None
     desired = _desired_state(state, _goal(state, blocker) if is_rolling else StepTarget())
+    overlap = overlap_of(state, desired)
+    desired = with_overlap(observed, desired, overlap)
     activity = blocker or (describe_step(state, desired) if is_rolling else None)
     status = next_status(state, desired, activity)
-    timers = [step_timer(state) if is_rolling else None, *observed.router.timers(desired.route)]
+    timers = [
+        step_timer(state) if is_rolling else None,
+        overlap.until,
+        *observed.router.timers(desired.route),
+    ]
     timers += (pod.gone_by for revision in observed.revisions.values() for pod in revision.terminating)
     timers.append(state.previous_expiry if state.previous else None)
     timers.append(pin_expiry(observed.spec.pin) if observed.spec.pin else None)
@@ -71,7 +78,7 @@ def decide(observed: RolloutInput) -> Decision:
         status=status,
         revisions=desired.revisions,
         copy_settings=copy_settings(state, desired.serving),
-        misplaced=frozenset(_misplaced(state, desired)),
+        misplaced=frozenset(_misplaced(state, desired)) - overlap.held,
         prefetch_nodes=_prefetch_nodes(state, blocker) if is_rolling else (),
         wake_at=min((timer for timer in timers if timer and timer > observed.now), default=None),
         counts_gpus=len(desired.revisions) > 1 or _lacks_gpus(blocker),

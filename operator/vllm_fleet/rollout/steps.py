@@ -81,7 +81,15 @@ def _is_done(state: RolloutState, checks_passed: bool) -> bool:
     goal = step_target(state, blocked=False)
     needed = Limits.of(state.spec).replicas_for(goal.weight)
     has_weight = state.current.weight >= goal.weight or needed == 0
-    return len(state.target.serving) >= needed and has_weight and state.observed.router.is_in_force
+    has_traffic = len(state.target.serving) >= needed and has_weight and state.observed.router.is_in_force
+    return has_traffic and not _awaits_outgoing_pods(state)
+
+
+def _awaits_outgoing_pods(state: RolloutState) -> bool:
+    """The final move ends once the pods that it has replaced are out of traffic."""
+    assert state.target
+    is_whole = state.step is None and len(state.target.serving) >= state.spec.replicas
+    return is_whole and any(r.serving for r in state.observed.revisions.values() if r is not state.target)
 
 
 def _time_limit(state: RolloutState) -> float | None:
@@ -91,7 +99,7 @@ def _time_limit(state: RolloutState) -> float | None:
         return deadline
     if step and step.pause:
         return seconds(step.pause.duration) if step.pause.duration else None
-    if _awaits_room(state):
+    if _awaits_room(state) or _awaits_outgoing_pods(state):
         return None
     assert state.target
     has_its_replicas = len(state.target.ready) >= step_target(state, blocked=False).replicas

@@ -1,6 +1,7 @@
 """Brings a deployment's children in line with a decision, in an order that keeps requests served."""
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import datetime
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.findings import Finding
@@ -18,11 +19,14 @@ from vllm_fleet.rollout.traffic.target_port import revision_target
 class Applier:
     """One pass. A child that is refused is noted in `refused`, and does not hold up the others."""
 
-    def __init__(self, observed: RolloutInput, decision: Decision, writer: Writer) -> None:
+    def __init__(
+        self, observed: RolloutInput, decision: Decision, writer: Writer, now: Callable[[], datetime]
+    ) -> None:
         self.refused: Finding | None = None
         self._observed = observed
         self._decision = decision
         self._writer = writer
+        self._now = now
         self._owner = observed.deployment.metadata
 
     async def record_revisions(self) -> None:
@@ -50,7 +54,7 @@ class Applier:
             await self._attempt(child.kind, child.name, self._writer.delete(child))
 
     async def _patch_pods(self) -> None:
-        for pod, metadata, must_serve in children.pod_patches(self._observed, self._decision):
+        for pod, metadata, must_serve in children.pod_patches(self._observed, self._decision, self._now):
             live = await self._writer.patch_pod(pod, metadata)
             if must_serve and not (live and live.ready and not live.terminating):
                 raise Conflict(f"the decision counted on pod {pod.name}, which can no longer serve")

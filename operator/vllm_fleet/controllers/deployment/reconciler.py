@@ -126,7 +126,7 @@ class Reconciler:
         (watchers.add if decision.counts_gpus else watchers.discard)(key)
 
         # Record, so that the next leader can carry on after any of the writes that follow.
-        applier = Applier(observed, decision, state.writer)
+        applier = Applier(observed, decision, state.writer, self._now)
         await applier.record_revisions()
         status = await state.redactor.applied_to(decision.status, observed)
         await self._publish(deployment, status)
