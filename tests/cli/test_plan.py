@@ -108,6 +108,17 @@ def test_every_deployment_is_sorted_and_the_operator_agrees(site, plan):
     assert (site["chat"].spec.image, site["custom"].spec.image) == (TARGET, CUSTOM)
 
 
+def test_a_full_quota_is_in_the_plan(site, plan):
+    site.cluster.set_quota({"pods": 1})
+    site.serve("chat")
+    result = plan()
+    assert (result.code, "raise the quota" in result.out) == (1, True)
+    assert "pods in the ResourceQuota team from 1 to 2" in " ".join(result.out.split())
+    site.cluster.api.forbidden.add("ResourceQuota")
+    result = plan()
+    assert (result.code, "may not list resourcequotas" in result.err) == (0, True)
+
+
 def test_a_model_leaves_cards_without_kernels_only_when_its_pool_is_mapped(site, plan):
     for node in ("a1", "b1", "x1"):
         site.cluster.cordon(node)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import orjson
 
 from vllm_fleet.clients.kube import resources
-from vllm_fleet.clients.kube.errors import Conflict, NotFound
+from vllm_fleet.clients.kube.errors import Conflict, Forbidden, NotFound
 
 RESOURCES = {each.plural: each for each in vars(resources).values() if isinstance(each, resources.Resource)}
 
@@ -61,6 +61,8 @@ class Api:
         self.log = lambda pod, previous: "Segmentation fault\n"
         self.admit = lambda kind, name, patch: None
         """Sees each merge patch of the controller's, and may raise as an admission webhook does."""
+        self.forbidden = set()
+        """The kinds that the controller's role lacks."""
         self.kubernetes_version = "v1.34.3"
         self.clock = clock
         self._objects = defaultdict(dict)
@@ -166,6 +168,8 @@ class Transport:
 
     def _answer(self, method, path, query, body, content_type):
         api, (kind, name, namespace) = self._api, _address(path)
+        if kind in api.forbidden:
+            raise Forbidden(f"{kind} is forbidden")
         match method, content_type:
             case "GET", _ if name is None:
                 return {"metadata": {"resourceVersion": str(api.version)}, "items": api.list(kind, namespace)}

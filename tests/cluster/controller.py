@@ -43,7 +43,7 @@ def in_place_of_kopf(kube, cache):
 async def live(transport, registry, hub, session, clock, own_tasks=asyncio.all_tasks):
     """Until the transport dies. The controller's other tasks, which `own_tasks` lists, end with it."""
     kube, queue = Kube(transport), WorkQueue()
-    cluster = ClusterCache(kube, queue)
+    cluster = ClusterCache(kube, queue, clock)
     caches = [*cluster.caches, *(in_place_of_kopf(kube, cache) for cache in cluster.kopf_caches)]
     leader_tasks = LeaderTasks(
         kube=kube,

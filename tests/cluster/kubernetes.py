@@ -3,10 +3,13 @@
 from collections import Counter
 
 from tests.cluster.objects import GPU, admits, gpus_of, is_ready, is_terminating, name_of, owner_of
+from tests.cluster.quotas import Quotas
 
 REACTION_SECONDS = 0.1
 LOAD_SECONDS = 20
 DRAIN_SECONDS = 10
+# A ReplicaSet whose pods are refused backs off up to this, unless it or one of its pods changes.
+LONGEST_RETRY_SECONDS = 1000
 
 # The simulated engine's switch, so that a story means the same in the lab.
 FAULT = "LAB_FAULT"
@@ -42,6 +45,10 @@ class Kubernetes:
         self.spreads_pods = False
         """Whether a pod goes to the node with the most free GPUs, or to the first that has room."""
         self.accepts_routes = self.collects_garbage = True
+        self.quotas = Quotas(api, loop)
+        self.mutate = lambda pod: pod
+        """What admission makes of a ReplicaSet's pod."""
+        self._refused = {}
         api.on_change = self.wake
 
     def wake(self):
@@ -55,6 +62,7 @@ class Kubernetes:
         for replica_set in self._api.list("ReplicaSet"):
             self._replicate(replica_set)
         self._schedule()
+        self.quotas.sync()
         self._kubelet.sync(self._api.list("Pod"))
         for route in self._api.list("HTTPRoute") if self.accepts_routes else ():
             self._accept(route)
@@ -74,6 +82,11 @@ class Kubernetes:
         newest_first = pods[::-1]
         for pod in sorted(newest_first, key=_worth)[: max(len(pods) - spec["replicas"], 0)]:
             self._api.delete("Pod", name_of(pod), metadata["namespace"])
+        if metadata["uid"] in self._refused and self._refused[metadata["uid"]] == self._inputs_of(
+            replica_set
+        ):
+            return
+        refusal = None
         for _ in range(spec["replicas"] - len(pods)):
             own = {
                 "generateName": f"{metadata['name']}-",
@@ -88,7 +101,24 @@ class Kubernetes:
                 ],
             }
             pod = {"apiVersion": "v1", "kind": "Pod", "spec": spec["template"]["spec"]}
-            self._api.create(pod | {"metadata": spec["template"]["metadata"] | own})
+            pod = self.mutate(pod | {"metadata": spec["template"]["metadata"] | own})
+            if refusal := self.quotas.admit(pod):
+                break
+            self._api.create(pod)
+        if bool(refusal) != bool(replica_set.get("status", {}).get("conditions")):
+            failure = {"type": "ReplicaFailure", "status": "True", "message": refusal}
+            replica_set = self._patch(replica_set, {"status": {"conditions": [failure] if refusal else []}})
+        if refusal:
+            self._refused[metadata["uid"]] = self._inputs_of(replica_set)
+            self._loop.call_later(LONGEST_RETRY_SECONDS, self._retry, metadata["uid"])
+
+    def _inputs_of(self, replica_set):
+        pods = (pod for pod in self._api.list("Pod") if owner_of(pod) == replica_set["metadata"]["uid"])
+        return [each["metadata"]["resourceVersion"] for each in (replica_set, *pods)]
+
+    def _retry(self, uid):
+        self._refused.pop(uid, None)
+        self.wake()
 
     def _schedule(self):
         nodes = self._api.list("Node")
@@ -119,7 +149,7 @@ class Kubernetes:
         self._patch(route, {"status": {"parents": parents}})
 
     def _patch(self, obj, patch):
-        self._api.patch(obj["kind"], name_of(obj), obj["metadata"]["namespace"], patch)
+        return self._api.patch(obj["kind"], name_of(obj), obj["metadata"]["namespace"], patch)
 
 
 class IdleKubelet:

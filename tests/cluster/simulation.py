@@ -132,6 +132,9 @@ class Simulation(ExitStack):
             node_manifest(name, card=card, driver=driver, gpus=gpus, arch="amd64", labels=labels, taints=())
         )
 
+    def set_quota(self, hard, name="team", **spec):
+        self.kubernetes.quotas.set(self.namespace, hard, name, **spec)
+
     def lose_node(self, name, noticed_within):
         pods = [pod for pod in self.api.list("Pod") if pod["spec"].get("nodeName") == name]
         self.excuse_loss_of(pods, noticed_within)

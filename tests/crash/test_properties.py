@@ -15,12 +15,22 @@ from hypothesis.stateful import (
 )
 
 from tests.cluster.kubernetes import FAULT
-from tests.cluster.objects import REVISION, TRAFFIC, is_ready, label, name_of
+from tests.cluster.objects import GPU, REVISION, TRAFFIC, is_ready, label, name_of
 from tests.cluster.simulation import NEW_IMAGE, OLD_IMAGE, Simulation
 from tests.crash import stories
 
 LONGEST_LAG = 8
-WATCHED = ("VLLMDeployment", "Pod", "ReplicaSet", "ControllerRevision", "Service", "HTTPRoute", "Node")
+WATCHED = (
+    "VLLMDeployment",
+    "Pod",
+    "ReplicaSet",
+    "ControllerRevision",
+    "Service",
+    "HTTPRoute",
+    "Node",
+    "ResourceQuota",
+)
+QUOTAS = (f"requests.{GPU}", "pods")
 STEPS = [
     [stories.VERIFY, {"weight": 50}],
     [{"weight": 25}, {"pause": {"duration": "20s"}}, {"weight": 75}],
@@ -105,6 +115,11 @@ class Operations(RuleBasedStateMachine):
         self.stage.lose_node(name_of(nodes[which % len(nodes)]), noticed_within=LONGEST_LAG + 1)
         self._run(pause)
 
+    @rule(resource=st.sampled_from(QUOTAS), spare=st.sampled_from([1, 0, 2, -1]), pause=pauses)
+    def set_a_quota(self, resource, spare, pause):
+        self.stage.set_quota({resource: max(self.chat.get()["spec"]["replicas"] + spare, 0)})
+        self._run(pause)
+
     @rule(kind=st.sampled_from(WATCHED), seconds=st.sampled_from([LONGEST_LAG, 2, 0]))
     def let_a_watch_lag(self, kind, seconds):
         self.api.lag[kind] = seconds
@@ -121,11 +136,13 @@ class Operations(RuleBasedStateMachine):
             self.stage.close()
 
     def _settle(self):
-        """With GPUs to spare and a spec that can run, it must come to serve exactly that."""
+        """With spare GPUs, quota for one more pod and a spec that can run, it must come to serve that."""
         # As the command line does, wait for the answer to a command. A late rollBack would undo this edit.
         self.stage.run(60)
         self._add_node("580.65.06", 16)
         replicas = max(self.chat.get()["spec"]["replicas"], 1)
+        if self.api.list("ResourceQuota"):
+            self.stage.set_quota(dict.fromkeys(QUOTAS, replicas + 1))
         rollout = {"steps": STEPS[0], "paused": False, "keepPrevious": "5s"}
         self.chat.edit(
             image=NEW_IMAGE, env=[{"name": "LAST", "value": "1"}], rollout=rollout, replicas=replicas

@@ -34,6 +34,10 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, patch, delete]
+# Roll in steps that a namespace's quotas admit.
+- apiGroups: [""]
+  resources: [resourcequotas]
+  verbs: [list, watch]
 # Each revision's pods, and its stored inputs. Server-side apply needs create as well as patch.
 - apiGroups: [apps]
   resources: [replicasets, controllerrevisions]

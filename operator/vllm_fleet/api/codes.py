@@ -95,6 +95,7 @@ class Code(StrEnum):
     NO_REPLICAS = "NoReplicas"
     NO_ROOM_TO_ROLL = "NoRoomToRoll"
     NOT_ENOUGH_GPUS = "NotEnoughGPUs"
+    NOT_ENOUGH_QUOTA = "NotEnoughQuota"
     NOTHING_TO_MOVE = "NothingToMove"
     NOT_ON_MIRROR = "NotOnMirror"
     NOT_SELECTED = "NotSelected"

@@ -1,11 +1,14 @@
-"""Free GPUs, node by node: a 4-GPU pod does not fit on two half-free nodes."""
+"""Free GPUs, node by node: a 4-GPU pod does not fit on two half-free nodes. And what quotas leave."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
+from vllm_fleet.api.names import DEPLOYMENT_LABEL
 from vllm_fleet.cluster.pods import PodInfo
+from vllm_fleet.cluster.quota_usage import Charge, QuotaUsage
+from vllm_fleet.cluster.quotas import quota_use
 from vllm_fleet.cluster.usage import GpuUsage, Place, held_by
 from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.nodes.fleet import Fleet
@@ -39,7 +42,10 @@ class GpuAllocation:
 
 
 class Capacity:
-    """The cluster's usage, with reservations and releases on top. `own` are the pods of whoever asks."""
+    """The cluster's usage, with reservations and releases on top.
+
+    `own` are the pods of whoever asks, and `namespace` is where it creates more.
+    """
 
     def __init__(
         self,
@@ -47,16 +53,19 @@ class Capacity:
         usage: GpuUsage,
         autoscaled_pools: Collection[str] = (),
         own: Iterable[PodInfo] = (),
+        namespace: str = "",
     ) -> None:
         self._fleet = fleet
         self._usage = usage
         self._autoscaled_pools = autoscaled_pools
-        self._own_warm = held_by(pod for pod in own if pod.traffic is TrafficState.WARM)
+        self._own, self._namespace = tuple(own), namespace
+        self.quotas = usage.quotas.get(namespace) or QuotaUsage()
+        self._own_warm = held_by(pod for pod in self._own if pod.traffic is TrafficState.WARM)
         self._reserved: Counter[Place] = Counter()
         self._released: Counter[Place] = Counter()
 
-    def copy_for(self, own: Iterable[PodInfo]) -> "Capacity":
-        copy = Capacity(self._fleet, self._usage, self._autoscaled_pools, own)
+    def copy_for(self, own: Iterable[PodInfo], namespace: str = "") -> "Capacity":
+        copy = Capacity(self._fleet, self._usage, self._autoscaled_pools, own, namespace or self._namespace)
         copy._reserved, copy._released = self._reserved.copy(), self._released.copy()
         return copy
 
@@ -65,6 +74,22 @@ class Capacity:
         pools = (group.node_class.pool.name for group in resolved.groups if group.eligible)
         elastic = any(pool in self._autoscaled_pools for pool in pools)
         return GpuRequest(gpus.resource_name, gpus.count, resolved.allocatable, pods, elastic)
+
+    def charge_for(self, resolved: ResolvedRevision) -> Charge:
+        """What one more replica would take from the quotas."""
+        if not self.quotas.quotas:
+            return Charge()
+        template, pods = resolved.template, workload_of(resolved).pods_per_replica
+        deployment = template["metadata"]["labels"][DEPLOYMENT_LABEL]
+        use = self.quotas.next_pod(deployment, resolved.revision.hash, quota_use(template["spec"]))
+        return Charge({place: pods * amount for place, amount in self.quotas.charge(use).items()})
+
+    def quota_room(self) -> tuple[Charge, Charge, Charge]:
+        """As `QuotaUsage.room`, less the reservations."""
+        free, soon, others_warm = self.quotas.room(self._own)
+        for room in (free, soon):
+            room.subtract({place: self._reserved[place] for place in room})
+        return free, soon, others_warm
 
     def request_for_foreign(self, pod: PodInfo) -> GpuRequest:
         """For another deployment's pending pod. If we counted on others to yield, they might count on us."""

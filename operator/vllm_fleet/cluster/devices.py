@@ -1,6 +1,7 @@
 """The devices that a pod holds on its node, by the scheduler's arithmetic."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.util.quantity import whole_units
@@ -11,17 +12,22 @@ def devices_held(pod_manifest: Manifest) -> dict[str, int]:
     if (pod_manifest.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
         return {}
     spec = pod_manifest.get("spec") or {}
+    return dict(pod_total(spec, devices_requested) + _devices(spec.get("overhead") or {}))
+
+
+def pod_total(spec: Manifest, amounts_of: Callable[[Manifest], Counter[str]]) -> Counter[str]:
+    """The most that its containers take at any one time."""
     running: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     # An init container runs alone but for the sidecars before it, and those stay for the pod's life.
     for container in spec.get("initContainers") or ():
         if container.get("restartPolicy") == "Always":
-            running += devices_requested(container)
+            running += amounts_of(container)
         else:
-            peak |= running + devices_requested(container)
+            peak |= running + amounts_of(container)
     for container in spec.get("containers") or ():
-        running += devices_requested(container)
-    return dict((running | peak) + _devices(spec.get("overhead") or {}))
+        running += amounts_of(container)
+    return running | peak
 
 
 def devices_requested(container: Manifest) -> Counter[str]:

@@ -16,6 +16,7 @@ from vllm_fleet.api.names import (
 )
 from vllm_fleet.cluster.devices import devices_held
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, first_crash, is_crash, pod_failure
+from vllm_fleet.cluster.quotas import QuotaUse, quota_use
 from vllm_fleet.compat.affinity.selectors import Terms
 from vllm_fleet.diagnosis.crashes import Crash, container_statuses, crash_of
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, has_middleware
@@ -69,6 +70,8 @@ class PodInfo:
     """It cannot start with our middleware, which its replacement will not have."""
     unschedulable_on: Terms = ()
     """The nodes that it could use, while the scheduler finds no room on any."""
+    quota_use: QuotaUse | None = None
+    """None once it has ended."""
 
     @property
     def serves(self) -> bool:
@@ -99,6 +102,7 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
     failure = None if ready else pod_failure(name, status, conditions, containers)
     unready_since = conditions.get("Ready", {}).get("lastTransitionTime", "")
     is_unschedulable = failure is not None and failure.code == UNSCHEDULABLE and not terminating
+    ended = status.get("phase") in ("Succeeded", "Failed")
     return PodInfo(
         *(name, namespace, node, devices, terminating),
         uid=metadata["uid"],
@@ -109,7 +113,7 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
         ip=status.get("podIP"),
         ready=ready,
         ready_since=_time(conditions["Ready"].get("lastTransitionTime")) if ready else None,
-        ended=status.get("phase") in ("Succeeded", "Failed"),
+        ended=ended,
         gone_by=datetime.fromisoformat(metadata["deletionTimestamp"]) if terminating else None,
         restarts=vllm.get("restartCount", 0),
         is_down_again=any(map(_keeps_ending, containers)),
@@ -127,6 +131,7 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
         failure=failure,
         crash=first_crash(containers, unready_since) if failure and is_crash(failure) else None,
         unschedulable_on=node_selection(spec) if is_unschedulable else (),
+        quota_use=None if ended else quota_use(spec),
     )
 
 

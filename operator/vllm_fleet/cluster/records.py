@@ -14,6 +14,7 @@ from vllm_fleet.api.names import DEPLOYMENT_LABEL, FIELD_MANAGER, GROUP, REVISIO
 from vllm_fleet.api.status import Status
 from vllm_fleet.api.validation import describe
 from vllm_fleet.cluster.pods import PodInfo
+from vllm_fleet.cluster.quotas import RefusedPods, read_refusal
 from vllm_fleet.manifests.metadata import RECORD_ANNOTATION, child_name, controller_reference
 from vllm_fleet.manifests.revision import CHECKPOINT_ANNOTATION, REFERENCE_ANNOTATION, Revision, read_revision
 from vllm_fleet.manifests.routers.httproute import RouteState, read_route
@@ -67,6 +68,7 @@ class Child:
     checkpoint: str | None
     route: RouteState | None
     prefetch: Prefetch | None
+    refused: RefusedPods | None = None
 
     def belongs_to(self, owner: Metadata, expected_name: str) -> bool:
         """An orphan, left by `kubectl delete --cascade=orphan`, is told from a user's copy by its name."""
@@ -83,6 +85,7 @@ def read_child(manifest: Manifest) -> Child:
     failures = (
         c.get("message") for c in conditions if (c["type"], c["status"]) == ("ReplicaFailure", "True")
     )
+    failure = next(failures, None)
     return Child(
         kind=manifest["kind"],
         name=metadata["name"],
@@ -99,12 +102,13 @@ def read_child(manifest: Manifest) -> Child:
             for entry in metadata.get("managedFields") or ()
         ),
         replicas=spec.get("replicas"),
-        failure=next(failures, None),
+        failure=failure,
         record=_record(manifest),
         reference=(metadata.get("annotations") or {}).get(REFERENCE_ANNOTATION),
         checkpoint=(metadata.get("annotations") or {}).get(CHECKPOINT_ANNOTATION),
         route=read_route(manifest) if manifest["kind"] == "HTTPRoute" else None,
         prefetch=read_prefetch(manifest) if manifest["kind"] == "Job" else None,
+        refused=read_refusal(manifest, failure),
     )
 
 

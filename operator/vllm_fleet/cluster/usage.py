@@ -1,9 +1,10 @@
 """The GPUs that pods hold on each node, kept current pod by pod."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from vllm_fleet.cluster.pods import PodInfo
+from vllm_fleet.cluster.quota_usage import QuotaUsage
 from vllm_fleet.manifests.metadata import TrafficState
 
 # A node's name and an extended resource.
@@ -19,6 +20,8 @@ class GpuUsage:
         """Of those held, by pods that are kept only for a quick rollback."""
         self.unschedulable: dict[tuple[str, str], PodInfo] = {}
         """The pods of VLLMDeployments that the scheduler finds no room for."""
+        self.quotas: dict[str, QuotaUsage] = defaultdict(QuotaUsage)
+        """By namespace."""
         for pod in pods:
             self.replace(None, pod)
 
@@ -31,6 +34,8 @@ class GpuUsage:
             self._count(new, +1)
             if new.unschedulable_on:
                 self.unschedulable[new.namespace, new.name] = new
+        if (pod := new or old) and pod.deployment:
+            self.quotas[pod.namespace].replace_pod(old, new)
         return _footprint(old) != _footprint(new)
 
     def _count(self, pod: PodInfo, sign: int) -> None:

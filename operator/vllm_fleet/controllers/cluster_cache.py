@@ -1,6 +1,7 @@
 """The operator's picture of the cluster, and which deployments each change wakes."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -27,6 +28,7 @@ from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.controllers.pods import PodWatch
 from vllm_fleet.controllers.policy import PolicyStatusWriter
+from vllm_fleet.controllers.quotas import QuotaWatch
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 
 CHILD_RESOURCES = (
@@ -44,7 +46,7 @@ RECOUNT_SECONDS_PER_DEPLOYMENT = 0.06
 
 
 class ClusterCache:
-    def __init__(self, kube: Kube, queue: WorkQueue[Key]) -> None:
+    def __init__(self, kube: Kube, queue: WorkQueue[Key], clock: Callable[[], float] = time.time) -> None:
         self._queue = queue
         self.deployment_cache: KopfCache[VLLMDeployment | Unreadable] = KopfCache(
             kube, resources.VLLM_DEPLOYMENTS, read=read_deployment, on_change=self._deployment_changed
@@ -70,12 +72,13 @@ class ClusterCache:
             on_change=lambda *_: self.migrations_outdated.set(),
         )
         self.pods = PodWatch(kube, self._pod_changed, self.audit_outdated.set)
+        self._quotas = QuotaWatch(kube, self.usage.quotas, self._quota_changed, clock)
         self.children: dict[str, Informer[Child]] = {
             resource.kind: Informer(
                 kube,
                 resource,
                 trim=read_child,
-                on_change=self._wake_owner,
+                on_change=self._child_changed,
                 labels=DEPLOYMENT_LABEL,
                 index=deployment_key,
                 optional=resource is resources.HTTP_ROUTES,
@@ -95,6 +98,7 @@ class ClusterCache:
         self.caches: list[Informer[Any]] = [
             *self._fleet.caches,
             self.pods.cache,
+            self._quotas.cache,
             # Migrations span namespaces. Left unwatched, these two stay empty.
             *(() if kube.scope else (self.migration_cache, self._namespaces)),
             self.deployment_cache,
@@ -113,6 +117,7 @@ class ClusterCache:
     async def synced(self) -> None:
         for cache in self.caches:
             await cache.synced.wait()
+        self._quotas.count_all()
 
     def children_of(self, deployment: VLLMDeployment) -> list[Child]:
         owner = deployment.metadata
@@ -153,6 +158,20 @@ class ClusterCache:
             if record and (key := deployment_key(record)) in self.deployments:
                 self._queue.add(key)
 
+    def _child_changed(self, old: Child | None, new: Child | None) -> None:
+        self._wake_owner(old, new)
+        if refused := next((child for child in (new, old) if child and child.refused), None):
+            self.usage.quotas[refused.namespace].replace_workload(old, new)
+            self._quota_changed(refused.namespace)
+
+    def _quota_changed(self, namespace: str) -> None:
+        neighbours = {key: each for key, each in self.deployments.items() if key[0] == namespace}
+        self._wake(
+            k for k, each in neighbours.items() if k in self.counting_gpus or not each.status.is_healthy
+        )
+        if neighbours:
+            self.migrations_outdated.set()
+
     def _fleet_changed(self) -> None:
         self._wake_all()
         self.migrations_outdated.set()
@@ -173,6 +192,7 @@ class ClusterCache:
 
     def _pod_changed(self, old: PodInfo | None, new: PodInfo | None) -> None:
         self._wake_owner(old, new)
+        self._quotas.pod_changed(old, new)
         if self.usage.replace(old, new):
             self._wake_counting()
             self.migrations_outdated.set()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.cluster.capacity import Capacity
+from vllm_fleet.cluster.quota_usage import Charge
 from vllm_fleet.cluster.records import Key
 from vllm_fleet.cluster.usage import Place, held_by
 from vllm_fleet.manifests.metadata import TrafficState
@@ -25,8 +26,14 @@ class _Claim:
     """The free ones that its missing replicas can get."""
     is_in_place: bool
     """Whether it counts on GPUs that its own old pods will free. Any neighbour might take those first."""
+    charge: Charge
+    """What its missing replicas take from the quotas."""
+    scarce: frozenset[Place]
+    """The quotas in which it counts on its own old pods in the same way."""
 
     def clashes_with(self, other: "_Claim") -> bool:
+        if self.scarce & other.charge.keys() or other.scarce & self.charge.keys():
+            return True
         return (self.is_in_place or other.is_in_place) and not self.nodes.isdisjoint(other.nodes)
 
 
@@ -56,19 +63,19 @@ class Reservations:
         revisions, stable, new = self._revisions(view, target)
         if stable is None:
             return None
-        return shortfall(spec, ActiveRevisions(revisions, stable, new), self._capacity_for(revisions))
+        return shortfall(spec, ActiveRevisions(revisions, stable, new), self._capacity_for(view, revisions))
 
     def obstacle_to_return(self, view: DeploymentView, earlier: ResolvedRevision) -> Finding | None:
         revisions, stable, old = self._revisions(view, earlier)
         if stable is None or stable is old:
             return None
         active = ActiveRevisions(revisions, stable, old)
-        return obstacle_to_return(view.deployment.spec, active, self._capacity_for(revisions))
+        return obstacle_to_return(view.deployment.spec, active, self._capacity_for(view, revisions))
 
     def is_contested(self, view: DeploymentView, spec: Spec, target: ResolvedRevision) -> bool:
         """Whether it and another rollout might each take GPUs that the other has freed for itself."""
         revisions, _, new = self._revisions(view, target)
-        claim = self._claim(spec, revisions, new)
+        claim = self._claim(view, spec, revisions, new)
         return any(claim.clashes_with(other) for key, other in self._claims.items() if key != view.key)
 
     def reserve(
@@ -78,12 +85,14 @@ class Reservations:
         if view.key in self._claims:
             return
         revisions, stable, new = self._revisions(view, target)
+        quotas = self._capacity_for(view, revisions).quotas
         if as_if_done and stable and stable is not new:
-            self._capacity.give_back(held_by(stable.pods))
-        claim = self._claims[view.key] = self._claim(spec, revisions, new)
+            self._capacity.give_back(held_by(stable.pods) + quotas.held_by(stable.pods))
+        claim = self._claims[view.key] = self._claim(view, spec, revisions, new)
         # The warm pods that it goes back to, or whose place it takes, no longer give way to others.
         own = (pod for each in revisions if claim.is_in_place or each is new for pod in each.pods)
-        self._capacity.take(claim.gpus + held_by(pod for pod in own if pod.traffic is TrafficState.WARM))
+        warm = [pod for pod in own if pod.traffic is TrafficState.WARM]
+        self._capacity.take(claim.gpus + held_by(warm) + claim.charge + quotas.held_by(warm))
 
     def reserve_rollouts(self, *, as_if_done: bool = False) -> None:
         """For all that are under way, whoever started them, and for the old pods of those rolled back."""
@@ -108,11 +117,14 @@ class Reservations:
                 revisions[name] = _state(view, kept)
         return list(revisions.values()), revisions[view.stable.hash] if view.stable else None, new
 
-    def _capacity_for(self, revisions: list[RevisionState]) -> Capacity:
-        return self._capacity.copy_for(pod for each in revisions for pod in each.pods)
+    def _capacity_for(self, view: DeploymentView, revisions: list[RevisionState]) -> Capacity:
+        pods = (pod for each in revisions for pod in each.pods)
+        return self._capacity.copy_for(pods, view.deployment.metadata.namespace)
 
-    def _claim(self, spec: Spec, revisions: list[RevisionState], new: RevisionState) -> _Claim:
-        capacity, gpus = self._capacity_for(revisions), Counter[Place]()
+    def _claim(
+        self, view: DeploymentView, spec: Spec, revisions: list[RevisionState], new: RevisionState
+    ) -> _Claim:
+        capacity, gpus = self._capacity_for(view, revisions), Counter[Place]()
         request = capacity.request_for(new.resolved)
         missing = max(spec.replicas - sum(replica.is_scheduled for replica in new.replicas), 0)
         nodes = frozenset(request.nodes if missing else ())
@@ -120,7 +132,11 @@ class Reservations:
             gpus.update(placement.gpus)
             missing -= 1
         has_old_pods_there = any(pod.node in nodes for r in revisions if r is not new for pod in r.pods)
-        return _Claim(nodes, gpus, is_in_place=missing > 0 and not request.elastic and has_old_pods_there)
+        is_in_place = missing > 0 and not request.elastic and has_old_pods_there
+        uncreated, (_, room, others_warm) = spec.replicas - len(new.replicas), capacity.quota_room()
+        charge = +Charge({at: uncreated * amount for at, amount in capacity.charge_for(new.resolved).items()})
+        scarce = frozenset(at for at in charge if charge[at] > room[at] + others_warm[at])
+        return _Claim(nodes, gpus, is_in_place, charge, scarce)
 
 
 def _state(view: DeploymentView, revision: ResolvedRevision) -> RevisionState:

@@ -12,7 +12,7 @@ from vllm_fleet.migration.state import MigrationState
 from vllm_fleet.migration.tracking import changed, holds_the_change
 from vllm_fleet.rollout.blockers import READING
 
-_GPUS_ARE_RESERVED = "Waiting for GPUs that other rollouts count on."
+_GPUS_ARE_RESERVED = "Waiting for GPUs or quota that other rollouts count on."
 
 
 def start_next(state: MigrationState) -> None:

@@ -98,11 +98,11 @@ def _is_only_suspected(exclusion: NodeExclusion) -> bool:
 
 
 def _external_failure(state: RolloutState, target: RevisionState) -> Finding | None:
-    """For a quota, a pull failure or a faulty node we wait, unless old pods have made way."""
+    """For refused pods, a pull failure or a faulty node we wait, unless old pods have made way."""
     observed, cause = state.observed, revision_failure(target)
     if cause and is_crash(cause):
         cause = next((pod.failure for pod in target.pods if pod.crash and pod.crash.needs_repair), None)
-    if cause is None:
+    if cause is None or (cause.code == Code.PODS_REFUSED and observed.awaits_quota(target)):
         return None
     if cause.code == UNSCHEDULABLE and observed.capacity().request_for(target.resolved).elastic:
         return None

@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import NamedTuple, Protocol, TypeVar
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.names import COPY_ANNOTATION, DRIVER_ANNOTATION, LABELLED_AT_ANNOTATION
+from vllm_fleet.api.names import COPY_ANNOTATION, DRIVER_ANNOTATION, GROUP, LABELLED_AT_ANNOTATION
 from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, drain_settings
+from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import TrafficState, traffic_metadata
 from vllm_fleet.manifests.revision import controller_revision
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
@@ -16,6 +17,8 @@ from vllm_fleet.rollout.changes import driver_under
 from vllm_fleet.rollout.checkpoint import checkpoint_of
 from vllm_fleet.rollout.input import RolloutInput
 from vllm_fleet.rollout.machine import Decision
+
+_QUOTA_ANNOTATION = f"{GROUP}/quota"
 
 
 class _Child(Protocol):
@@ -76,9 +79,12 @@ def workload_objects(observed: RolloutInput, decision: Decision, name: str) -> I
     revision, desired = observed.revisions[name], decision.revisions[name]
     warm_nodes = [job.node for job in revision.prefetches if job.node and not job.failed]
     keep_one_of = desired.replicas if desired.keeps_last_replica else None
-    yield revision.workload.controller(
+    controller = revision.workload.controller(
         observed.deployment, desired.replicas, desired.initial_traffic, warm_nodes
     )
+    # After a refusal a ReplicaSet backs off for up to 1,000 s, unless it is written to.
+    room = observed.quotas.new_room(observed.deployment.metadata.name, name)
+    yield merge(controller, {"metadata": {"annotations": {_QUOTA_ANNOTATION: room}}}) if room else controller
     yield revision.workload.disruption_budget(observed.deployment, keep_one_of)
 
 

@@ -14,6 +14,7 @@ from vllm_fleet.api.names import PORT_NAME
 from vllm_fleet.api.status import Status
 from vllm_fleet.cluster.capacity import Capacity
 from vllm_fleet.cluster.pods import PodInfo
+from vllm_fleet.cluster.quota_usage import QuotaUsage
 from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.compat.nodes.fleet import Fleet
@@ -176,7 +177,16 @@ class RolloutInput:
         return router_of(self.deployment, self.route, self.now)
 
     def capacity(self) -> Capacity:
-        return Capacity(self.fleet, self.usage, self.autoscaled_pools, self.pods)
+        namespace = self.deployment.metadata.namespace
+        return Capacity(self.fleet, self.usage, self.autoscaled_pools, self.pods, namespace)
+
+    @property
+    def quotas(self) -> QuotaUsage:
+        return self.usage.quotas.get(self.deployment.metadata.namespace) or QuotaUsage()
+
+    def awaits_quota(self, revision: RevisionState) -> bool:
+        """Whether a known quota refuses its pods. The allocation then makes room, or says why not."""
+        return self.quotas.holds_up(self.deployment.metadata.name, revision.hash)
 
     def node_labels(self, node: str | None) -> Mapping[str, str]:
         node_class = self.fleet.class_of(node)

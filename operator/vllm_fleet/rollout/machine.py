@@ -137,7 +137,7 @@ def _goal(state: RolloutState, blocker: Health | None) -> StepTarget:
 
 
 def _lacks_gpus(blocker: Health | None) -> bool:
-    return blocker is not None and blocker.reason == Code.NOT_ENOUGH_GPUS
+    return blocker is not None and blocker.reason in (Code.NOT_ENOUGH_GPUS, Code.NOT_ENOUGH_QUOTA)
 
 
 def _desired_state(state: RolloutState, goal: StepTarget) -> DesiredState:

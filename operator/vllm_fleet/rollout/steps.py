@@ -109,7 +109,9 @@ def _time_limit(state: RolloutState) -> float | None:
 def _awaits_room(state: RolloutState) -> bool:
     """Every pod that we could create is ready, so the wait is not the build's fault."""
     assert state.target
-    return (state.target.scale or 0) <= len(state.target.ready) < step_target(state, blocked=False).replicas
+    target = state.target
+    created = len(target.replicas) if state.observed.awaits_quota(target) else target.scale or 0
+    return created <= len(target.ready) < step_target(state, blocked=False).replicas
 
 
 def _is_overdue(state: RolloutState) -> bool:

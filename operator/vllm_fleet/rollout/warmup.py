@@ -1,7 +1,8 @@
 """Fetches the weights before a new pod holds a GPU. It saves time, so its failure stops nothing."""
 
 from vllm_fleet.api.checks import Check, Result
-from vllm_fleet.manifests.warmup import needs_prefetch
+from vllm_fleet.cluster.quotas import quota_use
+from vllm_fleet.manifests.warmup import needs_prefetch, prefetch_job
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.state import RolloutState
 
@@ -10,6 +11,9 @@ def prefetch_nodes(observed: RolloutInput, target: RevisionState) -> tuple[str |
     """Where to run a Job. None is anywhere, for a claim; a hostPath needs one on each likely node."""
     if target.prefetches:
         return tuple(prefetch.node for prefetch in target.prefetches)
+    job = prefetch_job(observed.deployment.metadata, target.resolved, None)
+    if not observed.quotas.admits(quota_use(job["spec"]["template"]["spec"])):
+        return ()  # It would only wait for its deadline.
     cache = target.resolved.revision.inputs.model.cache
     if not (cache and cache.host_path):
         return (None,)

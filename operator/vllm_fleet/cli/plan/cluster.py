@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import TypeVar
 
 from vllm_fleet.api.base import Manifest
@@ -15,6 +16,7 @@ from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Forbidden, NotFound
 from vllm_fleet.clients.kube.resources import DAEMON_SETS, DEPLOYMENTS, Resource
 from vllm_fleet.cluster.pods import read_pod
+from vllm_fleet.cluster.quotas import read_quota
 from vllm_fleet.cluster.records import Unreadable, read_child, read_deployment
 from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.migration.runbook.gpu_stack import GpuStack, read_stack
@@ -61,6 +63,16 @@ async def read_snapshot(kube: Kube, namespace: str | None) -> ClusterSnapshot:
             name = f"{each.metadata.namespace}/{each.metadata.name}"
             terminal.warn(f"{name} is left out, as its spec is invalid: {each.problem}")
     children, usage = revisions + replica_sets, GpuUsage(pods)
+    for child in replica_sets:
+        usage.quotas[child.namespace].replace_workload(None, child)
+    try:
+        quotas = await read(resources.RESOURCE_QUOTAS, read_quota)
+    except (Forbidden, CommandError):
+        terminal.note("you may not list resourcequotas, so the plan does not heed them")
+        quotas = []
+    for quota in quotas:
+        usage.quotas[quota.namespace].quotas[quota.name] = quota
+        usage.quotas[quota.namespace].count_others(datetime.now(UTC))
     return ClusterSnapshot.of(cluster.policy, cluster.fleet, deployments, labels.get, children, pods, usage)
 
 

@@ -186,6 +186,7 @@ def _next(entry: PlanEntry) -> str:
         Code.OVERRIDE_PROPOSED: "review the override",
         Code.NOT_ON_MIRROR: "copy the image",
         Code.CUSTOM_IMAGE: "rebuild the image",
+        Code.NOT_ENOUGH_QUOTA: "raise the quota",
     }
     by_state = {
         State.READY: f"moves in wave {entry.wave}",

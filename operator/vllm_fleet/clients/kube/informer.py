@@ -8,7 +8,7 @@ from contextlib import aclosing, suppress
 from typing import Generic, TypeVar
 
 from vllm_fleet.clients.kube.client import PAGE_SIZE, Kube
-from vllm_fleet.clients.kube.errors import Expired, KubeError, NotFound, Silent
+from vllm_fleet.clients.kube.errors import Expired, Forbidden, KubeError, NotFound, Silent
 from vllm_fleet.clients.kube.resources import Object, Resource
 from vllm_fleet.clients.kube.tasks import backoff, together
 
@@ -80,6 +80,7 @@ class Informer(Generic[T]):
         fields: str | None = None,
         index: Callable[[T], Hashable] | None = None,
         optional: bool = False,
+        may_be_forbidden: bool = False,
         metadata_only: bool = False,
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
@@ -93,7 +94,8 @@ class Informer(Generic[T]):
         self._trim = trim
         self._labels = labels
         self._fields = fields
-        self._optional = optional
+        # Its CRD may be installed later, or its permission granted.
+        self._excuses = (NotFound,) * optional + (Forbidden,) * may_be_forbidden
         self._as_kind = "PartialObjectMetadata" if metadata_only else None
         self._sleep = sleep
         self._store = _Store(on_change, index)
@@ -145,7 +147,7 @@ class Informer(Generic[T]):
             try:
                 return await self._kube.latest_version(self.resource)
             except KubeError as error:
-                if self._optional and isinstance(error, NotFound):
+                if isinstance(error, self._excuses):
                     return 0
                 logger.warning("Cannot catch up with %s, will retry: %s", self.resource.plural, error)
                 await self._sleep(1)
@@ -183,7 +185,11 @@ class Informer(Generic[T]):
             except Expired:
                 must_list = True
             except KubeError as error:
-                if self._optional and isinstance(error, NotFound):  # Its CRD may be installed later.
+                if isinstance(error, self._excuses):
+                    if isinstance(error, Forbidden) and not self._kind_is_gone:
+                        logger.warning("Doing without %s, which our role may not watch", self.resource.plural)
+                    for key in list(self._store.records) if isinstance(error, Forbidden) else ():
+                        self._store.put(key, None)  # Nothing would correct them any more.
                     must_list = self._kind_is_gone = True
                     self._moved.set()
                     self._listed.set()

@@ -7,6 +7,8 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.cluster.capacity import Capacity
+from vllm_fleet.cluster.quota_usage import Charge
+from vllm_fleet.cluster.quotas import as_quantity
 from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.rollout.allocation.limits import Limits
@@ -62,13 +64,15 @@ def allocate(observed: RolloutInput, active: ActiveRevisions, goal: StepTarget) 
     if not (target and (goal.weight == 100 or would_race)):
         allocation.grow(stable, limits.replicas, spare)
     if not target:
-        _break_deadlock(allocation, observed.spec, stable, spare)
+        _break_deadlock(allocation, observed, stable, spare)
     if active.previous:
         allocation.trim_to_ceiling([active.previous])
         owner = (observed.deployment.metadata.namespace, observed.deployment.metadata.name)
         for pod in observed.usage.unschedulable.values():
             if (pod.namespace, pod.deployment) != owner and allocation.members[active.previous]:
                 allocation.place_foreign(pod, [active.previous])
+        for charge, pods in observed.quotas.refused_to_others(observed.deployment.metadata.name):
+            allocation.free_foreign_quota(charge, pods, [active.previous])
     return allocation
 
 
@@ -91,11 +95,12 @@ def _begin(
 
 
 def _break_deadlock(
-    allocation: Allocation, spec: Spec, stable: RevisionState, spare: list[RevisionState]
+    allocation: Allocation, observed: RolloutInput, stable: RevisionState, spare: list[RevisionState]
 ) -> None:
     """A rollback must end even if the spare GPU that the rollout used is gone. It then costs one replica."""
-    members = allocation.members[stable]
-    is_starting = any(not (each.has_failure or (each.ready and each.is_scheduled)) for each in members)
+    members, spec = allocation.members[stable], observed.spec
+    coming = (each for each in members if each.name or not observed.awaits_quota(stable))
+    is_starting = any(not (each.has_failure or (each.ready and each.is_scheduled)) for each in coming)
     if len(stable.ready) >= spec.replicas or is_starting or not allocation.is_settled:
         return
     allocation.floor = max(allocation.available - 1, 0 if spec.rollout.allow_downtime else 1)
@@ -110,13 +115,16 @@ def shortfall(spec: Spec, active: ActiveRevisions, capacity: Capacity) -> Findin
     limits, target = Limits.of(spec), active.target
     assert target
 
-    def reach(**changes: int) -> int:
+    def reach(overdraft: Charge | None = None, **changes: int) -> int:
         allocation = _begin(active, capacity, replace(limits, **changes))
+        allocation.quotas.overdraft = overdraft
         return allocation.simulate(target, limits.replicas, [*active.spare, active.stable])
 
-    if (reached := reach()) >= limits.replicas:
+    if (within_quotas := reach()) >= limits.replicas:
         return None
-    if reach(ceiling=2 * limits.replicas + limits.ceiling) >= limits.replicas:
+    overdraft = Charge()
+    reached = reach(overdraft)
+    if reached < limits.replicas <= reach(Charge(), ceiling=2 * limits.replicas + limits.ceiling):
         return Finding(
             code=Code.NO_ROOM_TO_ROLL,
             message="No new pod may start before an old one stops, and no old one may stop first.",
@@ -129,6 +137,12 @@ def shortfall(spec: Spec, active: ActiveRevisions, capacity: Capacity) -> Findin
         if reach(floor=floor) >= limits.replicas:
             missing, fix = 1, _in_place_fix(spec, limits.replicas - floor)
             break
+    if reached >= limits.replicas:
+        return Finding(
+            code=Code.NOT_ENOUGH_QUOTA,
+            message=f"The namespace's quota leaves the rollout room for {within_quotas} of {reached} pods.",
+            fix=f"Raise {_raises(overdraft, capacity.quotas.hard)}, or {fix}.",
+        )
     return Finding(
         code=Code.NOT_ENOUGH_GPUS,
         message=f"The rollout is {missing * request.pods * request.count} {request.resource} short:"
@@ -144,6 +158,14 @@ def obstacle_to_return(spec: Spec, active: ActiveRevisions, capacity: Capacity) 
     if len(active.target.ready) >= spec.replicas:
         return None
     return no_eligible_node(active.target.resolved) or shortfall(spec, active, capacity)
+
+
+def _raises(overdraft: Charge, hard: Charge) -> str:
+    return " and ".join(
+        f"{resource} in the ResourceQuota {quota.partition('/')[2]} from {as_quantity(hard[quota, resource])}"
+        f" to {as_quantity(hard[quota, resource] + amount)}"
+        for (quota, resource), amount in sorted(overdraft.items())
+    )
 
 
 def _lower_floors(limits: Limits) -> list[int]:

@@ -2,19 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 
 from vllm_fleet.cluster.capacity import Capacity, GpuAllocation, GpuRequest
 from vllm_fleet.cluster.pods import PodInfo
+from vllm_fleet.cluster.quota_usage import Charge
 from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.cluster.usage import held_by
 from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.rollout.allocation.limits import Limits
+from vllm_fleet.rollout.allocation.quotas import QuotaShares, Victim
 from vllm_fleet.rollout.input import RevisionState
 
 # Stands for a replica that its workload is about to create.
 _PENDING = Replica((PodInfo(""),))
-
-Victim = tuple[RevisionState, Replica]
 
 
 def _worth(replica: Replica) -> tuple[bool, bool, bool, bool]:
@@ -51,6 +52,7 @@ class Allocation:
         self._ceiling = limits.ceiling
         self._counts = counts
         self._capacity = capacity.copy_for(pod for revision in revisions for pod in revision.pods)
+        self.quotas = QuotaShares(self._capacity, self.members)
         self._promised = 0
         self._placed: Counter[RevisionState] = Counter()
         self._draining = draining
@@ -84,6 +86,17 @@ class Allocation:
             ):
                 self._placed[revision] += 1
                 self._await(placement)
+        created = sum(each is not _PENDING and not each.is_scheduled for each in self.members[revision])
+        for _ in range(self._placed[revision] - created - self.quotas.reserved[revision]):
+            if self._free_quota(revision, preemptible):
+                self.quotas.reserve(revision)
+
+    def free_foreign_quota(self, charge: Charge, pods: int, preemptible: Sequence[RevisionState]) -> None:
+        for _ in range(pods):
+            if (victims := self.quotas.victims_for_foreign(charge, preemptible, self._can_spare)) is None:
+                return
+            for victim in victims:
+                self._drop(*victim)
 
     def place_foreign(self, pod: PodInfo, preemptible: Sequence[RevisionState]) -> None:
         for placement in self._reserve(self._capacity.request_for_foreign(pod), 1, preemptible):
@@ -119,11 +132,18 @@ class Allocation:
         if missing <= 0:
             return
         for placement in self._reserve(self._capacity.request_for(revision.resolved), missing, preemptible):
-            if self._size >= self._ceiling and not self._drop_any(preemptible):
+            has_quota = self._free_quota(revision, preemptible)
+            if not has_quota or (self._size >= self._ceiling and not self._drop_any(preemptible)):
                 self._capacity.give_back(placement.gpus)
                 return
             self._await(placement)
-            yield placement
+            yield placement if self.quotas.reserve(revision) else replace(placement, is_free=False)
+
+    def _free_quota(self, revision: RevisionState, preemptible: Sequence[RevisionState]) -> bool:
+        victims = self.quotas.victims_for(self.quotas.charge_of(revision), preemptible, self._can_spare)
+        for victim in victims or ():
+            self._drop(*victim)
+        return victims is not None
 
     def _reserve(
         self, request: GpuRequest, replicas: int, preemptible: Sequence[RevisionState]
@@ -197,6 +217,7 @@ class Allocation:
 
     def _drop(self, revision: RevisionState, replica: Replica) -> None:
         self.members[revision].remove(replica)
+        self.quotas.release(revision, replica)
         self.available -= self._counted([(revision, replica)])
         if replica is not _PENDING:
             self.leaving[revision].append(replica)
