@@ -1,10 +1,12 @@
 """Sharing the specs with Git, autoscalers and people."""
 
 import json
+from contextlib import ExitStack
 
 import pytest
 
 from tests.cluster.fleet import NEW, OLD, Fleet
+from tests.cluster.resource import Resource
 from tests.migration.samples import EAGER, PIN, both_modes, override, pair, single
 
 OVERRIDE = override("x", engine=EAGER)
@@ -165,3 +167,15 @@ def test_server_side_apply_shows_the_commit_and_after_undo_its_revert(cluster, i
         fleet["x"].edit_metadata(managedFields=[ours])
     assert fleet.until_phase("RolledBack").member("x").commit == ("Revert" if is_committed else None)
     assert commit_with(owns("flux", **both)) is None
+
+
+def test_an_undo_just_after_an_order_asks_for_no_commit(cluster):
+    fleet = single(cluster).start(paused=True).run()
+    with ExitStack() as until_the_command:
+        with cluster.stalled("deployments"):
+            fleet.migration.edit(paused=False)
+            assert fleet.run().member("x").order
+            until_the_command.enter_context(cluster.stalled("migrations"))
+        Resource.command(fleet.run().migration, "undo", fleet.migration.metadata["uid"])
+        fleet.run()
+    assert fleet.until_phase("RolledBack").member("x").commit is None

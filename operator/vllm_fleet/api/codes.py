@@ -16,6 +16,7 @@ class Code(StrEnum):
     AWAITING_GATEWAY = "AwaitingGateway"
     AWAITING_MIGRATION = "AwaitingMigration"
     AWAITING_TARGET_PORT = "AwaitingTargetPort"
+    AWAITING_UNCORDON = "AwaitingUncordon"
     BROKEN_PIN = "BrokenPin"
     CANNOT_RETURN = "CannotReturn"
     CHECK_ERROR = "CheckError"

@@ -14,8 +14,6 @@ from vllm_fleet.api.status import Condition
 
 # On a VLLMDeployment: the id of the last order that a migration has delivered to it.
 ORDER_ANNOTATION = f"{GROUP}/migration-order"
-# On a node: the migration that cordoned it.
-CORDON_ANNOTATION = f"{GROUP}/cordoned-by"
 
 
 class MigrationPhase(StrEnum):

@@ -39,3 +39,5 @@ ACCESS_HEADER = "x-vllm-fleet-access"
 
 # Kubernetes gives every namespace this label.
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
+# On a node: the migration that cordoned it.
+CORDON_ANNOTATION = f"{GROUP}/cordoned-by"

@@ -29,6 +29,7 @@ from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.controllers.pods import PodWatch
 from vllm_fleet.controllers.policy import PolicyStatusWriter
 from vllm_fleet.controllers.quotas import QuotaWatch
+from vllm_fleet.migration.cordons import may_uncordon
 from vllm_fleet.migration.snapshot import ClusterSnapshot, DeploymentView
 
 CHILD_RESOURCES = (
@@ -222,4 +223,4 @@ class _Debounced:
 def _shared_fields(migration: CUDAMigration) -> object:
     """What of it concerns all its deployments."""
     status = migration.status
-    return migration.spec, status.pause, status.course, status.finished_at
+    return migration.spec, status.pause, status.course, status.finished_at, may_uncordon(migration)

@@ -6,7 +6,10 @@ from collections.abc import Collection, Sequence
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Course, Member, OldPool, PoolState, State
+from vllm_fleet.api.status import Phase
+from vllm_fleet.migration.cordons import closed_pools, former_pools
 from vllm_fleet.migration.reservations import Reservations
+from vllm_fleet.migration.scheduling import reason_to_stay
 from vllm_fleet.migration.snapshot import ClusterSnapshot, named
 from vllm_fleet.util.text import some
 
@@ -19,12 +22,18 @@ def old_pools(
     course: Course,
     snapshot: ClusterSnapshot,
     done: Collection[tuple[str, PoolState]],
+    others: Sequence[CUDAMigration] = (),
 ) -> list[OldPool]:
     """`done` holds the node writes that have been carried out, as the pool and the state that asked."""
     before = {pool.name: pool.state for pool in migration.status.old_pools}
     names = _vacated(migration, members, snapshot) | {name for name, was in before.items() if was in _TOUCHED}
     present = {node_class.pool.name for node_class in snapshot.fleet.classes}
-    consumers = _consumers(members, snapshot)
+    consumers, closed = _consumers(members, snapshot), closed_pools(snapshot.fleet)
+    unfinished = ((m.status.deployments, m.status.course) for m in others if not m.status.finished_at)
+    returns = _returns([(members, course), *unfinished], snapshot)
+    for name, returning in returns.items():
+        consumers[name] |= returning
+    names |= closed & returns.keys() & {pool for member in members for pool in member.before.pools}
     left = {pool for member in members if member.state is State.MOVED for pool in member.before.pools}
     cordons = migration.spec.retire_old_pools == "Cordon" and course is Course.FORWARD and bool(left)
 
@@ -33,6 +42,8 @@ def old_pools(
         may_cordon = cordons and (name in left or was is PoolState.CORDONED)
         if name not in present:
             return PoolState.GONE
+        if name in returns and (name in closed or was is PoolState.CORDONED):
+            return PoolState.REOPENING
         if was in (PoolState.CORDONING, PoolState.CORDONED) and not may_cordon:
             return PoolState.REOPENING
         if was is PoolState.REOPENING and (name, was) not in done:
@@ -77,6 +88,28 @@ def _message(state: PoolState, consumers: Collection[str]) -> str:
     if state is PoolState.REOPENING:
         return "The nodes that this migration cordoned are being uncordoned."
     return "No GPU pod is left on it, so it can go."
+
+
+def _returns(
+    migrations: Sequence[tuple[Sequence[Member], Course]], snapshot: ClusterSnapshot
+) -> dict[str, set[str]]:
+    """By pool, who is going back there: by itself, or in any migration's undo."""
+    returns: dict[str, set[str]] = defaultdict(set)
+    for view in snapshot.deployments.values():
+        status = view.deployment.status
+        if status.target and status.phase is not Phase.ROLLED_BACK:
+            for pool in former_pools(view.deployment, status.target.revision):
+                returns[pool].add(named(view.key))
+    for members, course in migrations:
+        for member in members:
+            mover = snapshot.deployments.get(member.key)
+            is_due = course is Course.UNDO and member.state is State.MOVED
+            if mover and (
+                member.state is State.RETURNING or (is_due and not reason_to_stay(member, mover.deployment))
+            ):
+                for pool in member.before.pools:
+                    returns[pool].add(named(member.key))
+    return returns
 
 
 def _consumers(members: Sequence[Member], snapshot: ClusterSnapshot) -> dict[str, set[str]]:

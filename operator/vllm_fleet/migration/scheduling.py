@@ -4,12 +4,13 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration_status import Course, Member, State
 from vllm_fleet.api.status import Phase
 from vllm_fleet.api.steering import is_current
+from vllm_fleet.migration.cordons import closed_pools
 from vllm_fleet.migration.orders import is_delivered, new_order
 from vllm_fleet.migration.reservations import Reservations
 from vllm_fleet.migration.rules import Change, has_moved_on
 from vllm_fleet.migration.snapshot import DeploymentView
 from vllm_fleet.migration.state import MigrationState
-from vllm_fleet.migration.tracking import changed, holds_the_change
+from vllm_fleet.migration.tracking import changed, holds_the_change, missing_commit
 from vllm_fleet.rollout.blockers import READING
 
 _GPUS_ARE_RESERVED = "Waiting for GPUs or quota that other rollouts count on."
@@ -45,6 +46,7 @@ def start_rollbacks(state: MigrationState) -> None:
     if state.course is not Course.UNDO or state.is_paused:
         return
     reservations = _reservations(state)
+    reopening = set() if state.observed.refused_node_work else closed_pools(state.snapshot.fleet)
     for member in reversed(state.members_in(State.MOVED, State.ROLLED_BACK, State.REVERTED)):
         view = state.view_of(member)
         revision = member.before.revision
@@ -59,7 +61,8 @@ def start_rollbacks(state: MigrationState) -> None:
             state.put(changed(member, message=message))
         elif reservations and _has_a_slot(state) and (earlier := reservations.recorded(view, revision)):
             if obstacle := reservations.obstacle_to_return(view, earlier):
-                state.put(changed(member, message=f"It cannot go back yet. {obstacle}"))
+                is_stuck = reopening.isdisjoint(member.before.pools)
+                state.put(changed(member, message=f"It cannot go back yet. {obstacle}" if is_stuck else ""))
             elif reservations.is_contested(view, view.deployment.spec, earlier):
                 state.put(changed(member, message=_GPUS_ARE_RESERVED))
             else:
@@ -80,8 +83,11 @@ def _return(state: MigrationState, member: Member) -> None:
     cause = member.message if member.state is State.ROLLED_BACK else member.failure
     order = new_order(state.observed.migration, "Return")
     # Our write will wipe out the trace that a server-side apply of the patch has left.
-    if member.state in (State.MOVING, State.MOVED) and not (member.commit or member.order):
-        member = changed(member, commit="Revert")
+    # `member.commit` may date from before its last order, so we look again.
+    view = state.view_of(member)
+    if view and member.state in (State.MOVING, State.MOVED) and not member.order:
+        lacks = missing_commit(member, view.deployment, state.spec, state.course)
+        member = changed(member, commit=lacks or "Revert")
     state.put(changed(member, state=State.RETURNING, message="Going back.", order=order, failure=cause))
 
 

@@ -62,7 +62,12 @@ def next_status(
         pause=state.pause,
         deployments=[concealed(member, state.snapshot) for member in members],
         old_pools=old_pools(
-            observed.migration, members, state.course, state.snapshot, observed.node_work_done
+            observed.migration,
+            members,
+            state.course,
+            state.snapshot,
+            observed.node_work_done,
+            observed.others,
         ),
         findings=[*filter(None, [observed.refused_node_work]), *findings][:MOST_FINDINGS],
         kubernetes_version=version,

@@ -46,6 +46,9 @@ def spec_blocker(observed: RolloutInput) -> Health | None:
 def start_blocker(state: RolloutState, wanted: RevisionState) -> Health | None:
     observed = state.observed
     if cause := no_eligible_node(wanted.resolved) or _shortfall(state, wanted):
+        if pool := observed.reopening_pool:
+            message = f"Waiting for a CUDAMigration to uncordon the pool {pool}."
+            return Health(Phase.PROGRESSING, Code.AWAITING_UNCORDON, message)
         return Health.because(Phase.BLOCKED, cause)
     if state.stable and observed.spec.rollout.paused:
         return _SPEC_PAUSED

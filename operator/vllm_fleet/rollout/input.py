@@ -148,6 +148,8 @@ class RolloutInput:
     """The first attempt to record the stable revision's has yet to end."""
     direction: Direction | None = None
     """What a CUDAMigration wants of it."""
+    reopening_pool: str | None = None
+    """One that a CUDAMigration has cordoned, and is about to open for the wanted revision."""
 
     @property
     def spec(self) -> Spec:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.names import CORDON_ANNOTATION
 from vllm_fleet.compat.nodes.dra import Slice, slice_report
 from vllm_fleet.compat.nodes.gpu_facts import Report
 from vllm_fleet.compat.nodes.providers import provider_reports
@@ -50,6 +51,8 @@ class Node:
     """Why it takes no pod: cordoned, not ready, or upgrading its driver."""
     reports: tuple[Report, ...] = ()
     """What sources other than GPU Feature Discovery say, strongest first."""
+    is_retired: bool = False
+    """Whether a migration has cordoned it."""
 
     def with_slices(self, slices: Iterable[Slice]) -> "Node":
         report = slice_report(slices)
@@ -59,7 +62,7 @@ class Node:
 def gpu_node(manifest: Manifest, slices: Iterable[Slice] = ()) -> Node | None:
     """Trims a Node object. None if nothing about it suggests an NVIDIA GPU."""
     metadata, spec, status = manifest["metadata"], manifest.get("spec") or {}, manifest.get("status") or {}
-    labels = metadata.get("labels") or {}
+    labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     allocatable = status.get("allocatable") or status.get("capacity") or {}
     devices = tuple(sorted((name, whole_units(count)) for name, count in allocatable.items() if "/" in name))
     taints = [Taint(t["key"], t.get("value") or "", t["effect"]) for t in spec.get("taints") or ()]
@@ -69,7 +72,8 @@ def gpu_node(manifest: Manifest, slices: Iterable[Slice] = ()) -> Node | None:
         devices=devices,
         taints=tuple(sorted(taint for taint in taints if taint.effect != "PreferNoSchedule")),
         unavailable=_unavailable(labels, spec, status),
-        reports=tuple(provider_reports(labels, metadata.get("annotations") or {})),
+        reports=tuple(provider_reports(labels, annotations)),
+        is_retired=bool(spec.get("unschedulable")) and CORDON_ANNOTATION in annotations,
     ).with_slices(slices)
     has_gpu_label = any(key.startswith(_GPU_LABEL_PREFIXES) and ".deploy." not in key for key in labels)
     has_gpu_resource = any(name.startswith("nvidia.com/") for name, _ in devices)

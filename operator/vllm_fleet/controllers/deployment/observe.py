@@ -22,6 +22,7 @@ from vllm_fleet.manifests.revision import ImagePin, Revision
 from vllm_fleet.manifests.routers.httproute import RouteState
 from vllm_fleet.manifests.service import service
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
+from vllm_fleet.migration.cordons import reopening_pool
 from vllm_fleet.migration.direction import direction_for
 from vllm_fleet.rollout.changes import TAG_MOVED
 from vllm_fleet.rollout.checkpoint import with_restored_status
@@ -164,6 +165,7 @@ class DeploymentObserver:
                 if c.record and c.reference
             },
             direction=self._direction(),
+            reopening_pool=self._reopening_pool(wanted) if wanted else None,
             autoscaled_pools=frozenset(pool.name for pool in policy.pools if pool.autoscaled),
         )
 
@@ -176,6 +178,10 @@ class DeploymentObserver:
     def _direction(self) -> Direction | None:
         migrations = self._cluster.migrations.values()
         return direction_for(self._cluster.view_of(self._deployment), migrations) if migrations else None
+
+    def _reopening_pool(self, wanted: Revision) -> str | None:
+        cluster = self._cluster
+        return reopening_pool(self._deployment, wanted.hash, cluster.fleet, cluster.migrations.values())
 
     def _with_model(self, draft: Revision) -> tuple[Revision, HubAnswer]:
         """The hub has no say over a revision that has run, which includes one that `undo` recalls."""

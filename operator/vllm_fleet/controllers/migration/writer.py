@@ -12,13 +12,12 @@ from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import (
-    CORDON_ANNOTATION,
     Member,
     MigrationStatus,
     OldPool,
     PoolState,
 )
-from vllm_fleet.api.names import API_VERSION, MIGRATION_MANAGER
+from vllm_fleet.api.names import API_VERSION, CORDON_ANNOTATION, MIGRATION_MANAGER
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Conflict, Forbidden, KubeError, NotFound
 from vllm_fleet.clients.kube.events import Recorder
@@ -163,12 +162,22 @@ class MigrationWriter:
     async def _set_cordon(self, migration: str, pool: OldPool) -> None:
         """A node that somebody else has cordoned gets no mark, and so stays cordoned after an undo."""
         closes, classes = pool.state is PoolState.CORDONING, self._cluster.fleet.classes
+        # Another migration that still holds the pool opens it itself. One that is gone cannot.
+        holders = {
+            other.metadata.name
+            for other in self._cluster.migrations.values()
+            for held in other.status.old_pools
+            if held.name == pool.name and held.state in (PoolState.CORDONING, PoolState.CORDONED)
+        }
         for name in [
             name for each, nodes in classes.items() if each.pool.name == pool.name for name in nodes
         ]:
             if (node := await self._kube.get(NODES, name)) is None:
                 continue
-            is_ours = (node["metadata"].get("annotations") or {}).get(CORDON_ANNOTATION) == migration
+            is_ours = (node["metadata"].get("annotations") or {}).get(CORDON_ANNOTATION) not in (
+                None,
+                *holders,
+            )
             if (not node["spec"].get("unschedulable")) if closes else is_ours:
                 patch = _cordon(node, migration if closes else None)
                 await self._kube.patch(NODES, name, None, patch, manager=MIGRATION_MANAGER)
