@@ -78,10 +78,11 @@
 
 {{/* Only for an operator that serves the whole cluster. */}}
 {{- define "vllm-fleet.clusterRules" -}}
-# What to move. A migration selects namespaces by their labels.
+# What to move. An annotation on it keeps the way back through a restore, which drops status.
 - apiGroups: [vllmfleet.io]
   resources: [cudamigrations]
-  verbs: [list, watch]
+  verbs: [list, watch, patch]
+# A migration selects namespaces by their labels.
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [list, watch]

@@ -97,7 +97,7 @@ def test_the_operator_may_do_no_more_than_it_needs(lab, installation):
         *((verb, "secrets") for verb in ("list", "watch", "create")),
         *((verb, "nodes") for verb in ("create", "update", "patch", "delete")),
         *((verb, "vllmdeployments") for verb in ("create", "update", "delete")),
-        *((verb, "cudamigrations") for verb in ("create", "update", "patch", "delete")),
+        *((verb, "cudamigrations") for verb in ("create", "update", "delete")),
         ("create", "pods"),
     ]
     assert [request for request in forbidden if may(lab, USERNAME, *request)] == []

@@ -47,10 +47,12 @@ def fields_of(deployment, manager):
 def assert_at_rest(lab, operator, migration):
     """Migrations are taken one by one, so two answers to a bystander enclose a whole pass over this one."""
     bystander = Migration(lab, "bystander")
-    earlier = len(lab.writes_by(operator.username))
-    for pool in ("one", "two", "three"):
+    earlier = None
+    for pool in ("zero", "one", "two", "three"):
         lab.api.apply(bystander.manifest(pools=[{"from": pool, "to": "elsewhere"}]))
         bystander.wait_phase("Blocked")
+        # By the first answer, the checkpoint that follows the last status has been written.
+        earlier = earlier or len(lab.writes_by(operator.username))
     bystander.delete()
     targets = [write["objectRef"] for write in lab.writes_by(operator.username)[earlier:]]
     assert any(target.get("name") == bystander.name for target in targets)

@@ -1,5 +1,7 @@
 """The migration's state machine: from what is observed to its next status. Every write follows from that."""
 
+from datetime import datetime, timedelta
+
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.migration_status import Course, Member, MigrationStatus, State
@@ -7,7 +9,7 @@ from vllm_fleet.api.steering import is_current
 from vllm_fleet.cluster.records import Key
 from vllm_fleet.manifests.revision import POD_FIELDS
 from vllm_fleet.migration.commands import apply_command
-from vllm_fleet.migration.orders import is_delivered
+from vllm_fleet.migration.orders import has_had_an_order, is_delivered
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.rules import has_begun
 from vllm_fleet.migration.scheduling import start_next, start_rollbacks
@@ -18,10 +20,13 @@ from vllm_fleet.migration.tracking import UNREADABLE, changed, followed, has_gon
 from vllm_fleet.util.text import some
 
 _REVERTED = "Reverted"
+# A backup tool may bring a migration back long before its deployments.
+_RESTORE_TIME = timedelta(hours=1)
 
 
 def decide(observed: MigrationInput) -> MigrationStatus:
     state = MigrationState(observed)
+    _recognize_the_restored(state)
     if apply_command(state):
         # The command goes on record first, and the next plan takes it in.
         return next_status(state, may_finish=False)
@@ -48,11 +53,24 @@ def _has_an_unseen_commit(state: MigrationState) -> bool:
     return any(has_begun(deployment, m.patch) and not is_current(deployment) for m, deployment in waiting)
 
 
+def _recognize_the_restored(state: MigrationState) -> None:
+    """A restored deployment has a new UID and its old annotations. A checkpoint's members have no UID."""
+    for member in [each for each in state.members.values() if each.state.has_started]:
+        view = state.view_of(member)
+        if view is None or member.uid == view.deployment.metadata.uid:
+            continue
+        if not member.uid or has_had_an_order(view.deployment, state.observed.migration):
+            state.put(changed(member, uid=view.deployment.metadata.uid))
+
+
 def _forget_the_deleted(state: MigrationState) -> bool:
     """Returns whether one has a successor of the same name, which this plan has passed over as started."""
     uids = {key: view.deployment.metadata.uid for key, view in state.snapshot.deployments.items()}
     uids |= state.snapshot.unreadable
     gone = [member for member in state.members.values() if uids.get(member.key) != member.uid]
+    if any(not member.uid for member in gone):
+        created = datetime.fromisoformat(state.observed.migration.metadata.creation_timestamp)
+        gone = [member for member in gone if member.uid or state.observed.now >= created + _RESTORE_TIME]
     for member in gone:
         del state.members[member.key]
     return any(member.state.has_started and member.key in uids for member in gone)
@@ -100,7 +118,8 @@ def _follow(state: MigrationState) -> None:
     for member in [each for each in state.members.values() if each.state.has_started]:
         view, refusal = state.view_of(member), observed.refused_orders.get(member.key)
         if view is None:
-            state.put(changed(member, message=UNREADABLE) if member.state.is_under_way else member)
+            message = UNREADABLE if member.uid else "Waiting for it to be restored."
+            state.put(changed(member, message=message) if member.state.is_under_way else member)
         elif refusal and not is_delivered(member, view.deployment):
             state.put(_requeued(changed(member, message=str(refusal)), view))
         elif _is_pinned_before_its_order(member, view):

@@ -21,6 +21,11 @@ def is_delivered(member: Member, deployment: VLLMDeployment) -> bool:
     return member.order is None or deployment.metadata.annotations.get(ORDER_ANNOTATION) == member.order.id
 
 
+def has_had_an_order(deployment: VLLMDeployment, migration: CUDAMigration) -> bool:
+    last = deployment.metadata.annotations.get(ORDER_ANNOTATION, "")
+    return last.rpartition("-")[0] == migration.metadata.name[:50]
+
+
 def new_order(migration: CUDAMigration, action: Literal["Move", "Return"]) -> Order:
     metadata = migration.metadata
     stamp = fingerprint([metadata.uid, metadata.resource_version])

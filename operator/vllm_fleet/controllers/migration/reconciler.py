@@ -19,6 +19,7 @@ from vllm_fleet.clients.registry.client import RegistrySettings
 from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.migration.writer import MigrationWriter
+from vllm_fleet.migration.checkpoint import with_restored_status
 from vllm_fleet.migration.direction import oldest_first
 from vllm_fleet.migration.machine import decide
 from vllm_fleet.migration.plan import (
@@ -81,6 +82,7 @@ class MigrationReconciler:
         migration = self._cluster.migrations.get(("", name))
         if migration is None or migration.metadata.deletion_timestamp:
             return None
+        migration = with_restored_status(migration)
         is_open = migration.status.finished_at is None
         images = await self._resolve_images(migration) if is_open else {}
         version = await self._kubernetes_version() if is_open else None
@@ -97,6 +99,7 @@ class MigrationReconciler:
         with self._metered():
             status = decide(self._writer.with_outcomes(facts))
         await self._writer.publish(migration, status)
+        await self._writer.keep_checkpoint(migration, status)
         await self._writer.carry_out(migration, status)
 
         failures = (each for seen in images.values() for each in seen.values() if isinstance(each, Finding))

@@ -21,10 +21,12 @@ from vllm_fleet.api.names import API_VERSION, CORDON_ANNOTATION, MIGRATION_MANAG
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Conflict, Forbidden, KubeError, NotFound
 from vllm_fleet.clients.kube.events import Recorder
-from vllm_fleet.clients.kube.resources import NODES, VLLM_DEPLOYMENTS
+from vllm_fleet.clients.kube.resources import CUDA_MIGRATIONS, NODES, VLLM_DEPLOYMENTS
 from vllm_fleet.cluster.records import Key
 from vllm_fleet.controllers.api_errors import refusal
 from vllm_fleet.controllers.cluster_cache import ClusterCache
+from vllm_fleet.manifests.revision import CHECKPOINT_ANNOTATION
+from vllm_fleet.migration.checkpoint import checkpoint_of
 from vllm_fleet.migration.orders import delivery, is_delivered
 from vllm_fleet.migration.redaction import restored
 from vllm_fleet.migration.snapshot import named
@@ -54,6 +56,7 @@ class _Outcomes:
     failing_since: dict[Key, float] = field(default_factory=dict)
     node_work_done: set[tuple[str, PoolState]] = field(default_factory=set)
     may_not_cordon: bool = False
+    no_checkpoint_until: float = 0
 
 
 class MigrationWriter:
@@ -102,6 +105,25 @@ class MigrationWriter:
         for reason, message, warning in events_of(before, status):
             logger.info("The migration %s: %s", migration.metadata.name, message)
             await self._events.record(stub, reason=reason, message=message, warning=warning)
+
+    async def keep_checkpoint(self, migration: CUDAMigration, status: MigrationStatus) -> None:
+        """It only serves a restore, so a role that may not write it stops nothing."""
+        metadata, checkpoint = migration.metadata, checkpoint_of(migration, status)
+        outcomes = self._outcomes[metadata.uid]
+        is_kept = checkpoint == metadata.annotations.get(CHECKPOINT_ANNOTATION)
+        if is_kept or self._clock() < outcomes.no_checkpoint_until:
+            return
+        patch = {"metadata": {"uid": metadata.uid, "annotations": {CHECKPOINT_ANNOTATION: checkpoint}}}
+        try:
+            reply = await self._kube.patch(
+                CUDA_MIGRATIONS, metadata.name, None, patch, manager=MIGRATION_MANAGER
+            )
+        except KubeError as error:
+            logger.warning("Cannot keep a checkpoint of the migration %s: %s", metadata.name, error)
+            if isinstance(error, Forbidden):
+                outcomes.no_checkpoint_until = self._clock() + REFUSAL_SECONDS
+        else:
+            self._cluster.migration_cache.observe(reply)
 
     async def carry_out(self, migration: CUDAMigration, status: MigrationStatus) -> None:
         outcomes = self._outcomes[migration.metadata.uid]
