@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.fleet import NEW, OLD
+from tests.cluster.fleet import NEW, OLD, Fleet
 from tests.migration.samples import both_modes, pair
 from tests.rollout.test_quotas import GPUS, reasons
 
@@ -36,3 +36,10 @@ def test_a_full_quota_is_named_before_anything_is_written_and_raising_it_is_enou
     cluster.set_quota({GPUS: 5})
 
     assert fleet.until_phase("Completed").images == {"x": NEW, "y": NEW}
+
+
+def test_whoever_must_first_create_a_pool_hears_of_the_quota_too(cluster):
+    cluster.set_quota({GPUS: 2})
+    message = Fleet(cluster, {"a1": 2}, "x").start().until_phase("Blocked", "NeedsPool").member("x").message
+    assert "No GPU node is in the pool b" in message
+    assert "in the ResourceQuota team from 2 to 3" in message

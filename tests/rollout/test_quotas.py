@@ -65,6 +65,7 @@ def test_a_full_quota_is_named_with_fixes_that_work(cluster):
     assert "limits.memory in the ResourceQuota team from 100Gi to 128Gi" in message
     assert "spec.rollout.maxUnavailable to 1" in message
     assert (chat.serving, was_refused(cluster)) == ({"old": 3}, False)
+    assert reasons(cluster) == {"NotEnoughQuota"}
     cluster.set_quota({GPUS: 4, "limits.memory": "128Gi"})
     assert chat.until_phase("Healthy").serving == {"new": 3}
 

@@ -63,16 +63,19 @@ class Capacity:
         self._own_warm = held_by(pod for pod in self._own if pod.traffic is TrafficState.WARM)
         self._reserved: Counter[Place] = Counter()
         self._released: Counter[Place] = Counter()
+        self.is_elastic = False
+        """Whether to assume a new node for any pod, as if every pool had an autoscaler."""
 
     def copy_for(self, own: Iterable[PodInfo], namespace: str = "") -> "Capacity":
         copy = Capacity(self._fleet, self._usage, self._autoscaled_pools, own, namespace or self._namespace)
         copy._reserved, copy._released = self._reserved.copy(), self._released.copy()
+        copy.is_elastic = self.is_elastic
         return copy
 
     def request_for(self, resolved: ResolvedRevision) -> GpuRequest:
         gpus, pods = resolved.revision.inputs.gpus, workload_of(resolved).pods_per_replica
         pools = (group.node_class.pool.name for group in resolved.groups if group.eligible)
-        elastic = any(pool in self._autoscaled_pools for pool in pools)
+        elastic = self.is_elastic or any(pool in self._autoscaled_pools for pool in pools)
         return GpuRequest(gpus.resource_name, gpus.count, resolved.allocatable, pods, elastic)
 
     def charge_for(self, resolved: ResolvedRevision) -> Charge:

@@ -110,6 +110,10 @@ def _with_gpus(view: DeploymentView, found: Assessment, reservations: Reservatio
             state = State.NEEDS_CHANGE if lack.code == Code.NO_ROOM_TO_ROLL else State.NEEDS_GPUS
             return replace(found, state=state, cause=lack)
         reservations.reserve(view, spec, target, as_if_done=True)
+    is_unplaced = found.state in (State.NEEDS_POOL, State.NEEDS_GPUS) and not view.is_rolling
+    lack = reservations.quota_shortfall(view, spec, target) if is_unplaced and spec and target else None
+    if lack and found.cause:
+        return replace(found, cause=found.cause.model_copy(update={"fix": f"{found.cause.fix} {lack}"}))
     return found
 
 

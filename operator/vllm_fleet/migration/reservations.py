@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.cluster.capacity import Capacity
@@ -64,6 +65,16 @@ class Reservations:
         if stable is None:
             return None
         return shortfall(spec, ActiveRevisions(revisions, stable, new), self._capacity_for(view, revisions))
+
+    def quota_shortfall(self, view: DeploymentView, spec: Spec, target: ResolvedRevision) -> Finding | None:
+        """What it would still lack if it had all the nodes that it needs."""
+        revisions, stable, new = self._revisions(view, target)
+        capacity = self._capacity_for(view, revisions)
+        if stable is None or not capacity.quotas.quotas:
+            return None
+        capacity.is_elastic = True
+        lack = shortfall(spec, ActiveRevisions(revisions, stable, new), capacity)
+        return lack if lack and lack.code == Code.NOT_ENOUGH_QUOTA else None
 
     def obstacle_to_return(self, view: DeploymentView, earlier: ResolvedRevision) -> Finding | None:
         revisions, stable, old = self._revisions(view, earlier)
