@@ -3341,7 +3341,7 @@ spec:
                     nodeLabels:
                       additionalProperties:
                         type: string
-                      description: 'The class of node: those with all of these labels.'
+                      description: 'The class of node: those with all of these labels. For a single node, its hostname.'
                       type: object
                     node:
                       description: Where it failed.

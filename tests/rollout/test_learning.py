@@ -90,7 +90,8 @@ def test_an_exclusion_about_settings_spares_the_next_revision(cluster):
 def test_nothing_is_learned_against_a_class_where_the_image_loads_or_serves(cluster):
     chat = mislabelled(cluster, {"ax": 1, "a": 1}, replicas=2)
 
-    assert [chat.run(10).status.learned for _ in range(8)] == [None] * 8
+    assert chat.run(15).status.learned is None
+    assert [each.node_labels for each in chat.run(60).status.learned] == [{"kubernetes.io/hostname": "ax"}]
     assert chat.serving == {"new": 1}
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.compat.samples import env, labels, node
+from tests.compat.samples import GKE_POOL, env, labels, node
 from tests.manifests.samples import DIGEST, spec
 from tests.workloads.pods import POOLS, decision, pod, seen
 from vllm_fleet.api.findings import Verdict
@@ -16,8 +16,8 @@ POLICY = PolicySpec()
 FLEET = Fleet.under(POLICY, map(gpu_node, POOLS))
 
 
-def assess(pod_spec, lookups, fleet=FLEET):
-    subject = audited_pod({"metadata": {"name": "a", "namespace": "ml"}, "spec": pod_spec})
+def assess(pod_spec, lookups, fleet=FLEET, status=None):
+    subject = audited_pod({"metadata": {"name": "a", "namespace": "ml"}, "spec": pod_spec, "status": status})
     found = Auditor.of(POLICY, fleet).assess([subject], lookups)
     return found.risk, found.is_stranded
 
@@ -34,3 +34,22 @@ def test_the_operators_affinity_makes_a_pod_safe_in_each_mode(mode):
     pin = ImagePin(digest=DIGEST, env={"amd64": env()})
     template = resolved("chat", Revision(spec(), mode=mode, pin=pin), POLICY, fleet).template
     assert assess(template["spec"], lambda pod: dict.fromkeys(pod.images, pin), fleet) == ("Safe", False)
+
+
+@pytest.mark.parametrize(
+    ("said", "is_ready", "risk"),
+    [
+        ("The NVIDIA driver on your system is too old", False, "Misplaced"),
+        ("", False, "Unknown"),
+        ("CUDA out of memory", False, "Safe"),
+        ("The NVIDIA driver on your system is too old", True, "Safe"),
+    ],
+)
+def test_a_crash_outweighs_a_declaration(said, is_ready, risk):
+    policy = PolicySpec.model_validate({"pools": [{"name": "p", "product": "H100", "driver": "580"}]})
+    fleet = Fleet.under(policy, [gpu_node(node("bare", {GKE_POOL: "p", "kubernetes.io/arch": "amd64"}))])
+    placed = pod() | {"nodeName": "bare"}
+    state = {"ready": is_ready, "lastState": {"terminated": {"exitCode": 1, "message": said}}}
+    status = {"containerStatuses": [{"name": placed["containers"][0]["name"], **state}]}
+
+    assert assess(placed, lambda _: seen(), fleet, status)[0] == risk

@@ -14,7 +14,7 @@ class NodeExclusion(Model):
     scope: Literal["Node"] | None = None
     """Present if the one node is at fault, or may be, and not its class. It then lapses by itself."""
     node_labels: dict[str, str]
-    """The class of node: those with all of these labels."""
+    """The class of node: those with all of these labels. For a single node, its hostname."""
     node: str
     """Where it failed."""
     cause: str

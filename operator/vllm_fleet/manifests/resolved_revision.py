@@ -9,7 +9,7 @@ from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Enforcement, Finding, Refusal
 from vllm_fleet.api.names import GROUP
 from vllm_fleet.api.policy import PolicySpec
-from vllm_fleet.compat.affinity.exclusions import avoiding, with_exclusions
+from vllm_fleet.compat.affinity.exclusions import avoiding, is_of_one_node, with_exclusions
 from vllm_fleet.compat.affinity.selectors import (
     REQUIRED,
     Requirement,
@@ -74,10 +74,12 @@ def resolved(
     exclusions: Sequence[NodeExclusion] = (),
 ) -> ResolvedRevision:
     exclusions = [exclusion for exclusion in exclusions if exclusion.concerns(revision.digest, revision.hash)]
+    # Karpenter provisions nothing for a pod whose affinity names a host, so one that has gone is not named.
+    exclusions = [each for each in exclusions if not is_of_one_node(each) or fleet.class_of(each.node)]
     template = pod_template(deployment, revision)
     requirements = requirements_of(revision, template, policy)
     affinity, evaluated = placement_of(requirements, fleet)
-    groups = fitting = with_exclusions(evaluated, exclusions, deployment)
+    groups = fitting = with_exclusions(evaluated, exclusions, deployment, fleet.forecasts)
     selections = [affinity.terms, avoiding(exclusions), required_terms(template["spec"])]
     if revision.model and (unfit := unfit_products(revision.model, requirements.image, groups)):
         selections.append(((Requirement(PRODUCT, "NotIn", tuple(unfit)),),))

@@ -19,6 +19,7 @@ from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.migration_hold import follow_direction, migration_blocker
 from vllm_fleet.rollout.nodes.exclusions import expiry, is_misplaced
+from vllm_fleet.rollout.nodes.unfit import is_on_unfit_node, with_replacement
 from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.status import next_status
 from vllm_fleet.rollout.steps import advance, describe_step, step_target, step_timer
@@ -61,6 +62,8 @@ def decide(observed: RolloutInput) -> Decision:
 
     is_rolling = state.target is not None and state.stable is not None
     desired = _desired_state(state, _goal(state, blocker) if is_rolling else StepTarget())
+    if state.stable and not is_rolling:
+        desired = with_replacement(observed, state.stable, desired)
     overlap = overlap_of(state, desired)
     desired = with_overlap(observed, desired, overlap)
     activity = blocker or (describe_step(state, desired) if is_rolling else None)
@@ -168,6 +171,7 @@ def _misplaced(state: RolloutState, desired: DesiredState) -> Iterator[str]:
             if (
                 is_stranded
                 or pod.must_be_replaced
+                or (not (pod.ready or pod.ready_since) and is_on_unfit_node(observed, revision, pod))
                 or (is_misplaced(observed, revision, pod, excluded) and (pod.crash or not is_last_backend))
             ):
                 yield pod.name

@@ -1,7 +1,7 @@
 """Keeps pods off the classes of node on which their image has failed, in the affinity and in the verdict."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from vllm_fleet.api.exclusions import NodeExclusion
@@ -37,6 +37,15 @@ def class_labels(labels: Mapping[str, str], pool_labels: Sequence[str]) -> dict[
     )
 
 
+def tells_driver(labels: Mapping[str, str]) -> bool:
+    return bool(_driver_keys(labels))
+
+
+def is_of_one_node(exclusion: NodeExclusion) -> bool:
+    """Whether a node has shown for good that it cannot run the image, which says nothing of its class."""
+    return exclusion.scope is None and HOSTNAME in exclusion.node_labels
+
+
 def _driver_keys(labels: Mapping[str, str]) -> tuple[str, ...]:
     return next((keys for keys in _DRIVER_LABELS if keys[0] in labels), ())
 
@@ -62,12 +71,22 @@ def _ways_around(keys: Sequence[str], classes: set[tuple[str, ...]]) -> Iterator
 
 
 def with_exclusions(
-    groups: Iterable[NodeGroupResult], exclusions: Iterable[NodeExclusion], deployment: str
+    groups: Iterable[NodeGroupResult],
+    exclusions: Iterable[NodeExclusion],
+    deployment: str,
+    autoscaled: Container[str] = (),
 ) -> list[NodeGroupResult]:
-    """The groups, with the deployment's own exclusions as refusals."""
+    """The groups, with the deployment's own exclusions as refusals. An `autoscaled` pool has more nodes."""
+    groups = list(groups)
     for exclusion in exclusions:
-        groups = list(_marked(groups, exclusion, _finding(exclusion, deployment, Severity.ERROR)))
-    return list(groups)
+        awaited = [
+            replace(group, nodes={})
+            for group in groups
+            if is_of_one_node(exclusion) and group.eligible and group.node_class.pool.name in autoscaled
+            if group.nodes.keys() == {exclusion.node}
+        ]
+        groups = [*_marked(groups, exclusion, _finding(exclusion, deployment, Severity.ERROR)), *awaited]
+    return groups
 
 
 def warning_of_exclusion(
@@ -111,11 +130,12 @@ def _covers_forecast(exclusion: NodeExclusion, forecast: NodeClass) -> bool:
 
 def _finding(exclusion: NodeExclusion, deployment: str, severity: Severity) -> Finding:
     kind = ", ".join(value for _, value in sorted(exclusion.node_labels.items()))
+    where = "that node" if is_of_one_node(exclusion) else f"nodes of that class ({kind})"
     failed = f"pod of {deployment} failed with this image on {exclusion.node}"
     message = (
         f"A {failed}, which may be faulty, and is kept off it for now."
         if exclusion.scope
-        else f"Learned from a crash: a {failed}, and is kept off nodes of that class ({kind})."
+        else f"Learned from a crash: a {failed}, and is kept off {where}."
     )
     return Finding(
         code=exclusion.cause,

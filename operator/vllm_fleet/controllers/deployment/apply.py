@@ -43,7 +43,8 @@ class Applier:
             if not await self._ensure(stage):
                 break
         for revision in decision.revisions:
-            await self._ensure(children.workload_objects(observed, decision, revision))
+            if not await self._ensure(children.workload_objects(observed, decision, revision)):
+                continue  # A deleted pod would come back as it was.
             for pod in observed.revisions[revision].pods:
                 if pod.name in decision.misplaced:
                     await self._attempt("Pod", pod.name, self._writer.delete_pod(pod))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import chain
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.exclusions import NodeExclusion
@@ -10,13 +11,15 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.names import CONTAINER
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE
 from vllm_fleet.cluster.pods import PodInfo
-from vllm_fleet.compat.affinity.exclusions import class_labels, with_exclusions
+from vllm_fleet.compat.affinity.exclusions import class_labels, is_of_one_node, tells_driver, with_exclusions
 from vllm_fleet.compat.affinity.selectors import HOSTNAME
 from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 
 MAX_EXCLUSIONS = 8
+# Without driver labels, so many nodes fail one by one before their whole pool is given up.
+_MOST_SINGLE_NODES = 4
 # Nodes get repaired, and a pod that cannot start harms no client.
 _TRY_AGAIN_AFTER = timedelta(minutes=30)
 
@@ -25,14 +28,14 @@ def learn(observed: RolloutInput) -> list[NodeExclusion]:
     """The exclusions that still stand, and any new ones."""
     before = observed.status.learned or []
     exclusions = [each for each in before if not (has_lapsed if each.scope else _is_refuted)(observed, each)]
-    candidates = [each for each in _candidates(observed) if not _is_in_doubt(observed, each)]
-    for exclusion in (*candidates, *crashed_nodes(observed, before)):
+    # Each candidate is chosen in the light of those that this loop has already added.
+    for exclusion in chain(_candidates(observed, exclusions), crashed_nodes(observed, before)):
         if any(_same(exclusion, known) for known in exclusions):
             continue
         if _strands_stable(observed, exclusion, exclusions):
             continue
         # Dropping one that is in use would send pods back to crash, for ever.
-        unused = [known for known in exclusions if not any(_concerned(observed, known))]
+        unused = [known for known in exclusions if not _is_in_use(observed, known)]
         if len(exclusions) >= MAX_EXCLUSIONS and unused:
             exclusions.remove(unused[0])
         if len(exclusions) < MAX_EXCLUSIONS:
@@ -50,7 +53,12 @@ def is_misplaced(
     )
 
 
-def _candidates(observed: RolloutInput) -> Iterator[NodeExclusion]:
+def _is_in_use(observed: RolloutInput, exclusion: NodeExclusion) -> bool:
+    has_gone = is_of_one_node(exclusion) and observed.fleet.class_of(exclusion.node) is None
+    return not has_gone and any(_concerned(observed, exclusion))
+
+
+def _candidates(observed: RolloutInput, known: Sequence[NodeExclusion]) -> Iterator[NodeExclusion]:
     for revision in observed.revisions.values():
         digest = revision.resolved.revision.digest
         for pod in revision.pods:
@@ -58,6 +66,8 @@ def _candidates(observed: RolloutInput) -> Iterator[NodeExclusion]:
             if not (digest and pod.node and pod.failure and crash and crash.container == CONTAINER):
                 continue
             if pod.awaits_log or (cause := crash.diagnosis.cause) is None or cause.learn in (None, "Node"):
+                continue
+            if is_misplaced(observed, revision, pod, known):
                 continue
             if labels := class_labels(observed.node_labels(pod.node), observed.fleet.pool_labels):
                 exclusion = NodeExclusion(
@@ -72,10 +82,27 @@ def _candidates(observed: RolloutInput) -> Iterator[NodeExclusion]:
                 )
                 # After a crash while serving a restart brings the pod back, and a new one may find no room.
                 # So only a new build that keeps crashing is moved: it would be rolled back otherwise.
-                if not crash.diagnosis.had_started or (
-                    pod.crash_loops and not _stable_under(observed, exclusion)
-                ):
+                if not crash.diagnosis.had_started:
+                    exclusion = _class_or_node(observed, exclusion, known)
+                elif not pod.crash_loops or _stable_under(observed, exclusion):
+                    continue
+                if not _is_in_doubt(observed, exclusion):
                     yield exclusion
+
+
+def _class_or_node(
+    observed: RolloutInput, exclusion: NodeExclusion, known: Sequence[NodeExclusion]
+) -> NodeExclusion:
+    """The node alone, unless its class says enough about it and can be given up."""
+    hostname = observed.node_labels(exclusion.node).get(HOSTNAME)
+    failed = sum(
+        is_of_one_node(each) and each.concerns(exclusion.digest, exclusion.revision or "") for each in known
+    )
+    is_typical = tells_driver(exclusion.node_labels) or failed >= _MOST_SINGLE_NODES
+    is_needed = _is_refuted(observed, exclusion) or _strands_stable(observed, exclusion, known)
+    if hostname is None or (is_typical and not is_needed):
+        return exclusion
+    return exclusion.model_copy(update={"node_labels": {HOSTNAME: hostname}})
 
 
 def _stable_under(observed: RolloutInput, exclusion: NodeExclusion) -> RevisionState | None:
@@ -90,7 +117,8 @@ def _strands_stable(observed: RolloutInput, exclusion: NodeExclusion, known: Ite
     if (stable := _stable_under(observed, exclusion)) is None:
         return False
     binding = [each for each in (*known, exclusion) if each.concerns(exclusion.digest, stable.hash)]
-    return not any(group.eligible for group in with_exclusions(stable.resolved.groups, binding, ""))
+    groups = with_exclusions(stable.resolved.groups, binding, "", observed.fleet.forecasts)
+    return not any(group.eligible for group in groups)
 
 
 def _same(one: NodeExclusion, other: NodeExclusion) -> bool:

@@ -9,7 +9,10 @@ from typing import Self
 from pydantic import ValidationError
 
 from vllm_fleet.api.base import Manifest
+from vllm_fleet.api.codes import Code
+from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.policy import DeclaredFacts
+from vllm_fleet.cluster.pod_failures import first_crash
 from vllm_fleet.compat.affinity.selectors import EVERY_NODE
 from vllm_fleet.compat.images.reference import DIGEST, ImageReference, InvalidReference
 from vllm_fleet.diagnosis.crashes import container_statuses
@@ -39,6 +42,8 @@ class AuditedPod:
     is_live: bool = True
     is_tied: bool = False
     """Neither it nor a successor can go to another node."""
+    crash: Finding | None = None
+    """Why a container with a GPU is down. It quotes nothing from the log."""
 
 
 def audited_pod(manifest: Manifest) -> AuditedPod | None:
@@ -54,12 +59,13 @@ def audited_pod(manifest: Manifest) -> AuditedPod | None:
     if not (pod := gpu_pod(spec | running)):
         return None
     owner, node = owner_of_pod(metadata), spec.get("nodeName") or None
+    crash = _crash(spec, status)
     is_bare = (owner.kind, owner.name) == ("Pod", metadata["name"])
     if node and owner.kind == "DaemonSet":
         # Its affinity only names its node, and would tell every replica apart.
-        return AuditedPod(owner, _shared(replace(pod, affinity=EVERY_NODE)), node, is_tied=True)
+        return AuditedPod(owner, _shared(replace(pod, affinity=EVERY_NODE)), node, is_tied=True, crash=crash)
     return AuditedPod(
-        owner, _shared(pod), node, is_tied=bool(node) and (is_bare or _names_its_node(metadata))
+        owner, _shared(pod), node, is_tied=bool(node) and (is_bare or _names_its_node(metadata)), crash=crash
     )
 
 
@@ -154,6 +160,18 @@ class WorkloadInventory:
 def _shared(pod: GpuPod) -> GpuPod:
     """One record for all replicas."""
     return pod
+
+
+def _crash(spec: Manifest, status: Manifest) -> Finding | None:
+    """An error if its node cannot run the image, and a warning if its status shows no cause."""
+    names = {container.get("name") for container in gpu_containers(spec)}
+    if (crash := first_crash([each for each in container_statuses(status) if each["name"] in names])) is None:
+        return None
+    if (cause := crash.diagnosis.cause) is None:
+        message = "It has crashed there, and only the pool's declaration states the node's driver."
+        return warning(Code.POD_CRASHED, message, "See why with `vllm-fleet diagnose`.")
+    message = f"It has crashed there. {cause.summary}"
+    return Finding(code=cause.code, message=message, fix=cause.fix) if cause.learn == "Digest" else None
 
 
 def _digests(status: Manifest) -> dict[str, str]:

@@ -9,6 +9,7 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity, warning
 from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.affinity.selectors import selects
+from vllm_fleet.compat.nodes.declarations import DECLARED
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
 from vllm_fleet.util.text import some
 from vllm_fleet.workloads.audit.inventory import AuditedPod, Declaration
@@ -85,6 +86,7 @@ class Auditor:
     def _parts(self, pod_fit: PodFit, pods: Sequence[AuditedPod]) -> Iterator[RiskAssessment]:
         placed = [audited for audited in pods if self._stays(audited)]
         yield from self._where_they_are(pod_fit, placed)
+        yield from self._where_they_crash(pod_fit, placed)
         if movable := [audited for audited in pods if not audited.is_tied]:
             reach = self.index.reach(pod_fit.pod.selection)
             candidates = pod_fit.candidates(reach.fleet)
@@ -114,6 +116,23 @@ class Auditor:
             risk, verb = (Risk.MISPLACED, "is") if is_live else (Risk.AT_RISK, "would land")
             place = _place(node_class, names, len(names))
             yield _part(pod_fit.on(node_class), pod_fit, risk, f"A pod {verb} {place}")
+
+    def _where_they_crash(self, pod_fit: PodFit, placed: Iterable[AuditedPod]) -> Iterator[RiskAssessment]:
+        """A crash outweighs what labels and declarations say of a node."""
+        hosts: dict[tuple[NodeClass, Finding], set[str]] = defaultdict(set)
+        for audited in placed:
+            node = audited.node or ""
+            if audited.crash and node in self.index.class_of and node not in self.changed:
+                hosts[self.index.class_of[node], audited.crash].add(node)
+        for (node_class, crash), nodes in hosts.items():
+            if pod_fit.on(node_class).level is FitLevel.FAILS:
+                continue
+            message = f"A pod is {_place(node_class, sorted(nodes), len(nodes))}: {crash.message}"
+            reasons, driver = (crash.model_copy(update={"message": message}),), node_class.facts.driver
+            if crash.severity is Severity.ERROR:
+                yield RiskAssessment(Risk.MISPLACED, reasons, (node_class.pool.name,))
+            elif driver and driver.origin == DECLARED:
+                yield RiskAssessment(Risk.UNKNOWN, reasons)
 
     def _stays(self, audited: AuditedPod) -> bool:
         """A new driver means a drain or a reboot, after which the pod's affinity counts again."""
