@@ -827,6 +827,13 @@ spec:
                 minimum: 1
                 pattern: ^([0-9]+-?)*[a-z](-?[a-z0-9])*$
                 x-kubernetes-int-or-string: true
+              previousTargetPort:
+                description: The port that the Service goes back to if pods without targetPort have to serve again.
+                maxLength: 15
+                maximum: 65535
+                minimum: 1
+                pattern: ^([0-9]+-?)*[a-z](-?[a-z0-9])*$
+                x-kubernetes-int-or-string: true
               stable:
                 properties:
                   revision:

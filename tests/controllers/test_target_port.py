@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.objects import REVISION, TRAFFIC, is_ready, is_terminating, label, name_of
+from tests.cluster.objects import REVISION, TRAFFIC, is_ready, is_terminating, label, name_of, serves
 from tests.cluster.simulation import Simulation, digest_of
 from tests.crash import stories
 
@@ -111,7 +111,7 @@ def test_a_proxys_port_named_http_is_not_handed_to_vllm(stage):
     assert targets(stage) == {None: "auth"}
 
 
-def test_a_new_proxy_takes_over_once_no_revision_without_it_can_serve(stage):
+def test_a_new_proxy_takes_over_once_no_revision_without_it_serves(stage):
     chat = stories.deploy(stage, rollout=PAUSED, traffic=GATEWAY)
     chat.wait_phase("Healthy")
     old = chat.status["stable"]["revision"]
@@ -122,12 +122,49 @@ def test_a_new_proxy_takes_over_once_no_revision_without_it_can_serve(stage):
     assert targets(stage) == {None: "http", old: "http", new: "auth"}
 
     chat.command("promote", new)
-    stage.wait_for("the promotion", lambda: reason(chat) == "AwaitingTargetPort")
-    assert targets(stage)[None] == "http"
     wait_reachable(stage, chat, "Healthy")
-    stage.run(60)
-    assert targets(stage) == {None: "auth", new: "auth"}
+    assert targets(stage) == {None: "auth", old: "http", new: "auth"}
+
+    stage.run(660)
+    assert (targets(stage), chat.status.get("previousTargetPort")) == ({None: "auth", new: "auth"}, None)
     stage.assert_idle()
+
+
+@pytest.mark.parametrize("is_adopted", [False, True])
+@pytest.mark.parametrize("event", ["abort", "loss"])
+def test_the_service_gets_its_old_port_back_before_warm_pods_serve(event, is_adopted):
+    def look(_):
+        """After each write, which the operator does not survive."""
+        for pod in filter(serves, stage.api.list("Pod")):
+            ports = [port["name"] for port in pod["spec"]["containers"][0]["ports"]]
+            assert targets(stage)[None] in ports, name_of(pod)
+        return True
+
+    with Simulation() as stage:
+        stage.add_node("node", "r580")
+        if is_adopted:
+            their_service(stage, "http")
+        rollout = {"steps": [], "keepPrevious": "10m"}
+        chat = stories.deploy(stage, rollout=rollout, traffic={"service": {"adopt": is_adopted}})
+        chat.wait_phase("Healthy")
+        chat.edit(podTemplate=with_proxy(), traffic={"service": {"targetPort": "auth"}})
+        wait_reachable(stage, chat, "Healthy")
+        stage.run(5)
+        assert targets(stage) == {None: "auth"}
+
+        stage.is_fatal = look
+        if event == "abort":
+            chat.command("abort", chat.status["stable"]["revision"])
+        else:
+            lost = list(filter(serves, stage.api.list("Pod")))
+            stage.excuse_loss_of(lost, 20)
+            for pod in lost:
+                stage.api.delete("Pod", name_of(pod), stage.namespace)
+        stage.run(15)
+        assert (targets(stage), any(map(serves, stage.api.list("Pod")))) == ({None: "http"}, True)
+
+        stage.run(120)
+        assert targets(stage) == {None: "http" if event == "abort" else "auth"}
 
 
 @pytest.mark.parametrize(

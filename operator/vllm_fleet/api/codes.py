@@ -15,7 +15,6 @@ class Code(StrEnum):
     ARCHITECTURE_NOT_IN_IMAGE = "ArchitectureNotInImage"
     AWAITING_GATEWAY = "AwaitingGateway"
     AWAITING_MIGRATION = "AwaitingMigration"
-    AWAITING_TARGET_PORT = "AwaitingTargetPort"
     AWAITING_UNCORDON = "AwaitingUncordon"
     BROKEN_PIN = "BrokenPin"
     CANNOT_RETURN = "CannotReturn"

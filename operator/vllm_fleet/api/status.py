@@ -199,6 +199,8 @@ class Status(Model):
     """The Service's address within the cluster."""
     target_port: PortNameOrNumber | None = None
     """The pod's port that the Service leads to. Absent while that is vLLM's own, and is to stay so."""
+    previous_target_port: PortNameOrNumber | None = None
+    """The port that the Service goes back to if pods without targetPort have to serve again."""
     stable: RevisionStatus | None = None
     """The revision that serves."""
     target: RevisionStatus | None = None

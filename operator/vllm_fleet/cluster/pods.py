@@ -18,7 +18,7 @@ from vllm_fleet.cluster.devices import devices_held
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, first_crash, is_crash, pod_failure
 from vllm_fleet.cluster.quotas import QuotaUse, quota_use
 from vllm_fleet.compat.affinity.selectors import Terms
-from vllm_fleet.diagnosis.crashes import Crash, container_statuses, crash_of
+from vllm_fleet.diagnosis.crashes import Crash, container_statuses, crash_of, may_lack_vllm
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, has_middleware
 from vllm_fleet.manifests.metadata import TrafficState, controller_reference, traffic_state_of
 from vllm_fleet.manifests.resolved_revision import AFFINITY_ANNOTATION, node_selection
@@ -67,7 +67,9 @@ class PodInfo:
     awaits_log: bool = False
     """The crash's log is being read, so the pod must not go yet."""
     must_be_replaced: bool = False
-    """It cannot start with our middleware, which its replacement will not have."""
+    """It cannot start with our middleware or our order of containers, and its replacement will differ."""
+    held_up_by: str | None = None
+    """The container that keeps exiting, and that vLLM waits for."""
     unschedulable_on: Terms = ()
     """The nodes that it could use, while the scheduler finds no room on any."""
     quota_use: QuotaUse | None = None
@@ -99,8 +101,13 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
     containers = container_statuses(status)
     vllm: Manifest = next((container for container in containers if container["name"] == CONTAINER), {})
     ready = conditions.get("Ready", {}).get("status") == "True"
-    failure = None if ready else pod_failure(name, status, conditions, containers)
-    unready_since = conditions.get("Ready", {}).get("lastTransitionTime", "")
+    unready_since = conditions.get("Ready", {}).get("lastTransitionTime") or ""
+    early = [each for each in containers if vllm and may_lack_vllm(each, vllm, unready_since)]
+    is_initializing = ((vllm.get("state") or {}).get("waiting") or {}).get("reason") == "PodInitializing"
+    # Such a sidecar may still be backing off once vLLM answers, so it is left to the progress deadline.
+    at_fault = [each for each in containers if is_initializing or each not in early]
+    suspects = containers if vllm.get("ready") else at_fault
+    failure = None if ready else pod_failure(name, status, conditions, suspects)
     is_unschedulable = failure is not None and failure.code == UNSCHEDULABLE and not terminating
     ended = status.get("phase") in ("Succeeded", "Failed")
     return PodInfo(
@@ -116,7 +123,8 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
         ended=ended,
         gone_by=datetime.fromisoformat(metadata["deletionTimestamp"]) if terminating else None,
         restarts=vllm.get("restartCount", 0),
-        is_down_again=any(map(_keeps_ending, containers)),
+        is_down_again=any(map(_keeps_ending, at_fault)),
+        held_up_by=next((each["name"] for each in early if is_initializing and _keeps_ending(each)), None),
         load_seconds=_load_seconds(vllm, conditions["Ready"]) if ready else None,
         traffic=traffic_state_of(metadata),
         labelled_at=_time(annotations.get(LABELLED_AT_ANNOTATION)),
@@ -129,7 +137,7 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
         last_crash=crash_of(vllm) if vllm else None,
         digest=vllm.get("imageID", "").partition("@")[2] or None,
         failure=failure,
-        crash=first_crash(containers, unready_since) if failure and is_crash(failure) else None,
+        crash=first_crash(suspects, unready_since) if failure and is_crash(failure) else None,
         unschedulable_on=node_selection(spec) if is_unschedulable else (),
         quota_use=None if ended else quota_use(spec),
     )

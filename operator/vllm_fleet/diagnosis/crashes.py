@@ -104,6 +104,15 @@ def crash_of(container: Manifest, unready_since: str = "") -> Crash | None:
     )
 
 
+def may_lack_vllm(container: Manifest, vllm: Manifest, unready_since: str) -> bool:
+    """Whether it is a sidecar that has exited by itself before its pod was ever ready with this vLLM."""
+    state = container.get("state") or {}
+    ended = state.get("terminated") or (container.get("lastState") or {}).get("terminated")
+    started = ((vllm.get("state") or {}).get("running") or {}).get("startedAt")
+    has_exited = ended is not None and ended.get("reason", "Error") in ("Error", "Completed")
+    return has_exited and container["name"] != CONTAINER and not _was_ready(started, unready_since)
+
+
 def _was_ready(started: str | None, unready_since: str) -> bool:
     """A pod that has never been ready is unready since about its first start, and no model loads so fast."""
     if not (started and unready_since):

@@ -66,7 +66,7 @@ class Revision:
     model: ModelFacts | None = None
     """What the hub said then. It is not hashed either."""
     native_sidecars: bool = True
-    """False for one of release 42889e9, whose sidecars no rollout has seen start before vLLM. Not hashed."""
+    """False for one of release 42889e9, and once a sidecar has kept vLLM from starting. Not hashed."""
     rust_front_end: bool = False
     """Whether a pod's crash has shown that it runs vLLM's Rust front end. Not hashed."""
 

@@ -54,12 +54,6 @@ def _at_rest(observed: RolloutInput, current: RevisionState, *, is_first_install
     is_shared = any(each.serving for each in observed.revisions.values() if each is not current)
     if is_first_install or len(current.serving) < replicas or is_shared or not is_routed:
         return Health(Phase.PROGRESSING, Code.ROUTING_TRAFFIC, f"{count} Traffic is on its way to them.")
-    if (port := observed.target_port).in_force != port.wanted:
-        waiting = (
-            f"The Service leads to the port {port.in_force} until the revision that lacks {port.wanted} has"
-            " gone. Shorten spec.rollout.keepPrevious to switch sooner."
-        )
-        return Health(Phase.PROGRESSING, Code.AWAITING_TARGET_PORT, f"{count} {waiting}")
     return Health(Phase.HEALTHY, Code.SERVING, count)
 
 

@@ -110,7 +110,9 @@ class TargetPort:
     in_force: Target = PORT_NAME
     """The pod's port that the Service leads to."""
     wanted: Target = PORT_NAME
-    """Differs while a revision that may serve lacks it."""
+    """Differs while a revision that serves lacks it."""
+    previous: Target | None = None
+    """Where the Service led before, while a revision that needs that port could serve again."""
 
 
 @dataclass(frozen=True)

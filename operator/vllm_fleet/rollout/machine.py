@@ -35,7 +35,7 @@ class Decision:
     copy_settings: dict[str, str]
     """Of the pods that copy clients' requests, by name."""
     misplaced: frozenset[str]
-    """The pods to delete, so that their replacements go to other nodes, or start without the middleware."""
+    """The pods to delete, so that their replacements go to other nodes, or start in another way."""
     prefetch_nodes: tuple[str | None, ...]
     """Where the target's weights are, or were, fetched."""
     wake_at: datetime | None

@@ -15,6 +15,7 @@ from vllm_fleet.rollout.compatibility import no_eligible_node, pool_statuses, po
 from vllm_fleet.rollout.health import Health, assess
 from vllm_fleet.rollout.input import RevisionState, RolloutInput, TargetPort
 from vllm_fleet.rollout.state import RolloutState
+from vllm_fleet.rollout.traffic.target_port import target_port_for
 
 # A condition before it has its times: type, whether it holds (None: unknown), reason, message.
 _Claim = tuple[str, bool | None, str, str]
@@ -36,6 +37,7 @@ def next_status(state: RolloutState, desired: DesiredState, activity: Health | N
     )
     host = f"{deployment.service_name}.{deployment.metadata.namespace}.svc"
     unpinned = observed.wanted is not None and not observed.wanted.resolved.revision.digest
+    port = target_port_for(observed, names)
     return Status(
         observed_generation=generation,
         phase=health.phase,
@@ -49,7 +51,8 @@ def next_status(state: RolloutState, desired: DesiredState, activity: Health | N
         url=f"http://{host}:{observed.spec.traffic.service.port}"
         if observed.has_service
         else observed.status.url,
-        target_port=observed.target_port.in_force if observed.target_port != TargetPort() else None,
+        target_port=port.in_force if port != TargetPort() else None,
+        previous_target_port=port.previous,
         stable=stable_status,
         target=target_status,
         previous=previous_status,

@@ -1,10 +1,12 @@
 """Brings a deployment's children in line with a decision, in an order that keeps requests served."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from datetime import datetime
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.names import PORT_NAME
 from vllm_fleet.clients.kube.errors import Conflict, KubeError
 from vllm_fleet.controllers.api_errors import NotOurs, refusal
 from vllm_fleet.controllers.deployment.writer import Writer
@@ -27,6 +29,7 @@ class Applier:
         self._decision = decision
         self._writer = writer
         self._now = now
+        self._port = decision.status.target_port or PORT_NAME
         self._owner = observed.deployment.metadata
 
     async def record_revisions(self) -> None:
@@ -36,6 +39,8 @@ class Applier:
     async def run(self, *, with_service: bool, adoption: ServiceAdoption | None) -> None:
         """Traffic arrives before it leaves, and leaves before any pod does."""
         observed, decision = self._observed, self._decision
+        # A port that the Service goes back to comes first: the pods that are about to serve have no other.
+        is_back = with_service and self._port == observed.target_port.previous and await self._serve(adoption)
         if not await self._attempt("Pod", "", self._patch_pods()):
             return
         targets = {revision: revision_target(observed, revision) for revision in decision.revisions}
@@ -49,7 +54,7 @@ class Applier:
                 if pod.name in decision.misplaced:
                     await self._attempt("Pod", pod.name, self._writer.delete_pod(pod))
         await self._ensure(children.new_prefetch_jobs(observed, decision))
-        has_service = with_service and bool(decision.revisions) and await self._serve(adoption)
+        has_service = is_back or (with_service and bool(decision.revisions) and await self._serve(adoption))
         live = self._writer.children_of(observed.deployment)
         for child in children.obsolete(observed, decision, live, has_service=has_service):
             await self._attempt(child.kind, child.name, self._writer.delete(child))
@@ -64,7 +69,8 @@ class Applier:
         """Returns whether the Service now leads to our pods."""
         deployment = self._observed.deployment
         if adoption is None:
-            return await self._ensure([service(deployment, self._observed.target_port.in_force)])
+            return await self._ensure([service(deployment, self._port)])
+        adoption = replace(adoption, target_port=self._port)
         if adoption.is_in_force:
             return True
         is_due = children.is_adoption_due(self._observed, adoption)

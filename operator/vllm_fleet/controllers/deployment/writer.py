@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 
 import orjson
 
@@ -114,6 +115,10 @@ class Writer:
     async def adopt(self, adoption: ServiceAdoption) -> None:
         """Raises Conflict if the Service has changed since it was judged."""
         name, namespace = adoption.deployment.service_name, adoption.deployment.metadata.namespace
+        if "resourceVersion" not in adoption.service["metadata"]:  # It is ours already, and from the cache.
+            live = await self._kube.get(SERVICES, name, namespace)
+            if live is None or not (adoption := replace(adoption, service=live)).has_happened:
+                raise Conflict(f"the Service {name} is no longer ours")
         reply = await self._kube.patch(SERVICES, name, namespace, adoption.patch())
         self._cluster.children[SERVICES.kind].observe(reply)
 

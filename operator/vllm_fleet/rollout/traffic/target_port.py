@@ -1,8 +1,12 @@
 """Chooses the pod's port that the Services lead to. A lack of it is never made up for with vLLM's own."""
 
+from collections.abc import Container
+from dataclasses import replace
+
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.names import PORT_NAME
+from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.manifests.ports import Target, find_port
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.rollout.input import RevisionState, RolloutInput, TargetPort
@@ -20,24 +24,40 @@ def adopted_target_port(observed: RolloutInput, adoption: ServiceAdoption) -> Ta
 
 
 def _choose(observed: RolloutInput, current: Target | None, *, inherits: bool) -> TargetPort:
-    """The Service selects pods of any revision, so it takes a port once all that may serve have it."""
+    """The Service selects pods of any revision, so it takes a port once all that serve have it."""
     wanted = observed.spec.traffic.service.target_port or (current if inherits else None) or PORT_NAME
-    status = observed.status
-    returnable = {each.revision for each in (status.stable, status.previous) if each}
-    may_serve = (
-        each
-        for each in observed.revisions.values()
-        if each.pods or each.hash in returnable or each is observed.target
-    )
-    if current is None or all(_declares(each, wanted) for each in may_serve):
+    if current is None:
         return TargetPort(wanted, wanted)
-    return TargetPort(current, wanted)
+    status, revisions = observed.status, observed.revisions.values()
+    serving = [
+        each
+        for each in revisions
+        if each in (observed.stable, observed.target)
+        or any(pod.traffic is TrafficState.SERVING for pod in each.pods)
+    ]
+    ports = filter(None, (wanted, current, status.previous_target_port))
+    port = next((port for port in ports if all(_declares(each, port) for each in serving)), current)
+    previous = status.previous.revision if status.previous else None
+    if any(not _declares(each, port) for each in revisions if each.pods or each.hash == previous):
+        return TargetPort(port, wanted, status.previous_target_port if port == current else current)
+    has_gone_back = wanted != port == status.previous_target_port
+    return TargetPort(port, wanted, port if has_gone_back else None)
+
+
+def target_port_for(observed: RolloutInput, serving: Container[str]) -> TargetPort:
+    """The port for these replicas. It goes back if a decision gives traffic to any that lacks it."""
+    port = observed.target_port
+    lacking = (each for each in observed.revisions.values() if not _declares(each, port.in_force))
+    if port.previous and any(replica.name in serving for each in lacking for replica in each.replicas):
+        return replace(port, in_force=port.previous)
+    return port
 
 
 def revision_target(observed: RolloutInput, revision: str) -> Target:
     """Where the Service of one revision leads. It need not wait for the other revisions."""
     port = observed.target_port
-    return port.wanted if _declares(observed.revisions[revision], port.wanted) else port.in_force
+    ports = filter(None, (port.wanted, port.in_force, port.previous))
+    return next((each for each in ports if _declares(observed.revisions[revision], each)), port.in_force)
 
 
 def missing_target_port(observed: RolloutInput) -> Finding | None:
