@@ -1210,6 +1210,9 @@ spec:
                                 description: Those of them that took several times as long, with no queue to explain
                                   it.
                                 type: integer
+                              lateForOne:
+                                description: Late replies that were confined to one client. They are not among `timed`.
+                                type: integer
                               replySeconds:
                                 description: The time that the old build's good replies took, summed.
                                 type: number
@@ -1326,6 +1329,10 @@ spec:
                                 late:
                                   description: Those of them that took several times as long, with no queue to explain
                                     it.
+                                  type: integer
+                                lateForOne:
+                                  description: Late replies that were confined to one client. They are not among
+                                    `timed`.
                                   type: integer
                                 replySeconds:
                                   description: The time that the old build's good replies took, summed.
@@ -1648,6 +1655,9 @@ spec:
                                 description: Those of them that took several times as long, with no queue to explain
                                   it.
                                 type: integer
+                              lateForOne:
+                                description: Late replies that were confined to one client. They are not among `timed`.
+                                type: integer
                               replySeconds:
                                 description: The time that the old build's good replies took, summed.
                                 type: number
@@ -1764,6 +1774,10 @@ spec:
                                 late:
                                   description: Those of them that took several times as long, with no queue to explain
                                     it.
+                                  type: integer
+                                lateForOne:
+                                  description: Late replies that were confined to one client. They are not among
+                                    `timed`.
                                   type: integer
                                 replySeconds:
                                   description: The time that the old build's good replies took, summed.
@@ -1985,6 +1999,19 @@ spec:
                           - name
                           type: object
                         type: array
+                      unexplained:
+                        properties:
+                          settledSeconds:
+                            description: The time since the promotion, up to when counting began.
+                            type: number
+                          requests:
+                            description: Clients' latest few hundred.
+                            type: number
+                          failed:
+                            description: Those of them that failed, with no copy to show whose fault it was.
+                            type: number
+                        type: object
+                        description: 'Since the promotion: the failures that may be their clients'' doing.'
                       nodes:
                         description: 'The new pods'' nodes: the worst, and the rest together under an empty name.'
                         items:
@@ -2134,6 +2161,54 @@ spec:
                     - fix
                     type: object
                     description: Why the rollout waits for `vllm-fleet promote`, outside a pause step.
+                  suspect:
+                    properties:
+                      digest:
+                        description: The image that failed.
+                        type: string
+                      revision:
+                        description: Present if other settings could cure the failure. The exclusion then holds
+                          for this revision alone.
+                        type: string
+                      scope:
+                        enum:
+                        - Node
+                        description: Present if the one node is at fault, or may be, and not its class. It then
+                          lapses by itself.
+                        type: string
+                      nodeLabels:
+                        additionalProperties:
+                          type: string
+                        description: 'The class of node: those with all of these labels. For a single node, its
+                          hostname.'
+                        type: object
+                      node:
+                        description: Where it failed.
+                        type: string
+                      cause:
+                        description: The diagnosis, such as DriverTooOld, or NodeSuspected after a failed check.
+                        type: string
+                      evidence:
+                        description: The line that shows it.
+                        type: string
+                      fix:
+                        description: What to do about it.
+                        type: string
+                      learnedAt:
+                        description: When it was recorded.
+                        format: date-time
+                        type: string
+                    required:
+                    - digest
+                    - nodeLabels
+                    - node
+                    - cause
+                    - evidence
+                    - fix
+                    - learnedAt
+                    type: object
+                    description: A node that may have caused a failure. Another is tried once enough old pods are
+                      back to serve.
                   failure:
                     properties:
                       code:
@@ -2309,6 +2384,9 @@ spec:
                                 description: Those of them that took several times as long, with no queue to explain
                                   it.
                                 type: integer
+                              lateForOne:
+                                description: Late replies that were confined to one client. They are not among `timed`.
+                                type: integer
                               replySeconds:
                                 description: The time that the old build's good replies took, summed.
                                 type: number
@@ -2425,6 +2503,10 @@ spec:
                                 late:
                                   description: Those of them that took several times as long, with no queue to explain
                                     it.
+                                  type: integer
+                                lateForOne:
+                                  description: Late replies that were confined to one client. They are not among
+                                    `timed`.
                                   type: integer
                                 replySeconds:
                                   description: The time that the old build's good replies took, summed.
@@ -2747,6 +2829,9 @@ spec:
                                 description: Those of them that took several times as long, with no queue to explain
                                   it.
                                 type: integer
+                              lateForOne:
+                                description: Late replies that were confined to one client. They are not among `timed`.
+                                type: integer
                               replySeconds:
                                 description: The time that the old build's good replies took, summed.
                                 type: number
@@ -2863,6 +2948,10 @@ spec:
                                 late:
                                   description: Those of them that took several times as long, with no queue to explain
                                     it.
+                                  type: integer
+                                lateForOne:
+                                  description: Late replies that were confined to one client. They are not among
+                                    `timed`.
                                   type: integer
                                 replySeconds:
                                   description: The time that the old build's good replies took, summed.
@@ -3084,6 +3173,19 @@ spec:
                           - name
                           type: object
                         type: array
+                      unexplained:
+                        properties:
+                          settledSeconds:
+                            description: The time since the promotion, up to when counting began.
+                            type: number
+                          requests:
+                            description: Clients' latest few hundred.
+                            type: number
+                          failed:
+                            description: Those of them that failed, with no copy to show whose fault it was.
+                            type: number
+                        type: object
+                        description: 'Since the promotion: the failures that may be their clients'' doing.'
                       nodes:
                         description: 'The new pods'' nodes: the worst, and the rest together under an empty name.'
                         items:
@@ -3214,6 +3316,33 @@ spec:
                   previousIsBroken:
                     description: True if the previous revision failed its clients or computed garbage, so a return
                       cures nothing.
+                    type: boolean
+                  pause:
+                    properties:
+                      code:
+                        description: A stable name for the cause, such as DriverTooOld.
+                        type: string
+                      severity:
+                        enum:
+                        - Error
+                        - Warning
+                        type: string
+                        description: Error or Warning.
+                      message:
+                        description: What was found, what is needed, and where each fact came from.
+                        type: string
+                      fix:
+                        description: What to do about it.
+                        type: string
+                    required:
+                    - code
+                    - message
+                    - fix
+                    type: object
+                    description: What speaks against the stable revision without proving its fault. It prolongs
+                      keepPrevious.
+                  isAccepted:
+                    description: True once `promote` has overruled that. Only a proven fault counts from then on.
                     type: boolean
                 required:
                 - evidence

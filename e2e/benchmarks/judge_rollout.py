@@ -78,9 +78,12 @@ class Rollout:
 
     def run(self) -> Ending:
         verdict = self._take_steps()
-        result = Result.PASS if verdict.result is Result.RUNNING else verdict.result
+        at_last = Result.INCONCLUSIVE if verdict.doubt else Result.PASS
+        result = at_last if verdict.result is Result.RUNNING else verdict.result
         minutes = (self._cluster.now - _HISTORY_SECONDS) / 60
-        return Ending(result, verdict.message, self._cluster.harmed, self._was_promoted, minutes)
+        return Ending(
+            result, verdict.doubt or verdict.message, self._cluster.harmed, self._was_promoted, minutes
+        )
 
     def _take_steps(self) -> AnalysisResult:
         """Like the operator, it tries another node once if a failure names one."""

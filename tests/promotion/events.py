@@ -101,6 +101,14 @@ def edit(**spec):
     return lambda scene: scene.chat.edit(**spec)
 
 
+def command(action):
+    return lambda scene: scene.chat.command(action, scene.status["stable"]["revision"])
+
+
+def paused(scene):
+    return scene.status["phase"] == "Paused"
+
+
 def delay_volumes(seconds):
     return lambda scene: setattr(scene.stage.kubelet, "volume_seconds", seconds)
 

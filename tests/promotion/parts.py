@@ -66,6 +66,7 @@ def daily_cycle(seconds):
 
 ALL_PASSED = passed("smoke", "outputs", "errorRate", "ttft", "interTokenLatency")
 UNPROVEN = passed("outputs", "ttft", errorRate="Warn", says="nothing shows that the old build would")
+UNDECIDED = Evidence("AnalysisInconclusive", {"errorRate": "Inconclusive"}, "After its promotion")
 LATENCY = "ttft|interTokenLatency|e2eLatency"
 GARBAGE = {"LAB_FAULT": "garbage"}
 NO_LOGPROBS = Defect(answers(400), containing('logprobs"'))

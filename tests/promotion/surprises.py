@@ -47,10 +47,10 @@ _POISON_COMES = e.after_promotion(e.add_client(Client(_some_poison, rate=1)))
 
 ROWS = [
     # With no old pod to ask.
-    _good("gets requests that fail on any build after the promotion, with no spare GPU", p.UNPROVEN, gpus=[2],
+    _good("gets requests that fail on any build after the promotion, with no spare GPU", p.UNDECIDED, gpus=[2],
           old=replace(_POISONED, spec=_NO_SPARE_GPU), new=_POISONED, events=_POISON_COMES),
     Row("has half of one client's requests rejected after the promotion, with no old pod to ask", PROMOTED,
-        p.UNPROVEN, gpus=[1, 1], old=Build(spec=_NO_SPARE_GPU), events=_REJECTS_HALF, harmed=None,
+        p.UNDECIDED, gpus=[1, 1], old=Build(spec=_NO_SPARE_GPU), events=_REJECTS_HALF, harmed=None,
         afterwards=300),
     _bad("fails a third of several clients' requests after the promotion, with no spare GPU",
          p.after_promotion(),

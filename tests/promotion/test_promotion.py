@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.promotion import features, further, interplay, lookalikes, reported, surprises
+from tests.promotion import features, further, interplay, lookalikes, reported, surprises, undecided
 from tests.promotion.row import HELD, ROLLED_BACK
 from tests.promotion.scene import played
 
@@ -28,6 +28,7 @@ TABLE = [
         + lookalikes.ROWS
         + features.ROWS
         + surprises.ROWS
+        + undecided.ROWS
     ),
 ]
 

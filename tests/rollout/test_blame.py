@@ -90,11 +90,59 @@ def test_a_canary_that_crashes_for_no_known_cause_waits_for_room_on_another_node
     assert nodes_of(chat.until_phase("Healthy"), "new") == ["good"]
 
 
-def test_a_slow_canary_is_rolled_back_if_it_can_run_on_no_other_node(cluster):
-    chat = upgrading(cluster, {"x": 1})
+@pytest.mark.parametrize("error", [None, "Segmentation fault"])
+def test_a_canary_that_fails_on_its_only_node_waits_for_another(cluster, error):
+    chat = upgrading(cluster, {"x": 1}, error)
     cluster.cordon("o")
 
-    assert "on node x." in chat.until_phase("RolledBack", "VerificationFailed").status.message
+    assert "whether this is the build's fault" in chat.until_phase("Blocked").run(4000).status.message
+    assert (chat.serving, chat.status.rollbacks) == ({"old": 1}, None)
+
+    add_nodes(cluster, {"good": 1})
+    assert nodes_of(chat.until_phase("Healthy"), "new") == ["good"]
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"), [(None, "VerificationFailed"), ("Segmentation fault", "PodCrashed")]
+)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_it_is_rolled_back_if_the_old_build_works_on_that_node(cluster, error, reason, in_place):
+    add_nodes(cluster, {"x": 1 if in_place else 2})
+    rollout = {"steps": STEPS, "allowDowntime": True, "maxUnavailable": 1}
+    chat = serving(cluster, {}, replicas=1, rollout=rollout)
+    cluster.verify = slow_on_x
+    cluster.kubelet.fail_on("new", "x", error)
+    chat.edit(image="new")
+
+    assert "on node x." in chat.until_phase("RolledBack", reason).status.message
+
+
+def test_a_pod_that_never_starts_is_tried_on_another_node_before_the_deadline_counts(cluster):
+    chat = serving(cluster, {"a1": 4, "a2": 4}, replicas=1, rollout={"progressDeadline": "5m"})
+    chat.edit(image="stuck")
+    [first] = nodes_of(chat.run(60), "stuck")
+
+    assert nodes_of(chat.run(400), "stuck") not in ([], [first])
+    chat.until_phase("RolledBack", "ProgressDeadlineExceeded")
+
+
+def test_with_too_few_old_pods_those_come_back_before_another_node_is_tried(cluster):
+    add_nodes(cluster, {"o": 1, "x": 4})
+    steps = [{"weight": 75}, {"pause": {"duration": "5m"}}, {"verify": {}}]
+    chat = serving(cluster, {}, replicas=4, rollout={"steps": steps})
+    cluster.verify = slow_on_x
+    chat.edit(image="new")
+    chat.until_step(2)
+    cluster.verify = lambda pod: Check(name="benchmark", result=Result.FAIL, message="Slow.", node="x")
+
+    assert "Node x may have caused this" in chat.until_phase("Blocked", "NodeSuspected").status.message
+    assert chat.until_phase("Blocked", "NotEnoughGPUs").settle().serving == {"old": 4}
+    assert all(sum(serves.values()) >= 4 for serves, _ in chat.trace[chat.trace.index(({"old": 4}, 4)) :])
+
+    cluster.verify = slow_on_x
+    add_nodes(cluster, {"good": 4})
+    assert "x" not in nodes_of(chat.until_phase("Healthy"), "new")
+    assert chat.status.rollbacks is None
 
 
 def test_a_cause_that_no_node_cures_is_not_tried_twice(cluster):

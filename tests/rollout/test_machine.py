@@ -230,7 +230,7 @@ def test_pause_stops_the_deadline_and_promote_resumes_the_same_step(cluster):
     assert chat.command("promote").message == "Resumed."
 
     assert (chat.run(50).status.phase, chat.status.rollout.step) == ("Progressing", 0)
-    assert chat.run(20).status.phase == "RolledBack"
+    assert "No progress for 2m" in chat.run(20).status.learned[0].evidence
 
 
 def test_a_paused_spec_starts_nothing_and_refuses_promote(cluster):

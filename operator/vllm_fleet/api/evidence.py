@@ -103,6 +103,8 @@ class Tally(Model):
     """Good replies that were held against the old build's usual time."""
     late: int = 0
     """Those of them that took several times as long, with no queue to explain it."""
+    late_for_one: int = 0
+    """Late replies that were confined to one client. They are not among `timed`."""
     reply_seconds: float = 0
     """The time that the old build's good replies took, summed."""
     reply_steps: int = 0
@@ -133,6 +135,15 @@ class Window(Model):
     """To the old pods, in the same time."""
     stable_failed: int = 0
     """Those of them that failed."""
+
+
+class RecentFailures(Model):
+    settled_seconds: float = 0
+    """The time since the promotion, up to when counting began."""
+    requests: float = 0
+    """Clients' latest few hundred."""
+    failed: float = 0
+    """Those of them that failed, with no copy to show whose fault it was."""
 
 
 class NodeTally(Model):
@@ -256,6 +267,8 @@ class Evidence(Model):
     """The new revision's pods."""
     windows: list[Window] = Field(default=[])
     """Runs of failures that have not died down."""
+    unexplained: RecentFailures | None = None
+    """Since the promotion: the failures that may be their clients' doing."""
     nodes: list[NodeTally] = Field(default=[])
     """The new pods' nodes: the worst, and the rest together under an empty name."""
     stable_nodes: list[NodeTally] = Field(default=[])

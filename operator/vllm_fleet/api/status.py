@@ -137,6 +137,8 @@ class RolloutStatus(Model):
     """True while the old revision fails most of the requests that the new one serves."""
     pause: Finding | None = None
     """Why the rollout waits for `vllm-fleet promote`, outside a pause step."""
+    suspect: NodeExclusion | None = None
+    """A node that may have caused a failure. Another is tried once enough old pods are back to serve."""
     failure: Finding | None = None
     """Why it was rolled back."""
 
@@ -148,6 +150,10 @@ class Promotion(Model):
     """From when the stable revision's pods count."""
     previous_is_broken: bool | None = None
     """True if the previous revision failed its clients or computed garbage, so a return cures nothing."""
+    pause: Finding | None = None
+    """What speaks against the stable revision without proving its fault. It prolongs keepPrevious."""
+    is_accepted: bool | None = None
+    """True once `promote` has overruled that. Only a proven fault counts from then on."""
 
 
 class RouteStatus(Model):

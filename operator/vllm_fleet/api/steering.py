@@ -39,8 +39,9 @@ def revision_for(action: Action, status: Status) -> str | None:
     """None if the command has nothing to act on."""
     if status.target:
         return status.target.revision
-    applies = (action is Action.ABORT and status.previous) or (action is Action.RETRY and status.learned)
-    return status.stable.revision if applies and status.stable else None
+    is_paused = status.promotion and status.promotion.pause
+    applies = {Action.ABORT: status.previous, Action.RETRY: status.learned, Action.PROMOTE: is_paused}
+    return status.stable.revision if applies.get(action) and status.stable else None
 
 
 def last_good_revision(status: Status) -> str | None:

@@ -64,6 +64,8 @@ def rollout_blocker(state: RolloutState) -> Health | None:
     assert target
     if observed.spec.rollout.paused:
         return _SPEC_PAUSED
+    if suspect := state.current.suspect:
+        return _awaiting_old_pods(suspect)
     if state.current.pause:
         return Health.because(Phase.PAUSED, state.current.pause)
     if observed.spec.replicas == 0 and state.step:
@@ -77,6 +79,11 @@ def rollout_blocker(state: RolloutState) -> Health | None:
     ):
         return Health.because(Phase.BLOCKED, cause)
     return _failed_probe(state)
+
+
+def _awaiting_old_pods(suspect: NodeExclusion) -> Health:
+    message = f"Node {suspect.node} may have caused this: {suspect.evidence}"
+    return Health(Phase.BLOCKED, suspect.cause, f"{message} Another is tried once the old pods are back.")
 
 
 def _shortfall(state: RolloutState, target: RevisionState) -> Finding | None:

@@ -92,7 +92,8 @@ def _is_paused_from_outside(state: RolloutState) -> bool:
 
 
 def _is_inconclusive(state: RolloutState) -> bool:
-    return state.current.pause is not None and not _is_paused_from_outside(state)
+    is_paused = state.current.pause is not None and not _is_paused_from_outside(state)
+    return is_paused or state.current.suspect is not None
 
 
 def _pause(state: RolloutState, command: Command) -> str:
@@ -102,6 +103,9 @@ def _pause(state: RolloutState, command: Command) -> str:
 
 
 def _promote(state: RolloutState, command: Command) -> str:
+    if state.promotion_pause and state.stable and state.stable.hash == command.revision:
+        state.update_promotion(pause=None, is_accepted=True)
+        return f"Keeping revision {command.revision}."
     _require_unpaused(state)
     held_by, wanted = state.held_by, state.observed.wanted
     if held_by and wanted and wanted.hash == command.revision:

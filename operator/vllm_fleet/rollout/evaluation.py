@@ -8,15 +8,14 @@ from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cluster.pods import PodInfo
-from vllm_fleet.rollout.analysis import evaluate
-from vllm_fleet.rollout.analysis.errors import is_in_doubt
+from vllm_fleet.rollout.analysis import AnalysisResult, evaluate
 from vllm_fleet.rollout.analysis.observer import NO_NEW_POD
 from vllm_fleet.rollout.analysis.stage import AnalysisMode
 from vllm_fleet.rollout.due_checks import Monitoring, due_monitoring, old_pods
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.nodes import blame
-from vllm_fleet.rollout.nodes.exclusions import is_misplaced
+from vllm_fleet.rollout.nodes.exclusions import exclusions_of, is_misplaced
 from vllm_fleet.rollout.old_pods import OldPods
 from vllm_fleet.rollout.state import RolloutState
 
@@ -31,6 +30,9 @@ def evaluate_target(state: RolloutState) -> bool:
     """Rolls back on a failure, even in a blocked rollout. Returns whether the step's checks passed."""
     target = state.target
     assert target
+    if state.current.suspect:
+        blame.resume_when_covered(state)
+        return False
     if crashed := next((pod for pod in target.pods if _fails_the_build(state, target, pod)), None):
         assert crashed.failure
         why = (
@@ -54,8 +56,10 @@ def evaluate_target(state: RolloutState) -> bool:
 def evaluate_promoted(state: RolloutState) -> Health | None:
     """Within keepPrevious a build still goes back. If it cannot, the result says why."""
     observed, stable, previous = state.observed, state.stable, state.previous
-    if not (stable and previous) or (failure := _failure_since_promotion(state, stable, previous)) is None:
+    if not (stable and previous):
         return None
+    if (failure := _failure_since_promotion(state, stable, previous)) is None:
+        return Health.because(Phase.PAUSED, pause) if (pause := state.promotion_pause) else None
     if state.previous_is_broken and stable.ready:
         why_not = "The previous revision was broken, so it stays. `abort` goes back all the same."
     elif obstacle := state.obstacle_to_return(previous):
@@ -80,17 +84,36 @@ def _failure_since_promotion(
     monitoring = due_monitoring(state)
     if not (monitoring and observed.observation and state.promotion) or state.moved:
         return None
-    state.promotion = state.promotion.model_copy(update={"evidence": observed.observation.evidence})
+    state.update_promotion(evidence=observed.observation.evidence)
     analysis = evaluate(observed.observation.evidence, monitoring.stage)
     if analysis.result is not Result.FAIL:
-        evidence = observed.observation.evidence
-        doubts = {"errorRate": is_in_doubt(evidence, monitoring.stage), "restarts": evidence.target.restarts}
-        state.record(check for check in analysis.checks if doubts.get(check.name))
+        if analysis.result is not Result.ERROR:
+            _note_doubts(state, analysis)
         return None
     message = f"After its promotion: {_whole(analysis.message)}"
     return blame.assign(
         state, stable, analysis.checks, Finding(code=Code.ANALYSIS_FAILED, message=message, fix="")
     )
+
+
+def _note_doubts(state: RolloutState, analysis: AnalysisResult) -> None:
+    """What the last step found stays on record, unless there is something worse to say."""
+    assert state.promotion
+    if state.promotion.is_accepted:
+        return
+    state.record(
+        check
+        for check in analysis.checks
+        if (check.name in ("errorRate", "restarts") and check.result is not Result.PASS)
+        or (check.name == "errorRate" and state.promotion.pause)
+    )
+    pause = Finding(
+        code=Code.ANALYSIS_INCONCLUSIVE,
+        severity=Severity.WARNING,
+        message=f"After its promotion: {_whole(analysis.doubt)}",
+        fix="The previous revision is kept until that stops. Decide with `promote` or `abort`.",
+    )
+    state.update_promotion(pause=pause if analysis.doubt else None)
 
 
 def _is_down_for_its_nodes(observed: RolloutInput, revision: RevisionState) -> bool:
@@ -104,7 +127,8 @@ def _fails_the_build(state: RolloutState, target: RevisionState, pod: PodInfo) -
     if pod.crash and pod.crash.is_node_fault:
         return False
     if is_misplaced(state.observed, target, pod, state.learned):
-        return not target.resolved.has_eligible_node and pod.node not in target.suspected_nodes
+        is_one_node = any(each.node == pod.node for each in exclusions_of(target, state.learned))
+        return not (target.resolved.has_eligible_node or is_one_node)
     return pod.crash_loops
 
 

@@ -146,9 +146,9 @@ def _lacks_gpus(blocker: Health | None) -> bool:
 def _desired_state(state: RolloutState, goal: StepTarget) -> DesiredState:
     revisions = state.observed.revisions.values()
     if state.stable:
-        active = ActiveRevisions(
-            revisions, state.stable, state.target, state.previous, state.previous_is_broken
-        )
+        # As in a rollback, the pods of a suspended target make way for the old ones.
+        target = state.target if state.target and not state.current.suspect else None
+        active = ActiveRevisions(revisions, state.stable, target, state.previous, state.previous_is_broken)
     elif state.target:
         active = ActiveRevisions(revisions, state.target)
     else:

@@ -46,7 +46,8 @@ class RolloutState:
             self.stable = self._whatever_serves()
             if self.stable and not self.history:  # `undo` finds its target by the promotions.
                 self.history = [self._entry(self.stable, Outcome.PROMOTED)]
-        if self.previous and observed.now >= self.previous_expiry + self._time_for_last_look:
+        is_overdue = self.previous and observed.now >= self.previous_expiry + self._time_for_last_look
+        if is_overdue and not self.promotion_pause:
             self.previous = None
         if self.rollout and observed.spec.rollout.steps is None:
             self._upgrade_default_steps()
@@ -95,8 +96,16 @@ class RolloutState:
         is_judged = self.promotion is not None and self.target is None
         return timedelta(seconds=seconds(self.spec.rollout.keep_previous) if is_judged else 0)
 
+    @property
+    def promotion_pause(self) -> Finding | None:
+        return self.promotion.pause if self.promotion and self.previous and not self.target else None
+
+    def update_promotion(self, **changes: Any) -> None:
+        assert self.promotion
+        self.promotion = self.promotion.model_copy(update=changes)
+
     def release_previous(self) -> None:
-        if self.now >= self.previous_expiry:
+        if self.now >= self.previous_expiry and not self.promotion_pause:
             self.previous = None
 
     @property
@@ -179,6 +188,7 @@ class RolloutState:
             step_started_at=self.now,
             step_clock=StepClock(),
             pause=None,
+            suspect=None,
         )
         if evidence := self.current.evidence:
             self.update(evidence=next_step(evidence))
@@ -195,8 +205,7 @@ class RolloutState:
             self.go_to(self.current.step if step is None else step)
             self.update(pause=pause)
         elif self.promotion:
-            fresh = {"evidence": without_target(self.promotion.evidence), "since": self.now}
-            self.promotion = self.promotion.model_copy(update=fresh)
+            self.update_promotion(evidence=without_target(self.promotion.evidence), since=self.now)
 
     def follow_edited_steps(self) -> None:
         """Goes back to the first edited step that it has reached. The final move is not undone."""
@@ -220,8 +229,8 @@ class RolloutState:
         evidence = None if self.current.skip_steps else self.current.evidence
         self._finish(self.target, Outcome.PROMOTED)
         self.previous, self.stable, self.target = self.stable, self.target, None
-        self.release_previous()
         self.promotion = None
+        self.release_previous()
         if evidence:
             self.promotion = Promotion(
                 evidence=after_promotion(evidence),
@@ -265,7 +274,7 @@ class RolloutState:
         if cause:
             self.rollbacks[cause.code] = self.rollbacks.get(cause.code, 0) + 1
         self.update(finished_at=self.now, failure=cause, step_clock=StepClock())
-        self.update(pause=None, evidence=None, achieved_weight=None)
+        self.update(pause=None, suspect=None, evidence=None, achieved_weight=None)
 
     def _entry(self, revision: RevisionState, outcome: Outcome, cause: Finding | None = None) -> HistoryEntry:
         now, record = self.now, revision.resolved.revision

@@ -133,12 +133,8 @@ def _enforce_deadline(state: RolloutState) -> None:
         message = f"No progress for {deadline}: {_pod_count(state)} {cause.message if cause else ''}"
         fix = "If the model needs longer to load, raise spec.rollout.progressDeadline."
         failure = Finding(code=Code.PROGRESS_DEADLINE_EXCEEDED, message=message.strip(), fix=fix)
-        # Pods that are ready on other nodes show that the build can start.
         stuck, *others = {pod.node for pod in target.pods if not pod.ready} or {None}
-        starts_elsewhere = any(stuck not in replica.nodes for replica in target.serving)
-        if not (
-            stuck and not others and starts_elsewhere and try_another_node(state, target, stuck, failure)
-        ):
+        if not (stuck and not others and try_another_node(state, target, stuck, failure)):
             state.roll_back(failure)
 
 

@@ -46,6 +46,8 @@ class Activity:
     """By what the client got."""
     errors: int = 0
     """Failures that a node can cause."""
+    unmirrored: int = 0
+    """Failures that may be their clients' doing, and that no copy explains."""
     samples: defaultdict[str, list[Sample]] = field(default_factory=lambda: defaultdict(list))
     """By the name of a side's `Latency`."""
     first_tokens: list[float] = field(default_factory=list)

@@ -2,7 +2,7 @@
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.evidence import Evidence
-from vllm_fleet.rollout.analysis import windows
+from vllm_fleet.rollout.analysis import unexplained, windows
 from vllm_fleet.rollout.analysis.activity import METRICS
 from vllm_fleet.rollout.analysis.confidence import FAR_APART, ONE_LOOK, Share
 from vllm_fleet.rollout.analysis.nodes import failing_node
@@ -62,6 +62,7 @@ def error_rate(evidence: Evidence, stage: Stage, progress: StepProgress) -> Chec
     if progress.is_wait_over and (likely := next(filter(_fails_at_last, runs), None)):
         return _failure(evidence, likely, runs, limit, "95 %")
     old, new = (_of_all(windows.shares(side)) for side in (evidence.stable, evidence.target))
+    late = None if may_be_late else unexplained.lateness(evidence, limit)
     tools = missing_tool_calls(evidence, stage) if limit < 1 else None
     brief = one_word_replies(evidence) if limit < 1 else None
     worse = worse_replies(evidence, stage)
@@ -69,7 +70,13 @@ def error_rate(evidence: Evidence, stage: Stage, progress: StepProgress) -> Chec
         return _check(old, new, *tools)
     if worse and worse[0] is Result.FAIL:
         return _check(old, new, *worse)
+    if stage.mode is AnalysisMode.PROMOTED:
+        differs = worse[1] if worse and worse[0] is Result.INCONCLUSIVE else None
+        if doubt := unexplained.failures(evidence, limit) or late or differs:
+            return _check(old, new, Result.INCONCLUSIVE, doubt)
+        return _check(old, new, *_since_promotion(evidence, limit, new))
     verdict = _doubt(evidence, runs, limit, progress) or _futility(evidence, limit)
+    verdict = verdict or ((Result.INCONCLUSIVE, late) if late else None)
     verdict = (
         verdict or _hidden_rejections(evidence, stage) or _sufficiency(evidence, stage, progress, old, new)
     )
@@ -96,23 +103,19 @@ def _of_one_client(
         is_open |= stage.by_gateway
         result = Result.INCONCLUSIVE if is_open and stage.mode.is_timed else Result.WARN
         return result, f"{_found(disputed)}, mostly one client's, and the old build rejected fewer"
-    return (Result.WARN, unproven) if (unproven := _unproven(evidence, stage)) else None
+    return _unproven(clients.unproven)
 
 
-def _unproven(evidence: Evidence, stage: Stage) -> str | None:
+def _since_promotion(evidence: Evidence, limit: float, failed: Share) -> tuple[Result, str]:
+    old, new = (windows.shares(side)[REJECTED] for side in (evidence.stable, evidence.target))
+    rejected = round(new.bad) * new.surely_above(windows.limit_beside(old, limit))
+    return _unproven(evidence.target.clients.unproven + rejected) or (Result.PASS, _failed(failed))
+
+
+def _unproven(count: int) -> tuple[Result, str] | None:
     """Failures that may be their clients' doing."""
-    limit, count = stage.thresholds.max_error_rate, evidence.target.clients.unproven
-    if stage.mode is AnalysisMode.PROMOTED:
-        old, new = (windows.shares(side)[REJECTED] for side in (evidence.stable, evidence.target))
-        count += round(new.bad) * new.surely_above(windows.limit_beside(old, limit))
-    return (
-        f"{count} requests failed, and nothing shows that the old build would serve them" if count else None
-    )
-
-
-def is_in_doubt(evidence: Evidence, stage: Stage) -> bool:
-    """Whether something after the promotion is worth a warning."""
-    return bool(_unproven(evidence, stage) or worse_replies(evidence, stage))
+    found = f"{count} requests failed, and nothing shows that the old build would serve them"
+    return (Result.WARN, found) if count else None
 
 
 def needs_more_requests(evidence: Evidence, stage: Stage) -> bool:
@@ -229,7 +232,7 @@ def _sufficiency(
         if stage.mode is AnalysisMode.SHADOW:
             return Result.SKIPPED, "no copy says anything about the build"
         return Result.INCONCLUSIVE, "the new pods have answered no request"
-    found = f"{new.bad:.0f} of {new.total:.0f} requests failed ({percent(new.rate)})"
+    found = _failed(new)
     ruled_out = windows.limit_beside(old, limit) + _MARGIN
     if stage.is_last and progress.has_clients and limit < 1:
         is_enough = clients.total >= WANTED_CLIENTS and clients.likely_below(ruled_out)
@@ -249,6 +252,10 @@ def _sufficiency(
 
 def _of_all(shares: dict[str, Share]) -> Share:
     return shares[FAILED] + shares[SYNTHETIC]
+
+
+def _failed(share: Share) -> str:
+    return f"{share.bad:.0f} of {share.total:.0f} requests failed ({percent(share.rate)})"
 
 
 def _found(run: FailureRun) -> str:

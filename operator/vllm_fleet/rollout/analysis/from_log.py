@@ -16,6 +16,7 @@ _WHAT = {
     ReplyOutcome.CRASHED: "were lost in a crash",
 }
 _UNCOPYABLE = (NotCopied.TOO_LARGE, NotCopied.SIDE_EFFECTS)
+_UNDECIDED = (Fault.REJECTED, Fault.TIMED_OUT, Fault.DISPUTED, Fault.UNPROVEN)
 
 
 class LogReader:
@@ -77,15 +78,18 @@ class LogReader:
                 continue  # A copy is counted by its sender, beside the original.
             is_known = self._faults.served_by_old_build(kind) is not None
             if not request.is_inference:
-                _count(
-                    activity, kind, request.reply, self._without_model(request) if is_known else Fault.EXCUSED
-                )
+                fault = self._without_model(request) if is_known else Fault.EXCUSED
+                _count(activity, kind, request.reply, fault)
                 continue
             fault, old_fault = self._faults.of_new_pod(request, callers)
             _count(activity, kind, request.reply, fault)
             self._count_unpaired(request, kind, activity, is_new=True)
             is_late = self._is_late(request, kind)
-            if is_late is not None and not (is_late and callers.stands_out(request.client, "late")):
+            is_mirrored = request.other or request.not_copied is NotCopied.BUSY
+            activity.unmirrored += fault in _UNDECIDED and not is_mirrored
+            if is_late and callers.stands_out(request.client, "late"):
+                activity.kinds[ANY_KIND]["late_for_one"] += 1
+            elif is_late is not None:
                 activity.kinds[ANY_KIND].update(timed=1, late=int(is_late))
                 activity.errors += is_late
             if warm and request.other:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vllm_fleet.api.base import seconds as seconds_of
 from vllm_fleet.api.evidence import Evidence, Side
-from vllm_fleet.rollout.analysis import accumulate, drift, slow_old_nodes, windows
+from vllm_fleet.rollout.analysis import accumulate, drift, slow_old_nodes, unexplained, windows
 from vllm_fleet.rollout.analysis.activity import METRICS, REQUEST_LOG, Activity, Scrape
 from vllm_fleet.rollout.analysis.pods import Pods, Round, digest, position
 from vllm_fleet.rollout.analysis.stage import AnalysisMode, Schedule, Stage
@@ -127,6 +127,7 @@ class Observer:
                 "stable_nodes": stable_nodes,
                 "drift": drifts,
                 "kind_drift": kind_drift,
+                "unexplained": unexplained.follow(before, new.activities, elapsed) if warm_pods else None,
                 "copies": before.copies + copies.copies,
                 "not_copied": accumulate.add_reasons(before.not_copied, [copies.not_copied]),
                 "failures": accumulate.add_reasons(

@@ -166,7 +166,7 @@ def _result(name: str, old: Tally, new: Tally, evidence: Evidence, stage: Stage)
     may_be_cure = difference.opposite and 2 * getattr(old, difference.opposite) >= count
     has_cause = not (stage.same_weights or difference.is_slowness)
     if may_be_cure or has_cause or count <= difference.fails_over * new.pairs:
-        return Result.INCONCLUSIVE if stage.mode.is_timed else Result.WARN
+        return Result.INCONCLUSIVE
     return Result.FAIL
 
 

@@ -46,7 +46,8 @@ class Reporting:
         self.verdict = evaluate(evidence, self._stage)
         # These cannot be read again once the pod has gone.
         pods = [(cursor.pod, cursor.state, cursor.restarts) for cursor in evidence.target.cursors]
-        return self.verdict.result, evidence.problem, evidence.source, bool(evidence.stable.cursors), pods
+        verdict = self.verdict.result, bool(self.verdict.doubt)
+        return verdict, evidence.problem, evidence.source, bool(evidence.stable.cursors), pods
 
     def _is_lively(self, observation: Observation) -> bool:
         reported = self._reported

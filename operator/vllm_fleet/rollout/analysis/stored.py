@@ -20,6 +20,8 @@ def damage(evidence: Evidence) -> str | None:
     for window in evidence.windows:
         amounts += [window.under_way, window.failed, window.requests - window.failed]
         amounts += [window.stable_failed, window.stable_requests - window.stable_failed]
+    if recent := evidence.unexplained:
+        amounts += [recent.settled_seconds, recent.failed, recent.requests - recent.failed]
     for node in (*evidence.nodes, *evidence.stable_nodes):
         amounts += [node.requests, node.errors, node.samples, 100 - abs(node.slowdown)]
     for drift in evidence.drift:

@@ -24,6 +24,8 @@ class AnalysisResult:
     message: str
     locks_clients_out: bool = False
     """The new pods refuse an API key that the old ones accept."""
+    doubt: str = ""
+    """After the promotion: what speaks against the build, without proving its fault."""
 
 
 def evaluate(evidence: Evidence, stage: Stage) -> AnalysisResult:
@@ -40,12 +42,14 @@ def evaluate(evidence: Evidence, stage: Stage) -> AnalysisResult:
         return AnalysisResult(Result.FAIL, _settled(checks, Result.SKIPPED), failures)
     if error := evidence.problem or _summary(checks, Result.ERROR):
         return AnalysisResult(Result.ERROR, _settled(checks, Result.RUNNING), error)
-    if stage.mode is AnalysisMode.ANALYZE and locks_clients_out(
-        evidence, stage
-    ):  # More time would only do harm.
-        (errors,) = (check for check in checks if check.name == "errorRate")
-        settled = [check if check is errors else _settled([check], Result.RUNNING)[0] for check in checks]
+    (errors,) = (check for check in checks if check.name == "errorRate")
+    settled = [check if check is errors else _settled([check], Result.RUNNING)[0] for check in checks]
+    if stage.mode is AnalysisMode.ANALYZE and locks_clients_out(evidence, stage):
+        # More time would only do harm.
         return AnalysisResult(Result.INCONCLUSIVE, settled, _summary([errors], errors.result), True)
+    if stage.mode is AnalysisMode.PROMOTED:
+        doubt = _summary([errors], Result.INCONCLUSIVE)
+        return AnalysisResult(Result.RUNNING, settled, _doing(evidence, stage), doubt=doubt)
     if not progress.is_over:
         return AnalysisResult(Result.RUNNING, _settled(checks, Result.RUNNING), _doing(evidence, stage))
     doubts, waits = _summary(checks, Result.INCONCLUSIVE), _summary(checks, Result.RUNNING)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.codes import Code
+from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.rollout.input import RevisionState
 from vllm_fleet.rollout.nodes.exclusions import (
@@ -12,7 +13,7 @@ from vllm_fleet.rollout.nodes.exclusions import (
     can_take_over,
     exclusions_of,
     has_room_elsewhere,
-    is_eligible_elsewhere,
+    is_only_node_and_proven,
 )
 from vllm_fleet.rollout.state import RolloutState
 
@@ -47,7 +48,7 @@ def assign(
 def try_another_node(state: RolloutState, revision: RevisionState, node: str, failure: Finding) -> bool:
     """Once in a rollout, so that a build which fails now and then cannot try until it is lucky.
 
-    Full nodes are no obstacle: the old pods serve until one has room.
+    The lack of another node is no obstacle: the old pods serve until there is one with room.
     """
     observed, stable = state.observed, state.stable
     assert stable
@@ -65,14 +66,12 @@ def try_another_node(state: RolloutState, revision: RevisionState, node: str, fa
         and 2 * elsewhere >= len(revision.serving)
         and has_room_elsewhere(observed, revision, node)
     )
-    if not others_carry_on:
-        old_pods_take_over = can_take_over(observed, old)
-        if has_room_elsewhere(observed, revision, node, needs_warm_pods=is_promoted):
-            can_try = old_pods_take_over or not revision.serving
-        else:
-            can_try = old_pods_take_over and is_eligible_elsewhere(revision, node)
-        if not can_try or (is_promoted and (revision is not observed.wanted or state.previous_is_broken)):
-            return False
+    is_covered = others_carry_on or can_take_over(observed, old) or not revision.serving
+    if not others_carry_on and (
+        is_only_node_and_proven(revision, old, node)
+        or (not _may_start_over(state) if is_promoted else not is_covered and state.replaces_broken_build)
+    ):
+        return False
     suspicion = Finding(
         code=Code.NODE_SUSPECTED,
         message=failure.message[:_LONGEST_EVIDENCE],
@@ -80,13 +79,33 @@ def try_another_node(state: RolloutState, revision: RevisionState, node: str, fa
     )
     if (exclusion := avoid_node(observed, revision, node, suspicion)) is None:
         return False
-    state.learned.append(exclusion)
     if is_promoted and not others_carry_on:
         state.start_over(suspicion)
-    _note(state, f"Moved off node {node}, which may have caused this: {exclusion.evidence}")
-    # Unless other pods vouch for the build, it has to prove itself again before clients meet it.
-    state.test_again(None if others_carry_on else 0)
+    if is_covered:
+        # Unless other pods vouch for the build, it has to prove itself again before clients meet it.
+        _move_off(state, exclusion, None if others_carry_on else 0)
+    else:
+        state.update(suspect=exclusion)
     return True
+
+
+def resume_when_covered(state: RolloutState) -> None:
+    """The new pods give their GPUs back first, and serve meanwhile as far as they have to."""
+    suspect = state.current.suspect
+    if suspect and state.target and not state.target.pods and can_take_over(state.observed, state.stable):
+        _move_off(state, suspect.model_copy(update={"learned_at": state.now}), 0)
+
+
+def _may_start_over(state: RolloutState) -> bool:
+    assert state.previous
+    is_wanted = state.stable is state.observed.wanted
+    return is_wanted and not (state.previous_is_broken or state.obstacle_to_return(state.previous))
+
+
+def _move_off(state: RolloutState, exclusion: NodeExclusion, step: int | None) -> None:
+    state.learned.append(exclusion)
+    _note(state, f"Moved off node {exclusion.node}, which may have caused this: {exclusion.evidence}")
+    state.test_again(step)
 
 
 def with_nodes(state: RolloutState, revision: RevisionState, node: str | None, failure: Finding) -> Finding:

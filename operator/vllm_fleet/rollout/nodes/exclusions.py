@@ -159,7 +159,7 @@ def crashed_nodes(observed: RolloutInput, known: Sequence[NodeExclusion]) -> Ite
                 may_wait = (
                     not pod.crash.is_node_fault
                     and can_take_over(observed, observed.stable)
-                    and is_eligible_elsewhere(revision, pod.node)
+                    and not is_only_node_and_proven(revision, observed.stable, pod.node)
                 )
                 if exclusion and (may_wait or has_room_elsewhere(observed, revision, pod.node)):
                     yield exclusion
@@ -182,7 +182,16 @@ def _should_move(
     return any(other.ready for other in elsewhere) or not has_failed_elsewhere
 
 
-def is_eligible_elsewhere(revision: RevisionState, node: str) -> bool:
+def is_only_node_and_proven(revision: RevisionState, old: RevisionState | None, node: str) -> bool:
+    """Whether no other node can be tried, and the old revision has shown that this one works."""
+    if old is None or _is_eligible_elsewhere(revision, node):
+        return False
+    if nodes := {pod.node for pod in (*old.pods, *old.terminating) if pod.node}:
+        return node in nodes
+    return node in old.resolved.allocatable and not _is_eligible_elsewhere(old, node)
+
+
+def _is_eligible_elsewhere(revision: RevisionState, node: str) -> bool:
     count = revision.resolved.revision.inputs.gpus.count
     return any(name != node and gpus >= count for name, gpus in revision.resolved.allocatable.items())
 

@@ -1,0 +1,67 @@
+"""Clients that fare worse on the new build, where nothing shows whether the old one would serve them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from vllm_fleet.api.evidence import Evidence, RecentFailures, Tally
+from vllm_fleet.rollout.analysis.activity import METRICS, Activity
+from vllm_fleet.rollout.analysis.confidence import FAR_APART, Share
+from vllm_fleet.rollout.analysis.windows import limit_beside
+from vllm_fleet.util.text import percent
+
+_SETTLING_SECONDS = 90  # A kubelet can take over a minute to tell a pod where to mirror its failures.
+_REMEMBERED = 500  # Requests.
+
+
+def follow(evidence: Evidence, activities: Sequence[Activity], elapsed: float) -> RecentFailures:
+    """After the promotion. Older requests fade, so that the doubt ends when the failures do."""
+    recent = evidence.unexplained or RecentFailures()
+    if recent.settled_seconds < _SETTLING_SECONDS:
+        return RecentFailures(settled_seconds=round(recent.settled_seconds + elapsed, 2))
+    latest = sum((_share(each, from_metrics=evidence.source == METRICS) for each in activities), Share(0, 0))
+    kept = min(1, max(0, _REMEMBERED - latest.total) / max(1, recent.requests))
+    return RecentFailures(
+        settled_seconds=recent.settled_seconds,
+        requests=round(kept * recent.requests + latest.total, 2),
+        failed=round(kept * recent.failed + latest.bad, 2),
+    )
+
+
+def failures(evidence: Evidence, max_error_rate: float) -> str | None:
+    recent, old = evidence.unexplained or RecentFailures(), evidence.stable.clients
+    new = Share(recent.failed, recent.requests)
+    if not _stands_out(new, Share(_of_any_client(old), old.requests), max_error_rate):
+        return None
+    return (
+        f"{new.bad:.0f} of clients' latest {new.total:.0f} requests failed ({percent(new.rate)}),"
+        " and nothing shows that the old build would serve them"
+    )
+
+
+def lateness(evidence: Evidence, max_error_rate: float) -> str | None:
+    """A client that reads slowly looks the same as one that only the new build is slow for."""
+    old, new = (
+        Share(each.late + each.late_for_one, each.timed + each.late_for_one)
+        for each in (evidence.stable.clients, evidence.target.clients)
+    )
+    if not (evidence.target.clients.late_for_one and _stands_out(new, old, max_error_rate)):
+        return None
+    found = f"{new.bad:.0f} of {new.total:.0f} replies took several times as long as on the old build"
+    return f"{found} ({percent(new.rate)}), mostly one client's"
+
+
+def _share(activity: Activity, *, from_metrics: bool) -> Share:
+    tally = Tally.model_validate(sum(activity.kinds.values(), Counter[str]()))
+    requests = tally.requests + tally.disputed + tally.unproven
+    failed = _of_any_client(tally) if from_metrics else activity.unmirrored
+    return Share(min(failed, requests), requests)
+
+
+def _of_any_client(tally: Tally) -> int:
+    """The failures that a client can bring about."""
+    return tally.rejected + tally.timed_out + tally.empty
+
+
+def _stands_out(new: Share, old: Share, max_error_rate: float) -> bool:
+    is_worse = not old.bad or new.likely_worse_than(old, FAR_APART)
+    return is_worse and new.surely_above(limit_beside(old, max_error_rate))

@@ -1,0 +1,60 @@
+"""Rows in which clients suffer, and nothing shows whose fault that is."""
+
+from dataclasses import replace
+
+from tests.cluster import defects as d
+from tests.cluster.clients import Client, chat
+from tests.cluster.defects import Defect, containing
+from tests.promotion import events as e
+from tests.promotion import parts as p
+from tests.promotion.row import HELD, PROMOTED, ROLLED_BACK, Build, Event, Evidence, Row
+
+_NO_WARM_POD = {"gpus": [1, 1], "old": Build(spec={"rollout": {"maxUnavailable": 1}}), "harmed": None}
+_REJECTS_A_THIRD = e.after_promotion(e.begin(Defect(d.answers(400), d.share(0.3))))
+_SERVES = Evidence("Serving")
+_TENANT = Client(chat(user="tenant"), rate=0.15)
+_LATE_FOR_TENANT = Defect(d.delays(30), containing("tenant"))
+_MALFORMED = chat(user="malformed")
+_REFUSED_BY_BOTH = e.begin(Defect(d.answers(400), containing("malformed")), old=True)
+
+
+def _keeps_previous(scene):
+    assert "previous" in scene.status
+
+
+def _has_let_previous_go(scene):
+    assert "previous" not in scene.status
+
+
+def _careless_for_a_while(seconds):
+    return 1 if 100 < seconds < 130 else 0
+
+
+ROWS = [
+    Row("rejects a third after the promotion, with no old pod to ask", PROMOTED, p.UNDECIDED, **_NO_WARM_POD,
+        events=_REJECTS_A_THIRD, afterwards=3800, also=_keeps_previous),
+    Row("rejects a third after the promotion, and a person aborts", ROLLED_BACK, Evidence("Aborted"),
+        **_NO_WARM_POD, events=[*_REJECTS_A_THIRD, Event(e.paused, e.command("abort"))], afterwards=600),
+    Row("rejects a third after the promotion, and a person accepts that", PROMOTED, _SERVES, **_NO_WARM_POD,
+        events=[*_REJECTS_A_THIRD, Event(e.paused, e.command("promote"))], afterwards=1900,
+        also=_has_let_previous_go),
+    Row("rejects a third after the promotion, by the metrics", PROMOTED, p.UNDECIDED, harmed=None,
+        old=Build(spec=p.RUST), events=_REJECTS_A_THIRD, afterwards=400),
+    Row("meets bad requests for a while after the promotion, with no old pod to ask", PROMOTED, _SERVES,
+        **_NO_WARM_POD, clients=[Client(rate=1)], afterwards=1900, also=_has_let_previous_go,
+        before=_REFUSED_BY_BOTH,
+        events=[*e.after_promotion(e.add_client(Client(_MALFORMED, _careless_for_a_while, is_at_fault=True))),
+                Event(e.paused, e.then)]),
+    p.good("meets bad requests from its promotion on, while volumes are slow to update", _SERVES,
+           before=e.delay_volumes(60),
+           events=[Event(e.at_50, _REFUSED_BY_BOTH),
+                   Event(e.promoted, e.add_client(Client(_MALFORMED, is_at_fault=True)))]),
+    Row("is late for one client that comes after the shadow step", HELD,
+        Evidence("AnalysisInconclusive", says="one client's"), new=Build(defects=[_LATE_FOR_TENANT]),
+        events=[Event(e.at_10, e.add_client(_TENANT))], harmed=None, held_for=1500),
+    Row("is late for one client that comes after the promotion", PROMOTED, p.UNDECIDED, afterwards=1200,
+        new=Build(defects=[_LATE_FOR_TENANT]),
+        events=e.after_promotion(e.add_client(replace(_TENANT, rate=0.035)))),
+    p.good("is late for one client, as the old build is", _SERVES, clients=[p.CLIENT, _TENANT],
+           before=e.begin(_LATE_FOR_TENANT, old=True), harmed=None),
+]  # fmt: skip
