@@ -2010,6 +2010,9 @@ spec:
                           failed:
                             description: Those of them that failed, with no copy to show whose fault it was.
                             type: number
+                          areTooMany:
+                            description: From when they surely exceed the limit, until they are back within it.
+                            type: boolean
                         type: object
                         description: 'Since the promotion: the failures that may be their clients'' doing.'
                       nodes:
@@ -3184,6 +3187,9 @@ spec:
                           failed:
                             description: Those of them that failed, with no copy to show whose fault it was.
                             type: number
+                          areTooMany:
+                            description: From when they surely exceed the limit, until they are back within it.
+                            type: boolean
                         type: object
                         description: 'Since the promotion: the failures that may be their clients'' doing.'
                       nodes:

@@ -144,6 +144,8 @@ class RecentFailures(Model):
     """Clients' latest few hundred."""
     failed: float = 0
     """Those of them that failed, with no copy to show whose fault it was."""
+    are_too_many: bool = False
+    """From when they surely exceed the limit, until they are back within it."""
 
 
 class NodeTally(Model):

@@ -127,7 +127,6 @@ class Observer:
                 "stable_nodes": stable_nodes,
                 "drift": drifts,
                 "kind_drift": kind_drift,
-                "unexplained": unexplained.follow(before, new.activities, elapsed) if warm_pods else None,
                 "copies": before.copies + copies.copies,
                 "not_copied": accumulate.add_reasons(before.not_copied, [copies.not_copied]),
                 "failures": accumulate.add_reasons(
@@ -141,7 +140,12 @@ class Observer:
         limit = self._stage.thresholds.max_error_rate
         under_way = sum((each.under_way for each in new.activities), Counter[str]())
         self.evidence = evidence.model_copy(
-            update={"windows": windows.advance(since, evidence, under_way, limit)}
+            update={
+                "windows": windows.advance(since, evidence, under_way, limit),
+                "unexplained": unexplained.follow(before, new.activities, elapsed, limit)
+                if warm_pods
+                else None,
+            }
         )
 
     def _with_source(self, scrapes: Sequence[Scrape]) -> Evidence:

@@ -13,27 +13,32 @@ _SETTLING_SECONDS = 90  # A kubelet can take over a minute to tell a pod where t
 _REMEMBERED = 500  # Requests.
 
 
-def follow(evidence: Evidence, activities: Sequence[Activity], elapsed: float) -> RecentFailures:
+def follow(
+    evidence: Evidence, activities: Sequence[Activity], elapsed: float, max_error_rate: float
+) -> RecentFailures:
     """After the promotion. Older requests fade, so that the doubt ends when the failures do."""
-    recent = evidence.unexplained or RecentFailures()
+    recent, clients = evidence.unexplained or RecentFailures(), evidence.stable.clients
     if recent.settled_seconds < _SETTLING_SECONDS:
         return RecentFailures(settled_seconds=round(recent.settled_seconds + elapsed, 2))
     latest = sum((_share(each, from_metrics=evidence.source == METRICS) for each in activities), Share(0, 0))
     kept = min(1, max(0, _REMEMBERED - latest.total) / max(1, recent.requests))
+    new = latest + Share(kept * recent.failed, kept * recent.requests)
+    old = Share(_of_any_client(clients), clients.requests)
+    # Less keeps a doubt up than raises it, or the phase would flap.
+    persists = recent.are_too_many and new.rate > limit_beside(old, max_error_rate)
     return RecentFailures(
         settled_seconds=recent.settled_seconds,
-        requests=round(kept * recent.requests + latest.total, 2),
-        failed=round(kept * recent.failed + latest.bad, 2),
+        requests=round(new.total, 2),
+        failed=round(new.bad, 2),
+        are_too_many=persists or _stands_out(new, old, max_error_rate),
     )
 
 
-def failures(evidence: Evidence, max_error_rate: float) -> str | None:
-    recent, old = evidence.unexplained or RecentFailures(), evidence.stable.clients
-    new = Share(recent.failed, recent.requests)
-    if not _stands_out(new, Share(_of_any_client(old), old.requests), max_error_rate):
+def failures(evidence: Evidence) -> str | None:
+    if not ((recent := evidence.unexplained) and recent.are_too_many):
         return None
     return (
-        f"{new.bad:.0f} of clients' latest {new.total:.0f} requests failed ({percent(new.rate)}),"
+        f"{recent.failed:.0f} of clients' latest {recent.requests:.0f} requests failed,"
         " and nothing shows that the old build would serve them"
     )
 
