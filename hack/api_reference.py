@@ -86,6 +86,9 @@ def _section(kind: str, parent: _Field, described: dict[str, str]) -> Iterator[s
     yield from ("| Field | Type | Limits | Description |", "|---|---|---|---|")
     pending = parent.children
     sections: list[str] = []
+    for field in pending if is_top else ():  # These come before any deeper use of the same fields.
+        if field.children:
+            described.setdefault(json.dumps(field.shape["properties"]), field.path)
     while pending:
         field = pending.pop(0)
         name = field.path.removeprefix(parent.path).removeprefix("[]").removeprefix(".")

@@ -47,8 +47,8 @@ _POISON_COMES = e.after_promotion(e.add_client(Client(_some_poison, rate=1)))
 
 ROWS = [
     # With no old pod to ask.
-    _good("gets requests that fail on any build after the promotion, with no spare GPU", p.UNDECIDED, gpus=[2],
-          old=replace(_POISONED, spec=_NO_SPARE_GPU), new=_POISONED, events=_POISON_COMES),
+    _good("gets requests that fail on any build after the promotion, with no spare GPU", p.UNDECIDED,
+          gpus=[2], old=replace(_POISONED, spec=_NO_SPARE_GPU), new=_POISONED, events=_POISON_COMES),
     Row("has half of one client's requests rejected after the promotion, with no old pod to ask", PROMOTED,
         p.UNDECIDED, gpus=[1, 1], old=Build(spec=_NO_SPARE_GPU), events=_REJECTS_HALF, harmed=None,
         afterwards=300),
@@ -62,7 +62,7 @@ ROWS = [
          afterwards=300,
          events=[_OLD_POD_KILLED, *_REJECTS_HALF]),
     _good("cures a crash that a sample then causes in a warm pod, and gets requests that fail on any build",
-          p.UNPROVEN, new=_POISONED,
+          p.UNDECIDED, new=_POISONED,
           old=Build(defects=[Defect(d.crashes, containing("cured")), *_POISONED.defects]),
           events=[*e.after_promotion(e.add_client(Client(chat(user="cured"), rate=0.2))),
                   Event(e.then, e.add_client(Client(_some_poison, rate=1)), after=200)]),

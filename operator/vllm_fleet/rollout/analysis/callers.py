@@ -4,11 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from vllm_fleet.rollout.analysis.activity import ANY_KIND
-from vllm_fleet.rollout.analysis.confidence import Share
+from vllm_fleet.rollout.analysis.confidence import MORE_OFTEN, Share
 
 _MAX_CALLERS = 1000
 _EXCUSES = 3  # For each control, since none is sent once every request fails.
-_MORE_OFTEN = 0.6
 _FAR_MORE = 3  # Among clients that fail alike, one always has the most failures.
 
 
@@ -46,7 +45,7 @@ class RemoteRequests:
 
     @property
     def blames_the_build(self) -> bool:
-        return self._unlike.surely_above(_MORE_OFTEN)
+        return self._unlike.surely_above(MORE_OFTEN)
 
 
 class Callers:

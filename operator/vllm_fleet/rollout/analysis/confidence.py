@@ -6,6 +6,7 @@ from dataclasses import dataclass
 FAR_APART = 3.3  # Standard errors.
 FEW_LOOKS = 2.5
 ONE_LOOK = 1.645  # Standard errors, for 95 % on one side.
+MORE_OFTEN = 0.6  # Of the pairs that differ. Well over a half, since many differences are looked for.
 SURE = 200  # Odds that chance reaches in 0.5 % of cases.
 
 _ODDS_RATIOS = (1.25, 2, 4, 8)

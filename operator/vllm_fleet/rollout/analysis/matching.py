@@ -168,8 +168,9 @@ def slowdown(stable: Latency, target: Latency) -> Slowdown | None:
         return None
     by_load, by_work, variance = _slopes(pairs)
     highest: defaultdict[float, float] = defaultdict(float)
-    for group in (_Group.of(row) for row in stable.groups if row[2] >= _RARE_KIND):
-        highest[group.size_class] = max(highest[group.size_class], group.load)
+    for size_class, _, count, load, *_ in stable.groups:
+        if count >= _RARE_KIND:
+            highest[size_class] = max(highest[size_class], load / count)
     total = raw = load_gap = work_gap = noise = excess = 0.0
     for old, new in pairs:
         scarcity = 1 / old.samples + 1 / new.samples

@@ -139,13 +139,9 @@ class Observer:
         since = before if has_begun else before.model_copy(update={"stable": evidence.stable})
         limit = self._stage.thresholds.max_error_rate
         under_way = sum((each.under_way for each in new.activities), Counter[str]())
+        recent = unexplained.follow(before, new.activities, elapsed, limit) if warm_pods else None
         self.evidence = evidence.model_copy(
-            update={
-                "windows": windows.advance(since, evidence, under_way, limit),
-                "unexplained": unexplained.follow(before, new.activities, elapsed, limit)
-                if warm_pods
-                else None,
-            }
+            update={"windows": windows.advance(since, evidence, under_way, limit), "unexplained": recent}
         )
 
     def _with_source(self, scrapes: Sequence[Scrape]) -> Evidence:

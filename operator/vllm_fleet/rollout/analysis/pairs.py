@@ -8,14 +8,13 @@ from dataclasses import dataclass
 
 from vllm_fleet.api.checks import Result
 from vllm_fleet.api.evidence import Evidence, Tally
-from vllm_fleet.rollout.analysis.confidence import Share
+from vllm_fleet.rollout.analysis.confidence import MORE_OFTEN, Share
 from vllm_fleet.rollout.analysis.nodes import only_node
 from vllm_fleet.rollout.analysis.request_log import Reply
 from vllm_fleet.rollout.analysis.stage import AnalysisMode, Schedule, Stage
 
 _A_WORD, _A_SENTENCE = 12, 40  # Bytes.
 _A_PROMPT = 4000  # Bytes.
-_MORE_OFTEN = 0.6  # Well over a half, since many differences are looked for in many kinds of request.
 FAR_LATER = 3
 _FEWEST = 3
 
@@ -145,7 +144,7 @@ def _findings(evidence: Evidence, stage: Stage) -> Iterator[tuple[Result, str, s
             if ours - theirs <= max(difference.tolerated, stage.thresholds.max_error_rate) * new.pairs:
                 continue
             found = _described(new, difference, ours, theirs)
-            if Share(ours, ours + theirs).surely_above(_MORE_OFTEN):
+            if Share(ours, ours + theirs).surely_above(MORE_OFTEN):
                 node = only_node(evidence) if difference.is_slowness else None
                 yield _result(name, old, new, evidence, stage), found, node
             elif stage.mode.is_timed and ours >= _FEWEST * (1 + theirs):
