@@ -408,7 +408,7 @@ spec:
                   properties:
                     type:
                       description: Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved,
-                        PinExpired or PoolDeclarationContradicted.
+                        PinExpired, PoolDeclarationContradicted or DrainWaiting.
                       type: string
                     status:
                       description: True, False or Unknown.

@@ -409,8 +409,8 @@ spec:
                     pattern: ^(100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
                   allowDowntime:
-                    description: 'Lets the last serving pod, such as a sole replica, be replaced in place. Default:
-                      false.'
+                    description: 'Lets the last serving pod, such as a sole replica, be evicted or replaced in place.
+                      Default: false.'
                     type: boolean
                   progressDeadline:
                     description: 'How long a step may go without progress. Pauses, analysis and Blocked do not count.
@@ -734,7 +734,8 @@ spec:
                 properties:
                   maxUnavailable:
                     description: 'How many of a revision''s pods may be evicted at once: a count or a percentage.
-                      Default: 1.'
+                      Default: 1. The last that has traffic is moved instead, unless this is 0 or rollout.allowDowntime
+                      is set.'
                     maximum: 100000
                     minimum: 0
                     pattern: ^(100|[1-9]?[0-9])%$
@@ -775,7 +776,7 @@ spec:
                   properties:
                     type:
                       description: Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved,
-                        PinExpired or PoolDeclarationContradicted.
+                        PinExpired, PoolDeclarationContradicted or DrainWaiting.
                       type: string
                     status:
                       description: True, False or Unknown.

@@ -1,8 +1,9 @@
 """The rest of a cluster: ReplicaSet controller, garbage collector, scheduler, kubelet and Gateway."""
 
+import math
 from collections import Counter
 
-from tests.cluster.objects import GPU, admits, gpus_of, is_ready, is_terminating, name_of, owner_of
+from tests.cluster.objects import GPU, admits, gpus_of, is_closed, is_ready, is_terminating, name_of, owner_of
 from tests.cluster.quotas import Quotas
 
 REACTION_SECONDS = 0.1
@@ -55,6 +56,26 @@ class Kubernetes:
         if not self._is_due:
             self._is_due = True
             self._loop.call_later(REACTION_SECONDS, self._act)
+
+    def may_evict(self, pod):
+        """As the eviction API answers. All our budgets let an unready pod go."""
+        namespace = pod["metadata"]["namespace"]
+        for budget in self._api.list("PodDisruptionBudget", namespace) if is_ready(pod) else ():
+            selector, allowed = budget["spec"]["selector"]["matchLabels"], budget["spec"]["maxUnavailable"]
+            pods = [
+                p
+                for p in self._api.list("Pod", namespace)
+                if selector.items() <= p["metadata"]["labels"].items()
+            ]
+            if pod in pods:
+                owners = (
+                    each for each in self._api.list("ReplicaSet") if each["metadata"]["uid"] == owner_of(pod)
+                )
+                expected = sum(each["spec"]["replicas"] for each in owners)
+                if isinstance(allowed, str):
+                    allowed = math.ceil(expected * int(allowed.rstrip("%")) / 100)
+                return sum(map(is_ready, pods)) > expected - allowed
+        return True
 
     def _act(self):
         if self.collects_garbage:
@@ -131,9 +152,7 @@ class Kubernetes:
             fitting = (
                 name_of(node)
                 for node in nodes
-                if free[name_of(node)] >= gpus_of(pod)
-                and not node["spec"].get("unschedulable")
-                and admits(pod["spec"], node)
+                if free[name_of(node)] >= gpus_of(pod) and not is_closed(node) and admits(pod["spec"], node)
             )
             if node := max(fitting, key=free.get, default=None) if self.spreads_pods else next(fitting, None):
                 free[node] -= gpus_of(pod)

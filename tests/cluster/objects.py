@@ -42,6 +42,12 @@ def gpus_of(pod):
     return int(pod["spec"]["containers"][0]["resources"]["limits"][GPU])
 
 
+def is_closed(node):
+    """Our pods tolerate only the taint of GPU nodes."""
+    taints = node["spec"].get("taints") or ()
+    return node["spec"].get("unschedulable") or any(taint["key"] != GPU for taint in taints)
+
+
 def selects(service, pod):
     return service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
 

@@ -14,6 +14,7 @@ from tests.cluster.objects import (
     label,
     name_of,
     selects,
+    serves,
 )
 
 
@@ -52,6 +53,19 @@ class Promises:
             self._deployments[deployment["metadata"]["uid"]].check(
                 deployment, nodes, self.unnoticed_losses, *own
             )
+
+    def check_eviction(self, pod):
+        """Of one that its budget lets go."""
+        name, namespace = label(pod, DEPLOYMENT), pod["metadata"]["namespace"]
+        if not is_ready(pod) or not _floor(self._api.get("VLLMDeployment", name, namespace)["spec"]):
+            return
+        others = [p for p in self._api.list("Pod", namespace) if label(p, DEPLOYMENT) == name and p != pod]
+        if serves(pod) and not self.unnoticed_losses:
+            _require(any(map(serves, others)), f"3: {name_of(pod)} is evicted, and no other pod serves")
+        route, revision = self._api.get("HTTPRoute", name, namespace), label(pod, REVISION)
+        if route and any(to["name"].endswith(revision) for to in route["spec"]["rules"][0]["backendRefs"]):
+            has_another = any(is_ready(each) and label(each, REVISION) == revision for each in others)
+            _require(has_another, f"3: the route leads to {revision}, whose last pod is evicted")
 
     def _no_pod_lands_where_it_cannot_run(self, nodes, pods, replica_sets):
         placements = [(pod, pod["spec"], nodes.get(pod["spec"].get("nodeName"))) for pod in pods]

@@ -70,6 +70,12 @@ class ScriptedSimulation(Simulation):
     def cordon(self, node, unschedulable=True):
         self.api.patch("Node", node, None, {"spec": {"unschedulable": unschedulable}})
 
+    def reserve(self, node):
+        """It takes no new pod. Unlike a cordon, this moves none."""
+        self.api.patch(
+            "Node", node, None, {"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}}
+        )
+
     @property
     def cordoned(self):
         return [name_of(node) for node in self.api.list("Node") if node["spec"].get("unschedulable")]

@@ -13,7 +13,7 @@ from tests.cluster.api import Api, Transport
 from tests.cluster.clock import Process, VirtualLoop
 from tests.cluster.controller import Mortal, live
 from tests.cluster.kubernetes import IdleKubelet, Kubernetes, fault_of
-from tests.cluster.objects import name_of, serves
+from tests.cluster.objects import is_closed, is_terminating, name_of, serves
 from tests.cluster.promises import Broken, Promises
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.clients.registry.client import ResolvedImage
@@ -26,6 +26,7 @@ EPOCH = 1_800_000_000
 OPERATOR_ADDRESS = "10.2.0.1"
 RESTART_SECONDS = 0.5
 _VERIFY_SECONDS = 5
+_EVICTION_RETRY_SECONDS = 5
 
 
 def digest_of(tag):
@@ -142,6 +143,26 @@ class Simulation(ExitStack):
         for pod in pods:
             self.api.delete("Pod", name_of(pod), self.namespace, grace=0)
 
+    def drain(self, name, taint=None, noticed_within=3):
+        """As kubectl does or, with a taint, an autoscaler. It goes on until the node is reopened."""
+        spec = {"taints": [{"key": taint, "effect": "NoSchedule"}]} if taint else {"unschedulable": True}
+        self.api.patch("Node", name, None, {"spec": spec})
+
+        def evict():
+            if (node := self.api.get("Node", name)) and is_closed(node):
+                for pod in self.pods_on(name):
+                    if not is_terminating(pod) and self.kubernetes.may_evict(pod):
+                        self._evict(pod, noticed_within)
+                self.loop.call_later(_EVICTION_RETRY_SECONDS, evict)
+
+        evict()
+
+    def reopen(self, name):
+        self.api.patch("Node", name, None, {"spec": {"unschedulable": None, "taints": None}})
+
+    def pods_on(self, node):
+        return [pod for pod in self.api.list("Pod") if pod["spec"].get("nodeName") == node]
+
     def excuse_loss_of(self, pods, noticed_within):
         def excuse(count):
             self.promises.unnoticed_losses += count
@@ -171,6 +192,14 @@ class Simulation(ExitStack):
         writes = len(self.writes)
         self.run(300)
         assert self.writes[writes:] == [], "It should have come to rest"
+
+    def _evict(self, pod, noticed_within):
+        try:
+            self.promises.check_eviction(pod)
+        except Broken as broken:
+            self._fail(broken)
+        self.excuse_loss_of([pod], noticed_within)
+        self.api.delete("Pod", name_of(pod), pod["metadata"]["namespace"])
 
     def _start_pods(self):
         """Returns the kubelet. Its pods run nothing, so the checks are stand-ins."""

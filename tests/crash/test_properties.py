@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 )
 
 from tests.cluster.kubernetes import FAULT
-from tests.cluster.objects import GPU, REVISION, TRAFFIC, is_ready, label, name_of
+from tests.cluster.objects import GPU, REVISION, TRAFFIC, is_closed, is_ready, label, name_of
 from tests.cluster.simulation import NEW_IMAGE, OLD_IMAGE, Simulation
 from tests.crash import stories
 
@@ -120,6 +120,21 @@ class Operations(RuleBasedStateMachine):
         self.stage.set_quota({resource: max(self.chat.get()["spec"]["replicas"] + spare, 0)})
         self._run(pause)
 
+    @precondition(lambda self: self.api.list("Node"))
+    @rule(
+        which=st.integers(0, 9), taint=st.sampled_from([None, "ToBeDeletedByClusterAutoscaler"]), pause=pauses
+    )
+    def drain_a_node(self, which, taint, pause):
+        nodes = self.api.list("Node")
+        self.stage.drain(name_of(nodes[which % len(nodes)]), taint, noticed_within=LONGEST_LAG + 1)
+        self._run(pause)
+
+    @precondition(lambda self: self._closed_nodes())
+    @rule(pause=pauses)
+    def give_up_a_drain(self, pause):
+        self.stage.reopen(self._closed_nodes()[0])
+        self._run(pause)
+
     @rule(kind=st.sampled_from(WATCHED), seconds=st.sampled_from([LONGEST_LAG, 2, 0]))
     def let_a_watch_lag(self, kind, seconds):
         self.api.lag[kind] = seconds
@@ -150,10 +165,14 @@ class Operations(RuleBasedStateMachine):
         self.chat.wait_phase("Healthy")
         self.stage.run(120)
         self.stage.assert_idle()
+        assert not any(map(self.stage.pods_on, self._closed_nodes()))
         stable = self.chat.status["stable"]
         pods = Counter((label(p, REVISION), label(p, TRAFFIC), is_ready(p)) for p in self.api.list("Pod"))
         assert (stable["image"], pods) == (NEW_IMAGE, {(stable["revision"], "serving", True): replicas})
         assert len(self.api.list("ReplicaSet")) == len(self.api.list("PodDisruptionBudget")) == 1
+
+    def _closed_nodes(self):
+        return [name_of(node) for node in self.api.list("Node") if is_closed(node)]
 
     def _add_node(self, driver, gpus):
         self.nodes += 1

@@ -93,7 +93,7 @@ def test_a_canary_that_crashes_for_no_known_cause_waits_for_room_on_another_node
 @pytest.mark.parametrize("error", [None, "Segmentation fault"])
 def test_a_canary_that_fails_on_its_only_node_waits_for_another(cluster, error):
     chat = upgrading(cluster, {"x": 1}, error)
-    cluster.cordon("o")
+    cluster.reserve("o")
 
     assert "whether this is the build's fault" in chat.until_phase("Blocked").run(4000).status.message
     assert (chat.serving, chat.status.rollbacks) == ({"old": 1}, None)

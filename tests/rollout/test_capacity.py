@@ -219,3 +219,17 @@ def test_old_pods_that_are_unready_for_a_moment_are_kept(cluster):
     chat.run(30)
 
     assert ({pod.name for pod in chat.pods("old")}, chat.status.rollout.weight) == (old, 10)
+
+
+def test_a_canary_that_is_tried_on_another_node_stays_within_max_surge(cluster):
+    chat = serving(
+        cluster, {"a1": 4, "a2": 4}, replicas=2, rollout={"steps": [{"verify": {}}], "maxSurge": 1}
+    )
+
+    chat.edit(image="crash")
+    chat.until_phase("RolledBack")
+
+    pods = (change.object for change in cluster.api.history["Pod"])
+    tried = {pod["spec"].get("nodeName") for pod in pods if "crash" in pod["spec"]["containers"][0]["image"]}
+    assert tried >= {"a1", "a2"}
+    assert max(pods for _, pods in chat.trace) == 3

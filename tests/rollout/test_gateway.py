@@ -1,7 +1,6 @@
 import pytest
 
 from tests.cluster.deployment import STEPS, serving
-from tests.cluster.objects import REVISION, label
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.api.traffic import GatewayOptions
 from vllm_fleet.manifests.routers.httproute import http_route, read_route
@@ -90,25 +89,6 @@ def test_a_route_is_accepted_only_by_its_own_gateway_in_its_current_version(
 ):
     assert route.weights == {"abc": 100}
     assert (route.attached, route.accepted, route.problem is not None) == (attached, accepted, is_refused)
-
-
-def test_a_sole_canary_may_be_evicted_only_once_a_cordon_has_brought_a_second(cluster):
-    chat = serving(
-        cluster, {"a1": 8, "a2": 8}, traffic=GATEWAY, rollout={"steps": [{"weight": 10}, {"pause": {}}]}
-    )
-    chat.edit(image="new")
-    [canary] = chat.until_phase("Paused").pods("new")
-
-    def evictable():
-        [budget] = [
-            each for each in chat.children("PodDisruptionBudget") if label(each, REVISION) == canary.revision
-        ]
-        return budget["spec"]["maxUnavailable"]
-
-    assert evictable() == 0
-    cluster.cordon(canary.node)
-
-    assert (chat.run(50).serving, evictable()) == ({"new": 2, "old": 4}, 1)
 
 
 def test_every_pod_that_the_gateway_reaches_counts_as_serving(cluster):

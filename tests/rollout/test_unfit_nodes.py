@@ -105,7 +105,7 @@ def test_an_autoscaled_pool_is_asked_for_another_node_and_a_gone_one_is_not_name
     chat.until_phase("Healthy")
     join(cluster, "ax")
     if is_rollout:
-        cluster.cordon("a1")
+        cluster.reserve("a1")
         chat.edit(image="new")
     else:
         cluster.lose_node("a1", noticed_within=3)

@@ -51,6 +51,10 @@ def test_each_revision_opens_whole_from_either_copy_and_keeps_its_name():
         assert_within(copy, controller_revision(owner.metadata, revision))
 
 
+def without_annotations(pod):
+    return pod | {"metadata": pod["metadata"] | {"annotations": None, "resourceVersion": None}}
+
+
 def test_the_rollout_goes_on_and_no_pod_is_replaced_for_the_upgrade():
     chat = DEPLOYMENTS["chat"]
     namespace, status = chat["metadata"]["namespace"], chat["status"]
@@ -63,7 +67,7 @@ def test_the_rollout_goes_on_and_no_pod_is_replaced_for_the_upgrade():
 
         stage.run(60)
 
-        assert stage.api.list("Pod") == pods
+        assert list(map(without_annotations, stage.api.list("Pod"))) == list(map(without_annotations, pods))
         assert stage.api.get("VLLMDeployment", "chat", namespace)["status"]["phase"] == "Paused"
         standard = stage.api.get("VLLMDeployment", "standard", namespace)["status"]
         assert "Step 4 of 6, analyze" in standard["message"]

@@ -107,7 +107,7 @@ def test_a_rollout_that_the_release_began_finishes_after_an_upgrade_and_no_pod_r
         record(lab, namespace)
 
         upgrade(lab, released, installation)
-        wait_until_seen(chat, idle, max_unavailable=2)
+        wait_until_seen(chat, idle, max_unavailable=0)
         assert (chat.processes(), roles(chat)) == (processes, serving)
         carried = standard.wait_status(
             "to count the shadow step", lambda status: status["rollout"]["steps"] == 6
@@ -188,7 +188,7 @@ def test_a_migration_that_the_release_began_finishes_after_an_upgrade_and_no_pod
         records = [rollback_record(migration.member(each)) for each in (billing, chat)]
 
         upgrade(lab, released, installation)
-        wait_until_seen(*fleet, max_unavailable=2)
+        wait_until_seen(*fleet, max_unavailable=0)
         migration.edit(onFailure="Continue")  # Harmless, and shows when the new operator has been over it.
         assert states(migration.wait_phase("Paused", "RolloutPaused")) == halfway
         assert ([each.processes() for each in fleet], [roles(each) for each in fleet]) == (processes, serving)

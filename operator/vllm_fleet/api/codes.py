@@ -40,6 +40,7 @@ class Code(StrEnum):
     DEPLOYMENT_REVERTED = "DeploymentReverted"
     DEPLOYMENT_ROLLED_BACK = "DeploymentRolledBack"
     DOWNGRADE = "Downgrade"
+    DRAIN_WAITING = "DrainWaiting"
     DRIVER_CHANGED = "DriverChanged"
     DRIVER_NOT_ON_LIBRARY_PATH = "DriverNotOnLibraryPath"
     DRIVER_TOO_OLD = "DriverTooOld"

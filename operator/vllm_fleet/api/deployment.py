@@ -33,7 +33,8 @@ class Pin(Model):
 
 class Disruption(Model):
     max_unavailable: CountOrPercent = 1
-    """How many of a revision's pods may be evicted at once: a count or a percentage. Default: 1."""
+    """How many of a revision's pods may be evicted at once: a count or a percentage. Default: 1.
+    The last that has traffic is moved instead, unless this is 0 or rollout.allowDowntime is set."""
 
 
 class Spec(PodInputs):

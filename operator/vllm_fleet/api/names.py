@@ -15,6 +15,10 @@ RESTARTED_AT_ANNOTATION = f"{GROUP}/restartedAt"
 DRIVER_ANNOTATION = f"{GROUP}/driver"
 # When the operator last gave a pod the label `serving`. A pod that was created with it has none.
 LABELLED_AT_ANNOTATION = f"{GROUP}/labelledAt"
+# On a pod that goes once its replacement is ready: what showed that its node is being drained.
+MOVING_ANNOTATION = f"{GROUP}/moving"
+# With "true", Cluster Autoscaler starts to drain a node although a budget allows no eviction yet.
+SAFE_TO_EVICT_ANNOTATION = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 # On a pod whose middleware keeps a request log: the log's format.
 REQUEST_LOG_ANNOTATION = f"{GROUP}/request-log"

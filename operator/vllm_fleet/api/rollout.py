@@ -130,7 +130,7 @@ class Rollout(Model):
     max_unavailable: CountOrPercent = 0
     """How many pods may stop serving to make room for new ones. Default: 0, which needs a spare GPU."""
     allow_downtime: bool = False
-    """Lets the last serving pod, such as a sole replica, be replaced in place. Default: false."""
+    """Lets the last serving pod, such as a sole replica, be evicted or replaced in place. Default: false."""
     progress_deadline: Duration = "45m"
     """How long a step may go without progress. Pauses, analysis and Blocked do not count. Default: 45m."""
     steps: list[Step] | None = Field(default=None, max_length=50)

@@ -30,8 +30,8 @@ class Outcome(StrEnum):
 
 class Condition(Model):
     type: str
-    """Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved, PinExpired or
-    PoolDeclarationContradicted."""
+    """Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved, PinExpired,
+    PoolDeclarationContradicted or DrainWaiting."""
     status: Literal["True", "False", "Unknown"]
     """True, False or Unknown."""
     reason: str

@@ -11,8 +11,10 @@ from vllm_fleet.api.names import (
     DEPLOYMENT_LABEL,
     DRIVER_ANNOTATION,
     LABELLED_AT_ANNOTATION,
+    MOVING_ANNOTATION,
     REQUEST_LOG_ANNOTATION,
     REVISION_LABEL,
+    SAFE_TO_EVICT_ANNOTATION,
 )
 from vllm_fleet.cluster.devices import devices_held
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, first_crash, is_crash, pod_failure
@@ -57,6 +59,8 @@ class PodInfo:
     has_request_log: bool = False
     copy_setting: str | None = None
     first_driver: str | None = None
+    moving: str | None = None
+    safe_to_evict: str | None = None
     digest: str | None = None
     """Of the image that it really runs."""
     failure: Finding | None = None
@@ -130,6 +134,8 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
         labelled_at=_time(annotations.get(LABELLED_AT_ANNOTATION)),
         affinity_stamp=annotations.get(AFFINITY_ANNOTATION),
         first_driver=annotations.get(DRIVER_ANNOTATION),
+        moving=annotations.get(MOVING_ANNOTATION),
+        safe_to_evict=annotations.get(SAFE_TO_EVICT_ANNOTATION),
         drain_settings=annotations.get(DRAIN_ANNOTATION),
         has_middleware=has_middleware(manifest),
         has_request_log=bool(annotations.get(REQUEST_LOG_ANNOTATION)),

@@ -189,7 +189,10 @@ class ClusterCache:
         """Whether a single node may change what it does, and not only what it reports."""
         each = self.deployments[key]
         selects_nodes = isinstance(each, VLLMDeployment) and (each.spec.pod_template or each.status.learned)
-        return bool(selects_nodes) or not each.status.is_healthy or key in self.counting_gpus
+        if selects_nodes or not each.status.is_healthy or key in self.counting_gpus:
+            return True
+        classes = (self.fleet.class_of(pod.node) for pod in self.pods.indexed(key))
+        return any(node_class and node_class.drain_sign for node_class in classes)
 
     def _pod_changed(self, old: PodInfo | None, new: PodInfo | None) -> None:
         self._wake_owner(old, new)

@@ -13,7 +13,13 @@ from vllm_fleet.compat.versions import Version
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 
 DRIVER_CHANGED, TAG_MOVED, PIN_EXPIRED = Code.DRIVER_CHANGED, Code.TAG_MOVED, Code.PIN_EXPIRED
-CHANGE_CONDITIONS = (DRIVER_CHANGED, TAG_MOVED, PIN_EXPIRED, Code.POOL_DECLARATION_CONTRADICTED)
+CHANGE_CONDITIONS = (
+    DRIVER_CHANGED,
+    TAG_MOVED,
+    PIN_EXPIRED,
+    Code.POOL_DECLARATION_CONTRADICTED,
+    Code.DRAIN_WAITING,
+)
 
 _DAY = timedelta(days=1)
 

@@ -5,7 +5,14 @@ from datetime import datetime
 from typing import NamedTuple, Protocol, TypeVar
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.names import COPY_ANNOTATION, DRIVER_ANNOTATION, GROUP, LABELLED_AT_ANNOTATION
+from vllm_fleet.api.names import (
+    COPY_ANNOTATION,
+    DRIVER_ANNOTATION,
+    GROUP,
+    LABELLED_AT_ANNOTATION,
+    MOVING_ANNOTATION,
+    SAFE_TO_EVICT_ANNOTATION,
+)
 from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, drain_settings
 from vllm_fleet.manifests.merge import merge
@@ -13,6 +20,8 @@ from vllm_fleet.manifests.metadata import TrafficState, traffic_metadata
 from vllm_fleet.manifests.revision import controller_revision
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.manifests.warmup import prefetch_job
+from vllm_fleet.rollout.allocation.desired import DesiredRevision
+from vllm_fleet.rollout.allocation.drains import is_pinned
 from vllm_fleet.rollout.changes import driver_under
 from vllm_fleet.rollout.checkpoint import checkpoint_of
 from vllm_fleet.rollout.input import RolloutInput
@@ -55,19 +64,20 @@ def pod_patches(
     """Those that gain traffic come first."""
     drain = drain_settings(observed.spec.drain)
     states = [
-        (replica.leader, desired.traffic[replica.name])
+        (replica.leader, desired.traffic[replica.name], desired)
         for name, desired in decision.revisions.items()
         for replica in observed.revisions[name].replicas
     ]
-    for pod, traffic in sorted(states, key=lambda entry: entry[1] is not TrafficState.SERVING):
+    for pod, traffic, desired in sorted(states, key=lambda entry: entry[1] is not TrafficState.SERVING):
         driver, copy = (
             pod.first_driver or driver_under(pod, observed.fleet),
             decision.copy_settings.get(pod.name),
         )
         live = (pod.traffic, pod.drain_settings, pod.first_driver, pod.copy_setting)
-        if live != (traffic, drain, driver, copy):
+        for_drains = _drain_annotations(observed, desired, pod)
+        if for_drains or live != (traffic, drain, driver, copy):
             metadata = traffic_metadata(traffic)
-            metadata["annotations"] |= {DRAIN_ANNOTATION: drain, COPY_ANNOTATION: copy}
+            metadata["annotations"] |= for_drains | {DRAIN_ANNOTATION: drain, COPY_ANNOTATION: copy}
             if traffic is TrafficState.SERVING and pod.traffic is not traffic:
                 metadata["annotations"][LABELLED_AT_ANNOTATION] = now().isoformat()
             if driver:
@@ -75,17 +85,28 @@ def pod_patches(
             yield PodPatch(pod, metadata, must_serve=pod.ready and traffic is TrafficState.SERVING)
 
 
-def workload_objects(observed: RolloutInput, decision: Decision, name: str) -> Iterator[Manifest]:
+def _drain_annotations(observed: RolloutInput, desired: DesiredRevision, pod: PodInfo) -> Manifest:
+    """Those that must change."""
+    moving = desired.moving.get(pod.name)
+    changes: Manifest = {MOVING_ANNOTATION: moving} if moving != pod.moving else {}
+    if pod.node and pod.safe_to_evict is None and desired.evictable == 0 and not is_pinned(observed.spec):
+        changes[SAFE_TO_EVICT_ANNOTATION] = "true"
+    return changes
+
+
+def workload_objects(observed: RolloutInput, decision: Decision, name: str) -> list[Manifest]:
+    """In an order that never leaves fewer replicas under a budget that was meant for more."""
     revision, desired = observed.revisions[name], decision.revisions[name]
     warm_nodes = [job.node for job in revision.prefetches if job.node and not job.failed]
-    keep_one_of = desired.replicas if desired.keeps_last_replica else None
     controller = revision.workload.controller(
         observed.deployment, desired.replicas, desired.initial_traffic, warm_nodes
     )
     # After a refusal a ReplicaSet backs off for up to 1,000 s, unless it is written to.
     room = observed.quotas.new_room(observed.deployment.metadata.name, name)
-    yield merge(controller, {"metadata": {"annotations": {_QUOTA_ANNOTATION: room}}}) if room else controller
-    yield revision.workload.disruption_budget(observed.deployment, keep_one_of)
+    if room:
+        controller = merge(controller, {"metadata": {"annotations": {_QUOTA_ANNOTATION: room}}})
+    budget = revision.workload.disruption_budget(observed.deployment, desired.evictable)
+    return [budget, controller] if desired.replicas < (revision.scale or 0) else [controller, budget]
 
 
 def new_prefetch_jobs(observed: RolloutInput, decision: Decision) -> Iterator[Manifest]:

@@ -6,6 +6,8 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, is_crash
+from vllm_fleet.rollout.allocation.desired import DesiredState
+from vllm_fleet.rollout.allocation.drains import drain_under
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
@@ -82,6 +84,25 @@ def revision_failure(revision: RevisionState) -> Finding | None:
     if cause and cause.code == UNSCHEDULABLE:
         return no_eligible_node(revision.resolved) or cause
     return cause
+
+
+def drain_wait(observed: RolloutInput, desired: DesiredState) -> str | None:
+    """Why a revision's last pod is still on a node that is being drained."""
+    sentences = []
+    for name, wish in desired.revisions.items():
+        if (last := wish.holds_up_drain) is None:
+            continue
+        revision, sign = observed.revisions[name], drain_under(observed, last) or last.leader.moving
+        where = f"Pod {last.name}, the last of revision {name}, is on node {last.leader.node} ({sign})"
+        if name not in desired.weights:
+            sentences.append(f"{where} with no room elsewhere, so its traffic has moved. Add or free GPUs.")
+            continue
+        sentences.append(f"{where}, and cannot be evicted until another is ready.")
+        if cause := revision_failure(revision):
+            sentences.append(f"{cause} Or set spec.rollout.allowDowntime to let it go.")
+        elif any(each.name != last.name and each.nodes == last.nodes for each in revision.ready):
+            sentences.append("Its replacement landed there too. Narrow its tolerations, or delete it.")
+    return " ".join(sentences) or None
 
 
 def _degradation(state: RolloutState, stable: RevisionState, ready: int) -> Finding | None:

@@ -8,7 +8,7 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.status import Status
 from vllm_fleet.manifests.warmup import needs_prefetch
-from vllm_fleet.rollout.allocation.desired import DesiredRevision, DesiredState, desired_state
+from vllm_fleet.rollout.allocation.desired import DesiredRevision, DesiredState, desired_state, within_ceiling
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, StepTarget
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.blockers import rollout_blocker, spec_blocker, start_blocker
@@ -66,6 +66,9 @@ def decide(observed: RolloutInput) -> Decision:
         desired = with_replacement(observed, state.stable, desired)
     overlap = overlap_of(state, desired)
     desired = with_overlap(observed, desired, overlap)
+    misplaced = frozenset(_misplaced(state, desired)) - overlap.held
+    if is_rolling and state.target:
+        desired = within_ceiling(observed, desired, state.target, misplaced)
     activity = blocker or (describe_step(state, desired) if is_rolling else None)
     status = next_status(state, desired, activity)
     timers = [
@@ -81,10 +84,12 @@ def decide(observed: RolloutInput) -> Decision:
         status=status,
         revisions=desired.revisions,
         copy_settings=copy_settings(state, desired.serving),
-        misplaced=frozenset(_misplaced(state, desired)) - overlap.held,
+        misplaced=misplaced,
         prefetch_nodes=_prefetch_nodes(state, blocker) if is_rolling else (),
         wake_at=min((timer for timer in timers if timer and timer > observed.now), default=None),
-        counts_gpus=len(desired.revisions) > 1 or _lacks_gpus(blocker),
+        counts_gpus=len(desired.revisions) > 1
+        or _lacks_gpus(blocker)
+        or any(each.holds_up_drain for each in desired.revisions.values()),
     )
 
 

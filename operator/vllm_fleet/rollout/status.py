@@ -12,7 +12,7 @@ from vllm_fleet.manifests.service import serving_selector
 from vllm_fleet.rollout.allocation.desired import DesiredState
 from vllm_fleet.rollout.changes import changes
 from vllm_fleet.rollout.compatibility import no_eligible_node, pool_statuses, pools_in_use
-from vllm_fleet.rollout.health import Health, assess
+from vllm_fleet.rollout.health import Health, assess, drain_wait
 from vllm_fleet.rollout.input import RevisionState, RolloutInput, TargetPort
 from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.traffic.target_port import target_port_for
@@ -38,12 +38,14 @@ def next_status(state: RolloutState, desired: DesiredState, activity: Health | N
     host = f"{deployment.service_name}.{deployment.metadata.namespace}.svc"
     unpinned = observed.wanted is not None and not observed.wanted.resolved.revision.digest
     port = target_port_for(observed, names)
+    waiting = drain_wait(observed, desired)
+    notes = (health.message, "The image is not pinned." if unpinned else None, waiting)
     return Status(
         observed_generation=generation,
         phase=health.phase,
-        message=f"{health.message} The image is not pinned." if unpinned else health.message,
+        message=" ".join(filter(None, notes)),
         conditions=next_conditions(
-            observed.status.conditions, _claims(observed, health, ready), generation, observed.now
+            observed.status.conditions, _claims(observed, health, ready, waiting), generation, observed.now
         ),
         replicas=len(serving),
         ready_replicas=ready,
@@ -113,11 +115,11 @@ def _summary(
     )
 
 
-def _claims(observed: RolloutInput, health: Health, ready: int) -> Iterator[_Claim]:
+def _claims(observed: RolloutInput, health: Health, ready: int, drain: str | None) -> Iterator[_Claim]:
     yield "Ready", health.phase is Phase.HEALTHY, health.reason, health.message
     yield "Available", ready > 0, Code.SERVING if ready else Code.NO_READY_PODS, ""
     yield "Progressing", health.phase is Phase.PROGRESSING, health.reason, ""
-    for kind, message in changes(observed):
+    for kind, message in (*changes(observed), (Code.DRAIN_WAITING, drain)):
         if message or any(condition.type == kind for condition in observed.status.conditions):
             yield kind, message is not None, kind if message else "Unchanged", message or ""
     if observed.wanted is None:

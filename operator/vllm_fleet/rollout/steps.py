@@ -8,13 +8,12 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.rollout import Step
 from vllm_fleet.api.status import Phase, StepClock
-from vllm_fleet.compat.nodes.node import CORDONED
 from vllm_fleet.rollout.allocation.desired import DesiredState
+from vllm_fleet.rollout.allocation.drains import drain_under
 from vllm_fleet.rollout.allocation.gpus import StepTarget
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.due_checks import awaits_baseline
 from vllm_fleet.rollout.health import Health, revision_failure
-from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.nodes.blame import try_another_node
 from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.warmup import finish_warm_up
@@ -36,8 +35,6 @@ def step_target(state: RolloutState, *, blocked: bool) -> StepTarget:
         weight = 100
     to_test = min(limits.replicas, 1) if any(step.has_checks for step in so_far) else 0
     replicas = max(limits.replicas_for(weight), to_test)
-    if replicas == 1 and weight and observed.router.is_weighted and _is_on_a_cordoned_node(target, observed):
-        replicas = 2  # Its budget keeps a sole canary from being evicted, so the drain needs a second.
     if not blocked:
         return StepTarget(replicas, weight, may_displace=not awaits_baseline(state))
     if rollout.pause and rollout.pause.code == Code.CLIENTS_UNAUTHORIZED and not is_down:
@@ -45,11 +42,6 @@ def step_target(state: RolloutState, *, blocked: bool) -> StepTarget:
     # Blocked: keep what has been reached, at the current scale, and go no further.
     weight = min(weight, max(_last_weight(state.steps[: rollout.step]), rollout.weight))
     return StepTarget(max(limits.replicas_for(weight), min(replicas, target.scale or 0)), weight)
-
-
-def _is_on_a_cordoned_node(revision: RevisionState, observed: RolloutInput) -> bool:
-    classes = (observed.fleet.class_of(node) for replica in revision.ready for node in replica.nodes)
-    return any(each and each.unavailable == CORDONED for each in classes)
 
 
 def _last_weight(steps: Sequence[Step]) -> int:
@@ -102,6 +94,8 @@ def _time_limit(state: RolloutState) -> float | None:
     if _awaits_room(state) or _awaits_outgoing_pods(state):
         return None
     assert state.target
+    if state.target.ready and not state.target.serving and drain_under(state.observed, state.target.ready[0]):
+        return None  # It has given up its weight to let a drain finish.
     has_its_replicas = len(state.target.ready) >= step_target(state, blocked=False).replicas
     return None if step and step.weight is None and has_its_replicas else deadline
 

@@ -12,7 +12,7 @@ from vllm_fleet.compat.nodes.declarations import contradiction, declared_report,
 from vllm_fleet.compat.nodes.gfd import CPU, NodeFacts, read_labels, shared_gpus
 from vllm_fleet.compat.nodes.gpu_facts import combine
 from vllm_fleet.compat.nodes.gpu_models import nominal_memory_mib
-from vllm_fleet.compat.nodes.node import Node, Taint, is_gpu
+from vllm_fleet.compat.nodes.node import DRAIN_TAINTS, NOT_READY, Node, Taint, is_gpu
 from vllm_fleet.compat.nodes.pools import Pool, pool_labels, pool_of
 from vllm_fleet.compat.nodes.providers import GPU_MODEL_LABELS
 from vllm_fleet.util.cache import ExpiringCache
@@ -45,6 +45,13 @@ class NodeClass:
     def gpus(self) -> int:
         """Allocatable, of every kind. There are none until its device plugin has started."""
         return sum(count for resource, count in self.devices if is_gpu(resource))
+
+    @property
+    def drain_sign(self) -> str | None:
+        """Why its pods may be about to be evicted: a taint's key, or why it is unavailable."""
+        if self.unavailable == NOT_READY:
+            return None
+        return next((taint.key for taint in self.taints if taint.key in DRAIN_TAINTS), self.unavailable)
 
     def allocatable(self, resource: str) -> int:
         return dict(self.devices).get(resource, 0)

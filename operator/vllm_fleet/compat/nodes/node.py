@@ -18,6 +18,9 @@ _STEADY_STATES = ("", "upgrade-done", "upgrade-required")
 _DISCOVERY_STATE = "nvidia.com/gpu.deploy.gpu-feature-discovery"
 
 CORDONED, NOT_READY = "cordoned", "not ready"
+# What autoscalers put on a node before they drain it, in place of a cordon.
+AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
+DRAIN_TAINTS = (AUTOSCALER_TAINT, "karpenter.sh/disrupted")
 
 
 @dataclass(frozen=True, order=True)

@@ -23,7 +23,7 @@ class Workload(Protocol):
     ) -> Manifest:
         """What creates the pods. They start in `traffic`, and prefer `warm_nodes`, which hold the weights."""
 
-    def disruption_budget(self, deployment: VLLMDeployment, keep_one_of: int | None) -> Manifest:
+    def disruption_budget(self, deployment: VLLMDeployment, max_unavailable: int | str) -> Manifest:
         """One for each revision: in a shared one, standby or loading pods would count for serving ones."""
 
 

@@ -1,11 +1,10 @@
 """Replicas of one pod each, from a ReplicaSet."""
 
 import json
-import math
 from collections.abc import Sequence
 from typing import TypeVar
 
-from vllm_fleet.api.base import Manifest, count_of
+from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.manifests.drain import with_drain
 from vllm_fleet.manifests.merge import merge
@@ -53,16 +52,14 @@ class SinglePod:
             },
         }
 
-    def disruption_budget(self, deployment: VLLMDeployment, keep_one_of: int | None) -> Manifest:
-        owner, allowed = deployment.metadata, deployment.spec.disruption.max_unavailable
-        if keep_one_of:
-            allowed = min(count_of(allowed, keep_one_of, math.ceil), keep_one_of - 1)
+    def disruption_budget(self, deployment: VLLMDeployment, max_unavailable: int | str) -> Manifest:
+        owner = deployment.metadata
         return {
             "apiVersion": "policy/v1",
             "kind": "PodDisruptionBudget",
             "metadata": owned_by_revision(owner, self._revision.hash),
             "spec": {
-                "maxUnavailable": allowed,
+                "maxUnavailable": max_unavailable,
                 "selector": {"matchLabels": revision_labels(owner.name, self._revision.hash)},
                 "unhealthyPodEvictionPolicy": "AlwaysAllow",
             },

@@ -1,12 +1,16 @@
 """How many replicas each revision should have, and which of them get traffic."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 from vllm_fleet.api.status import RouteStatus
+from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.manifests.metadata import TrafficState
+from vllm_fleet.rollout.allocation.drains import all_but_one, drain_under, is_pinned, plan_drains
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, StepTarget, allocate
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
+from vllm_fleet.rollout.nodes.exclusions import has_room_elsewhere
 from vllm_fleet.rollout.traffic.split import Split, split
 
 
@@ -17,8 +21,11 @@ class DesiredRevision:
     """Of its new replicas. With SERVING, a replacement takes traffic even while the operator is down."""
     traffic: dict[str, TrafficState]
     """By replica."""
-    keeps_last_replica: bool = False
-    """A Gateway answers 503 for its weight of a revision that has no pod, so that one may not be evicted."""
+    evictable: int | str
+    """Its budget's maxUnavailable."""
+    moving: dict[str, str] = field(default_factory=dict)
+    """By replica, why it has a replacement, which `replicas` includes until that is ready."""
+    holds_up_drain: Replica | None = None
 
 
 @dataclass(frozen=True)
@@ -39,18 +46,31 @@ def desired_state(observed: RolloutInput, active: ActiveRevisions, goal: StepTar
     stable, replicas, router = active.stable, observed.spec.replicas, observed.router
     leftovers = [r for r in active.leftovers if r.pods or r.terminating or r.scale]
     is_moving = active.target or any(r.pods or r.scale or observed.draining(r) for r in leftovers)
-    if not (active.target or active.previous or leftovers or observed.status.route):
+    spec, limits = observed.spec, Limits.of(observed.spec)
+    is_drained = any(each.leader.moving or drain_under(observed, each) for each in stable.replicas)
+    if not (active.target or active.previous or leftovers or observed.status.route or is_drained):
         weights, traffic = {stable.hash: 100}, {each.name: TrafficState.SERVING for each in stable.replicas}
-        whole = DesiredRevision(replicas, TrafficState.SERVING, traffic)
+        evictable = (
+            spec.disruption.max_unavailable if spec.rollout.allow_downtime else all_but_one(spec, replicas)
+        )
+        whole = DesiredRevision(replicas, TrafficState.SERVING, traffic, evictable)
         return DesiredState({stable.hash: whole}, weights, router.next_route(weights))
 
     allocation = allocate(observed, active, goal)
-    shares = split(
-        allocation.members, active, goal.weight, Limits.of(observed.spec), is_weighted=router.is_weighted
-    )
+    present = list(filter(None, (active.target, stable, active.previous, *leftovers)))
+
+    def split_without(relieved: RevisionState | None) -> Split:
+        members = {each: [] if each is relieved else kept for each, kept in allocation.members.items()}
+        return split(members, active, goal.weight, limits, is_weighted=router.is_weighted)
+
+    shares = split_without(None)
+    guarded = [each for each in present if _keeps_last_replica(observed, shares.weights.get(each.hash, 0))]
+    drains = plan_drains(observed, active, allocation, shares.weights, guarded)
+    if drains.waiting:
+        shares = split_without(drains.relieved)
     route = router.next_route(shares.weights)
     revisions = {}
-    for revision in filter(None, (active.target, stable, active.previous, *leftovers)):
+    for revision in present:
         members, leaving = allocation.members[revision], allocation.leaving[revision]
         initial, size = _initial_traffic(revision, active, shares), len(members)
         idle = TrafficState.WARM if revision is active.previous else TrafficState.STANDBY
@@ -58,14 +78,56 @@ def desired_state(observed: RolloutInput, active: ActiveRevisions, goal: StepTar
         traffic |= dict.fromkeys(traffic.keys() & shares.serving, TrafficState.SERVING)
         traffic |= {each.name: TrafficState.LEAVING for each in leaving}
         loses_its_last = any(each.ready for each in leaving) and not any(each.ready for each in members)
-        if loses_its_last and router.may_still_send_to(route, revision.hash):
+        is_still_routed = router.may_still_send_to(route, revision.hash)
+        if loses_its_last and is_still_routed:
             size = max(size, revision.scale or 0)
         if revision is stable and not is_moving:
             # Pods for which there is no room stay pending, which is what wakes an autoscaler.
             size = replicas
-        shares_route = router.is_weighted and 0 < shares.weights.get(revision.hash, 0) < 100
-        revisions[revision.hash] = DesiredRevision(size, initial, traffic, keeps_last_replica=shares_route)
+
+        # The target's budget closes ahead of its first weight, which is written before it.
+        weight = shares.weights.get(revision.hash, goal.weight if revision is active.target else 0)
+        evictable = spec.disruption.max_unavailable
+        if revision is drains.relieved and not is_still_routed:
+            evictable = "100%"  # Its pending pods would use up a smaller budget.
+        elif is_still_routed or _keeps_last_replica(observed, weight):
+            evictable = all_but_one(spec, size)
+        moving = {each.name: each.leader.moving for each in leaving if each.leader.moving}
+        last, sign = drains.waiting.get(revision, (None, ""))
+        # The workload must first have shed the others, or one of them would pass for the replacement.
+        if last and size == 1 and revision in drains.replaced and (last.leader.moving or not leaving):
+            size, moving = 2, {last.name: sign}
+        revisions[revision.hash] = DesiredRevision(size, initial, traffic, evictable, moving, last)
     return DesiredState(revisions, shares.weights, route)
+
+
+def within_ceiling(
+    observed: RolloutInput, desired: DesiredState, target: RevisionState, deleted: Collection[str]
+) -> DesiredState:
+    """A workload replaces a deleted pod while that still terminates. At the ceiling it must shrink first."""
+    wish = desired.revisions[target.hash]
+    going = [
+        each.name
+        for each in target.replicas
+        if each.name in deleted and wish.traffic[each.name] is not TrafficState.LEAVING
+        # With no room the replacement takes no GPU, and must be there to wake an autoscaler.
+        if any(has_room_elsewhere(observed, target, node) for node in each.nodes)
+    ]
+    total = sum(
+        max(each.replicas, len(observed.revisions[name].replicas)) for name, each in desired.revisions.items()
+    ) + sum(map(observed.draining, observed.revisions.values()))
+    if not going or total + len(going) <= Limits.of(observed.spec).ceiling:
+        return desired
+    traffic = wish.traffic | dict.fromkeys(going, TrafficState.LEAVING)
+    smaller = replace(wish, replicas=max(wish.replicas - len(going), 0), traffic=traffic)
+    return replace(desired, revisions=desired.revisions | {target.hash: smaller})
+
+
+def _keeps_last_replica(observed: RolloutInput, weight: int) -> bool:
+    """Even with allowDowntime, a Gateway must not answer 503 for one share while other pods could serve."""
+    shares_route = observed.router.is_weighted and weight < 100
+    may_go = observed.spec.rollout.allow_downtime and not shares_route
+    return weight > 0 and not (may_go or is_pinned(observed.spec))
 
 
 def _initial_traffic(revision: RevisionState, active: ActiveRevisions, shares: Split) -> TrafficState:

@@ -47,6 +47,8 @@ class Allocation:
         self.members: dict[RevisionState, list[Replica]] = {}
         """Each revision's replicas that stay, least worth first."""
         self.leaving: dict[RevisionState, list[Replica]] = defaultdict(list)
+        self.replacements: dict[RevisionState, Replica] = {}
+        """Those that load beside a replica that is moving off its node. The two count as one member."""
         self.awaited_nodes: set[str] = set()
         """Where a replica is promised GPUs that are not free yet."""
         self._ceiling = limits.ceiling
@@ -55,6 +57,7 @@ class Allocation:
         self.quotas = QuotaShares(self._capacity, self.members)
         self._promised = 0
         self._placed: Counter[RevisionState] = Counter()
+        self._has_room: set[RevisionState] = set()
         self._draining = draining
         for revision in revisions:
             asked, newest_first = revision.scale or 0, revision.replicas[::-1]
@@ -62,10 +65,15 @@ class Allocation:
             self.members[revision] = [_PENDING] * (asked - len(replicas)) + replicas
             for replica in replicas[: max(len(replicas) - asked, 0)]:
                 self._drop(revision, replica)
+        for revision in revisions:
+            self._follow_move(revision)
 
     @property
     def is_settled(self) -> bool:
-        return not (self._draining or self._promised)
+        is_loading = any(
+            not (each.ready or each.has_failure) for each in self.replacements.values() if each.name
+        )
+        return not (self._draining or self._promised or is_loading)
 
     def shrink(self, revision: RevisionState, size: int) -> None:
         """As far as the floor allows."""
@@ -98,6 +106,25 @@ class Allocation:
             for victim in victims:
                 self._drop(*victim)
 
+    def place_replacement(self, revision: RevisionState, preemptible: Sequence[RevisionState]) -> bool:
+        """Whether there is, or will be, room for one replica besides its last ready one."""
+        others = (each for each in self.members[revision] if not (each.ready or each.leader.moving))
+        if self._placed[revision] or any(each.is_scheduled or each is _PENDING for each in others):
+            return True
+        if revision in self._has_room:
+            return True
+        placement = next(self._reserve(self._capacity.request_for(revision.resolved), 1, preemptible), None)
+        if placement is None:
+            return False
+        if self.replacements.get(revision, _PENDING) is _PENDING and len(self.members[revision]) == 1:
+            if not self._free_quota(revision, preemptible):
+                self._capacity.give_back(placement.gpus)
+                return False
+            self.quotas.reserve(revision)
+        self._has_room.add(revision)
+        self._await(placement)
+        return True
+
     def place_foreign(self, pod: PodInfo, preemptible: Sequence[RevisionState]) -> None:
         for placement in self._reserve(self._capacity.request_for_foreign(pod), 1, preemptible):
             self._await(placement)
@@ -124,6 +151,23 @@ class Allocation:
     @property
     def _size(self) -> int:
         return sum(map(len, self.members.values())) + self._promised
+
+    def _follow_move(self, revision: RevisionState) -> None:
+        members = self.members[revision]
+        if len(members) != 2 or not any(each.leader.moving for each in members):
+            return
+        new, old = sorted(members, key=lambda each: bool(each.leader.moving))
+        # One that tolerates every taint can land on the same node, and would be moved again and again.
+        if new.ready and new.nodes != old.nodes:
+            self._drop(revision, old)
+            return
+        members.remove(new)
+        self.available -= self._counted([(revision, new)])
+        self.replacements[revision] = new
+        if new.is_scheduled:
+            self._has_room.add(revision)
+        else:
+            self.place_replacement(revision, ())  # Before another revision grows into that room.
 
     def _make_room(
         self, revision: RevisionState, size: int, preemptible: Sequence[RevisionState]
