@@ -1,6 +1,7 @@
 import importlib.metadata
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 import yaml
@@ -53,3 +54,9 @@ def requirements_of(parent):
         for child in map(Requirement, importlib.metadata.requires(parent.name) or [])
         if not child.marker or any(child.marker.evaluate({"extra": extra}) for extra in ("", *parent.extras))
     ]
+
+
+def test_no_two_classes_share_a_name():
+    sources = (path.read_text() for path in (ROOT / "operator").rglob("*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"(?m)^class (\w+)", source))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -10,7 +10,8 @@ import pytest
 from tests.in_pod.rig import BAD_REQUEST, DONE, GOOD, HANG, PROMPT, STREAM, answer, delta, in_virtual_time
 from vllm_fleet.api import names
 from vllm_fleet.in_pod.request_log import exchange, log, protocol, slots
-from vllm_fleet.rollout.analysis.request_log import Reply
+from vllm_fleet.in_pod.request_log.request import WITHOUT_MODEL
+from vllm_fleet.rollout.analysis.request_log import ROUTES_WITHOUT_MODEL, Reply
 
 WORD = delta(content="word")
 AT_ONCE = answer(WORD, delta("stop"), DONE)
@@ -263,3 +264,7 @@ async def test_a_client_cannot_pass_for_the_operator_or_a_copy(network):
     pod = network.start()
     record = await pod.record(GOOD, headers={names.POD_HEADER: "a guess", "x-vllm-fleet-copy": "1"})
     assert (record.source, protocol.COPY_HEADER in pod.server.seen[0][1]) == ("client", False)
+
+
+def test_the_operator_and_the_pod_agree_on_which_routes_use_no_model():
+    assert set(WITHOUT_MODEL) == set(ROUTES_WITHOUT_MODEL)

@@ -29,7 +29,7 @@ _SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Fault:
+class FieldProblem:
     path: tuple[str | int, ...]
     """Below spec."""
     cause: str
@@ -92,16 +92,18 @@ def migration_name_problem(name: str) -> str | None:
     return "must have at most 63 characters" if len(name) > 63 else None
 
 
-def unusable_parts(spec: PolicySpec) -> Iterator[Fault]:
+def unusable_parts(spec: PolicySpec) -> Iterator[FieldProblem]:
     """What passes the schema and fails later."""
     domain = (spec.pool_label or "").rpartition("/")[0]
     is_domain = len(domain) <= _LONGEST_DOMAIN and _SUBDOMAIN.fullmatch(domain)
     if domain and not is_domain:
         # The API server would refuse every pod whose affinity names it.
-        yield Fault(("poolLabel",), "the part before '/' must be a DNS name of at most 253 characters")
+        yield FieldProblem(("poolLabel",), "the part before '/' must be a DNS name of at most 253 characters")
     for registry, mirror in spec.registries.mirrors.items():
         if not _is_address(mirror.partition("/")[0]):
-            yield Fault(("registries", "mirrors", registry), "must start with a host and an optional port")
+            yield FieldProblem(
+                ("registries", "mirrors", registry), "must start with a host and an optional port"
+            )
 
 
 def _is_address(text: str) -> bool:

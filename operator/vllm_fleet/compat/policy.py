@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.policy import LastGood, PolicyCondition, PolicySpec, PolicyStatus
-from vllm_fleet.api.validation import Fault, unusable_parts
+from vllm_fleet.api.validation import FieldProblem, unusable_parts
 
 VALID = "Valid"
 
@@ -68,11 +68,13 @@ def read_policy(manifest: Manifest, before: StoredPolicy | None = None) -> Store
     return StoredPolicy(*known, _without_faults(written), status.last_good, problem)
 
 
-def _faults(written: Any) -> list[Fault]:
+def _faults(written: Any) -> list[FieldProblem]:
     try:
         return list(unusable_parts(PolicySpec.model_validate(written)))
     except ValidationError as error:
-        return [Fault(each["loc"], each["msg"].removeprefix("Value error, ")) for each in error.errors()]
+        return [
+            FieldProblem(each["loc"], each["msg"].removeprefix("Value error, ")) for each in error.errors()
+        ]
 
 
 def _without_faults(written: Manifest) -> PolicySpec:

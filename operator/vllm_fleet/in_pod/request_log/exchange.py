@@ -14,8 +14,8 @@ from .asgi import App, Json, Receive, Send
 from .faults import contained
 from .log import Log
 from .pod import Pod
-from .reply import Reply
-from .request import MOST_BYTES, WITHOUT_MODEL, Request, route_of
+from .reply import ReplyParser
+from .request import MOST_BYTES, WITHOUT_MODEL, ParsedRequest, route_of
 
 # A stream's chunks are read in batches, which costs far less than one by one.
 _BATCH_SECONDS = 5
@@ -44,14 +44,14 @@ class Exchange:
         self.result = dict(slots.REPLY)
         self.record: Json = {"number": 0, "source": source, "route": self.route, "reply": self.result}
         self.record.update(model="", features=[], client="", size=0, is_sample=False)
-        self.request: Request | None = None
+        self.request: ParsedRequest | None = None
         self.body = b""
         self.on_accepted: Callable[[Exchange], None] | None = None
         """Called once the server works on the request, or has answered it with anything but a refusal."""
         self.on_end: Callable[[Exchange], None] | None = None
         self.holds = 1
         """It gets its number when the reply, and any copy, has released it."""
-        self._reply: Reply | None = None
+        self._reply: ReplyParser | None = None
         self._parts: list[bytes] = []
         self._chunks: list[bytes] = []
         self._times: list[float] = []
@@ -153,7 +153,7 @@ class Exchange:
         """Time counts from here: a slow upload is not the server's."""
         self._started = self._last_content = self._clock()
         self.body, self._parts, size = body, [], self.record["size"]
-        self.request = request = Request(self.route, body, size, self._pod.stores_responses)
+        self.request = request = ParsedRequest(self.route, body, size, self._pod.stores_responses)
         prompt, request.prompt = request.prompt, b""
         if not self.is_inference:
             return
@@ -192,7 +192,7 @@ class Exchange:
 
     def _sent(self, message: Json, now: float) -> None:
         if message["type"] == "http.response.start":
-            self._reply = Reply(self.route, self.record["features"], message)
+            self._reply = ReplyParser(self.route, self.record["features"], message)
             models = self._pod.models
             if (
                 self.request

@@ -10,7 +10,7 @@ from .asgi import DISCONNECT, App, Json, Receive, Send, derived, receiver, reque
 from .exchange import Exchange
 from .log import Log
 from .pod import Pod
-from .request import MOST_BYTES, Request, route_of
+from .request import MOST_BYTES, ParsedRequest, route_of
 
 _EXTRA_LOAD = 2
 _MOST_COPIES = 256
@@ -47,7 +47,7 @@ class Receiver:
         scope = derived(scope, "POST", envelope["path"], lent, envelope["query"].encode("latin-1"))
         scope["client"] = envelope["client"] and tuple(envelope["client"])
         # This build may store what the sender's does not.
-        if Request(route_of(scope), body, len(body), self._pod.stores_responses).has_side_effects:
+        if ParsedRequest(route_of(scope), body, len(body), self._pod.stores_responses).has_side_effects:
             await respond(send, protocol.HAS_SIDE_EFFECTS, None)
         elif not self._has_room(envelope["load"]):
             await respond(send, protocol.BUSY, None)

@@ -41,7 +41,7 @@ _PLAIN = {
 _PLAIN_ANSWER = re.compile(rb'"(?:content|text)":"[^"]|"type":"response\.(?!reasoning)')
 
 
-class Reply:
+class ReplyParser:
     def __init__(self, route: str, features: list[str], start: Json) -> None:
         headers = {name.lower(): value for name, value in start.get("headers", ())}
         kind, encoding = headers.get(b"content-type", b""), headers.get(b"content-encoding", b"identity")

@@ -35,7 +35,7 @@ def route_of(scope: Json) -> str:
     return path if path in _GENERATING or path in POOLING or path in TOKENIZING else OTHER
 
 
-class Request:
+class ParsedRequest:
     """`body` may lack its middle, if `size` is over MOST_BYTES."""
 
     def __init__(self, route: str, body: bytes, size: int, stores_responses: bool) -> None:
