@@ -75,3 +75,15 @@ def test_a_damaged_checkpoint_leaves_what_serves_stable(cluster):
     cluster.start_operator()
 
     assert (chat.settle().status.phase, chat.serving) == ("Healthy", {"old": 2})
+
+
+def test_a_node_on_which_the_build_crashed_is_still_avoided(cluster):
+    chat = serving(cluster, {"a1": 2}, replicas=1, rollout={"steps": []})
+    cluster.add_nodes({"ax": 8})
+    cluster.kubelet.fail_on("new", "x", "CUDA error: uncorrectable ECC error encountered")
+    chat.edit(image="new")
+    [exclusion] = chat.until(lambda: chat.status.previous).settle().status.learned
+
+    restore(cluster, chat)
+
+    assert chat.until_phase("Healthy").status.learned == [exclusion]

@@ -10,7 +10,7 @@ from vllm_fleet.api.status import Status
 
 
 def checkpoint_of(status: Status) -> str | None:
-    """What is stable, what has failed, and which command is done. A rollout under way starts over."""
+    """What is stable, what has failed where, and which command is done. A rollout under way starts over."""
     if status.stable is None:
         return None
     failed = status.rollout if status.rollout and status.rollout.failure else None
@@ -18,6 +18,7 @@ def checkpoint_of(status: Status) -> str | None:
         stable=status.stable.model_copy(update={"replicas": 0, "ready_replicas": 0, "pools": []}),
         rollout=failed.model_copy(update={"checks": []}) if failed else None,
         history=status.history,
+        learned=status.learned,
         rollbacks=status.rollbacks,
         last_command=status.last_command,
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from vllm_fleet.api.evidence import Evidence
+from vllm_fleet.api.names import PORT_NAME
 from vllm_fleet.api.rollout import Analyze, Verify
 from vllm_fleet.api.status import Outcome
 from vllm_fleet.cluster.pod_failures import is_crash
@@ -117,6 +118,7 @@ def due_monitoring(state: RolloutState) -> Monitoring | None:
         same_model=old.resolved.revision.inputs.model.name == new.resolved.revision.inputs.model.name,
         same_weights=_same_model(old.resolved.revision, new.resolved.revision),
         by_gateway=state.observed.router.is_weighted,
+        through_sidecar=state.observed.target_port.wanted != PORT_NAME,
         may_copy=any(each.shadow for each in so_far),
     )
     started = state.judged_rollout_start.replace(microsecond=0)

@@ -283,3 +283,10 @@ def test_long_waits_without_a_stream_count_if_the_same_model_has_begun_to_crawl(
         run.new[0].record(started_at=began + 2)  # So it stood in no queue.
         run.scrape()
     assert run.verdict.result is result
+
+
+@pytest.mark.parametrize(("through_sidecar", "result"), [(True, Result.INCONCLUSIVE), (False, Result.PASS)])
+def test_synthetic_requests_do_not_vouch_for_a_sidecar_that_lets_no_client_through(through_sidecar, result):
+    ours = {"synthetic_rate": 2}
+    run = analysis(ours, ours | {"rate": 0}, duration="2m", through_sidecar=through_sidecar)
+    assert run.finish().verdict.result is result

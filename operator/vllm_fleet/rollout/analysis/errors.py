@@ -76,7 +76,8 @@ def error_rate(evidence: Evidence, stage: Stage, progress: StepProgress) -> Chec
             return _check(old, new, Result.INCONCLUSIVE, doubt)
         return _check(old, new, *_since_promotion(evidence, limit, new))
     verdict = _doubt(evidence, runs, limit, progress) or _futility(evidence, limit)
-    verdict = verdict or ((Result.INCONCLUSIVE, late) if late else None)
+    if doubt := late or _cut_off(evidence, stage):
+        verdict = verdict or (Result.INCONCLUSIVE, doubt)
     verdict = (
         verdict or _hidden_rejections(evidence, stage) or _sufficiency(evidence, stage, progress, old, new)
     )
@@ -213,6 +214,16 @@ def _futility(evidence: Evidence, limit: float) -> tuple[Result, str] | None:
     return None
 
 
+def _cut_off(evidence: Evidence, stage: Stage) -> str | None:
+    if stage.through_sidecar and stage.mode is AnalysisMode.ANALYZE and _is_one_sided(evidence, 100):
+        return "the old pods answered clients, and none reached vLLM in a new pod: check its sidecar"
+    return None
+
+
+def _is_one_sided(evidence: Evidence, requests: int) -> bool:
+    return not clients_in_step(evidence.target) and clients_in_step(evidence.stable) > requests
+
+
 def _hidden_rejections(evidence: Evidence, stage: Stage) -> tuple[Result, str] | None:
     """Clients' bad requests can hide a fault from the metrics. The next rollout will have logs to go by."""
     limit, new = stage.thresholds.max_error_rate, windows.shares(evidence.target)[REJECTED]
@@ -238,8 +249,8 @@ def _sufficiency(
         is_enough = clients.total >= WANTED_CLIENTS and clients.likely_below(ruled_out)
         if not (is_enough or progress.is_wait_over):
             return Result.RUNNING, f"{found}; waiting for more of clients' requests than {clients.total}"
-        is_one_sided = not clients_in_step(evidence.target) and clients_in_step(evidence.stable) > 50
-        if is_one_sided and evidence.source == METRICS:  # They do not show a request that never ends.
+        # Metrics do not show a request that never ends.
+        if _is_one_sided(evidence, 50) and evidence.source == METRICS:
             return Result.INCONCLUSIVE, "the old pods answered clients, and the new ones answered none"
         if not is_enough and new.likely_below(ruled_out):
             return Result.WARN, f"{found}, but only {clients.total} were clients'"

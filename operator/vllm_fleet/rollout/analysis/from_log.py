@@ -80,6 +80,7 @@ class LogReader:
             if not request.is_inference:
                 fault = self._without_model(request) if is_known else Fault.EXCUSED
                 _count(activity, kind, request.reply, fault)
+                activity.unmirrored += fault is Fault.UNPROVEN and request.not_copied is not NotCopied.BUSY
                 continue
             fault, old_fault = self._faults.of_new_pod(request, callers)
             _count(activity, kind, request.reply, fault)

@@ -43,6 +43,8 @@ class Stage:
     same_weights: bool = True
     """The same model at the same revision."""
     by_gateway: bool = False
+    through_sidecar: bool = False
+    """Clients reach vLLM through another container, which neither our checks nor copies pass."""
     may_copy: bool = False
     """The steps so far include a shadow step."""
 
