@@ -3348,6 +3348,11 @@ spec:
                     type: object
                     description: What speaks against the stable revision without proving its fault. It prolongs
                       keepPrevious.
+                  quietSince:
+                    description: Since when there has been no cause for the pause. It ends once that has lasted
+                      for keepPrevious.
+                    format: date-time
+                    type: string
                   isAccepted:
                     description: True once `promote` has overruled that. Only a proven fault counts from then on.
                     type: boolean

@@ -22,6 +22,10 @@ def _keeps_previous(scene):
     assert "previous" in scene.status
 
 
+def _keeps_the_first_build(scene):
+    assert scene.status["previous"]["revision"] == scene.old_revision
+
+
 def _has_let_previous_go(scene):
     assert "previous" not in scene.status
 
@@ -43,8 +47,15 @@ ROWS = [
     Row("rejects a third after the promotion, once a warm pod has crashed", ROLLED_BACK, p.after_promotion(),
         events=[*e.after_promotion(e.kill_container(new=False)), *_REJECTS_A_THIRD], harmed=None,
         afterwards=400),
+    Row("rejects a third after the promotion, and is restarted", PROMOTED, p.UNDECIDED, **_NO_WARM_POD,
+        events=[*_REJECTS_A_THIRD, Event(e.paused, e.edit(podTemplate=p.RESTART["podTemplate"])),
+                Event(e.then, e.then, after=10), Event(e.at_50, e.then), Event(e.paused, e.then)],
+        also=_keeps_the_first_build),
+    Row("cures garbage, and turns slow where no other node has room", HELD,
+        Evidence("AnalysisInconclusive", says="old build is broken"), gpus=[2, 2], old=Build(env=p.GARBAGE),
+        events=[Event(e.at_50, e.begin(Defect(d.drags(0.05))))], harmed=None, held_for=1500),
     Row("meets bad requests for a while after the promotion, with no old pod to ask", PROMOTED, _SERVES,
-        **_NO_WARM_POD, clients=[Client(rate=1)], afterwards=1900, also=_has_let_previous_go,
+        **_NO_WARM_POD, clients=[Client(rate=1)], afterwards=3300, also=_has_let_previous_go,
         before=_REFUSED_BY_BOTH,
         events=[*e.after_promotion(e.add_client(Client(_MALFORMED, _careless_for_a_while, is_at_fault=True))),
                 Event(e.paused, e.then)]),

@@ -126,14 +126,57 @@ def test_a_pod_that_never_starts_is_tried_on_another_node_before_the_deadline_co
     chat.until_phase("RolledBack", "ProgressDeadlineExceeded")
 
 
-def test_with_too_few_old_pods_those_come_back_before_another_node_is_tried(cluster):
+def failing_at_75_percent(cluster):
     add_nodes(cluster, {"o": 1, "x": 4})
     steps = [{"weight": 75}, {"pause": {"duration": "5m"}}, {"verify": {}}]
     chat = serving(cluster, {}, replicas=4, rollout={"steps": steps})
-    cluster.verify = slow_on_x
     chat.edit(image="new")
-    chat.until_step(2)
     cluster.verify = lambda pod: Check(name="benchmark", result=Result.FAIL, message="Slow.", node="x")
+    return chat.until_step(1).run(100)
+
+
+@pytest.mark.parametrize("trouble", ["closed", "crash"])
+def test_if_the_old_pods_cannot_come_back_the_rollout_pauses_and_names_the_node(cluster, trouble):
+    chat = failing_at_75_percent(cluster)
+    chat.until_step(2)
+    cluster.reserve("x") if trouble == "closed" else cluster.kubelet.fail_on("old", "", "Segmentation fault")
+
+    chat.until_phase("Paused", "AnalysisInconclusive").run(1000)
+
+    assert "Node x may have caused this" in chat.status.message
+    assert (sum(chat.serving.values()), chat.status.rollbacks) == (4, None)
+
+
+def test_a_canary_that_crashes_while_an_old_pod_is_away_waits_for_another_node(cluster):
+    chat = upgrading(cluster, {"x": 1}, "Segmentation fault", replicas=4)
+    cluster.kubelet.fail_probe(chat.manifest_of(chat.pods("old")[0]), 120)
+
+    assert (chat.run(400).status.phase, chat.status.rollbacks) == ("Blocked", None)
+
+
+def test_an_old_pod_that_crashes_too_does_not_vouch_for_the_only_node(cluster):
+    add_nodes(cluster, {"x": 2})
+    chat = serving(cluster, {}, replicas=1, rollout={"steps": STEPS})
+    for image in ("old", "new"):
+        cluster.kubelet.fail_on(image, "x", "Segmentation fault")
+    cluster.kubelet.restart(chat.manifest_of(chat.pods("old")[0]), "Segmentation fault")
+    chat.edit(image="new")
+
+    assert chat.run(400).status.rollbacks is None
+
+
+def test_steps_that_were_skipped_stay_so_on_the_second_node(cluster):
+    chat = serving(cluster, {"a1": 4, "a2": 4}, replicas=1, rollout={"progressDeadline": "5m"})
+    chat.edit(image="stuck")
+    chat.run(10).command("promoteFull")
+
+    rollout = chat.until(lambda: chat.status.learned).status.rollout
+
+    assert rollout.step == rollout.steps
+
+
+def test_with_too_few_old_pods_those_come_back_before_another_node_is_tried(cluster):
+    chat = failing_at_75_percent(cluster)
 
     assert "Node x may have caused this" in chat.until_phase("Blocked", "NodeSuspected").status.message
     assert chat.until_phase("Blocked", "NotEnoughGPUs").settle().serving == {"old": 4}

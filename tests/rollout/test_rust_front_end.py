@@ -51,3 +51,16 @@ def test_a_build_that_is_refused_another_argument_gets_one_more_try_and_is_rolle
     chat.edit(image="crash")
 
     assert chat.until_phase("RolledBack", "UnsupportedByRustFrontEnd").serving == {"old": 4}
+
+
+def test_its_crashes_do_not_use_up_the_deadline_while_the_operator_is_down(cluster):
+    chat = serving(cluster, {"a": 8}, rollout={"steps": []})
+    cluster.kubelet.use_rust_front_end("new")
+    chat.edit(image="new")
+    chat.until(lambda: chat.pods("new"))
+
+    cluster.stop_operator()
+    cluster.run(3000)
+    cluster.start_operator()
+
+    assert (chat.run(600).serving, chat.status.rollbacks) == ({"new": 4}, None)

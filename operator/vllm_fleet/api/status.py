@@ -152,6 +152,8 @@ class Promotion(Model):
     """True if the previous revision failed its clients or computed garbage, so a return cures nothing."""
     pause: Finding | None = None
     """What speaks against the stable revision without proving its fault. It prolongs keepPrevious."""
+    quiet_since: Timestamp | None = None
+    """Since when there has been no cause for the pause. It ends once that has lasted for keepPrevious."""
     is_accepted: bool | None = None
     """True once `promote` has overruled that. Only a proven fault counts from then on."""
 

@@ -37,11 +37,14 @@ def is_current(steered: Steered) -> bool:
 
 def revision_for(action: Action, status: Status) -> str | None:
     """None if the command has nothing to act on."""
+    is_rolling = status.rollout is not None and status.rollout.finished_at is None
+    is_paused = status.promotion and status.promotion.pause and not is_rolling
+    if status.stable and is_paused and action in (Action.PROMOTE, Action.ABORT):
+        return status.stable.revision
     if status.target:
         return status.target.revision
-    is_paused = status.promotion and status.promotion.pause
-    applies = {Action.ABORT: status.previous, Action.RETRY: status.learned, Action.PROMOTE: is_paused}
-    return status.stable.revision if applies.get(action) and status.stable else None
+    applies = (action is Action.ABORT and status.previous) or (action is Action.RETRY and status.learned)
+    return status.stable.revision if applies and status.stable else None
 
 
 def last_good_revision(status: Status) -> str | None:

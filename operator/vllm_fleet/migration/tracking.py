@@ -62,6 +62,9 @@ def followed(member: Member, view: DeploymentView, snapshot: ClusterSnapshot, no
     if has_an_old_value and not has_moved_on(deployment, change):
         message = "Something has put an old value back in its spec, and the migration does not fight it."
         return changed(member, state=State.REVERTED, message=message)
+    is_ours = status.stable and status.stable.revision == member.after.revision and not status.target
+    if is_ours and status.promotion and status.promotion.pause:
+        return changed(member, state=State.MOVING, message=_doing(deployment), finished_at=None)
     if member.state is State.MOVED and status.stable and status.stable.revision != member.before.revision:
         return member  # Its later rollouts are not ours.
     if rollout and rollout.failure:

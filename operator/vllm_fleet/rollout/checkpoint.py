@@ -6,7 +6,9 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from vllm_fleet.api.deployment import VLLMDeployment
-from vllm_fleet.api.status import Status
+from vllm_fleet.api.evidence import Evidence
+from vllm_fleet.api.status import RevisionStatus, Status
+from vllm_fleet.rollout.analysis import against_earlier
 
 
 def checkpoint_of(status: Status) -> str | None:
@@ -14,8 +16,13 @@ def checkpoint_of(status: Status) -> str | None:
     if status.stable is None:
         return None
     failed = status.rollout if status.rollout and status.rollout.failure else None
+    paused = status.promotion if status.promotion and status.promotion.pause else None
+    if paused:  # Its pods do not come back from a backup.
+        paused = paused.model_copy(update={"evidence": against_earlier(paused.evidence, Evidence())})
     kept = Status(
-        stable=status.stable.model_copy(update={"replicas": 0, "ready_replicas": 0, "pools": []}),
+        stable=_without_pods(status.stable),
+        previous=_without_pods(status.previous) if paused and status.previous else None,
+        promotion=paused,
         rollout=failed.model_copy(update={"checks": []}) if failed else None,
         history=status.history,
         learned=status.learned,
@@ -23,6 +30,10 @@ def checkpoint_of(status: Status) -> str | None:
         last_command=status.last_command,
     )
     return kept.model_dump_json(by_alias=True, exclude_none=True)
+
+
+def _without_pods(revision: RevisionStatus) -> RevisionStatus:
+    return revision.model_copy(update={"replicas": 0, "ready_replicas": 0, "pools": []})
 
 
 def with_restored_status(deployment: VLLMDeployment, checkpoints: Iterable[str]) -> VLLMDeployment:

@@ -104,7 +104,7 @@ def _pause(state: RolloutState, command: Command) -> str:
 
 def _promote(state: RolloutState, command: Command) -> str:
     if state.promotion_pause and state.stable and state.stable.hash == command.revision:
-        state.update_promotion(pause=None, is_accepted=True)
+        state.update_promotion(pause=None, quiet_since=None, is_accepted=True)
         return f"Keeping revision {command.revision}."
     _require_unpaused(state)
     held_by, wanted = state.held_by, state.observed.wanted

@@ -56,10 +56,8 @@ def evaluate_target(state: RolloutState) -> bool:
 def evaluate_promoted(state: RolloutState) -> Health | None:
     """Within keepPrevious a build still goes back. If it cannot, the result says why."""
     observed, stable, previous = state.observed, state.stable, state.previous
-    if not (stable and previous):
+    if not (stable and previous) or (failure := _failure_since_promotion(state, stable, previous)) is None:
         return None
-    if (failure := _failure_since_promotion(state, stable, previous)) is None:
-        return Health.because(Phase.PAUSED, pause) if (pause := state.promotion_pause) else None
     if state.previous_is_broken and stable.ready:
         why_not = "The previous revision was broken, so it stays. `abort` goes back all the same."
     elif obstacle := state.obstacle_to_return(previous):
@@ -98,22 +96,28 @@ def _failure_since_promotion(
 
 def _note_doubts(state: RolloutState, analysis: AnalysisResult) -> None:
     """What the last step found stays on record, unless there is something worse to say."""
-    assert state.promotion
-    if state.promotion.is_accepted:
+    promotion = state.promotion
+    assert promotion
+    if promotion.is_accepted:
         return
-    state.record(
-        check
-        for check in analysis.checks
-        if (check.name in ("errorRate", "restarts") and check.result is not Result.PASS)
-        or (check.name == "errorRate" and state.promotion.pause)
-    )
-    pause = Finding(
-        code=Code.ANALYSIS_INCONCLUSIVE,
-        severity=Severity.WARNING,
-        message=f"After its promotion: {_whole(analysis.doubt)}",
-        fix="The previous revision is kept until that stops. Decide with `promote` or `abort`.",
-    )
-    state.update_promotion(pause=pause if analysis.doubt else None)
+    noted = ["restarts", "errorRate"] if analysis.doubt or not promotion.pause else ["restarts"]
+    state.record(each for each in analysis.checks if each.name in noted and each.result is not Result.PASS)
+    keep_previous = state.spec.rollout.keep_previous
+    if analysis.doubt:
+        pause = Finding(
+            code=Code.ANALYSIS_INCONCLUSIVE,
+            severity=Severity.WARNING,
+            message=f"After its promotion: {_whole(analysis.doubt)}",
+            fix=f"The previous revision is kept until that has stopped for {keep_previous}."
+            " Decide with `promote` or `abort`.",
+        )
+        state.update_promotion(pause=pause, quiet_since=None)
+    elif promotion.pause:
+        # A lull proves little: the failures may be those of a job that runs now and then.
+        state.update_promotion(quiet_since=promotion.quiet_since or state.now)
+        if (end := state.promotion_pause_end) and state.now >= end:
+            state.update_promotion(pause=None, quiet_since=None)
+            state.record(each for each in analysis.checks if each.name == "errorRate")
 
 
 def _is_down_for_its_nodes(observed: RolloutInput, revision: RevisionState) -> bool:

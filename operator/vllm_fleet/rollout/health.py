@@ -1,6 +1,6 @@
 """The phase, and the sentence that explains it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
@@ -27,6 +27,15 @@ class Health:
 
 def assess(state: RolloutState, activity: Health | None, ready: int) -> Health:
     """`activity` is what the spec is waiting for or doing, if anything; `ready` counts serving replicas."""
+    health, pause = _assess(state, activity, ready), state.promotion_pause
+    if pause is None or state.target:
+        return health
+    if health.phase is Phase.HEALTHY:
+        return Health.because(Phase.PAUSED, pause)
+    return replace(health, message=f"{health.message} The stable revision is in doubt. {pause}")
+
+
+def _assess(state: RolloutState, activity: Health | None, ready: int) -> Health:
     observed, stable = state.observed, state.stable
     if activity is None and state.failure:
         activity = _rolled_back(state, state.failure)

@@ -77,7 +77,7 @@ def decide(observed: RolloutInput) -> Decision:
         *observed.router.timers(desired.route),
     ]
     timers += (pod.gone_by for revision in observed.revisions.values() for pod in revision.terminating)
-    timers.append(state.previous_expiry if state.previous else None)
+    timers += (state.previous_expiry, state.promotion_pause_end) if state.previous else ()
     timers.append(pin_expiry(observed.spec.pin) if observed.spec.pin else None)
     timers += (expiry(exclusion) for exclusion in state.learned if exclusion.scope)
     return Decision(

@@ -12,7 +12,7 @@ from vllm_fleet.api.rollout import DEFAULT_STEPS, Step
 from vllm_fleet.api.status import HistoryEntry, Outcome, Promotion, RolloutStatus, StepClock
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, obstacle_to_return
-from vllm_fleet.rollout.analysis import after_promotion, next_step, without_target
+from vllm_fleet.rollout.analysis import after_promotion, against_earlier, next_step, without_target
 from vllm_fleet.rollout.compatibility import pools_in_use
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.nodes.exclusions import learn
@@ -98,7 +98,14 @@ class RolloutState:
 
     @property
     def promotion_pause(self) -> Finding | None:
-        return self.promotion.pause if self.promotion and self.previous and not self.target else None
+        return self.promotion.pause if self.promotion and self.previous else None
+
+    @property
+    def promotion_pause_end(self) -> datetime | None:
+        quiet_since = self.promotion.quiet_since if self.promotion else None
+        return (
+            quiet_since + timedelta(seconds=seconds(self.spec.rollout.keep_previous)) if quiet_since else None
+        )
 
     def update_promotion(self, **changes: Any) -> None:
         assert self.promotion
@@ -144,8 +151,9 @@ class RolloutState:
         return self.promotion is not None and bool(self.promotion.previous_is_broken)
 
     def obstacle_to_return(self, earlier: RevisionState) -> Finding | None:
-        assert self.stable
-        active = ActiveRevisions(self.observed.revisions.values(), self.stable, earlier)
+        leaving = self.target if earlier is self.stable else self.stable
+        assert leaving
+        active = ActiveRevisions(self.observed.revisions.values(), leaving, earlier)
         return obstacle_to_return(self.spec, active, self.observed.capacity())
 
     def update(self, **changes: Any) -> None:
@@ -202,7 +210,7 @@ class RolloutState:
         if self.target:
             pause = self.current.pause
             self.forget_new_pods()
-            self.go_to(self.current.step if step is None else step)
+            self.go_to(self.current.step if step is None or self.current.skip_steps else step)
             self.update(pause=pause)
         elif self.promotion:
             self.update_promotion(evidence=without_target(self.promotion.evidence), since=self.now)
@@ -228,8 +236,12 @@ class RolloutState:
         assert self.target
         evidence = None if self.current.skip_steps else self.current.evidence
         self._finish(self.target, Outcome.PROMOTED)
-        self.previous, self.stable, self.target = self.stable, self.target, None
-        self.promotion = None
+        if evidence and self.promotion and self.promotion_pause:
+            # The stable revision is in doubt, so being as good as it is proves nothing.
+            evidence = against_earlier(self.promotion.evidence, evidence)
+        else:
+            self.previous = self.stable
+        self.stable, self.target, self.promotion = self.target, None, None
         self.release_previous()
         if evidence:
             self.promotion = Promotion(

@@ -119,6 +119,7 @@ def _enforce_deadline(state: RolloutState) -> None:
     if state.step and state.step.pause:
         return
     has_moved = any(exclusion.learned_at == state.now for exclusion in state.learned if exclusion.scope)
+    has_moved |= any(pod.must_be_replaced for pod in target.pods)
     if has_moved or (before and len(target.ready) > before.ready_replicas):
         # Replacing pods one by one takes a model load each, and so does trying another node.
         state.update(step_clock=StepClock())

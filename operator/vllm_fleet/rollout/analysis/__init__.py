@@ -4,7 +4,7 @@ An `Observer` folds the pods' request logs, or else their metrics, into `Evidenc
 """
 
 from vllm_fleet.rollout.analysis.activity import Scrape
-from vllm_fleet.rollout.analysis.handover import after_promotion, next_step, without_target
+from vllm_fleet.rollout.analysis.handover import after_promotion, against_earlier, next_step, without_target
 from vllm_fleet.rollout.analysis.observer import Observation, Observer
 from vllm_fleet.rollout.analysis.readings import Counters, Reading
 from vllm_fleet.rollout.analysis.stage import AnalysisMode, Schedule, Stage
@@ -23,6 +23,7 @@ __all__ = [
     "Stage",
     "SyntheticRates",
     "after_promotion",
+    "against_earlier",
     "evaluate",
     "next_step",
     "wants_copies",

@@ -66,6 +66,11 @@ def without_target(evidence: Evidence) -> Evidence:
     )
 
 
+def against_earlier(earlier: Evidence, evidence: Evidence) -> Evidence:
+    """The new pods from now on, beside the old build of an earlier rollout."""
+    return without_target(earlier).model_copy(update={"target": Side(cursors=evidence.target.cursors)})
+
+
 def _without_pairs(side: Side) -> Side:
     """A shadow step's many would hide what the few samples after the promotion show."""
     none = dict.fromkeys(pairs.COUNTS, 0)

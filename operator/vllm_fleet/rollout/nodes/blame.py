@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.exclusions import NodeExclusion
-from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.rollout.health import revision_failure
 from vllm_fleet.rollout.input import RevisionState
 from vllm_fleet.rollout.nodes.exclusions import (
     MAX_EXCLUSIONS,
@@ -66,10 +67,8 @@ def try_another_node(state: RolloutState, revision: RevisionState, node: str, fa
         and 2 * elsewhere >= len(revision.serving)
         and has_room_elsewhere(observed, revision, node)
     )
-    is_covered = others_carry_on or can_take_over(observed, old) or not revision.serving
     if not others_carry_on and (
-        is_only_node_and_proven(revision, old, node)
-        or (not _may_start_over(state) if is_promoted else not is_covered and state.replaces_broken_build)
+        is_only_node_and_proven(revision, old, node) or not _may_return_to_old_pods(state, revision)
     ):
         return False
     suspicion = Finding(
@@ -81,24 +80,39 @@ def try_another_node(state: RolloutState, revision: RevisionState, node: str, fa
         return False
     if is_promoted and not others_carry_on:
         state.start_over(suspicion)
-    if is_covered:
+    if others_carry_on or can_take_over(observed, old) or not revision.serving:
         # Unless other pods vouch for the build, it has to prove itself again before clients meet it.
         _move_off(state, exclusion, None if others_carry_on else 0)
-    else:
+    elif not (state.current.pause and state.current.pause.code == Code.ANALYSIS_INCONCLUSIVE):
         state.update(suspect=exclusion)
+        resume_when_covered(state)
     return True
 
 
 def resume_when_covered(state: RolloutState) -> None:
     """The new pods give their GPUs back first, and serve meanwhile as far as they have to."""
-    suspect = state.current.suspect
-    if suspect and state.target and not state.target.pods and can_take_over(state.observed, state.stable):
+    suspect, stable, target = state.current.suspect, state.stable, state.target
+    assert suspect
+    assert stable
+    assert target
+    if not target.pods and can_take_over(state.observed, stable):
         _move_off(state, suspect.model_copy(update={"learned_at": state.now}), 0)
+    elif obstacle := revision_failure(stable) or state.obstacle_to_return(stable):
+        pause = Finding(
+            code=Code.ANALYSIS_INCONCLUSIVE,
+            severity=Severity.WARNING,
+            message=f"Node {suspect.node} may have caused this: {suspect.evidence.rstrip('.')}."
+            f" The old pods cannot come back while another is tried. {obstacle.message}",
+            fix="Drain that node and `retry`, or decide with `promote` or `abort`.",
+        )
+        state.update(suspect=None, pause=pause)
 
 
-def _may_start_over(state: RolloutState) -> bool:
+def _may_return_to_old_pods(state: RolloutState, revision: RevisionState) -> bool:
+    if revision is state.target:
+        return not (revision.serving and state.replaces_broken_build)
     assert state.previous
-    is_wanted = state.stable is state.observed.wanted
+    is_wanted = revision is state.observed.wanted
     return is_wanted and not (state.previous_is_broken or state.obstacle_to_return(state.previous))
 
 

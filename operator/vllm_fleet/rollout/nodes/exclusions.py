@@ -158,7 +158,7 @@ def crashed_nodes(observed: RolloutInput, known: Sequence[NodeExclusion]) -> Ite
                 # A pod that stays where it is can at least restart, but its crashes may then end the rollout.
                 may_wait = (
                     not pod.crash.is_node_fault
-                    and can_take_over(observed, observed.stable)
+                    and (can_take_over(observed, observed.stable) or not revision.serving)
                     and not is_only_node_and_proven(revision, observed.stable, pod.node)
                 )
                 if exclusion and (may_wait or has_room_elsewhere(observed, revision, pod.node)):
@@ -186,8 +186,8 @@ def is_only_node_and_proven(revision: RevisionState, old: RevisionState | None, 
     """Whether no other node can be tried, and the old revision has shown that this one works."""
     if old is None or _is_eligible_elsewhere(revision, node):
         return False
-    if nodes := {pod.node for pod in (*old.pods, *old.terminating) if pod.node}:
-        return node in nodes
+    if pods := [pod for pod in (*old.pods, *old.terminating) if pod.node]:
+        return any(pod.node == node and not pod.crash for pod in pods)
     return node in old.resolved.allocatable and not _is_eligible_elsewhere(old, node)
 
 

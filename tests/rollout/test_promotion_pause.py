@@ -1,0 +1,90 @@
+"""After the promotion clients fail, and nothing shows whose fault that is."""
+
+import pytest
+
+from tests.cluster.deployment import serving
+from tests.cluster.fleet import Fleet
+from tests.rollout.test_restore import restore
+from vllm_fleet.api.commands import Action
+from vllm_fleet.api.evidence import RecentFailures
+from vllm_fleet.api.steering import revision_for
+from vllm_fleet.rollout.analysis import AnalysisMode, Observation
+
+KEEP_PREVIOUS = 1800
+
+
+def report(cluster, chat, *, failing):
+    chat.until(lambda: chat.status.promotion).run(10)
+    recent = RecentFailures(settled_seconds=90, requests=500, failed=150 * failing, are_too_many=failing)
+    evidence = chat.status.promotion.evidence.model_copy(update={"unexplained": recent})
+    monitor = next(each for each in cluster.monitors if each.stage.mode is AnalysisMode.PROMOTED)
+    monitor.report(Observation(evidence, None, None))
+    return chat.run()
+
+
+def paused(cluster):
+    chat = serving(cluster, {"a": 8}, replicas=2, rollout={"steps": [{"verify": {}}]})
+    chat.edit(image="new")
+    return report(cluster, chat, failing=True).until_phase("Paused", "AnalysisInconclusive")
+
+
+def test_it_outlasts_a_lull_and_ends_after_a_quiet_keep_previous(cluster):
+    chat = paused(cluster).run(2 * KEEP_PREVIOUS)
+
+    report(cluster, chat, failing=False).run(KEEP_PREVIOUS - 60)
+    report(cluster, chat, failing=True)
+    report(cluster, chat, failing=False).run(KEEP_PREVIOUS - 60)
+    assert (chat.status.phase, len(chat.pods("old"))) == ("Paused", 2)
+
+    assert (chat.run(120).status.phase, chat.pods("old")) == ("Healthy", [])
+
+
+def test_it_outlives_a_fix_that_fails_and_is_reverted(cluster):
+    chat = paused(cluster).run(2 * KEEP_PREVIOUS)
+
+    chat.edit(image="garbage")
+    assert "is in doubt" in chat.until_phase("RolledBack").status.message
+    chat.edit(image="new")
+
+    assert (chat.run(100).status.phase, chat.status.previous.image) == ("Paused", "old")
+
+
+def test_a_fix_is_judged_against_the_revision_before_the_doubtful_one(cluster):
+    chat = paused(cluster)
+
+    chat.edit(image="next")
+
+    status = chat.until(lambda: chat.status.stable.image == "next").settle().status
+    assert (status.phase, status.previous.image, chat.serving) == ("Healthy", "old", {"next": 2})
+
+
+@pytest.mark.parametrize("edit", [{}, {"image": "garbage"}, {"placement": {"pools": ["nowhere"]}}])
+@pytest.mark.parametrize(("action", "image"), [(Action.ABORT, "old"), (Action.PROMOTE, "new")])
+def test_a_person_can_decide_it_also_after_an_edit_that_came_to_nothing(cluster, edit, action, image):
+    chat = paused(cluster)
+    chat.edit(**edit)
+    chat.run(200)
+
+    assert chat.command(action, revision_for(action, chat.status)).accepted
+
+    assert chat.settle().serving == {image: 2}
+    assert "After its promotion" not in chat.status.message
+
+
+def test_it_outlives_a_restore(cluster):
+    chat = paused(cluster)
+
+    restore(cluster, chat)
+
+    assert (chat.settle().status.phase, chat.status.previous.image) == ("Paused", "old")
+
+
+def test_a_migration_waits_for_the_decision(cluster):
+    fleet = Fleet(cluster, {"a1": 8, "b1": 8}, "one", "second", "third").start()
+    one = report(cluster, fleet["one"], failing=True)
+
+    assert (fleet.run(1000).status.phase, fleet.status.reason) == ("Paused", "RolloutPaused")
+    assert fleet.member("third").state != "Moved"
+
+    one.command("promote", one.status.stable.revision)
+    fleet.until_phase("Completed")
