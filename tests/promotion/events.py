@@ -55,6 +55,10 @@ def delete_pod(*, new, grace=None):
     return action
 
 
+def cordon_new_node(scene):
+    scene.api.patch("Node", scene.running(new=True)[0].node, None, {"spec": {"unschedulable": True}})
+
+
 def lose_node(name):
     return lambda scene: scene.stage.lose_node(name, noticed_within=5)
 

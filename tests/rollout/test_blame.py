@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.cluster.deployment import serving
+from tests.cluster import scripted_kubelet
+from tests.cluster.deployment import Deployment, serving
 from vllm_fleet.api.checks import Check, Result
 
 ERROR_802 = "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized"
@@ -260,3 +261,90 @@ def test_warm_pods_serve_while_the_promoted_ones_are_lost(cluster, traffic):
     assert chat.weights == ({chat.status.previous.revision: 100} if traffic else {})
     add_nodes(cluster, {"better": 2})
     assert chat.until_phase("Healthy").settle().serving == {"new": 2}
+
+
+@pytest.mark.parametrize("is_early", [True, False])
+def test_another_model_that_runs_on_the_only_node_vouches_for_it(cluster, is_early):
+    chat = serving(cluster, {"a1": 1}, replicas=1, rollout={"steps": STEPS})
+    cluster.add_node("x", "b", gpus=2)
+    cluster.verify = slow_on_x
+    on_b = {"placement": {"pools": ["b"]}}
+    if is_early:
+        Deployment(cluster, "other", replicas=1, **on_b).until_phase("Healthy")
+    chat.edit(image="new", **on_b)
+    if not is_early:
+        chat.until_phase("Blocked").settle()
+        Deployment(cluster, "other", replicas=1, **on_b)
+
+    chat.until_phase("RolledBack", "VerificationFailed")
+
+
+def promoted(cluster, replicas):
+    add_nodes(cluster, {"o": replicas})
+    chat = serving(cluster, {}, replicas=replicas, rollout={"steps": [{"verify": {}}]})
+    add_nodes(cluster, {f"g{index}": 1 for index in range(replicas)})
+    chat.edit(image="new")
+    return chat.until(lambda: chat.status.promotion).settle()
+
+
+@pytest.mark.parametrize("error", ["Segmentation fault", ERROR_802])
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_promoted_build_stays_when_a_drain_sends_a_pod_to_a_bad_node(cluster, replicas, error):
+    chat = promoted(cluster, replicas)
+    add_nodes(cluster, {"x": 8, "spare": 1})
+    cluster.kubelet.fail_on("new", "x", error)
+
+    cluster.drain("g0")
+
+    assert (chat.run(600).status.phase, chat.serving) == ("Healthy", {"new": replicas})
+
+
+def test_a_promoted_build_stays_when_its_node_fails_after_a_later_build_was_rolled_back(cluster):
+    chat, error = promoted(cluster, 2), "CUDA error: uncorrectable ECC error encountered"
+    add_nodes(cluster, {"spare": 4})
+    chat.edit(image="garbage")
+    pod = chat.until_phase("RolledBack").settle().pods("new")[0]
+
+    cluster.excuse_loss_of([chat.manifest_of(pod)], 600)
+    cluster.kubelet.fail_on("new", pod.node, error)
+    cluster.kubelet.restart(chat.manifest_of(pod), error)
+
+    assert chat.run(600).serving == {"new": 2}
+
+
+def test_an_autoscaler_that_brings_no_node_blocks_the_rollout_and_costs_it_no_time(cluster):
+    chat = serving(cluster, {"a1": 1}, replicas=1, rollout={"steps": STEPS})
+    cluster.declare_pools({"name": "a", "autoscaled": True})
+    chat.run(10).edit(image="new")
+
+    assert chat.run(2600).status.phase == "Progressing"
+    assert chat.run(200).status.phase == "Blocked"
+
+    cluster.add_nodes({"a2": 1})
+    assert (chat.until_phase("Healthy").status.rollbacks, chat.status.learned) == (None, None)
+
+
+def test_evictions_of_a_loading_canary_do_not_use_up_the_deadline(cluster, monkeypatch):
+    chat = serving(cluster, {f"a{index}": 1 for index in range(6)}, replicas=1, rollout={"steps": STEPS})
+    monkeypatch.setattr(scripted_kubelet, "LOAD_SECONDS", 1500)
+    chat.edit(image="new")
+
+    for _ in range(3):
+        cluster.drain(chat.run(1200).pods("new")[0].node)
+
+    assert (chat.until_phase("Healthy").status.rollbacks, chat.status.learned) == (None, None)
+
+
+def test_a_build_waits_for_a_cordoned_node_of_a_class_that_it_has_not_failed_on(cluster):
+    cluster.hardware["b"] = {"card": "A100"}
+    chat = serving(cluster, {"a1": 4, "b1": 1}, replicas=1, rollout={"steps": STEPS})
+    cluster.cordon("b1")
+    cluster.kubelet.fail_on(
+        "new", "a1", "CUDA error: no kernel image is available for execution on the device"
+    )
+    chat.edit(image="new")
+    assert chat.run(300).status.phase == "Blocked"
+
+    cluster.cordon("b1", unschedulable=False)
+
+    assert nodes_of(chat.until_phase("Healthy"), "new") == ["b1"]

@@ -4,7 +4,9 @@ import pytest
 
 from tests.cluster.deployment import serving
 from tests.cluster.fleet import Fleet
+from tests.rollout.test_blame import promoted
 from tests.rollout.test_restore import restore
+from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.commands import Action
 from vllm_fleet.api.evidence import RecentFailures
 from vllm_fleet.api.steering import revision_for
@@ -13,12 +15,15 @@ from vllm_fleet.rollout.analysis import AnalysisMode, Observation
 KEEP_PREVIOUS = 1800
 
 
+def promotion_monitor(cluster):
+    return next(each for each in cluster.monitors if each.stage.mode is AnalysisMode.PROMOTED)
+
+
 def report(cluster, chat, *, failing):
     chat.until(lambda: chat.status.promotion).run(10)
     recent = RecentFailures(settled_seconds=90, requests=500, failed=150 * failing, are_too_many=failing)
     evidence = chat.status.promotion.evidence.model_copy(update={"unexplained": recent})
-    monitor = next(each for each in cluster.monitors if each.stage.mode is AnalysisMode.PROMOTED)
-    monitor.report(Observation(evidence, None, None))
+    promotion_monitor(cluster).report(Observation(evidence, None, None))
     return chat.run()
 
 
@@ -88,3 +93,43 @@ def test_a_migration_waits_for_the_decision(cluster):
 
     one.command("promote", one.status.stable.revision)
     fleet.until_phase("Completed")
+
+
+def report_a_restart(cluster, chat):
+    evidence = chat.run(10).status.promotion.evidence
+    target = evidence.target.model_copy(update={"restarts": 1, "pods": 2})
+    promotion_monitor(cluster).report(Observation(evidence.model_copy(update={"target": target}), None, None))
+    return chat.settle()
+
+
+def test_a_failed_build_that_cannot_go_back_stays_degraded_until_it_can(cluster):
+    chat = promoted(cluster, 2)
+    cluster.drain("o")
+
+    assert report_a_restart(cluster, chat.settle()).run(3 * KEEP_PREVIOUS).status.phase == "Degraded"
+
+    cluster.reopen("o")
+    assert chat.until_phase("RolledBack").settle().serving == {"old": 2}
+
+
+@pytest.mark.parametrize(("cure", "sound"), [("new", "new"), ("next", "old")])
+def test_a_fix_that_fails_never_goes_back_to_a_broken_revision(cluster, cure, sound):
+    chat = serving(cluster, {"a": 8}, replicas=2, rollout={"steps": [{"verify": {}}]})
+    cluster.verify = lambda pod: Check(
+        name="outputs", result=Result.WARN, is_cure=cure in pod["spec"]["containers"][0]["image"]
+    )
+    chat.edit(image="new")
+    report(cluster, chat, failing=True).until_phase("Paused").edit(image="next")
+    chat.until(lambda: chat.status.stable.image == "next").settle()
+
+    assert report_a_restart(cluster, chat).serving == {sound: 2}
+
+
+def test_it_outlives_a_revert_that_is_taken_back(cluster):
+    chat = serving(cluster, {"a": 3}, replicas=2, rollout={"steps": [{"verify": {}}]})
+    chat.edit(image="new")
+    report(cluster, chat, failing=True).until_phase("Paused").edit(image="old")
+
+    chat.run(5).edit(image="new")
+
+    assert (chat.settle().status.phase, chat.status.previous.image) == ("Paused", "old")

@@ -200,6 +200,8 @@ class ClusterCache:
         if self.usage.replace(old, new):
             self._wake_counting()
             self.migrations_outdated.set()
+        elif new and new.ready and not (old and old.ready):
+            self._wake_counting()  # It shows that its node works.
 
     def _wake(self, keys: Iterable[Key], *, can_wait: bool = False) -> None:
         for key in keys:

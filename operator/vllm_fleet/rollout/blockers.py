@@ -5,13 +5,13 @@ from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, is_crash
-from vllm_fleet.diagnosis.catalog import catalog
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, shortfall
 from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.health import Health, revision_failure
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
-from vllm_fleet.rollout.nodes.exclusions import exclusions_of
+from vllm_fleet.rollout.nodes.exclusions import exclusions_of, is_only_suspected
 from vllm_fleet.rollout.state import RolloutState
+from vllm_fleet.rollout.steps import node_wait_end
 
 READING = (Code.READING_IMAGE, Code.READING_MODEL)
 
@@ -96,15 +96,10 @@ def _shortfall(state: RolloutState, target: RevisionState) -> Finding | None:
     if cause and (exclusions := exclusions_of(target, state.learned)):
         nodes = ", ".join(f"{exclusion.node} ({exclusion.cause})" for exclusion in exclusions)
         left_out = f"Its pods are kept off {nodes}, which `retry` forgets."
-        for exclusion in filter(_is_only_suspected, exclusions):
+        for exclusion in filter(is_only_suspected, exclusions):
             left_out += f" Another node must show whether this is the build's fault: {exclusion.evidence}"
         return cause.model_copy(update={"message": f"{cause.message} {left_out}"})
     return cause
-
-
-def _is_only_suspected(exclusion: NodeExclusion) -> bool:
-    cause = catalog().by_code.get(exclusion.cause)
-    return cause is None or cause.learn != "Node"
 
 
 def _external_failure(state: RolloutState, target: RevisionState) -> Finding | None:
@@ -115,7 +110,8 @@ def _external_failure(state: RolloutState, target: RevisionState) -> Finding | N
     if cause is None or (cause.code == Code.PODS_REFUSED and observed.awaits_quota(target)):
         return None
     if cause.code == UNSCHEDULABLE and observed.capacity().request_for(target.resolved).elastic:
-        return None
+        overdue_at = node_wait_end(state)
+        return cause if overdue_at and state.now >= overdue_at else None
     is_whole = state.stable is not None and (state.stable.scale or 0) >= observed.spec.replicas
     return cause if is_whole else None
 

@@ -13,6 +13,7 @@ from vllm_fleet.cluster.pods import CRASH_LOOP_RESTARTS, PodInfo
 from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.compat.models.arguments import quantization
 from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.rollout.allocation.drains import drain_under
 from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.old_pods import OldPods
@@ -101,7 +102,7 @@ def due_monitoring(state: RolloutState) -> Monitoring | None:
     step = state.step if state.target else None
     so_far = state.steps[: state.current.step + 1] if step else state.steps
     options = next((each.analyze for each in reversed(so_far) if each.analyze), Analyze())
-    if step and step.analyze:
+    if step and step.analyze and not yields_to_drain(state):
         mode = AnalysisMode.ANALYZE
     elif step and step.shadow:
         mode, options = AnalysisMode.SHADOW, Analyze(duration=step.shadow.duration, synthetic_traffic=False)
@@ -125,6 +126,18 @@ def due_monitoring(state: RolloutState) -> Monitoring | None:
     earlier = (pod for pod in (*new.pods, *new.terminating) if pod.created)
     left_over = frozenset(pod.name for pod in earlier if datetime.fromisoformat(pod.created) < started)
     return Monitoring(stage, _every_pod(old), _every_pod(new), left_over)
+
+
+def yields_to_drain(state: RolloutState) -> bool:
+    """Whether the canary has given up its weight to let a drain finish, and so has no clients to judge by."""
+    target = state.target
+    if (
+        not (target and target.ready)
+        or target.serving
+        or drain_under(state.observed, target.ready[0]) is None
+    ):
+        return False
+    return state.step is None or any(step.weight for step in state.steps[: state.current.step + 1])
 
 
 def _due_reference(state: RolloutState) -> RevisionPods | None:

@@ -15,7 +15,12 @@ from vllm_fleet.rollout.due_checks import Monitoring, due_monitoring, old_pods
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.nodes import blame
-from vllm_fleet.rollout.nodes.exclusions import exclusions_of, is_misplaced
+from vllm_fleet.rollout.nodes.exclusions import (
+    exclusions_of,
+    is_misplaced,
+    is_only_node_and_proven,
+    may_be_its_node,
+)
 from vllm_fleet.rollout.old_pods import OldPods
 from vllm_fleet.rollout.state import RolloutState
 
@@ -62,12 +67,17 @@ def evaluate_promoted(state: RolloutState) -> Health | None:
         why_not = "The previous revision was broken, so it stays. `abort` goes back all the same."
     elif obstacle := state.obstacle_to_return(previous):
         why_not = f"It cannot be rolled back. {obstacle}"
-    elif stable is observed.wanted and _is_down_for_its_nodes(observed, stable):
-        state.start_over(failure)
+    elif _is_down_for_its_nodes(observed, stable, previous):
+        if stable is observed.wanted:
+            state.start_over(failure)
         return None
     else:
         state.roll_back(failure)
         return None
+    if state.promotion and not state.promotion.is_accepted:
+        # Or the end of keepPrevious would take the way back away, and call the revision healthy.
+        state.update_promotion(pause=failure, quiet_since=None)
+        why_not += " `promote` gives up the previous revision."
     return Health(Phase.DEGRADED, failure.code, f"{failure} {why_not}")
 
 
@@ -76,7 +86,10 @@ def _failure_since_promotion(
 ) -> Finding | None:
     observed = state.observed
     crashed = [pod.failure for pod in stable.pods if pod.crash_loops and pod.failure]
-    if previous.ready and crashed and 2 * len(crashed) >= observed.spec.replicas:
+    is_short = (
+        len(stable.ready) < observed.spec.replicas
+    )  # Not if they were to replace pods that still serve.
+    if previous.ready and crashed and is_short and 2 * len(crashed) >= observed.spec.replicas:
         message = f"After its promotion, {len(crashed)} of its pods crash-looped. {crashed[0].message}"
         return _failure(crashed[0], message)
     monitoring = due_monitoring(state)
@@ -120,9 +133,15 @@ def _note_doubts(state: RolloutState, analysis: AnalysisResult) -> None:
             state.record(each for each in analysis.checks if each.name == "errorRate")
 
 
-def _is_down_for_its_nodes(observed: RolloutInput, revision: RevisionState) -> bool:
-    """Half of its pods crash-loop, but not without those whose node is at fault."""
-    by_node = [bool(pod.crash and pod.crash.is_node_fault) for pod in revision.pods if pod.crash_loops]
+def _is_down_for_its_nodes(observed: RolloutInput, revision: RevisionState, previous: RevisionState) -> bool:
+    """Half of its pods crash-loop, but not without those whose node may be at fault."""
+    crashed = [pod for pod in revision.pods if pod.crash_loops]
+    node, *others = {pod.node for pod in crashed} or {None}
+    is_suspect = node and not (others or is_only_node_and_proven(observed, revision, previous, node))
+    by_node = [
+        bool(pod.crash and (pod.crash.is_node_fault or (is_suspect and may_be_its_node(pod.crash))))
+        for pod in crashed
+    ]
     return 2 * by_node.count(False) < observed.spec.replicas <= 2 * len(by_node)
 
 
@@ -132,8 +151,16 @@ def _fails_the_build(state: RolloutState, target: RevisionState, pod: PodInfo) -
         return False
     if is_misplaced(state.observed, target, pod, state.learned):
         is_one_node = any(each.node == pod.node for each in exclusions_of(target, state.learned))
-        return not (target.resolved.has_eligible_node or is_one_node)
+        return not (target.resolved.has_eligible_node or is_one_node or _has_node_that_may_return(target))
     return pod.crash_loops
+
+
+def _has_node_that_may_return(revision: RevisionState) -> bool:
+    objections = (
+        {reason.code for reason in group.reasons if reason.severity is Severity.ERROR}
+        for group in revision.resolved.groups
+    )
+    return any(codes == {Code.NODE_UNAVAILABLE} for codes in objections)
 
 
 def _failure(crash: Finding, message: str) -> Finding:

@@ -28,7 +28,7 @@ class Health:
 def assess(state: RolloutState, activity: Health | None, ready: int) -> Health:
     """`activity` is what the spec is waiting for or doing, if anything; `ready` counts serving replicas."""
     health, pause = _assess(state, activity, ready), state.promotion_pause
-    if pause is None or state.target:
+    if pause is None or state.target or (activity and activity.reason == pause.code):
         return health
     if health.phase is Phase.HEALTHY:
         return Health.because(Phase.PAUSED, pause)

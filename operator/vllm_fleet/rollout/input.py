@@ -140,6 +140,8 @@ class RolloutInput:
     autoscaled_pools: frozenset[str] = frozenset()
     proven: frozenset[tuple[str, str]] = frozenset()
     """The digest and node of every deployment's ready pods. Gathered only when there may be an exclusion."""
+    working_nodes: frozenset[str] = frozenset()
+    """Where other deployments have a ready pod. Gathered only if a rollout has no choice of nodes."""
     verification: Sequence[Check] | None = None
     """The outcome of the verify step that status names, once it has one."""
     observation: Observation | None = None

@@ -230,15 +230,18 @@ class RolloutState:
         """The spec has moved on."""
         if self.target:
             self._finish(self.target, Outcome.SUPERSEDED)
+            if self.promotion and self.promotion.pause:  # If this was a return, the way back stays open.
+                self.previous = self.previous or self.target
         self.target = self.rollout = None
 
     def promote(self) -> None:
         assert self.target
         evidence = None if self.current.skip_steps else self.current.evidence
         self._finish(self.target, Outcome.PROMOTED)
-        if evidence and self.promotion and self.promotion_pause:
+        previous_is_broken = self.replaces_broken_build
+        if evidence and self.promotion and self.promotion_pause and not self.previous_is_broken:
             # The stable revision is in doubt, so being as good as it is proves nothing.
-            evidence = against_earlier(self.promotion.evidence, evidence)
+            evidence, previous_is_broken = against_earlier(self.promotion.evidence, evidence), False
         else:
             self.previous = self.stable
         self.stable, self.target, self.promotion = self.target, None, None
@@ -247,7 +250,7 @@ class RolloutState:
             self.promotion = Promotion(
                 evidence=after_promotion(evidence),
                 since=self.now,
-                previous_is_broken=self.replaces_broken_build or None,
+                previous_is_broken=previous_is_broken or None,
             )
 
     def roll_back(self, cause: Finding) -> None:

@@ -35,6 +35,7 @@ def next_status(state: RolloutState, desired: DesiredState, activity: Health | N
         _revision_status(revision, observed.fleet) if revision else None
         for revision in (stable, target, state.previous)
     )
+    is_returning_from_pause = state.target and state.promotion and state.promotion.pause
     host = f"{deployment.service_name}.{deployment.metadata.namespace}.svc"
     unpinned = observed.wanted is not None and not observed.wanted.resolved.revision.digest
     port = target_port_for(observed, names)
@@ -59,7 +60,7 @@ def next_status(state: RolloutState, desired: DesiredState, activity: Health | N
         target=target_status,
         previous=previous_status,
         rollout=state.rollout,
-        promotion=state.promotion if state.previous else None,
+        promotion=state.promotion if state.previous or is_returning_from_pause else None,
         route=desired.route,
         returning_to=state.returning_to,
         held_by=state.held_by,

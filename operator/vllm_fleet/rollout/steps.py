@@ -9,14 +9,15 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.rollout import Step
 from vllm_fleet.api.status import Phase, StepClock
 from vllm_fleet.rollout.allocation.desired import DesiredState
-from vllm_fleet.rollout.allocation.drains import drain_under
 from vllm_fleet.rollout.allocation.gpus import StepTarget
 from vllm_fleet.rollout.allocation.limits import Limits
-from vllm_fleet.rollout.due_checks import awaits_baseline
+from vllm_fleet.rollout.due_checks import awaits_baseline, yields_to_drain
 from vllm_fleet.rollout.health import Health, revision_failure
 from vllm_fleet.rollout.nodes.blame import try_another_node
 from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.warmup import finish_warm_up
+
+_SHORTEST_LOAD_SECONDS = 1  # Or a terminating pod would restart the clock, and write status, at every look.
 
 
 def step_target(state: RolloutState, *, blocked: bool) -> StepTarget:
@@ -91,13 +92,26 @@ def _time_limit(state: RolloutState) -> float | None:
         return deadline
     if step and step.pause:
         return seconds(step.pause.duration) if step.pause.duration else None
-    if _awaits_room(state) or _awaits_outgoing_pods(state):
+    if _awaits_room(state) or _awaits_outgoing_pods(state) or node_wait_end(state) or yields_to_drain(state):
         return None
     assert state.target
-    if state.target.ready and not state.target.serving and drain_under(state.observed, state.target.ready[0]):
-        return None  # It has given up its weight to let a drain finish.
     has_its_replicas = len(state.target.ready) >= step_target(state, blocked=False).replicas
     return None if step and step.weight is None and has_its_replicas else deadline
+
+
+def node_wait_end(state: RolloutState) -> datetime | None:
+    """When a wait for nodes is overdue. While the old pods are whole, that is no reason to roll back."""
+    stable, target = state.stable, state.target
+    unready = [pod for pod in target.pods if not pod.ready] if target else []
+    if (
+        not unready
+        or any(pod.node for pod in unready)
+        or not stable
+        or (stable.scale or 0) < state.spec.replicas
+    ):
+        return None
+    deadline = timedelta(seconds=seconds(state.spec.rollout.progress_deadline))
+    return datetime.fromisoformat(unready[0].created) + deadline
 
 
 def _awaits_room(state: RolloutState) -> bool:
@@ -119,7 +133,7 @@ def _enforce_deadline(state: RolloutState) -> None:
     if state.step and state.step.pause:
         return
     has_moved = any(exclusion.learned_at == state.now for exclusion in state.learned if exclusion.scope)
-    has_moved |= any(pod.must_be_replaced for pod in target.pods)
+    has_moved |= any(pod.must_be_replaced for pod in target.pods) or _was_evicted_while_loading(state)
     if has_moved or (before and len(target.ready) > before.ready_replicas):
         # Replacing pods one by one takes a model load each, and so does trying another node.
         state.update(step_clock=StepClock())
@@ -133,10 +147,17 @@ def _enforce_deadline(state: RolloutState) -> None:
             state.roll_back(failure)
 
 
+def _was_evicted_while_loading(state: RolloutState) -> bool:
+    assert state.target
+    going = (pod for pod in state.target.terminating if pod.gone_by and state.now < pod.gone_by)
+    has_run = state.step_seconds > _SHORTEST_LOAD_SECONDS
+    return has_run and any(not (pod.ready or pod.failure) for pod in going)
+
+
 def step_timer(state: RolloutState) -> datetime | None:
     limit = _time_limit(state)
     if limit is None or state.current.step_clock.running_since is None:
-        return None
+        return node_wait_end(state)
     return state.now + timedelta(seconds=limit - state.step_seconds)
 
 
@@ -154,6 +175,8 @@ def describe_step(state: RolloutState, desired: DesiredState) -> Health:
     cause = "Waiting for terminating pods to make room." if is_waiting else revision_failure(target)
     if is_waiting and awaits_baseline(state):
         cause = "Reading the old pods before one makes room."
+    elif yields_to_drain(state):
+        cause = "Waiting for room on a node that is not being drained."
     return Health(Phase.PROGRESSING, _reason(step), f"{where}: {_pod_count(state)} {cause or ''}".strip())
 
 

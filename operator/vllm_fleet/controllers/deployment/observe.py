@@ -1,6 +1,7 @@
 """Collects the facts about one VLLMDeployment."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -165,9 +166,16 @@ class DeploymentObserver:
                 if c.record and c.reference
             },
             direction=self._direction(),
+            working_nodes=self._working_nodes(states.values()),
             reopening_pool=self._reopening_pool(wanted) if wanted else None,
             autoscaled_pools=frozenset(pool.name for pool in policy.pools if pool.autoscaled),
         )
+
+    def _working_nodes(self, revisions: Collection[RevisionState]) -> frozenset[str]:
+        if len(revisions) < 2 or all(len(each.resolved.allocatable) > 1 for each in revisions):
+            return frozenset()
+        owner, pods = (self._owner.namespace, self._owner.name), self._cluster.pods.values()
+        return frozenset(p.node for p in pods if p.ready and p.node and (p.namespace, p.deployment) != owner)
 
     def _tag_digest(self, wanted: Revision) -> str | None:
         had_moved = any((c.type, c.status) == (TAG_MOVED, "True") for c in self._deployment.status.conditions)

@@ -68,7 +68,8 @@ def try_another_node(state: RolloutState, revision: RevisionState, node: str, fa
         and has_room_elsewhere(observed, revision, node)
     )
     if not others_carry_on and (
-        is_only_node_and_proven(revision, old, node) or not _may_return_to_old_pods(state, revision)
+        is_only_node_and_proven(observed, revision, old, node)
+        or not _old_pods_may_serve(state, revision, node)
     ):
         return False
     suspicion = Finding(
@@ -78,7 +79,7 @@ def try_another_node(state: RolloutState, revision: RevisionState, node: str, fa
     )
     if (exclusion := avoid_node(observed, revision, node, suspicion)) is None:
         return False
-    if is_promoted and not others_carry_on:
+    if is_promoted and not others_carry_on and revision is observed.wanted:
         state.start_over(suspicion)
     if others_carry_on or can_take_over(observed, old) or not revision.serving:
         # Unless other pods vouch for the build, it has to prove itself again before clients meet it.
@@ -108,12 +109,19 @@ def resume_when_covered(state: RolloutState) -> None:
         state.update(suspect=None, pause=pause)
 
 
-def _may_return_to_old_pods(state: RolloutState, revision: RevisionState) -> bool:
+def _old_pods_may_serve(state: RolloutState, revision: RevisionState, node: str) -> bool:
     if revision is state.target:
         return not (revision.serving and state.replaces_broken_build)
-    assert state.previous
-    is_wanted = revision is state.observed.wanted
-    return is_wanted and not (state.previous_is_broken or state.obstacle_to_return(state.previous))
+    observed, previous = state.observed, state.previous
+    assert previous
+    if state.previous_is_broken:
+        return False
+    if revision is observed.wanted:
+        return state.obstacle_to_return(previous) is None
+    # A revision that the spec has left gets no new rollout, so warm pods must stand in while it moves.
+    return can_take_over(observed, previous) and has_room_elsewhere(
+        observed, revision, node, needs_warm_pods=True
+    )
 
 
 def _move_off(state: RolloutState, exclusion: NodeExclusion, step: int | None) -> None:

@@ -13,6 +13,8 @@ from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE
 from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.compat.affinity.exclusions import class_labels, is_of_one_node, tells_driver, with_exclusions
 from vllm_fleet.compat.affinity.selectors import HOSTNAME
+from vllm_fleet.diagnosis.catalog import catalog
+from vllm_fleet.diagnosis.crashes import Crash
 from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
@@ -157,9 +159,10 @@ def crashed_nodes(observed: RolloutInput, known: Sequence[NodeExclusion]) -> Ite
                 exclusion = avoid_node(observed, revision, pod.node, finding)
                 # A pod that stays where it is can at least restart, but its crashes may then end the rollout.
                 may_wait = (
-                    not pod.crash.is_node_fault
+                    revision is observed.target
+                    and not pod.crash.is_node_fault
                     and (can_take_over(observed, observed.stable) or not revision.serving)
-                    and not is_only_node_and_proven(revision, observed.stable, pod.node)
+                    and not is_only_node_and_proven(observed, revision, observed.stable, pod.node)
                 )
                 if exclusion and (may_wait or has_room_elsewhere(observed, revision, pod.node)):
                     yield exclusion
@@ -171,21 +174,34 @@ def _should_move(
     crash, is_stable = pod.crash, revision is observed.stable
     if crash is None or crash.container != CONTAINER or pod.awaits_log:
         return False
-    cause = crash.diagnosis.cause
     if crash.needs_repair:
         return pod.crash_loops or not is_stable
-    may_be_node = not crash.diagnosis.had_started and (cause is None or cause.may_be_node)
-    if is_stable or observed.stable is None or not (pod.crash_loops and may_be_node):
+    is_judged = observed.status.previous if is_stable else observed.stable
+    if not (is_judged and pod.crash_loops and may_be_its_node(crash)):
         return False
     elsewhere = [other for other in revision.pods if other.node != pod.node]
     has_failed_elsewhere = any(other.crash for other in elsewhere) or bool(exclusions_of(revision, known))
     return any(other.ready for other in elsewhere) or not has_failed_elsewhere
 
 
-def is_only_node_and_proven(revision: RevisionState, old: RevisionState | None, node: str) -> bool:
-    """Whether no other node can be tried, and the old revision has shown that this one works."""
+def may_be_its_node(crash: Crash) -> bool:
+    cause = crash.diagnosis.cause
+    return not crash.diagnosis.had_started and (cause is None or cause.may_be_node)
+
+
+def is_only_suspected(exclusion: NodeExclusion) -> bool:
+    cause = catalog().by_code.get(exclusion.cause)
+    return cause is None or cause.learn != "Node"
+
+
+def is_only_node_and_proven(
+    observed: RolloutInput, revision: RevisionState, old: RevisionState | None, node: str
+) -> bool:
+    """Whether no other node can be tried, and the old revision or another model shows that this one works."""
     if old is None or _is_eligible_elsewhere(revision, node):
         return False
+    if node in observed.working_nodes:
+        return True
     if pods := [pod for pod in (*old.pods, *old.terminating) if pod.node]:
         return any(pod.node == node and not pod.crash for pod in pods)
     return node in old.resolved.allocatable and not _is_eligible_elsewhere(old, node)
@@ -238,6 +254,9 @@ def exclusions_of(revision: RevisionState, exclusions: Iterable[NodeExclusion]) 
 def has_lapsed(observed: RolloutInput, exclusion: NodeExclusion) -> bool:
     stable, target = observed.stable, observed.target
     if target and exclusion.revision == target.hash:
+        is_proven = exclusion.node in observed.working_nodes and is_only_suspected(exclusion)
+        if is_proven and not _is_eligible_elsewhere(target, exclusion.node):
+            return True
         # Until the build has started somewhere, the exclusion is also the record of its first try.
         return (
             exclusion.cause != Code.NODE_SUSPECTED
