@@ -75,8 +75,10 @@ def test_pause_promote_abort_and_retry_steer_a_rollout(chat, old_image, image):
     wait_for("the old pod to be warm", lambda: roles(chat)[old["revision"], "warm"])
 
     chat.cli("abort")
-    # The very status that answers the command has the old pod serving again.
-    assert (chat.status["stable"]["revision"], chat.status["readyReplicas"]) == (old["revision"], 1)
+    # The very status that answers the command has the old pod serving again, at first beside the new one.
+    status = chat.status
+    assert (status["stable"]["revision"], status["summary"]["weight"]) == (old["revision"], "0%")
+    assert status["readyReplicas"] in (1, 2)
     wait_for_only(chat, old, 1)
     assert chat.processes() == processes
     assert chat.get()["metadata"]["generation"] == 2
