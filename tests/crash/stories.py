@@ -56,9 +56,10 @@ def migration_with_no_spare_gpu(stage):
 
 
 def rollback(stage):
-    """Of a build that crashes, and then of one that has traffic already."""
+    """Of a build that crashes on two nodes, and then of one that has traffic already."""
     chat = install(stage, rollout={"steps": [VERIFY, {"weight": 50}, {"pause": {}}]})
-    stage.add_node("new", "r580")
+    for node in ("new", "second-try"):
+        stage.add_node(node, "r580")
     chat.edit(image=stage.new_image, env=[{"name": FAULT, "value": "crash"}])
     chat.wait_phase("RolledBack")
     chat.edit(env=None)

@@ -102,10 +102,8 @@ def _evaluate_traffic(state: RolloutState, monitoring: Monitoring) -> bool:
     if (gap := _failure_gap(observation.evidence)) is not None:
         state.update(stable_is_failing=gap > _MOST or None)
     analysis = evaluate(observation.evidence, stage)
-    step, message = (
-        "Shadow" if stage.mode is AnalysisMode.SHADOW else "Analysis",
-        as_sentence(analysis.message),
-    )
+    step = "Shadow" if stage.mode is AnalysisMode.SHADOW else "Analysis"
+    message = as_sentence(analysis.message)
     if analysis.result is Result.FAIL:
         failure = Finding(code=Code(f"{step}Failed"), message=message, fix="")
         is_cure = stage.mode is not AnalysisMode.SHADOW and state.replaces_broken_build
