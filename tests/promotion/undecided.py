@@ -44,7 +44,7 @@ ROWS = [
         also=_has_let_previous_go),
     Row("rejects a third after the promotion, by the metrics", PROMOTED, p.UNDECIDED, harmed=None,
         old=Build(spec=p.RUST), events=_REJECTS_A_THIRD, afterwards=400),
-    Row("rejects a third after the promotion, once a warm pod has crashed", ROLLED_BACK, p.after_promotion(),
+    Row("rejects a third after the promotion, once a warm pod has crashed", PROMOTED, p.UNDECIDED,
         events=[*e.after_promotion(e.kill_container(new=False)), *_REJECTS_A_THIRD], harmed=None,
         afterwards=400),
     Row("rejects a third after the promotion, and is restarted", PROMOTED, p.UNDECIDED, **_NO_WARM_POD,

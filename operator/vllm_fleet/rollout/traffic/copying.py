@@ -29,12 +29,9 @@ def copy_settings(state: RolloutState, serving: Container[str]) -> dict[str, str
     settings = {}
     # A failed request is tried on an old pod too, which it may kill. So that pod must have no clients.
     idle = [pod for pod in old if pod.name not in serving and not pod.serves]
-    crashed = [pod for pod in monitoring.stable.revision.pods if _has_crashed(state, pod)]
-    is_promoted = monitoring.stage.mode is AnalysisMode.PROMOTED
-    # One crash may be chance, and after the promotion only copies can show whose fault a failure is.
-    if idle and (not crashed or (is_promoted and sum(pod.restarts for pod in crashed) <= 1)):
-        addresses = _addresses(idle[:_MAX_RECEIVERS])
-        setting = copy_setting("failures", addresses, samples=is_promoted and not crashed)
+    if idle and not any(_has_crashed(state, pod) for pod in monitoring.stable.revision.pods):
+        is_promoted = monitoring.stage.mode is AnalysisMode.PROMOTED
+        setting = copy_setting("failures", _addresses(idle[:_MAX_RECEIVERS]), samples=is_promoted)
         settings = {pod.name: setting for pod in new}
     if wants_copies(state.evidence or Evidence(), monitoring.stage):
         senders = [pod for pod in old if pod.serves][:MAX_SENDERS]
