@@ -22,6 +22,11 @@ class Broken(AssertionError):
     pass
 
 
+def _crash_loops(pod):
+    restarts = (each.get("restartCount", 0) for each in pod["status"].get("containerStatuses", ()))
+    return not is_ready(pod) and max(restarts, default=0) >= 2
+
+
 def _require(holds, complaint):
     if not holds:
         raise Broken(complaint)
@@ -127,7 +132,7 @@ class _Deployment:
         stable = self._stable
         is_alone = all(label(pod, REVISION) == stable for pod in self._serving.values())
         for pod in withdrawn:
-            if label(pod, REVISION) == stable and is_alone and not self._is_rolling:
+            if label(pod, REVISION) == stable and is_alone and not (self._is_rolling or _crash_loops(pod)):
                 complaint = f"2: {name_of(pod)} lost its traffic to no rollout or scale-down"
                 _require(self._serving_of(stable) >= self._replicas, complaint)
 

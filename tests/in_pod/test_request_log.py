@@ -217,7 +217,7 @@ async def test_a_process_that_is_stopped_with_the_lock_is_waited_for_only_once(n
     assert (await pod.read_log())[0] == 500
 
 
-@pytest.mark.parametrize("part", ["Request", "Reply", "route_of"])
+@pytest.mark.parametrize("part", ["ParsedRequest", "ReplyParser", "route_of"])
 @in_virtual_time
 async def test_a_bug_in_the_middleware_reaches_neither_the_client_nor_the_pods_log(
     network, monkeypatch, caplog, part

@@ -305,7 +305,6 @@ def test_a_promoted_build_stays_when_its_node_fails_after_a_later_build_was_roll
     chat.edit(image="garbage")
     pod = chat.until_phase("RolledBack").settle().pods("new")[0]
 
-    cluster.excuse_loss_of([chat.manifest_of(pod)], 600)
     cluster.kubelet.fail_on("new", pod.node, error)
     cluster.kubelet.restart(chat.manifest_of(pod), error)
 

@@ -17,7 +17,7 @@ from vllm_fleet.rollout.nodes.blame import try_another_node
 from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.warmup import finish_warm_up
 
-_SHORTEST_LOAD_SECONDS = 1  # Or a terminating pod would restart the clock, and write status, at every look.
+_SHORTEST_RUN_SECONDS = 60  # Or one replacement would restart the clock, and write status, at every look.
 
 
 def step_target(state: RolloutState, *, blocked: bool) -> StepTarget:
@@ -133,7 +133,7 @@ def _enforce_deadline(state: RolloutState) -> None:
     if state.step and state.step.pause:
         return
     has_moved = any(exclusion.learned_at == state.now for exclusion in state.learned if exclusion.scope)
-    has_moved |= any(pod.must_be_replaced for pod in target.pods) or _was_evicted_while_loading(state)
+    has_moved |= state.step_seconds > _SHORTEST_RUN_SECONDS and _loads_anew(state)
     if has_moved or (before and len(target.ready) > before.ready_replicas):
         # Replacing pods one by one takes a model load each, and so does trying another node.
         state.update(step_clock=StepClock())
@@ -147,11 +147,12 @@ def _enforce_deadline(state: RolloutState) -> None:
             state.roll_back(failure)
 
 
-def _was_evicted_while_loading(state: RolloutState) -> bool:
+def _loads_anew(state: RolloutState) -> bool:
+    """Whether a pod is being replaced through no fault of the build's, as after an eviction."""
     assert state.target
     going = (pod for pod in state.target.terminating if pod.gone_by and state.now < pod.gone_by)
-    has_run = state.step_seconds > _SHORTEST_LOAD_SECONDS
-    return has_run and any(not (pod.ready or pod.failure) for pod in going)
+    is_evicted = any(not (pod.ready or pod.failure) for pod in going)
+    return is_evicted or any(pod.must_be_replaced for pod in state.target.pods)
 
 
 def step_timer(state: RolloutState) -> datetime | None:
