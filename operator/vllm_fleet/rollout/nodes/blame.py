@@ -1,11 +1,13 @@
 """Whether a failed check is the build's fault, or may be its node's."""
 
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.rollout.health import revision_failure
 from vllm_fleet.rollout.input import RevisionState
 from vllm_fleet.rollout.nodes.exclusions import (
@@ -20,6 +22,7 @@ from vllm_fleet.rollout.state import RolloutState
 
 _NODE_CHECK = "node"
 _LONGEST_EVIDENCE = 400
+_AFTERMATH = timedelta(minutes=1)
 
 
 def assign(
@@ -30,8 +33,7 @@ def assign(
         return None
     since = state.judged_since
     for pod in revision.pods:
-        # A kubelet's times are whole seconds.
-        if since and pod.node_failed_at and pod.node_failed_at >= since.replace(microsecond=0):
+        if since and _node_failed_under(pod, since):
             _note(state, f"Node {pod.node} failed under pod {pod.name}, so the build was tested again.")
             state.test_again()
             return None
@@ -44,6 +46,16 @@ def assign(
     said = [pod.failure.message for pod in revision.pods if pod.crash and pod.failure]
     failure = failure.model_copy(update={"message": " ".join([failure.message, *said[:1]])})
     return with_nodes(state, revision, node, failure)
+
+
+def _node_failed_under(pod: PodInfo, since: datetime) -> bool:
+    """Also just before, since the requests that it lost are read late, some only once its server is back."""
+    if pod.node_failed_at is None:
+        return False
+    since = since.replace(microsecond=0)  # A kubelet's times are whole seconds.
+    return pod.node_failed_at >= since - _AFTERMATH or (
+        pod.ready_since is not None and pod.ready_since >= since
+    )
 
 
 def try_another_node(state: RolloutState, revision: RevisionState, node: str, failure: Finding) -> bool:
