@@ -9,6 +9,8 @@ from e2e.framework.watched import Watched
 from e2e.lab import Lab
 from e2e.lab.api import Object
 
+OLD_POOL, NEW_POOL = "h100-r575", "h100-r580"
+
 
 class Migration(Watched):
     def __init__(self, lab: Lab, name: str = "cuda-13") -> None:

@@ -3,11 +3,10 @@
 import pytest
 
 from e2e.framework.deployment import Deployment
-from e2e.framework.migration import Migration, findings, pool_states, states
+from e2e.framework.migration import NEW_POOL, OLD_POOL, Migration, findings, pool_states, states
 from e2e.framework.rollouts import PAUSE
 from e2e.framework.watched import condition
 
-OLD_POOL, NEW_POOL = "h100-r575", "h100-r580"
 AT_ONCE = {"steps": [], "keepPrevious": "0s"}
 GATED = {"steps": [PAUSE], "keepPrevious": "0s"}
 
@@ -29,14 +28,6 @@ def serve(lab, namespace, operator, old_image):
         return deployments
 
     return start
-
-
-@pytest.fixture
-def move(old_image, image):
-    return {
-        "images": [{"from": old_image.reference, "to": image.reference}],
-        "pools": [{"from": OLD_POOL, "to": NEW_POOL}],
-    }
 
 
 def fields_of(deployment, manager):

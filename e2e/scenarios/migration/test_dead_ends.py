@@ -6,13 +6,12 @@ import pytest
 
 from e2e.framework.deployment import Deployment
 from e2e.framework.lossless import lossless
-from e2e.framework.migration import Migration, pool_states
+from e2e.framework.migration import NEW_POOL, OLD_POOL, Migration, pool_states
 from e2e.framework.rollouts import SMOKE
 from e2e.lab import wait_for
 
 pytestmark = pytest.mark.slow
 
-OLD_POOL, NEW_POOL = "h100-r575", "h100-r580"
 PROPAGATION = 3
 DRAIN = {"propagation": f"{PROPAGATION}s", "timeout": "10m"}
 GPUS = "requests.nvidia.com/gpu"
@@ -30,14 +29,6 @@ def serve(lab, namespace, operator, old_image):
         return deployment
 
     return start
-
-
-@pytest.fixture
-def move(old_image, image):
-    return {
-        "images": [{"from": old_image.reference, "to": image.reference}],
-        "pools": [{"from": OLD_POOL, "to": NEW_POOL}],
-    }
 
 
 def set_quota(lab, namespace, gpus):

@@ -6,15 +6,13 @@ from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import Phase
 from vllm_fleet.rollout.analysis import AnalysisResult, evaluate
 from vllm_fleet.rollout.due_checks import due_monitoring
-from vllm_fleet.rollout.evaluation import as_sentence, crash_failure
+from vllm_fleet.rollout.evaluation import crash_failure
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.nodes import blame
-from vllm_fleet.rollout.nodes.exclusions import (
-    is_only_node_and_proven,
-    may_be_its_node,
-)
+from vllm_fleet.rollout.nodes.exclusions import is_only_node_and_proven, may_be_its_node
 from vllm_fleet.rollout.state import RolloutState
+from vllm_fleet.util.text import as_sentence
 
 
 def evaluate_promoted(state: RolloutState) -> Health | None:

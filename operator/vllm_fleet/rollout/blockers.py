@@ -112,8 +112,7 @@ def _external_failure(state: RolloutState, target: RevisionState) -> Finding | N
     if cause.code == UNSCHEDULABLE and observed.capacity().request_for(target.resolved).elastic:
         overdue_at = node_wait_end(state)
         return cause if overdue_at and state.now >= overdue_at else None
-    is_whole = state.stable is not None and (state.stable.scale or 0) >= observed.spec.replicas
-    return cause if is_whole else None
+    return cause if state.is_stable_whole else None
 
 
 def _failed_probe(state: RolloutState) -> Health | None:

@@ -13,12 +13,10 @@ from vllm_fleet.rollout.analysis.stage import AnalysisMode
 from vllm_fleet.rollout.due_checks import Monitoring, due_monitoring, old_pods
 from vllm_fleet.rollout.input import RevisionState
 from vllm_fleet.rollout.nodes import blame
-from vllm_fleet.rollout.nodes.exclusions import (
-    exclusions_of,
-    is_misplaced,
-)
+from vllm_fleet.rollout.nodes.exclusions import exclusions_of, is_misplaced
 from vllm_fleet.rollout.old_pods import OldPods
 from vllm_fleet.rollout.state import RolloutState
+from vllm_fleet.util.text import as_sentence
 
 _MOST = 0.5
 _FEWEST_REQUESTS = 5
@@ -159,7 +157,3 @@ def _first(checks: Sequence[Check], result: Result) -> Check | None:
 def _summary(check: Check) -> str:
     figures = f" (old {check.stable or '-'}, new {check.target})" if check.target else ""
     return f"{check.name}{figures}: {check.message}"
-
-
-def as_sentence(sentence: str) -> str:
-    return f"{sentence.rstrip('.')}."

@@ -85,6 +85,11 @@ class RolloutState:
         return self.steps[self.current.step] if self.current.step < len(self.steps) else None
 
     @property
+    def is_stable_whole(self) -> bool:
+        """Whether no old replica has made way for a new one."""
+        return self.stable is not None and (self.stable.scale or 0) >= self.spec.replicas
+
+    @property
     def previous_expiry(self) -> datetime:
         promotions = [entry.finished_at for entry in self.history if entry.outcome == Outcome.PROMOTED]
         since = promotions[-1] if promotions else self.now

@@ -101,14 +101,8 @@ def _time_limit(state: RolloutState) -> float | None:
 
 def node_wait_end(state: RolloutState) -> datetime | None:
     """When a wait for nodes is overdue. While the old pods are whole, that is no reason to roll back."""
-    stable, target = state.stable, state.target
-    unready = [pod for pod in target.pods if not pod.ready] if target else []
-    if (
-        not unready
-        or any(pod.node for pod in unready)
-        or not stable
-        or (stable.scale or 0) < state.spec.replicas
-    ):
+    unready = [pod for pod in state.target.pods if not pod.ready] if state.target else []
+    if not unready or any(pod.node for pod in unready) or not state.is_stable_whole:
         return None
     deadline = timedelta(seconds=seconds(state.spec.rollout.progress_deadline))
     return datetime.fromisoformat(unready[0].created) + deadline

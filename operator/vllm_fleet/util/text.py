@@ -23,6 +23,10 @@ def decode(content: bytes) -> str:
     return decoder(content).decode(content, final=True)
 
 
+def as_sentence(words: str) -> str:
+    return f"{words.rstrip('.')}."
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 

@@ -19,6 +19,7 @@ from vllm_fleet.rollout.nodes.exclusions import (
     is_only_node_and_proven,
 )
 from vllm_fleet.rollout.state import RolloutState
+from vllm_fleet.util.text import as_sentence
 
 _NODE_CHECK = "node"
 _LONGEST_EVIDENCE = 400
@@ -114,7 +115,7 @@ def resume_when_covered(state: RolloutState) -> None:
         pause = Finding(
             code=Code.ANALYSIS_INCONCLUSIVE,
             severity=Severity.WARNING,
-            message=f"Node {suspect.node} may have caused this: {suspect.evidence.rstrip('.')}."
+            message=f"Node {suspect.node} may have caused this: {as_sentence(suspect.evidence)}"
             f" The old pods cannot come back while another is tried. {obstacle.message}",
             fix="Drain that node and `retry`, or decide with `promote` or `abort`.",
         )
