@@ -1,5 +1,8 @@
 import base64
+import html
+import json
 import time
+from urllib.parse import quote, quote_plus
 
 import pytest
 
@@ -98,7 +101,7 @@ def test_a_secret_is_one_in_a_variable_a_script_an_override_and_a_log(name, valu
     [
         ["pip install sk-learn hf_transfer && run --token $TOKEN --max-tokens 5 --key=$(KEY)"],
         ["download", "--token", "$(HF_TOKEN)", "org/model", "--token", "$HF_TOKEN", "--api-key=${KEY}"],
-        ["--tls-key=/etc/tls/tls.key", "--session-key", "x-user-id", "--key", "a/b", "--enable_auth=true"],
+        ["--tls-key=/etc/tls/tls.key", "--enable_auth=true"],
         ["export USE_AUTH=false; run", '{"compile_pass": true, "x":1}'],
         {"env": {"PWD": "/app", "PROXY_AUTH": "disabled", "MODEL": "org/hf_llama_3_8b_instruct_awq"}},
     ],
@@ -336,3 +339,39 @@ def test_a_cut_leaves_no_short_piece_of_a_word():
     assert excerpt("one fakevalue two", 0, 10) == "one "
     assert excerpt("one fakevalue two", 6, 17) == " two"
     assert excerpt("one fakevalue two", 4, 13) == "fakevalue"
+
+
+ENCODINGS = {
+    "hex": lambda text: text.encode().hex(),
+    "hex in a longer word": lambda text: f"0xA{text.encode().hex().upper()}",
+    "hex with colons": lambda text: text.encode().hex(":"),
+    "hex with spaces": lambda text: text.encode().hex(" "),
+    "numbers": lambda text: str(list(text.encode()))[1:-1],
+    **{
+        f"base64 after {n}": lambda text, n=n: base64.b64encode(b"u" * n + text.encode()).decode()
+        for n in (1, 2)
+    },
+    "base64 for URLs": lambda text: base64.urlsafe_b64encode(text.encode()).decode().rstrip("="),
+    "base32": lambda text: base64.b32encode(text.encode()).decode(),
+    "URL": quote,
+    "form": quote_plus,
+    "URL twice": lambda text: quote(quote(text)),
+    "JSON": lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
+    "JSON in JSON": lambda text: json.dumps(json.dumps(text)[1:-1])[1:-1],
+    "ascii": lambda text: ascii(text)[1:-1],
+    "bytes": lambda text: repr(text.encode())[2:-1],
+    "HTML": html.escape,
+}
+
+
+@pytest.mark.parametrize(
+    "secret", ['a "b"/c&d\\e', "\xe9t\xe9?>?>~\U0001f511", "fake phrase, and a long one"]
+)
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_known_secret_is_hidden_in_any_encoding(secret, encoding):
+    shown = KnownSecrets([secret]).hidden_in(f"got {ENCODINGS[encoding](secret)} in 0x7f3a5c2d10, 50%25")
+    assert shown == "got [redacted] in 0x7f3a5c2d10, 50%25"
+
+
+def test_an_encoded_secret_is_hidden_when_it_is_cut_short():
+    assert KnownSecrets(["fake-and-long"]).hidden_in(f"{b'fake-and-'.hex()}6...") == "[redacted]..."

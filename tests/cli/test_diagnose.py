@@ -58,6 +58,25 @@ async def test_a_pod_whose_log_is_forbidden_is_diagnosed_from_its_status(api, cl
     assert "cannot read the pod's log" in result.err
 
 
+async def test_a_pod_that_is_older_than_its_secret_is_not_quoted(api, cli_beside_servers):
+    ended = {"name": "main", "lastState": {"terminated": {"exitCode": 1, "message": "KeyError: older-key"}}}
+    container = samples.container() | {"envFrom": [{"secretRef": {"name": "keys"}}]}
+    api["/pods/chat-1"] = {
+        "metadata": {
+            "name": "chat-1",
+            "namespace": "ml",
+            "uid": "1",
+            "creationTimestamp": "2026-01-01T00:00:00Z",
+        },
+        "spec": {"containers": [container]},
+        "status": {"containerStatuses": [ended]},
+    }
+    secret = {"metadata": {"creationTimestamp": "2026-01-02T00:00:00Z"}}
+    api.update({"/log": 403, "/events": {"items": []}, "/secrets/keys": secret})
+
+    assert "KeyError: [redacted]" in (await cli_beside_servers("diagnose", "pod/chat-1")).out
+
+
 async def test_check_heeds_a_deployments_own_exclusions_and_mentions_others(api, cli_beside_servers, save):
     digest = f"sha256:{'a' * 64}"
     chat = samples.chat(image=f"{samples.IMAGE}@{digest}")

@@ -11,6 +11,7 @@ from vllm_fleet.controllers.deployment.redaction import REREAD_SECONDS, StatusRe
 from vllm_fleet.diagnosis.crashes import crash_of
 
 FORBIDDEN = object()
+BEFORE, STARTED, AFTER = (f"2026-01-0{day}T00:00:00Z" for day in (1, 2, 3))
 MOUNTED = {"name": "login", "secret": {"secretName": "keys"}}
 FROM_A_VAULT = {"name": "login", "csi": {"driver": "secrets-store.csi.k8s.io"}}
 
@@ -18,6 +19,7 @@ FROM_A_VAULT = {"name": "login", "csi": {"driver": "secrets-store.csi.k8s.io"}}
 class Site:
     def __init__(self, **fields):
         self.now, self.reads, self.key = 0.0, 0, "first-key\n"
+        self.metadata = {"creationTimestamp": BEFORE}
         deployment = VLLMDeployment(
             metadata=Metadata(name="chat", namespace="production"), spec=spec(**fields)
         )
@@ -32,7 +34,8 @@ class Site:
             raise error_for(403, "forbidden")
         if self.key is None:
             raise error_for(500, "failed to decrypt DEK")
-        return {"data": {"key": base64.b64encode(self.key.encode()).decode()}}
+        data = {"key": base64.b64encode(self.key.encode()).decode()}
+        return {"metadata": self.metadata, "data": data} if self.key else None
 
     def crash(self, run, message):
         crash = crash_of(
@@ -40,7 +43,7 @@ class Site:
         )
         revision = SimpleNamespace(revision=SimpleNamespace(content={}))
         self._world.revisions["a"] = SimpleNamespace(
-            resolved=revision, pods=[SimpleNamespace(uid="1", crash=crash)]
+            resolved=revision, pods=[SimpleNamespace(uid="1", crash=crash, created=STARTED)]
         )
 
     async def shown(self, message, **fields):
@@ -97,3 +100,21 @@ async def test_a_pod_with_secrets_that_we_cannot_read_is_quoted_by_its_exception
     site.key = FORBIDDEN
     site.crash("first", "ValueError: bad fakevalue")
     assert await site.shown("It said: ValueError: bad fakevalue.") == "It said: ValueError: [redacted]."
+
+
+@pytest.mark.parametrize(
+    ("metadata", "shown"),
+    [
+        ({"managedFields": [{"time": AFTER, "fieldsV1": {"f:data": {}}}]}, "[redacted]"),
+        ({"managedFields": [{"time": AFTER, "fieldsV1": {"f:stringData": {}}}]}, "[redacted]"),
+        ({"creationTimestamp": AFTER}, "[redacted]"),
+        (None, "[redacted]"),
+        ({"managedFields": [{"time": AFTER, "fieldsV1": {"f:metadata": {}}}]}, "bad older-key"),
+        ({"managedFields": [{"time": BEFORE, "fieldsV1": {"f:data": {}}}]}, "bad older-key"),
+    ],
+)
+async def test_a_pod_that_is_older_than_its_secrets_value_is_quoted_by_its_exceptions_type(metadata, shown):
+    site = Site(podTemplate={"spec": {"volumes": [MOUNTED]}})
+    site.key, site.metadata = site.key if metadata else "", site.metadata | (metadata or {})
+    site.crash("first", "ValueError: bad older-key")
+    assert await site.shown("It said: ValueError: bad older-key.") == f"It said: ValueError: {shown}."

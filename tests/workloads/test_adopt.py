@@ -1,5 +1,6 @@
 import argparse
 import json
+import shlex
 import subprocess
 
 import pytest
@@ -247,9 +248,12 @@ def test_what_points_at_the_deployment_is_named():
 
 
 def test_a_tilde_is_the_home_folder_where_a_shell_takes_it_so():
-    old = script("export A=~/a B='~/b'; vllm serve ~/m --x '*' a~", env=env(HOME="/home/u"))
+    old = script("export A=~/a B='~/b'; vllm serve ~/m --ignore-patterns '*' a~", env=env(HOME="/home/u"))
     spec = convert(old).manifest["spec"]
-    assert (spec["model"]["name"], spec["engine"]["extraArgs"]) == ("/home/u/m", ["--x", "*", "a~"])
+    assert (spec["model"]["name"], spec["engine"]["extraArgs"]) == (
+        "/home/u/m",
+        ["--ignore-patterns", "*", "a~"],
+    )
     assert spec["env"] == env(HOME="/home/u", A="/home/u/a", B="~/b")
 
 
@@ -307,3 +311,43 @@ def test_a_helm_release_is_warned_of():
 def test_what_would_run_differently_is_refused(old, cause):
     with pytest.raises(NotAdoptable, match=cause):
         convert(old)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *(["--greeting", SECRET], [f"--greeting={SECRET}"], ["--greetings", "first", SECRET]),
+        *(["-g", SECRET], [f"-greeting={SECRET}"], ["--plugin.greeting", f"two {SECRET}"]),
+    ],
+)
+def test_the_value_of_an_unknown_flag_is_printed_nowhere(words):
+    line = shlex.join(words)
+    helpers = [
+        {"args": words},
+        {"command": ["run", *words]},
+        {"command": ["sh", "-c", f"mkdir -p data && run \\\n {line}; sleep 1"]},
+        {"command": ["sh", "-c", f"su me -c {shlex.quote(f'run {line}')}"]},
+        {"command": ["sh", "-c", f"GREETING={shlex.quote(words[-1])} run"]},
+        {"readinessProbe": {"exec": {"command": ["python3", "ask.py", *words]}}},
+    ]
+    olds = [deployment(sidecars=[{"name": "helper", "image": "helper", **each}]) for each in helpers]
+    olds += [deployment(args=["m", *words]), script(f"vllm serve m {line}")]
+    olds += [deployment(args=["m", "--greeting", "$(WORD)"], env=env(WORD=SECRET))]
+    for adoption in map(convert, olds):
+        assert SECRET not in str(adoption)
+        assert "says REDACTED in its place" in warnings(adoption)
+
+
+def test_settings_among_flags_are_printed():
+    arguments = ["--tool-call-parser", "hermes", "--kv-cache-memory-bytes", "8000000000", "--seed", "123456"]
+    arguments += ["--limit-mm-per-prompt", '{"image": 2}', "--allowed-origins", '["*"]', "-O3"]
+    command = [
+        "env",
+        "bash",
+        "-eo",
+        "pipefail",
+        "-c",
+        "pip install -U hub && python3 -m fetch --to $DIR -v http://localhost:80/up",
+    ]
+    old = deployment(args=["m", *arguments], sidecars=[{"name": "a", "image": "a", "command": command}])
+    assert "REDACTED" not in str(convert(old))

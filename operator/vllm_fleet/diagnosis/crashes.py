@@ -46,9 +46,7 @@ class Crash:
     @property
     def own_words(self) -> str:
         """The part of the quote that the container chose: all but the exception's type."""
-        quote = "" if self.quote == self.ending else self.quote or ""
-        exception = _EXCEPTION.match(f"{quote}:")
-        return quote[exception.end() if exception else 0 :].strip(":. ")
+        return "" if self.quote == self.ending else without_exception(self.quote or "")
 
     @property
     def needs_repair(self) -> bool:
@@ -67,6 +65,11 @@ class Crash:
         named = (diagnosis for diagnosis in (log, own, events) if diagnosis.cause)
         found = next(named, log if log.evidence else own)
         return replace(found, had_started=log.had_started or own.had_started)
+
+
+def without_exception(quote: str) -> str:
+    exception = _EXCEPTION.match(f"{quote}:")
+    return quote[exception.end() if exception else 0 :].strip(":. ")
 
 
 def container_statuses(status: Manifest) -> list[Manifest]:

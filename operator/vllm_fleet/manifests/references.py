@@ -8,6 +8,9 @@ from typing import Any
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.util.redaction import spellings
 
+NEVER = "9999"
+"""Later than any timestamp."""
+
 
 @dataclass(frozen=True)
 class ObjectReference:
@@ -72,6 +75,19 @@ def secret_values(secret: Manifest, key: str | None) -> set[str]:
     data = secret.get("data") or {}
     contents = (base64.b64decode(text or "") for field, text in data.items() if key in (None, field))
     return {spelling for content in contents for spelling in spellings(content)}
+
+
+def values_since(secret: Manifest, key: str | None) -> str:
+    """From when on it has held its present values, at the latest. It compares with a creationTimestamp."""
+    if not secret or (key is not None and key not in (secret.get("data") or {})):
+        return NEVER
+    metadata = secret.get("metadata") or {}
+    writes = (
+        entry.get("time") or ""
+        for entry in metadata.get("managedFields") or ()
+        if {"f:data", "f:stringData"} & (entry.get("fieldsV1") or {}).keys()
+    )
+    return str(max([metadata.get("creationTimestamp") or "", *writes]))
 
 
 def _fields_in(value: Any) -> Iterator[tuple[str, Manifest]]:

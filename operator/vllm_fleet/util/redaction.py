@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
+from vllm_fleet.util.command_lines import doubts_in_script, values_in_doubt
+from vllm_fleet.util.decoding import decoded_runs, unescaped
 from vllm_fleet.util.secret_patterns import (
     ASSIGNMENT,
     ENGINE_VARIABLE,
@@ -17,10 +18,9 @@ from vllm_fleet.util.secret_patterns import (
     PATHS,
     SECRET_FLAG,
     SECRET_NAME,
-    SETTING_NAME,
-    SETTING_VALUE,
     SWITCH_OR_REFERENCE,
     Span,
+    is_setting,
     shapes_in,
 )
 
@@ -32,6 +32,7 @@ REDACTED = "REDACTED"
 _BY_NAME = (".env", ".setEnv", ".annotations")
 # So much of a known secret is hidden even where the rest is missing. Prose shares shorter runs with files.
 _FRAGMENT = 16
+_NO_TEXT = "\ufffd"
 _STUB = rf"[-\w+/]{{1,{_FRAGMENT - 1}}}"
 _FIELD = re.compile(r"""(?<![-\w.])[-A-Za-z_.]++["']? ?[:=](?!=|$)|([^\s"',;:=@&<>{}\[\]]+)""")
 
@@ -40,7 +41,7 @@ class Strictness(IntEnum):
     """Each level hides all that the one before does."""
 
     USABLE = 0
-    """For a manifest that has to work: what is plainly a secret, and annotations and headers in doubt."""
+    """For a manifest that has to work: plain secrets, and flags, annotations and headers in doubt."""
     PRINTED = 1
     """Also whatever has the shape of one, and each variable or flag that is not known to be a setting."""
     STATUS = 2
@@ -101,13 +102,6 @@ def _is_secret(name: str, value: str, strictness: Strictness, shapes: Iterable[S
     return bool(is_named) or any(shapes)
 
 
-def is_setting(name: str, value: str) -> bool:
-    """Of a variable, a flag, an annotation or a header. A setting may still hold the shape of a secret."""
-    if SWITCH_OR_REFERENCE.fullmatch(value) or SETTING_VALUE.fullmatch(value) or PATHS.fullmatch(value):
-        return True
-    return bool(ENGINE_VARIABLE.fullmatch(name) or SETTING_NAME.search(name))
-
-
 def traceable(secrets: Iterable[str], strictness: Strictness) -> set[str]:
     """A short one, such as "test", also turns up where it is no secret. In what must work, that does harm."""
     shortest = 8 if strictness in (Strictness.USABLE, Strictness.STATUS) else 6
@@ -120,17 +114,21 @@ def secrets_in(*manifests: Any, strictness: Strictness) -> set[str]:
 
 
 def spellings(content: bytes) -> set[str]:
-    """How a program may print a Secret's value: whole, encoded, line by line, or one field of a file."""
+    """How a program may print a Secret's value: whole, in one case, by line, or one field of a file."""
     text = content.decode(errors="replace").strip()
     lines = [line.strip() for line in text.splitlines()]
     fields = (match[1] or "" for line in lines if not line.startswith("#") for match in _FIELD.finditer(line))
-    encoded = (base64.b64encode(content).decode(), repr(content.strip())[2:-1], quote(text, safe=""))
-    found = traceable((*lines, *fields, *encoded), Strictness.STATUS)
+    cased = (text.lower(), text.upper()) if len(lines) == 1 else ()
+    # Other encodings are undone in the message, which works only for text.
+    binary = (
+        (base64.b64encode(content).decode(), content.hex(), repr(content)[2:-1]) if _NO_TEXT in text else ()
+    )
+    found = traceable((*lines, *fields, *cased, *binary), Strictness.STATUS)
     return found | ({text} if len(text) >= 4 and not SWITCH_OR_REFERENCE.fullmatch(text) else set())
 
 
 class KnownSecrets:
-    """Hides values that are known, also where a message has cut one short or changed its spaces."""
+    """Hides values that are known, also where a message has encoded one, cut it short or changed its spaces."""
 
     def __init__(self, secrets: Iterable[str], public: Iterable[str] = ()) -> None:
         """`public` are names that messages cannot do without, even if a secret repeats them."""
@@ -138,16 +136,34 @@ class KnownSecrets:
         spaced = {" ".join(each.split()) for each in secrets}
         self._public = "\0".join(names)
         self._secrets = [each for each in spaced if each not in self._public]
+        self._short = [each for each in self._secrets if len(each) < _FRAGMENT // 2]
         self._joined = "\0".join(self._secrets)
         for name in sorted(traceable(names, Strictness.STATUS), key=len, reverse=True):
             self._joined = self._joined.replace(name, "\0")
 
     def hidden_in(self, text: str) -> str:
-        found = [each for each in self._secrets if each in text]
-        whole = traceable(found, Strictness.STATUS)
-        words = (rf"(?<![^\W_]){re.escape(each)}(?![^\W_])" for each in found if each not in whole)
-        spans = [match.span() for word in words for match in re.finditer(word, text)]
-        return _masked(text, MASK, whole, [*spans, *self._fragments(text)])
+        spans: list[Span] = []
+        for plain, places in unescaped(text):
+            spans += ((places[start][0], places[end - 1][1]) for start, end in self._spans(plain))
+            runs = (span for span, decoded in decoded_runs(plain) if self._is_in(decoded))
+            spans += ((places[start][0], places[end - 1][1]) for start, end in runs)
+        return _masked(text, MASK, (), spans)
+
+    def _spans(self, text: str) -> Iterator[Span]:
+        for secret in (each for each in self._secrets if each in text):
+            is_long = traceable([secret], Strictness.STATUS)
+            pattern = re.escape(secret) if is_long else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+            yield from (match.span() for match in re.finditer(pattern, text))
+        yield from self._fragments(text)
+
+    def _is_in(self, decoded: str) -> bool:
+        """Noise matches nothing by chance, so half a fragment is enough."""
+        half = _FRAGMENT // 2
+        for part in re.findall(rf"[^\0-\x1f{_NO_TEXT}]{{4,}}", decoded):
+            pieces = (part[start : start + half] for start in range(len(part) - half + 1))
+            if any(each in part for each in self._short) or any(each in self._joined for each in pieces):
+                return True
+        return False
 
     def _fragments(self, text: str) -> Iterator[Span]:
         """Each fragment covers one aligned half, so most of a text costs one search for eight characters."""
@@ -196,19 +212,22 @@ class _Leaf(NamedTuple):
     """The end of the text, if its variable or its flag says that all of that is a secret."""
     is_traced: bool = True
     """Whether `whole` is hidden elsewhere too. One that is merely in doubt may be a label's value as well."""
+    doubts: Sequence[Span] = ()
+    """The values in a script that are not known to be settings."""
 
     def secrets(self) -> Iterator[str]:
         for start, end in self.shapes:
             secret = self.text[start:end].strip("\"'")
             password = secret.partition(":")[2] if self.text.endswith("://", 0, start) else ""
             yield from (each for each in (secret, password) if not SWITCH_OR_REFERENCE.fullmatch(each))
-        if self.whole is not None and self.is_traced:
-            yield self.whole
+        if self.is_traced:
+            yield from (self.text[start:end].strip("\"'") for start, end in self.doubts)
+            yield from () if self.whole is None else (self.whole,)
 
     def shown(self, known: Iterable[str]) -> str:
         if self.whole is not None:
             return self.text.removesuffix(self.whole) + REDACTED
-        return _masked(self.text, REDACTED, known, self.shapes)
+        return _masked(self.text, REDACTED, known, [*self.shapes, *self.doubts])
 
 
 def _leaves(
@@ -232,7 +251,9 @@ def _leaves(
         is_in_doubt = isinstance(name, str) and may_be_doubted and not is_setting(name, value)
         whole = value if (is_whole or is_in_doubt) and not _is_reference(value, strictness) else None
         if not path.endswith(".image"):
-            yield _Leaf(parent, key, path, value, shapes, whole, is_whole or strictness >= Strictness.STATUS)
+            doubts = list(doubts_in_script(value)) if " " in value else []
+            is_traced = is_whole or strictness >= Strictness.STATUS
+            yield _Leaf(parent, key, path, value, shapes, whole, is_traced, doubts)
         elif whole is not None:
             yield _Leaf(parent, key, path, value, whole=whole)
 
@@ -240,6 +261,7 @@ def _leaves(
 def _argument_leaves(items: list[Any], path: str, strictness: Strictness) -> Iterator[_Leaf]:
     """vLLM's --api-key takes several values, so when strict all go up to the next flag."""
     is_strict, is_hiding, last_flag = strictness > Strictness.USABLE, False, ""
+    doubts = dict(values_in_doubt([item if isinstance(item, str) else "" for item in items]))
     for index, item in enumerate(items):
         place, text = f"{path}[{index}]", str(item)
         flag, equals, value = text.partition("=")
@@ -257,6 +279,9 @@ def _argument_leaves(items: list[Any], path: str, strictness: Strictness) -> Ite
                 yield _Leaf(items, index, place, text, whole=whole)
         elif is_strict and last_flag and not value.startswith("-") and not is_setting(last_flag, value):
             shapes = list(shapes_in(text, is_strict))
+            yield _Leaf(items, index, place, text, shapes, value, strictness >= Strictness.STATUS)
+        elif index in doubts:
+            shapes, value = list(shapes_in(text, is_strict)), text[doubts[index] :]
             yield _Leaf(items, index, place, text, shapes, value, strictness >= Strictness.STATUS)
         else:
             yield from _leaves(items, index, place, strictness)

@@ -47,10 +47,25 @@ SETTING_NAME = re.compile(
       | ^(?:checksum|gke-gcsfuse)/
     """
 )
+# The rest of vLLM 0.32's flags whose values are no small numbers.
+_SETTING_FLAG = re.compile(
+    r"""(?x)
+        ^--(?:allowed|cpu-offload|cudagraph|kv-cache|limit-mm|numa|offload|ssl-c\w+)\b
+      | ^--(?:.*[-_])?(?:algo|algorithm|cls|convert|ids|kwargs|patterns|plugin|priority|processors|seed|strategy
+          |threshold|traces|utilization)$
+      | ^--[-\w]*(?:config|kwargs|overrides)\. | ^-(?:q|cc|ac|sc)\b
+    """
+)
+# These take no secret that has not the shape of one.
+PLAIN_PROGRAM = re.compile(
+    r"pip3?|apt(?:-get)?|apk|dnf|yum|mkdir|cp|mv|rm|ln|ls|chmod|chown|tar|find|test|\[\[?|set|p?kill"
+)
+INTERPRETER = re.compile(r"(?:ba|da|a|z)?sh|python[\d.]*")
 # A small number, an amount, or where something listens.
 SETTING_VALUE = re.compile(
     r"-?\d{1,5}(?:\.\d+)?(?:[kKMGT]i?B?|m|[nm]?s|h|%)?|(?:localhost|\d{1,3}(?:\.\d{1,3}){3})?(?::\d{1,5})?"
     r"|[a-z]+://[-a-z0-9.]+(?::\d+)?/?|[~.]/[-\w./]*"
+    r"|https?://(?:localhost|127\.0\.0\.1)(?::\d+)?/[-a-z0-9/]*"
 )
 
 # A token starts a word, or follows an escape that ends in a letter or a digit.
@@ -131,6 +146,13 @@ ASSIGNMENT = re.compile(
 # Not a digest, a commit or a part of a path.
 HEX_KEY = re.compile(r"(?<![\w/@])(?<!sha256:)(?<!sha512:)(?<!revision[ =])(?<!commit )[0-9a-f]{32,}+(?!\w)")
 _RUN = re.compile(r"(?<![A-Za-z0-9])(?<!_(?=Z))[A-Za-z0-9]{20,}")  # A C++ symbol starts with _Z.
+
+
+def is_setting(name: str, value: str) -> bool:
+    """Of a variable, a flag, an annotation or a header. A setting may still hold the shape of a secret."""
+    if SWITCH_OR_REFERENCE.fullmatch(value) or SETTING_VALUE.fullmatch(value) or PATHS.fullmatch(value):
+        return True
+    return bool(ENGINE_VARIABLE.fullmatch(name) or SETTING_NAME.search(name) or _SETTING_FLAG.search(name))
 
 
 def shapes_in(text: str, strict: bool) -> Iterator[Span]:

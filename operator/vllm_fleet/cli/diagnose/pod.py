@@ -22,11 +22,12 @@ from vllm_fleet.diagnosis.crashes import (
     diagnose_events,
     failed_container,
     pod_refusal,
+    without_exception,
 )
 from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner, diagnose_text, quote
 from vllm_fleet.manifests.metadata import child_name
 from vllm_fleet.manifests.ports import running_containers
-from vllm_fleet.manifests.references import secret_references, secret_values
+from vllm_fleet.manifests.references import secret_references, secret_values, values_since
 from vllm_fleet.manifests.resolved_revision import facts_of
 from vllm_fleet.manifests.revision import read_revision
 from vllm_fleet.util.redaction import KnownSecrets, Strictness, secrets_in, traceable
@@ -52,7 +53,8 @@ async def diagnose_pod(
                 raise CommandError(str(error)) from error
             diagnosis = await _examine(kube, pod, status)
             if diagnosis.evidence:
-                secrets = await _secrets(kube, pod)
+                has_run = crash_of(status) is not None or "running" in (status.get("state") or {})
+                secrets = await _secrets(kube, pod, without_exception(diagnosis.evidence) if has_run else "")
                 diagnosis = replace(diagnosis, evidence=secrets.hidden_in(diagnosis.evidence))
             if diagnosis.cause is None:
                 return diagnosis_report(diagnosis)
@@ -94,16 +96,21 @@ async def _log(kube: Kube, pod: Manifest, container: str, *, previous: bool) -> 
     return scanner.finish()
 
 
-async def _secrets(kube: Kube, pod: Manifest) -> KnownSecrets:
+async def _secrets(kube: Kube, pod: Manifest, own_words: str) -> KnownSecrets:
     metadata = pod["metadata"]
     annotations = {k: v for k, v in (metadata.get("annotations") or {}).items() if not k.startswith(GROUP)}
     parts = {"spec": pod["spec"], "annotations": annotations}
     found = traceable(secrets_in(parts, strictness=Strictness.STATUS), Strictness.STATUS)
     for name, key in dict.fromkeys(secret_references(pod["spec"])):
         try:
-            found |= secret_values(await kube.get(SECRETS, name, metadata["namespace"]) or {}, key)
+            secret = await kube.get(SECRETS, name, metadata["namespace"]) or {}
         except KubeError:
             terminal.note(f"cannot read the Secret {name}, so its values are redacted only by their format")
+            continue
+        found |= secret_values(secret, key)
+        if own_words and metadata.get("creationTimestamp", "") < values_since(secret, key):
+            terminal.note(f"the Secret {name} is gone or newer than the pod, so the pod's words are redacted")
+            found.add(own_words)
     return KnownSecrets(found, (metadata["namespace"], metadata["name"]))
 
 

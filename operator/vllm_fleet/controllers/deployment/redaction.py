@@ -11,7 +11,13 @@ from vllm_fleet.api.status import Status
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.errors import Forbidden, Invalid, KubeError
 from vllm_fleet.clients.kube.resources import SECRETS
-from vllm_fleet.manifests.references import mounts_external_secrets, secret_references, secret_values
+from vllm_fleet.manifests.references import (
+    NEVER,
+    mounts_external_secrets,
+    secret_references,
+    secret_values,
+    values_since,
+)
 from vllm_fleet.manifests.revision import canonical
 from vllm_fleet.rollout.input import RolloutInput
 from vllm_fleet.util.redaction import KnownSecrets, Strictness, secrets_in, traceable
@@ -32,7 +38,7 @@ class StatusRedactor:
         # Earlier values stay, because a running pod keeps the one that it started with.
         self._values: set[str] = set()
         self._fresh_until: dict[Reference, float] = {}
-        self._unreadable: set[Reference] = set()
+        self._known_since: dict[Reference, str] = {}
         self._crashes: set[tuple[str, str]] = set()
         self._known: tuple[set[str], tuple[str, ...]] = set(), ()
         self._hide: Callable[[str], str] = KnownSecrets(()).hidden_in
@@ -46,7 +52,7 @@ class StatusRedactor:
             *(state.resolved.revision.content for state in observed.revisions.values()),
         ]
         crashes = {
-            (pod.uid, pod.crash.run): pod.crash
+            (pod.uid, pod.crash.run): (pod.created, pod.crash.own_words)
             for state in observed.revisions.values()
             for pod in state.pods
             if pod.crash
@@ -59,8 +65,10 @@ class StatusRedactor:
         self._crashes = set(crashes)
 
         found = traceable(secrets_in(*inputs, strictness=Strictness.STATUS), Strictness.STATUS) | self._values
-        if references & self._unreadable or mounts_external_secrets(inputs):
-            found |= {words for crash in crashes.values() if (words := crash.own_words)}
+        # A pod from before then may hold a value that we have never seen.
+        since = max((self._known_since[each] for each in references), default="")
+        since = NEVER if mounts_external_secrets(inputs) else since
+        found |= {words for created, words in crashes.values() if words and created < since}
         digests = (each.digest or "" for each in (status.stable, status.target) if each)
         pools = (pool.name for pool in status.pools)
         public = (owner.namespace, owner.name, spec.image, spec.model.name, *digests, *pools)
@@ -86,9 +94,9 @@ class StatusRedactor:
             # Secrets alone fail while a key service is down, and a rollback must not wait.
             if reference not in self._fresh_until and not isinstance(error, Forbidden | Invalid):
                 raise
-            self._unreadable.add(reference)
+            self._known_since[reference] = NEVER
             return
-        self._unreadable.discard(reference)
+        self._known_since[reference] = values_since(secret or {}, key)
         if secret and (key is None or key in (secret.get("data") or {})):  # One that is missing may appear.
             self._values |= secret_values(secret, key)
             self._fresh_until[reference] = self._clock() + REREAD_SECONDS

@@ -71,7 +71,7 @@ def _convert(deployment: Manifest, objects: list[Manifest]) -> Adoption:
     engine = engine_fields(start.arguments, gpus.count, variables, secrets, notes)
     scripted = secrets.out_of(container | {"env": start.env})
     container["env"] = list({each["name"]: each for each in (*container["env"], *scripted)}.values())
-    container["env"] = secrets.out_of_doubt(container, [w.rpartition("=")[2] for w in start.arguments])
+    container["env"] = secrets.out_of_doubt(container, start.arguments)
     for each in (*pod["containers"], *pod.get("initContainers", ())):
         each["env"] = secrets.out_of_doubt(each)
     container |= {"workingDir": start.directory} if start.directory else {}

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from typing import Any
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.util.redaction import REDACTED, Redactor, Strictness, is_secret, is_setting
+from vllm_fleet.util.redaction import REDACTED, Redactor, Strictness, is_secret
+from vllm_fleet.util.secret_patterns import is_setting
 from vllm_fleet.workloads.adopt.notes import Notes
 
 
@@ -39,11 +40,13 @@ class Secrets:
         return env
 
     def out_of_doubt(self, container: Manifest, arguments: Collection[str] = ()) -> list[Manifest]:
-        """The same for those that are not known to be settings. What vLLM's `arguments` repeat is one."""
+        """The same for those that are not known to be settings. What vLLM's `arguments` show is one."""
         env = []
+        shown = Redactor(strictness=Strictness.USABLE).manifest(list(arguments))
+        settings = [word.rpartition("=")[2] for word in shown]
         for variable in container["env"]:
             name, value = variable["name"], variable.get("value", "")
-            if not is_setting(name, value) and value not in arguments:
+            if not is_setting(name, value) and value not in settings:
                 key = self._key(name, value)
                 self._notes.warnings.append(
                     f"{name} of the container {container['name']} may be a secret, and is not printed."
