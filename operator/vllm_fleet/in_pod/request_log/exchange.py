@@ -100,6 +100,11 @@ class Exchange:
         finally:
             self.end("cut")
 
+    def end_with(self, status: int) -> None:
+        """For a call of which only the result is known."""
+        self._sent({"type": "http.response.start", "status": status}, self._clock())
+        self.end("cut", ended=True)
+
     def show(self) -> None:
         """Brings its entry among the open requests up to date."""
         if self.is_open:

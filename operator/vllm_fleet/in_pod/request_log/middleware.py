@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Callable
 
 from ..drain import shared
-from . import connection, protocol
+from . import connection, protocol, realtime
 from .asgi import App, Json, Receive, Send, respond
 from .exchange import Exchange
 from .faults import contained
 from .log import Log
 from .pod import Pod
 from .receiver import Receiver
+from .request import REALTIME, route_of
 from .sender import Connect, Sender
 
 _PORT = 8000
@@ -66,6 +67,8 @@ class RequestLog:
                         self._sender.watch(exchange)
         if exchange:
             await exchange.run(self._app, receive, send)
+        elif scope["type"] == "websocket" and route_of(scope) == REALTIME:
+            await realtime.run(self._app, scope, receive, send, partial(self._record, scope))
         else:
             await self._app(scope, receive, send)
 
@@ -83,6 +86,9 @@ class RequestLog:
 
     def _watch(self, scope: Json, source: str) -> Exchange:
         return Exchange(self._log, self._pod, self._clock, scope, source, self._open)
+
+    def _record(self, scope: Json, status: int) -> None:
+        self._watch(scope, "client").end_with(status)
 
     async def _answer(self, scope: Json, receive: Receive, send: Send) -> bool:
         """Returns whether the path is one of ours."""

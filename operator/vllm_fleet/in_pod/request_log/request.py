@@ -19,7 +19,8 @@ POOLING = (
 )
 OTHER = "other"
 TOKENIZING = ("/tokenize", "/detokenize", "/v1/messages/count_tokens")
-WITHOUT_MODEL = (*TOKENIZING, OTHER)
+REALTIME = "/v1/realtime"
+WITHOUT_MODEL = (*TOKENIZING, REALTIME, OTHER)
 
 # In the order in which they reach the model.
 _PROMPT = ("model", "cache_salt", "tools", "system", "instructions", "messages", "prompt", "input")
@@ -32,6 +33,8 @@ _FIELD = re.compile(rb'"(model|stream)"(?:\s*:\s*"?|\r\n\r\n)([^"\r,}]{1,128})')
 
 def route_of(scope: Json) -> str:
     path: str = scope["path"].removeprefix(scope.get("root_path") or "")
+    if scope["type"] == "websocket":
+        return REALTIME if path == REALTIME else OTHER
     return path if path in _GENERATING or path in POOLING or path in TOKENIZING else OTHER
 
 

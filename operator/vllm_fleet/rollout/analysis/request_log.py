@@ -9,7 +9,8 @@ _Amount = Annotated[float, Field(ge=0, le=2**53, allow_inf_nan=False)]
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 _Name = Annotated[str, Field(max_length=128)]
 
-ROUTES_WITHOUT_MODEL = ("/tokenize", "/detokenize", "/v1/messages/count_tokens", "other")
+ROUTES_WITHOUT_MODEL = ("/tokenize", "/detokenize", "/v1/messages/count_tokens", "/v1/realtime", "other")
+"""Only their status counts. A realtime session does use the model, but at its client's pace."""
 
 
 class ReplyOutcome(StrEnum):
