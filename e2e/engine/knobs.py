@@ -14,6 +14,7 @@ LAB_FAULT          crash            exits at start-up
                    garbage          damaged weights: scores, text and embeddings are far off
                    drift            slightly damaged weights: the text is another, but still makes sense
                    garbage-decode   prompts are scored correctly, but generation is wrong
+                   garbage-long     everything past a text's first 1,024 tokens is wrong
                    no-logprobs      refuses logprobs, even the 0 that --max-logprobs 0 allows
                    no-prefix-cache  says that its prefix cache is on, and never finds anything in it
                    no-lora          ignores adapters, and answers as the base model
@@ -54,6 +55,7 @@ class Fault(StrEnum):
     GARBAGE = "garbage"
     DRIFT = "drift"
     GARBAGE_DECODE = "garbage-decode"
+    GARBAGE_LONG = "garbage-long"
     NO_LOGPROBS = "no-logprobs"
     NO_PREFIX_CACHE = "no-prefix-cache"
     NO_LORA = "no-lora"

@@ -17,8 +17,10 @@ _MEAN_LOGIT_GAP = 1.6
 _BUILD_NOISE = 0.2
 _BATCH_NOISE = 0.02
 _DRIFT_NOISE = 12.0
-# Like any language model, it carries on a pattern, here only in short texts so that answers still end.
+_LONG_CONTEXT = 1024
+# Like any language model, it carries on a pattern, here only a few times over so that answers still end.
 _PATTERN_TOKENS = 48
+_LONGEST_PERIOD = 8
 _PATTERN_LEAD = 20.0
 
 
@@ -62,6 +64,7 @@ class Model:
         return _normalised([value + (draw - 0.5) / 100 for value, draw in zip(vector, noise, strict=True)])
 
     def _predict(self, context: Sequence[int], batch: int, *, damaged: bool) -> Prediction:
+        damaged |= self.fault is Fault.GARBAGE_LONG and len(context) > _LONG_CONTEXT
         recent = tuple(context[-_CONTEXT:])
         draws = _uniform(self.name, damaged, recent)
         tokens = _candidates(recent, draws, RARE_WORDS if damaged else WORDS)
@@ -84,11 +87,11 @@ class Model:
 
 def _next_in_pattern(context: Sequence[int]) -> int | None:
     """If the text ends in the same few tokens three times over."""
-    if len(context) > _PATTERN_TOKENS:
-        return None
-    for period in range(2, len(context) // 3 + 1):
-        if context[-2 * period :] == context[-3 * period : -period]:
-            return context[-period]
+    for period in range(2, min(len(context) // 3, _LONGEST_PERIOD) + 1):
+        if context[-1] == context[-1 - period] and context[-2 * period :] == context[-3 * period : -period]:
+            rounds = context[-_PATTERN_TOKENS - period :]
+            is_spent = len(rounds) > _PATTERN_TOKENS and rounds[period:] == rounds[:-period]
+            return None if is_spent else context[-period]
     return None
 
 

@@ -63,7 +63,7 @@ def test_the_next_release_is_promoted(upgrade, flags):
     status = upgrade(*flags)
 
     assert (status["phase"], status["stable"]["image"].endswith(VERSION)) == ("Healthy", True)
-    assert {results(status)[name] for name in ("outputs", "shadow", "errorRate")} == {"Pass"}
+    assert {results(status)[name] for name in ("outputs", "longPrompt", "shadow", "errorRate")} == {"Pass"}
 
 
 def test_a_build_that_rejects_clients_chats_is_rolled_back(upgrade, chat):

@@ -5,6 +5,7 @@ import pytest
 from tests.checks.verify.pods import error, verdict
 from vllm_fleet.api.rollout import Benchmark, Verify
 from vllm_fleet.clients.vllm import transport
+from vllm_fleet.rollout.old_pods import OldPods
 
 ADAPTERS = ("--lora-modules", "sql=org/sql", "law=org/law")
 NO_CHATS = {"error_kind": "400", "error_feature": "chat"}
@@ -23,6 +24,35 @@ async def test_damaged_weights_fail_and_may_be_the_nodes_doing(pods, fault):
 async def test_wrong_decoding_is_found_with_or_without_an_old_pod(pods):
     for old in (pods.old(), None):
         assert verdict(await pods.verify(pods.start(fault="garbage-decode"), old)) == ("generation", "Fail")
+
+
+@pytest.mark.parametrize(
+    ("old", "given", "result"),
+    [
+        ({}, {}, "Fail"),
+        ({}, {"same_model": False}, "Inconclusive"),
+        ({"fault": "garbage-long"}, {}, "Warn"),
+    ],
+)
+async def test_garbage_after_a_long_prompt_is_found(pods, old, given, result):
+    checks = await pods.verify(pods.start(fault="garbage-long"), pods.old(**old), **given)
+    assert checks["longPrompt"].result == result
+
+
+@pytest.mark.parametrize(
+    ("old_pods", "result"), [(OldPods.EXPECTED, "Error"), (OldPods.REPLACED, "Inconclusive")]
+)
+async def test_without_an_old_pod_garbage_after_a_long_prompt_holds_the_step(pods, old_pods, result):
+    given = {"reference": await pods.reference(pods.old()), "old_pods": old_pods}
+    checks = await pods.verify(pods.start(fault="garbage-long"), None, **given)
+    assert verdict(checks) == ("longPrompt", result)
+
+
+async def test_a_serving_pod_gets_no_long_prompt_unless_the_new_pod_fails_it(pods):
+    new, old = pods.start(), pods.old()
+    assert (await pods.verify(new, old))["longPrompt"].result == "Pass"
+    longest = [max(len(str(each.get("prompt"))) for each in pod.requests) for pod in (old, new)]
+    assert longest[0] < 1000 < 30_000 < longest[1]
 
 
 @pytest.mark.parametrize("fault", ["garbage", "garbage-decode"])

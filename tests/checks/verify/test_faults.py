@@ -11,7 +11,8 @@ from vllm_fleet.rollout.old_pods import OldPods
 
 SMOKE_ONLY = Verify(skip=["Outputs", "Benchmark"])
 CHECKS = (
-    "loadTime smoke generation outputs benchmarkTTFT benchmarkThroughput prefixCache kvCache failedRequests"
+    "loadTime smoke generation outputs benchmarkTTFT benchmarkThroughput prefixCache kvCache longPrompt"
+    " failedRequests"
 )
 
 

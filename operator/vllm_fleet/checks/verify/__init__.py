@@ -9,7 +9,7 @@ import aiohttp
 from vllm_fleet.api.base import seconds
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.rollout import Thresholds, Verify
-from vllm_fleet.checks.verify import benchmark, caches, generation, old_pod, outputs, smoke
+from vllm_fleet.checks.verify import benchmark, caches, generation, long_prompt, old_pod, outputs, smoke
 from vllm_fleet.checks.verify.blame import blame
 from vllm_fleet.checks.verify.context import VerifyContext, not_made, skipped
 from vllm_fleet.checks.verify.reference import parse_reference
@@ -17,7 +17,7 @@ from vllm_fleet.checks.verify.tasks import ATTEMPTS
 from vllm_fleet.clients.vllm.client import EngineClient
 from vllm_fleet.clients.vllm.endpoint import Endpoint
 from vllm_fleet.clients.vllm.failures import EngineError
-from vllm_fleet.rollout.comparisons import failed_requests, speed, startup
+from vllm_fleet.rollout.comparisons import failed_requests, garbage, speed, startup
 from vllm_fleet.rollout.comparisons.outputs import GENERATION, OUTPUTS
 from vllm_fleet.rollout.old_pods import OldPods
 
@@ -33,6 +33,7 @@ _PROBES: dict[tuple[str, ...], _Probe] = {
     (speed.THROUGHPUT, speed.TTFT): benchmark.check,
     (caches.PREFIX_CACHE,): caches.check_prefixes,
     (startup.KV_CACHE,): caches.check_size,
+    (garbage.LONG_PROMPT,): long_prompt.check,
 }
 
 

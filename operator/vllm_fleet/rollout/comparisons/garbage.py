@@ -7,6 +7,8 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.rollout.comparisons.outputs import OUTPUTS
 from vllm_fleet.util.text import percent
 
+LONG_PROMPT = "longPrompt"
+
 # Shares of the sanity questions answered rightly. Between the two, they show nothing.
 _SANE = 0.75
 _GARBAGE = 0.4
@@ -65,6 +67,20 @@ def without_comparison(reason: str, result: Result, sanity: Sanity) -> Check:
     if is_garbage(sanity.new) and not is_garbage(sanity.old) and result is not Result.ERROR:
         return _amended(check, Result.INCONCLUSIVE, f"{sanity} It may compute garbage. {_PROMOTE}")
     return check if sanity.new is None else _amended(check, result, str(sanity))
+
+
+def after_long_prompt(sanity: Sanity, *, same_model: bool, may_wait: bool) -> Check:
+    """`may_wait` says that an old pod is expected back."""
+    check = Check(name=LONG_PROMPT, result=Result.PASS, message=f"After a long prompt: {sanity}")
+    if not is_garbage(sanity.new):
+        return check
+    if is_sane(sanity.old) and same_model:
+        return _amended(check, Result.FAIL, "It computes garbage there.")
+    if sanity.old is None and may_wait:
+        return _amended(check, Result.ERROR, "No old pod is ready to compare with.")
+    if sanity.old is None or is_sane(sanity.old):
+        return _amended(check, Result.INCONCLUSIVE, f"It may compute garbage there. {_PROMOTE}")
+    return _amended(check, Result.WARN, "The model may be no good at them.")
 
 
 def _cure(check: Check, evidence: str) -> Check:
