@@ -2014,6 +2014,10 @@ spec:
                           areTooMany:
                             description: From when they surely exceed the limit, until they are back within it.
                             type: boolean
+                          silenceLeftSeconds:
+                            description: 'After the Service has taken a new port: how much longer to wait for the
+                              first client through it.'
+                            type: number
                         type: object
                         description: 'Since the promotion: the failures that may be their clients'' doing.'
                       nodes:
@@ -3191,6 +3195,10 @@ spec:
                           areTooMany:
                             description: From when they surely exceed the limit, until they are back within it.
                             type: boolean
+                          silenceLeftSeconds:
+                            description: 'After the Service has taken a new port: how much longer to wait for the
+                              first client through it.'
+                            type: number
                         type: object
                         description: 'Since the promotion: the failures that may be their clients'' doing.'
                       nodes:

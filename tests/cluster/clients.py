@@ -72,6 +72,8 @@ class Clients:
         """Those of clients that are not at fault."""
         self._api, self._loop, self._namespace, self._seed = api, loop, namespace, seed
         self._processes = []
+        self.is_proxy_broken = False
+        """Whether a Service that leads to any port but vLLM's gets no request through."""
 
     def add(self, client):
         number = len(self._processes) + 1
@@ -98,6 +100,8 @@ class Clients:
             backends = route["spec"]["rules"][0]["backendRefs"]
             service = draw.choices(backends, [each["weight"] for each in backends])[0]["name"]
         entrance = api.get("Service", service, self._namespace)
+        if entrance and self.is_proxy_broken and entrance["spec"]["ports"][0]["targetPort"] != "http":
+            return None
         pods = [pod for pod in api.list("Pod") if entrance and selects(entrance, pod) and is_ready(pod)]
         return draw.choice(pods) if pods else None
 

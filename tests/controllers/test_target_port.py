@@ -132,7 +132,7 @@ def test_a_new_proxy_takes_over_once_no_revision_without_it_serves(stage):
 
 @pytest.mark.parametrize("is_adopted", [False, True])
 @pytest.mark.parametrize("event", ["abort", "loss"])
-def test_the_service_gets_its_old_port_back_before_warm_pods_serve(event, is_adopted):
+def test_only_a_person_sends_clients_back_to_pods_without_the_proxy(event, is_adopted):
     def look(_):
         """After each write, which the operator does not survive."""
         for pod in filter(serves, stage.api.list("Pod")):
@@ -157,14 +157,15 @@ def test_the_service_gets_its_old_port_back_before_warm_pods_serve(event, is_ado
             chat.command("abort", chat.status["stable"]["revision"])
         else:
             lost = list(filter(serves, stage.api.list("Pod")))
-            stage.excuse_loss_of(lost, 20)
+            stage.excuse_loss_of(lost, 120)
             for pod in lost:
                 stage.api.delete("Pod", name_of(pod), stage.namespace)
         stage.run(15)
-        assert (targets(stage), any(map(serves, stage.api.list("Pod")))) == ({None: "http"}, True)
+        port = {None: "http" if event == "abort" else "auth"}
+        assert (targets(stage), any(map(serves, stage.api.list("Pod")))) == (port, event == "abort")
 
         stage.run(120)
-        assert targets(stage) == {None: "http" if event == "abort" else "auth"}
+        assert (targets(stage), any(map(serves, stage.api.list("Pod")))) == (port, True)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,18 @@ _TENANT = Client(chat(user="tenant"), rate=0.15)
 _LATE_FOR_TENANT = Defect(d.delays(30), containing("tenant"))
 _MALFORMED = chat(user="malformed")
 _REFUSED_BY_BOTH = e.begin(Defect(d.answers(400), containing("malformed")), old=True)
+_PROXY = {"name": "proxy", "image": "proxy", "ports": [{"name": "auth", "containerPort": 4180}]}
+_WITH_PROXY = Build(
+    spec={"podTemplate": {"spec": {"containers": [_PROXY]}}, "traffic": {"service": {"targetPort": "auth"}}}
+)
+
+
+def _break_proxy(scene):
+    scene.stage.clients.is_proxy_broken = True
+
+
+def _leads_to_the_proxy(scene):
+    assert scene.status["targetPort"] == "auth"
 
 
 def _keeps_previous(scene):
@@ -74,4 +86,11 @@ ROWS = [
         events=e.after_promotion(e.add_client(replace(_TENANT, rate=0.035)))),
     p.good("is late for one client, as the old build is", _SERVES, clients=[p.CLIENT, _TENANT],
            before=e.begin(_LATE_FOR_TENANT, old=True), harmed=None),
+    Row("adds a proxy that is ready and lets no client through", PROMOTED,
+        replace(p.UNDECIDED, says="check the proxy"), new=_WITH_PROXY, before=_break_proxy, harmed=None,
+        afterwards=300),
+    p.good("adds a proxy that works", _SERVES, new=_WITH_PROXY, afterwards=400),
+    Row("adds a proxy and fails after the promotion, where going back would bypass the proxy", PROMOTED,
+        Evidence("AnalysisFailed", says="without the proxy"), new=_WITH_PROXY, harmed=None, afterwards=300,
+        events=e.after_promotion(e.begin(Defect(d.answers(500)))), also=_leads_to_the_proxy),
 ]  # fmt: skip

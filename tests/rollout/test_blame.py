@@ -299,6 +299,19 @@ def test_a_promoted_build_stays_when_a_drain_sends_a_pod_to_a_bad_node(cluster, 
     assert (chat.run(600).status.phase, chat.serving) == ("Healthy", {"new": replicas})
 
 
+def test_warm_pods_that_stand_in_for_a_failed_node_are_no_rollback(cluster):
+    chat = promoted(cluster, 1)
+    add_nodes(cluster, {"spare": 1})
+    cluster.kubelet.fail_on("new", "g0", ERROR_802)
+    cluster.kubelet.crash_log = ERROR_802
+    chat.crash(chat.pods("new")[0])
+
+    status = chat.until(lambda: chat.status.target).until_phase("Healthy").status
+
+    assert [entry.outcome for entry in status.history] == ["Promoted", "Promoted", "Superseded", "Promoted"]
+    assert (chat.serving, status.rollbacks) == ({"new": 1}, None)
+
+
 def test_a_promoted_build_stays_when_its_node_fails_after_a_later_build_was_rolled_back(cluster):
     chat, error = promoted(cluster, 2), "CUDA error: uncorrectable ECC error encountered"
     add_nodes(cluster, {"spare": 4})

@@ -34,6 +34,20 @@ def test_a_rollout_moves_to_a_pool_at_zero(cluster):
     assert chat.until_phase("Healthy").serving == {"new": 4}
 
 
+def test_if_no_node_comes_for_a_pod_that_old_ones_made_way_for_those_come_back_and_it_pauses(cluster):
+    chat = autoscaled(cluster, {"a1": 4}, placement={"pools": ["a"]}).until_phase("Healthy")
+    chat.edit(image="new", placement={"pools": ["b"]}, rollout={"maxSurge": 0, "maxUnavailable": 1})
+    assert chat.run(600).serving == {"old": 3}
+
+    chat.until_phase("Paused", "ProgressDeadlineExceeded").run(3000)
+
+    assert "fits no node" in chat.status.message
+    assert (chat.serving, chat.pods("new"), chat.status.rollbacks) == ({"old": 4}, [], None)
+    cluster.add_nodes({"b1": 4})
+    assert chat.command("retry").accepted
+    assert chat.until_phase("Healthy").serving == {"new": 4}
+
+
 def test_a_declared_driver_is_not_recorded_as_the_one_under_a_pod(cluster):
     [pod] = autoscaled(cluster, {"b1": 1}, replicas=1).until_phase("Healthy").pods()
     bare = Fleet([GKE_POOL], [gpu_node(node("b1", {GKE_POOL: "b"}))], [DeclaredPool(name="b", driver="580")])

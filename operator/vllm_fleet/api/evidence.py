@@ -146,6 +146,8 @@ class RecentFailures(Model):
     """Those of them that failed, with no copy to show whose fault it was."""
     are_too_many: bool = False
     """From when they surely exceed the limit, until they are back within it."""
+    silence_left_seconds: float | None = None
+    """After the Service has taken a new port: how much longer to wait for the first client through it."""
 
 
 class NodeTally(Model):

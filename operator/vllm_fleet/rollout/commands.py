@@ -16,6 +16,7 @@ from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.steering import pending_command
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.rollout.state import RolloutState
+from vllm_fleet.rollout.traffic.target_port import proxy_bypass
 
 PAUSED_BY_COMMAND = Finding(
     code=Code.PAUSED_BY_COMMAND,
@@ -139,7 +140,8 @@ def _abort(state: RolloutState, command: Command) -> str:
         _require_rollout(state, command)
     state.roll_back(_ABORTED)
     assert state.stable
-    return f"Rolling back to revision {state.stable.hash}."
+    bypass = proxy_bypass(state.observed, state.stable)
+    return f"Rolling back to revision {state.stable.hash}. {bypass.message if bypass else ''}".strip()
 
 
 def _retry(state: RolloutState, command: Command) -> str:
@@ -157,7 +159,7 @@ def _retry(state: RolloutState, command: Command) -> str:
         raise CommandRefused("The rollout has been neither rolled back nor found inconclusive.")
     state.forget_new_pods()
     state.go_to(state.current.step)
-    return f"Repeating the step: {state.step}.{forgotten}"
+    return f"Repeating the step: {state.step or 'the move to 100%'}.{forgotten}"
 
 
 def _undo(state: RolloutState, command: Command) -> str:

@@ -26,6 +26,7 @@ from vllm_fleet.rollout.status import next_status
 from vllm_fleet.rollout.steps import advance, describe_step, step_target, step_timer
 from vllm_fleet.rollout.traffic.copying import copy_settings
 from vllm_fleet.rollout.traffic.overlap import overlap_of, with_overlap
+from vllm_fleet.rollout.traffic.target_port import proxy_bypass
 from vllm_fleet.rollout.warmup import prefetch_nodes
 
 
@@ -68,7 +69,7 @@ def decide(observed: RolloutInput) -> Decision:
     overlap = overlap_of(state, desired)
     desired = with_overlap(observed, desired, overlap)
     misplaced = frozenset(_misplaced(state, desired)) - overlap.held
-    if is_rolling and state.target:
+    if is_rolling and state.target and not state.is_suspended:
         desired = within_ceiling(observed, desired, state.target, misplaced)
     activity = blocker or (describe_step(state, desired) if is_rolling else None)
     status = next_status(state, desired, activity)
@@ -134,7 +135,7 @@ def _continue_rollout(state: RolloutState, blocked_by_spec: Health | None) -> He
         return blocked_by_spec
     blocker = blocked_by_spec or rollout_blocker(state)
     advance(state, checks_passed=checks_passed, blocked=blocker is not None)
-    return blocker
+    return blocker or (rollout_blocker(state) if state.target and state.is_suspended else None)
 
 
 def _goal(state: RolloutState, blocker: Health | None) -> StepTarget:
@@ -152,9 +153,11 @@ def _lacks_gpus(blocker: Health | None) -> bool:
 def _desired_state(state: RolloutState, goal: StepTarget) -> DesiredState:
     revisions = state.observed.revisions.values()
     if state.stable:
-        # As in a rollback, the pods of a suspended target make way for the old ones.
-        target = state.target if state.target and not state.current.suspect else None
-        active = ActiveRevisions(revisions, state.stable, target, state.previous, state.previous_is_broken)
+        target, previous = state.target if state.target and not state.is_suspended else None, state.previous
+        bypasses_proxy = bool(previous and proxy_bypass(state.observed, previous))
+        active = ActiveRevisions(
+            revisions, state.stable, target, previous, state.previous_is_broken, bypasses_proxy
+        )
     elif state.target:
         active = ActiveRevisions(revisions, state.target)
     else:

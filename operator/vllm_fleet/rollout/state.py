@@ -6,6 +6,7 @@ from typing import Any
 
 from vllm_fleet.api.base import seconds
 from vllm_fleet.api.checks import Check
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.rollout import DEFAULT_STEPS, Step
@@ -16,6 +17,7 @@ from vllm_fleet.rollout.analysis import after_promotion, against_earlier, next_s
 from vllm_fleet.rollout.compatibility import pools_in_use
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.nodes.exclusions import learn
+from vllm_fleet.rollout.traffic.target_port import proxy_bypass
 
 HISTORY_LENGTH = 10
 
@@ -90,6 +92,13 @@ class RolloutState:
         return self.stable is not None and (self.stable.scale or 0) >= self.spec.replicas
 
     @property
+    def is_suspended(self) -> bool:
+        """Whether the target's pods make way for the old ones, as in a rollback, though nothing blames it."""
+        pause = self.current.pause
+        is_overdue = pause is not None and pause.code == Code.PROGRESS_DEADLINE_EXCEEDED
+        return self.current.suspect is not None or (is_overdue and not self.replaces_broken_build)
+
+    @property
     def previous_expiry(self) -> datetime:
         promotions = [entry.finished_at for entry in self.history if entry.outcome == Outcome.PROMOTED]
         since = promotions[-1] if promotions else self.now
@@ -159,7 +168,8 @@ class RolloutState:
         leaving = self.target if earlier is self.stable else self.stable
         assert leaving
         active = ActiveRevisions(self.observed.revisions.values(), leaving, earlier)
-        return obstacle_to_return(self.spec, active, self.observed.capacity())
+        bypass = proxy_bypass(self.observed, earlier)
+        return bypass or obstacle_to_return(self.spec, active, self.observed.capacity())
 
     def update(self, **changes: Any) -> None:
         self.rollout = self.current.model_copy(update=changes)
@@ -242,6 +252,7 @@ class RolloutState:
     def promote(self) -> None:
         assert self.target
         evidence = None if self.current.skip_steps else self.current.evidence
+        started_at = self.judged_rollout_start
         self._finish(self.target, Outcome.PROMOTED)
         previous_is_broken = self.replaces_broken_build
         if evidence and self.promotion and self.promotion_pause and not self.previous_is_broken:
@@ -252,8 +263,9 @@ class RolloutState:
         self.stable, self.target, self.promotion = self.target, None, None
         self.release_previous()
         if evidence:
+            port, rollout_seconds = self.observed.target_port, (self.now - started_at).total_seconds()
             self.promotion = Promotion(
-                evidence=after_promotion(evidence),
+                evidence=after_promotion(evidence, rollout_seconds if port.wanted != port.in_force else None),
                 since=self.now,
                 previous_is_broken=previous_is_broken or None,
             )
@@ -272,7 +284,8 @@ class RolloutState:
         """Just after a promotion: the warm pods serve again, and the build gets a new rollout."""
         promoted = self.stable
         assert promoted
-        self.roll_back(cause)
+        self.stable, self.previous, self.promotion = self.previous, None, None
+        self.history = _bounded([*self.history, self._entry(promoted, Outcome.SUPERSEDED, cause)])
         self.start(promoted, skip_steps=False)
         self.update(warmed_up=True)
 

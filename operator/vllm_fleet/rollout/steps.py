@@ -5,9 +5,11 @@ from datetime import datetime, timedelta
 
 from vllm_fleet.api.base import seconds
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.rollout import Step
 from vllm_fleet.api.status import Phase, StepClock
+from vllm_fleet.cluster.pod_failures import is_crash
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.rollout.allocation.desired import DesiredState
 from vllm_fleet.rollout.allocation.gpus import StepTarget
 from vllm_fleet.rollout.allocation.limits import Limits
@@ -136,9 +138,20 @@ def _enforce_deadline(state: RolloutState) -> None:
         message = f"No progress for {deadline}: {_pod_count(state)} {cause.message if cause else ''}"
         fix = "If the model needs longer to load, raise spec.rollout.progressDeadline."
         failure = Finding(code=Code.PROGRESS_DEADLINE_EXCEEDED, message=message.strip(), fix=fix)
-        stuck, *others = {pod.node for pod in target.pods if not pod.ready} or {None}
-        if not (stuck and not others and try_another_node(state, target, stuck, failure)):
+        stuck, *others = {pod.node for pod in target.pods if not pod.ready and _has_run(pod)} or {None}
+        if stuck is None:
+            # Waiting on would keep the old pods away, and a try of our own would take them away again.
+            fix = f"{cause.fix if cause else ''} Then go on with `retry`, or give up with `abort`."
+            state.update(pause=failure.model_copy(update={"severity": Severity.WARNING, "fix": fix.strip()}))
+        elif others or not try_another_node(state, target, stuck, failure):
             state.roll_back(failure)
+
+
+def _has_run(pod: PodInfo) -> bool:
+    """Whether the build has had its chance in this pod: a working node, its image and its settings."""
+    if pod.node is None or (pod.crash and pod.crash.needs_repair):
+        return False
+    return pod.failure is None or is_crash(pod.failure)
 
 
 def _loads_anew(state: RolloutState) -> bool:

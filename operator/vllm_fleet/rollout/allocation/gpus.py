@@ -26,6 +26,7 @@ class ActiveRevisions:
     target: RevisionState | None = None
     previous: RevisionState | None = None
     previous_is_broken: bool = False
+    previous_bypasses_proxy: bool = False
 
     @property
     def leftovers(self) -> list[RevisionState]:

@@ -1,7 +1,7 @@
 """What one part of a rollout leaves to the next."""
 
 from vllm_fleet.api.evidence import Evidence, Side
-from vllm_fleet.rollout.analysis import pairs
+from vllm_fleet.rollout.analysis import pairs, unexplained
 from vllm_fleet.rollout.analysis.accumulate import LATENCIES
 from vllm_fleet.rollout.analysis.stored import damage, upgraded
 from vllm_fleet.rollout.analysis.windows import SYNTHETIC
@@ -41,9 +41,14 @@ def next_step(evidence: Evidence) -> Evidence:
     )
 
 
-def after_promotion(evidence: Evidence) -> Evidence:
-    """The old pods are read no more, so their figures stay as they are."""
+def after_promotion(evidence: Evidence, seconds_on_other_port: float | None = None) -> Evidence:
+    """The old pods are read no more, so their figures stay as they are.
+
+    The second argument is the rollout's length, if the Service takes another port only now.
+    """
     evidence = next_step(evidence)
+    if seconds_on_other_port is not None:
+        evidence = unexplained.awaiting_clients(evidence, seconds_on_other_port)
     stable = _without_pairs(evidence.stable).model_copy(update={"cursors": [], "hung": 0})
     drift = [each.model_copy(update={"at_promotion": each.slowdown}) for each in evidence.drift]
     return evidence.model_copy(

@@ -11,6 +11,16 @@ from vllm_fleet.util.text import percent
 
 _SETTLING_SECONDS = 90  # A kubelet can take over a minute to tell a pod where to mirror its failures.
 _REMEMBERED = 500  # Requests.
+_MISSED = 20  # Requests that would have come by now.
+_SHORTEST_SILENCE_SECONDS = 60
+
+
+def awaiting_clients(evidence: Evidence, rollout_seconds: float) -> Evidence:
+    """A proxy that turns every client away leaves nothing in vLLM's log but silence."""
+    if not (requests := evidence.target.clients.requests):
+        return evidence
+    silence = max(_SHORTEST_SILENCE_SECONDS, round(_MISSED * rollout_seconds / requests))
+    return evidence.model_copy(update={"unexplained": RecentFailures(silence_left_seconds=silence)})
 
 
 def follow(
@@ -19,23 +29,28 @@ def follow(
     """After the promotion. Older requests fade, so that the doubt ends when the failures do."""
     recent, clients = evidence.unexplained or RecentFailures(), evidence.stable.clients
     if recent.settled_seconds < _SETTLING_SECONDS:
-        return RecentFailures(settled_seconds=round(recent.settled_seconds + elapsed, 2))
+        return recent.model_copy(update={"settled_seconds": round(recent.settled_seconds + elapsed, 2)})
     latest = sum((_share(each, from_metrics=evidence.source == METRICS) for each in activities), Share(0, 0))
     kept = min(1, max(0, _REMEMBERED - latest.total) / max(1, recent.requests))
     new = latest + Share(kept * recent.failed, kept * recent.requests)
     old = Share(_of_any_client(clients), clients.requests)
     # Less keeps a doubt up than raises it, or the phase would flap.
     persists = recent.are_too_many and new.rate > limit_beside(old, max_error_rate)
+    silence = None if new.total else recent.silence_left_seconds
     return RecentFailures(
         settled_seconds=recent.settled_seconds,
         requests=round(new.total, 2),
         failed=round(new.bad, 2),
         are_too_many=persists or _stands_out(new, old, max_error_rate),
+        silence_left_seconds=silence and max(0, round(silence - elapsed, 2)),
     )
 
 
 def failures(evidence: Evidence) -> str | None:
-    if not ((recent := evidence.unexplained) and recent.are_too_many):
+    recent = evidence.unexplained or RecentFailures()
+    if recent.silence_left_seconds == 0:
+        return "no client has reached vLLM since the Service took its new port: check the proxy"
+    if not recent.are_too_many:
         return None
     return (
         f"{recent.failed:.0f} of clients' latest {recent.requests:.0f} requests failed,"

@@ -19,6 +19,7 @@ from vllm_fleet.rollout.nodes.exclusions import (
     is_only_node_and_proven,
 )
 from vllm_fleet.rollout.state import RolloutState
+from vllm_fleet.rollout.traffic.target_port import proxy_bypass
 from vllm_fleet.util.text import as_sentence
 
 _NODE_CHECK = "node"
@@ -127,7 +128,7 @@ def _old_pods_may_serve(state: RolloutState, revision: RevisionState, node: str)
         return not (revision.serving and state.replaces_broken_build)
     observed, previous = state.observed, state.previous
     assert previous
-    if state.previous_is_broken:
+    if state.previous_is_broken or proxy_bypass(observed, previous):
         return False
     if revision is observed.wanted:
         return state.obstacle_to_return(previous) is None

@@ -69,6 +69,8 @@ def split(
 
 def _gap(active: ActiveRevisions, old: Sequence[Replica], new: Sequence[Replica], limits: Limits) -> int:
     """How many warm replicas should serve: in an outage, or for those taken off a suspected node."""
+    if active.previous_bypasses_proxy:
+        return 0
     is_moving = active.stable.suspected_nodes and not (active.target or active.previous_is_broken)
     return limits.replicas - len(old) if is_moving or not (old or new) else 0
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.names import PORT_NAME
+from vllm_fleet.api.names import PORT, PORT_NAME
 from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.manifests.ports import Target, find_port
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
@@ -58,6 +58,20 @@ def revision_target(observed: RolloutInput, revision: str) -> Target:
     port = observed.target_port
     ports = filter(None, (port.wanted, port.in_force, port.previous))
     return next((each for each in ports if _declares(observed.revisions[revision], each)), port.in_force)
+
+
+def proxy_bypass(observed: RolloutInput, earlier: RevisionState) -> Finding | None:
+    """Why its pods must not serve again. The proxy that they lack may be all that authenticates clients."""
+    port, pod = observed.target_port, earlier.resolved.template["spec"]
+    fallback = find_port(pod, port.previous or PORT_NAME)
+    if _declares(earlier, port.in_force) or (fallback and fallback.number != PORT):
+        return None
+    return Finding(
+        code=Code.TARGET_PORT_NOT_FOUND,
+        message=f"The pods of revision {earlier.hash} lack the port {port.in_force},"
+        " so clients would reach vLLM without the proxy.",
+        fix=f"To allow that, set spec.traffic.service.targetPort to {PORT_NAME}.",
+    )
 
 
 def missing_target_port(observed: RolloutInput) -> Finding | None:
