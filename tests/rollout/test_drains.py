@@ -287,3 +287,21 @@ def test_a_rollback_stops_no_pod_while_a_replacement_is_loading(cluster):
     cluster.add_nodes({"a2": 1})
 
     assert sum(chat.run(10).serving.values()) == 2
+
+
+@pytest.mark.parametrize("weight", [10, 50])
+def test_a_cordon_before_the_canarys_first_weight_starts_no_loop(cluster, weight):
+    rollout = {"steps": [{"weight": weight}, {"pause": {}}]}
+    chat = serving(cluster, {"a1": 2, "a2": 2}, replicas=3, rollout=rollout, traffic=GATEWAY)
+    chat.edit(image="new")
+    chat.until(lambda: nodes(chat, "new") == ["a2"])
+    cluster.cordon("a2")
+    writes = len(cluster.writes)
+
+    chat.run(40)
+
+    assert len(cluster.writes) - writes < 40
+    assert min(sum(serves.values()) for serves, _ in chat.trace) == 3
+    cluster.drain("a1")
+    assert sum(chat.settle().serving.values()) == 2  # As disruption.maxUnavailable allows.
+    cluster.assert_idle()

@@ -109,6 +109,8 @@ def _external_failure(state: RolloutState, target: RevisionState) -> Finding | N
         cause = next((pod.failure for pod in target.pods if pod.crash and pod.crash.needs_repair), None)
     if cause is None or (cause.code == Code.PODS_REFUSED and observed.awaits_quota(target)):
         return None
+    if cause.code in (UNSCHEDULABLE, Code.PODS_REFUSED) and any(pod.moving for pod in target.pods):
+        return None  # Blocking would take the weight that the move is for, and so end the move and the block.
     if cause.code == UNSCHEDULABLE and observed.capacity().request_for(target.resolved).elastic:
         overdue_at = node_wait_end(state)
         return cause if overdue_at and state.now >= overdue_at else None
