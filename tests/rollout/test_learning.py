@@ -15,7 +15,7 @@ from vllm_fleet.compat.affinity.selectors import selects
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.placement import PodRequirements, evaluate_nodes
 from vllm_fleet.diagnosis.crashes import crash_of
-from vllm_fleet.rollout.nodes.exclusions import MAX_EXCLUSIONS
+from vllm_fleet.rollout.nodes.exclusions import MAX_CLASSES
 
 TOO_OLD = "RuntimeError: The NVIDIA driver on your system is too old."
 WHILE_SERVING = '"POST /v1/completions HTTP/1.1" 200 OK\nOutOfResources: out of resource: shared memory'
@@ -177,10 +177,11 @@ def test_a_rollback_waits_for_the_log():
     assert [replace(pod, awaits_log=awaits).crash_loops for awaits in (True, False)] == [False, True]
 
 
-def test_exclusions_are_bounded(cluster):
+def test_beyond_eight_classes_each_node_is_excluded_by_itself(cluster):
     chat = mislabelled(cluster, {f"{pool}x": 1 for pool in "abcdefghij"}, replicas=10).run(30)
 
-    assert len(chat.status.learned) == MAX_EXCLUSIONS
+    by_name = ["kubernetes.io/hostname" in each.node_labels for each in chat.status.learned]
+    assert by_name == [False] * 8 + [True] * 2
 
 
 def test_the_affinity_leaves_out_exactly_the_learned_classes_in_few_terms():
@@ -190,8 +191,8 @@ def test_the_affinity_leaves_out_exactly_the_learned_classes_in_few_terms():
         for values in product(["", "1", "2", "3"], repeat=3)
     ]
     for _ in range(20):
-        classes = chance.sample([each for each in nodes if len(each) == 3], MAX_EXCLUSIONS)
+        classes = chance.sample([each for each in nodes if len(each) == 3], MAX_CLASSES)
         terms = avoiding(NodeExclusion.model_construct(node_labels=each) for each in classes)
 
         assert [selects(terms, "n", each) for each in nodes] == [each not in classes for each in nodes]
-        assert len(terms) <= 2 * MAX_EXCLUSIONS + 1
+        assert len(terms) <= 2 * MAX_CLASSES + 1

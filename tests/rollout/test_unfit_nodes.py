@@ -123,3 +123,13 @@ def test_the_pool_is_ruled_out_once_node_after_node_has_failed(cluster):
     chat = declared(cluster, {f"ax{index}": 1 for index in range(10)}).run(120)
 
     assert (ruled_out(chat), chat.status.phase) == (["ax0", "ax1", "ax2", "ax3", "the pool"], "Blocked")
+
+
+def test_more_than_eight_bad_nodes_are_ruled_out_of_a_pool_that_serves(cluster):
+    chat = declared(cluster, {"a1": 1}).until_phase("Healthy")
+    for index in range(10):
+        join(cluster, f"ax{index}")
+
+    chat.edit(replicas=2)
+
+    assert (len(ruled_out(chat.run(200))), nodes_of(chat)) == (10, ["", "a1"])

@@ -19,7 +19,10 @@ from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 
-MAX_EXCLUSIONS = 8
+# Each class adds terms to every pod's affinity. A single node adds one value, and is bounded only so that
+# the checkpoint fits in an annotation.
+MAX_CLASSES = 8
+MAX_EXCLUSIONS = 100
 # Without driver labels, so many nodes fail one by one before their whole pool is given up.
 _MOST_SINGLE_NODES = 4
 # Nodes get repaired, and a pod that cannot start harms no client.
@@ -32,13 +35,16 @@ def learn(observed: RolloutInput) -> list[NodeExclusion]:
     exclusions = [each for each in before if not (has_lapsed if each.scope else _is_refuted)(observed, each)]
     # Each candidate is chosen in the light of those that this loop has already added.
     for exclusion in chain(_candidates(observed, exclusions), crashed_nodes(observed, before)):
+        classes = sum(HOSTNAME not in each.node_labels and _is_in_use(observed, each) for each in exclusions)
+        if classes >= MAX_CLASSES:
+            exclusion = _node_alone(observed, exclusion)
         if any(_same(exclusion, known) for known in exclusions):
             continue
         if _strands_stable(observed, exclusion, exclusions):
             continue
         # Dropping one that is in use would send pods back to crash, for ever.
         unused = [known for known in exclusions if not _is_in_use(observed, known)]
-        if len(exclusions) >= MAX_EXCLUSIONS and unused:
+        if len(exclusions) >= MAX_CLASSES and unused:
             exclusions.remove(unused[0])
         if len(exclusions) < MAX_EXCLUSIONS:
             exclusions.append(exclusion)
@@ -96,15 +102,17 @@ def _class_or_node(
     observed: RolloutInput, exclusion: NodeExclusion, known: Sequence[NodeExclusion]
 ) -> NodeExclusion:
     """The node alone, unless its class says enough about it and can be given up."""
-    hostname = observed.node_labels(exclusion.node).get(HOSTNAME)
     failed = sum(
         is_of_one_node(each) and each.concerns(exclusion.digest, exclusion.revision or "") for each in known
     )
     is_typical = tells_driver(exclusion.node_labels) or failed >= _MOST_SINGLE_NODES
     is_needed = _is_refuted(observed, exclusion) or _strands_stable(observed, exclusion, known)
-    if hostname is None or (is_typical and not is_needed):
-        return exclusion
-    return exclusion.model_copy(update={"node_labels": {HOSTNAME: hostname}})
+    return exclusion if is_typical and not is_needed else _node_alone(observed, exclusion)
+
+
+def _node_alone(observed: RolloutInput, exclusion: NodeExclusion) -> NodeExclusion:
+    hostname = observed.node_labels(exclusion.node).get(HOSTNAME)
+    return exclusion.model_copy(update={"node_labels": {HOSTNAME: hostname}}) if hostname else exclusion
 
 
 def _stable_under(observed: RolloutInput, exclusion: NodeExclusion) -> RevisionState | None:
