@@ -7,6 +7,7 @@ from tests.cluster.deployment import serving
 GATEWAY = {"gateway": {"parentRefs": [{"name": "public"}]}}
 AUTOSCALER, KARPENTER = "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+MOVE_ON_CORDON = "vllmfleet.io/move-on-cordon"
 CANARY = {"steps": [{"weight": 10}, {"pause": {}}, {"weight": 20}, {"pause": {}}]}
 
 routers = pytest.mark.parametrize("traffic", [{}, GATEWAY], ids=["Service", "Gateway"])
@@ -305,3 +306,31 @@ def test_a_cordon_before_the_canarys_first_weight_starts_no_loop(cluster, weight
     cluster.drain("a1")
     assert sum(chat.settle().serving.values()) == 2  # As disruption.maxUnavailable allows.
     cluster.assert_idle()
+
+
+def upgraded(cluster, *, is_cordoned):
+    """Its pod is as release 42889e9 left it."""
+    chat = sole(cluster, {"a2": 1})
+    cluster.stop_operator()
+    [pod] = chat.run().pods()
+    cluster.api.patch("Pod", pod.name, "default", {"metadata": {"annotations": {MOVE_ON_CORDON: None}}})
+    cluster.cordon("a1", is_cordoned)
+    cluster.start_operator()
+    return chat.settle()
+
+
+def test_an_upgrade_moves_no_pod_whose_node_was_cordoned_already(cluster):
+    chat = upgraded(cluster, is_cordoned=True)
+    cluster.drain("a1")
+
+    assert (nodes(chat.settle()), max(pods for _, pods in chat.trace)) == (["a1"], 1)
+    [pod] = chat.pods()
+    assert f"kubectl annotate pod {pod.name} -n default {MOVE_ON_CORDON}=true" in wait_of(chat)
+    cluster.assert_idle()
+    cluster.api.patch("Pod", pod.name, "default", {"metadata": {"annotations": {MOVE_ON_CORDON: "true"}}})
+    assert nodes(chat.settle()) == ["a2"]
+
+
+@pytest.mark.parametrize(("is_cordoned", "taint"), [(False, None), (True, KARPENTER)])
+def test_a_drain_that_shows_after_the_upgrade_moves_the_pod(cluster, is_cordoned, taint):
+    assert nodes(drain(cluster, upgraded(cluster, is_cordoned=is_cordoned), "a1", taint)) == ["a2"]

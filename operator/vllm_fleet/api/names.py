@@ -17,6 +17,8 @@ DRIVER_ANNOTATION = f"{GROUP}/driver"
 LABELLED_AT_ANNOTATION = f"{GROUP}/labelledAt"
 # On a pod that goes once its replacement is ready: what showed that its node is being drained.
 MOVING_ANNOTATION = f"{GROUP}/moving"
+# On a pod that is known to have been on its node before any cordon, which then is news and may move it.
+MOVE_ON_CORDON_ANNOTATION = f"{GROUP}/move-on-cordon"
 # With "true", Cluster Autoscaler starts to drain a node although a budget allows no eviction yet.
 SAFE_TO_EVICT_ANNOTATION = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 

@@ -11,6 +11,7 @@ from vllm_fleet.api.names import (
     DEPLOYMENT_LABEL,
     DRIVER_ANNOTATION,
     LABELLED_AT_ANNOTATION,
+    MOVE_ON_CORDON_ANNOTATION,
     MOVING_ANNOTATION,
     REQUEST_LOG_ANNOTATION,
     REVISION_LABEL,
@@ -60,6 +61,7 @@ class PodInfo:
     copy_setting: str | None = None
     first_driver: str | None = None
     moving: str | None = None
+    moves_on_cordon: bool = False
     safe_to_evict: str | None = None
     digest: str | None = None
     """Of the image that it really runs."""
@@ -135,6 +137,7 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
         affinity_stamp=annotations.get(AFFINITY_ANNOTATION),
         first_driver=annotations.get(DRIVER_ANNOTATION),
         moving=annotations.get(MOVING_ANNOTATION),
+        moves_on_cordon=annotations.get(MOVE_ON_CORDON_ANNOTATION) == "true",
         safe_to_evict=annotations.get(SAFE_TO_EVICT_ANNOTATION),
         drain_settings=annotations.get(DRAIN_ANNOTATION),
         has_middleware=has_middleware(manifest),

@@ -10,6 +10,7 @@ from vllm_fleet.api.names import (
     DRIVER_ANNOTATION,
     GROUP,
     LABELLED_AT_ANNOTATION,
+    MOVE_ON_CORDON_ANNOTATION,
     MOVING_ANNOTATION,
     SAFE_TO_EVICT_ANNOTATION,
 )
@@ -89,6 +90,8 @@ def _drain_annotations(observed: RolloutInput, desired: DesiredRevision, pod: Po
     """Those that must change."""
     moving = desired.moving.get(pod.name)
     changes: Manifest = {MOVING_ANNOTATION: moving} if moving != pod.moving else {}
+    if not pod.moves_on_cordon and (node := observed.fleet.class_of(pod.node)) and not node.unavailable:
+        changes[MOVE_ON_CORDON_ANNOTATION] = "true"
     if pod.node and pod.safe_to_evict is None and desired.evictable == 0 and not is_pinned(observed.spec):
         changes[SAFE_TO_EVICT_ANNOTATION] = "true"
     return changes

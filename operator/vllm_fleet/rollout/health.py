@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
+from vllm_fleet.api.names import MOVE_ON_CORDON_ANNOTATION
 from vllm_fleet.api.status import Phase
 from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, is_crash
 from vllm_fleet.rollout.allocation.desired import DesiredState
-from vllm_fleet.rollout.allocation.drains import drain_under
+from vllm_fleet.rollout.allocation.drains import drain_under, was_cordoned_before
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.compatibility import no_eligible_node
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
@@ -107,7 +108,12 @@ def drain_wait(observed: RolloutInput, desired: DesiredState) -> str | None:
             sentences.append(f"{where} with no room elsewhere, so its traffic has moved. Add or free GPUs.")
             continue
         sentences.append(f"{where}, and cannot be evicted until another is ready.")
-        if cause := revision_failure(revision):
+        if was_cordoned_before(observed, last):
+            sentences.append(
+                "That cordon predates the operator's upgrade, so the pod moves only after `kubectl annotate"
+                f" pod {last.name} -n {last.leader.namespace} {MOVE_ON_CORDON_ANNOTATION}=true`."
+            )
+        elif cause := revision_failure(revision):
             sentences.append(f"{cause} Or set spec.rollout.allowDowntime to let it go.")
         elif any(each.name != last.name and each.nodes == last.nodes for each in revision.ready):
             sentences.append("Its replacement landed there too. Narrow its tolerations, or delete it.")

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import VLLMDeployment
+from vllm_fleet.api.names import MOVE_ON_CORDON_ANNOTATION
 from vllm_fleet.manifests.drain import with_drain
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import (
@@ -38,6 +39,7 @@ class SinglePod:
     ) -> Manifest:
         owner, revision = deployment.metadata, self._revision
         template = with_drain(_preferring(self._template, warm_nodes), deployment.spec.drain, revision)
+        metadata = merge(traffic_metadata(traffic), {"annotations": {MOVE_ON_CORDON_ANNOTATION: "true"}})
         record = controller_revision(owner, revision)
         record["metadata"] = {"annotations": record["metadata"]["annotations"]}
         annotations = {RECORD_ANNOTATION: json.dumps(record, sort_keys=True)}
@@ -48,7 +50,7 @@ class SinglePod:
             "spec": {
                 "replicas": replicas,
                 "selector": {"matchLabels": revision_labels(owner.name, revision.hash)},
-                "template": merge(template, {"metadata": traffic_metadata(traffic)}),
+                "template": merge(template, {"metadata": metadata}),
             },
         }
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from vllm_fleet.api.base import count_of
 from vllm_fleet.api.deployment import Spec
 from vllm_fleet.cluster.replicas import Replica
-from vllm_fleet.compat.nodes.node import AUTOSCALER_TAINT
+from vllm_fleet.compat.nodes.node import AUTOSCALER_TAINT, CORDONED
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions
 from vllm_fleet.rollout.allocation.replicas import Allocation
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
@@ -41,6 +41,11 @@ def drain_under(observed: RolloutInput, replica: Replica) -> str | None:
     return next(filter(None, (each.drain_sign for each in classes)), None)
 
 
+def was_cordoned_before(observed: RolloutInput, replica: Replica) -> bool:
+    """Before an operator upgrade, which must move no pod. That cordon meant no move when it was set."""
+    return drain_under(observed, replica) == CORDONED and not replica.leader.moves_on_cordon
+
+
 def plan_drains(
     observed: RolloutInput,
     active: ActiveRevisions,
@@ -53,15 +58,16 @@ def plan_drains(
     for revision in guarded:
         if last := _last_replica(observed, revision, allocation):
             drains.waiting[revision] = last
+    movable = {each for each, (last, _) in drains.waiting.items() if not was_cordoned_before(observed, last)}
     lacks_room: list[RevisionState] = []
-    if stable in drains.waiting:
+    if stable in movable:
         drains.replaced.add(stable)
         preemptible = [*active.spare, target] if target else active.spare
         if not allocation.place_replacement(stable, preemptible):
             lacks_room.append(stable)
     if target and not any(each.ready for each in allocation.members[target]):
         drains.waiting.pop(target, None)  # It has just made way.
-    if target and target in drains.waiting:
+    elif target and target in movable:
         preemptible = active.spare if stable.hash in weights else [*active.spare, stable]
         # The scheduler and the API server know of shortages that we do not count.
         is_refused = target.failure or any(r.has_failure and not r.is_scheduled for r in target.replicas)
@@ -69,7 +75,7 @@ def plan_drains(
             lacks_room.insert(0, target)
         # The scheduler might hand it the GPUs that are meant for the stable revision's.
         first = allocation.replacements.get(stable)
-        if target not in lacks_room or stable not in drains.waiting or (first and first.is_scheduled):
+        if target not in lacks_room or stable not in movable or (first and first.is_scheduled):
             drains.replaced.add(target)
     is_shared = target and stable.hash in weights and target.hash in weights
     if is_shared and lacks_room and allocation.available > max(allocation.floor, 1):
