@@ -22,7 +22,7 @@ from vllm_fleet.compat.affinity.selectors import (
 from vllm_fleet.compat.affinity.terms import not_known_to_fail_terms, verdict_terms
 from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
-from vllm_fleet.compat.nodes.gfd import COUNT, GKE_CLIENTS, REPLICAS
+from vllm_fleet.compat.nodes.gfd import COUNT, GKE_CLIENTS, PRODUCT, REPLICAS, NodeFacts
 from vllm_fleet.compat.nodes.node import Node
 from vllm_fleet.compat.verdict import judge
 
@@ -42,6 +42,8 @@ class PodRequirements:
     selection: Terms = EVERY_NODE
     """The user's own nodeSelector and required affinity."""
     tolerations: Sequence[Manifest] = ()
+    unfit: frozenset[NodeFacts] = frozenset()
+    """Nodes that suit the image and cannot hold the model. Only the affinity heeds it."""
 
 
 @dataclass(frozen=True)
@@ -69,14 +71,23 @@ def placement_of(requirements: PodRequirements, fleet: Fleet) -> tuple[Affinity,
 def required_affinity(requirements: PodRequirements, fleet: Fleet) -> Affinity:
     """The node affinity for the verdict and the pools. The user's own selection is not included."""
     image, mode, products = requirements.image, requirements.mode, products_of(fleet)
+    fitting = _fitting_products(requirements.unfit, fleet)
     rule = Rule(
         accepts=lambda facts: judge(image, facts, mode).suits(mode),
         pools=requirements.pools,
-        known_to_work=verdict_terms(image, mode, products),
-        not_known_to_fail=not_known_to_fail_terms(image, mode, products),
+        known_to_work=all_of(verdict_terms(image, mode, products), fitting),
+        not_known_to_fail=all_of(not_known_to_fail_terms(image, mode, products), fitting),
+        unfit=requirements.unfit,
     )
     affinity = affinity_for(rule, fleet)
     return replace(affinity, terms=all_of(affinity.terms, _enough_gpus(requirements, fleet)))
+
+
+def _fitting_products(unfit: frozenset[NodeFacts], fleet: Fleet) -> Terms:
+    """Leaves out each product that is unfit on every node, and so also its nodes that join later."""
+    fitting = {(each.label_facts or each.facts).product for each in fleet.classes if each.facts not in unfit}
+    others = tuple(sorted(products_of(fleet) - fitting))
+    return ((Requirement(PRODUCT, "NotIn", others),),) if others else EVERY_NODE
 
 
 def _enough_gpus(requirements: PodRequirements, fleet: Fleet) -> Terms:

@@ -12,7 +12,6 @@ from vllm_fleet.api.policy import PolicySpec
 from vllm_fleet.compat.affinity.exclusions import avoiding, is_of_one_node, with_exclusions
 from vllm_fleet.compat.affinity.selectors import (
     REQUIRED,
-    Requirement,
     Terms,
     all_of,
     render_terms,
@@ -21,10 +20,9 @@ from vllm_fleet.compat.affinity.selectors import (
 )
 from vllm_fleet.compat.images.image import ImageFacts
 from vllm_fleet.compat.models.arguments import serve_arguments
-from vllm_fleet.compat.models.fit import refusing, unfit_products
+from vllm_fleet.compat.models.fit import refusing, unfit_nodes
 from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.compat.nodes.fleet import Fleet
-from vllm_fleet.compat.nodes.gfd import PRODUCT
 from vllm_fleet.compat.placement import NodeGroupResult, PodRequirements, placement_of
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import fingerprint
@@ -78,13 +76,14 @@ def resolved(
     exclusions = [each for each in exclusions if not is_of_one_node(each) or fleet.class_of(each.node)]
     template = pod_template(deployment, revision)
     requirements = requirements_of(revision, template, policy)
+    model, resource = revision.model, revision.inputs.gpus.resource_name
+    if model:
+        requirements = replace(requirements, unfit=unfit_nodes(model, requirements.image, fleet, resource))
     affinity, evaluated = placement_of(requirements, fleet)
     groups = fitting = with_exclusions(evaluated, exclusions, deployment, fleet.forecasts)
-    selections = [affinity.terms, avoiding(exclusions), required_terms(template["spec"])]
-    if revision.model and (unfit := unfit_products(revision.model, requirements.image, groups)):
-        selections.append(((Requirement(PRODUCT, "NotIn", tuple(unfit)),),))
-        fitting = refusing(groups, unfit, revision.model, requirements.image)
-    terms = render_terms(all_of(*selections))
+    if model and requirements.unfit:
+        fitting = refusing(groups, model, requirements.image, resource)
+    terms = render_terms(all_of(affinity.terms, avoiding(exclusions), required_terms(template["spec"])))
     placed = {
         "metadata": {"annotations": {AFFINITY_ANNOTATION: fingerprint(terms)}},
         "spec": {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}},

@@ -35,12 +35,15 @@ class Rule:
     pools: Sequence[str]
     known_to_work: Terms
     not_known_to_fail: Terms
+    unfit: Collection[NodeFacts] = ()
+    """Refused as well, though those terms may select them."""
 
     def wants(self, pool: str) -> bool:
         return not self.pools or pool in self.pools
 
     def admits(self, node: NodeClass) -> bool:
-        return self.wants(node.pool.name) and not node.contradiction and self.accepts(node.facts)
+        is_refused = node.contradiction or node.facts in self.unfit
+        return self.wants(node.pool.name) and not is_refused and self.accepts(node.facts)
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,11 @@ def affinity_for(rule: Rule, fleet: Fleet) -> Affinity:
     by_declaration = tuple(_declared_terms(growing, rule, fleet))
     by_labels = _label_terms(rule, fleet, growing)
     # On every other node the labels' own terms agree with the verdict, so it needs no look.
-    special = [c for c in fleet.classes if c.label_facts or c.contradiction or c.pool.name in growing]
+    special = [
+        c
+        for c in fleet.classes
+        if c.label_facts or c.contradiction or c.pool.name in growing or c.facts in rule.unfit
+    ]
     missed = [c for c in special if rule.admits(c) and not _reaches(by_declaration + by_labels, c, fleet)]
     by_pool = tuple(sorted(set(_pool_terms(missed, rule, fleet))))
     slipping = _nodes((c for c in special if not rule.admits(c) and _reaches(by_labels, c, fleet)), fleet)

@@ -10,8 +10,8 @@ from vllm_fleet.compat.models.min_capability import minimums_missed
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.compat.models.removed_flags import removed_flag_findings
 from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
-from vllm_fleet.compat.nodes.fleet import NodeClass
-from vllm_fleet.compat.nodes.gfd import PRODUCT, NodeFacts
+from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
+from vllm_fleet.compat.nodes.gfd import NodeFacts
 from vllm_fleet.compat.placement import NodeGroupResult
 
 # With these, what vLLM builds is not what config.json describes.
@@ -63,39 +63,31 @@ def node_findings(model: ModelFacts, image: ImageFacts, node: NodeFacts) -> list
     return [*_quantization(model, image, node), *_memory(model, image.main.settings, node)]
 
 
-def unfit_products(model: ModelFacts, image: ImageFacts, groups: Sequence[NodeGroupResult]) -> list[str]:
-    """The values of GFD's product label on whose every node the model is certain to fail."""
-    is_unfit: dict[str, bool] = {}
-    for group in groups:
-        if product := _product_label(group):
-            is_unfit[product] = is_unfit.get(product, True) and bool(_errors(model, image, group))
-    return sorted(product for product, unfit in is_unfit.items() if unfit)
+def unfit_nodes(model: ModelFacts, image: ImageFacts, fleet: Fleet, resource: str) -> frozenset[NodeFacts]:
+    """The facts of the nodes, present or declared, on which the model is certain to fail."""
+    classes = (*fleet.classes, *fleet.forecasts.values())
+    return frozenset(each.facts for each in classes if _errors(model, image, each.offering(resource)))
 
 
 def refusing(
-    groups: Sequence[NodeGroupResult], products: Sequence[str], model: ModelFacts, image: ImageFacts
+    groups: Sequence[NodeGroupResult], model: ModelFacts, image: ImageFacts, resource: str
 ) -> list[NodeGroupResult]:
-    """The groups, without the nodes of those products."""
+    """The groups, without those nodes."""
     return [
-        replace(group, eligible=False, reasons=(*group.reasons, *_errors(model, image, group)))
-        if _product_label(group) in products
+        replace(group, eligible=False, reasons=(*group.reasons, *errors))
+        if (errors := _errors(model, image, group.node_class.offering(resource)))
         else group
         for group in groups
     ]
 
 
-def _product_label(group: NodeGroupResult) -> str | None:
-    return next((node.labels.get(PRODUCT) for node in group.nodes.values()), None)
-
-
-def _errors(model: ModelFacts, image: ImageFacts, group: NodeGroupResult) -> list[Finding]:
-    return [f for f in node_findings(model, image, group.node_class.facts) if f.severity is Severity.ERROR]
+def _errors(model: ModelFacts, image: ImageFacts, node: NodeClass) -> list[Finding]:
+    return [f for f in node_findings(model, image, node.facts) if f.severity is Severity.ERROR]
 
 
 def _across_nodes(model: ModelFacts, image: ImageFacts, groups: Sequence[NodeGroupResult]) -> list[Finding]:
     """One finding for each cause. They are Errors only if no eligible node is left."""
     eligible = sorted((group.node_class for group in groups if group.eligible), key=_largest_first)
-    kept_off = unfit_products(model, image, groups)
     answers = [(each, node_findings(model, image, each.facts)) for each in eligible]
     is_hopeless = all(any(f.severity is Severity.ERROR for f in found) for _, found in answers)
     first: dict[tuple[str, Severity], Finding] = {}
@@ -104,11 +96,7 @@ def _across_nodes(model: ModelFacts, image: ImageFacts, groups: Sequence[NodeGro
             changes: dict[str, str] = {"message": f"In {node.pool.name}: {finding.message}"}
             if finding.severity is Severity.ERROR and not is_hopeless:
                 changes["severity"] = Severity.WARNING
-                changes["fix"] = (
-                    "Pods are kept off such nodes."
-                    if node.facts.product in kept_off
-                    else "Pods may be scheduled there: name the other pools in spec.placement.pools."
-                )
+                changes["fix"] = "Pods are kept off such nodes."
             first.setdefault((finding.code, finding.severity), finding.model_copy(update=changes))
     return list(first.values())
 
