@@ -54,6 +54,14 @@ def test_a_pod_that_switches_them_on_itself_is_kept_off_a_newer_driver():
     assert eligible(plan(Verdict.NATIVE, podTemplate=in_container(env=on))) == ["old"]
 
 
+def test_a_source_switches_off_what_the_image_switches_on():
+    pin = ImagePin(env={"amd64": PIN.env["amd64"] | {SWITCH: "1"}})
+    revision = Revision(spec(), pin=pin, sourced_env={SWITCH: "0"})
+
+    assert eligible(plan(Verdict.NATIVE, pin)) == ["old"]
+    assert eligible(resolved("chat", revision, PolicySpec(), fleet(OLD, NEW))) == ["new"]
+
+
 def test_the_mode_is_chosen_only_without_a_native_node():
     demand = plan(Verdict.FORWARD_COMPAT).requirements
     assert best_mode(demand, ["Unknown", "ForwardCompat"], fleet(OLD)) == "ForwardCompat"

@@ -10,6 +10,7 @@ from vllm_fleet.api.names import CONTAINER, PORT, PORT_NAME
 from vllm_fleet.api.pod import ModelCache, PodInputs, SecretKeyRef
 from vllm_fleet.compat.affinity.selectors import HOSTNAME
 from vllm_fleet.compat.images.forward_compat import LIBRARY_PATH, switching_on
+from vllm_fleet.compat.images.sourced_env import judged_variables
 from vllm_fleet.compat.models.arguments import serve_arguments
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import common_labels, fingerprint, revision_labels
@@ -42,11 +43,21 @@ def _cheap_to_score(spread: Manifest) -> Manifest:
     return {"nodeAffinityPolicy": "Ignore"} | spread if is_moot else spread
 
 
-def own_env(revision: Revision) -> dict[str, str]:
-    """The literal variables that the user gives the container, in spec.env or through podTemplate."""
+def _own_container(revision: Revision) -> Manifest:
+    """With only the variables that the user gives it, in spec.env or through podTemplate."""
     ours = {"name": CONTAINER, "env": [variable.manifest() for variable in revision.inputs.env]}
-    template = merge({"spec": {"containers": [ours]}}, revision.inputs.pod_template)
-    return literal_env(vllm_container(template))
+    return vllm_container(merge({"spec": {"containers": [ours]}}, revision.inputs.pod_template))
+
+
+def own_env(revision: Revision) -> dict[str, str]:
+    return {**revision.sourced_env, **literal_env(_own_container(revision))}
+
+
+def env_sources(revision: Revision) -> Manifest:
+    """The container's `envFrom`, and the `valueFrom` of variables that bear on the verdict. May be empty."""
+    container, judged = _own_container(revision), judged_variables()
+    env = [each for each in container.get("env") or () if each.get("valueFrom") and each["name"] in judged]
+    return {key: value for key, value in (("env", env), ("envFrom", container.get("envFrom"))) if value}
 
 
 def literal_env(container: Manifest) -> dict[str, str]:
@@ -61,6 +72,8 @@ def _with_compat_libraries(template: Manifest, revision: Revision) -> Manifest:
     paths = [literal(env[LIBRARY_PATH]) for env in builds if LIBRARY_PATH in env]
     if LIBRARY_PATH in present:
         paths = [present[LIBRARY_PATH].get("value") or ""]
+    elif LIBRARY_PATH in revision.sourced_env:
+        paths = [f"$({LIBRARY_PATH})"]  # The kubelet expands this from envFrom.
     # A value that comes from a Secret or a ConfigMap cannot be extended.
     env = [
         {"name": name, "value": value}

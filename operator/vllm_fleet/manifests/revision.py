@@ -1,7 +1,7 @@
 """A revision: the inputs that shape a pod, their hash, and their record in a ControllerRevision."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from pydantic import Field, TypeAdapter
@@ -28,9 +28,11 @@ _COMMIT_ANNOTATION = f"{GROUP}/model-commit"
 _MODEL_ANNOTATION = f"{GROUP}/model"
 _SIDECARS_ANNOTATION = f"{GROUP}/native-sidecars"
 _RUST_ANNOTATION = f"{GROUP}/rust-front-end"
+_SOURCED_ENV_ANNOTATION = f"{GROUP}/sourced-env"
 CHECKPOINT_ANNOTATION = f"{GROUP}/checkpoint"
 REFERENCE_ANNOTATION = f"{GROUP}/reference"
 _MODEL = TypeAdapter(ModelFacts)
+_ENV = TypeAdapter(dict[str, str])
 
 
 class ImagePin(Model):
@@ -69,6 +71,8 @@ class Revision:
     """False for one of release 42889e9, and once a sidecar has kept vLLM from starting. Not hashed."""
     rust_front_end: bool = False
     """Whether a pod's crash has shown that it runs vLLM's Rust front end. Not hashed."""
+    sourced_env: Mapping[str, str] = field(default_factory=dict)
+    """Stand-ins for the variables from ConfigMaps and Secrets that bear on the verdict. Not hashed."""
 
     @cached_property
     def content(self) -> Manifest:
@@ -119,6 +123,8 @@ def controller_revision(
         annotations[_SIDECARS_ANNOTATION] = "true"
     if revision.rust_front_end:
         annotations[_RUST_ANNOTATION] = "true"
+    if revision.sourced_env:
+        annotations[_SOURCED_ENV_ANNOTATION] = _ENV.dump_json(dict(revision.sourced_env)).decode()
     if checkpoint:
         annotations[CHECKPOINT_ANNOTATION] = checkpoint
     if reference:
@@ -150,6 +156,7 @@ def read_revision(record: Manifest) -> Revision:
         inputs=inputs,
         native_sidecars=_SIDECARS_ANNOTATION in annotations or not _has_sidecars(inputs),
         rust_front_end=_RUST_ANNOTATION in annotations,
+        sourced_env=_ENV.validate_json(annotations.get(_SOURCED_ENV_ANNOTATION, "{}")),
         mode=Verdict(data.get("mode", "")),
         pin=ImagePin.model_validate_json(annotations.get(_IMAGE_ANNOTATION, "{}")),
         generation=record.get("revision", 0),

@@ -105,6 +105,7 @@ def _target(
         snapshot.fleet,
         model=stable.model if stable and stable.inputs.model == spec.model else None,
         exclusions=deployment.status.learned or (),
+        like=stable,
     )
 
 

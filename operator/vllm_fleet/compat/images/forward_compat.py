@@ -13,8 +13,8 @@ SWITCH = "VLLM_ENABLE_CUDA_COMPATIBILITY"
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 # Where GKE mounts the driver. Elsewhere the runtime puts it on the loader's default path.
 MOUNTED_DRIVER = "/usr/local/nvidia/lib64"
+COMPAT_DIRECTORY = "/usr/local/cuda/compat"
 
-_COMPAT_DIRECTORY = "/usr/local/cuda/compat"
 _USUAL_PATH = f"{MOUNTED_DRIVER}:/usr/local/cuda/lib64"
 _HOST_DRIVER_DIRECTORY = re.compile(r"(/usr)?/lib(64|/\w+-linux-gnu)")
 _FIRST_RELEASE_WITH_SWITCH = Version.of("0.17")
@@ -43,14 +43,22 @@ def switched_on_by(build: Build) -> str | None:
     env = build.effective_env
     has_switch = SWITCH in dict(build.env) or build.vllm is None or build.vllm >= _FIRST_RELEASE_WITH_SWITCH
     # The switch does nothing if it finds no libraries of PyTorch's CUDA.
-    if has_switch and build.compat_branches != () and env.get(SWITCH, "").strip().lower() in ("1", "true"):
+    if has_switch and build.compat_branches != () and is_true(env.get(SWITCH, "")):
         return SWITCH
-    for directory in (entry.rstrip("/") for entry in env.get(LIBRARY_PATH, "").split(":")):
+    return LIBRARY_PATH if leads_to_libraries(env.get(LIBRARY_PATH, "")) else None
+
+
+def is_true(switch: str) -> bool:
+    return switch.strip().lower() in ("1", "true")
+
+
+def leads_to_libraries(library_path: str) -> bool:
+    for directory in (entry.rstrip("/") for entry in library_path.split(":")):
         if _HOST_DRIVER_DIRECTORY.fullmatch(directory):
             break
         if "cuda" in directory and directory.endswith("compat"):
-            return LIBRARY_PATH
-    return None
+            return True
+    return False
 
 
 def switching_on(library_paths: Iterable[str]) -> Mapping[str, str]:
@@ -59,7 +67,7 @@ def switching_on(library_paths: Iterable[str]) -> Mapping[str, str]:
     vLLM's switch reaches only the processes that it spawns, and older releases have none.
     """
     kept = ":".join(library_paths) or _USUAL_PATH
-    directories = dict.fromkeys(filter(None, [_COMPAT_DIRECTORY, *kept.split(":")]))
+    directories = dict.fromkeys(filter(None, [COMPAT_DIRECTORY, *kept.split(":")]))
     return {SWITCH: "1", LIBRARY_PATH: ":".join(directories)}
 
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 from vllm_fleet.compat.versions import Version
 
+DISABLE = "NVIDIA_DISABLE_REQUIRE"
+
 _CONDITION = re.compile(r"([A-Za-z]+)(!=|<=|>=|=|<|>)([^=<>!].*)")
 _COMPARISONS: Mapping[str, Callable[[Version, Version], bool]] = {
     "=": operator.eq,
@@ -73,7 +75,7 @@ class Requirements:
             if name.startswith("NVIDIA_REQUIRE_") and not name.startswith("NVIDIA_REQUIRE_JETPACK")
         )
         # What Go's strconv.ParseBool takes for true.
-        is_off = env.get("NVIDIA_DISABLE_REQUIRE") in ("1", "t", "T", "true", "True", "TRUE")
+        is_off = env.get(DISABLE) in ("1", "t", "T", "true", "True", "TRUE")
         return cls(tuple(variables), is_off)
 
     @property

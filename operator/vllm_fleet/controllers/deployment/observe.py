@@ -14,8 +14,9 @@ from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.deployment.images import ImagePinner
 from vllm_fleet.controllers.deployment.models import Models
 from vllm_fleet.controllers.deployment.preflight import Preflight
+from vllm_fleet.controllers.deployment.sourced_env import Env, SourcedEnv
 from vllm_fleet.manifests.drain import without_code
-from vllm_fleet.manifests.metadata import TrafficState
+from vllm_fleet.manifests.metadata import TrafficState, fingerprint
 from vllm_fleet.manifests.ports import Target, target_of
 from vllm_fleet.manifests.references import required_references
 from vllm_fleet.manifests.resolved_revision import awaits_registry, resolved
@@ -55,6 +56,7 @@ class DeploymentObserver:
         cluster: ClusterCache,
         images: ImagePinner,
         models: Models,
+        sourced_env: SourcedEnv,
         preflight: Preflight,
     ) -> None:
         self._children = cluster.children_of(deployment)
@@ -64,6 +66,8 @@ class DeploymentObserver:
         self._cluster = cluster
         self._images = images
         self._models = models
+        self._sourced_env = sourced_env
+        self._new_env: dict[str, Env] = {}
         self._preflight = preflight
         self._replica_sets = {c.revision: c for c in self._children if c.kind == "ReplicaSet" and c.revision}
         self._kept = kept_revisions(self._children)
@@ -71,7 +75,7 @@ class DeploymentObserver:
         self._is_new = deployment.status.phase is None and not self._children
 
     async def run(self, now: datetime, refused_write: Finding | None) -> ObserveResult:
-        observed = replace(self._from_caches(now), refused_write=refused_write)
+        observed = replace(await self._with_sourced_env(now), refused_write=refused_write)
         observed = replace(observed, target_port=own_target_port(observed, self._own_target()))
         if (
             self._is_new
@@ -101,6 +105,20 @@ class DeploymentObserver:
             route=replace(route, problem=missing) if missing else route,
         )
         return ObserveResult(observed, service_refusal is not None, bool(missing or stop), adoption)
+
+    async def _with_sourced_env(self, now: datetime) -> RolloutInput:
+        """Only a spec that has passed the guards is read, so news of its variables takes a second pass."""
+        observed = self._from_caches(now)
+        for revision in (each.resolved.revision for each in observed.revisions.values()):
+            env = await self._sourced_env.of(self._owner, revision, is_started=revision.hash in self._started)
+            if env != revision.sourced_env:
+                self._new_env[fingerprint(revision.content["inputs"])] = env
+        return self._from_caches(now) if self._new_env else observed
+
+    def _with_new_env(self, revision: Revision) -> Revision:
+        """By its inputs, since the variables may change its mode and so its hash."""
+        env = self._new_env.get(fingerprint(revision.content["inputs"])) if self._new_env else None
+        return revision if env is None else replace(revision, sourced_env=env)
 
     async def _adoption(self, observed: RolloutInput) -> ServiceAdoption | None:
         if observed.has_service or not observed.spec.traffic.service.adopt:
@@ -132,7 +150,7 @@ class DeploymentObserver:
         hub_answer: HubAnswer = None
         try:
             draft = draft_revision(self._deployment, kept, self._started)
-            draft, registry_error = self._pinned(draft)
+            draft, registry_error = self._pinned(self._with_new_env(draft))
             draft, hub_answer = self._with_model(draft)
             has_run = draft.hash in self._started and draft.hash in self._kept
             if not awaits_registry(draft, registry_error, policy, has_run=has_run):
@@ -142,7 +160,7 @@ class DeploymentObserver:
             obstacle = refusal.finding
         present = self._started | recalled_revisions(self._deployment)
         others = present & self._kept.keys() - {wanted.hash if wanted else None}
-        revisions = [self._pinned(self._kept[name])[0] for name in sorted(others)]
+        revisions = [self._pinned(self._with_new_env(self._kept[name]))[0] for name in sorted(others)]
         revisions += [wanted] if wanted else []
         states = {revision.hash: without_suspects(self._state(revision)) for revision in revisions}
         services = (child.name for child in self._children if child.kind == "Service")

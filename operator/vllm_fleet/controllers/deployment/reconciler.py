@@ -29,6 +29,7 @@ from vllm_fleet.controllers.deployment.models import Models
 from vllm_fleet.controllers.deployment.observe import DeploymentObserver
 from vllm_fleet.controllers.deployment.preflight import RECHECK_SECONDS, Preflight
 from vllm_fleet.controllers.deployment.redaction import StatusRedactor
+from vllm_fleet.controllers.deployment.sourced_env import SourcedEnv
 from vllm_fleet.controllers.deployment.writer import OwnerGone, Writer
 from vllm_fleet.controllers.jobs import Jobs
 from vllm_fleet.rollout.blockers import READING
@@ -74,6 +75,7 @@ class Reconciler:
         self._clock = clock
         self._images = ImagePinner(images, jobs)
         self._models = Models(kube, hub, jobs)
+        self._sourced_env = SourcedEnv(kube, jobs)
         self._check_runner = checks
         self._states: dict[Key, DeploymentState] = {}
         self._events = Recorder(kube, clock, fold=True)
@@ -106,7 +108,9 @@ class Reconciler:
         state = self._states[key] = self._states.get(key) or self._new_state()
 
         # Observe: the caches, what the API server would refuse, and what background jobs have found.
-        observer = DeploymentObserver(deployment, self._cluster, self._images, self._models, state.preflight)
+        observer = DeploymentObserver(
+            deployment, self._cluster, self._images, self._models, self._sourced_env, state.preflight
+        )
         result = await observer.run(self._now(), state.refused_write)
         observed = state.diagnoser.with_results(key, result.observed)
         if due := due_checks(observed):
