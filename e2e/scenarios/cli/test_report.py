@@ -6,12 +6,11 @@ import shlex
 import pytest
 
 from e2e.framework.deployment import Deployment
-from e2e.framework.migration import states
+from e2e.framework.migration import NEW_POOL, OLD_POOL, states
 from e2e.framework.rollouts import ANALYZE, ANY_SPEED, VERIFY
 
 pytestmark = pytest.mark.slow
 
-OLD_POOL, NEW_POOL = "h100-r575", "h100-r580"
 TEAMS = {"staging": ("coder", "draft"), "prod": ("chat", "custom", "regulated", "triage")}
 STATES = dict.fromkeys(("coder", "draft", "chat", "triage"), "Moved")
 

@@ -9,7 +9,7 @@ import pytest
 from e2e.framework.deployment import MODEL, Deployment
 from e2e.framework.installation import NAMESPACE, Operator
 from e2e.framework.load import Load
-from e2e.framework.migration import Migration
+from e2e.framework.migration import NEW_POOL, OLD_POOL, Migration
 from e2e.framework.monitoring import EVERYTHING, JOB, render
 from e2e.framework.prometheus import Prometheus
 from e2e.framework.replicas import LEASE
@@ -17,7 +17,6 @@ from e2e.framework.rollouts import PAUSE
 from e2e.framework.webhook import Webhook
 from e2e.lab import wait_for
 
-OLD_POOL, NEW_POOL = "h100-r575", "h100-r580"
 VARIABLES = {"$namespace": ".+", "$deployment": ".+", "$__rate_interval": "10s"}
 
 

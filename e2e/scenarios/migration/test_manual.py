@@ -7,13 +7,13 @@ import shlex
 import pytest
 
 from e2e.framework.deployment import Deployment
+from e2e.framework.migration import NEW_POOL, OLD_POOL
 from e2e.lab.hardware import discovery_labels, find_card
 from e2e.lab.isolation import PROJECT_ROOT
 from e2e.lab.nodes import GPU_TAINT, POOL_LABEL, node_manifest
 
 MANUAL = PROJECT_ROOT / "docs/guides/migrating.md"
 DOCUMENTED_IMAGE = "vllm/vllm-openai:v0.33.0"
-OLD_POOL, NEW_POOL = "h100-r575", "h100-r580"
 
 # Stands in for the cloud: a pool is a file that holds its node.
 GCLOUD = f"""
