@@ -1,5 +1,6 @@
 """Whatever happens to the operator or the API server, a rollout finishes and no request is lost."""
 
+import re
 import time
 from contextlib import contextmanager
 from itertools import groupby
@@ -56,7 +57,7 @@ def rolling_out(lab, chat, old_image, image):
         with lossless(chat.url, what, propagation=PROPAGATION) as load:
             chat.edit(image=image.reference, placement={"pools": ["h100-r580"]})
             chat.wait_status("to begin", lambda status: status.get("target"))
-            yield
+            yield load
             stable = chat.wait_phase("Healthy", timeout=240)["stable"]
             wait_for_only(chat, stable, 2)
         assert stable["digest"] == image.digest
@@ -68,6 +69,12 @@ def rolling_out(lab, chat, old_image, image):
 def promote(chat):
     outcome(chat, "Paused", "PauseStep")
     chat.cli("promote")
+
+
+def wait_for_kube_proxy(chat, load):
+    """After an outage its watches back off for up to a minute, and it would miss the old pods' end."""
+    outcome(chat, "Paused", "PauseStep")
+    load.wait_until(lambda counts: NEW in answers(counts), timeout=120)
 
 
 def assert_only_the_holder_wrote(replicas):
@@ -86,9 +93,10 @@ def recent_writers(replicas, since):
     return [token for token, _ in groupby(token for token, _ in replicas.writes()[since:])]
 
 
-def knows(replica, deployment):
+def known_deployments(replica):
+    """Only the leader reports any."""
     with urlopen(f"http://127.0.0.1:{replica.port}/metrics", timeout=30) as reply:
-        return f'deployment="{deployment.name}"' in reply.read().decode()
+        return set(re.findall(r'deployment="([^"]+)"', reply.read().decode()))
 
 
 def is_alive(replica):
@@ -121,7 +129,7 @@ def test_a_leader_that_is_told_to_stop_hands_over(replicas, chat, rolling_out):
 
 
 def test_the_api_server_is_down_for_two_minutes(lab, replicas, chat, rolling_out):
-    with rolling_out("API server outage"):
+    with rolling_out("API server outage") as load:
         leader, standby = replicas.roles()
         with lab.api_server_down():
             end = time.monotonic() + OUTAGE_SECONDS
@@ -136,6 +144,7 @@ def test_the_api_server_is_down_for_two_minutes(lab, replicas, chat, rolling_out
                 return time.monotonic() > end
 
             wait_for("the outage to end", is_over, timeout=2 * OUTAGE_SECONDS)
+        wait_for_kube_proxy(chat, load)
         promote(chat)
     assert all(map(is_alive, replicas.all))
 
@@ -146,13 +155,17 @@ def test_a_node_and_a_deployment_are_deleted_while_the_watches_expire(
     def pools():
         return {pool["name"] for pool in chat.status["pools"]}
 
+    def wait_to_know(*names):
+        """Each kind is listed again in its own time, and on a busy machine the Lease may lapse."""
+        wait_for(f"the leader to know {names}", lambda: set(names) in map(known_deployments, replicas.all))
+
     lab.add_node("lost", "h100-spare", gpus=1)
     # It starts no pod, so only the operator's memory could keep it.
     gone = Deployment(lab, namespace, "gone").apply(old_image.reference, replicas=0)
-    with rolling_out("expired watches"):
+    with rolling_out("expired watches") as load:
         first, second = replicas.all
         assert "h100-spare" in pools()
-        assert knows(replicas.roles()[0], gone)
+        wait_to_know(chat.name, gone.name)
         with first.process.frozen(), second.process.frozen():
             with lab.api_server_down():  # Or the deletions would wait in their sockets.
                 pass
@@ -161,9 +174,9 @@ def test_a_node_and_a_deployment_are_deleted_while_the_watches_expire(
             with lab.api_server_down():
                 pass
         wait_for("the lost pool to leave the status", lambda: "h100-spare" not in pools())
+        wait_to_know(chat.name)
+        wait_for_kube_proxy(chat, load)
         promote(chat)
-        assert knows(replicas.roles()[0], chat)
-        assert not any(knows(each, gone) for each in replicas.all)
     assert all(map(is_alive, replicas.all))
 
 
