@@ -25,6 +25,7 @@ class Counts:
     whole: int = 0
     reused: int = 0  # Sent on a connection that had carried a request before.
     longest_stream: float = 0.0  # In seconds, among the whole ones.
+    longest_silence: float = 0.0  # In seconds, between the ends of two whole ones.
     causes: Counter[str] = field(default_factory=Counter)
     fingerprints: Counter[str] = field(default_factory=Counter)
 
@@ -69,6 +70,7 @@ class Load:
         self._counts = Counts()
         self._changed = threading.Condition()
         self._stop_at = 0.0
+        self._answered_at: float | None = None
         self._crash: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="load", daemon=True)
 
@@ -143,7 +145,10 @@ class Load:
         with self._changed:
             self._counts.whole += 1
             self._counts.fingerprints[fingerprint] += 1
-            self._counts.longest_stream = max(self._counts.longest_stream, time.monotonic() - started)
+            now = time.monotonic()
+            self._counts.longest_stream = max(self._counts.longest_stream, now - started)
+            self._counts.longest_silence = max(self._counts.longest_silence, now - (self._answered_at or now))
+            self._answered_at = now
             self._changed.notify_all()
         return True
 
