@@ -688,6 +688,224 @@ spec:
                   - after
                   type: object
                 type: array
+              deleted:
+                description: Those that were deleted after they had started. One that is restored returns to deployments.
+                items:
+                  properties:
+                    namespace:
+                      description: The VLLMDeployment's namespace.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    uid:
+                      description: Its UID.
+                      type: string
+                    wave:
+                      description: Its wave, from 1.
+                      type: integer
+                    state:
+                      description: Ready, NeedsPool, NeedsGPUs, NeedsChange, Pinned or Impossible; then Moving,
+                        Moved or RolledBack; Reverted if something else took the change back; Returning and Returned
+                        after `abort` or `undo`.
+                      enum:
+                      - Ready
+                      - NeedsPool
+                      - NeedsGPUs
+                      - NeedsChange
+                      - Pinned
+                      - Impossible
+                      - Moving
+                      - Moved
+                      - RolledBack
+                      - Reverted
+                      - Returning
+                      - Returned
+                      type: string
+                    message:
+                      description: Why, and the next action.
+                      type: string
+                    before:
+                      properties:
+                        image:
+                          description: The image as the spec names it.
+                          type: string
+                        revision:
+                          description: The revision's hash, once there is one.
+                          type: string
+                        digest:
+                          description: What the image is pinned to.
+                          type: string
+                        cuda:
+                          description: The CUDA version that it was built with.
+                          type: string
+                        pools:
+                          description: Where its pods are, were or can be.
+                          items:
+                            type: string
+                          type: array
+                        drivers:
+                          description: The drivers there.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - image
+                      type: object
+                      description: What served, and what a rollback returns to.
+                    after:
+                      properties:
+                        image:
+                          description: The image as the spec names it.
+                          type: string
+                        revision:
+                          description: The revision's hash, once there is one.
+                          type: string
+                        digest:
+                          description: What the image is pinned to.
+                          type: string
+                        cuda:
+                          description: The CUDA version that it was built with.
+                          type: string
+                        pools:
+                          description: Where its pods are, were or can be.
+                          items:
+                            type: string
+                          type: array
+                        drivers:
+                          description: The drivers there.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - image
+                      type: object
+                      description: What it moves to.
+                    patch:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: The merge patch that moves its spec.
+                      type: object
+                    edits:
+                      properties:
+                        removeEnv:
+                          description: The names of variables to take out of env.
+                          items:
+                            type: string
+                          type: array
+                        setEnv:
+                          additionalProperties:
+                            type: string
+                          description: Variables to set in env, by name. One that is there keeps its place.
+                          type: object
+                        removeArgs:
+                          description: Flags to take out of engine.extraArgs with their values, such as --swap-space.
+                          items:
+                            pattern: ^--?[A-Za-z][-_A-Za-z0-9]*$
+                            type: string
+                          type: array
+                        addArgs:
+                          description: Flags and values to append to engine.extraArgs. They replace earlier uses
+                            of those flags.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                      description: What its override changes in env and engine.extraArgs, after the patch.
+                    revert:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: The merge patch that restores the old values.
+                      type: object
+                    withheld:
+                      description: Fields left out of revert because they may hold a secret. The revision in before
+                        has their values.
+                      items:
+                        type: string
+                      type: array
+                    commit:
+                      description: Which of the two its manifest still lacks, as far as the cluster shows.
+                      enum:
+                      - Patch
+                      - Revert
+                      type: string
+                    order:
+                      properties:
+                        id:
+                          description: The deployment's annotation vllmfleet.io/migration-order holds it once it
+                            is delivered.
+                          type: string
+                        action:
+                          description: Move or Return.
+                          enum:
+                          - Move
+                          - Return
+                          type: string
+                      required:
+                      - id
+                      - action
+                      type: object
+                      description: A write that has been decided and not yet seen.
+                    failure:
+                      description: Why it had been rolled back, once `undo` has given it another state.
+                      type: string
+                    checks:
+                      description: Its rollout's figures, old beside new.
+                      items:
+                        properties:
+                          name:
+                            description: What was checked.
+                            type: string
+                          result:
+                            enum:
+                            - Pass
+                            - Fail
+                            - Inconclusive
+                            - Error
+                            - Warn
+                            - Skipped
+                            - Running
+                            type: string
+                            description: Fail rolls back, Inconclusive pauses, and Error holds until the check can
+                              be made.
+                          stable:
+                            description: The old revision's figure.
+                            type: string
+                          target:
+                            description: The new revision's figure.
+                            type: string
+                          message:
+                            description: How the result follows from the figures.
+                            type: string
+                          node:
+                            description: On a failure, the node that may be its cause instead of the build.
+                            type: string
+                          isCure:
+                            description: True if the builds differ because the old one computes garbage.
+                            type: boolean
+                        required:
+                        - name
+                        - result
+                        type: object
+                      type: array
+                    startedAt:
+                      description: When its turn came.
+                      format: date-time
+                      type: string
+                    finishedAt:
+                      description: When it was promoted or rolled back.
+                      format: date-time
+                      type: string
+                    returnedAt:
+                      description: When the old revision served again after `abort` or `undo`.
+                      format: date-time
+                      type: string
+                  required:
+                  - namespace
+                  - name
+                  - state
+                  - before
+                  - after
+                  type: object
+                type: array
               oldPools:
                 description: The pools that it leaves.
                 items:

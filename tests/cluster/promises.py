@@ -90,7 +90,7 @@ class _Deployment:
     """Compares each look with the one before."""
 
     def __init__(self):
-        self._specs, self._serving, self._weights = {}, {}, {}
+        self._specs, self._serving, self._weights = {}, {}, None
 
     def check(self, deployment, nodes, unnoticed, pods, replica_sets, services, routes):
         self._asked = {label(each, REVISION): each["spec"]["replicas"] for each in replica_sets}
@@ -120,6 +120,8 @@ class _Deployment:
             for route in routes
             for backend in route["spec"]["rules"][0]["backendRefs"]
         }
+        if self._weights is None:  # A restored route has them from its predecessor.
+            self._weights = weights
         self._what_serves_keeps_serving(withdrawn)
         self._no_request_is_lost(pods, withdrawn, services, weights)
         self._capacity_comes_before_traffic(pods, withdrawn, weights)

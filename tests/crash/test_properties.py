@@ -1,5 +1,6 @@
 """Whatever users and the cluster do, in any order, the promises hold and the deployment settles."""
 
+import json
 import os
 from collections import Counter
 
@@ -14,12 +15,16 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from e2e.lab.nodes import POOL_LABEL
+from tests.cluster import backup
 from tests.cluster.kubernetes import FAULT
-from tests.cluster.objects import GPU, REVISION, TRAFFIC, is_closed, is_ready, label, name_of
+from tests.cluster.objects import GPU, REVISION, TRAFFIC, is_closed, is_ready, label, name_of, selects
 from tests.cluster.simulation import NEW_IMAGE, OLD_IMAGE, Simulation
 from tests.crash import stories
 
 LONGEST_LAG = 8
+# The news of a loss lags, and then the controller may die after each of its writes.
+LONGEST_SILENCE = 3 * LONGEST_LAG
 WATCHED = (
     "VLLMDeployment",
     "Pod",
@@ -115,6 +120,37 @@ class Operations(RuleBasedStateMachine):
         self.stage.lose_node(name_of(nodes[which % len(nodes)]), noticed_within=LONGEST_LAG + 1)
         self._run(pause)
 
+    @rule(gpus=st.sampled_from([4, 1]), pause=st.sampled_from([120, 30, 60]))
+    def move_to_a_new_pool(self, gpus, pause):
+        pool = f"pool-{self.nodes}"
+        self._add_node("580.65.06", gpus, pool)
+        self.chat.edit(image=NEW_IMAGE, placement={"pools": [pool]})
+        self._run(pause)
+
+    @precondition(lambda self: self.api.list("Node"))
+    @rule(which=st.integers(0, 9), pause=pauses)
+    def lose_a_pool(self, which, pause):
+        nodes = self.api.list("Node")[::-1]
+        pool = label(nodes[which % len(nodes)], POOL_LABEL)
+        for node in (each for each in nodes if label(each, POOL_LABEL) == pool):
+            self.stage.lose_node(name_of(node), noticed_within=LONGEST_LAG + 1)
+        self._run(pause)
+
+    @rule(keeps_pods=st.booleans(), pause=pauses)
+    def restore_from_a_backup(self, keeps_pods, pause):
+        """The operator runs throughout. What was promoted or rolled back last must stay so."""
+        self.has_failed = True
+        self.stage.wait_for("a checkpoint of the history", self._has_a_checkpoint, timeout=60)
+        last, saved = self.chat.status["history"][-1], backup.back_up(self.api, self.chat.get())
+        if keeps_pods:
+            backup.orphan(self.api, saved)
+        else:
+            backup.lose(self.stage, self.chat.get())
+        backup.restore(self.api, saved)
+        self.stage.wait_for("a status", lambda: self.chat.status, timeout=60)
+        assert last in self.chat.status.get("history", ())
+        self._run(pause)
+
     @rule(resource=st.sampled_from(QUOTAS), spare=st.sampled_from([1, 0, 2, -1]), pause=pauses)
     def set_a_quota(self, resource, spare, pause):
         self.stage.set_quota({resource: max(self.chat.get()["spec"]["replicas"] + spare, 0)})
@@ -159,9 +195,8 @@ class Operations(RuleBasedStateMachine):
         if self.api.list("ResourceQuota"):
             self.stage.set_quota(dict.fromkeys(QUOTAS, replicas + 1))
         rollout = {"steps": STEPS[0], "paused": False, "keepPrevious": "5s"}
-        self.chat.edit(
-            image=NEW_IMAGE, env=[{"name": "LAST", "value": "1"}], rollout=rollout, replicas=replicas
-        )
+        env = [{"name": "LAST", "value": "1"}]
+        self.chat.edit(image=NEW_IMAGE, env=env, rollout=rollout, replicas=replicas, placement=None)
         self.chat.wait_phase("Healthy")
         self.stage.run(120)
         self.stage.assert_idle()
@@ -174,14 +209,34 @@ class Operations(RuleBasedStateMachine):
     def _closed_nodes(self):
         return [name_of(node) for node in self.api.list("Node") if is_closed(node)]
 
-    def _add_node(self, driver, gpus):
+    def _has_a_checkpoint(self):
+        records = (each["metadata"]["annotations"] for each in self.api.list("ControllerRevision"))
+        checkpoints = (json.loads(each.get("vllmfleet.io/checkpoint", "{}")) for each in records)
+        return any(each.get("history") == self.chat.status["history"] for each in checkpoints)
+
+    def _is_needlessly_silent(self):
+        """Whether requests go nowhere, while a pod of the stable revision or a warm one is ready."""
+        ready, status = list(filter(is_ready, self.api.list("Pod"))), self.chat.status
+        proven = {status[role]["revision"] for role in ("stable", "previous") if role in status}
+        routed = (
+            backend["name"]
+            for route in self.api.list("HTTPRoute")
+            for backend in route["spec"]["rules"][0]["backendRefs"]
+        )
+        services = (self.api.get("Service", name, self.stage.namespace) for name in ("chat", *routed))
+        is_answered = all(each and any(selects(each, pod) for pod in ready) for each in services)
+        is_wanted = self.chat.get()["spec"]["replicas"] > 0
+        return is_wanted and not is_answered and any(label(pod, REVISION) in proven for pod in ready)
+
+    def _add_node(self, driver, gpus, pool=None):
         self.nodes += 1
         if gpus:
-            self.stage.add_node(f"node-{self.nodes}", f"r{driver[:3]}", driver, gpus)
+            self.stage.add_node(f"node-{self.nodes}", pool or f"r{driver[:3]}", driver, gpus)
 
     def _run(self, seconds):
         self.has_failed = True
         self.stage.run(seconds)
+        self.stage.wait_for("2: an answer", lambda: not self._is_needlessly_silent(), LONGEST_SILENCE)
         self.has_failed = False
 
 

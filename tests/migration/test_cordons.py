@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cluster.fleet import NEW, OLD, Fleet
-from tests.migration.samples import both_modes, pair
+from tests.migration.samples import both_modes, pair, single
 from vllm_fleet.clients.kube.errors import Forbidden
 
 BRIEF = {"keepPrevious": "0s"}
@@ -19,9 +19,9 @@ def retired(fleet):
     return fleet.run()
 
 
-def undo(fleet, name):
+def undo(fleet, name, member=None):
     """As the command line does."""
-    member = fleet.member(name)
+    member = member or fleet.member(name)
     fleet[name].edit(**member.revert)
     assert fleet[name].command("undo", member.before.revision).accepted
 
@@ -51,6 +51,35 @@ def test_a_model_that_never_ran_there_opens_no_pool(cluster):
     fleet = retired(pair(cluster, rollout=BRIEF))
     assert fleet.create("z").run(60).status.phase == "Blocked"
     assert cluster.cordoned == ["a1"]
+
+
+def test_the_cordon_of_a_deleted_migration_stays_until_a_model_returns(cluster):
+    fleet = retired(pair(cluster, rollout=BRIEF))
+    cluster.add_nodes({"a2": 1})
+    cluster.cordon("a2")
+    member = fleet.member("x")
+    fleet.delete_migration()
+    assert fleet.run(60).cluster.cordoned == ["a1", "a2"]
+
+    undo(fleet, "x", member)
+
+    assert fleet.run(120).images == {"x": OLD, "y": NEW}
+    assert (cluster.cordoned, was_blocked(cluster)) == (["a2"], False)
+    cluster.assert_idle()
+
+
+def test_that_cordon_blocks_it_for_as_long_as_the_operator_may_not_uncordon(cluster):
+    fleet = retired(single(cluster, rollout=BRIEF))
+    member = fleet.member("x")
+    fleet.delete_migration()
+    cluster.api.forbidden.add("Node")
+
+    undo(fleet, "x", member)
+
+    assert "cordoned" in fleet["x"].until_phase("Blocked").status.message
+    cluster.assert_idle()
+    cluster.api.forbidden.clear()
+    assert fleet.run(120).images == {"x": OLD}
 
 
 def test_it_is_blocked_if_the_operator_may_no_longer_uncordon(cluster):

@@ -120,7 +120,7 @@ def test_deployments_may_come_go_and_be_pinned_in_mid_migration(cluster):
 def test_a_recreated_deployment_is_moved_anew(cluster):
     fleet = pair(cluster).start().until_halfway("y")
     assert fleet.add("y").until_phase("Completed").member("y").uid == fleet["y"].metadata["uid"]
-    assert fleet.images == {"x": NEW, "y": NEW}
+    assert (fleet.images, fleet.status.deleted) == ({"x": NEW, "y": NEW}, [])
 
 
 @both_modes

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.cluster import backup
 from tests.cluster.fleet import NEW, OLD
 from tests.migration.samples import both_modes, pair, single
 from tests.rollout.test_restore import restore
@@ -75,6 +76,62 @@ def test_it_waits_an_hour_for_deployments_that_are_restored_later(cluster):
 
     assert fleet.run(600).states == {"x": "Moved", "y": "Moving"}
     assert fleet.run(3100).status.phase == "Completed"
+
+
+def lose(fleet, name, saved=None):
+    """Returns the function that restores it."""
+    lost = fleet[name]
+    saved = saved or backup.back_up(fleet.cluster.api, lost.get())
+    fleet.is_paced = False
+    fleet.cluster.on_change = []
+    fleet.remove(name)
+    fleet.run(60)
+
+    def bring_back():
+        backup.restore(fleet.cluster.api, saved)
+        fleet.deployments[name] = lost
+        return fleet.run(300)
+
+    return bring_back
+
+
+@both_modes
+@pytest.mark.parametrize("lost", ["x", "y"], ids=["moved", "moving"])
+@pytest.mark.parametrize("ends_first", [False, True])
+def test_a_deployment_that_is_deleted_in_mid_migration_keeps_its_way_back(cluster, mode, lost, ends_first):
+    fleet = pair(cluster)
+    digests = fleet[lost].digests
+    fleet.start(mode).until_halfway("y").migration.edit(paused=not ends_first)
+    bring_back = lose(fleet, lost)
+    assert lost not in fleet.states
+    if ends_first:
+        fleet.until_phase("Completed")
+
+    bring_back().migration.edit(paused=False)
+
+    assert (fleet.until_phase("Completed").states, fleet.status.deleted) == ({"x": "Moved", "y": "Moved"}, [])
+    assert fleet.command("undo").accepted
+    assert fleet.until_phase("RolledBack").run(120)[lost].digests == digests
+    cluster.assert_idle()
+
+
+def test_it_keeps_it_through_an_undo_and_a_restore_of_the_migration(cluster):
+    fleet = pair(cluster).start().until_phase("Completed")
+    bring_back = lose(fleet, "x")
+    fleet.command("undo")
+    restore_all(fleet.until_phase("RolledBack").run())
+
+    assert bring_back().command("undo").accepted
+    assert fleet.until_phase("RolledBack").images == {"x": OLD, "y": OLD}
+
+
+def test_a_backup_from_before_the_undo_can_be_undone_again(cluster):
+    fleet = single(cluster).start().until_phase("Completed").run()
+    saved = backup.back_up(cluster.api, fleet["x"].get())
+    fleet.command("undo")
+
+    assert lose(fleet.until_phase("RolledBack"), "x", saved)().command("undo").accepted
+    assert fleet.until_phase("RolledBack").images == {"x": OLD}
 
 
 @pytest.mark.parametrize("change", ["spec", "damage"])

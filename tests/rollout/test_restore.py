@@ -2,30 +2,21 @@
 
 import pytest
 
+from tests.cluster import backup
 from tests.cluster.deployment import serving
 from tests.cluster.objects import name_of
 
 ROOMY = {"a": 8}
-_KINDS = ("ControllerRevision", "ReplicaSet", "PodDisruptionBudget", "Service")
 
 
 def restore(cluster, chat):
     """The pods went with the old cluster."""
-    api = cluster.api
-    saved = [*(each for kind in _KINDS for each in chat.children(kind)), chat.get()]
+    saved = backup.back_up(cluster.api, chat.get())
     cluster.stop_operator()
     cluster.run(1)
     cluster.excuse_loss_of(chat.children("Pod"), 120)
-    for each in saved:
-        api.delete(each["kind"], name_of(each), chat.namespace)
-    cluster.wait_for("the pods to go", lambda: not chat.children("Pod"))
-    for each in saved:
-        kept = {
-            key: value
-            for key, value in each["metadata"].items()
-            if key in ("name", "namespace", "labels", "annotations")
-        }
-        api.create({key: value for key, value in each.items() if key != "status"} | {"metadata": kept})
+    backup.lose(cluster, chat.get())
+    backup.restore(cluster.api, saved)
     cluster.start_operator()
 
 
@@ -87,3 +78,33 @@ def test_a_node_on_which_the_build_crashed_is_still_avoided(cluster):
     restore(cluster, chat)
 
     assert chat.until_phase("Healthy").status.learned == [exclusion]
+
+
+def test_a_running_operator_may_see_the_deployment_before_its_revisions(cluster):
+    chat = serving(cluster, ROOMY, replicas=2)
+    chat.edit(image="garbage")
+    chat.until_phase("RolledBack").settle()
+    saved, listeners, cluster.on_change = backup.back_up(cluster.api, chat.get()), cluster.on_change, []
+    backup.lose(cluster, chat.get())
+    cluster.api.lag.update(ControllerRevision=8, ReplicaSet=8)
+
+    backup.restore(cluster.api, saved)
+
+    cluster.on_change = listeners
+    assert (chat.run(200).status.phase, chat.serving) == ("RolledBack", {"old": 2})
+
+
+def test_a_late_repair_does_not_hand_orphans_back_to_their_deleted_owner(cluster):
+    chat = serving(cluster, ROOMY, replicas=2)
+    pods, saved = chat.settle().children("Pod"), backup.back_up(cluster.api, chat.get())
+    [replica_set], cluster.on_change = chat.children("ReplicaSet"), []
+    cluster.api.lag.update({each["kind"]: 8 for each in saved}, ReplicaSet=2)
+    damage = {"metadata": {"annotations": {"vllmfleet.io/applied": None}}}
+    cluster.api.patch("ReplicaSet", name_of(replica_set), chat.namespace, damage)
+    cluster.run(1)
+
+    backup.orphan(cluster.api, saved)
+    cluster.run(30)
+    backup.restore(cluster.api, saved)
+
+    assert chat.run(60).children("Pod") == pods

@@ -185,6 +185,8 @@ class MigrationStatus(Model):
     """Why it waits for `vllm-fleet promote`."""
     deployments: list[Member] = Field(default=[])
     """Every deployment that it concerns, in the order in which they move."""
+    deleted: list[Member] = Field(default=[])
+    """Those that were deleted after they had started. One that is restored returns to deployments."""
     old_pools: list[OldPool] = Field(default=[])
     """The pools that it leaves."""
     findings: list[Finding] = Field(default=[])

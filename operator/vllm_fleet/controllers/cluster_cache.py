@@ -48,7 +48,7 @@ RECOUNT_SECONDS_PER_DEPLOYMENT = 0.06
 
 class ClusterCache:
     def __init__(self, kube: Kube, queue: WorkQueue[Key], clock: Callable[[], float] = time.time) -> None:
-        self._queue = queue
+        self._kube, self._queue = kube, queue
         self.deployment_cache: KopfCache[VLLMDeployment | Unreadable] = KopfCache(
             kube, resources.VLLM_DEPLOYMENTS, read=read_deployment, on_change=self._deployment_changed
         )
@@ -66,6 +66,8 @@ class ClusterCache:
             optional=True,
         )
         self.migrations = self.migration_cache.objects
+        self.may_uncordon = not kube.scope
+        """Whether the cordon of a deleted migration can be lifted, as far as the last try has shown."""
         self._namespaces: Informer[dict[str, str]] = Informer(
             kube,
             resources.NAMESPACES,
@@ -119,6 +121,17 @@ class ClusterCache:
         for cache in self.caches:
             await cache.synced.wait()
         self._quotas.count_all()
+
+    async def read_revisions(self, key: Key) -> None:
+        """Ahead of their watch, which may be behind that of the deployments."""
+        cache = self.children[resources.CONTROLLER_REVISIONS.kind]
+        for each in await self._kube.list(cache.resource, key[0], labels=f"{DEPLOYMENT_LABEL}={key[1]}"):
+            cache.observe(each)
+
+    def set_may_uncordon(self, may: bool) -> None:
+        if may != self.may_uncordon:
+            self.may_uncordon = may
+            self._wake_node_dependent()
 
     def children_of(self, deployment: VLLMDeployment) -> list[Child]:
         owner = deployment.metadata

@@ -5,7 +5,7 @@ import zlib
 from contextlib import suppress
 
 from vllm_fleet.api.migration import CUDAMigration
-from vllm_fleet.api.migration_status import MigrationStatus
+from vllm_fleet.api.migration_status import Member, MigrationStatus
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.manifests.revision import CHECKPOINT_ANNOTATION
 
@@ -18,18 +18,15 @@ _OUTCOME = {"phase", "message", "conditions"}
 
 def checkpoint_of(migration: CUDAMigration, status: MigrationStatus) -> str | None:
     """Those that have started, and the way back for each. Compressed, since there may be hundreds."""
-    started = [
-        member.model_copy(update={"uid": "", "message": "", "checks": []})
-        for member in status.deployments
-        if member.state.has_started
-    ]
-    if not (started or status.last_command):
+    started, deleted = _ways_back(status.deployments), _ways_back(status.deleted)
+    if not (started or deleted or status.last_command):
         return None
     pools = [pool.model_copy(update={"message": ""}) for pool in status.old_pools]
-    kept = status.model_copy(update={"deployments": started, "old_pools": pools}).model_dump_json(
+    lists = {"deployments": started, "deleted": deleted, "old_pools": pools}
+    kept = status.model_copy(update=lists).model_dump_json(
         by_alias=True,
         exclude_defaults=True,
-        include={"deployments", "old_pools", *_LASTING, *(_OUTCOME if status.finished_at else ())},
+        include={*lists, *_LASTING, *(_OUTCOME if status.finished_at else ())},
     )
     text = f"{_stamp(migration)}:{base64.b64encode(zlib.compress(kept.encode())).decode()}"
     return text if len(text) <= _LONGEST else None
@@ -42,6 +39,11 @@ def with_restored_status(migration: CUDAMigration) -> CUDAMigration:
             kept = zlib.decompressobj().decompress(base64.b64decode(text), _LONGEST_STATUS)
             return migration.model_copy(update={"status": MigrationStatus.model_validate_json(kept)})
     return migration
+
+
+def _ways_back(members: list[Member]) -> list[Member]:
+    started = (member for member in members if member.state.has_started)
+    return [member.model_copy(update={"uid": "", "message": "", "checks": []}) for member in started]
 
 
 def _stamp(migration: CUDAMigration) -> str:

@@ -70,7 +70,8 @@ def _abort(state: MigrationState) -> str:
 
 
 def _undo(state: MigrationState) -> str:
-    if state.finished_at and not state.members_in(State.MOVED, State.ROLLED_BACK, State.REVERTED):
+    left = state.members_in(State.MOVING, State.MOVED, State.ROLLED_BACK, State.REVERTED)
+    if state.finished_at and not left:
         raise CommandRefused("Nothing is left to undo.")
     _reopen(state)
     state.course = Course.UNDO

@@ -1,11 +1,11 @@
 """Who is on the way back to which pool. No cordon of a migration's may keep them out."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import CUDAMigration
-from vllm_fleet.api.status import Outcome
+from vllm_fleet.api.status import Outcome, Phase
 from vllm_fleet.compat.nodes.fleet import Fleet
 
 
@@ -22,14 +22,35 @@ def former_pools(deployment: VLLMDeployment, wanted: str | None) -> set[str]:
     return {pool for entry in promoted for pool in entry.pools if pool in named or entry.revision == wanted}
 
 
+def pools_returned_to(deployment: VLLMDeployment) -> set[str]:
+    status = deployment.status
+    target = status.target if status.phase is not Phase.ROLLED_BACK else None
+    return former_pools(deployment, target.revision) if target else set()
+
+
 def may_uncordon(migration: CUDAMigration) -> bool:
     return all(finding.code != Code.CORDON_REFUSED for finding in migration.status.findings)
 
 
+def abandoned_pools(fleet: Fleet, migrations: Iterable[CUDAMigration]) -> set[str]:
+    """Those that a deleted migration left cordoned, and that no other has among its old pools."""
+    return closed_pools(fleet) - _old_pools(migrations)
+
+
 def reopening_pool(
-    deployment: VLLMDeployment, wanted: str, fleet: Fleet, migrations: Iterable[CUDAMigration]
+    deployment: VLLMDeployment,
+    wanted: str,
+    fleet: Fleet,
+    migrations: Collection[CUDAMigration],
+    *,
+    may_open_abandoned: bool,
 ) -> str | None:
-    """One that a migration is about to uncordon for it."""
-    tended = {pool.name for each in migrations if may_uncordon(each) for pool in each.status.old_pools}
-    awaited = tended and tended & former_pools(deployment, wanted)
-    return min(awaited & closed_pools(fleet), default=None) if awaited else None
+    """One that is about to be uncordoned for it."""
+    awaited = former_pools(deployment, wanted) & closed_pools(fleet)
+    tended = _old_pools(filter(may_uncordon, migrations))
+    abandoned = awaited - _old_pools(migrations) if may_open_abandoned else set()
+    return min(awaited & tended | abandoned, default=None)
+
+
+def _old_pools(migrations: Iterable[CUDAMigration]) -> set[str]:
+    return {pool.name for each in migrations for pool in each.status.old_pools}

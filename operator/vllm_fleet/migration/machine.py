@@ -1,7 +1,5 @@
 """The migration's state machine: from what is observed to its next status. Every write follows from that."""
 
-from datetime import datetime, timedelta
-
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, warning
 from vllm_fleet.api.migration_status import Course, Member, MigrationStatus, State
@@ -9,7 +7,8 @@ from vllm_fleet.api.steering import is_current
 from vllm_fleet.cluster.records import Key
 from vllm_fleet.manifests.revision import POD_FIELDS
 from vllm_fleet.migration.commands import apply_command
-from vllm_fleet.migration.orders import has_had_an_order, is_delivered
+from vllm_fleet.migration.deletions import recognize_the_restored, set_aside_the_deleted
+from vllm_fleet.migration.orders import is_delivered
 from vllm_fleet.migration.plan import Item
 from vllm_fleet.migration.rules import has_begun
 from vllm_fleet.migration.scheduling import start_next, start_rollbacks
@@ -20,19 +19,18 @@ from vllm_fleet.migration.tracking import UNREADABLE, changed, followed, has_gon
 from vllm_fleet.util.text import some
 
 _REVERTED = "Reverted"
-# A backup tool may bring a migration back long before its deployments.
-_RESTORE_TIME = timedelta(hours=1)
 
 
 def decide(observed: MigrationInput) -> MigrationStatus:
     state = MigrationState(observed)
-    _recognize_the_restored(state)
+    recognize_the_restored(state)
     if apply_command(state):
         # The command goes on record first, and the next plan takes it in.
         return next_status(state, may_finish=False)
     if state.finished_at:
+        _follow_the_late(state)
         return next_status(state)
-    if _forget_the_deleted(state):
+    if set_aside_the_deleted(state):
         return next_status(state, may_finish=False)
     before = {key: member.state for key, member in state.members.items()}
     obstacle = _update_members(state)
@@ -53,29 +51,6 @@ def _has_an_unseen_commit(state: MigrationState) -> bool:
     return any(has_begun(deployment, m.patch) and not is_current(deployment) for m, deployment in waiting)
 
 
-def _recognize_the_restored(state: MigrationState) -> None:
-    """A restored deployment has a new UID and its old annotations. A checkpoint's members have no UID."""
-    for member in [each for each in state.members.values() if each.state.has_started]:
-        view = state.view_of(member)
-        if view is None or member.uid == view.deployment.metadata.uid:
-            continue
-        if not member.uid or has_had_an_order(view.deployment, state.observed.migration):
-            state.put(changed(member, uid=view.deployment.metadata.uid))
-
-
-def _forget_the_deleted(state: MigrationState) -> bool:
-    """Returns whether one has a successor of the same name, which this plan has passed over as started."""
-    uids = {key: view.deployment.metadata.uid for key, view in state.snapshot.deployments.items()}
-    uids |= state.snapshot.unreadable
-    gone = [member for member in state.members.values() if uids.get(member.key) != member.uid]
-    if any(not member.uid for member in gone):
-        created = datetime.fromisoformat(state.observed.migration.metadata.creation_timestamp)
-        gone = [member for member in gone if member.uid or state.observed.now >= created + _RESTORE_TIME]
-    for member in gone:
-        del state.members[member.key]
-    return any(member.state.has_started and member.key in uids for member in gone)
-
-
 def _update_members(state: MigrationState) -> Finding | None:
     """Those that have started keep their record. The others are what the plan makes of them now."""
     observed = state.observed
@@ -88,7 +63,8 @@ def _update_members(state: MigrationState) -> Finding | None:
         # One that is blocked must not gain seniority by listing its deployments.
         if key in state.members or not obstacle:
             members[key] = _with_early_start(state, _replanned(state, item))
-    state.members = dict(sorted(members.items(), key=lambda entry: (entry[1].wave, entry[0])))
+    state.members = members
+    state.sort()
     return obstacle
 
 
@@ -126,6 +102,13 @@ def _follow(state: MigrationState) -> None:
             state.put(changed(member, state=State.PINNED, message="", order=None, started_at=None))
         else:
             state.put(followed(member, view, state.snapshot, observed.now))
+
+
+def _follow_the_late(state: MigrationState) -> None:
+    """One that was deleted in mid-rollout may be restored after the migration has ended."""
+    for member in state.members_in(State.MOVING, State.RETURNING):
+        if (view := state.view_of(member)) and view.deployment.metadata.uid == member.uid:
+            state.put(followed(member, view, state.snapshot, state.observed.now))
 
 
 def _is_pinned_before_its_order(member: Member, view: DeploymentView) -> bool:

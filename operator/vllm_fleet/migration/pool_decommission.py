@@ -6,8 +6,7 @@ from collections.abc import Collection, Sequence
 from vllm_fleet.api.findings import Verdict
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import Course, Member, OldPool, PoolState, State
-from vllm_fleet.api.status import Phase
-from vllm_fleet.migration.cordons import closed_pools, former_pools
+from vllm_fleet.migration.cordons import closed_pools, pools_returned_to
 from vllm_fleet.migration.reservations import Reservations
 from vllm_fleet.migration.scheduling import reason_to_stay
 from vllm_fleet.migration.snapshot import ClusterSnapshot, named
@@ -96,10 +95,8 @@ def _returns(
     """By pool, who is going back there: by itself, or in any migration's undo."""
     returns: dict[str, set[str]] = defaultdict(set)
     for view in snapshot.deployments.values():
-        status = view.deployment.status
-        if status.target and status.phase is not Phase.ROLLED_BACK:
-            for pool in former_pools(view.deployment, status.target.revision):
-                returns[pool].add(named(view.key))
+        for pool in pools_returned_to(view.deployment):
+            returns[pool].add(named(view.key))
     for members, course in migrations:
         for member in members:
             mover = snapshot.deployments.get(member.key)

@@ -43,6 +43,7 @@ class MigrationState:
         self.snapshot = observed.snapshot
         self.spec = observed.migration.spec
         self.members: dict[Key, Member] = {m.key: restored(m, self.view_of(m)) for m in status.deployments}
+        self.deleted = list(status.deleted)
         self.course = status.course
         self.pause = status.pause
         self.last_command = status.last_command
@@ -57,6 +58,10 @@ class MigrationState:
 
     def put(self, member: Member) -> None:
         self.members[member.key] = member
+
+    def sort(self) -> None:
+        """Into the order in which they move."""
+        self.members = dict(sorted(self.members.items(), key=lambda entry: (entry[1].wave, entry[0])))
 
     @property
     def is_paused(self) -> bool:

@@ -12,6 +12,7 @@ from vllm_fleet.api.migration_status import (
     PoolState,
     State,
 )
+from vllm_fleet.migration.deletions import still_deleted
 from vllm_fleet.migration.health import assess
 from vllm_fleet.migration.plan import unmatched
 from vllm_fleet.migration.pool_decommission import old_pools
@@ -61,6 +62,7 @@ def next_status(
         course=state.course,
         pause=state.pause,
         deployments=[concealed(member, state.snapshot) for member in members],
+        deleted=still_deleted(state),
         old_pools=old_pools(
             observed.migration,
             members,

@@ -47,7 +47,7 @@ def start_blocker(state: RolloutState, wanted: RevisionState) -> Health | None:
     observed = state.observed
     if cause := no_eligible_node(wanted.resolved) or _shortfall(state, wanted):
         if pool := observed.reopening_pool:
-            message = f"Waiting for a CUDAMigration to uncordon the pool {pool}."
+            message = f"Waiting for a CUDAMigration's cordon on the pool {pool} to be lifted."
             return Health(Phase.PROGRESSING, Code.AWAITING_UNCORDON, message)
         return Health.because(Phase.BLOCKED, cause)
     if state.stable and observed.spec.rollout.paused:

@@ -206,8 +206,10 @@ class DeploymentObserver:
         return direction_for(self._cluster.view_of(self._deployment), migrations) if migrations else None
 
     def _reopening_pool(self, wanted: Revision) -> str | None:
-        cluster = self._cluster
-        return reopening_pool(self._deployment, wanted.hash, cluster.fleet, cluster.migrations.values())
+        cluster, migrations = self._cluster, self._cluster.migrations.values()
+        return reopening_pool(
+            self._deployment, wanted.hash, cluster.fleet, migrations, may_open_abandoned=cluster.may_uncordon
+        )
 
     def _with_model(self, draft: Revision) -> tuple[Revision, HubAnswer]:
         """The hub has no say over a revision that has run, which includes one that `undo` recalls."""

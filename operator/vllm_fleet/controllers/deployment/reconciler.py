@@ -56,6 +56,7 @@ class DeploymentState:
     checks: RunningChecks | None = None
     refused_write: Finding | None = None
     first_status_due: float | None = None
+    revisions_read_for: str | None = None
 
 
 class Reconciler:
@@ -106,6 +107,12 @@ class Reconciler:
 
     async def _converge(self, key: Key, deployment: VLLMDeployment) -> float | None:
         state = self._states[key] = self._states.get(key) or self._new_state()
+        state.writer.is_owner_confirmed = False
+
+        if deployment.status.phase is None and state.revisions_read_for != deployment.metadata.uid:
+            # Only its checkpoint tells a restore from a first install, which would skip every check.
+            await self._cluster.read_revisions(key)
+            state.revisions_read_for = deployment.metadata.uid
 
         # Observe: the caches, what the API server would refuse, and what background jobs have found.
         observer = DeploymentObserver(
@@ -134,6 +141,7 @@ class Reconciler:
         await applier.record_revisions()
         status = await state.redactor.applied_to(decision.status, observed)
         await self._publish(deployment, status)
+        state.writer.is_owner_confirmed = status != deployment.status
 
         # Apply. Events come last, since pods and traffic should not wait for them.
         try:

@@ -31,6 +31,8 @@ class Writer:
     def __init__(self, kube: Kube, cluster: ClusterCache) -> None:
         self._kube = kube
         self._cluster = cluster
+        self.is_owner_confirmed = False
+        """Whether this reconcile has written the status, which shows that the owner is not being deleted."""
         # What the server made of our last apply. Without it, we would fight a mutating webhook for ever.
         self._accepted: dict[tuple[str, str], tuple[str, int]] = {}
 
@@ -70,7 +72,8 @@ class Writer:
             return  # We are woken when it has gone.
         # The garbage collector may have taken it, or set it free, for an owner whose end we have yet to see.
         has_gone = live is None and (kind, name) in self._accepted
-        if has_gone or (live and live.owner_uid is None):
+        may_be_orphan = live and (live.owner_uid is None or not (dry_run or self.is_owner_confirmed))
+        if has_gone or may_be_orphan:
             await self._require(owner)
         if live and (repair := self._repair(live, manifest.get("spec", {}))):
             if dry_run:

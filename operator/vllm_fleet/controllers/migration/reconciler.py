@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from vllm_fleet.api.codes import Code
+from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.clients.kube.client import Kube
@@ -20,6 +21,7 @@ from vllm_fleet.clients.registry.resolver import ImageResolver
 from vllm_fleet.controllers.cluster_cache import ClusterCache
 from vllm_fleet.controllers.migration.writer import MigrationWriter
 from vllm_fleet.migration.checkpoint import with_restored_status
+from vllm_fleet.migration.cordons import abandoned_pools, pools_returned_to
 from vllm_fleet.migration.direction import oldest_first
 from vllm_fleet.migration.machine import decide
 from vllm_fleet.migration.plan import (
@@ -62,6 +64,7 @@ class MigrationReconciler:
             self._planning_seconds = 0
             names = [each.metadata.name for each in oldest_first(self._cluster.migrations.values())]
             delays = [await watchdog.watched(self._attempt)(name) for name in names]
+            delays.append(await self._open_abandoned_pools())
             await asyncio.sleep(SETTLING_SECONDS + self._planning_seconds * REST_FACTOR)
             await wait_for_event(outdated, min(filter(None, delays), default=None))
 
@@ -76,6 +79,21 @@ class MigrationReconciler:
                 "The migration %s failed: %s", name, error, exc_info=not isinstance(error, KubeError)
             )
             return RETRY_SECONDS if isinstance(error, KubeError) else RECHECK_SECONDS
+
+    async def _open_abandoned_pools(self) -> float | None:
+        """For a deployment that returns to one. The migration that would have done so is gone."""
+        cluster = self._cluster
+        if self._kube.scope:  # It sees no migrations, so every cordon would look abandoned.
+            return None
+        due = abandoned_pools(cluster.fleet, cluster.migrations.values())
+        readable = (each for each in cluster.deployments.values() if isinstance(each, VLLMDeployment))
+        due &= {pool for each in readable for pool in pools_returned_to(each)} if due else set()
+        try:
+            cluster.set_may_uncordon(await self._writer.uncordon(sorted(due)))
+        except KubeError as error:
+            logger.warning("Cannot uncordon %s, will retry: %s", ", ".join(sorted(due)), error)
+            return RETRY_SECONDS
+        return None if cluster.may_uncordon else RECHECK_SECONDS
 
     async def reconcile(self, name: str) -> float | None:
         """Returns the seconds after which to run again even if nothing changes."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -14,7 +14,6 @@ from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.migration_status import (
     Member,
     MigrationStatus,
-    OldPool,
     PoolState,
 )
 from vllm_fleet.api.names import API_VERSION, CORDON_ANNOTATION, MIGRATION_MANAGER
@@ -141,12 +140,22 @@ class MigrationWriter:
         outcomes.may_not_cordon = False
         for pool in due:
             try:
-                await self._set_cordon(migration.metadata.name, pool)
+                closes = pool.state is PoolState.CORDONING
+                await self._set_cordon(pool.name, by=migration.metadata.name if closes else None)
                 outcomes.node_work_done.add((pool.name, pool.state))
             except Forbidden:
                 outcomes.may_not_cordon = True
         if known != (outcomes.node_work_done, outcomes.may_not_cordon):
             self._cluster.migrations_outdated.set()
+
+    async def uncordon(self, pools: Iterable[str]) -> bool:
+        """Returns whether the operator may."""
+        try:
+            for pool in pools:
+                await self._set_cordon(pool, by=None)
+        except Forbidden:
+            return False
+        return True
 
     async def _deliver(self, migration: CUDAMigration, member: Member, outcomes: _Outcomes) -> None:
         deployment = self._cluster.deployments.get(member.key)
@@ -181,28 +190,25 @@ class MigrationWriter:
         outcomes.refused[member.key] = (finding, self._clock() + REFUSAL_SECONDS)
         self._cluster.migrations_outdated.set()
 
-    async def _set_cordon(self, migration: str, pool: OldPool) -> None:
+    async def _set_cordon(self, pool: str, by: str | None) -> None:
         """A node that somebody else has cordoned gets no mark, and so stays cordoned after an undo."""
-        closes, classes = pool.state is PoolState.CORDONING, self._cluster.fleet.classes
+        classes = self._cluster.fleet.classes
         # Another migration that still holds the pool opens it itself. One that is gone cannot.
         holders = {
             other.metadata.name
             for other in self._cluster.migrations.values()
             for held in other.status.old_pools
-            if held.name == pool.name and held.state in (PoolState.CORDONING, PoolState.CORDONED)
+            if held.name == pool and held.state in (PoolState.CORDONING, PoolState.CORDONED)
         }
-        for name in [
-            name for each, nodes in classes.items() if each.pool.name == pool.name for name in nodes
-        ]:
+        for name in [name for each, nodes in classes.items() if each.pool.name == pool for name in nodes]:
             if (node := await self._kube.get(NODES, name)) is None:
                 continue
             is_ours = (node["metadata"].get("annotations") or {}).get(CORDON_ANNOTATION) not in (
                 None,
                 *holders,
             )
-            if (not node["spec"].get("unschedulable")) if closes else is_ours:
-                patch = _cordon(node, migration if closes else None)
-                await self._kube.patch(NODES, name, None, patch, manager=MIGRATION_MANAGER)
+            if (not node["spec"].get("unschedulable")) if by else is_ours:
+                await self._kube.patch(NODES, name, None, _cordon(node, by), manager=MIGRATION_MANAGER)
 
 
 def _cordon(node: Manifest, by: str | None) -> Manifest:
