@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 PROPAGATION = 3
 DRAIN = {"propagation": f"{PROPAGATION}s", "timeout": "10m"}
 # In the order in which Velero restores them.
-KINDS = ("Pod", "ReplicaSet", "ControllerRevision", "PodDisruptionBudget", "Service", "VLLMDeployment")
+KINDS = ("Pod", "ReplicaSet", "Service", "ControllerRevision", "PodDisruptionBudget", "VLLMDeployment")
 KEPT = ("name", "namespace", "labels", "annotations")
 
 
