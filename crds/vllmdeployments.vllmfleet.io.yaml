@@ -606,7 +606,8 @@ spec:
                     - message: must be a duration such as 90s, 30m or 1h30m
                       rule: self.matches(r'^((([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)){1,4})$')
                   timeout:
-                    description: 'How long after that a stopping pod may finish its requests. Default: 10m.'
+                    description: 'How long after that a stopping pod may finish its requests. Default: 1h, or traffic.gateway.timeout
+                      if that is longer.'
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:

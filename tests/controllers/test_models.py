@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.clients.hub.mock import COMMIT, TOKEN, serving
-from tests.manifests.samples import spec
+from tests.manifests.samples import in_container, spec
 from vllm_fleet.api.deployment import Metadata
 from vllm_fleet.clients.hub.client import HubClient
 from vllm_fleet.controllers.deployment import models
@@ -12,6 +12,18 @@ from vllm_fleet.manifests.pod import pod_template, vllm_container
 from vllm_fleet.manifests.revision import Revision, controller_revision, read_revision
 
 OWNER = Metadata(name="chat")
+
+
+class ConfigMaps:
+    async def get(self, _kind, name, _namespace):
+        maps = {"plain": {"TZ": "UTC"}, "token": {"HF_TOKEN": TOKEN}, "offline": {"OFFLINE": "1"}}
+        maps |= {"mirror": {"HF_ENDPOINT": "https://hub.example.com", "HF_TOKEN": TOKEN}}
+        return {"data": maps[name]} if name in maps else None
+
+
+def with_env_from(name, prefix="", **options):
+    source = {"prefix": prefix, "configMapRef": {"name": name, **options}}
+    return Revision(spec(podTemplate=in_container(envFrom=[source])))
 
 
 @pytest.fixture
@@ -25,7 +37,7 @@ async def consult(hub):
     woken = asyncio.Event()
     jobs = Jobs(lambda _: woken.set())
     async with HubClient() as client:
-        adviser = models.Models(None, client, jobs)
+        adviser = models.Models(ConfigMaps(), client, jobs)
 
         async def until_answered(draft, *kept):
             while (outcome := adviser.consult(OWNER, draft, kept))[1] is None:
@@ -71,4 +83,28 @@ async def test_a_slow_hub_is_not_waited_for(hub, consult, monkeypatch):
 async def test_going_offline_keeps_the_commit_that_filled_the_cache(hub, consult, variable, commit):
     draft = Revision(spec(env=[{"name": variable, "value": "1"}]))
     pinned, answer = await consult(draft, Revision(spec(), commit=COMMIT))
+    assert (pinned.commit, answer.code, hub.requests) == (commit, "ModelNotChecked", [])
+
+
+@pytest.mark.parametrize("draft", [with_env_from("plain"), with_env_from("absent", optional=True)])
+async def test_a_pod_with_env_from_is_checked_and_pinned(consult, draft):
+    pinned, answer = await consult(draft)
+    assert (pinned.commit, answer.heads) == (COMMIT, 28)
+
+
+async def test_a_token_from_env_from_opens_a_gated_model(hub, consult):
+    hub.gated = True
+    assert (await consult(with_env_from("token")))[0].commit == COMMIT
+
+
+@pytest.mark.parametrize(
+    ("draft", "commit"),
+    [
+        (with_env_from("mirror"), None),
+        (with_env_from("offline", "HF_HUB_"), "a"),
+        (with_env_from("absent"), "a"),
+    ],
+)
+async def test_our_hub_is_not_asked_if_env_from_may_lead_elsewhere(hub, consult, draft, commit):
+    pinned, answer = await consult(draft, Revision(spec(), commit="a"))
     assert (pinned.commit, answer.code, hub.requests) == (commit, "ModelNotChecked", [])

@@ -28,10 +28,11 @@ class Pod(PodFiles):
     def connect(self, engine):
         return self._stack.enter_context(closing(HTTPConnection(engine.url.partition("//")[2], timeout=30)))
 
-    def stop(self, engine, limit=600, **env):
+    def stop(self, engine, limit=600, proxies=(), **env):
         """Starts the preStop hook."""
         hook = self.container["lifecycle"]["preStop"]["exec"]["command"][1:-2]
-        command = [sys.executable, *hook, engine.url.rpartition(":")[2], str(limit)]
+        ports = ",".join([engine.url.rpartition(":")[2], *map(str, proxies)])
+        command = [sys.executable, *hook, ports, str(limit)]
         process = self._stack.enter_context(subprocess.Popen(command, env={"PYTHONPATH": self.files, **env}))
         self._stack.callback(process.kill)
         return process

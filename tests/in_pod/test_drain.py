@@ -1,5 +1,6 @@
 import json
 import shutil
+import socket
 import subprocess
 import time
 
@@ -132,3 +133,42 @@ vllm:num_requests_waiting 4
 vllm:num_requests_waiting_by_reason{reason="capacity"} 100.0
 """
     assert hook.running_and_waiting(page) == 7
+
+
+def test_a_client_that_a_proxy_keeps_connected_is_served_until_it_leaves(pod):
+    engine = pod.serve()
+    (pod.files / "traffic").write_text("warm")
+    pod.configure(propagation=1)
+    with socket.create_server(("127.0.0.1", 0)) as proxy, socket.create_connection(proxy.getsockname()):
+        stopping = pod.stop(engine, proxies=[proxy.getsockname()[1]])
+        for _ in range(2):
+            assert closes(pod.connect(engine))
+            with pytest.raises(subprocess.TimeoutExpired):
+                stopping.wait(1.5)
+    assert stopping.wait(30) == 0
+
+
+@pytest.mark.parametrize(
+    ("pages", "is_stuck"),
+    [
+        ([b"vllm:generation_tokens_total 5"] * 3, True),
+        ([b""] * 3, True),
+        ([b"vllm:generation_tokens_total %d" % n for n in (5, 6, 6)], False),
+        ([b'vllm:prompt_tokens_total{engine="0"} %d' % n for n in (5, 5, 6)], False),
+        ([b"process_open_fds 5"] * 3, False),
+    ],
+)
+def test_an_engine_that_makes_no_token_for_ten_minutes_is_not_waited_for(pages, is_stuck):
+    progress = hook.Progress(0)
+    verdicts = [progress.is_stuck(page, now) for page, now in zip(pages, (0, 599, 601), strict=True)]
+    assert verdicts == [False, False, is_stuck]
+
+
+@pytest.mark.parametrize(
+    ("command", "caught", "ignores"),
+    [("vllm\0serve\0m", "0002", True), ("vllm\0serve\0m", "4002", False), ("/pause", "0000", False)],
+)
+def test_a_server_that_is_still_importing_would_miss_its_sigterm(tmp_path, command, caught, ignores):
+    (tmp_path / "cmdline").write_text(command)
+    (tmp_path / "status").write_text(f"SigIgn:\t0000000000001000\nSigCgt:\t000000000000{caught}\n")
+    assert hook.would_miss_sigterm(tmp_path) == ignores

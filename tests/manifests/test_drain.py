@@ -5,10 +5,11 @@ import sys
 import pytest
 
 from tests.manifests.samples import in_container, spec, template
+from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.findings import Refusal
 from vllm_fleet.api.names import COPY_ANNOTATION, REQUEST_LOG_ANNOTATION
 from vllm_fleet.api.rollout import DrainOptions
-from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, POD_VOLUME, copy_setting, with_drain
+from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, POD_VOLUME, copy_setting, drain_of, with_drain
 from vllm_fleet.manifests.pod import pod_template
 from vllm_fleet.manifests.revision import ImagePin, Revision
 
@@ -33,10 +34,13 @@ def container(**fields):
     return drained(**fields)["spec"]["containers"][0]
 
 
-@pytest.mark.parametrize(("theirs", "grace"), [(None, 630), (5, 630), (3600, 3600)])
+@pytest.mark.parametrize(("theirs", "grace"), [(None, 3630), (5, 3630), (7200, 7200)])
 def test_the_grace_period_covers_the_drain_and_bounds_the_hook(theirs, grace):
     pod = drained(podTemplate={"spec": {"terminationGracePeriodSeconds": theirs}})
-    assert json.loads(pod["metadata"]["annotations"][DRAIN_ANNOTATION]) == {"propagation": 15, "timeout": 600}
+    assert json.loads(pod["metadata"]["annotations"][DRAIN_ANNOTATION]) == {
+        "propagation": 15,
+        "timeout": 3600,
+    }
     assert pod["spec"]["terminationGracePeriodSeconds"] == grace
     assert pod["spec"]["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][-1] == str(grace - 15)
 
@@ -154,4 +158,14 @@ def test_a_pod_template_cannot_ask_for_copies():
 
 
 def test_the_code_that_every_pod_carries_stays_small():
-    assert sum(map(len, drained()["metadata"]["annotations"].values())) < 22_500
+    assert sum(map(len, drained()["metadata"]["annotations"].values())) < 23_500
+
+
+@pytest.mark.parametrize(
+    ("gateway", "drain", "timeout"),
+    [({}, {}, "1h"), ({"timeout": "3h"}, {}, "3h"), ({"timeout": "3h"}, {"timeout": "5m"}, "5m")],
+)
+def test_by_default_the_drain_outlasts_any_request_that_the_route_allows(gateway, drain, timeout):
+    traffic = {"gateway": {"parentRefs": [{"name": "gateway"}], **gateway}}
+    fields = {"image": "vllm:1", "model": {"name": "m"}, "traffic": traffic, "drain": drain}
+    assert drain_of(Spec.model_validate(fields)).timeout == timeout

@@ -81,12 +81,39 @@ def test_a_port_that_vllms_container_cannot_declare_twice_stays(port):
     assert (len(result["containers"][0]["ports"]), result["initContainers"][0]["ports"]) == (1, [port])
 
 
-def test_a_sidecar_whose_hook_may_wait_for_vllm_starts_beside_it_and_sleeps_through_the_drain():
-    [_, sidecar] = pod(PROXY | {"lifecycle": {"postStart": HOOK}, "livenessProbe": HEALTH})["containers"]
-    assert sidecar["lifecycle"] == {"postStart": HOOK, "preStop": {"sleep": {"seconds": 615}}}
+@pytest.mark.parametrize(("ports", "sleep"), [([AUTH], 3615), ([], 615)])
+def test_a_sidecar_whose_hook_may_wait_for_vllm_starts_beside_it_and_sleeps_through_the_drain(ports, sleep):
+    proxy = PROXY | {"lifecycle": {"postStart": HOOK}, "livenessProbe": HEALTH, "ports": ports}
+    [_, sidecar] = pod(proxy)["containers"]
+    assert sidecar["lifecycle"] == {"postStart": HOOK, "preStop": {"sleep": {"seconds": sleep}}}
     assert sidecar["livenessProbe"]["terminationGracePeriodSeconds"] == 30
 
 
 def test_a_sidecar_with_both_hooks_is_left_alone():
     proxy = PROXY | {"lifecycle": {"postStart": HOOK, "preStop": HOOK}}
     assert pod(proxy)["containers"][1] == proxy
+
+
+ISTIO = {"sidecar.istio.io/nativeSidecar": "true"}
+LINKERD = {f"config.{stage}.linkerd.io/proxy-enable-native-sidecar": "true" for stage in ("alpha", "beta")}
+WAIT = "config.alpha.linkerd.io/proxy-wait-before-exit-seconds"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ({}, ISTIO | LINKERD | {WAIT: "0"}),
+        ({WAIT: "60"}, ISTIO),
+        ({"config.linkerd.io/proxy-enable-native-sidecar": "false"}, ISTIO),
+        ({"sidecar.istio.io/nativeSidecar": "false"}, LINKERD | {WAIT: "0"}),
+    ],
+)
+def test_a_mesh_is_asked_for_a_native_sidecar_unless_the_user_has_chosen(theirs, ours):
+    fields = {"podTemplate": {"metadata": {"annotations": theirs}}}
+    metadata = with_drain(template(**fields), DrainOptions(), Revision(spec(**fields)))["metadata"]
+    assert {k: v for k, v in metadata["annotations"].items() if "vllmfleet" not in k} == theirs | ours
+
+
+def test_the_hook_learns_where_a_proxy_may_listen():
+    hook = pod(PROXY | {"ports": [AUTH]})["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    assert hook[-2] == "8000,4143,4180"

@@ -75,3 +75,8 @@ def test_the_compile_cache_is_kept_for_each_build():
     assert root().startswith("/model-cache/")
     assert root() == root(engine={"maxModelLen": 1024})
     assert len({root(), root(digest="sha256:" + "cd" * 32), root(placement={"pools": ["l4"]})}) == 3
+
+
+def test_a_meshs_proxy_does_not_keep_the_job_from_completing():
+    annotations = prefetch_job(OWNER, plan(), None)["spec"]["template"]["metadata"]["annotations"]
+    assert annotations["sidecar.istio.io/nativeSidecar"] == "true"

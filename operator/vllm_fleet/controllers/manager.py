@@ -23,6 +23,7 @@ from vllm_fleet.clients.registry.resolver import ImageResolver, read_pull_secret
 from vllm_fleet.cluster.records import Key
 from vllm_fleet.controllers.audit import AuditLoop
 from vllm_fleet.controllers.cluster_cache import ClusterCache
+from vllm_fleet.controllers.deployment.models import HUB_TIMEOUT_SECONDS
 from vllm_fleet.controllers.leader_tasks import LeaderTasks
 from vllm_fleet.controllers.metrics import Metrics
 
@@ -45,7 +46,7 @@ async def run(
         _leadership(kube, lease_config) as leadership,
         RegistryClient() as registry,
         aclosing(ImageResolver(registry, partial(read_pull_secrets, kube))) as images,
-        HubClient() as hub,
+        HubClient(HUB_TIMEOUT_SECONDS) as hub,
         # For the pods, which no proxy should stand before.
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session,
         health_endpoints(health_port, ready.is_set, metrics.registry, watchdog.problem),

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from vllm_fleet.api.base import Manifest, seconds
+from vllm_fleet.api.deployment import Spec
 from vllm_fleet.api.names import (
     ACCESS_ANNOTATION,
     CONTAINER,
@@ -21,7 +22,7 @@ from vllm_fleet.manifests.pod import literal, vllm_container
 from vllm_fleet.manifests.pod_code import PACKAGE, package_source
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.manifests.rust_front_end import uses_rust_front_end, without_keep_alive
-from vllm_fleet.manifests.sidecars import with_lasting_sidecars
+from vllm_fleet.manifests.sidecars import mesh_annotations, proxy_ports, with_lasting_sidecars
 
 DRAIN_ANNOTATION = f"{GROUP}/drain"
 DRAIN_PATH = "/vllm-fleet"
@@ -34,6 +35,14 @@ _MIDDLEWARE = ("drain.middleware.Drain", "request_log.middleware.RequestLog")
 _THEIR_PYTHONPATH = "VLLMFLEET_PYTHONPATH"
 _SHUTDOWN_SECONDS = 15  # Between SIGTERM and SIGKILL.
 _UNHEALTHY_GRACE_SECONDS = 30
+
+
+def drain_of(spec: Spec) -> DrainOptions:
+    """Unless the user says otherwise, it outlasts any request that our route allows."""
+    drain, gateway = spec.drain, spec.traffic.gateway
+    if gateway is None or "timeout" in drain.model_fields_set:
+        return drain
+    return drain.model_copy(update={"timeout": max(drain.timeout, gateway.timeout, key=seconds)})
 
 
 def drain_settings(drain: DrainOptions) -> str:
@@ -54,6 +63,7 @@ def with_drain(template: Manifest, drain: DrainOptions, revision: Revision) -> M
     grace = max(needed, template["spec"].get("terminationGracePeriodSeconds", 0))
     container = vllm_container(template)
     annotations = {DRAIN_ANNOTATION: drain_settings(drain), _CODE_ANNOTATION: package_source()}
+    annotations |= mesh_annotations(template)
     if uses_rust_front_end(container, revision):
         container = without_keep_alive(container)
         patch = {"command": container["command"]}
@@ -68,7 +78,7 @@ def with_drain(template: Manifest, drain: DrainOptions, revision: Revision) -> M
             "spec": {
                 "terminationGracePeriodSeconds": grace,
                 "volumes": _volumes(),
-                "containers": [_container_patch(container, revision, grace) | patch],
+                "containers": [_container_patch(container, revision, grace, proxy_ports(template)) | patch],
             },
         },
     )
@@ -101,8 +111,9 @@ def _volumes() -> list[Manifest]:
     ]
 
 
-def _container_patch(container: Manifest, revision: Revision, grace: int) -> Manifest:
-    hook = ["python3", "-S", "-m", f"{PACKAGE}.drain.hook", str(PORT), str(grace - _SHUTDOWN_SECONDS)]
+def _container_patch(container: Manifest, revision: Revision, grace: int, proxies: list[int]) -> Manifest:
+    ports = ",".join(map(str, (PORT, *proxies)))
+    hook = ["python3", "-S", "-m", f"{PACKAGE}.drain.hook", ports, str(grace - _SHUTDOWN_SECONDS)]
     # The hook runs before a failed probe's restart too, and a hung server's requests never finish.
     probes: Manifest = {
         name: {"terminationGracePeriodSeconds": _UNHEALTHY_GRACE_SECONDS} | container[name]

@@ -1,11 +1,42 @@
 """Keeps a pod's other containers running until vLLM has drained, whatever their images hold."""
 
 from vllm_fleet.api.base import Manifest
-from vllm_fleet.api.names import CONTAINER
+from vllm_fleet.api.names import CONTAINER, PORT
 from vllm_fleet.manifests.pod import vllm_container
-from vllm_fleet.manifests.ports import Target, is_native_sidecar, protocol_of, with_probe_ports
+from vllm_fleet.manifests.ports import (
+    Target,
+    is_native_sidecar,
+    protocol_of,
+    running_containers,
+    with_probe_ports,
+)
 
 _DEFAULT_GRACE_SECONDS = 30
+# A sleep holds the pod's GPUs, so the whole drain is too long for a sidecar that carries no requests.
+_PORTLESS_SLEEP_SECONDS = 615
+
+_ISTIO = {"sidecar.istio.io/nativeSidecar": "true"}
+_LINKERD = {
+    "config.alpha.linkerd.io/proxy-enable-native-sidecar": "true",
+    "config.beta.linkerd.io/proxy-enable-native-sidecar": "true",
+    # Its injector refuses a native sidecar that would also wait, as the namespace may ask.
+    "config.alpha.linkerd.io/proxy-wait-before-exit-seconds": "0",
+}
+_LINKERD_INBOUND_PORT = 4143
+
+
+def mesh_annotations(template: Manifest) -> dict[str, str]:
+    """Ask a mesh for a native sidecar, unless the user has chosen. They mean nothing without the mesh."""
+    theirs = {key.rpartition("/")[2] for key in template["metadata"].get("annotations") or ()}
+    meshes = (mesh for mesh in (_ISTIO, _LINKERD) if theirs.isdisjoint(key.split("/")[1] for key in mesh))
+    return {key: value for mesh in meshes for key, value in mesh.items()}
+
+
+def proxy_ports(template: Manifest) -> list[int]:
+    """Where a client may be connected to a proxy in the pod. Istio's closes its own as the pod stops."""
+    ports = (port for each in running_containers(template["spec"]) for port in each.get("ports") or ())
+    numbers = (port.get("containerPort") for port in ports if protocol_of(port) == "TCP")
+    return sorted({_LINKERD_INBOUND_PORT, *(each for each in numbers if isinstance(each, int))} - {PORT})
 
 
 def with_lasting_sidecars(template: Manifest, drain_seconds: int, *, may_be_native: bool) -> Manifest:
@@ -14,9 +45,11 @@ def with_lasting_sidecars(template: Manifest, drain_seconds: int, *, may_be_nati
     others = [each for each in pod["containers"] if each["name"] != CONTAINER]
     native = [each for each in others if may_be_native and _can_start_first(each)]
     init = [*pod.get("initContainers", ()), *map(_native, native)]
-    staying = [_sleeping(each, drain_seconds) for each in others if each not in native]
     vllm = vllm_container(template)
     ports = list(vllm.get("ports", ()))
+    # vLLM's container may declare a port on a proxy's behalf.
+    portless = drain_seconds if len(ports) > 1 else min(drain_seconds, _PORTLESS_SLEEP_SECONDS)
+    staying = [_sleeping(c, drain_seconds if c.get("ports") else portless) for c in others if c not in native]
     init = [_hand_over_ports(each, ports) if is_native_sidecar(each) else each for each in init]
     containers = {"containers": [vllm | {"ports": ports}, *staying]}
     return template | {"spec": pod | containers | ({"initContainers": init} if init else {})}

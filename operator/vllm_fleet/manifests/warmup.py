@@ -15,6 +15,7 @@ from vllm_fleet.manifests.metadata import child_name, fingerprint, owned
 from vllm_fleet.manifests.pod import in_pod_source, literal, vllm_container
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.manifests.revision import Revision
+from vllm_fleet.manifests.sidecars import mesh_annotations
 
 # The pod's only label. With a serving pod's, a Service, budget or autoscaler could select it.
 PREFETCH_LABEL = f"{GROUP}/prefetch"
@@ -56,7 +57,8 @@ def prefetch_job(owner: Metadata, resolved: ResolvedRevision, node: str | None) 
     """A Job's template is immutable and a revision's is not, so create this once and never update it."""
     revision = resolved.revision
     suffix = f"{revision.hash}-fetch" + (f"-{fingerprint(node, 8)}" if node else "")
-    annotations = resolved.template["metadata"]["annotations"]
+    # A mesh's proxy that is no native sidecar never exits, so the Job would not complete.
+    annotations = resolved.template["metadata"]["annotations"] | mesh_annotations(resolved.template)
     metadata = owned(owner, child_name(owner.name, suffix), revision.hash)
     return {
         "apiVersion": "batch/v1",

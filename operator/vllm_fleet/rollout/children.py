@@ -15,7 +15,7 @@ from vllm_fleet.api.names import (
     SAFE_TO_EVICT_ANNOTATION,
 )
 from vllm_fleet.cluster.pods import PodInfo
-from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, drain_settings
+from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, drain_of, drain_settings
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import TrafficState, traffic_metadata
 from vllm_fleet.manifests.revision import controller_revision
@@ -63,7 +63,7 @@ def pod_patches(
     observed: RolloutInput, decision: Decision, now: Callable[[], datetime]
 ) -> Iterator[PodPatch]:
     """Those that gain traffic come first."""
-    drain = drain_settings(observed.spec.drain)
+    drain = drain_settings(drain_of(observed.spec))
     states = [
         (replica.leader, desired.traffic[replica.name], desired)
         for name, desired in decision.revisions.items()

@@ -128,7 +128,7 @@ def spellings(content: bytes) -> set[str]:
 
 
 class KnownSecrets:
-    """Hides values that are known, also where a message has encoded one, cut it short or changed its spaces."""
+    """Hides values that are known, also where a message has encoded, cut or respaced one."""
 
     def __init__(self, secrets: Iterable[str], public: Iterable[str] = ()) -> None:
         """`public` are names that messages cannot do without, even if a secret repeats them."""

@@ -51,8 +51,8 @@ SETTING_NAME = re.compile(
 _SETTING_FLAG = re.compile(
     r"""(?x)
         ^--(?:allowed|cpu-offload|cudagraph|kv-cache|limit-mm|numa|offload|ssl-c\w+)\b
-      | ^--(?:.*[-_])?(?:algo|algorithm|cls|convert|ids|kwargs|patterns|plugin|priority|processors|seed|strategy
-          |threshold|traces|utilization)$
+      | ^--(?:.*[-_])?(?:algo|algorithm|cls|convert|ids|kwargs|patterns|plugin|priority|processors|seed
+          |strategy|threshold|traces|utilization)$
       | ^--[-\w]*(?:config|kwargs|overrides)\. | ^-(?:q|cc|ac|sc)\b
     """
 )

@@ -1,7 +1,8 @@
 """Where a pod gets its model, and what follows when that place does not tell us about it."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Self
 
@@ -14,6 +15,8 @@ TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
 _SWITCHES = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "VLLM_USE_MODELSCOPE")
+_WHICH_HUB = (*_SWITCHES, "HF_ENDPOINT")
+HUB_VARIABLES = (*_WHICH_HUB, *TOKEN_VARIABLES, "HF_TOKEN_PATH")
 _OFF = ("", "0", "false", "no", "off")
 # --revision is also the default for these, which may be other repositories, without our commit.
 _OTHER_REPOSITORIES = ("--tokenizer", "--hf-config-path")
@@ -63,6 +66,16 @@ class ModelRequest:
     def has_token(self) -> bool:
         named = any(name in (*TOKEN_VARIABLES, "HF_TOKEN_PATH") for name, _ in self.settings.env)
         return named or self.settings.has("--hf-token")
+
+    @property
+    def must_be_looked_up(self) -> bool:
+        """Whether a ConfigMap or a Secret has a say in which hub the pod uses."""
+        return self.has_unseen_env or any(v is None and name in _WHICH_HUB for name, v in self.settings.env)
+
+    def with_values(self, values: Mapping[str, str]) -> Self:
+        """`values` are all of HUB_VARIABLES that are set, from whichever source."""
+        env = dict(self.settings.env) | {k: v if k in _WHICH_HUB else None for k, v in values.items()}
+        return replace(self, settings=replace(self.settings, env=tuple(env.items())), has_unseen_env=False)
 
     def skipped(self, endpoint: str) -> Finding | None:
         """A note, if the hub at `endpoint` may not be where the pod gets its model."""

@@ -7,6 +7,7 @@ from typing import Any
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.clients.kube.client import Kube
 from vllm_fleet.clients.kube.resources import CONFIG_MAPS, SECRETS
+from vllm_fleet.manifests.references import required_references
 
 
 async def read_variable(kube: Kube, namespace: str, container: Manifest, name: str) -> str | None:
@@ -47,3 +48,11 @@ async def read_variables(
         return base64.b64decode(value).decode(errors="replace") if secret and value else value
 
     return {name: value for name in names if (value := await read(name)) is not None}
+
+
+async def has_its_sources(kube: Kube, namespace: str, container: Manifest) -> bool:
+    """Whether the ConfigMaps and Secrets exist without which it cannot start."""
+    for each in required_references({"containers": [container]}):
+        if await kube.get(SECRETS if each.kind == "Secret" else CONFIG_MAPS, each.name, namespace) is None:
+            return False
+    return True

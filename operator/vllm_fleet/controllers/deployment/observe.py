@@ -151,7 +151,7 @@ class DeploymentObserver:
         try:
             draft = draft_revision(self._deployment, kept, self._started)
             draft, registry_error = self._pinned(self._with_new_env(draft))
-            draft, hub_answer = self._with_model(draft)
+            draft, hub_answer = self._with_model(draft, now)
             has_run = draft.hash in self._started and draft.hash in self._kept
             if not awaits_registry(draft, registry_error, policy, has_run=has_run):
                 is_running = any(pod.ready for pod in self._pods(draft.hash))
@@ -211,9 +211,12 @@ class DeploymentObserver:
             self._deployment, wanted.hash, cluster.fleet, migrations, may_open_abandoned=cluster.may_uncordon
         )
 
-    def _with_model(self, draft: Revision) -> tuple[Revision, HubAnswer]:
-        """The hub has no say over a revision that has run, which includes one that `undo` recalls."""
+    def _with_model(self, draft: Revision, now: datetime) -> tuple[Revision, HubAnswer]:
+        """The hub cannot refuse a revision that has run, which includes one that `undo` recalls."""
         if draft.hash in self._started or draft.generation:
+            if not draft.commit and (pods := self._pods(draft.hash)):
+                age = now - datetime.fromisoformat(pods[0].created)
+                draft = self._models.pinned_late(self._owner, draft, age)
             return draft, ModelFacts()
         return self._models.consult(self._owner, draft, self._kept.values())
 

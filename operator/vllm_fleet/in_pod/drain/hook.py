@@ -1,5 +1,6 @@
-"""The preStop hook: `hook PORT LIMIT` holds SIGTERM back, for LIMIT seconds at most."""
+"""The preStop hook: `hook PORT[,PROXY...] LIMIT` holds SIGTERM back, for LIMIT seconds at most."""
 
+import math
 import os
 import re
 import sys
@@ -7,57 +8,100 @@ import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from signal import SIGTERM
 
 from . import shared
 
 _GAUGES = re.compile(rb"^vllm:num_requests_(?:running|waiting)(?:\{.*\})? +(\S+)", re.MULTILINE)
+_TOKENS = re.compile(rb"^vllm:(?:generation|prompt)_tokens_total\b.*", re.MULTILINE)
+_STUCK_SECONDS = 600
+_PAUSES = 6  # Times the propagation: 90 s by default, when Go's client drops an idle connection.
 _ESTABLISHED, _LISTENING = "01", "0A"
 _KEEP_ALIVE = "VLLM_HTTP_TIMEOUT_KEEP_ALIVE"
 
 
-def drain(port: int, limit: float) -> bool:
+def drain(port: int, proxies: list[int], limit: float) -> bool:
     """Returns whether every request finished."""
     shared.Flag("stopping").hold()
-    busy = shared.Flag("busy")
+    busy, started = shared.Flag("busy"), time.monotonic()
     if not busy.is_held() and not has_socket(port, _LISTENING):
+        while would_miss_sigterm(Path("/proc/1")) and time.monotonic() < started + limit:
+            time.sleep(0.2)
         return True  # Still loading, so it has no traffic to lose.
     propagation = min(shared.propagation(), limit)
-    deadline = time.monotonic() + min(propagation + shared.setting("timeout", limit), limit)
+    deadline = started + min(propagation + shared.setting("timeout", limit), limit)
     time.sleep(propagation)
+    progress, worked_at = Progress(time.monotonic()), -math.inf
     while True:
         # The slow check goes first, so that the others are fresh when we act on them.
-        working = engine_load(port) > 0 or busy.is_held()
+        metrics, now = read_metrics(port), time.monotonic()
+        # Some requests that run or queue outlive their HTTP call.
+        working = running_and_waiting(metrics) > 0 or busy.is_held()
         if os.environ.get(_KEEP_ALIVE) == "0":  # Each connection is then a request.
             working |= has_socket(port, _ESTABLISHED)
-        if not (working or may_be_reused(port, propagation)) or time.monotonic() >= deadline:
+        worked_at = now if working else worked_at
+        # A proxy may drop Connection: close, and its client then comes back after a pause.
+        quiet = min(now - worked_at, age(shared.KEPT_ALIVE), age(shared.CLOSED))
+        is_held = quiet < _PAUSES * propagation and any(has_socket(each, _ESTABLISHED) for each in proxies)
+        is_needed = working or is_held or may_be_reused(port, propagation)
+        if not is_needed or now >= deadline or progress.is_stuck(metrics, now):
             return not working
         time.sleep(0.2)
 
 
-def engine_load(port: int) -> float:
-    """Requests that run or queue, some of which outlive their HTTP call. 0 if vLLM does not say."""
+class Progress:
+    """A hung engine's requests never finish, and its GPUs may be what a rollback waits for."""
+
+    def __init__(self, now: float) -> None:
+        self._since = now
+        self._tokens: list[bytes] = []
+
+    def is_stuck(self, metrics: bytes, now: float) -> bool:
+        tokens = _TOKENS.findall(metrics)
+        if metrics and (not tokens or tokens != self._tokens):  # Without the counters, we cannot tell.
+            self._since, self._tokens = now, tokens
+        return now - self._since > _STUCK_SECONDS
+
+
+def would_miss_sigterm(process: Path) -> bool:
+    """PID 1 ignores it until it has a handler, which vLLM sets after its imports. It is sent only once."""
+    with suppress(OSError, IndexError):
+        caught = int(re.findall(r"SigCgt:\s*(\w+)", (process / "status").read_text())[0], 16)
+        return b"vllm\0serve\0" in (process / "cmdline").read_bytes() and not caught >> (SIGTERM - 1) & 1
+    return False
+
+
+def read_metrics(port: int) -> bytes:
+    """Empty if vLLM does not answer."""
     for host in ("127.0.0.1", "::1"):
         # http.client, unlike urllib, ignores proxies in the environment.
         server = HTTPConnection(host, port, timeout=2)
-        with suppress(OSError, HTTPException, ValueError), closing(server):
+        with suppress(OSError, HTTPException), closing(server):
             server.request("GET", "/metrics")
-            return running_and_waiting(server.getresponse().read())
-    return 0
+            return server.getresponse().read() or b"\n"
+    return b""
 
 
 def running_and_waiting(metrics: bytes) -> float:
-    return sum(map(float, _GAUGES.findall(metrics)))
+    with suppress(ValueError):
+        return sum(map(float, _GAUGES.findall(metrics)))
+    return 0
+
+
+def age(file: Path) -> float:
+    with suppress(OSError):
+        return time.time() - file.stat().st_mtime
+    return math.inf
 
 
 def may_be_reused(port: int, propagation: float) -> bool:
     """A stream that began before the drain promised keep-alive, and its client may take that up."""
     try:
-        idle = time.time() - shared.KEPT_ALIVE.stat().st_mtime
         keep_alive = float(os.environ.get(_KEEP_ALIVE, 5))
-    except (OSError, ValueError):
+    except ValueError:
         return False
     # Behind a cloud load balancer, keep-alive is often minutes: too long to hold a GPU.
-    return idle < min(keep_alive, max(propagation, 5)) and has_socket(port, _ESTABLISHED)
+    return age(shared.KEPT_ALIVE) < min(keep_alive, max(propagation, 5)) and has_socket(port, _ESTABLISHED)
 
 
 def has_socket(port: int, state: str) -> bool:
@@ -67,5 +111,7 @@ def has_socket(port: int, state: str) -> bool:
     return not tables or any(re.search(row, table, re.MULTILINE) for table in tables)
 
 
-if __name__ == "__main__" and not drain(int(sys.argv[1]), float(sys.argv[2])):
-    sys.exit("Requests were still running at drain.timeout")  # The kubelet posts an Event.
+if __name__ == "__main__":
+    own, *others = map(int, sys.argv[1].split(","))
+    if not drain(own, others, float(sys.argv[2])):
+        sys.exit("Requests were still running at drain.timeout, or were stuck")  # The kubelet posts an Event.

@@ -47,9 +47,8 @@ class Drain:
         try:
             await self._app(scope, receive, respond)
         finally:
-            if kept_alive:
-                with suppress(OSError):
-                    shared.KEPT_ALIVE.touch()
+            with suppress(OSError):
+                (shared.KEPT_ALIVE if kept_alive else shared.CLOSED).touch()
             self._count(-1)
 
     def _may_keep(self, first_seen: float) -> bool:

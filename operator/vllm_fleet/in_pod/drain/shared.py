@@ -38,6 +38,8 @@ class Flag:
 
 # Touched when a response leaves its connection open for another request.
 KEPT_ALIVE = RUN / "kept-alive"
+# Touched by any other response. A proxy may keep its own client's connection all the same.
+CLOSED = RUN / "closed"
 
 
 def is_stopping(directory: Path) -> bool:

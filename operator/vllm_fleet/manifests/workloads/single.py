@@ -7,7 +7,7 @@ from typing import TypeVar
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.names import MOVE_ON_CORDON_ANNOTATION
-from vllm_fleet.manifests.drain import with_drain
+from vllm_fleet.manifests.drain import drain_of, with_drain
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import (
     RECORD_ANNOTATION,
@@ -38,7 +38,7 @@ class SinglePod:
         self, deployment: VLLMDeployment, replicas: int, traffic: TrafficState, warm_nodes: Sequence[str] = ()
     ) -> Manifest:
         owner, revision = deployment.metadata, self._revision
-        template = with_drain(_preferring(self._template, warm_nodes), deployment.spec.drain, revision)
+        template = with_drain(_preferring(self._template, warm_nodes), drain_of(deployment.spec), revision)
         metadata = merge(traffic_metadata(traffic), {"annotations": {MOVE_ON_CORDON_ANNOTATION: "true"}})
         record = controller_revision(owner, revision)
         record["metadata"] = {"annotations": record["metadata"]["annotations"]}
