@@ -62,7 +62,11 @@ class Promises:
     def check_eviction(self, pod):
         """Of one that its budget lets go."""
         name, namespace = label(pod, DEPLOYMENT), pod["metadata"]["namespace"]
-        if not is_ready(pod) or not _floor(self._api.get("VLLMDeployment", name, namespace)["spec"]):
+        deployment = self._api.get("VLLMDeployment", name, namespace)
+        if deployment is None:  # It has yet to be restored.
+            return
+        self._deployments[deployment["metadata"]["uid"]].evicted.add(name_of(pod))
+        if not is_ready(pod) or not _floor(deployment["spec"]):
             return
         others = [p for p in self._api.list("Pod", namespace) if label(p, DEPLOYMENT) == name and p != pod]
         if serves(pod) and not self.unnoticed_losses:
@@ -91,6 +95,8 @@ class _Deployment:
 
     def __init__(self):
         self._specs, self._serving, self._weights = {}, {}, None
+        self.evicted = set()
+        """The rollout's floor does not bind a drain, which has its budget."""
 
     def check(self, deployment, nodes, unnoticed, pods, replica_sets, services, routes):
         self._asked = {label(each, REVISION): each["spec"]["replicas"] for each in replica_sets}
@@ -154,6 +160,7 @@ class _Deployment:
 
     def _capacity_comes_before_traffic(self, pods, withdrawn, weights):
         serving = len(self._serving) + self._unnoticed
+        withdrawn = [pod for pod in withdrawn if name_of(pod) not in self.evicted]
         if any(map(is_ready, withdrawn)) and not self._makes_way_for_a_rollback(pods, withdrawn):
             names = ", ".join(map(name_of, withdrawn))
             _require(serving >= self._floor, f"4: without {names}, {serving} serve of {self._floor} needed")
