@@ -1415,6 +1415,9 @@ spec:
                           stalledSeconds:
                             description: For how long a pod has now held requests without producing a token.
                             type: number
+                          stalledNode:
+                            description: That pod's node, unless pods on others stall too.
+                            type: string
                           waitingSeconds:
                             description: The queue's length, summed over time.
                             type: number
@@ -1860,6 +1863,9 @@ spec:
                           stalledSeconds:
                             description: For how long a pod has now held requests without producing a token.
                             type: number
+                          stalledNode:
+                            description: That pod's node, unless pods on others stall too.
+                            type: string
                           waitingSeconds:
                             description: The queue's length, summed over time.
                             type: number
@@ -2015,6 +2021,10 @@ spec:
                           areTooMany:
                             description: From when they surely exceed the limit, until they are back within it.
                             type: boolean
+                          doubtLeftSeconds:
+                            description: How much longer the latest such failure, or late or worse reply, keeps
+                              a doubt up.
+                            type: number
                           silenceLeftSeconds:
                             description: 'After the Service has taken a new port: how much longer to wait for the
                               first client through it.'
@@ -2144,6 +2154,12 @@ spec:
                         type: array
                     type: object
                     description: What the analysis has observed.
+                  verifiedGpuModels:
+                    description: Those on which a new pod has passed `verify`. The first new pod on any other is
+                      tested too.
+                    items:
+                      type: string
+                    type: array
                   stableIsFailing:
                     description: True while the old revision fails most of the requests that the new one serves.
                     type: boolean
@@ -2596,6 +2612,9 @@ spec:
                           stalledSeconds:
                             description: For how long a pod has now held requests without producing a token.
                             type: number
+                          stalledNode:
+                            description: That pod's node, unless pods on others stall too.
+                            type: string
                           waitingSeconds:
                             description: The queue's length, summed over time.
                             type: number
@@ -3041,6 +3060,9 @@ spec:
                           stalledSeconds:
                             description: For how long a pod has now held requests without producing a token.
                             type: number
+                          stalledNode:
+                            description: That pod's node, unless pods on others stall too.
+                            type: string
                           waitingSeconds:
                             description: The queue's length, summed over time.
                             type: number
@@ -3196,6 +3218,10 @@ spec:
                           areTooMany:
                             description: From when they surely exceed the limit, until they are back within it.
                             type: boolean
+                          doubtLeftSeconds:
+                            description: How much longer the latest such failure, or late or worse reply, keeps
+                              a doubt up.
+                            type: number
                           silenceLeftSeconds:
                             description: 'After the Service has taken a new port: how much longer to wait for the
                               first client through it.'

@@ -99,7 +99,8 @@ class Kubernetes:
 
     def _replicate(self, replica_set):
         metadata, spec = replica_set["metadata"], replica_set["spec"]
-        pods = [p for p in self._api.list("Pod") if owner_of(p) == metadata["uid"] and not is_terminating(p)]
+        owned = (p for p in self._api.list("Pod") if owner_of(p) == metadata["uid"])
+        pods = [p for p in owned if not is_terminating(p) and p.get("status", {}).get("phase") != "Failed"]
         newest_first = pods[::-1]
         for pod in sorted(newest_first, key=_worth)[: max(len(pods) - spec["replicas"], 0)]:
             self._api.delete("Pod", name_of(pod), metadata["namespace"])

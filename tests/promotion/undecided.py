@@ -7,7 +7,7 @@ from tests.cluster.clients import Client, chat
 from tests.cluster.defects import Defect, containing
 from tests.promotion import events as e
 from tests.promotion import parts as p
-from tests.promotion.row import HELD, PROMOTED, ROLLED_BACK, Build, Event, Evidence, Row
+from tests.promotion.row import HELD, PROMOTED, ROLLED_BACK, Build, Event, Evidence, Node, Row
 
 _NO_WARM_POD = {"gpus": [1, 1], "old": Build(spec={"rollout": {"maxUnavailable": 1}}), "harmed": None}
 _REJECTS_A_THIRD = e.after_promotion(e.begin(Defect(d.answers(400), d.share(0.3))))
@@ -15,6 +15,7 @@ _SERVES = Evidence("Serving")
 _TENANT = Client(chat(user="tenant"), rate=0.15)
 _LATE_FOR_TENANT = Defect(d.delays(30), containing("tenant"))
 _MALFORMED = chat(user="malformed")
+_CARELESS_JOB = Client(_MALFORMED, lambda seconds: int(seconds < 300), is_at_fault=True)
 _REFUSED_BY_BOTH = e.begin(Defect(d.answers(400), containing("malformed")), old=True)
 _PROXY = {"name": "proxy", "image": "proxy", "ports": [{"name": "auth", "containerPort": 4180}]}
 _WITH_PROXY = Build(
@@ -28,6 +29,18 @@ def _break_proxy(scene):
 
 def _leads_to_the_proxy(scene):
     assert scene.status["targetPort"] == "auth"
+
+
+def _hang_a_node(scene):
+    e.begin_on_node(scene.running(new=True)[0].node, Defect(d.hangs, d.always))(scene)
+
+
+def _spoil_the_free_h200(scene):
+    scene.stage.kubelet.traits["d"].gpu["fault"] = "garbage"
+
+
+def _only_old_pods_serve(scene):
+    assert scene.serving == [scene.old_revision] * 2
 
 
 def _keeps_previous(scene):
@@ -93,4 +106,20 @@ ROWS = [
     Row("adds a proxy and fails after the promotion, where going back would bypass the proxy", PROMOTED,
         Evidence("AnalysisFailed", says="without the proxy"), new=_WITH_PROXY, harmed=None, afterwards=300,
         events=e.after_promotion(e.begin(Defect(d.answers(500)))), also=_leads_to_the_proxy),
+    Row("has its node hang under clients that wait long", PROMOTED, Evidence(says="node c"), gpus=[1] * 6,
+        clients=[Client(patience=600)], events=[Event(e.at_10, _hang_a_node, after=120)], harmed=None),
+    Row("has one of four nodes hang after the promotion", PROMOTED, Evidence(says="node e"), replicas=4,
+        gpus=[1] * 10, clients=[Client(patience=600)], events=e.after_promotion(_hang_a_node), harmed=None,
+        afterwards=400),
+    Row("computes garbage on the second of two GPU models", HELD,
+        Evidence("VerificationFailed", says="on every .*H200"), held_for=2200, also=_only_old_pods_serve,
+        gpus=[1] * 4, nodes={"b": Node(card="H200"), "d": Node(card="H200")}, before=_spoil_the_free_h200,
+        harmed=None),
+    Row("cannot be read after the promotion", PROMOTED,
+        Evidence("AnalysisInconclusive", {"evidence": "Error"}),
+        events=e.after_promotion(e.shut_out_operator), afterwards=1900),
+    Row("meets bad requests after the promotion, then hardly any client", PROMOTED, _SERVES, **_NO_WARM_POD,
+        clients=[Client(rate=lambda seconds: 0.5 if seconds < 2100 else 0.005)], before=_REFUSED_BY_BOTH,
+        events=[*e.after_promotion(e.add_client(_CARELESS_JOB)), Event(e.paused, e.then)], afterwards=2600,
+        also=_has_let_previous_go),
 ]  # fmt: skip

@@ -4,12 +4,12 @@ import pytest
 
 from tests.cluster.deployment import serving
 from tests.cluster.fleet import Fleet
-from tests.rollout.test_blame import promoted
+from tests.rollout.test_blame import add_nodes, promoted
 from tests.rollout.test_restore import restore
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.commands import Action
 from vllm_fleet.api.evidence import RecentFailures
-from vllm_fleet.api.steering import revision_for
+from vllm_fleet.api.steering import last_good_revision, revision_for
 from vllm_fleet.rollout.analysis import AnalysisMode, Observation
 
 KEEP_PREVIOUS = 1800
@@ -21,7 +21,8 @@ def promotion_monitor(cluster):
 
 def report(cluster, chat, *, failing):
     chat.until(lambda: chat.status.promotion).run(10)
-    recent = RecentFailures(settled_seconds=90, requests=500, failed=150 * failing, are_too_many=failing)
+    figures = {"failed": 150, "are_too_many": True, "doubt_left_seconds": 300} if failing else {}
+    recent = RecentFailures(settled_seconds=90, requests=500, **figures)
     evidence = chat.status.promotion.evidence.model_copy(update={"unexplained": recent})
     promotion_monitor(cluster).report(Observation(evidence, None, None))
     return chat.run()
@@ -103,13 +104,13 @@ def report_a_restart(cluster, chat):
 
 
 def test_a_failed_build_that_cannot_go_back_stays_degraded_until_it_can(cluster):
-    chat = promoted(cluster, 2)
+    chat = promoted(cluster, 1)
     cluster.drain("o")
 
     assert report_a_restart(cluster, chat.settle()).run(3 * KEEP_PREVIOUS).status.phase == "Degraded"
 
     cluster.reopen("o")
-    assert chat.until_phase("RolledBack").settle().serving == {"old": 2}
+    assert chat.until_phase("RolledBack").settle().serving == {"old": 1}
 
 
 @pytest.mark.parametrize(("cure", "sound"), [("new", "new"), ("next", "old")])
@@ -133,3 +134,65 @@ def test_it_outlives_a_revert_that_is_taken_back(cluster):
     chat.run(5).edit(image="new")
 
     assert (chat.settle().status.phase, chat.status.previous.image) == ("Paused", "old")
+
+
+def test_undo_does_not_choose_a_build_that_was_rolled_back_after_its_promotion(cluster):
+    chat = report_a_restart(cluster, promoted(cluster, 2))
+    assert chat.status.phase == "RolledBack"
+    chat.edit(image="next")
+    chat.until(lambda: chat.status.stable.image == "next").settle()
+
+    revision = last_good_revision(chat.status)  # What `vllm-fleet undo` asks for.
+    chat.edit(image=chat.image_of(revision))
+    chat.command("undo", revision)
+
+    assert chat.settle().serving == {"old": 2}, (chat.status.phase, chat.status.promotion)
+
+
+def test_a_doubtful_build_that_gitops_puts_back_after_an_undo_is_still_judged(cluster):
+    chat = paused(cluster)
+    chat.edit(image="old")
+    assert chat.until_phase("Healthy").settle().serving == {"old": 2}
+    verified = []
+    cluster.verify = lambda pod: verified.append(pod) or Check(name="smoke", result=Result.PASS)
+
+    chat.edit(image="new")
+
+    status = chat.settle().status
+    assert verified or status.promotion, (status.phase, chat.serving, cluster.monitors)
+
+
+def test_one_worker_hang_among_four_nodes_rolls_no_promoted_build_back(cluster):
+    chat = promoted(cluster, 4)
+    add_nodes(cluster, {"spare": 1})
+    error = "INFO Application startup complete.\nWatchdog caught collective operation timeout"
+    cluster.kubelet.restart(chat.manifest_of(chat.pods("new")[0]), error)
+
+    assert report_a_restart(cluster, chat).status.stable.image == "new", chat.status.message
+
+
+def test_a_failed_build_goes_back_though_an_autoscaler_asks_for_more_than_fits(cluster):
+    chat = promoted(cluster, 2)
+    chat.edit(replicas=5)
+
+    report_a_restart(cluster, chat.settle())
+
+    assert "new" not in chat.run(600).serving, chat.status.message
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"format": 99}, {"copies": -1}, {"problem": "chat-1 serves a request log that is damaged"}],
+    ids=["version", "damage", "unreadable"],
+)
+def test_evidence_that_cannot_be_read_after_the_promotion_is_no_pass(cluster, change):
+    chat = promoted(cluster, 2)
+    evidence = chat.status.promotion.evidence.model_copy(update=change)
+    promotion_monitor(cluster).report(Observation(evidence, None, evidence.problem))
+    assert ("evidence", "Error") in [(each.name, each.result) for each in chat.run().status.rollout.checks]
+
+    status = chat.run(3 * KEEP_PREVIOUS).status
+    assert (status.phase, status.previous.image) == ("Paused", "old")
+
+    chat.command("promote")
+    assert (chat.settle().status.phase, chat.status.previous) == ("Healthy", None)

@@ -82,6 +82,7 @@ class Code(StrEnum):
     MIXED_CUDA_PACKAGES = "MixedCUDAPackages"
     MODEL_ACCESS_DENIED = "ModelAccessDenied"
     MODEL_NOT_CHECKED = "ModelNotChecked"
+    DOWNLOAD_FAILED = "DownloadFailed"
     MODEL_NOT_FOUND = "ModelNotFound"
     MOVING = "Moving"
     NAME_TAKEN = "NameTaken"

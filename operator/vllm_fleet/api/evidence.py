@@ -146,6 +146,8 @@ class RecentFailures(Model):
     """Those of them that failed, with no copy to show whose fault it was."""
     are_too_many: bool = False
     """From when they surely exceed the limit, until they are back within it."""
+    doubt_left_seconds: float = 0
+    """How much longer the latest such failure, or late or worse reply, keeps a doubt up."""
     silence_left_seconds: float | None = None
     """After the Service has taken a new port: how much longer to wait for the first client through it."""
 
@@ -238,6 +240,8 @@ class Side(Model):
     """Restarts of the pods' containers."""
     stalled_seconds: float = 0
     """For how long a pod has now held requests without producing a token."""
+    stalled_node: str | None = None
+    """That pod's node, unless pods on others stall too."""
     waiting_seconds: float = 0
     """The queue's length, summed over time."""
     cache_seconds: float = 0

@@ -133,6 +133,8 @@ class RolloutStatus(Model):
     """The time that counts toward the step's pause or progress deadline."""
     evidence: Evidence | None = None
     """What the analysis has observed."""
+    verified_gpu_models: list[str] | None = None
+    """Those on which a new pod has passed `verify`. The first new pod on any other is tested too."""
     stable_is_failing: bool | None = None
     """True while the old revision fails most of the requests that the new one serves."""
     pause: Finding | None = None

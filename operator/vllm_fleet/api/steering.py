@@ -1,11 +1,12 @@
 """What the operator has yet to answer, and which revision a command is for."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from vllm_fleet.api.commands import Action, Command, unanswered_command
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import CUDAMigration
-from vllm_fleet.api.status import Status
+from vllm_fleet.api.status import HistoryEntry, Outcome, Status
 
 Steered = VLLMDeployment | CUDAMigration
 
@@ -47,7 +48,18 @@ def revision_for(action: Action, status: Status) -> str | None:
     return status.stable.revision if applies and status.stable else None
 
 
+def standing_promotions(history: Iterable[HistoryEntry]) -> list[HistoryEntry]:
+    """Without those that were taken back while their revision was the stable one."""
+    standing: list[HistoryEntry] = []
+    for entry in history:
+        if entry.outcome == Outcome.PROMOTED:
+            standing.append(entry)
+        elif standing and standing[-1].revision == entry.revision:
+            standing.pop()
+    return standing
+
+
 def last_good_revision(status: Status) -> str | None:
-    """The newest that was promoted, other than the stable one."""
-    promoted = (entry.revision for entry in reversed(status.history) if entry.outcome == "Promoted")
+    """The newest that was promoted and not taken back, other than the stable one."""
+    promoted = (entry.revision for entry in reversed(standing_promotions(status.history)))
     return next((each for each in promoted if status.stable and each != status.stable.revision), None)

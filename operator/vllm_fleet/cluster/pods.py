@@ -47,6 +47,8 @@ class PodInfo:
     ready: bool = False
     ready_since: datetime | None = None
     ended: bool = False
+    evicted_at: datetime | None = None
+    """When its kubelet ended it, for the memory or disk that it used."""
     gone_by: datetime | None = None
     """When a terminating pod's grace period ends."""
     restarts: int = 0
@@ -93,7 +95,8 @@ class PodInfo:
     @property
     def crash_loops(self) -> bool:
         has_crashed = self.failure is not None and is_crash(self.failure)
-        return has_crashed and self.is_down_again and not self.awaits_log
+        is_excused = self.awaits_log or (self.crash is not None and self.crash.is_outage)
+        return has_crashed and self.is_down_again and not is_excused
 
 
 def read_pod(manifest: Manifest) -> PodInfo | None:
@@ -127,6 +130,7 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
         ready=ready,
         ready_since=_time(conditions["Ready"].get("lastTransitionTime")) if ready else None,
         ended=ended,
+        evicted_at=_time(unready_since) if ended and status.get("reason") == "Evicted" else None,
         gone_by=datetime.fromisoformat(metadata["deletionTimestamp"]) if terminating else None,
         restarts=vllm.get("restartCount", 0),
         is_down_again=any(map(_keeps_ending, at_fault)),

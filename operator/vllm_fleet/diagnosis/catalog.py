@@ -20,6 +20,7 @@ class Cause(BaseModel):
     symptom: bool = False
     learn: Literal["Digest", "Revision", "Node"] | None = None
     may_be_node: bool = False
+    may_be_gpu_model: bool = False
 
 
 class Catalog(BaseModel):

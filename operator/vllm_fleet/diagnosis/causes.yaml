@@ -7,6 +7,7 @@
 #   learn     The node's hardware or driver is at fault, for the image (Digest) or with these settings (Revision).
 #             Node: this one node is, whatever the image.
 #   may_be_node  One node's state can cause it too, so a rollout tries another before it blames the build.
+#   may_be_gpu_model  It counts as learn: Revision on a GPU model where the deployment has no ready pod.
 #   unless    A line that holds one of these does not count.
 #   facts     Goes before the fix when every {fact} in it is known.
 
@@ -257,6 +258,20 @@ causes:
       - enable access to public gated repositories
       - invalid user token
 
+  - &download
+    code: DownloadFailed
+    summary: The model could not be downloaded, because its hub is unreachable, busy or down.
+    fix: Check that the pod can reach the hub. A token raises its rate limit, and model.cache spares the download.
+    # vLLM goes on to call the model's name invalid, so this comes first.
+    phrases:
+      - we couldn't connect to*to load the files
+      - an error happened while trying to locate the file
+      - "hfhubhttperror: 429"
+      - "hfhubhttperror: 5"
+      - "hfhubhttperror: server error"
+      - 429 too many requests*for url
+      - 429 too many requests*rate limit
+
   - code: ModelNotFound
     summary: The model or its revision does not exist, or is private.
     fix: Check model.name and model.revision. A private model needs model.tokenSecretRef.
@@ -302,6 +317,7 @@ causes:
 
   - code: KVCacheTooSmall
     summary: After the weights, too little GPU memory is left for the KV cache.
+    may_be_gpu_model: true
     facts: The node's labels give {product}.
     fix: Lower engine.maxModelLen (--max-model-len), raise engine.gpuMemoryUtilization, or use more GPUs.
     phrases:
@@ -311,6 +327,7 @@ causes:
 
   - code: OutOfGPUMemory
     summary: The GPU ran out of memory.
+    may_be_gpu_model: true
     facts: The node's labels give {product}.
     fix: >-
       While loading: use more or larger GPUs, or a quantized model. Later: lower engine.gpuMemoryUtilization or
@@ -398,6 +415,13 @@ causes:
   - <<: *access
     # The hub also answers 401 for a repository that does not exist.
     phrases: ["client error '401*huggingface", "client error '403*huggingface"]
+
+  - <<: *download
+    symptom: true
+    # Any HTTP client says these.
+    phrases: [max retries exceeded with url, "httpx*.connecterror:", "httpx*.connecttimeout:", "httpx*.readtimeout:",
+              "requests.exceptions.readtimeout:", "requests.exceptions.chunkedencodingerror:",
+              "endpointconnectionerror:", cas service error]
 
   - code: NoGPUVisible
     summary: The container sees no GPU.

@@ -54,6 +54,16 @@ class Crash:
         return self.diagnosis.cause is not None and self.diagnosis.cause.learn == "Node"
 
     @property
+    def is_outage(self) -> bool:
+        """Whether the start failed for want of a service outside the cluster, as it would with any build."""
+        cause = self.diagnosis.cause
+        return cause is not None and cause.code == Code.DOWNLOAD_FAILED and not self.diagnosis.had_started
+
+    @property
+    def is_external(self) -> bool:
+        return self.needs_repair or self.is_outage
+
+    @property
     def is_node_fault(self) -> bool:
         return self.was_lost or self.needs_repair
 

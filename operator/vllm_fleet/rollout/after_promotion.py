@@ -1,18 +1,21 @@
 """Judges a promoted revision while the previous one is kept: it stays, is paused, or goes back."""
 
-from vllm_fleet.api.checks import Result
+from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import Phase
 from vllm_fleet.rollout.analysis import AnalysisResult, evaluate
 from vllm_fleet.rollout.due_checks import due_monitoring
-from vllm_fleet.rollout.evaluation import crash_failure
+from vllm_fleet.rollout.evaluation import crash_failure, summary
+from vllm_fleet.rollout.evictions import evictions
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.nodes import blame
 from vllm_fleet.rollout.nodes.exclusions import is_only_node_and_proven, may_be_its_node
 from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.util.text import as_sentence
+
+_EVIDENCE = "evidence"
 
 
 def evaluate_promoted(state: RolloutState) -> Health | None:
@@ -22,7 +25,7 @@ def evaluate_promoted(state: RolloutState) -> Health | None:
         return None
     if state.previous_is_broken and stable.ready:
         why_not = "The previous revision was broken, so it stays. `abort` goes back all the same."
-    elif obstacle := state.obstacle_to_return(previous):
+    elif obstacle := state.obstacle_to_return(previous, from_failure=True):
         why_not = f"It cannot be rolled back. {obstacle}"
     elif _is_down_for_its_nodes(observed, stable, previous):
         if stable is observed.wanted:
@@ -52,15 +55,34 @@ def _failure_since_promotion(
     if not (monitoring and observed.observation and state.promotion) or state.moved:
         return None
     state.update_promotion(evidence=observed.observation.evidence)
+    if (evicted := evictions(state, monitoring)) and evicted.result is Result.FAIL:
+        return _blamed(state, stable, [evicted], summary(evicted))
     analysis = evaluate(observed.observation.evidence, monitoring.stage)
-    if analysis.result is not Result.FAIL:
-        if analysis.result is not Result.ERROR:
-            _note_doubts(state, analysis)
-        return None
-    message = f"After its promotion: {as_sentence(analysis.message)}"
-    return blame.assign(
-        state, stable, analysis.checks, Finding(code=Code.ANALYSIS_FAILED, message=message, fix="")
-    )
+    if analysis.result is Result.FAIL:
+        return _blamed(state, stable, analysis.checks, analysis.message)
+    (_note_error if analysis.result is Result.ERROR else _note_doubts)(state, analysis)
+    return None
+
+
+def _blamed(state: RolloutState, stable: RevisionState, checks: list[Check], found: str) -> Finding | None:
+    failure = Finding(code=Code.ANALYSIS_FAILED, message=f"After its promotion: {as_sentence(found)}", fix="")
+    return blame.assign(state, stable, checks, failure)
+
+
+def _note_error(state: RolloutState, analysis: AnalysisResult) -> None:
+    """The pods keep their failures, so only an error that lasts to the end of keepPrevious needs a person."""
+    assert state.promotion
+    if state.promotion.is_accepted or not any(step.has_checks for step in state.steps):
+        return  # Without checks, the operator need not be able to reach the pods.
+    state.record([Check(name=_EVIDENCE, result=Result.ERROR, message=analysis.message)])
+    if state.now >= state.previous_expiry and not state.promotion.pause:
+        pause = Finding(
+            code=Code.ANALYSIS_INCONCLUSIVE,
+            severity=Severity.WARNING,
+            message=f"After its promotion it cannot be judged: {as_sentence(analysis.message)}",
+            fix="The previous revision is kept until it can. Decide with `promote` or `abort`.",
+        )
+        state.update_promotion(pause=pause)
 
 
 def _note_doubts(state: RolloutState, analysis: AnalysisResult) -> None:
@@ -69,6 +91,8 @@ def _note_doubts(state: RolloutState, analysis: AnalysisResult) -> None:
     assert promotion
     if promotion.is_accepted:
         return
+    if state.rollout and any(each.name == _EVIDENCE for each in state.current.checks):
+        state.update(checks=[each for each in state.current.checks if each.name != _EVIDENCE])
     noted = ["restarts", "errorRate"] if analysis.doubt or not promotion.pause else ["restarts"]
     state.record(each for each in analysis.checks if each.name in noted and each.result is not Result.PASS)
     keep_previous = state.spec.rollout.keep_previous

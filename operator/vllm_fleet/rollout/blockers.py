@@ -97,16 +97,19 @@ def _shortfall(state: RolloutState, target: RevisionState) -> Finding | None:
         nodes = ", ".join(f"{exclusion.node} ({exclusion.cause})" for exclusion in exclusions)
         left_out = f"Its pods are kept off {nodes}, which `retry` forgets."
         for exclusion in filter(is_only_suspected, exclusions):
-            left_out += f" Another node must show whether this is the build's fault: {exclusion.evidence}"
+            doubt = "Another node must show whether this is the build's fault"
+            if target.ready:
+                doubt = f"It now runs on another node, so check {exclusion.node} before you do"
+            left_out += f" {doubt}: {exclusion.evidence}"
         return cause.model_copy(update={"message": f"{cause.message} {left_out}"})
     return cause
 
 
 def _external_failure(state: RolloutState, target: RevisionState) -> Finding | None:
-    """For refused pods, a pull failure or a faulty node we wait, unless old pods have made way."""
+    """We wait for refused pods, a failed pull or download, or a faulty node, unless old pods made way."""
     observed, cause = state.observed, revision_failure(target)
     if cause and is_crash(cause):
-        cause = next((pod.failure for pod in target.pods if pod.crash and pod.crash.needs_repair), None)
+        cause = next((pod.failure for pod in target.pods if pod.crash and pod.crash.is_external), None)
     if cause is None or (cause.code == Code.PODS_REFUSED and observed.awaits_quota(target)):
         return None
     if cause.code in (UNSCHEDULABLE, Code.PODS_REFUSED) and any(pod.moving for pod in target.pods):

@@ -15,6 +15,7 @@ from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.steering import pending_command
 from vllm_fleet.manifests.metadata import fingerprint
+from vllm_fleet.rollout.due_checks import unverified
 from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.traffic.target_port import proxy_bypass
 
@@ -117,6 +118,10 @@ def _promote(state: RolloutState, command: Command) -> str:
     if was_paused and not (step and step.pause):
         state.update(pause=None)
         return "Resumed."
+    if doubted := unverified(state):
+        state.mark_verified(each.leader for each in doubted)
+        state.update(pause=None)
+        return "Going on without verifying the pods on other GPU models."
     if step is None:
         raise CommandRefused("No step is left: the rollout is already moving to 100%.")
     if _is_inconclusive(state):

@@ -7,7 +7,7 @@ from datetime import datetime
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.names import PORT_NAME
 from vllm_fleet.api.rollout import Analyze, Verify
-from vllm_fleet.api.status import Outcome
+from vllm_fleet.api.steering import standing_promotions
 from vllm_fleet.cluster.pod_failures import is_crash
 from vllm_fleet.cluster.pods import CRASH_LOOP_RESTARTS, PodInfo
 from vllm_fleet.cluster.replicas import Replica
@@ -72,16 +72,23 @@ def due_checks(observed: RolloutInput) -> DueChecks | None:
 
 def due_verification(state: RolloutState) -> Verification | None:
     observed, stable, target = state.observed, state.stable, state.target
-    if not (stable and target and target.ready and state.step and state.step.verify):
+    if not (stable and target and target.ready):
+        return None
+    if state.step and state.step.verify:
+        options, tested = state.step.verify, target.ready[:1]
+    elif tested := unverified(state)[:1]:
+        earlier_options = [step.verify for step in state.steps[: state.current.step] if step.verify][-1]
+        options = earlier_options.model_copy(update={"skip": [*earlier_options.skip, "Benchmark"]})
+    else:
         return None
     model = target.resolved.revision
-    promoted = (entry.revision for entry in reversed(state.history) if entry.outcome == Outcome.PROMOTED)
+    promoted = (entry.revision for entry in reversed(standing_promotions(state.history)))
     earlier = [observed.references.get(name) for name in dict.fromkeys(promoted) if name != target.hash]
     reference = observed.references.get(stable.hash)
     return Verification(
-        options=state.step.verify,
+        options=options,
         stable=_leaders(stable, stable.serving or stable.ready),
-        target=_leaders(target, target.ready[:1]),
+        target=_leaders(target, tested),
         old_pods=old_pods(observed, stable),
         same_model=_same_model(stable.resolved.revision, model),
         requantized=quantization(stable.resolved.revision.inputs) != quantization(model.inputs),
@@ -92,6 +99,17 @@ def due_verification(state: RolloutState) -> Verification | None:
             if each and each != reference and _same_model(each.revision, model)
         ),
     )
+
+
+def unverified(state: RolloutState) -> tuple[Replica, ...]:
+    """After a verify step: the new replicas on GPU models that it did not meet, where other kernels run."""
+    rollout, verified = state.current, state.current.verified_gpu_models
+    is_past = any(step.verify for step in state.steps[: rollout.step]) and not (
+        state.step and state.step.verify
+    )
+    if not (state.target and verified and is_past) or rollout.skip_steps:
+        return ()
+    return tuple(each for each in state.target.ready if state.observed.gpu_model(each.leader) not in verified)
 
 
 def due_monitoring(state: RolloutState) -> Monitoring | None:
@@ -115,7 +133,7 @@ def due_monitoring(state: RolloutState) -> Monitoring | None:
         thresholds=state.spec.rollout.thresholds,
         judges_latency=any(each.analyze or each.shadow for each in so_far),
         is_last=not any(each.analyze or each.shadow for each in state.steps[len(so_far) :]),
-        verified=any(each.verify for each in so_far if each is not step),
+        verified=bool(step and step.shadow and state.current.verified_gpu_models),
         same_model=old.resolved.revision.inputs.model.name == new.resolved.revision.inputs.model.name,
         same_weights=_same_model(old.resolved.revision, new.resolved.revision),
         by_gateway=state.observed.router.is_weighted,

@@ -10,7 +10,8 @@ from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.rollout.analysis import evaluate
 from vllm_fleet.rollout.analysis.observer import NO_NEW_POD
 from vllm_fleet.rollout.analysis.stage import AnalysisMode
-from vllm_fleet.rollout.due_checks import Monitoring, due_monitoring, old_pods
+from vllm_fleet.rollout.due_checks import Monitoring, due_monitoring, due_verification, old_pods
+from vllm_fleet.rollout.evictions import evictions
 from vllm_fleet.rollout.input import RevisionState
 from vllm_fleet.rollout.nodes import blame
 from vllm_fleet.rollout.nodes.exclusions import exclusions_of, is_misplaced
@@ -46,10 +47,38 @@ def evaluate_target(state: RolloutState) -> bool:
     if state.moved:
         return False
     monitoring = due_monitoring(state)
+    if monitoring and (evicted := evictions(state, monitoring)):
+        if evicted.result is Result.FAIL:
+            _fail(
+                state, target, [evicted], Finding(code=Code.ANALYSIS_FAILED, message=summary(evicted), fix="")
+            )
+            return False
+        state.record([evicted])
     has_passed = monitoring is not None and _evaluate_traffic(state, monitoring)
-    if state.target and not state.moved and state.step and state.step.verify:
-        return _evaluate_verification(state, target, state.observed.verification)
-    return has_passed
+    if state.moved or not (due := due_verification(state)):
+        return has_passed
+    is_step, checks = bool(state.step and state.step.verify), state.observed.verification or ()
+    made = [check for check in checks if is_step or check.result is not Result.SKIPPED]
+    if not is_step and (failed := _first(made, Result.FAIL)) and failed.node:
+        _suspend_for_gpu_model(state, made, failed, due.target.pods[0])
+        return False
+    if is_verified := _evaluate_verification(state, target, made):
+        state.mark_verified(due.target.pods)
+    return is_verified and (is_step or has_passed)
+
+
+def _suspend_for_gpu_model(state: RolloutState, checks: Sequence[Check], failed: Check, pod: PodInfo) -> None:
+    """A try on another node could land on a model that has passed, and so would prove nothing."""
+    model = state.observed.gpu_model(pod) or "GPU"
+    state.record(checks)
+    pause = Finding(
+        code=Code.VERIFICATION_FAILED,
+        severity=Severity.WARNING,
+        message=f"{summary(failed)} The build passed on another GPU model, so either node {pod.node}"
+        f" is at fault, or the build is on every {model}.",
+        fix="Cordon that node and `retry`, keep the build off those GPUs with spec.placement, or `abort`.",
+    )
+    state.update(pause=pause)
 
 
 def _fails_the_build(state: RolloutState, target: RevisionState, pod: PodInfo) -> bool:
@@ -75,20 +104,18 @@ def crash_failure(crash: Finding, message: str) -> Finding:
     return Finding(code=crash.code, message=message, fix="" if crash.code == Code.POD_CRASHED else crash.fix)
 
 
-def _evaluate_verification(
-    state: RolloutState, target: RevisionState, checks: Sequence[Check] | None
-) -> bool:
+def _evaluate_verification(state: RolloutState, target: RevisionState, checks: Sequence[Check]) -> bool:
     if not checks:
         return False
     if failed := _first(checks, Result.FAIL):
-        _fail(state, target, checks, Finding(code=Code.VERIFICATION_FAILED, message=_summary(failed), fix=""))
+        _fail(state, target, checks, Finding(code=Code.VERIFICATION_FAILED, message=summary(failed), fix=""))
         return False
     state.record(checks)
     if error := _first(checks, Result.ERROR):
         state.check_error = f"{error.name}: {error.message}"
         return False
     if doubt := _first(checks, Result.INCONCLUSIVE):
-        _pause(state, Code.VERIFICATION_INCONCLUSIVE, _summary(doubt))
+        _pause(state, Code.VERIFICATION_INCONCLUSIVE, summary(doubt))
     return doubt is None
 
 
@@ -154,6 +181,6 @@ def _first(checks: Sequence[Check], result: Result) -> Check | None:
     return next((check for check in checks if check.result is result), None)
 
 
-def _summary(check: Check) -> str:
+def summary(check: Check) -> str:
     figures = f" (old {check.stable or '-'}, new {check.target})" if check.target else ""
     return f"{check.name}{figures}: {check.message}"

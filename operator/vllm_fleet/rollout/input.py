@@ -198,6 +198,11 @@ class RolloutInput:
         node_class = self.fleet.class_of(node)
         return self.fleet.classes[node_class][node].labels if node and node_class else {}
 
+    def gpu_model(self, pod: PodInfo) -> str:
+        """Empty if its node's labels do not tell."""
+        node = self.fleet.class_of(pod.node)
+        return (node.facts.product if node else None) or ""
+
     def is_lost(self, pod: PodInfo) -> bool:
         """Whether its node has gone silent. Its Pod object then lingers, terminating or not."""
         node = self.fleet.class_of(pod.node)

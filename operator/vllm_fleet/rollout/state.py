@@ -11,6 +11,8 @@ from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.rollout import DEFAULT_STEPS, Step
 from vllm_fleet.api.status import HistoryEntry, Outcome, Promotion, RolloutStatus, StepClock
+from vllm_fleet.api.steering import standing_promotions
+from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, obstacle_to_return
 from vllm_fleet.rollout.analysis import after_promotion, against_earlier, next_step, without_target
@@ -20,6 +22,7 @@ from vllm_fleet.rollout.nodes.exclusions import learn
 from vllm_fleet.rollout.traffic.target_port import proxy_bypass
 
 HISTORY_LENGTH = 10
+_WITHDRAWING_PAUSES = (Code.PROGRESS_DEADLINE_EXCEEDED, Code.VERIFICATION_FAILED)
 
 
 class RolloutState:
@@ -95,8 +98,8 @@ class RolloutState:
     def is_suspended(self) -> bool:
         """Whether the target's pods make way for the old ones, as in a rollback, though nothing blames it."""
         pause = self.current.pause
-        is_overdue = pause is not None and pause.code == Code.PROGRESS_DEADLINE_EXCEEDED
-        return self.current.suspect is not None or (is_overdue and not self.replaces_broken_build)
+        withdraws = pause is not None and pause.code in _WITHDRAWING_PAUSES
+        return self.current.suspect is not None or (withdraws and not self.replaces_broken_build)
 
     @property
     def previous_expiry(self) -> datetime:
@@ -164,12 +167,17 @@ class RolloutState:
     def previous_is_broken(self) -> bool:
         return self.promotion is not None and bool(self.promotion.previous_is_broken)
 
-    def obstacle_to_return(self, earlier: RevisionState) -> Finding | None:
-        leaving = self.target if earlier is self.stable else self.stable
+    def obstacle_to_return(self, earlier: RevisionState, *, from_failure: bool = False) -> Finding | None:
+        """A failed build gives way as in any rollback: to as many pods as serve, and one may stop first."""
+        leaving, spec = self.target if earlier is self.stable else self.stable, self.spec
         assert leaving
+        if from_failure:
+            rollout = spec.rollout.model_copy(update={"max_unavailable": spec.rollout.max_unavailable or 1})
+            replicas = min(spec.replicas, max(len(leaving.ready), 1))
+            spec = spec.model_copy(update={"replicas": replicas, "rollout": rollout})
         active = ActiveRevisions(self.observed.revisions.values(), leaving, earlier)
         bypass = proxy_bypass(self.observed, earlier)
-        return bypass or obstacle_to_return(self.spec, active, self.observed.capacity())
+        return bypass or obstacle_to_return(spec, active, self.observed.capacity())
 
     def update(self, **changes: Any) -> None:
         self.rollout = self.current.model_copy(update=changes)
@@ -181,6 +189,10 @@ class RolloutState:
             return  # The spec has moved on since the promotion, and the rollout's record with it.
         latest = {check.name: check for check in (*self.current.checks, *checks)}
         self.update(checks=list(latest.values()))
+
+    def mark_verified(self, pods: Iterable[PodInfo]) -> None:
+        models = {*(self.current.verified_gpu_models or ()), *map(self.observed.gpu_model, pods)}
+        self.update(verified_gpu_models=sorted(models) or None)
 
     def run_clock(self, running: bool) -> None:
         if running != (self.current.step_clock.running_since is not None):
@@ -258,8 +270,8 @@ class RolloutState:
         if evidence and self.promotion and self.promotion_pause and not self.previous_is_broken:
             # The stable revision is in doubt, so being as good as it is proves nothing.
             evidence, previous_is_broken = against_earlier(self.promotion.evidence, evidence), False
-        else:
-            self.previous = self.stable
+        elif evidence or not (self.promotion and self.promotion.pause):
+            self.previous = self.stable  # Not one in doubt, since a return to the previous one is not judged.
         self.stable, self.target, self.promotion = self.target, None, None
         self.release_previous()
         if evidence:
@@ -334,6 +346,6 @@ def _bounded(history: list[HistoryEntry]) -> list[HistoryEntry]:
     """A run of failures must not push out the last two promotions, which `undo` needs."""
     if len(history) <= HISTORY_LENGTH:
         return history
-    needed = [entry for entry in history if entry.outcome == Outcome.PROMOTED][-2:]
+    needed = standing_promotions(history)[-2:]
     oldest = next(entry for entry in history if entry not in needed)
     return [entry for entry in history if entry is not oldest]

@@ -13,7 +13,7 @@ from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.rollout.allocation.desired import DesiredState
 from vllm_fleet.rollout.allocation.gpus import StepTarget
 from vllm_fleet.rollout.allocation.limits import Limits
-from vllm_fleet.rollout.due_checks import awaits_baseline, yields_to_drain
+from vllm_fleet.rollout.due_checks import awaits_baseline, unverified, yields_to_drain
 from vllm_fleet.rollout.health import Health, revision_failure
 from vllm_fleet.rollout.nodes.blame import try_another_node
 from vllm_fleet.rollout.state import RolloutState
@@ -68,6 +68,8 @@ def advance(state: RolloutState, *, checks_passed: bool, blocked: bool) -> None:
 
 def _is_done(state: RolloutState, checks_passed: bool) -> bool:
     step = state.step
+    if unverified(state):
+        return False
     if step and step.pause:
         return _is_overdue(state)
     if step and step.has_checks:
@@ -149,7 +151,7 @@ def _enforce_deadline(state: RolloutState) -> None:
 
 def _has_run(pod: PodInfo) -> bool:
     """Whether the build has had its chance in this pod: a working node, its image and its settings."""
-    if pod.node is None or (pod.crash and pod.crash.needs_repair):
+    if pod.node is None or (pod.crash and pod.crash.is_external):
         return False
     return pod.failure is None or is_crash(pod.failure)
 

@@ -53,6 +53,8 @@ def add_counts(side: Side, activities: Sequence[Activity]) -> Side:
         by_interest[MAX_KINDS // 2 :] = sorted(
             by_interest[MAX_KINDS // 2 :], key=lambda tally: -tally.requests
         )
+    stalled = max((each.stalled_seconds for each in activities), default=0)
+    stalled_nodes = {each.node for each in activities if each.stalled_seconds > stalled / 2}
     return side.model_copy(
         update={
             "requests": Requests(**requests),
@@ -65,7 +67,8 @@ def add_counts(side: Side, activities: Sequence[Activity]) -> Side:
             "restarts": side.restarts + sum(each.restarts for each in activities),
             "crashed": side.crashed + sum(each.crashed for each in activities),
             "hung": sum(each.hung for each in activities),
-            "stalled_seconds": max((each.stalled_seconds for each in activities), default=0),
+            "stalled_seconds": stalled,
+            "stalled_node": stalled_nodes.pop() if len(stalled_nodes) == 1 else None,
             "largest_batch": max([side.largest_batch, *(each.largest_batch for each in activities)]),
             "largest_load": max([side.largest_load, *(each.largest_load for each in activities)]),
         }

@@ -72,7 +72,7 @@ def error_rate(evidence: Evidence, stage: Stage, progress: StepProgress) -> Chec
         return _check(old, new, *worse)
     if stage.mode is AnalysisMode.PROMOTED:
         differs = worse[1] if worse and worse[0] is Result.INCONCLUSIVE else None
-        if doubt := unexplained.failures(evidence) or late or differs:
+        if doubt := unexplained.doubt(evidence, late or differs):
             return _check(old, new, Result.INCONCLUSIVE, doubt)
         return _check(old, new, *_since_promotion(evidence, limit, new))
     verdict = _doubt(evidence, runs, limit, progress) or _futility(evidence, limit)

@@ -38,7 +38,8 @@ def stall(evidence: Evidence, limit: float, progress: StepProgress) -> Check:
     else:
         result, message = Result.FAIL, f"{found}; the limit is {duration(limit)}"
     stable = duration(old) if evidence.stable.pods else None
-    return Check(name="stall", result=result, stable=stable, target=duration(new), message=message)
+    node = evidence.target.stalled_node if new >= limit / 2 else None
+    return Check(name="stall", result=result, stable=stable, target=duration(new), message=message, node=node)
 
 
 def pressures(evidence: Evidence) -> list[Check]:

@@ -22,7 +22,7 @@ def damage(evidence: Evidence) -> str | None:
         amounts += [window.stable_failed, window.stable_requests - window.stable_failed]
     if recent := evidence.unexplained:
         amounts += [recent.settled_seconds, recent.failed, recent.requests - recent.failed]
-        amounts.append(recent.silence_left_seconds or 0)
+        amounts += [recent.doubt_left_seconds, recent.silence_left_seconds or 0]
     for node in (*evidence.nodes, *evidence.stable_nodes):
         amounts += [node.requests, node.errors, node.samples, 100 - abs(node.slowdown)]
     for drift in evidence.drift:

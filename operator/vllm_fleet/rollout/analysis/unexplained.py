@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from vllm_fleet.api.evidence import Evidence, RecentFailures, Tally
+from vllm_fleet.rollout.analysis import pairs
 from vllm_fleet.rollout.analysis.activity import METRICS, Activity
 from vllm_fleet.rollout.analysis.confidence import FAR_APART, Share
 from vllm_fleet.rollout.analysis.windows import limit_beside
@@ -11,8 +12,10 @@ from vllm_fleet.util.text import percent
 
 _SETTLING_SECONDS = 90  # A kubelet can take over a minute to tell a pod where to mirror its failures.
 _REMEMBERED = 500  # Requests.
+_DOUBT_SECONDS = 300
 _MISSED = 20  # Requests that would have come by now.
 _SHORTEST_SILENCE_SECONDS = 60
+_SIGNS = ("late_for_one", *pairs.DIFFERENCES)
 
 
 def awaiting_clients(evidence: Evidence, rollout_seconds: float) -> Evidence:
@@ -37,21 +40,30 @@ def follow(
     # Less keeps a doubt up than raises it, or the phase would flap.
     persists = recent.are_too_many and new.rate > limit_beside(old, max_error_rate)
     silence = None if new.total else recent.silence_left_seconds
+    has_new_sign = latest.bad or any(
+        counts[name] for each in activities for counts in each.kinds.values() for name in _SIGNS
+    )
     return RecentFailures(
         settled_seconds=recent.settled_seconds,
         requests=round(new.total, 2),
         failed=round(new.bad, 2),
         are_too_many=persists or _stands_out(new, old, max_error_rate),
+        doubt_left_seconds=_DOUBT_SECONDS
+        if has_new_sign
+        else max(0, round(recent.doubt_left_seconds - elapsed, 2)),
         silence_left_seconds=silence and max(0, round(silence - elapsed, 2)),
     )
 
 
-def failures(evidence: Evidence) -> str | None:
+def doubt(evidence: Evidence, about_replies: str | None) -> str | None:
+    """What speaks against a promoted build. It lapses soon after the last sign, also if no client follows."""
     recent = evidence.unexplained or RecentFailures()
     if recent.silence_left_seconds == 0:
         return "no client has reached vLLM since the Service took its new port: check the proxy"
-    if not recent.are_too_many:
+    if not recent.doubt_left_seconds:
         return None
+    if not recent.are_too_many:
+        return about_replies
     return (
         f"{recent.failed:.0f} of clients' latest {recent.requests:.0f} requests failed,"
         " and nothing shows that the old build would serve them"

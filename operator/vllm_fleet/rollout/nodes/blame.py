@@ -40,7 +40,7 @@ def assign(
             state.test_again()
             return None
     nodes = {check.node for check in checks if check.result is Result.FAIL}
-    node = nodes.pop() if len(nodes) == 1 else None
+    node = _hung_node(revision, checks, since) or (nodes.pop() if len(nodes) == 1 else None)
     if node and try_another_node(state, revision, node, failure):
         return None
     state.record(checks)
@@ -48,6 +48,20 @@ def assign(
     said = [pod.failure.message for pod in revision.pods if pod.crash and pod.failure]
     failure = failure.model_copy(update={"message": " ".join([failure.message, *said[:1]])})
     return with_nodes(state, revision, node, failure)
+
+
+def _hung_node(revision: RevisionState, checks: Sequence[Check], since: datetime | None) -> str | None:
+    """Where alone a pod stalls, or has crashed as a node can make it. That explains other failures too."""
+    by_name = {check.name: check for check in checks}
+    if "restarts" not in by_name or by_name["restarts"].result is not Result.FAIL:
+        return by_name["stall"].node if "stall" in by_name else None
+    nodes = {
+        pod.node if crash.diagnosis.cause and crash.diagnosis.cause.may_be_node else None
+        for pod in revision.pods
+        if (crash := pod.crash or pod.last_crash) and crash.ended_at and since
+        if crash.ended_at >= since - _AFTERMATH
+    }
+    return nodes.pop() if len(nodes) == 1 else None
 
 
 def _node_failed_under(pod: PodInfo, since: datetime) -> bool:

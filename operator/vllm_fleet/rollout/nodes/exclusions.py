@@ -73,14 +73,17 @@ def _candidates(observed: RolloutInput, known: Sequence[NodeExclusion]) -> Itera
             crash = pod.crash
             if not (digest and pod.node and pod.failure and crash and crash.container == CONTAINER):
                 continue
-            if pod.awaits_log or (cause := crash.diagnosis.cause) is None or cause.learn in (None, "Node"):
+            if pod.awaits_log or (cause := crash.diagnosis.cause) is None:
+                continue
+            is_too_small = cause.may_be_gpu_model and _runs_only_on_other_gpus(observed, revision, pod)
+            if cause.learn in (None, "Node") and not (is_too_small and not crash.diagnosis.had_started):
                 continue
             if is_misplaced(observed, revision, pod, known):
                 continue
             if labels := class_labels(observed.node_labels(pod.node), observed.fleet.pool_labels):
                 exclusion = NodeExclusion(
                     digest=digest,
-                    revision=revision.hash if cause.learn == "Revision" else None,
+                    revision=None if cause.learn == "Digest" else revision.hash,
                     node_labels=labels,
                     node=pod.node,
                     cause=cause.code,
@@ -96,6 +99,12 @@ def _candidates(observed: RolloutInput, known: Sequence[NodeExclusion]) -> Itera
                     continue
                 if not _is_in_doubt(observed, exclusion):
                     yield exclusion
+
+
+def _runs_only_on_other_gpus(observed: RolloutInput, revision: RevisionState, pod: PodInfo) -> bool:
+    ready = (replica for each in (revision, observed.stable) if each for replica in each.ready)
+    models = {observed.gpu_model(replica.leader) for replica in ready}
+    return bool(models) and observed.gpu_model(pod) not in models
 
 
 def _class_or_node(
