@@ -22,7 +22,7 @@ from vllm_fleet.manifests.pod import literal, vllm_container
 from vllm_fleet.manifests.pod_code import PACKAGE, package_source
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.manifests.rust_front_end import uses_rust_front_end, without_keep_alive
-from vllm_fleet.manifests.sidecars import mesh_annotations, proxy_ports, with_lasting_sidecars
+from vllm_fleet.manifests.sidecars import USUAL_SLEEP_SECONDS, mesh_annotations, proxy_ports, with_lasting_sidecars
 
 DRAIN_ANNOTATION = f"{GROUP}/drain"
 DRAIN_PATH = "/vllm-fleet"
@@ -42,7 +42,8 @@ def drain_of(spec: Spec) -> DrainOptions:
     drain, gateway = spec.drain, spec.traffic.gateway
     if gateway is None or "timeout" in drain.model_fields_set:
         return drain
-    return drain.model_copy(update={"timeout": max(drain.timeout, gateway.timeout, key=seconds)})
+    is_longer = seconds(gateway.timeout) > seconds(drain.timeout)
+    return drain.model_copy(update={"timeout": gateway.timeout}) if is_longer else drain
 
 
 def drain_settings(drain: DrainOptions) -> str:
@@ -71,8 +72,11 @@ def with_drain(template: Manifest, drain: DrainOptions, revision: Revision) -> M
         annotations[REQUEST_LOG_ANNOTATION] = "1"
         flags = (word for name in _MIDDLEWARE for word in ("--middleware", f"{PACKAGE}.{name}"))
         patch = {"args": [*container["args"], *flags]}
+    sleep = grace - _SHUTDOWN_SECONDS
+    if "timeout" not in drain.model_fields_set:
+        sleep = min(sleep, USUAL_SLEEP_SECONDS)
     return merge(
-        with_lasting_sidecars(template, grace - _SHUTDOWN_SECONDS, may_be_native=revision.native_sidecars),
+        with_lasting_sidecars(template, sleep, may_be_native=revision.native_sidecars),
         {
             "metadata": {"annotations": annotations},
             "spec": {

@@ -12,8 +12,8 @@ from vllm_fleet.manifests.ports import (
 )
 
 _DEFAULT_GRACE_SECONDS = 30
-# A sleep holds the pod's GPUs, so the whole drain is too long for a sidecar that carries no requests.
-_PORTLESS_SLEEP_SECONDS = 615
+# A sleep holds the pod's GPUs at every stop, however soon vLLM has drained.
+USUAL_SLEEP_SECONDS = 615
 
 _ISTIO = {"sidecar.istio.io/nativeSidecar": "true"}
 _LINKERD = {
@@ -48,7 +48,7 @@ def with_lasting_sidecars(template: Manifest, drain_seconds: int, *, may_be_nati
     vllm = vllm_container(template)
     ports = list(vllm.get("ports", ()))
     # vLLM's container may declare a port on a proxy's behalf.
-    portless = drain_seconds if len(ports) > 1 else min(drain_seconds, _PORTLESS_SLEEP_SECONDS)
+    portless = drain_seconds if len(ports) > 1 else min(drain_seconds, USUAL_SLEEP_SECONDS)
     staying = [_sleeping(c, drain_seconds if c.get("ports") else portless) for c in others if c not in native]
     init = [_hand_over_ports(each, ports) if is_native_sidecar(each) else each for each in init]
     containers = {"containers": [vllm | {"ports": ports}, *staying]}
