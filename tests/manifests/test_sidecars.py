@@ -14,9 +14,9 @@ HOOK = {"exec": {"command": ["/hook"]}}
 AUTH = {"name": "auth", "containerPort": 4180}
 
 
-def pod(*containers, init=()):
+def pod(*containers, init=(), **drain):
     fields = {"podTemplate": {"spec": {"containers": list(containers), "initContainers": list(init)}}}
-    return with_drain(template(**fields), DrainOptions(), Revision(spec(**fields)))["spec"]
+    return with_drain(template(**fields), DrainOptions(**drain), Revision(spec(**fields)))["spec"]
 
 
 def test_a_sidecar_becomes_native_and_starts_after_the_init_containers():
@@ -81,10 +81,13 @@ def test_a_port_that_vllms_container_cannot_declare_twice_stays(port):
     assert (len(result["containers"][0]["ports"]), result["initContainers"][0]["ports"]) == (1, [port])
 
 
-@pytest.mark.parametrize(("ports", "sleep"), [([AUTH], 3615), ([], 615)])
-def test_a_sidecar_whose_hook_may_wait_for_vllm_starts_beside_it_and_sleeps_through_the_drain(ports, sleep):
+@pytest.mark.parametrize(
+    ("ports", "drain", "sleep"),
+    [([AUTH], {}, 615), ([AUTH], {"timeout": "1h"}, 3615), ([], {"timeout": "1h"}, 615)],
+)
+def test_a_sidecar_whose_hook_may_wait_for_vllm_starts_beside_it_and_sleeps(ports, drain, sleep):
     proxy = PROXY | {"lifecycle": {"postStart": HOOK}, "livenessProbe": HEALTH, "ports": ports}
-    [_, sidecar] = pod(proxy)["containers"]
+    [_, sidecar] = pod(proxy, **drain)["containers"]
     assert sidecar["lifecycle"] == {"postStart": HOOK, "preStop": {"sleep": {"seconds": sleep}}}
     assert sidecar["livenessProbe"]["terminationGracePeriodSeconds"] == 30
 

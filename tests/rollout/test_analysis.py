@@ -128,7 +128,7 @@ def test_it_does_not_go_back_to_a_build_that_failed_its_clients(cluster):
     assert "previous revision was broken" in chat.status.message
 
 
-def test_with_no_way_back_it_is_degraded_and_keeps_serving(cluster):
+def test_with_no_spare_gpu_it_goes_back_one_pod_at_a_time(cluster):
     chat, analysis = promoted(cluster, nodes={"a1": 4, "a2": 4})
     chat.edit(replicas=8)
     chat.run().settle()
@@ -136,12 +136,9 @@ def test_with_no_way_back_it_is_degraded_and_keeps_serving(cluster):
     analysis.new[0].failing = 0.3
     observe(cluster, chat, analysis, 60)
 
-    assert (chat.status.phase, chat.status.reason, chat.serving) == (
-        "Degraded",
-        "AnalysisFailed",
-        {"new": 8},
-    )
-    assert "cannot be rolled back" in chat.status.message
+    assert chat.until_phase("RolledBack", "AnalysisFailed").settle().serving == {"old": 8}
+    since_full = chat.trace[chat.trace.index(({"new": 8}, 8)) :]
+    assert min(sum(serves.values()) for serves, _ in since_full) == 7
 
 
 def test_the_judging_ends_with_keep_previous(cluster):

@@ -22,7 +22,12 @@ from vllm_fleet.manifests.pod import literal, vllm_container
 from vllm_fleet.manifests.pod_code import PACKAGE, package_source
 from vllm_fleet.manifests.revision import Revision
 from vllm_fleet.manifests.rust_front_end import uses_rust_front_end, without_keep_alive
-from vllm_fleet.manifests.sidecars import USUAL_SLEEP_SECONDS, mesh_annotations, proxy_ports, with_lasting_sidecars
+from vllm_fleet.manifests.sidecars import (
+    USUAL_SLEEP_SECONDS,
+    mesh_annotations,
+    proxy_ports,
+    with_lasting_sidecars,
+)
 
 DRAIN_ANNOTATION = f"{GROUP}/drain"
 DRAIN_PATH = "/vllm-fleet"

@@ -15,6 +15,7 @@ from vllm_fleet.api.steering import standing_promotions
 from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, obstacle_to_return
+from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.analysis import after_promotion, against_earlier, next_step, without_target
 from vllm_fleet.rollout.compatibility import pools_in_use
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
@@ -172,7 +173,8 @@ class RolloutState:
         leaving, spec = self.target if earlier is self.stable else self.stable, self.spec
         assert leaving
         if from_failure:
-            rollout = spec.rollout.model_copy(update={"max_unavailable": spec.rollout.max_unavailable or 1})
+            unavailable = max(spec.replicas - Limits.of(spec).floor, 1)
+            rollout = spec.rollout.model_copy(update={"max_unavailable": unavailable})
             replicas = min(spec.replicas, max(len(leaving.ready), 1))
             spec = spec.model_copy(update={"replicas": replicas, "rollout": rollout})
         active = ActiveRevisions(self.observed.revisions.values(), leaving, earlier)
