@@ -1038,6 +1038,10 @@ spec:
                     description: When it was promoted or rolled back.
                     format: date-time
                     type: string
+                  retriedAt:
+                    description: When `retry` last went on with it. Evictions before that do not count.
+                    format: date-time
+                    type: string
                   warmedUp:
                     description: Whether the weights have been fetched, or there was nothing to fetch.
                     type: boolean

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ def said(**event):
 
 ACCEPT, CLOSE = {"type": "websocket.accept"}, {"type": "websocket.close", "code": 1000}
 WORD, DONE = said(type="transcription.delta", delta="secret"), said(type="transcription.done", text="secret")
+FAILURE = said(type="error", error="secret", code="processing_error")
 LAST_AUDIO = json.dumps({"type": "input_audio_buffer.commit", "final": True})
 
 
@@ -19,9 +21,10 @@ LAST_AUDIO = json.dumps({"type": "input_audio_buffer.commit", "final": True})
     ("steps", "outcomes"),
     [
         ([ACCEPT, LAST_AUDIO, WORD, DONE, LAST_AUDIO, DONE], ["ok", "ok"]),
-        ([ACCEPT, LAST_AUDIO, said(type="error", error="secret", code="processing_error")], ["error"]),
+        ([ACCEPT, LAST_AUDIO, FAILURE, FAILURE, DONE, FAILURE], ["error", "ok", "error"]),
         ([ACCEPT, said(type="error", error="secret", code="invalid_audio")], ["rejected"]),
-        ([ACCEPT, LAST_AUDIO, WORD], ["error"]),
+        ([ACCEPT, LAST_AUDIO, WORD, 60], ["error"]),
+        ([ACCEPT, LAST_AUDIO, WORD, 1], []),
         ([ACCEPT, RuntimeError()], ["error"]),
         ([CLOSE], ["error"]),
         ([ACCEPT, WORD], []),
@@ -36,7 +39,7 @@ async def test_each_utterance_of_a_realtime_session_is_recorded(network, steps, 
         for step in steps:
             if isinstance(step, Exception):
                 raise step
-            await (receive() if isinstance(step, str) else send(step))
+            await {str: lambda _: receive(), dict: send, int: asyncio.sleep}[type(step)](step)
 
     async def receive():
         return {"type": "websocket.receive", "text": next(heard)}

@@ -116,7 +116,7 @@ ROWS = [
         gpus=[1] * 4, nodes={"b": Node(card="H200"), "d": Node(card="H200")}, before=_spoil_the_free_h200,
         harmed=None),
     Row("cannot be read after the promotion", PROMOTED,
-        Evidence("AnalysisInconclusive", {"evidence": "Error"}),
+        Evidence("CheckError", {"evidence": "Error"}),
         events=e.after_promotion(e.shut_out_operator), afterwards=1900),
     Row("meets bad requests after the promotion, then hardly any client", PROMOTED, _SERVES, **_NO_WARM_POD,
         clients=[Client(rate=lambda seconds: 0.5 if seconds < 2100 else 0.005)], before=_REFUSED_BY_BOTH,

@@ -194,5 +194,10 @@ def test_evidence_that_cannot_be_read_after_the_promotion_is_no_pass(cluster, ch
     status = chat.run(3 * KEEP_PREVIOUS).status
     assert (status.phase, status.previous.image) == ("Paused", "old")
 
-    chat.command("promote")
+    if "problem" in change:
+        promotion_monitor(cluster).report(
+            Observation(evidence.model_copy(update={"problem": None}), None, None)
+        )
+    else:
+        chat.command("promote")
     assert (chat.settle().status.phase, chat.status.previous) == ("Healthy", None)

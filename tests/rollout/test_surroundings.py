@@ -33,6 +33,21 @@ def test_five_minutes_without_the_hub_roll_no_build_back(cluster, error):
     assert chat.until_phase("Healthy").settle().serving == {"new": 2}
 
 
+def test_a_long_outage_of_the_hub_costs_at_most_one_pod_that_serves(cluster):
+    rollout = {"steps": [{"weight": 75}, {"pause": {}}], "progressDeadline": "5m"}
+    chat = serving(cluster, {"a1": 9}, replicas=8, rollout=rollout)
+    chat.edit(image="new")
+    chat.until_phase("Paused").settle()
+    fail_every_start(cluster, HUB_THROTTLES)
+    chat.command("promote")
+
+    assert sum(chat.run(2000).serving.values()) >= 7
+    assert "withdrawn" in chat.command("promote").message
+
+    fail_every_start(cluster, None)
+    assert chat.run(1500).serving == {"old": 8}
+
+
 def test_a_scale_up_without_the_hub_rolls_no_promoted_build_back(cluster):
     chat = promoted(cluster, 2)
     add_nodes(cluster, {"s1": 1, "s2": 1})
@@ -107,6 +122,18 @@ def test_a_build_whose_pods_alone_keep_being_evicted_is_rolled_back(cluster, ima
 
     assert chat.run(200).status.phase == phase
     assert "low on resource" in next(c.message for c in chat.status.rollout.checks if c.name == "evictions")
+
+
+def test_retry_forgets_evictions(cluster):
+    chat = serving(cluster, {"a1": 1}, replicas=1, rollout={"steps": [{"weight": 50}, {"pause": {}}]})
+    cluster.add_nodes({"x": 4})
+    chat.edit(image="new")
+    for _ in range(2):
+        evict(cluster, chat.run(100), "new")
+
+    chat.until_phase("Blocked").command("retry")
+
+    assert (chat.run(300).status.reason, chat.status.learned) == ("PauseStep", None)
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,8 @@ class RolloutStatus(Model):
     """When the rollout began."""
     finished_at: Timestamp | None = None
     """When it was promoted or rolled back."""
+    retried_at: Timestamp | None = None
+    """When `retry` last went on with it. Evictions before that do not count."""
     warmed_up: bool = False
     """Whether the weights have been fetched, or there was nothing to fetch."""
     skip_steps: bool = False

@@ -77,7 +77,7 @@ def _note_error(state: RolloutState, analysis: AnalysisResult) -> None:
     state.record([Check(name=_EVIDENCE, result=Result.ERROR, message=analysis.message)])
     if state.now >= state.previous_expiry and not state.promotion.pause:
         pause = Finding(
-            code=Code.ANALYSIS_INCONCLUSIVE,
+            code=Code.CHECK_ERROR,
             severity=Severity.WARNING,
             message=f"After its promotion it cannot be judged: {as_sentence(analysis.message)}",
             fix="The previous revision is kept until it can. Decide with `promote` or `abort`.",
@@ -105,6 +105,8 @@ def _note_doubts(state: RolloutState, analysis: AnalysisResult) -> None:
             " Decide with `promote` or `abort`.",
         )
         state.update_promotion(pause=pause, quiet_since=None)
+    elif promotion.pause and promotion.pause.code == Code.CHECK_ERROR:
+        state.update_promotion(pause=None)
     elif promotion.pause:
         # A lull proves little: the failures may be those of a job that runs now and then.
         state.update_promotion(quiet_since=promotion.quiet_since or state.now)

@@ -118,12 +118,16 @@ def _promote(state: RolloutState, command: Command) -> str:
     if was_paused and not (step and step.pause):
         state.update(pause=None)
         return "Resumed."
+    if (pause := state.current.pause) and state.is_suspended:
+        raise CommandRefused(f"The new pods have been withdrawn. {pause.fix}")
     if doubted := unverified(state):
         state.mark_verified(each.leader for each in doubted)
         state.update(pause=None)
         return "Going on without verifying the pods on other GPU models."
     if step is None:
         raise CommandRefused("No step is left: the rollout is already moving to 100%.")
+    if step.verify and state.target and _is_inconclusive(state):
+        state.mark_verified(each.leader for each in state.target.ready[:1])
     if _is_inconclusive(state):
         state.forget_new_pods()  # Or the doubt that a person has just overruled would pause the next step.
     state.go_to(state.current.step + 1)
@@ -158,13 +162,20 @@ def _retry(state: RolloutState, command: Command) -> str:
         state.rollout = None
         return f"Trying revision {command.revision} again.{forgotten}"
     if forgotten and (state.target is None or not _is_inconclusive(state)):
+        _forget_evictions(state)
         return forgotten.strip()
     _require_rollout(state, command)
     if not (_is_inconclusive(state) or state.observed.status.reason == Code.CHECK_ERROR):
         raise CommandRefused("The rollout has been neither rolled back nor found inconclusive.")
+    _forget_evictions(state)
     state.forget_new_pods()
     state.go_to(state.current.step)
     return f"Repeating the step: {state.step or 'the move to 100%'}.{forgotten}"
+
+
+def _forget_evictions(state: RolloutState) -> None:
+    if state.rollout:
+        state.update(retried_at=state.now)
 
 
 def _undo(state: RolloutState, command: Command) -> str:

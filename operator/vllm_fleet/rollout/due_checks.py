@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
+from vllm_fleet.api.codes import Code
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.names import PORT_NAME
 from vllm_fleet.api.rollout import Analyze, Verify
@@ -74,6 +75,8 @@ def due_verification(state: RolloutState) -> Verification | None:
     observed, stable, target = state.observed, state.stable, state.target
     if not (stable and target and target.ready):
         return None
+    if (pause := state.current.pause) and pause.code == Code.VERIFICATION_INCONCLUSIVE:
+        return None  # A request that has killed the pod would do so after each restart.
     if state.step and state.step.verify:
         options, tested = state.step.verify, target.ready[:1]
     elif tested := unverified(state)[:1]:

@@ -49,9 +49,8 @@ def evaluate_target(state: RolloutState) -> bool:
     monitoring = due_monitoring(state)
     if monitoring and (evicted := evictions(state, monitoring)):
         if evicted.result is Result.FAIL:
-            _fail(
-                state, target, [evicted], Finding(code=Code.ANALYSIS_FAILED, message=summary(evicted), fix="")
-            )
+            failure = Finding(code=Code.ANALYSIS_FAILED, message=summary(evicted), fix="")
+            _fail_unless_cure(state, target, [evicted], failure)
             return False
         state.record([evicted])
     has_passed = monitoring is not None and _evaluate_traffic(state, monitoring)
@@ -131,16 +130,14 @@ def _evaluate_traffic(state: RolloutState, monitoring: Monitoring) -> bool:
     message = as_sentence(analysis.message)
     if analysis.result is Result.FAIL:
         failure = Finding(code=Code(f"{step}Failed"), message=message, fix="")
-        is_cure = stage.mode is not AnalysisMode.SHADOW and state.replaces_broken_build
-        if not is_cure:
-            _fail(state, monitoring.target.revision, analysis.checks, failure)
-        elif blame.assign(state, monitoring.target.revision, analysis.checks, failure):
-            _pause(state, Code.ANALYSIS_INCONCLUSIVE, f"{message} But the old build is broken.")
+        fail = _fail if stage.mode is AnalysisMode.SHADOW else _fail_unless_cure
+        fail(state, monitoring.target.revision, analysis.checks, failure)
         return False
     if stage.mode is AnalysisMode.WATCH:
         return False
     is_down = old_pods(observed, monitoring.stable.revision) is not OldPods.EXPECTED
-    if stage.mode is AnalysisMode.SHADOW and stage.verified and is_down and monitoring.target.revision.ready:
+    is_tested = any(each.verify for each in state.steps[: state.current.step])
+    if stage.mode is AnalysisMode.SHADOW and is_tested and is_down and monitoring.target.revision.ready:
         state.record([_NOTHING_TO_COPY])  # Waiting out the step would only prolong the outage.
         return True
     state.record(analysis.checks)
@@ -169,6 +166,15 @@ def _failure_gap(evidence: Evidence) -> float | None:
 def _fail(state: RolloutState, target: RevisionState, checks: Sequence[Check], failure: Finding) -> None:
     if failure_of_build := blame.assign(state, target, checks, failure):
         state.roll_back(failure_of_build)
+
+
+def _fail_unless_cure(
+    state: RolloutState, target: RevisionState, checks: Sequence[Check], failure: Finding
+) -> None:
+    if not state.replaces_broken_build:
+        _fail(state, target, checks, failure)
+    elif blame.assign(state, target, checks, failure):
+        _pause(state, Code.ANALYSIS_INCONCLUSIVE, f"{failure.message} But the old build is broken.")
 
 
 def _pause(state: RolloutState, code: str, message: str) -> None:

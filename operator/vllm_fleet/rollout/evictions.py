@@ -28,4 +28,5 @@ def evictions(state: RolloutState, monitoring: Monitoring) -> Check | None:
 
 
 def _evicted(state: RolloutState, revision: RevisionState) -> list[PodInfo]:
-    return [pod for pod in revision.ended if pod.evicted_at and pod.evicted_at >= state.judged_rollout_start]
+    since = (state.rollout.retried_at if state.rollout else None) or state.judged_rollout_start
+    return [pod for pod in revision.ended if pod.evicted_at and pod.evicted_at >= since]

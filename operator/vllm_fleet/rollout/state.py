@@ -169,13 +169,14 @@ class RolloutState:
         return self.promotion is not None and bool(self.promotion.previous_is_broken)
 
     def obstacle_to_return(self, earlier: RevisionState, *, from_failure: bool = False) -> Finding | None:
-        """A failed build gives way as in any rollback: to as many pods as serve, and one may stop first."""
+        """A failed build gives way as in any rollback: to as many pods as it runs, and one may stop first."""
         leaving, spec = self.target if earlier is self.stable else self.stable, self.spec
         assert leaving
         if from_failure:
             unavailable = max(spec.replicas - Limits.of(spec).floor, 1)
             rollout = spec.rollout.model_copy(update={"max_unavailable": unavailable})
-            replicas = min(spec.replicas, max(len(leaving.ready), 1))
+            running = sum(each.is_scheduled and not each.leader.crash_loops for each in leaving.replicas)
+            replicas = min(spec.replicas, max(running, 1))
             spec = spec.model_copy(update={"replicas": replicas, "rollout": rollout})
         active = ActiveRevisions(self.observed.revisions.values(), leaving, earlier)
         bypass = proxy_bypass(self.observed, earlier)

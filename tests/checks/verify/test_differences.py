@@ -48,6 +48,14 @@ async def test_without_an_old_pod_garbage_after_a_long_prompt_holds_the_step(pod
     assert verdict(checks) == ("longPrompt", result)
 
 
+@pytest.mark.parametrize(("is_shared", "result"), [(False, "Fail"), (True, "Warn")])
+async def test_an_error_for_a_long_prompt_counts_unless_the_old_pod_has_it_too(pods, is_shared, result):
+    new, old = pods.start(), pods.old()
+    for pod in (new, old) if is_shared else (new,):
+        pod.intercept = lambda _, request: len(str(request)) > 30_000 and error(500, "No workspace.")
+    assert (await pods.verify(new, old))["longPrompt"].result == result
+
+
 async def test_a_serving_pod_gets_no_long_prompt_unless_the_new_pod_fails_it(pods):
     new, old = pods.start(), pods.old()
     assert (await pods.verify(new, old))["longPrompt"].result == "Pass"

@@ -6,9 +6,9 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.checks.verify import sanity
 from vllm_fleet.checks.verify.benchmark_requests import random_text
 from vllm_fleet.checks.verify.context import LEFT_OUT, VerifyContext, skipped
-from vllm_fleet.checks.verify.old_pod import Absence
+from vllm_fleet.checks.verify.old_pod import Absence, is_healthy
 from vllm_fleet.clients.vllm.client import EngineClient, Kind
-from vllm_fleet.clients.vllm.failures import Hung, Refused
+from vllm_fleet.clients.vllm.failures import Broken, Disconnected, Hung, Refused
 from vllm_fleet.rollout.comparisons import garbage
 from vllm_fleet.rollout.comparisons.garbage import LONG_PROMPT, Sanity
 
@@ -27,6 +27,8 @@ async def check(context: VerifyContext) -> list[Check]:
         new = await sanity.ask_after(context.target, text)
     except (Hung, Refused) as failure:  # On a slow device, or with less room than the model states.
         return [Check(name=LONG_PROMPT, result=Result.WARN, message=f"Not tested: {failure.in_full}.")]
+    except Broken as failure:
+        return [await _unless_alike(context, text, failure)]
     sanities = Sanity(None, new)
     if garbage.is_garbage(new) and isinstance(old, EngineClient):
         with suppress(Refused):  # It may have less room.
@@ -34,3 +36,19 @@ async def check(context: VerifyContext) -> list[Check]:
     may_wait = isinstance(old, Absence) and not old.is_final
     found = garbage.after_long_prompt(sanities, same_model=context.same_model, may_wait=may_wait)
     return [context.blaming_node(found)]
+
+
+async def _unless_alike(context: VerifyContext, text: str, failure: Broken) -> Check:
+    """Raises `failure` if the old pod does better. What killed the new pod is not tried on it."""
+    old, found = context.stable, f"After a long prompt, the new pod {failure.in_full}."
+    if not (isinstance(old, EngineClient) and await is_healthy(context.target)):
+        message = (
+            f"{found} The old build may do the same. If no client sends such prompts, promote the rollout."
+        )
+        return Check(name=LONG_PROMPT, result=Result.INCONCLUSIVE, message=message)
+    if not isinstance(failure, Disconnected):
+        try:
+            await sanity.ask_after(old, text)
+        except (Broken, Refused):
+            return Check(name=LONG_PROMPT, result=Result.WARN, message=f"{found} The old pod fails too.")
+    raise failure

@@ -68,7 +68,8 @@ class RequestLog:
         if exchange:
             await exchange.run(self._app, receive, send)
         elif scope["type"] == "websocket" and route_of(scope) == REALTIME:
-            await realtime.run(self._app, scope, receive, send, partial(self._record, scope))
+            session = realtime.Session(self._clock, partial(self._record, scope))
+            await session.run(self._app, scope, receive, send)
         else:
             await self._app(scope, receive, send)
 

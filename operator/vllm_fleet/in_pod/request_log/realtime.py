@@ -9,36 +9,43 @@ from .asgi import App, Json, Receive, Send
 from .faults import contained
 
 _LONGEST_COMMIT = 200  # Longer events hold audio.
+_PATIENCE_SECONDS = 30
 
 
-async def run(app: App, scope: Json, receive: Receive, send: Send, record: Callable[[int], None]) -> None:
-    """`record` takes the HTTP status that would mean the same. The client sets the pace, so none is timed."""
-    is_due = False
+class Session:
+    def __init__(self, clock: Callable[[], float], record: Callable[[int], None]) -> None:
+        """`record` takes the HTTP status that means the same. The client sets the pace, so none is timed."""
+        self._clock, self._record = clock, record
+        self._audio_ended: float | None = None
+        self._has_failed = False
 
-    async def watched_receive() -> Json:
-        nonlocal is_due
-        message = await receive()
-        text = message.get("text") or ""
-        is_due |= len(text) < _LONGEST_COMMIT and "buffer.commit" in text and "true" in text
-        return message
+    async def run(self, app: App, scope: Json, receive: Receive, send: Send) -> None:
+        async def watched_receive() -> Json:
+            message = await receive()
+            text = message.get("text") or ""
+            if len(text) < _LONGEST_COMMIT and "buffer.commit" in text and "true" in text:
+                self._audio_ended = self._clock()
+            return message
 
-    def watched_send(message: Json) -> Awaitable[None]:
-        nonlocal is_due
-        with contained:
+        def watched_send(message: Json) -> Awaitable[None]:
             if status := _status(message):
-                is_due = False
-                record(status)
-        return send(message)
+                self._end_utterance(status)
+            return send(message)
 
-    try:
-        await app(scope, watched_receive, watched_send)
-    except Exception:
-        is_due = True
-        raise
-    finally:
+        try:
+            await app(scope, watched_receive, watched_send)
+        except Exception:
+            self._end_utterance(500)
+            raise
+        if self._audio_ended is not None and self._clock() - self._audio_ended >= _PATIENCE_SECONDS:
+            self._end_utterance(500)
+
+    def _end_utterance(self, status: int) -> None:
+        """vLLM answers each malformed event with an error, so errors in a row count once."""
         with contained:
-            if is_due:  # The client ended its audio, and got no transcript.
-                record(500)
+            if status == 200 or not self._has_failed:
+                self._record(status)
+        self._audio_ended, self._has_failed = None, status != 200
 
 
 def _status(message: Json) -> int | None:

@@ -101,7 +101,8 @@ def _break_deadlock(
     """A rollback must end even if the spare GPU that the rollout used is gone. It then costs one replica."""
     members, spec = allocation.members[stable], observed.spec
     coming = (each for each in members if each.name or not observed.awaits_quota(stable))
-    is_starting = any(not (each.has_failure or (each.ready and each.is_scheduled)) for each in coming)
+    # If an old pod has its GPUs and still fails, as while its hub is down, so would the next.
+    is_starting = any(not each.ready and (each.is_scheduled or not each.has_failure) for each in coming)
     if len(stable.ready) >= spec.replicas or is_starting or not allocation.is_settled:
         return
     allocation.floor = max(allocation.available - 1, 0 if spec.rollout.allow_downtime else 1)
