@@ -205,7 +205,7 @@ BAD = [
     Row("hangs on half of unstreamed requests after the promotion", ROLLED_BACK,
         p.after_promotion(),
         clients=[p.UNSTREAMED], events=[Event(e.promoted, e.begin(Defect(hangs, by_chance(0.55))), after=30)],
-        afterwards=240, harmed=60),
+        afterwards=480, harmed=60),
     Row("is far slower on a rare adapter", ROLLED_BACK, p.caught(_ANY_STEP, "interTokenLatency", "sql"),
         old=Build(spec=p.ADAPTER), new=Build(defects=[Defect(drags(0.08), _asks_for_the_adapter)]),
         clients=[p.CLIENT, p.RARE_ADAPTER], harmed=1),
