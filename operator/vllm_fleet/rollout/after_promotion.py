@@ -60,7 +60,10 @@ def _failure_since_promotion(
     analysis = evaluate(observed.observation.evidence, monitoring.stage)
     if analysis.result is Result.FAIL:
         return _blamed(state, stable, analysis.checks, analysis.message)
-    (_note_error if analysis.result is Result.ERROR else _note_doubts)(state, analysis)
+    if analysis.result is Result.ERROR:
+        _note_error(state, analysis)
+    else:
+        _note_doubts(state, analysis)
     return None
 
 

@@ -126,9 +126,9 @@ def _promote(state: RolloutState, command: Command) -> str:
         return "Going on without verifying the pods on other GPU models."
     if step is None:
         raise CommandRefused("No step is left: the rollout is already moving to 100%.")
-    if step.verify and state.target and _is_inconclusive(state):
-        state.mark_verified(each.leader for each in state.target.ready[:1])
     if _is_inconclusive(state):
+        if step.verify and state.target:
+            state.mark_verified(each.leader for each in state.target.ready[:1])
         state.forget_new_pods()  # Or the doubt that a person has just overruled would pause the next step.
     state.go_to(state.current.step + 1)
     return f"Moved past the step: {step}."

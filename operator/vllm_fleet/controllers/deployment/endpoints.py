@@ -61,14 +61,14 @@ class Endpoints:
 
     async def _endpoint(self, observed: RolloutInput, pod: PodInfo, key: str | None) -> Endpoint:
         assert pod.ip
-        run, node = (pod.uid, pod.restarts), observed.fleet.class_of(pod.node)
+        run = pod.uid, pod.restarts
         endpoint = Endpoint(
             name=pod.name,
             url=str(URL.build(scheme="http", host=pod.ip, port=PORT)).rstrip("/"),
             api_key=self._accepted.get(run, key),
             restarts=pod.restarts,
             load_seconds=pod.load_seconds,
-            gpu_model=node.facts.product if node else None,
+            gpu_model=observed.gpu_model(pod) or None,
             uid=pod.uid,
             node=pod.node,
             ready=pod.ready and not pod.terminating,
