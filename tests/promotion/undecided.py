@@ -39,6 +39,12 @@ def _spoil_the_free_h200(scene):
     scene.stage.kubelet.traits["d"].gpu["fault"] = "garbage"
 
 
+def _scale_onto_garbage(scene):
+    for name in "bc":
+        scene.stage.kubelet.traits[name].gpu["fault"] = "garbage"
+    scene.chat.edit(replicas=2)
+
+
 def _only_old_pods_serve(scene):
     assert scene.serving == [scene.old_revision] * 2
 
@@ -113,8 +119,11 @@ ROWS = [
         afterwards=400),
     Row("computes garbage on the second of two GPU models", HELD,
         Evidence("VerificationFailed", says="on every .*H200"), held_for=2200, also=_only_old_pods_serve,
-        gpus=[1] * 4, nodes={"b": Node(card="H200"), "d": Node(card="H200")}, before=_spoil_the_free_h200,
-        harmed=None),
+        gpus=[1] * 4, nodes={"b": Node(card="H200"), "d": Node(card="H200")}, before=_spoil_the_free_h200),
+    Row("computes garbage on a GPU model that a scale-up brings after the promotion", ROLLED_BACK,
+        Evidence("VerificationFailed", says="After its promotion"), replicas=1, gpus=[2, 1, 1],
+        nodes={name: Node(card="H200") for name in "bc"}, harmed=None, afterwards=900,
+        events=[Event(e.promoted, _scale_onto_garbage, after=30)]),
     Row("cannot be read after the promotion", PROMOTED,
         Evidence("CheckError", {"evidence": "Error"}),
         events=e.after_promotion(e.shut_out_operator), afterwards=1900),

@@ -108,9 +108,14 @@ def evict(cluster, chat, image):
 
 @pytest.mark.parametrize(
     ("images", "phase"),
-    [(["new"], "Paused"), (["new"] * 3, "RolledBack"), (["old", "new", "new", "new"], "Paused")],
+    [
+        (["new"], "Paused"),
+        (["new"] * 3, "RolledBack"),
+        (["old", *["new"] * 3], "Paused"),
+        (["old", *["new"] * 5], "RolledBack"),
+    ],
 )
-def test_a_build_whose_pods_alone_keep_being_evicted_is_rolled_back(cluster, images, phase):
+def test_a_build_whose_pods_keep_being_evicted_is_rolled_back(cluster, images, phase):
     chat = serving(
         cluster, {"a1": 8, "a2": 8}, replicas=2, rollout={"steps": [{"weight": 50}, {"pause": {}}]}
     )
@@ -134,27 +139,3 @@ def test_retry_forgets_evictions(cluster):
     chat.until_phase("Blocked").command("retry")
 
     assert (chat.run(300).status.reason, chat.status.learned) == ("PauseStep", None)
-
-
-@pytest.mark.parametrize(
-    ("result", "phase"),
-    [(Result.PASS, "Healthy"), (Result.FAIL, "RolledBack"), (Result.INCONCLUSIVE, "Paused")],
-)
-def test_the_first_new_pod_on_each_gpu_model_is_verified(cluster, result, phase):
-    chat = serving(cluster, {"a1": 3}, replicas=2, rollout={"steps": [{"verify": {}}]})
-    cluster.hardware["b"] = {"card": "H200"}
-    tested = []
-
-    def verify(pod):
-        tested.append(node := pod["spec"]["nodeName"])
-        return Check(name="outputs", result=result if node == "b1" else Result.PASS)
-
-    cluster.verify = verify
-    chat.edit(image="new")
-    chat.until(lambda: chat.pods("new") and chat.pods("new")[0].node)
-    cluster.add_nodes({"b1": 4})
-
-    assert (chat.run(400).status.phase, tested) == (phase, ["a1", "b1"])
-    if phase == "Paused":
-        chat.command("promote")
-        assert chat.until_phase("Healthy").serving == {"new": 2}

@@ -1,12 +1,14 @@
 """Judges a promoted revision while the previous one is kept: it stays, is paused, or goes back."""
 
+from dataclasses import replace
+
 from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.status import Phase
 from vllm_fleet.rollout.analysis import AnalysisResult, evaluate
-from vllm_fleet.rollout.due_checks import due_monitoring
-from vllm_fleet.rollout.evaluation import crash_failure, summary
+from vllm_fleet.rollout.due_checks import due_monitoring, due_verification
+from vllm_fleet.rollout.evaluation import crash_failure, first, summary, verification_checks
 from vllm_fleet.rollout.evictions import evictions
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
@@ -60,6 +62,16 @@ def _failure_since_promotion(
     analysis = evaluate(observed.observation.evidence, monitoring.stage)
     if analysis.result is Result.FAIL:
         return _blamed(state, stable, analysis.checks, analysis.message)
+    if (due := due_verification(state)) and (checks := verification_checks(state)):
+        if failed := first(checks, Result.FAIL):
+            return _blamed(state, stable, checks, summary(failed), Code.VERIFICATION_FAILED)
+        state.record(checks)
+        if error := first(checks, Result.ERROR):
+            analysis = replace(analysis, result=Result.ERROR, message=summary(error))
+        elif doubt := first(checks, Result.INCONCLUSIVE):
+            analysis = replace(analysis, doubt=f"On another GPU model, {summary(doubt)}")
+        else:
+            state.mark_verified(due.target.pods)
     if analysis.result is Result.ERROR:
         _note_error(state, analysis)
     else:
@@ -67,8 +79,14 @@ def _failure_since_promotion(
     return None
 
 
-def _blamed(state: RolloutState, stable: RevisionState, checks: list[Check], found: str) -> Finding | None:
-    failure = Finding(code=Code.ANALYSIS_FAILED, message=f"After its promotion: {as_sentence(found)}", fix="")
+def _blamed(
+    state: RolloutState,
+    stable: RevisionState,
+    checks: list[Check],
+    found: str,
+    code: Code = Code.ANALYSIS_FAILED,
+) -> Finding | None:
+    failure = Finding(code=code, message=f"After its promotion: {as_sentence(found)}", fix="")
     return blame.assign(state, stable, checks, failure)
 
 

@@ -60,16 +60,17 @@ def revision_records(observed: RolloutInput) -> Iterator[Manifest]:
 
 
 def pod_patches(
-    observed: RolloutInput, decision: Decision, now: Callable[[], datetime]
+    observed: RolloutInput, decision: Decision, now: Callable[[], datetime], *, serving: bool
 ) -> Iterator[PodPatch]:
-    """Those that gain traffic come first."""
+    """Of the pods that should serve, or of the others."""
     drain = drain_settings(drain_of(observed.spec))
     states = [
         (replica.leader, desired.traffic[replica.name], desired)
         for name, desired in decision.revisions.items()
         for replica in observed.revisions[name].replicas
+        if (desired.traffic[replica.name] is TrafficState.SERVING) == serving
     ]
-    for pod, traffic, desired in sorted(states, key=lambda entry: entry[1] is not TrafficState.SERVING):
+    for pod, traffic, desired in states:
         driver, copy = (
             pod.first_driver or driver_under(pod, observed.fleet),
             decision.copy_settings.get(pod.name),

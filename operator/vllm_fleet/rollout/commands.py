@@ -15,7 +15,7 @@ from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.steering import pending_command
 from vllm_fleet.manifests.metadata import fingerprint
-from vllm_fleet.rollout.due_checks import unverified
+from vllm_fleet.rollout.due_checks import awaiting_verification
 from vllm_fleet.rollout.state import RolloutState
 from vllm_fleet.rollout.traffic.target_port import proxy_bypass
 
@@ -120,7 +120,7 @@ def _promote(state: RolloutState, command: Command) -> str:
         return "Resumed."
     if (pause := state.current.pause) and state.is_suspended:
         raise CommandRefused(f"The new pods have been withdrawn. {pause.fix}")
-    if doubted := unverified(state):
+    if doubted := awaiting_verification(state):
         state.mark_verified(each.leader for each in doubted)
         state.update(pause=None)
         return "Going on without verifying the pods on other GPU models."

@@ -72,16 +72,15 @@ def due_checks(observed: RolloutInput) -> DueChecks | None:
 
 
 def due_verification(state: RolloutState) -> Verification | None:
-    observed, stable, target = state.observed, state.stable, state.target
-    if not (stable and target and target.ready):
+    if state.compared is None or state.rollout is None:
         return None
+    observed, (stable, target) = state.observed, state.compared
     if (pause := state.current.pause) and pause.code == Code.VERIFICATION_INCONCLUSIVE:
         return None  # A request that has killed the pod would do so after each restart.
-    if state.step and state.step.verify:
-        options, tested = state.step.verify, target.ready[:1]
-    elif tested := unverified(state)[:1]:
-        earlier_options = [step.verify for step in state.steps[: state.current.step] if step.verify][-1]
-        options = earlier_options.model_copy(update={"skip": [*earlier_options.skip, "Benchmark"]})
+    if state.target and target.ready and state.step and state.step.verify:
+        options, tested = state.step.verify, [target.ready[0]]
+    elif (tested := awaiting_verification(state)[:1]) and (past := state.past_verify):
+        options = past.model_copy(update={"skip": [*past.skip, "Benchmark"]})
     else:
         return None
     model = target.resolved.revision
@@ -104,22 +103,14 @@ def due_verification(state: RolloutState) -> Verification | None:
     )
 
 
-def unverified(state: RolloutState) -> tuple[Replica, ...]:
-    """After a verify step: the new replicas on GPU models that it did not meet, where other kernels run."""
-    rollout, verified = state.current, state.current.verified_gpu_models
-    is_past = any(step.verify for step in state.steps[: rollout.step]) and not (
-        state.step and state.step.verify
-    )
-    if not (state.target and verified and is_past) or rollout.skip_steps:
-        return ()
-    return tuple(each for each in state.target.ready if state.observed.gpu_model(each.leader) not in verified)
+def awaiting_verification(state: RolloutState) -> list[Replica]:
+    return [each for each in state.unverified if each.ready]
 
 
 def due_monitoring(state: RolloutState) -> Monitoring | None:
-    """From a rollout's start to the end of keepPrevious, unless a person has chosen to skip the checks."""
-    old, new = (state.stable, state.target) if state.target else (state.previous, state.stable)
-    if not (old and new) or (state.current.skip_steps if state.target else not state.promotion):
+    if state.compared is None:
         return None
+    old, new = state.compared
     step = state.step if state.target else None
     so_far = state.steps[: state.current.step + 1] if step else state.steps
     options = next((each.analyze for each in reversed(so_far) if each.analyze), Analyze())

@@ -56,9 +56,8 @@ def evaluate_target(state: RolloutState) -> bool:
     has_passed = monitoring is not None and _evaluate_traffic(state, monitoring)
     if state.moved or not (due := due_verification(state)):
         return has_passed
-    is_step, checks = bool(state.step and state.step.verify), state.observed.verification or ()
-    made = [check for check in checks if is_step or check.result is not Result.SKIPPED]
-    if not is_step and (failed := _first(made, Result.FAIL)) and failed.node:
+    is_step, made = state.is_verify_step, verification_checks(state)
+    if not is_step and (failed := first(made, Result.FAIL)) and failed.node:
         _suspend_for_gpu_model(state, made, failed, due.target.pods[0])
         return False
     if is_verified := _evaluate_verification(state, target, made):
@@ -66,10 +65,17 @@ def evaluate_target(state: RolloutState) -> bool:
     return is_verified and (is_step or has_passed)
 
 
+def verification_checks(state: RolloutState) -> list[Check]:
+    """What a later pod skips must not replace the verify step's results."""
+    checks = state.observed.verification or ()
+    return [check for check in checks if state.is_verify_step or check.result is not Result.SKIPPED]
+
+
 def _suspend_for_gpu_model(state: RolloutState, checks: Sequence[Check], failed: Check, pod: PodInfo) -> None:
     """A try on another node could land on a model that has passed, and so would prove nothing."""
     model = state.observed.gpu_model(pod) or "GPU"
-    state.record(checks)
+    cures = {check.name for check in state.current.checks if check.is_cure}  # The old build is still broken.
+    state.record(each.model_copy(update={"is_cure": True}) if each.name in cures else each for each in checks)
     pause = Finding(
         code=Code.VERIFICATION_FAILED,
         severity=Severity.WARNING,
@@ -106,14 +112,14 @@ def crash_failure(crash: Finding, message: str) -> Finding:
 def _evaluate_verification(state: RolloutState, target: RevisionState, checks: Sequence[Check]) -> bool:
     if not checks:
         return False
-    if failed := _first(checks, Result.FAIL):
+    if failed := first(checks, Result.FAIL):
         _fail(state, target, checks, Finding(code=Code.VERIFICATION_FAILED, message=summary(failed), fix=""))
         return False
     state.record(checks)
-    if error := _first(checks, Result.ERROR):
+    if error := first(checks, Result.ERROR):
         state.check_error = f"{error.name}: {error.message}"
         return False
-    if doubt := _first(checks, Result.INCONCLUSIVE):
+    if doubt := first(checks, Result.INCONCLUSIVE):
         _pause(state, Code.VERIFICATION_INCONCLUSIVE, summary(doubt))
     return doubt is None
 
@@ -136,8 +142,12 @@ def _evaluate_traffic(state: RolloutState, monitoring: Monitoring) -> bool:
     if stage.mode is AnalysisMode.WATCH:
         return False
     is_down = old_pods(observed, monitoring.stable.revision) is not OldPods.EXPECTED
-    is_tested = any(each.verify for each in state.steps[: state.current.step])
-    if stage.mode is AnalysisMode.SHADOW and is_tested and is_down and monitoring.target.revision.ready:
+    if (
+        stage.mode is AnalysisMode.SHADOW
+        and state.past_verify
+        and is_down
+        and monitoring.target.revision.ready
+    ):
         state.record([_NOTHING_TO_COPY])  # Waiting out the step would only prolong the outage.
         return True
     state.record(analysis.checks)
@@ -183,7 +193,7 @@ def _pause(state: RolloutState, code: str, message: str) -> None:
         state.update(pause=Finding(code=code, severity=Severity.WARNING, message=message, fix=fix))
 
 
-def _first(checks: Sequence[Check], result: Result) -> Check | None:
+def first(checks: Sequence[Check], result: Result) -> Check | None:
     return next((check for check in checks if check.result is result), None)
 
 

@@ -6,7 +6,7 @@ from vllm_fleet.rollout.due_checks import Monitoring
 from vllm_fleet.rollout.input import RevisionState
 from vllm_fleet.rollout.state import RolloutState
 
-_FEWEST = 2  # One may be the doing of a neighbour on its node.
+_FEWEST = 2  # And as many more for each old pod's. One may be the doing of a neighbour on its node.
 
 
 def evictions(state: RolloutState, monitoring: Monitoring) -> Check | None:
@@ -15,7 +15,7 @@ def evictions(state: RolloutState, monitoring: Monitoring) -> Check | None:
     if not (new := _evicted(state, revision)):
         return None
     old, nodes = _evicted(state, monitoring.stable.revision), {pod.node for pod in new}
-    is_at_fault = len(new) >= _FEWEST and not old and not nodes <= revision.suspected_nodes
+    is_at_fault = len(new) >= _FEWEST * (len(old) + 1) and not nodes <= revision.suspected_nodes
     cause = new[-1].failure.message if new[-1].failure else ""
     return Check(
         name="evictions",

@@ -155,8 +155,9 @@ def _desired_state(state: RolloutState, goal: StepTarget) -> DesiredState:
     if state.stable:
         target, previous = state.target if state.target and not state.is_suspended else None, state.previous
         bypasses_proxy = bool(previous and proxy_bypass(state.observed, previous))
+        withheld = frozenset(each.name for each in state.unverified if not each.serves)
         active = ActiveRevisions(
-            revisions, state.stable, target, previous, state.previous_is_broken, bypasses_proxy
+            revisions, state.stable, target, previous, state.previous_is_broken, bypasses_proxy, withheld
         )
     elif state.target:
         active = ActiveRevisions(revisions, state.target)

@@ -9,10 +9,11 @@ from vllm_fleet.api.checks import Check
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.rollout import DEFAULT_STEPS, Step
+from vllm_fleet.api.rollout import DEFAULT_STEPS, Step, Verify
 from vllm_fleet.api.status import HistoryEntry, Outcome, Promotion, RolloutStatus, StepClock
 from vllm_fleet.api.steering import standing_promotions
 from vllm_fleet.cluster.pods import PodInfo
+from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.manifests.metadata import fingerprint
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, obstacle_to_return
 from vllm_fleet.rollout.allocation.limits import Limits
@@ -89,6 +90,35 @@ class RolloutState:
     def step(self) -> Step | None:
         """None during the final move to 100 %."""
         return self.steps[self.current.step] if self.current.step < len(self.steps) else None
+
+    @property
+    def past_verify(self) -> Verify | None:
+        """The last such step before the current one."""
+        return next((step.verify for step in self.steps[: self.current.step][::-1] if step.verify), None)
+
+    @property
+    def is_verify_step(self) -> bool:
+        return bool(self.target and self.step and self.step.verify)
+
+    @property
+    def compared(self) -> tuple[RevisionState, RevisionState] | None:
+        """The old and the new revision until keepPrevious ends, unless a person has skipped the checks."""
+        old, new = (self.stable, self.target) if self.target else (self.previous, self.stable)
+        is_judged = not self.current.skip_steps if self.target else self.promotion
+        return (old, new) if old and new and is_judged else None
+
+    @property
+    def unverified(self) -> list[Replica]:
+        """The new replicas on GPU models that the verify step did not meet, where other kernels run."""
+        observed, rollout = self.observed, self.rollout
+        if not (rollout and rollout.verified_gpu_models and self.compared) or self.is_verify_step:
+            return []
+        _, new = self.compared
+        is_accepted = self.target is None and self.promotion and self.promotion.is_accepted
+        if new.hash != rollout.revision or self.past_verify is None or is_accepted:
+            return []
+        placed = (each for each in new.replicas if each.is_scheduled and not observed.is_lost(each.leader))
+        return [each for each in placed if observed.gpu_model(each.leader) not in rollout.verified_gpu_models]
 
     @property
     def is_stable_whole(self) -> bool:
@@ -290,7 +320,7 @@ class RolloutState:
         failed = self.target or self.stable
         assert failed
         if self.target is None:
-            self.stable, self.previous, self.promotion = self.previous, None, None
+            self._return_to(self.previous)
             self.rollout = self.rollout or RolloutStatus(revision=failed.hash)
         self.target = None
         self._finish(failed, Outcome.ROLLED_BACK, cause)
@@ -299,7 +329,7 @@ class RolloutState:
         """Just after a promotion: the warm pods serve again, and the build gets a new rollout."""
         promoted = self.stable
         assert promoted
-        self.stable, self.previous, self.promotion = self.previous, None, None
+        self._return_to(self.previous)
         self.history = _bounded([*self.history, self._entry(promoted, Outcome.SUPERSEDED, cause)])
         self.start(promoted, skip_steps=False)
         self.update(warmed_up=True)
@@ -312,9 +342,12 @@ class RolloutState:
         if not (self.rollout and self.rollout.revision == failed.hash):
             self.rollout = RolloutStatus(revision=failed.hash)
         if revision is not self.stable:
-            self.stable, self.previous, self.promotion = revision, None, None
+            self._return_to(revision)
         self.target = None
         self._finish(failed, Outcome.ROLLED_BACK, cause)
+
+    def _return_to(self, earlier: RevisionState | None) -> None:
+        self.stable, self.previous, self.promotion = earlier, None, None
 
     def _finish(self, revision: RevisionState, outcome: Outcome, cause: Finding | None = None) -> None:
         self.moved = True

@@ -13,7 +13,7 @@ from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.rollout.allocation.desired import DesiredState
 from vllm_fleet.rollout.allocation.gpus import StepTarget
 from vllm_fleet.rollout.allocation.limits import Limits
-from vllm_fleet.rollout.due_checks import awaits_baseline, unverified, yields_to_drain
+from vllm_fleet.rollout.due_checks import awaiting_verification, awaits_baseline, yields_to_drain
 from vllm_fleet.rollout.health import Health, revision_failure
 from vllm_fleet.rollout.nodes.blame import try_another_node
 from vllm_fleet.rollout.state import RolloutState
@@ -68,7 +68,7 @@ def advance(state: RolloutState, *, checks_passed: bool, blocked: bool) -> None:
 
 def _is_done(state: RolloutState, checks_passed: bool) -> bool:
     step = state.step
-    if unverified(state):
+    if awaiting_verification(state):
         return False
     if step and step.pause:
         return _is_overdue(state)

@@ -41,12 +41,15 @@ class Applier:
         observed, decision = self._observed, self._decision
         # A port that the Service goes back to comes first: the pods that are about to serve have no other.
         is_back = with_service and self._port == observed.target_port.previous and await self._serve(adoption)
-        if not await self._attempt("Pod", "", self._patch_pods()):
+        if not await self._attempt("Pod", "", self._patch_pods(serving=True)):
             return
         targets = {revision: revision_target(observed, revision) for revision in decision.revisions}
-        for stage in observed.router.render(decision.status.route, targets):
+        withholding = {revision for revision, desired in decision.revisions.items() if desired.withholds}
+        for stage in observed.router.render(decision.status.route, targets, withholding):
             if not await self._ensure(stage):
                 break
+        if not await self._attempt("Pod", "", self._patch_pods(serving=False)):
+            return
         for revision in decision.revisions:
             if not await self._ensure(children.workload_objects(observed, decision, revision)):
                 continue  # A deleted pod would come back as it was.
@@ -59,8 +62,9 @@ class Applier:
         for child in children.obsolete(observed, decision, live, has_service=has_service):
             await self._attempt(child.kind, child.name, self._writer.delete(child))
 
-    async def _patch_pods(self) -> None:
-        for pod, metadata, must_serve in children.pod_patches(self._observed, self._decision, self._now):
+    async def _patch_pods(self, *, serving: bool) -> None:
+        patches = children.pod_patches(self._observed, self._decision, self._now, serving=serving)
+        for pod, metadata, must_serve in patches:
             live = await self._writer.patch_pod(pod, metadata)
             if must_serve and not (live and live.ready and not live.terminating):
                 raise Conflict(f"the decision counted on pod {pod.name}, which can no longer serve")

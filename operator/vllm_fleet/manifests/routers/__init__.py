@@ -1,6 +1,6 @@
 """How requests are divided among revisions."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import datetime
 from typing import Protocol
 
@@ -33,10 +33,13 @@ class Router(Protocol):
     def timers(self, route: RouteStatus | None) -> list[datetime]:
         """When its answers change by time alone."""
 
-    def render(self, route: RouteStatus | None, targets: Mapping[str, Target]) -> list[list[Manifest]]:
+    def render(
+        self, route: RouteStatus | None, targets: Mapping[str, Target], withholding: Container[str]
+    ) -> list[list[Manifest]]:
         """Its objects in stages. Each refers to those of the stage before.
 
-        `targets` has the port that reaches each revision.
+        `targets` has the port that reaches each revision. Of those that are `withholding`, only the
+        replicas that are labelled as serving may be reached.
         """
 
 

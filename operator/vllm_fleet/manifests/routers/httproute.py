@@ -1,7 +1,7 @@
 """Divides requests by exact weights, with an HTTPRoute and a Service for each revision."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -9,7 +9,7 @@ from vllm_fleet.api.base import Manifest, seconds
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import Metadata, VLLMDeployment
 from vllm_fleet.api.findings import Finding
-from vllm_fleet.api.names import PORT, PORT_NAME
+from vllm_fleet.api.names import PORT, PORT_NAME, SERVING, TRAFFIC_LABEL
 from vllm_fleet.api.status import RouteStatus
 from vllm_fleet.api.traffic import GatewayOptions
 from vllm_fleet.manifests.metadata import child_name, owned, owned_by_revision, revision_labels
@@ -73,21 +73,27 @@ class HTTPRouteRouter:
         waits = [self._lag_seconds] if self._live.accepted else [_ACCEPTANCE_SECONDS, self._lag_seconds]
         return [_after(route, wait) for wait in waits] if route else []
 
-    def render(self, route: RouteStatus | None, targets: Mapping[str, Target]) -> list[list[Manifest]]:
+    def render(
+        self, route: RouteStatus | None, targets: Mapping[str, Target], withholding: Container[str]
+    ) -> list[list[Manifest]]:
         if route is None:
             return []
-        backends = [_revision_service(self._owner, revision, target) for revision, target in targets.items()]
+        backends = [
+            _revision_service(self._owner, revision, target, withholds=revision in withholding)
+            for revision, target in targets.items()
+        ]
         return [backends, [http_route(self._owner, self._options, route.weights)]]
 
 
-def _revision_service(owner: Metadata, revision: str, target: Target) -> Manifest:
-    """Selects every pod of the revision, so that a weight takes effect without any label having to move."""
+def _revision_service(owner: Metadata, revision: str, target: Target, *, withholds: bool) -> Manifest:
+    """As a rule it selects every pod, so that a weight takes effect without any label having to move."""
     return {
         "apiVersion": "v1",
         "kind": "Service",
         "metadata": owned_by_revision(owner, revision),
         "spec": {
-            "selector": revision_labels(owner.name, revision),
+            "selector": revision_labels(owner.name, revision)
+            | ({TRAFFIC_LABEL: SERVING} if withholds else {}),
             "ports": [{"name": PORT_NAME, "port": PORT, "protocol": "TCP", "targetPort": target}],
         },
     }

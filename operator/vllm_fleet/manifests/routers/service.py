@@ -1,6 +1,6 @@
 """Divides requests by the number of pods that the Service selects, so a label is all that it takes."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import datetime
 
 from vllm_fleet.api.base import Manifest
@@ -25,5 +25,7 @@ class ServiceRouter:
     def timers(self, route: RouteStatus | None) -> list[datetime]:
         return []
 
-    def render(self, route: RouteStatus | None, targets: Mapping[str, Target]) -> list[list[Manifest]]:
+    def render(
+        self, route: RouteStatus | None, targets: Mapping[str, Target], withholding: Container[str]
+    ) -> list[list[Manifest]]:
         return []

@@ -26,6 +26,8 @@ class DesiredRevision:
     moving: dict[str, str] = field(default_factory=dict)
     """By replica, why it has a replacement, which `replicas` includes until that is ready."""
     holds_up_drain: Replica | None = None
+    withholds: bool = False
+    """Whether it has a weight, and a replica that must get none of it."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ def desired_state(observed: RolloutInput, active: ActiveRevisions, goal: StepTar
         initial, size = _initial_traffic(revision, active, shares), len(members)
         idle = TrafficState.WARM if revision is active.previous else TrafficState.STANDBY
         traffic = {each.name: idle if each.ready else initial for each in revision.replicas}
+        withheld = (traffic.keys() & active.withheld) - shares.serving
+        traffic |= dict.fromkeys(withheld, idle)
         traffic |= dict.fromkeys(traffic.keys() & shares.serving, TrafficState.SERVING)
         traffic |= {each.name: TrafficState.LEAVING for each in leaving}
         loses_its_last = any(each.ready for each in leaving) and not any(each.ready for each in members)
@@ -97,7 +101,8 @@ def desired_state(observed: RolloutInput, active: ActiveRevisions, goal: StepTar
         # The workload must first have shed the others, or one of them would pass for the replacement.
         if last and size == 1 and revision in drains.replaced and (last.leader.moving or not leaving):
             size, moving = 2, {last.name: sign}
-        revisions[revision.hash] = DesiredRevision(size, initial, traffic, evictable, moving, last)
+        withholds = bool(withheld) and revision.hash in shares.weights
+        revisions[revision.hash] = DesiredRevision(size, initial, traffic, evictable, moving, last, withholds)
     return DesiredState(revisions, shares.weights, route)
 
 

@@ -27,6 +27,8 @@ class ActiveRevisions:
     previous: RevisionState | None = None
     previous_is_broken: bool = False
     previous_bypasses_proxy: bool = False
+    withheld: frozenset[str] = frozenset()
+    """The replicas that get no traffic until they are verified."""
 
     @property
     def leftovers(self) -> list[RevisionState]:
@@ -83,7 +85,7 @@ def _begin(
     def counts(revision: RevisionState, replica: Replica) -> bool:
         """A replica of any other revision may go on serving where it is needed, but never starts to."""
         is_due = revision is active.stable or (revision is active.target and weight > 0)
-        return is_due or replica.traffic is TrafficState.SERVING
+        return (is_due and replica.name not in active.withheld) or replica.traffic is TrafficState.SERVING
 
     allocation = Allocation(active.every, capacity, limits, counts, draining)
     for leftover in active.leftovers:

@@ -158,7 +158,8 @@ class Allocation:
             return
         new, old = sorted(members, key=lambda each: bool(each.leader.moving))
         # One that tolerates every taint can land on the same node, and would be moved again and again.
-        if new.ready and new.nodes != old.nodes:
+        may_serve = self._counts(revision, new) or not self._counts(revision, old)
+        if new.ready and new.nodes != old.nodes and may_serve:
             self._drop(revision, old)
             return
         members.remove(new)

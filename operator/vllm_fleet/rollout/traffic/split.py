@@ -27,10 +27,12 @@ def split(
     *,
     is_weighted: bool,
 ) -> Split:
+    able = {each.name for replicas in members.values() for each in replicas if each.ready}
+    able = (able - active.withheld) or able
     # Replicas that already serve come first, so that a label moves only when a count changes.
     ready = {
         revision: sorted(
-            (each for each in replicas if each.ready),
+            (each for each in replicas if each.name in able),
             key=lambda each: each.traffic is not TrafficState.SERVING,
         )
         for revision, replicas in members.items()
