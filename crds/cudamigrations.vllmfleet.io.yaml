@@ -654,6 +654,14 @@ spec:
                           target:
                             description: The new revision's figure.
                             type: string
+                          amounts:
+                            description: The old and the new figure as numbers in one unit. Absent unless both are
+                              numbers, and one is not 0.
+                            items:
+                              type: number
+                            maxItems: 2
+                            minItems: 2
+                            type: array
                           message:
                             description: How the result follows from the figures.
                             type: string
@@ -872,6 +880,14 @@ spec:
                           target:
                             description: The new revision's figure.
                             type: string
+                          amounts:
+                            description: The old and the new figure as numbers in one unit. Absent unless both are
+                              numbers, and one is not 0.
+                            items:
+                              type: number
+                            maxItems: 2
+                            minItems: 2
+                            type: array
                           message:
                             description: How the result follows from the figures.
                             type: string

@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import shlex
 from html.parser import HTMLParser
@@ -10,11 +11,11 @@ from markdown_it import MarkdownIt
 from tests.cli import samples
 from tests.cli.cluster import OLD
 from tests.cli.migrations import OLD_DIGEST, member, migration, progress
-from vllm_fleet.api.checks import Check
+from vllm_fleet.api.checks import Check, amounts
 from vllm_fleet.api.commands import Action, read_command
 from vllm_fleet.api.migration_status import State
 from vllm_fleet.migration.tracking import figures
-from vllm_fleet.util.text import duration, parse_figure, percent
+from vllm_fleet.rollout.comparisons.startup import load_time
 
 FORMS = ("markdown", "html")
 HOSTILE = [
@@ -98,7 +99,7 @@ def test_a_check_that_was_not_made_is_shown_with_its_reason(report, form):
 
 
 def test_the_plots_are_to_scale_and_the_page_needs_nothing_else(report):
-    checks = [{"name": "ttft", "result": "Pass", "stable": "500 ms at load 1.0", "target": "2 s at load 1.1"}]
+    checks = [check.manifest() for check in figures([load_time(0.5, 2)])]
     members = member(checks=checks, **during(0, 10)), member("bad", "RolledBack", wave=2, **during(10, 40))
     page = report("html", migration(progress(*members)))
     assert (page.bars("good"), page.bars("bad")) == ([("0.00%", "25.00%")], [("25.00%", "75.00%")])
@@ -107,20 +108,26 @@ def test_the_plots_are_to_scale_and_the_page_needs_nothing_else(report):
     assert not re.search(r"<script|<link|src=|href=|url\(|@import", page.source)
 
 
+@pytest.mark.parametrize("result", ["Pass", "Fail"])
+def test_figures_without_amounts_are_shown_and_not_drawn(report, result):
+    """As release 42889e9 stored them."""
+    checks = [{"name": "ttft", "result": result, "stable": "500 ms at load 1.0", "target": "2 s at load 1.1"}]
+    page = report("html", migration(progress(member(checks=checks))))
+    assert "500 ms at load 1.0" in page.text
+    assert "2 s at load 1.1" in page.text
+    assert {width for _, width in page.bars("old") + page.bars("new")} <= {"0.0%"}
+
+
 @pytest.mark.parametrize(
-    ("figure", "expected"),
+    ("given", "expected"),
     [
-        (duration(0.25), (0.25, "s")),
-        (f"{percent(0.0000005)} of 66", (0.00005, "%")),
-        ("1.5 s at load -0.0", (1.5, "s")),
-        ("600,274 tokens", (600274, "tokens")),
-        ("0.5/min", (0.5, "/min")),
-        ("3", (3, "")),
-        *((text, None) for text in ("250 ms to 500 ms", "over 10 s", "1e999 s", "", None)),
+        ((0.250001, 600274), [0.25, 600000]),
+        ((0, 0.0000005), [0, 0.0000005]),
+        *((given, None) for given in ((0, 0), (0.01, 0.04, 1), (None, 1), (1, None), (1, math.inf))),
     ],
 )
-def test_a_figure_is_read_or_left_undrawn(figure, expected):
-    assert parse_figure(figure) == expected
+def test_amounts_are_kept_only_if_they_can_be_drawn(given, expected):
+    assert amounts(*given) == expected
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -1,6 +1,6 @@
 """Pods that kubelets evict. One with no memory limit that leaks ends so, and never restarts."""
 
-from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.checks import Check, Result, amounts
 from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.rollout.due_checks import Monitoring
 from vllm_fleet.rollout.input import RevisionState
@@ -22,6 +22,7 @@ def evictions(state: RolloutState, monitoring: Monitoring) -> Check | None:
         result=Result.FAIL if is_at_fault else Result.WARN,
         stable=str(len(old)),
         target=str(len(new)),
+        amounts=amounts(len(old), len(new)),
         message=f"{cause} A step's time restarts after each eviction.".strip(),
         node=nodes.pop() if is_at_fault and len(nodes) == 1 else None,
     )

@@ -2,16 +2,8 @@
 
 import codecs
 import json
-import math
-import re
 from collections import Counter
 from collections.abc import Iterable
-
-# What follows "at load" or "of" says under which conditions it was measured.
-_FIGURE = re.compile(r"(\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?) ?([^\d]*?)(?: (?:at load|of) -?[\d.]+)?")
-
-
-_SCALED = {"ms": (0.001, "s")}
 
 
 def decoder(head: bytes) -> codecs.IncrementalDecoder:
@@ -56,15 +48,3 @@ def duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{seconds * 1000:.3g} ms"
     return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:.0f} s"
-
-
-def parse_figure(figure: str | None) -> tuple[float, str] | None:
-    """The amount and unit of a figure as the functions above write it, which is how status holds a check's.
-
-    None for a range, such as a percentile between two buckets, and for words.
-    """
-    if not (match := _FIGURE.fullmatch(figure or "")):
-        return None
-    scale, unit = _SCALED.get(match[2], (1, match[2]))
-    amount = float(match[1].replace(",", "")) * scale
-    return (amount, unit) if math.isfinite(amount) else None

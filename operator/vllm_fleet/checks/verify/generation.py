@@ -30,7 +30,7 @@ async def check(context: VerifyContext) -> list[Check]:
             return [context.blaming_node(compare.judge(GENERATION, difference, noise, context.tolerance))]
         # A quantized KV cache moves decoding away from prefill, and without an old pod nothing shows how far.
         found = compare.judge(GENERATION, difference, Noise(), replace(context.tolerance, requantized=True))
-    return [context.blaming_node(found.model_copy(update={"stable": None}))]
+    return [context.blaming_node(found.model_copy(update={"stable": None, "amounts": None}))]
 
 
 async def _from_itself(engine: EngineClient) -> Difference:

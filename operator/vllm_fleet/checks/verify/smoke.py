@@ -2,7 +2,7 @@
 
 import asyncio
 
-from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.checks import Check, Result, amounts
 from vllm_fleet.checks.verify.context import VerifyContext, worst_first
 from vllm_fleet.checks.verify.old_pod import Absence, is_healthy
 from vllm_fleet.checks.verify.tasks import together
@@ -46,7 +46,9 @@ async def check(context: VerifyContext) -> list[Check]:
 
     findings = worst_first(findings)[:3] or [_finding(Result.PASS, summary)]
     message = " ".join(finding.message for finding in findings)
-    return [Check(name=SMOKE, result=findings[0].result, stable=old_time, target=new_time, message=message)]
+    stable, target = None if old_time is None else duration(old_time), duration(new_time)
+    both, result = amounts(old_time, new_time), findings[0].result
+    return [Check(name=SMOKE, result=result, stable=stable, target=target, amounts=both, message=message)]
 
 
 async def failure_of(engine: EngineClient, *, chat: bool = False) -> EngineError | None:
@@ -71,11 +73,11 @@ async def _ask(engine: EngineClient, *, chat: bool = False) -> None:
     raise Broken(engine.endpoint.name, f"answered a {'chat' if chat else 'completion'} with no text")
 
 
-async def _answer_time(engine: EngineClient) -> str:
+async def _answer_time(engine: EngineClient) -> float:
     clock = asyncio.get_running_loop().time
     started = clock()
     await _ask(engine)
-    return duration(clock() - started)
+    return clock() - started
 
 
 def _untestable(old: ServedModel | None) -> Check:

@@ -27,7 +27,7 @@ from vllm_fleet.cli.report.blocks import (
 from vllm_fleet.cli.terminal import printable
 from vllm_fleet.migration.snapshot import named
 from vllm_fleet.rollout.comparisons.outputs import OUTPUTS
-from vllm_fleet.util.text import change, parse_figure
+from vllm_fleet.util.text import change
 
 
 class Html(str):
@@ -116,7 +116,7 @@ def timeline(plot: Timeline) -> Html:
 
 def figures(plot: Figures) -> Html:
     """Passes with nothing to draw, such as no restart on either side, share one line."""
-    quiet = [c for c in plot.checks if c.result is Result.PASS and not any(_old_and_new(c) or ())]
+    quiet = [c for c in plot.checks if c.result is Result.PASS and not c.amounts]
     made = [check for check in plot.checks if check.result is not Result.SKIPPED]
     drawn = [_pair(check) for check in made if check not in quiet]
     remarks = [tag("p.remark", text(f"{c.name}: {c.message}")) for c in made if _needs_words(c)]
@@ -126,11 +126,6 @@ def figures(plot: Figures) -> Html:
     passed = "; ".join(f"{c.name} ({c.stable or ABSENT} → {c.target})" if c.target else c.name for c in quiet)
     also = [tag("p.note", text(f"{'Also passed' if drawn else 'Passed'}: {passed}."))] if quiet else []
     return tag("div", tag("div.figures", *drawn), *remarks, *also)
-
-
-def _old_and_new(check: Check) -> tuple[float, float] | None:
-    old, new = parse_figure(check.stable), parse_figure(check.target)
-    return (old[0], new[0]) if old and new and old[1] == new[1] else None
 
 
 def _needs_words(check: Check) -> bool:
@@ -170,12 +165,12 @@ def _bar(side: str, label: str, figure: str | None, share: float | None) -> Html
 
 
 def _pair(check: Check) -> Html:
-    amounts = _old_and_new(check)
+    old, new = check.amounts or (0, 0)
     if check.result is not Result.PASS:
         verdict = text(Badge(check.result))
     else:
-        verdict = tag("span.note", change(amounts[1] / amounts[0]) if amounts and amounts[0] else "")
-    shares = [amount / max(amounts) for amount in amounts] if amounts and any(amounts) else [None, None]
+        verdict = tag("span.note", change(new / old) if old else "")
+    shares = [amount / max(old, new) if max(old, new) > 0 else None for amount in (old, new)]
     # That check's figures are distances: the old build from itself, and the new one from the old.
     labels = ("old to old", "old to new") if check.name == OUTPUTS else ("old", "new")
     bars = map(_bar, ("old", "new"), labels, (check.stable, check.target), shares)

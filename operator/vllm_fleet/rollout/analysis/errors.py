@@ -1,6 +1,6 @@
 """The share of requests that fail, beside the old build's."""
 
-from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.checks import Check, Result, amounts
 from vllm_fleet.api.evidence import Evidence
 from vllm_fleet.rollout.analysis import unexplained, windows
 from vllm_fleet.rollout.analysis.activity import METRICS
@@ -280,7 +280,13 @@ def _counted(name: str, share: Share) -> str:
 
 def _check(old: Share, new: Share, result: Result, message: str, node: str | None = None) -> Check:
     return Check(
-        name="errorRate", result=result, stable=_figure(old), target=_figure(new), message=message, node=node
+        name="errorRate",
+        result=result,
+        stable=_figure(old),
+        target=_figure(new),
+        amounts=amounts(old.rate, new.rate) if old.total and new.total else None,
+        message=message,
+        node=node,
     )
 
 

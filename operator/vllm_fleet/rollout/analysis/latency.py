@@ -2,7 +2,7 @@
 
 import math
 
-from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.checks import Check, Result, amounts
 from vllm_fleet.api.evidence import Evidence, Latency
 from vllm_fleet.rollout.analysis import drift, timing
 from vllm_fleet.rollout.analysis.activity import METRICS
@@ -51,8 +51,16 @@ def latencies(evidence: Evidence, stage: Stage, progress: StepProgress) -> list[
                 result, (slower, message) = Result.FAIL, kind
         else:
             (result, message), node = _unmeasured(name, evidence, stage, is_another_measured=most > 0), None
+        typical = [typical_seconds(side) if side.groups else None for side in (old, new)]
+        stable, target = (None if seconds is None else duration(seconds) for seconds in typical)
         check = Check(
-            name=name, result=result, stable=_figure(old), target=_figure(new), message=message, node=node
+            name=name,
+            result=result,
+            stable=stable,
+            target=target,
+            amounts=amounts(typical[0], typical[1]),
+            message=message,
+            node=node,
         )
         if slower and result is not Result.FAIL and slower.samples < min(_MANY_SAMPLES, most / 3):
             check = _excused(check, "few requests are of this sort")
@@ -166,7 +174,3 @@ def _excused(check: Check, why: str) -> Check:
         return check
     result = Result.WARN if check.result is Result.FAIL else Result.SKIPPED
     return check.model_copy(update={"result": result, "message": f"{check.message}; {why}", "node": None})
-
-
-def _figure(latency: Latency) -> str | None:
-    return duration(typical_seconds(latency)) if latency.groups else None

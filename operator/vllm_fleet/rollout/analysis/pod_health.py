@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.checks import Check, Result, amounts
 from vllm_fleet.api.evidence import Evidence, Side
 from vllm_fleet.rollout.analysis.stage import AnalysisMode, Stage, StepProgress
 from vllm_fleet.util.text import duration, percent
@@ -23,7 +23,10 @@ def restarts(evidence: Evidence, stage: Stage) -> Check:
     else:
         result, message = Result.FAIL, f"{found} under traffic; none is allowed"
     stable = str(old.restarts) if old.pods else None
-    return Check(name="restarts", result=result, stable=stable, target=str(new.restarts), message=message)
+    both = amounts(old.restarts if old.pods else None, new.restarts)
+    return Check(
+        name="restarts", result=result, stable=stable, target=str(new.restarts), amounts=both, message=message
+    )
 
 
 def stall(evidence: Evidence, limit: float, progress: StepProgress) -> Check:
@@ -39,7 +42,16 @@ def stall(evidence: Evidence, limit: float, progress: StepProgress) -> Check:
         result, message = Result.FAIL, f"{found}; the limit is {duration(limit)}"
     stable = duration(old) if evidence.stable.pods else None
     node = evidence.target.stalled_node if new >= limit / 2 else None
-    return Check(name="stall", result=result, stable=stable, target=duration(new), message=message, node=node)
+    both = amounts(old if stable else None, new)
+    return Check(
+        name="stall",
+        result=result,
+        stable=stable,
+        target=duration(new),
+        amounts=both,
+        message=message,
+        node=node,
+    )
 
 
 def pressures(evidence: Evidence) -> list[Check]:
@@ -58,6 +70,7 @@ def pressures(evidence: Evidence) -> list[Check]:
             result=Result.WARN if high else Result.PASS,
             stable=None if old is None else show(old),
             target=show(new),
+            amounts=amounts(old, new, 9 if show is percent else 1),
             message=f"above {show(level)}, and above the old pods" if high else "",
         )
 

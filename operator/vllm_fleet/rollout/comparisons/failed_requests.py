@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.checks import Check, Result, amounts
 from vllm_fleet.api.rollout import Thresholds
 from vllm_fleet.rollout.analysis.confidence import Share
 
@@ -32,7 +32,10 @@ def judge(stable: RequestCounts | None, target: RequestCounts, thresholds: Thres
     else:
         result, message = Result.WARN, f"{found}. That does not show it to be worse than the old one."
     old = str(stable) if stable else None
-    return Check(name=FAILED_REQUESTS, result=result, stable=old, target=str(target), message=message)
+    both = amounts(stable.failed if stable else None, target.failed)
+    return Check(
+        name=FAILED_REQUESTS, result=result, stable=old, target=str(target), amounts=both, message=message
+    )
 
 
 def _is_worse(stable: RequestCounts | None, target: RequestCounts) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.checks import Check, Result, amounts
 from vllm_fleet.util.text import percent
 
 OUTPUTS = "outputs"
@@ -124,7 +124,15 @@ def judge(name: str, difference: Difference, noise: Noise, tolerance: Tolerance)
         )
     if difference.distance is None:
         message += " Logprobs are refused, so only the generated tokens were compared."
-    return Check(name=name, result=result, stable=scale.show(old), target=scale.show(new), message=message)
+    both = amounts(old, new, 9 if scale is _TOKENS else 3)
+    return Check(
+        name=name,
+        result=result,
+        stable=scale.show(old),
+        target=scale.show(new),
+        amounts=both,
+        message=message,
+    )
 
 
 def reshaped(old_sizes: Sequence[int], new_sizes: Sequence[int]) -> Check | None:
@@ -135,6 +143,7 @@ def reshaped(old_sizes: Sequence[int], new_sizes: Sequence[int]) -> Check | None
                 result=Result.FAIL,
                 stable=f"{old} values",
                 target=f"{new} values",
+                amounts=amounts(old, new),
                 message="The same model gives results of another size.",
             )
     return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean, stdev
 
-from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.checks import Check, Result, amounts
 from vllm_fleet.api.rollout import Thresholds
 from vllm_fleet.util.text import duration, percent
 
@@ -80,14 +80,17 @@ def first_token(timings: Timings, conditions: Conditions) -> Check:
             f"The first token is at most {duration(_NETWORK_SECONDS)} later, which the network may explain."
         )
     old, new = map(duration, timings.means)
-    return Check(name=TTFT, result=result, stable=old, target=new, message=message)
+    return Check(
+        name=TTFT, result=result, stable=old, target=new, amounts=amounts(*timings.means), message=message
+    )
 
 
 def throughput(pace: Timings, conditions: Conditions, *, unit: str) -> Check:
     """`pace` is the seconds that one request takes for each token or text."""
     result, message = _verdict(f"Each {unit}", pace.increase(), conditions)
     old, new = (f"{1 / mean:.1f} {unit}s/s" for mean in pace.means)
-    return Check(name=THROUGHPUT, result=result, stable=old, target=new, message=message)
+    both = amounts(1 / pace.means[0], 1 / pace.means[1])
+    return Check(name=THROUGHPUT, result=result, stable=old, target=new, amounts=both, message=message)
 
 
 def _verdict(

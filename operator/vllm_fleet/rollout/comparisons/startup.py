@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from vllm_fleet.api.checks import Check, Result
+from vllm_fleet.api.checks import Check, Result, amounts
 from vllm_fleet.util.text import duration, percent
 
 LOAD_TIME = "loadTime"
@@ -30,7 +30,14 @@ def load_time(stable: float | None, target: float | None) -> Check:
     else:
         result, message = Result.PASS, "From the container's start to its readiness."
     old, new = (None if seconds is None else duration(seconds) for seconds in (stable, target))
-    return Check(name=LOAD_TIME, result=result, stable=old, target=new, message=message)
+    return Check(
+        name=LOAD_TIME,
+        result=result,
+        stable=old,
+        target=new,
+        amounts=amounts(stable, target),
+        message=message,
+    )
 
 
 def kv_cache(stable: KVCache | None, target: KVCache | None) -> Check:
@@ -46,7 +53,8 @@ def kv_cache(stable: KVCache | None, target: KVCache | None) -> Check:
     else:
         result, message = Result.PASS, "The KV cache holds about as many tokens as before, or more."
     old, new = (f"{cache.tokens:,} tokens" if cache else None for cache in (stable, target))
-    return Check(name=KV_CACHE, result=result, stable=old, target=new, message=message)
+    both = amounts(stable.tokens, target.tokens) if stable and target else None
+    return Check(name=KV_CACHE, result=result, stable=old, target=new, amounts=both, message=message)
 
 
 def _advice(stable: KVCache, target: KVCache) -> str:
