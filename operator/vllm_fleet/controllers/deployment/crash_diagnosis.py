@@ -18,8 +18,7 @@ from vllm_fleet.controllers.jobs import Jobs
 from vllm_fleet.diagnosis.crashes import Crash, diagnose_events
 from vllm_fleet.diagnosis.scanner import Diagnosis, Scanner
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
-from vllm_fleet.rollout.rust_front_end import with_front_end_learned
-from vllm_fleet.rollout.sidecars import with_start_order_learned
+from vllm_fleet.rollout.pod_corrections import with_pods_corrected
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +74,7 @@ class CrashDiagnoser:
             if known.needs_repair:
                 failure = failure.model_copy(update={"message": f"{failure.message} The node is {pod.node}."})
             pods[pod.name] = replace(pod, crash=known, failure=failure, awaits_log=found is None)
-        return with_start_order_learned(with_front_end_learned(replace(revision, pods=tuple(pods.values()))))
+        return with_pods_corrected(replace(revision, pods=tuple(pods.values())))
 
     def _proven(self) -> frozenset[tuple[str, str]]:
         pods = self._cluster.pods.values()
