@@ -144,6 +144,10 @@ class ClusterCache:
         pods = self.pods.indexed((deployment.metadata.namespace, deployment.metadata.name))
         return DeploymentView.of(deployment, self._namespaces.get, self.children_of(deployment), pods)
 
+    def ready_pods(self) -> list[tuple[PodInfo, str]]:
+        """Of every deployment, each with the node that it shows to work. This reads all pods."""
+        return [(pod, pod.node) for pod in self.pods.values() if pod.ready and pod.node]
+
     def snapshot(self) -> ClusterSnapshot:
         deployments, pods = self.deployments.values(), self.pods.values()
         children = (child for cache in self.children.values() for child in cache.values())

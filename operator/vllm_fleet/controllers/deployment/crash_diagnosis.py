@@ -49,11 +49,12 @@ class CrashDiagnoser:
         }
         crashes = (pod.crash for revision in examined.values() for pod in revision.pods if pod.crash)
         may_learn = any(crash.diagnosis.cause and crash.diagnosis.cause.learn for crash in crashes)
+        ready = self._cluster.ready_pods() if may_learn else ()
         return replace(
             observed,
             revisions=examined,
             wanted=examined[observed.wanted.hash] if observed.wanted else None,
-            proven=self._proven() if may_learn else frozenset(),
+            proven=frozenset((pod.digest, node) for pod, node in ready if pod.digest),
         )
 
     def _diagnosed(self, key: Key, revision: RevisionState, earlier: dict[str, Diagnosis]) -> RevisionState:
@@ -75,10 +76,6 @@ class CrashDiagnoser:
                 failure = failure.model_copy(update={"message": f"{failure.message} The node is {pod.node}."})
             pods[pod.name] = replace(pod, crash=known, failure=failure, awaits_log=found is None)
         return with_pods_corrected(replace(revision, pods=tuple(pods.values())))
-
-    def _proven(self) -> frozenset[tuple[str, str]]:
-        pods = self._cluster.pods.values()
-        return frozenset((pod.digest, pod.node) for pod in pods if pod.ready and pod.digest and pod.node)
 
     async def _read(self, pod: PodInfo, crash: Crash, report: Callable[[Diagnosis], None]) -> None:
         log, events = await asyncio.gather(self._log(pod, crash), self._events(pod))

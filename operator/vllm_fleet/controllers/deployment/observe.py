@@ -192,8 +192,8 @@ class DeploymentObserver:
     def _working_nodes(self, revisions: Collection[RevisionState]) -> frozenset[str]:
         if len(revisions) < 2 or all(len(each.resolved.allocatable) > 1 for each in revisions):
             return frozenset()
-        owner, pods = (self._owner.namespace, self._owner.name), self._cluster.pods.values()
-        return frozenset(p.node for p in pods if p.ready and p.node and (p.namespace, p.deployment) != owner)
+        owner, ready = (self._owner.namespace, self._owner.name), self._cluster.ready_pods()
+        return frozenset(node for pod, node in ready if (pod.namespace, pod.deployment) != owner)
 
     def _tag_digest(self, wanted: Revision) -> str | None:
         had_moved = any((c.type, c.status) == (TAG_MOVED, "True") for c in self._deployment.status.conditions)
