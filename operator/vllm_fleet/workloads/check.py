@@ -18,6 +18,7 @@ from vllm_fleet.compat.models.settings import Settings
 from vllm_fleet.compat.nodes.fleet import Fleet, NodeClass
 from vllm_fleet.compat.nodes.node import is_gpu
 from vllm_fleet.compat.placement import NodeGroupResult, PodRequirements, by_pool, evaluate_nodes
+from vllm_fleet.compat.versions import Version
 from vllm_fleet.manifests.revision import ImagePin
 from vllm_fleet.rollout.model_review import HubAnswer, review_model
 from vllm_fleet.rollout.spec_evaluation import evaluate
@@ -43,6 +44,8 @@ class CheckResult:
     wanted_pools: Sequence[str] = ()
     image_findings: Sequence[Finding] = ()
     model_findings: Sequence[Finding] = ()
+    release: Version | None = None
+    """Of vLLM, which those findings go by."""
     decision: AdmissionDecision | None = None
     """The gate's, if it was asked."""
     has_cluster: bool = True
@@ -115,7 +118,8 @@ def with_model(result: CheckResult, image: ImageFacts, answer: HubAnswer) -> Che
     findings = review_model(image, answer, result.groups)
     model = answer if isinstance(answer, ModelFacts) else ModelFacts()
     groups = [_with_node_findings(group, model, image) for group in result.groups]
-    return replace(result, groups=_unless_refused(groups, findings), model_findings=findings)
+    groups = _unless_refused(groups, findings)
+    return replace(result, groups=groups, model_findings=findings, release=image.main.vllm)
 
 
 def with_image_findings(

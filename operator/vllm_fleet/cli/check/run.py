@@ -132,9 +132,10 @@ def _finished(
     findings = [finding for image in checked.images for finding in image.findings]
     result = with_image_findings(checked.result, findings, has_cluster=not cluster.is_absent)
     if options.layers:
-        from vllm_fleet.inspection.checks.features import is_settled_by_inspection
+        from vllm_fleet.inspection.checks.features import settled_by_inspection
 
-        unsettled = [each for each in result.model_findings if not is_settled_by_inspection(each)]
+        settled = settled_by_inspection(result.release)
+        unsettled = [each for each in result.model_findings if each not in settled]
         result = replace(result, model_findings=unsettled)
     digests = {image.pin.digest for image in checked.images}
     return replace(checked, result=with_others_exclusions(result, digests, exclusions))

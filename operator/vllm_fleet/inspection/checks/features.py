@@ -6,7 +6,8 @@ from typing import Any
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding, Severity
-from vllm_fleet.compat.models.settings import Settings
+from vllm_fleet.compat.models.removed_flags import removed_flag_findings
+from vllm_fleet.compat.models.settings import NO_SETTINGS, Settings
 from vllm_fleet.compat.versions import Version
 from vllm_fleet.inspection.checks.messages import install_command
 from vllm_fleet.inspection.checks.stack import Stack
@@ -50,17 +51,15 @@ def _called_for(stack: Stack, settings: Settings) -> Iterator[tuple[Any, str]]:
             yield row, causes[0]
 
 
-def is_settled_by_inspection(finding: Finding) -> bool:
-    """Whether this is a guess about a plugin, which `feature_findings` looks for."""
-    methods = (
-        value
+def settled_by_inspection(release: Version | None) -> list[Finding]:
+    """What the release alone makes us guess about the plugins that `feature_findings` looks for."""
+    return [
+        finding
         for row in table("inspection/checks/data/features")
         if "builtIn" in row
-        for value in row["values"]
-    )
-    return finding.code == Code.PLUGIN_REQUIRED and any(
-        f"method {name}," in finding.message for name in methods
-    )
+        for method in row["values"]
+        for finding in removed_flag_findings(release, NO_SETTINGS, method)
+    ]
 
 
 def _values(settings: Settings, flag: str) -> list[str | None]:
