@@ -1,5 +1,6 @@
 """Whatever the released CRDs accepted, today's accept, and it means the same."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,9 @@ FREE_TO_CHANGE = {"description", "properties", "items", "additionalProperties"}
 
 def narrowings(old, new, path=""):
     """A keyword that it does not know must stay as it was."""
+    added = new.get("properties", {}).keys() - old.get("properties", {}).keys()
     for keyword in sorted((old.keys() | new.keys()) - FREE_TO_CHANGE):
-        if not _is_as_wide(keyword, old.get(keyword), new.get(keyword)):
+        if not _is_as_wide(keyword, old.get(keyword), new.get(keyword), added):
             yield f"{path}: {keyword}"
     parts = _parts(new)
     for name, part in _parts(old).items():
@@ -32,12 +34,13 @@ def _parts(schema):
     return fields | {name: part for name, part in nested.items() if isinstance(part, dict)}
 
 
-def _is_as_wide(keyword, old, new):
+def _is_as_wide(keyword, old, new, added):
     if keyword == "required":
         return set(new or ()) <= set(old or ())
     if keyword == "x-kubernetes-validations":
         # A rule that speaks of a new field is the old one for every object that lacks the field.
-        rules = {each["rule"].replace("has(self.shadow), ", "") for each in new or ()}
+        has_added = rf", has\(self\.({'|'.join(added)})\)"
+        rules = {re.sub(has_added, "", each["rule"]) for each in new or ()}
         return rules <= {each["rule"] for each in old or ()}
     if keyword == "enum":
         return new is None or (old is not None and set(old) <= set(new))
