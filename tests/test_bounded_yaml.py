@@ -17,7 +17,7 @@ def multiplying(first, later, levels=12):
 
 
 LISTS = multiplying("[x]", "[{}]")
-TOO_MANY = "aliases expand to more than 100,000 values or 4,000,000 characters"
+TOO_MANY = "aliases expand to more than 100,000 values or 1,000,000 characters"
 REFUSED = {
     "lists": (LISTS, TOO_MANY),
     "empty lists": (multiplying("[]", "[{}]"), TOO_MANY),
@@ -73,3 +73,10 @@ def test_only_what_aliases_add_counts():
     assert document["b"] == [["x"] * 999] * 100
     with pytest.raises(YamlTooLarge):
         load_documents(aliasing(MOST_ALIASED_VALUES // 1000 + 1), yaml.SafeLoader)
+
+
+@pytest.mark.parametrize("value", ["!fake7", "!!int fake7", "!!bool fake7", "!!float fake7", "*fake7"])
+def test_an_error_quotes_no_value(value):
+    with pytest.raises(ValueError, match="invalid YAML at line 1") as refusal:
+        parse_objects(f"password: {value}")
+    assert "fake7" not in str(refusal.value)

@@ -44,6 +44,12 @@ VALUE = "Zq81xLm02PwT7"
         *("Server=db;Uid=me;Pwd={};", "<password>{}</password>", "redis://:{}@cache", "amqp://me:a@{}@mq"),
         *("xoxb-1-{0}{0}", "npm_{0}{0}", "sk_live_{0}{0}", "hvs.{0}{0}", "nvapi-{}", "eyJfake{0}.{0}.{0}"),
         *("https://hooks.slack.com/services/T0/B0/{}", "-----BEGIN PRIVATE KEY----- {}", "refused {0}{0}"),
+        *(
+            "GET https://example.com/a?code={} failed",
+            "{{'pw': '{}'}}",
+            '"license": "{}"',
+            "client_assertion={}",
+        ),
         *("UPSTREAM_PHRASE={}", "environ({{'GREETING': '{}'}})", "--greeting={}", "--upstream-login {}"),
         *(
             'password="two words {}"',
@@ -375,3 +381,107 @@ def test_a_known_secret_is_hidden_in_any_encoding(secret, encoding):
 
 def test_an_encoded_secret_is_hidden_when_it_is_cut_short():
     assert KnownSecrets(["fake-and-long"]).hidden_in(f"{b'fake-and-'.hex()}6...") == "[redacted]..."
+
+
+WORD = "plumtree7horse"
+
+
+def in_a_script(script):
+    return {"command": ["sh", "-c"], "args": [script]}
+
+
+@pytest.mark.parametrize("strictness", Strictness)
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        *(
+            {"command": [*start, WORD]}
+            for start in (["login"], ["run", "--port", "80"], ["env", "A=1", "run"])
+        ),
+        *({"command": start, "args": [WORD]} for start in ([], ["run"], ["run", "-p"])),
+        {"command": ["python3", "-c", f"from hub import login; login('{WORD}')"]},
+        *(
+            in_a_script(script.replace("@@", WORD))
+            for script in (
+                *("echo @@ | login --password-stdin", "login <<< @@", "cat > /key <<'END'\n@@\nEND\nls"),
+                *(
+                    "run <<END @@\na\nEND",
+                    "pw=@@; run $pw",
+                    "A=1 run @@",
+                    "X=$(echo @@)",
+                    'run --x "$(echo @@)"',
+                    "run $(USER) @@",
+                ),
+                *("run --x ${A:-@@}", "# it's @@\nls", '[ "$A" = @@ ]', "pip config set global.x @@"),
+                *(
+                    "if true; then run 2>&1 @@; fi",
+                    "bash -c 'run @@'",
+                    """python -c 'f("@@")'""",
+                    "run $A:@@",
+                ),
+            )
+        ),
+        {"csi": {"volumeAttributes": {"sas": WORD}}},
+        {"flexVolume": {"options": {"password": WORD}}},
+        *(
+            {"env": {"APP_CONFIG": value.replace("@@", WORD)}}
+            for value in ('{"a": {"pw": "@@"}}', "password: @@", "https://h/x?a=1&code=@@", "udp://@@@h/1")
+        ),
+        {"env": {"APP_DIR": f"/Zq81xLm02PwT7/{WORD}/Zq81xLm02P"}},
+        {"extraArgs": ["--model-loader-extra-config", f'{{"encryption_key": "{WORD}"}}']},
+        {"extraArgs": ["--model-loader-extra-config.s3_key", WORD]},
+        {"annotations": {"vault.hashicorp.com/agent-inject-command-a": f"login {WORD}"}},
+        {"name": f"me:{WORD}@registry.example.com/vllm:1"},
+    ],
+)
+def test_what_is_not_known_to_be_a_setting_is_hidden_wherever_it_stands(manifest, strictness):
+    assert WORD not in str(Redactor(strictness=strictness).manifest(manifest))
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        {"command": ["hf", "download", "Qwen/Qwen2.5-7B-Instruct", "--local-dir", "/models"]},
+        {"command": ["aws", "s3", "sync", "s3://bucket/llama", "."]},
+        {"command": ["python3", "-u", "proxy.py"], "args": ["$(MODEL)", "8000"]},
+        {"command": ["/bin/bash", "-c", "--"], "args": ["while true; do sleep 30; done"]},
+        {"command": ["python", "-c", "import hub; hub.download('org/model', local_dir='/models')"]},
+        {"args": ["serve", "--config", "/etc/proxy.yaml"]},
+        in_a_script(
+            '#!/bin/sh\nset -eu\ncd /data; [ -f "$DIR/config.json" ] || git clone https://a.io/b.git'
+        ),
+        in_a_script("until nc -z localhost 6379; do sleep 1; done; exec nginx > /dev/null 2>&1"),
+        in_a_script('for file in /models/*; do cat "${file}"; done; run --dir ${DIR:-/models}'),
+        {"csi": {"volumeAttributes": {"bucketName": "weights", "mountOptions": "implicit-dirs"}}},
+        {"csi": {"volumeAttributes": {"secretProviderClass": "vault"}}},
+        {"extraArgs": ["--kv-transfer-config", '{"kv_connector": "NixlConnector", "kv_role": "kv_both"}']},
+        {"extraArgs": ["--speculative-config", '{"method": "eagle", "model": "org/draft"}']},
+        {"extraArgs": ["--lora-modules", '{"name": "sql", "path": "org/sql", "base_model_name": "chat"}']},
+        {
+            "extraArgs": [
+                "--hf-overrides.rope_scaling.rope_type",
+                "yarn",
+                "--max-num-batched-tokens",
+                "131072",
+            ]
+        },
+        {"env": {"CACHE_URL": "redis://cache:6379/0?ssl=true&timeout=5", "VLLM_MOE_MAX_TOKENS": "163840"}},
+        {"args": ["--image-name", f"vllm:v1@sha256:{'a1' * 32}"]},
+    ],
+)
+def test_ordinary_settings_stay_in_a_manifest_that_must_work(manifest):
+    assert Redactor(strictness=Strictness.USABLE).manifest(manifest) == manifest
+
+
+@pytest.mark.parametrize(
+    "name", ["VLLM_LICENSE", "VLLM_ADMIN_KEYS", "HF_TOKEN2", "RAY_REDIS_PW", "WEBHOOK_URL"]
+)
+def test_no_prefix_or_suffix_makes_a_setting_of_a_secrets_name(name):
+    manifest = {"env": {name: WORD}}
+    assert WORD not in str(Redactor().manifest(manifest)) + redact(f"{name}={WORD}")
+    assert secrets_in(manifest, strictness=Strictness.STATUS) == {WORD}
+
+
+def test_status_hides_a_commands_word_unless_prose_may_have_it_too():
+    script = in_a_script(f"echo Starting deployment; login {WORD}")
+    assert secrets_in(script, strictness=Strictness.STATUS) == {WORD}

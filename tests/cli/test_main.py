@@ -95,3 +95,9 @@ def test_operator_hands_on_its_options(cli, monkeypatch):
     unset = dict.fromkeys(("kubeconfig", "lease_config", "namespace"))
     assert calls == [unset | {"context": "prod", "health_port": 8081}]
     assert logging.getLogger("kopf").level == logging.WARNING
+
+
+def test_an_error_repeats_no_login_or_value(cli, tmp_path, closed_port):
+    kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", f"http://me:fake7@{closed_port}")
+    assert "http://me:[redacted]@127.0.0.1" in cli("audit", "--kubeconfig", kubeconfig).failure
+    assert "fake7" not in cli("check", "registry.invalid/vllm", "--env", "fake7").failure

@@ -57,7 +57,9 @@ def filename_option(description: str) -> Any:
 
 def read_variables(assignments: list[str]) -> dict[str, str]:
     parts = [assignment.partition("=") for assignment in assignments]
-    for name, equals, _ in parts:
+    for number, (name, equals, _) in enumerate(parts, 1):
         if not name or not equals:
-            raise CommandError(f"--env takes NAME=VALUE, and {name or equals!r} is not that")
+            raise CommandError(
+                f"--env takes NAME=VALUE, and number {number} is not that"
+            )  # It may be a secret.
     return {name: value for name, _, value in parts}

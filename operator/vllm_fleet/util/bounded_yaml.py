@@ -7,7 +7,7 @@ import yaml
 
 # Only what aliases add counts, so a large cluster's plain dump is never refused.
 MOST_ALIASED_VALUES = 100_000
-MOST_ALIASED_CHARACTERS = 4_000_000
+MOST_ALIASED_CHARACTERS = 1_000_000
 MOST_LEVELS = 100
 
 

@@ -2,11 +2,12 @@
 
 import base64
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from vllm_fleet.util.command_lines import doubts_in_script, values_in_doubt
+from vllm_fleet.util.command_lines import doubts_in_script, operands_in_doubt, values_in_doubt
 from vllm_fleet.util.decoding import decoded_runs, unescaped
 from vllm_fleet.util.secret_patterns import (
     ASSIGNMENT,
@@ -15,11 +16,13 @@ from vllm_fleet.util.secret_patterns import (
     KEY_FILE,
     LOOSE_SECRET_FLAG,
     LOOSE_SECRET_NAME,
+    PARAMETER,
     PATHS,
     SECRET_FLAG,
     SECRET_NAME,
     SWITCH_OR_REFERENCE,
     Span,
+    fields_in_doubt,
     is_setting,
     shapes_in,
 )
@@ -29,7 +32,8 @@ REDACTED = "REDACTED"
 """The mask in manifests, where brackets would mean a list."""
 
 # Maps whose keys name their values. Elsewhere a variable or a header is an object with a name and a value.
-_BY_NAME = (".env", ".setEnv", ".annotations")
+_BY_NAME = (".env", ".setEnv", ".annotations", ".volumeAttributes", ".options")
+_NO_VARIABLE = re.compile(r"\.(?:annotations\.|volumeAttributes\.|options\.|httpHeaders\[)")
 # So much of a known secret is hidden even where the rest is missing. Prose shares shorter runs with files.
 _FRAGMENT = 16
 _NO_TEXT = "\ufffd"
@@ -58,7 +62,7 @@ def redact(text: str, mask: str = MASK, known: Iterable[str] = (), *, strict: bo
 def _in_doubt(text: str) -> Iterator[Span]:
     """What a message can do without, and a manifest cannot."""
     yield from (match.span() for match in HEX_KEY.finditer(text))
-    for match in ASSIGNMENT.finditer(text):
+    for match in (*ASSIGNMENT.finditer(text), *PARAMETER.finditer(text)):
         if not is_setting(match[1], match[2].strip("\\\"'.,;)}")):
             yield match.span(2)
 
@@ -213,7 +217,9 @@ class _Leaf(NamedTuple):
     is_traced: bool = True
     """Whether `whole` is hidden elsewhere too. One that is merely in doubt may be a label's value as well."""
     doubts: Sequence[Span] = ()
-    """The values in a script that are not known to be settings."""
+    """The values in a script or in a setting that are not known to be settings."""
+    operands: Sequence[Span] = ()
+    """The same for a command's words that follow no flag."""
 
     def secrets(self) -> Iterator[str]:
         for start, end in self.shapes:
@@ -223,11 +229,14 @@ class _Leaf(NamedTuple):
         if self.is_traced:
             yield from (self.text[start:end].strip("\"'") for start, end in self.doubts)
             yield from () if self.whole is None else (self.whole,)
+            # Most are words of prose, as after `echo`, without which a message would make no sense.
+            operands = (self.text[start:end].strip("\"'") for start, end in self.operands)
+            yield from (each for each in operands if not re.fullmatch(r"[A-Za-z]?[a-z]{0,11}[.,:!]*", each))
 
     def shown(self, known: Iterable[str]) -> str:
         if self.whole is not None:
             return self.text.removesuffix(self.whole) + REDACTED
-        return _masked(self.text, REDACTED, known, [*self.shapes, *self.doubts])
+        return _masked(self.text, REDACTED, known, [*self.shapes, *self.doubts, *self.operands])
 
 
 def _leaves(
@@ -235,7 +244,9 @@ def _leaves(
 ) -> Iterator[_Leaf]:
     """Those in `parent[key]`, each scanned once. `name` is that of the variable, header or annotation."""
     value = parent[key]
-    if isinstance(value, list):
+    if isinstance(value, list) and key in ("command", "args"):
+        yield from _command_leaves(parent, key, path, strictness)
+    elif isinstance(value, list):
         yield from _argument_leaves(value, path, strictness)
     elif isinstance(value, dict):
         for field in value:
@@ -243,7 +254,7 @@ def _leaves(
             yield from _leaves(value, field, f"{path}.{field}", strictness, variable)
     elif isinstance(value, str):
         shapes = list(shapes_in(value, strictness > Strictness.USABLE))
-        is_variable = ".annotations." not in path and ".httpHeaders[" not in path
+        is_variable = not _NO_VARIABLE.search(path)
         level = strictness if is_variable else Strictness.USABLE
         is_whole = isinstance(name, str) and _is_secret(name, value, level, shapes)
         # `adopt` moves a variable in doubt to a Secret itself.
@@ -251,17 +262,33 @@ def _leaves(
         is_in_doubt = isinstance(name, str) and may_be_doubted and not is_setting(name, value)
         whole = value if (is_whole or is_in_doubt) and not _is_reference(value, strictness) else None
         if not path.endswith(".image"):
-            doubts = list(doubts_in_script(value)) if " " in value else []
+            doubts = [*fields_in_doubt(value), *(doubts_in_script(value) if " " in value else ())]
             is_traced = is_whole or strictness >= Strictness.STATUS
             yield _Leaf(parent, key, path, value, shapes, whole, is_traced, doubts)
         elif whole is not None:
             yield _Leaf(parent, key, path, value, whole=whole)
 
 
-def _argument_leaves(items: list[Any], path: str, strictness: Strictness) -> Iterator[_Leaf]:
+def _command_leaves(container: Any, key: str | int, path: str, strictness: Strictness) -> Iterator[_Leaf]:
+    """`args` go on where `command` ends, or else follow the image's entrypoint."""
+    items, command = container[key], container.get("command") if key == "args" else None
+    before = list(map(str, command)) if isinstance(command, list) else []
+    # An entrypoint that takes -c is most likely a shell.
+    entrypoint = ["sh"] if key == "args" and not before else []
+    words, operands = [*entrypoint, *before, *map(str, items)], defaultdict(list)
+    for index, span in operands_in_doubt(words):
+        operands[index - len(words) + len(items)].append(span)
+    for leaf in _argument_leaves(items, path, strictness, before):
+        yield leaf._replace(operands=operands[int(leaf.key)]) if leaf.parent is items else leaf
+
+
+def _argument_leaves(
+    items: list[Any], path: str, strictness: Strictness, before: Sequence[str] = ()
+) -> Iterator[_Leaf]:
     """vLLM's --api-key takes several values, so when strict all go up to the next flag."""
     is_strict, is_hiding, last_flag = strictness > Strictness.USABLE, False, ""
-    doubts = dict(values_in_doubt([item if isinstance(item, str) else "" for item in items]))
+    words = [*before, *(item if isinstance(item, str) else "" for item in items)]
+    doubts = {index - len(before): start for index, start in values_in_doubt(words)}
     for index, item in enumerate(items):
         place, text = f"{path}[{index}]", str(item)
         flag, equals, value = text.partition("=")

@@ -40,6 +40,9 @@ SETTING_NAME = re.compile(
           | namespace|overrides|parser|path|policy|ports?|profile|protocol|proxy|quantization|region|repo
           | revision|role|runner|scheme|size|stage|task|template|timeout|tokenizer|upstream|ur[il]
           | version|zone
+            # In vLLM's JSON settings, and in those of volumes.
+          | architectures|connector|effort|engine_id|ip|mount_options|ops|publisher|quant_algo|severity|topic
+          | (?:[be]os|pad)_token|reasoning_(?:start|end)_str
         )$
         # Annotations that Kubernetes, meshes, scrapers and injectors read.
       | (?:^|\.)(?:kubernetes\.io|k8s\.io|prometheus\.io|istio\.io|linkerd\.io|cncf\.io|karpenter\.sh
@@ -53,12 +56,31 @@ _SETTING_FLAG = re.compile(
         ^--(?:allowed|cpu-offload|cudagraph|kv-cache|limit-mm|numa|offload|ssl-c\w+)\b
       | ^--(?:.*[-_])?(?:algo|algorithm|cls|convert|ids|kwargs|patterns|plugin|priority|processors|seed
           |strategy|threshold|traces|utilization)$
-      | ^--[-\w]*(?:config|kwargs|overrides)\. | ^-(?:q|cc|ac|sc)\b
+      | ^-(?:q|cc|ac|sc)\b
     """
 )
+# No prefix or suffix makes a setting of these.
+_NO_SETTING_NAME = re.compile(
+    rf"(?i)(?:^|[-_./])(?:(?:keys?|(?<![be]os_)(?<!pad_)token|tokens|pw|pin|licen[sc]e|secrets?|{_SUFFIX})\d*$"
+    r"|(?:web)?hook[-_](?:ur[il]|endpoint)|snippet$|inject-command)"
+)
+_COUNT_OF_TOKENS = re.compile(r"(?i).*tokens=\d+[km]?")
 # These take no secret that has not the shape of one.
 PLAIN_PROGRAM = re.compile(
-    r"pip3?|apt(?:-get)?|apk|dnf|yum|mkdir|cp|mv|rm|ln|ls|chmod|chown|tar|find|test|\[\[?|set|p?kill"
+    r"pip3?|apt(?:-get)?|apk|dnf|yum|mkdir|cp|mv|rm|ln|ls|chmod|chown|tar|find|set|p?kill|cd|cat|touch|unset"
+)
+# What stands before a program.
+WRAPPER = re.compile(r"if|then|elif|else|while|until|do|[!{]|exec|env|sudo|time|nohup|tini|dumb-init")
+# Among a command's words that follow no flag: subcommands, signs, files, repositories and addresses.
+_OPERAND = re.compile(
+    r"""(?x)
+        add|agent|apply|auth|cache|checkout|clone|config|configure|copy|cp|create|download|fetch|get|gs|in
+      | init|install|lfs|list|login|ls|ping|proxy|pull|quit|reload|rsync|run|s3|serve|server|set|start|status
+      | stop|storage|sync|update|upgrade|wait|infinity|pipefail|\W{0,3}|%s(?:\\n)?
+      | [-\w.*]*(?:/[-\w.*]*)+
+      | [-\w.*]+\.(?:py|sh|js|json|ya?ml|toml|conf|txt|log|tar|t?gz|zip|bin|gguf|safetensors)
+      | [a-z][a-z0-9]*://\S+
+    """
 )
 INTERPRETER = re.compile(r"(?:ba|da|a|z)?sh|python[\d.]*")
 # A small number, an amount, or where something listens.
@@ -94,7 +116,8 @@ _SHAPES = (
     rf"{_START}((?:AKIA|ASIA)[A-Z0-9]{{16}}|eyJ[-\w]{{8,}}(?:\.[-\w.]+)?|AIza[-\w]{{10,}}|ya29\.[-\w.]+)",
     r"(\bhf_[A-Za-z0-9]{20,}|hf_[A-Za-z0-9]{30,})",
     r"://[^/\s:@]*+:([^/\s@$][^/\s]*)@",
-    r"\bhttps?://([^/\s:@$]{8,})@",
+    r"://([^/\s:@$]{8,})@",
+    r"(?<![^\s\"'=])[-\w.]++:([^\s/@:$]++)@(?!sha\d+:)[-\w]++[.(]",
     r"(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks|webhook\.office\.com/\w+)/([^\s\"'$]+)",
     r"(?i)[?&](?:sig|key|[\w-]*signature)=([^\s\"'&$]+)",
     _option("curl", "-[uU]|--(?:proxy-)?user") + rf"(?:{_GAP}|=)? *+[\"']?[^\s:\"']*+:([^\s\"'$][^\s\"']*)",
@@ -122,7 +145,8 @@ _LOOSE_SHAPES = (
     r"\blogin \S+ password (\S+)",
     rf"""(?xi)(?:
         \bbearer\s+ | authorization["']?:\s*["']?(?:basic|token)\s+
-      | (?:key|token|secret|pass(?:word|wd|phrase)|signature|credentials?|session_?id|\b(?:sig|pwd|pass|auth)
+      | (?:key|token|secret|pass(?:word|wd|phrase)|signature|credentials?|session_?id|\b(?:sig|pwd?|pass|auth)
+          |licen[sc]e|_assertion
           |(?-i:_(?:{_SUFFIX.upper()})))
         \\?["']?(?:=|%3D|:\ ?(?=[\\"'\[]))
       | (?:[-_]key|apikey|[-_]token|secret|pass(?:word|wd|phrase))(?::\s*|\s+=\s+)
@@ -143,23 +167,52 @@ ASSIGNMENT = re.compile(
     r"""(?<![-\w])([A-Z][A-Z0-9_]{2,}+|--[a-z][-\w.]*+)(?:=(?!=)|\\?["']: ?(?=\\?["']))"""
     rf"({_QUOTED}|(?:(?![,;][A-Z0-9_]++=)\S)+)"
 )
+PARAMETER = re.compile(r"""(?<=[?&])([-\w.]++)=([^\s"'&#]++)""")
+# Inside a setting: a field of JSON, a URL's parameter, a shell's default, and a line of YAML with a secret.
+_NAMED_VALUES = (
+    re.compile(r'"([-\w.]++)": *+"((?:\\.|[^"\\])*+)"'),
+    PARAMETER,
+    re.compile(r"\$\{(\w++):?[-=]([^{}]++)\}"),
+    re.compile(rf"(?im)^[- ]*+(?=[-\w.]*(?:{_WORD}|{_SUFFIX}):)([-\w.]++): ++(\S.*)"),
+)
 # Not a digest, a commit or a part of a path.
 HEX_KEY = re.compile(r"(?<![\w/@])(?<!sha256:)(?<!sha512:)(?<!revision[ =])(?<!commit )[0-9a-f]{32,}+(?!\w)")
 _RUN = re.compile(r"(?<![A-Za-z0-9])(?<!_(?=Z))[A-Za-z0-9]{20,}")  # A C++ symbol starts with _Z.
+# A key in base64 may look like a path. AWS's have 40 characters.
+_BASE64_KEY = re.compile(r"(?<![-\w/+.])(?:[A-Za-z0-9/+]{40}|[A-Za-z0-9/+]{22,}+==?)(?![-\w/+.=])")
 
 
 def is_setting(name: str, value: str) -> bool:
     """Of a variable, a flag, an annotation or a header. A setting may still hold the shape of a secret."""
-    if SWITCH_OR_REFERENCE.fullmatch(value) or SETTING_VALUE.fullmatch(value) or PATHS.fullmatch(value):
+    name = re.sub("(?<=[a-z])(?=[A-Z])", "_", name)
+    if SWITCH_OR_REFERENCE.fullmatch(value) or PATHS.fullmatch(value):
         return True
+    if SETTING_VALUE.fullmatch(value) or _COUNT_OF_TOKENS.fullmatch(f"{name}={value}"):
+        return not (value.isdigit() and len(value) > 3 and name.lower().endswith("pin"))
+    if _NO_SETTING_NAME.search(name):
+        return False
     return bool(ENGINE_VARIABLE.fullmatch(name) or SETTING_NAME.search(name) or _SETTING_FLAG.search(name))
+
+
+def is_plain_operand(word: str) -> bool:
+    """Of a command's word that follows no flag."""
+    return is_setting("", word) or any(each.fullmatch(word) for each in (_OPERAND, INTERPRETER))
+
+
+def fields_in_doubt(text: str) -> Iterator[Span]:
+    """A setting's name does not vouch for the named values inside it."""
+    for match in (match for pattern in _NAMED_VALUES for match in pattern.finditer(text)):
+        value = match[2].strip("\"'")
+        if not (value.startswith(("$", "{{")) or is_setting(match[1], value)):
+            yield match.span(2)
 
 
 def shapes_in(text: str, strict: bool) -> Iterator[Span]:
     """Where the text has the shape of a secret. Without `strict`, only where it plainly is one."""
     for shape in _SHAPES + _LOOSE_SHAPES * strict:
         yield from (match.span(1) for match in re.finditer(shape, text))
-    yield from (match.span() for match in _RUN.finditer(text) if _is_random(match[0]))
+    runs = (*_RUN.finditer(text), *_BASE64_KEY.finditer(text))
+    yield from (match.span() for match in runs if _is_random(match[0].replace("/", "")))
 
 
 def _is_random(run: str) -> bool:

@@ -34,6 +34,13 @@ class ManifestLoader(SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError):  # These quote the value.
+            problem = "a value does not suit its type; put it in quotes"
+            raise ConstructorError(problem=problem, problem_mark=node.start_mark) from None
+
     def construct_document(self, node: yaml.Node) -> Any:
         # Objects appended to one file without a separator would otherwise leave only the last.
         seen = set()
@@ -126,13 +133,13 @@ def _json_documents(text: str, verbatim: bool) -> Iterator[Any]:
 
 def _yaml_problem(error: yaml.YAMLError, text: str) -> str:
     """Without the parser's excerpt, which could quote a Secret."""
-    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+    if not isinstance(error, yaml.MarkedYAMLError) or not (mark := error.problem_mark or error.context_mark):
         return "it has control characters, which YAML does not allow"
-    line = error.problem_mark.line
+    line = mark.line
     is_tabbed = re.match(" *\t", "".join(text.splitlines()[line : line + 1]))
-    return (
-        f"invalid YAML at line {line + 1}: {'indent with spaces, not tabs' if is_tabbed else error.problem}"
-    )
+    # A password that starts with ! or * is read as a tag or an alias.
+    problem = re.sub("(tag|handle|alias) ['\"].*", r"\1; put the value in quotes", error.problem or "")
+    return f"invalid YAML at line {line + 1}: {'indent with spaces, not tabs' if is_tabbed else problem}"
 
 
 def _unpack(document: Any) -> Iterator[Manifest]:

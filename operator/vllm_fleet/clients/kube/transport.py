@@ -15,6 +15,7 @@ from vllm_fleet.clients.kube.identity import Authenticator, Identity
 from vllm_fleet.clients.kube.kubeconfig import Profile
 from vllm_fleet.clients.kube.network import api_proxy, tls_context
 from vllm_fleet.clients.kube.resources import Object
+from vllm_fleet.util.redaction import redact
 
 REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 THROTTLED_RETRIES = 3
@@ -57,7 +58,7 @@ class KubeTransport:
                         for line in filter(None, lines):
                             yield self._decode(line)
                 except TimeoutError as error:
-                    raise Silent(f"the API server at {self.profile.server} has gone silent") from error
+                    raise Silent(f"the API server at {self._shown_server} has gone silent") from error
 
     async def download(self, path: str, query: Query) -> AsyncGenerator[bytes]:
         """A reply that is not JSON, in chunks."""
@@ -136,7 +137,7 @@ class KubeTransport:
 
     def _decode(self, payload: bytes) -> Object:
         if (document := _json_object(payload)) is None:
-            raise Unreachable(f"{self.profile.server} did not answer like a Kubernetes API server")
+            raise Unreachable(f"{self._shown_server} did not answer like a Kubernetes API server")
         return document
 
     @contextmanager
@@ -144,10 +145,14 @@ class KubeTransport:
         try:
             yield
         except TimeoutError as error:
-            raise Unreachable(f"the API server at {self.profile.server} did not answer in time") from error
+            raise Unreachable(f"the API server at {self._shown_server} did not answer in time") from error
         except (aiohttp.ClientError, OSError) as error:
-            cause = " ".join(str(error).split())
-            raise Unreachable(f"cannot reach the API server at {self.profile.server}: {cause}") from error
+            cause = redact(" ".join(str(error).split()), strict=False)
+            raise Unreachable(f"cannot reach the API server at {self._shown_server}: {cause}") from error
+
+    @property
+    def _shown_server(self) -> str:
+        return redact(self.profile.server, strict=False)  # A kubeconfig's URL may hold a login.
 
 
 async def _error_from(response: aiohttp.ClientResponse) -> KubeError:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Self
 
+from vllm_fleet.util.redaction import redact
+
 DOCKER_HUB = "docker.io"
 DOCKER_HUB_ALIASES = frozenset({DOCKER_HUB, "index.docker.io", "registry-1.docker.io"})
 DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}")
@@ -36,7 +38,8 @@ class ImageReference:
         registry, repository = _normalise(name)
         problem = _text_problem(text) or _name_problem(registry, repository) or _version_problem(tag, digest)
         if problem:
-            raise InvalidReference(f"{text!r} is not a valid image reference: {problem}")
+            message = f"{text!r} is not a valid image reference: {problem}"
+            raise InvalidReference(redact(message, strict=False))
         return cls(registry, repository, tag, digest, written_name=name)
 
     @property

@@ -64,7 +64,7 @@ class _Script:
                 start = self.launch(words)
             elif start or not self._follow(words):
                 program = next((word for word in words if not ASSIGNMENT.fullmatch(word)), "=")
-                self._left_out(f"The script's command `{program}`")
+                self._left_out(f"The script's command `{program.partition(' ')[0]}`")
         if start is None:
             raise NotAdoptable("its script runs neither `vllm serve` nor vLLM's api_server module")
         return start

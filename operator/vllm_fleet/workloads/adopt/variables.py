@@ -6,12 +6,15 @@ from typing import NewType
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.util.redaction import is_secret
+from vllm_fleet.workloads.adopt.notes import NotAdoptable
 
 ConfigMaps = NewType("ConfigMaps", Mapping[str, Mapping[str, str]])
 
 # Stands in for a value that we do not know, or may not show. No argument can hold a NUL.
 UNKNOWN = re.compile("\0([^\0]*)\0")
 _KUBELET_REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
+# Variables that repeat each other multiply, as YAML's aliases do.
+_MOST_EXPANDED_CHARACTERS = 200_000
 
 
 def unknown(name: str) -> str:
@@ -23,6 +26,7 @@ class Variables:
         self.values: dict[str, str] = {}
         self.copied: set[str] = set()
         """Those that were looked up, and whose values came from a ConfigMap."""
+        self._expanded = 0
         self._from_config_maps: set[str] = set()
         self._sources = {each["name"]: each.get("valueFrom", {}) for each in container.get("env", ())}
         self._unseen: list[Manifest] = []
@@ -49,6 +53,9 @@ class Variables:
         """None if no manifest sets it, nor can."""
         if name in self._from_config_maps:
             self.copied.add(name)
+        self._expanded += len(self.values.get(name, ""))
+        if self._expanded > _MOST_EXPANDED_CHARACTERS:
+            raise NotAdoptable(f"its variables expand to more than {_MOST_EXPANDED_CHARACTERS:,} characters")
         return self.values.get(name, unknown(name) if self._unseen else None)
 
     def expand(self, text: str) -> str:
