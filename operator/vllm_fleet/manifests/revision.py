@@ -1,7 +1,7 @@
 """A revision: the inputs that shape a pod, their hash, and their record in a ControllerRevision."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from pydantic import Field, TypeAdapter
@@ -15,6 +15,7 @@ from vllm_fleet.api.pod import PodInputs
 from vllm_fleet.api.policy import DeclaredFacts, PolicySpec
 from vllm_fleet.compat.images.image import ImageFacts, Measured, image_facts
 from vllm_fleet.compat.images.reference import ImageReference
+from vllm_fleet.compat.models.arguments import model_source, pinned, tokenizer_source
 from vllm_fleet.compat.models.model import ModelFacts
 from vllm_fleet.manifests.metadata import fingerprint, owned_by_revision
 
@@ -25,6 +26,8 @@ POD_FIELDS = frozenset(map(to_camel, PodInputs.model_fields))
 # An annotation, because a ControllerRevision's data is immutable and a digest can resolve late.
 _IMAGE_ANNOTATION = f"{GROUP}/image"
 _COMMIT_ANNOTATION = f"{GROUP}/model-commit"
+_TOKENIZER_ANNOTATION = f"{GROUP}/tokenizer-commit"
+_HUB_ANNOTATION = f"{GROUP}/model-hub"
 _MODEL_ANNOTATION = f"{GROUP}/model"
 _SIDECARS_ANNOTATION = f"{GROUP}/native-sidecars"
 _RUST_ANNOTATION = f"{GROUP}/rust-front-end"
@@ -67,6 +70,10 @@ class Revision:
     """What the model is pinned to, if the hub answered before the revision started. It is not hashed."""
     model: ModelFacts | None = None
     """What the hub said then. It is not hashed either."""
+    tokenizer_commit: str | None = None
+    """For a tokenizer with a repository or a revision of its own. Not hashed."""
+    hub: str | None = None
+    """The fingerprint of the pod's own HF_ENDPOINT, if the commits are that hub's. Not hashed."""
     native_sidecars: bool = True
     """False for one of release 42889e9, and once a sidecar has kept vLLM from starting. Not hashed."""
     rust_front_end: bool = False
@@ -96,9 +103,8 @@ class Revision:
 
     @property
     def pinned_inputs(self) -> PodInputs:
-        """With the commit in the place of model.revision."""
-        model = self.inputs.model.model_copy(update={"revision": self.commit})
-        return self.inputs.model_copy(update={"model": model}) if self.commit else self.inputs
+        """With the commits in the place of the model's and the tokenizer's revisions."""
+        return pinned(self.inputs, self.commit, self.tokenizer_commit) if self.commit else self.inputs
 
 
 def canonical(inputs: PodInputs) -> Manifest:
@@ -116,9 +122,12 @@ def controller_revision(
 ) -> Manifest:
     """`reference` is what it answered to the built-in prompts. Only the stable one has a `checkpoint`."""
     pin = revision.pin.model_dump_json(by_alias=True, exclude_none=True)
-    annotations = {_IMAGE_ANNOTATION: pin} | (
-        {_COMMIT_ANNOTATION: revision.commit} if revision.commit else {}
-    )
+    commits = {
+        _COMMIT_ANNOTATION: revision.commit,
+        _TOKENIZER_ANNOTATION: revision.tokenizer_commit,
+        _HUB_ANNOTATION: revision.hub,
+    }
+    annotations = {_IMAGE_ANNOTATION: pin} | {key: value for key, value in commits.items() if value}
     if revision.native_sidecars and _has_sidecars(revision.inputs):
         annotations[_SIDECARS_ANNOTATION] = "true"
     if revision.rust_front_end:
@@ -161,6 +170,8 @@ def read_revision(record: Manifest) -> Revision:
         pin=ImagePin.model_validate_json(annotations.get(_IMAGE_ANNOTATION, "{}")),
         generation=record.get("revision", 0),
         commit=annotations.get(_COMMIT_ANNOTATION),
+        tokenizer_commit=annotations.get(_TOKENIZER_ANNOTATION),
+        hub=annotations.get(_HUB_ANNOTATION),
         model=_MODEL.validate_json(annotations[_MODEL_ANNOTATION])
         if _MODEL_ANNOTATION in annotations
         else None,
@@ -186,10 +197,11 @@ def restored_spec(spec: Manifest, revision: Revision) -> Manifest:
     return kept | canonical(revision.inputs) | ({"compatibility": compatibility} if compatibility else {})
 
 
-def inherited_commit(draft: Revision, kept: Iterable[Revision]) -> str | None:
+def with_inherited_commits(draft: Revision, kept: Iterable[Revision]) -> Revision:
     """A branch is resolved once for each change of the model, so that no other edit picks up new weights."""
-    model = draft.inputs.model
     newest = max(kept, key=lambda revision: revision.generation, default=None)
-    if newest and (newest.inputs.model.name, newest.inputs.model.revision) == (model.name, model.revision):
-        return newest.commit
-    return None
+    if newest is None or model_source(newest.inputs) != model_source(draft.inputs):
+        return draft
+    is_same = tokenizer_source(newest.inputs) == tokenizer_source(draft.inputs)
+    tokenizer_commit = newest.tokenizer_commit if is_same else None
+    return replace(draft, commit=newest.commit, tokenizer_commit=tokenizer_commit, hub=newest.hub)

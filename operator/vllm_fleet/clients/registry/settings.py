@@ -30,6 +30,10 @@ class RegistrySettings:
     def of(cls, rules: Registries) -> "RegistrySettings":
         return cls(tuple(rules.allow), tuple(rules.insecure), tuple(sorted(rules.mirrors.items())))
 
+    def permits(self, host: str, *, plain_http: bool) -> bool:
+        is_allowed = not self.allow or any(_matches(host, glob) for glob in self.allow)
+        return is_allowed and (not plain_http or any(_matches(host, glob) for glob in self.insecure))
+
     def locate(self, reference: ImageReference) -> Location:
         registry = reference.registry
         if self.allow and not any(_matches(registry, glob) for glob in self.allow):

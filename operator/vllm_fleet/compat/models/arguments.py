@@ -10,6 +10,7 @@ from vllm_fleet.api.names import PORT
 from vllm_fleet.api.pod import PodInputs
 
 TENSOR_PARALLEL = "--tensor-parallel-size"
+_TOKENIZER_REVISION = "--tokenizer-revision"
 _OTHER_PARALLEL = ("--pipeline-parallel-size", "--data-parallel-size", "--prefill-context-parallel-size")
 _SHORT = {
     "-tp": TENSOR_PARALLEL,
@@ -62,9 +63,10 @@ def read_flags(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:
 
 
 def _full_name(name: str) -> str:
-    if name in _SHORT or name in GUARDED:
+    if name in _SHORT or name in (*GUARDED, "--tokenizer"):
         return _SHORT.get(name, name)
-    spelling = next((flag for flag in (*_SHORT, *GUARDED) if flag.startswith(name)), name)
+    known = (*_SHORT, *GUARDED, _TOKENIZER_REVISION, "--hf-config-path")
+    spelling = next((flag for flag in known if flag.startswith(name)), name)
     return _SHORT.get(spelling, spelling)
 
 
@@ -75,6 +77,41 @@ def serve_arguments(inputs: PodInputs) -> list[str]:
     if TENSOR_PARALLEL not in flags | extra and (size := inputs.gpus.count // _other_ranks(extra)) > 1:
         flags[TENSOR_PARALLEL] = str(size)
     return [inputs.model.name, *(word for flag in flags.items() for word in flag), *inputs.engine.extra_args]
+
+
+def model_source(inputs: PodInputs) -> tuple[str, str | None]:
+    return inputs.model.name, inputs.model.revision or _value(inputs.engine.extra_args, "--revision")
+
+
+def tokenizer_source(inputs: PodInputs) -> tuple[str, str | None]:
+    """As in vLLM, the model's name and revision are the defaults."""
+    (name, revision), extra = model_source(inputs), inputs.engine.extra_args
+    return _value(extra, "--tokenizer") or name, _value(extra, _TOKENIZER_REVISION) or revision
+
+
+def pinned(inputs: PodInputs, commit: str, tokenizer_commit: str | None) -> PodInputs:
+    """The model's commit must not become the default for a tokenizer in another repository."""
+    extra, (tokenizer, revision) = _without(inputs.engine.extra_args, "--revision"), tokenizer_source(inputs)
+    if tokenizer_commit or tokenizer != inputs.model.name:
+        revision = tokenizer_commit or revision or "main"
+        extra = [*_without(extra, _TOKENIZER_REVISION), _TOKENIZER_REVISION, revision]
+    model = inputs.model.model_copy(update={"revision": commit})
+    engine = inputs.engine.model_copy(update={"extra_args": extra})
+    return inputs.model_copy(update={"model": model, "engine": engine})
+
+
+def _value(arguments: Sequence[str], flag: str) -> str | None:
+    return dict(read_flags(arguments)).get(flag)
+
+
+def _without(arguments: Sequence[str], flag: str) -> list[str]:
+    kept, words = [], iter(arguments)
+    for word in words:
+        if flag not in dict(read_flags([word])):
+            kept.append(word)
+        elif "=" not in word:
+            next(words, None)
+    return kept
 
 
 def quantization(inputs: PodInputs) -> tuple[str | None, str]:

@@ -18,8 +18,10 @@ _SWITCHES = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "VLLM_USE_MODELSCOPE")
 _WHICH_HUB = (*_SWITCHES, "HF_ENDPOINT")
 HUB_VARIABLES = (*_WHICH_HUB, *TOKEN_VARIABLES, "HF_TOKEN_PATH")
 _OFF = ("", "0", "false", "no", "off")
-# --revision is also the default for these, which may be other repositories, without our commit.
-_OTHER_REPOSITORIES = ("--tokenizer", "--hf-config-path")
+
+
+def is_hub_id(name: str) -> bool:
+    return _HUB_ID.fullmatch(name) is not None
 
 
 class HubError(Enum):
@@ -48,7 +50,7 @@ class ModelRequest:
 
     @property
     def is_on_a_hub(self) -> bool:
-        return _HUB_ID.fullmatch(self.name) is not None
+        return is_hub_id(self.name)
 
     @property
     def revision(self) -> str:
@@ -56,11 +58,23 @@ class ModelRequest:
 
     @property
     def may_be_pinned(self) -> bool:
-        return not self.settings.has(*_OTHER_REPOSITORIES)
+        """vLLM reads a config in another repository at the model's --revision, and has no flag for it."""
+        config = self.settings.value("--hf-config-path") or self.name
+        return config == self.name or not is_hub_id(config)
+
+    def is_on(self, switch: str) -> bool:
+        """True also if its value is not known."""
+        value = dict(self.settings.env).get(switch, "")
+        return value is None or value.lower() not in _OFF
 
     @property
-    def names_a_hub(self) -> bool:
-        return any(name in ("HF_ENDPOINT", "VLLM_USE_MODELSCOPE") for name, _ in self.settings.env)
+    def is_offline(self) -> bool:
+        return self.is_on("HF_HUB_OFFLINE") or self.is_on("TRANSFORMERS_OFFLINE")
+
+    def other_hub(self, ours: str) -> str | None:
+        """The pod's HF_ENDPOINT, unless that is `ours`. Empty if it is not known, or is ModelScope."""
+        endpoint = (dict(self.settings.env).get("HF_ENDPOINT", ours) or "").rstrip("/")
+        return "" if self.is_on("VLLM_USE_MODELSCOPE") else None if endpoint == ours else endpoint
 
     @property
     def has_token(self) -> bool:
@@ -79,11 +93,9 @@ class ModelRequest:
 
     def skipped(self, endpoint: str) -> Finding | None:
         """A note, if the hub at `endpoint` may not be where the pod gets its model."""
-        env = dict(self.settings.env)
-        for name in _SWITCHES:
-            if (value := env.get(name, "")) is None or value.lower() not in _OFF:
-                return self._note(f"the pod sets {name}")
-        if (env.get("HF_ENDPOINT", endpoint) or "").rstrip("/") != endpoint:
+        if switch := next(filter(self.is_on, _SWITCHES), None):
+            return self._note(f"the pod sets {switch}")
+        if self.other_hub(endpoint) is not None:
             return self._note("the pod's HF_ENDPOINT names another hub")
         return self._note("the pod's envFrom may name another hub") if self.has_unseen_env else None
 

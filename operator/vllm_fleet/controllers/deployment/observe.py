@@ -216,9 +216,9 @@ class DeploymentObserver:
         if draft.hash in self._started or draft.generation:
             if not draft.commit and (pods := self._pods(draft.hash)):
                 age = now - datetime.fromisoformat(pods[0].created)
-                draft = self._models.pinned_late(self._owner, draft, age)
+                draft = self._models.pinned_late(self._owner, draft, age, self._cluster.policy.registries)
             return draft, ModelFacts()
-        return self._models.consult(self._owner, draft, self._kept.values())
+        return self._models.consult(self._owner, draft, self._kept.values(), self._cluster.policy.registries)
 
     def _review(self, wanted: RevisionState, hub_answer: HubAnswer) -> ModelReview:
         if wanted.hash in self._started:
