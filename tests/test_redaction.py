@@ -446,6 +446,10 @@ def test_what_is_not_known_to_be_a_setting_is_hidden_wherever_it_stands(manifest
         {"command": ["python3", "-u", "proxy.py"], "args": ["$(MODEL)", "8000"]},
         {"command": ["/bin/bash", "-c", "--"], "args": ["while true; do sleep 30; done"]},
         {"command": ["python", "-c", "import hub; hub.download('org/model', local_dir='/models')"]},
+        {"command": ["gcloud", "storage", "cp", "-r", "gs://bucket/llama", "/models", "--exclude", "*.pth"]},
+        {"command": ["nginx", "-g", "daemon off;"]},
+        in_a_script("nc -z redis 6379 && sysctl -w vm.swappiness=0 && wait-for redis.ml.svc:6379"),
+        {"extraArgs": ["--kv-events-config", '{"endpoint":"tcp://*:5557","topic":"kv@pod@model"}']},
         {"args": ["serve", "--config", "/etc/proxy.yaml"]},
         in_a_script(
             '#!/bin/sh\nset -eu\ncd /data; [ -f "$DIR/config.json" ] || git clone https://a.io/b.git'

@@ -68,6 +68,7 @@ _COUNT_OF_TOKENS = re.compile(r"(?i).*tokens=\d+[km]?")
 # These take no secret that has not the shape of one.
 PLAIN_PROGRAM = re.compile(
     r"pip3?|apt(?:-get)?|apk|dnf|yum|mkdir|cp|mv|rm|ln|ls|chmod|chown|tar|find|set|p?kill|cd|cat|touch|unset"
+    r"|nc|nslookup|dig|getent|sysctl|nginx"
 )
 # What stands before a program.
 WRAPPER = re.compile(r"if|then|elif|else|while|until|do|[!{]|exec|env|sudo|time|nohup|tini|dumb-init")
@@ -83,11 +84,12 @@ _OPERAND = re.compile(
     """
 )
 INTERPRETER = re.compile(r"(?:ba|da|a|z)?sh|python[\d.]*")
-# A small number, an amount, or where something listens.
+# A small number, an amount, where something listens, or which files to fetch.
 SETTING_VALUE = re.compile(
     r"-?\d{1,5}(?:\.\d+)?(?:[kKMGT]i?B?|m|[nm]?s|h|%)?|(?:localhost|\d{1,3}(?:\.\d{1,3}){3})?(?::\d{1,5})?"
     r"|[a-z]+://[-a-z0-9.]+(?::\d+)?/?|[~.]/[-\w./]*"
     r"|https?://(?:localhost|127\.0\.0\.1)(?::\d+)?/[-a-z0-9/]*"
+    r"|(?:s3|gs|hf)://[-\w./*]+|\*\.\w+|[-\w]+/\*|(?:[-a-z0-9]++\.){2}svc(?:\.cluster\.local)?(?::\d+)?"
 )
 
 # A token starts a word, or follows an escape that ends in a letter or a digit.
@@ -115,7 +117,7 @@ _SHAPES = (
     rf"{_START}({_OTHER_PREFIX}(?!config_)[-\w]{{16,}})",
     rf"{_START}((?:AKIA|ASIA)[A-Z0-9]{{16}}|eyJ[-\w]{{8,}}(?:\.[-\w.]+)?|AIza[-\w]{{10,}}|ya29\.[-\w.]+)",
     r"(\bhf_[A-Za-z0-9]{20,}|hf_[A-Za-z0-9]{30,})",
-    r"://[^/\s:@]*+:([^/\s@$][^/\s]*)@",
+    r"://[^/\s:@]*+:(?!\d++[\"'])([^/\s@$][^/\s]*)@",
     r"://([^/\s:@$]{8,})@",
     r"(?<![^\s\"'=])[-\w.]++:([^\s/@:$]++)@(?!sha\d+:)[-\w]++[.(]",
     r"(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks|webhook\.office\.com/\w+)/([^\s\"'$]+)",
