@@ -408,7 +408,7 @@ spec:
                   properties:
                     type:
                       description: Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved,
-                        PinExpired, PoolDeclarationContradicted or DrainWaiting.
+                        PinExpired, PoolDeclarationContradicted, DrainWaiting or PortOpen.
                       type: string
                     status:
                       description: True, False or Unknown.

@@ -648,6 +648,10 @@ spec:
                         minimum: 1
                         pattern: ^([0-9]+-?)*[a-z](-?[a-z0-9])*$
                         x-kubernetes-int-or-string: true
+                      allowDirect:
+                        description: 'Leave vLLM''s own port open to clients in the cluster although the Services
+                          lead to another. Default: false.'
+                        type: boolean
                       annotations:
                         additionalProperties:
                           type: string
@@ -777,7 +781,7 @@ spec:
                   properties:
                     type:
                       description: Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved,
-                        PinExpired, PoolDeclarationContradicted or DrainWaiting.
+                        PinExpired, PoolDeclarationContradicted, DrainWaiting or PortOpen.
                       type: string
                     status:
                       description: True, False or Unknown.

@@ -71,7 +71,7 @@ class Clients:
         self.answers = []
         """Those of clients that are not at fault."""
         self._api, self._loop, self._namespace, self._seed = api, loop, namespace, seed
-        self._processes = []
+        self._processes, self._proxies = [], {}
         self.is_proxy_broken = False
         """Whether a Service that leads to any port but vLLM's gets no request through."""
 
@@ -81,7 +81,7 @@ class Clients:
         process.spawn(self._keep_asking(client, random.Random(f"{self._seed} {number}")))
 
     async def stop(self):
-        for process in self._processes:
+        for process in (*self._processes, *self._proxies.values()):
             await process.kill()
 
     async def _keep_asking(self, client, draw):
@@ -92,7 +92,14 @@ class Clients:
             wait = draw.expovariate(rate) if rate else 1
             await asyncio.sleep(min(wait, 1))
             for _ in range(client.burst if wait < 1 else 0):
-                Process.current().spawn(self._ask(client, self._route(draw), *client.request(draw)))
+                pod, has_proxy = self._route(draw)
+                caller = self._proxy_in(pod) if pod and has_proxy else Process.current()
+                caller.spawn(self._ask(client, pod, *client.request(draw)))
+
+    def _proxy_in(self, pod):
+        """It calls vLLM from the pod's own address."""
+        address = pod["status"]["podIP"]
+        return self._proxies.setdefault(address, Process(self._loop, address))
 
     def _route(self, draw):
         api, service = self._api, MODEL
@@ -100,10 +107,11 @@ class Clients:
             backends = route["spec"]["rules"][0]["backendRefs"]
             service = draw.choices(backends, [each["weight"] for each in backends])[0]["name"]
         entrance = api.get("Service", service, self._namespace)
-        if entrance and self.is_proxy_broken and entrance["spec"]["ports"][0]["targetPort"] != "http":
-            return None
+        has_proxy = entrance and entrance["spec"]["ports"][0]["targetPort"] != "http"
+        if has_proxy and self.is_proxy_broken:
+            return None, has_proxy
         pods = [pod for pod in api.list("Pod") if entrance and selects(entrance, pod) and is_ready(pod)]
-        return draw.choice(pods) if pods else None
+        return draw.choice(pods) if pods else None, has_proxy
 
     async def _ask(self, client, pod, path, body):
         try:

@@ -1,4 +1,5 @@
 import json
+import select
 import shutil
 import socket
 import subprocess
@@ -172,3 +173,19 @@ def test_a_server_that_is_still_importing_would_miss_its_sigterm(tmp_path, comma
     (tmp_path / "cmdline").write_text(command)
     (tmp_path / "status").write_text(f"SigIgn:\t0000000000001000\nSigCgt:\t000000000000{caught}\n")
     assert hook.would_miss_sigterm(tmp_path) == ignores
+
+
+@pytest.mark.parametrize("env", [{}, {"VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "0"}])
+def test_a_sidecars_hook_is_answered_when_the_drain_ends_and_does_not_prolong_it(pod, env):
+    pod.configure(propagation=0)
+    engine = pod.serve()
+    sidecar, client = pod.connect(engine), pod.connect(engine)
+    sidecar.request("GET", "/vllm-fleet/drained")
+    client.request("POST", "/v1/completions", headers={"Content-Length": "2"})  # Its body is yet to come.
+    stopping = pod.stop(engine, **env)
+    wait_until_closed(pod.connect(engine))
+    assert not select.select([sidecar.sock], [], [], 0.5)[0]
+
+    client.send(b"{}")
+
+    assert (sidecar.getresponse().status, stopping.wait(30)) == (200, 0)

@@ -14,8 +14,9 @@ HOOK = {"exec": {"command": ["/hook"]}}
 AUTH = {"name": "auth", "containerPort": 4180}
 
 
-def pod(*containers, init=(), **drain):
+def pod(*containers, init=(), rust="0", **drain):
     fields = {"podTemplate": {"spec": {"containers": list(containers), "initContainers": list(init)}}}
+    fields["env"] = [{"name": "VLLM_USE_RUST_FRONTEND", "value": rust}]
     return with_drain(template(**fields), DrainOptions(**drain), Revision(spec(**fields)))["spec"]
 
 
@@ -81,13 +82,22 @@ def test_a_port_that_vllms_container_cannot_declare_twice_stays(port):
     assert (len(result["containers"][0]["ports"]), result["initContainers"][0]["ports"]) == (1, [port])
 
 
+def test_a_sidecar_whose_hook_may_wait_for_vllm_starts_beside_it_and_waits_for_the_drain():
+    ready = {"httpGet": {"path": "v1/models?a=b", "port": 8000}}
+    proxy = PROXY | {"lifecycle": {"postStart": HOOK}, "ports": [AUTH], "readinessProbe": ready}
+    [vllm, sidecar] = pod(proxy)["containers"]
+    assert sidecar["lifecycle"]["preStop"] == {"httpGet": {"path": "/vllm-fleet/drained", "port": 8000}}
+    paths = '["/health", "/metrics", "/v1/models", "/vllm-fleet/drained"]'
+    assert {"name": "VLLMFLEET_OPEN_PATHS", "value": paths} in vllm["env"]
+
+
 @pytest.mark.parametrize(
     ("ports", "drain", "sleep"),
     [([AUTH], {}, 615), ([AUTH], {"timeout": "1h"}, 3615), ([], {"timeout": "1h"}, 615)],
 )
-def test_a_sidecar_whose_hook_may_wait_for_vllm_starts_beside_it_and_sleeps(ports, drain, sleep):
+def test_with_no_middleware_to_ask_such_a_sidecar_sleeps(ports, drain, sleep):
     proxy = PROXY | {"lifecycle": {"postStart": HOOK}, "livenessProbe": HEALTH, "ports": ports}
-    [_, sidecar] = pod(proxy, **drain)["containers"]
+    [_, sidecar] = pod(proxy, rust="1", **drain)["containers"]
     assert sidecar["lifecycle"] == {"postStart": HOOK, "preStop": {"sleep": {"seconds": sleep}}}
     assert sidecar["livenessProbe"]["terminationGracePeriodSeconds"] == 30
 

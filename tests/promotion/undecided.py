@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tests.cluster import backup
 from tests.cluster import defects as d
 from tests.cluster.clients import Client, chat
 from tests.cluster.defects import Defect, containing
@@ -29,6 +30,17 @@ def _break_proxy(scene):
 
 def _leads_to_the_proxy(scene):
     assert scene.status["targetPort"] == "auth"
+
+
+def _restore(scene):
+    stage = scene.stage
+    saved = backup.back_up(stage.api, scene.chat.get())
+    backup.orphan(stage.api, saved)
+    backup.restore(stage.api, saved)
+
+
+def _leads_to_vllm(scene):
+    assert scene.status["targetPort"] == "http"
 
 
 def _hang_a_node(scene):
@@ -109,9 +121,17 @@ ROWS = [
         replace(p.UNDECIDED, says="check the proxy"), new=_WITH_PROXY, before=_break_proxy, harmed=None,
         afterwards=300),
     p.good("adds a proxy that works", _SERVES, new=_WITH_PROXY, afterwards=400),
+    p.good("is checked behind a proxy, with vLLM's port closed", _SERVES, old=_WITH_PROXY, afterwards=60),
+    Row("fails its copies behind a proxy, with vLLM's port closed", ROLLED_BACK, Evidence("ShadowFailed"),
+        old=_WITH_PROXY, new=Build(defects=[Defect(d.answers(500), containing("ticket"))])),
+    p.good("removes a proxy, with vLLM's port closed", _SERVES, old=_WITH_PROXY, afterwards=60,
+           new=Build(spec={"podTemplate": None, "traffic": None})),
     Row("adds a proxy and fails after the promotion, where going back would bypass the proxy", PROMOTED,
         Evidence("AnalysisFailed", says="without the proxy"), new=_WITH_PROXY, harmed=None, afterwards=300,
         events=e.after_promotion(e.begin(Defect(d.answers(500)))), also=_leads_to_the_proxy),
+    Row("adds a proxy that lets no client through, loses its status, and a person aborts", ROLLED_BACK,
+        Evidence("Aborted"), new=_WITH_PROXY, before=_break_proxy, harmed=None, also=_leads_to_vllm,
+        events=[Event(e.paused, _restore, after=10), Event(lambda _: True, e.command("abort"), after=20)]),
     Row("has its node hang under clients that wait long", PROMOTED, Evidence(says="node c"), gpus=[1] * 6,
         clients=[Client(patience=600)], events=[Event(e.at_10, _hang_a_node, after=120)], harmed=None),
     Row("has one of four nodes hang after the promotion", PROMOTED, Evidence(says="node e"), replicas=4,

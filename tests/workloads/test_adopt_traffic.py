@@ -112,3 +112,57 @@ def test_no_router_is_led_to_a_pod_that_does_not_serve(selector):
     advice = [note for note in (*adoption.notes.warnings, *adoption.notes.changes) if "router" in note]
     assert [SERVING in note for note in advice] == [True, True]
     assert "The InferencePool theirs" in warnings(adoption)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "::1"])
+@pytest.mark.parametrize("services", [[], [service("public", "auth"), service("dead", 8000)]])
+def test_a_vllm_that_only_its_pod_could_reach_stays_behind_its_proxy(host, services):
+    chosen = options(convert(deployment(args=["m", "--host", host], sidecars=[proxy()]), services))
+    assert (chosen["targetPort"], chosen.get("allowDirect")) == ("auth", None)
+
+
+@pytest.mark.parametrize(
+    ("fields", "services"),
+    [
+        ({}, []),
+        ({}, [service("public", 8000)]),
+        ({"sidecars": [{"name": "proxy"}]}, []),
+        ({"sidecars": [proxy("metrics")]}, []),
+        ({"sidecars": [proxy()]}, [service("public", 8000)]),
+        ({"sidecars": [proxy()]}, [service("a", None, ports=[{"port": 4180}, {"port": 8000}])]),
+        ({"sidecars": [proxy()], "env": [{"name": "VLLM_USE_RUST_FRONTEND", "value": "1"}]}, []),
+    ],
+)
+def test_a_result_that_would_open_it_is_refused(fields, services):
+    with pytest.raises(NotAdoptable, match="--host"):
+        convert(deployment(args=["m", "--host=127.0.0.1"], **fields), services)
+
+
+@pytest.mark.parametrize(
+    ("other", "is_direct"),
+    [
+        (service("internal", 8000), True),
+        (beside("InferencePool", selector=LABELS, targetPorts=[{"number": 8000}]), True),
+        (beside("InferencePool", selector=LABELS, targetPortNumber=4180), None),
+        (service("chat-metrics", 8000), None),
+    ],
+)
+def test_clients_that_skip_the_proxy_today_are_not_shut_out(other, is_direct):
+    adoption = convert(deployment(sidecars=[proxy()]), [service("public", "auth"), other])
+    assert options(adoption).get("allowDirect") is is_direct
+
+
+def test_the_proxys_port_is_chosen_over_vllms_in_one_service():
+    ports = [{"name": "direct", "port": 8000}, {"name": "web", "port": 443, "targetPort": "auth"}]
+    assert options(convert(deployment(sidecars=[proxy()]), [service("a", None, ports=ports)]))["port"] == 443
+
+
+def test_adopting_again_after_the_takeover_gives_the_same_result():
+    old, theirs = deployment(sidecars=[proxy("http")]), service("public", "http")
+    theirs["metadata"]["resourceVersion"] = "1"
+    first = convert(old, [theirs])
+    patch = ServiceAdoption(VLLMDeployment(**first.manifest), theirs, new_template(first), (), 4180).patch()
+    assert (
+        convert(old, [theirs | patch | {"metadata": theirs["metadata"] | patch["metadata"]}]).manifest
+        == first.manifest
+    )

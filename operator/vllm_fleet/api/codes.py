@@ -127,6 +127,7 @@ class Code(StrEnum):
     POOL_NOT_FOUND = "PoolNotFound"
     POOL_NOT_SELECTED = "PoolNotSelected"
     POOL_SCALED_TO_ZERO = "PoolScaledToZero"
+    PORT_OPEN = "PortOpen"
     PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
     PROMOTING = "Promoting"
     PULL_SECRET_UNREADABLE = "PullSecretUnreadable"

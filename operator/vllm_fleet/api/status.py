@@ -31,7 +31,7 @@ class Outcome(StrEnum):
 class Condition(Model):
     type: str
     """Ready, Available, Compatible, Progressing, ImagePinned, DriverChanged, TagMoved, PinExpired,
-    PoolDeclarationContradicted or DrainWaiting."""
+    PoolDeclarationContradicted, DrainWaiting or PortOpen."""
     status: Literal["True", "False", "Unknown"]
     """True, False or Unknown."""
     reason: str

@@ -26,6 +26,9 @@ class ServiceOptions(Model):
     target_port: PortNameOrNumber | None = None
     """The pod's port that every Service leads to, such as an authenticating sidecar's. A container must
     declare it. Default: where an adopted Service leads, or else vLLM's own port, http."""
+    allow_direct: bool = False
+    """Leave vLLM's own port open to clients in the cluster although the Services lead to another. Default:
+    false."""
     annotations: dict[str, str] = Field(default={}, max_length=64)
     """Annotations for the Service, such as a load balancer's settings."""
     adopt: bool = False

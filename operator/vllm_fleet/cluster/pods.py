@@ -22,6 +22,7 @@ from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE, first_crash, is_crash
 from vllm_fleet.cluster.quotas import QuotaUse, quota_use
 from vllm_fleet.compat.affinity.selectors import Terms
 from vllm_fleet.diagnosis.crashes import Crash, container_statuses, crash_of, may_lack_vllm
+from vllm_fleet.manifests.closed_port import PortState, port_state_of
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, has_middleware
 from vllm_fleet.manifests.metadata import TrafficState, controller_reference, traffic_state_of
 from vllm_fleet.manifests.resolved_revision import AFFINITY_ANNOTATION, node_selection
@@ -60,6 +61,8 @@ class PodInfo:
     drain_settings: str | None = None
     has_middleware: bool = False
     has_request_log: bool = False
+    port: PortState | None = None
+    """Of vLLM's port. None if the pod cannot close it."""
     copy_setting: str | None = None
     first_driver: str | None = None
     moving: str | None = None
@@ -146,6 +149,7 @@ def read_pod(manifest: Manifest) -> PodInfo | None:
         drain_settings=annotations.get(DRAIN_ANNOTATION),
         has_middleware=has_middleware(manifest),
         has_request_log=bool(annotations.get(REQUEST_LOG_ANNOTATION)),
+        port=port_state_of(manifest),
         copy_setting=annotations.get(COPY_ANNOTATION),
         last_crash=crash_of(vllm) if vllm else None,
         digest=vllm.get("imageID", "").partition("@")[2] or None,

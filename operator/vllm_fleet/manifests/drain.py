@@ -17,6 +17,7 @@ from vllm_fleet.api.names import (
     TRAFFIC_LABEL,
 )
 from vllm_fleet.api.rollout import DrainOptions
+from vllm_fleet.manifests.closed_port import GUARD, PORT_ANNOTATION, PortState, open_paths
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.pod import literal, vllm_container
 from vllm_fleet.manifests.pod_code import PACKAGE, package_source
@@ -25,6 +26,7 @@ from vllm_fleet.manifests.rust_front_end import uses_rust_front_end, without_kee
 from vllm_fleet.manifests.sidecars import (
     USUAL_SLEEP_SECONDS,
     mesh_annotations,
+    other_ports,
     proxy_ports,
     with_lasting_sidecars,
 )
@@ -64,29 +66,44 @@ def copy_setting(
     return json.dumps(setting | ({"samples": True} if samples else {}))
 
 
-def with_drain(template: Manifest, drain: DrainOptions, revision: Revision) -> Manifest:
+def with_drain(
+    template: Manifest, drain: DrainOptions, revision: Revision, *, is_closed: bool = False
+) -> Manifest:
     needed = math.ceil(seconds(drain.propagation) + seconds(drain.timeout)) + _SHUTDOWN_SECONDS
     grace = max(needed, template["spec"].get("terminationGracePeriodSeconds", 0))
     container = vllm_container(template)
-    annotations = {DRAIN_ANNOTATION: drain_settings(drain), _CODE_ANNOTATION: package_source()}
-    annotations |= mesh_annotations(template)
-    if uses_rust_front_end(container, revision):
+    is_rust = uses_rust_front_end(container, revision)
+    # targetPort is no part of a revision, so any pod with a second port may come to be behind it.
+    has_guard = not is_rust and bool(other_ports(template))
+    sleep = grace - _SHUTDOWN_SECONDS
+    if "timeout" not in drain.model_fields_set:
+        sleep = min(sleep, USUAL_SLEEP_SECONDS)
+    lasting = with_lasting_sidecars(
+        template, sleep if is_rust else None, may_be_native=revision.native_sidecars
+    )
+    annotations = {
+        DRAIN_ANNOTATION: drain_settings(drain),
+        _CODE_ANNOTATION: package_source(with_guard=has_guard),
+        **mesh_annotations(template),
+    }
+    if is_rust:
         container = without_keep_alive(container)
         patch = {"command": container["command"]}
     else:
         annotations[REQUEST_LOG_ANNOTATION] = "1"
         flags = (word for name in _MIDDLEWARE for word in ("--middleware", f"{PACKAGE}.{name}"))
         patch = {"args": [*container["args"], *flags]}
-    sleep = grace - _SHUTDOWN_SECONDS
-    if "timeout" not in drain.model_fields_set:
-        sleep = min(sleep, USUAL_SLEEP_SECONDS)
+    if has_guard:
+        annotations[PORT_ANNOTATION] = str(PortState(is_closed))
+        patch["args"] += ["--middleware", GUARD]
+        container = container | {"env": [*container.get("env", ()), open_paths(lasting["spec"])]}
     return merge(
-        with_lasting_sidecars(template, sleep, may_be_native=revision.native_sidecars),
+        lasting,
         {
             "metadata": {"annotations": annotations},
             "spec": {
                 "terminationGracePeriodSeconds": grace,
-                "volumes": _volumes(),
+                "volumes": _volumes(has_guard=has_guard),
                 "containers": [_container_patch(container, revision, grace, proxy_ports(template)) | patch],
             },
         },
@@ -103,7 +120,7 @@ def without_code(workload: Manifest) -> Manifest:
     return merge(workload, {"spec": {"template": {"metadata": {"annotations": {_CODE_ANNOTATION: None}}}}})
 
 
-def _volumes() -> list[Manifest]:
+def _volumes(*, has_guard: bool) -> list[Manifest]:
     fields = {
         "settings": f"metadata.annotations['{DRAIN_ANNOTATION}']",
         "traffic": f"metadata.labels['{TRAFFIC_LABEL}']",
@@ -112,6 +129,8 @@ def _volumes() -> list[Manifest]:
         "access": f"metadata.annotations['{ACCESS_ANNOTATION}']",
         f"{PACKAGE}/__init__.py": f"metadata.annotations['{_CODE_ANNOTATION}']",
     }
+    if has_guard:
+        fields["port"] = f"metadata.annotations['{PORT_ANNOTATION}']"
     items = [{"path": path, "fieldRef": {"apiVersion": "v1", "fieldPath": at}} for path, at in fields.items()]
     return [
         {"name": POD_VOLUME, "downwardAPI": {"items": items}},

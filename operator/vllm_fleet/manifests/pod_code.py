@@ -14,16 +14,14 @@ from vllm_fleet.manifests.pod import in_pod_source
 
 PACKAGE = "vllm_fleet_pod"
 
-_FOLDERS = ("drain", "request_log")
-
 
 @functools.cache
-def package_source() -> str:
+def package_source(*, with_guard: bool = False) -> str:
     """The text of the package's `__init__.py`."""
     root = resources.files("vllm_fleet") / "in_pod"
     sources = {
         f"/{folder}/{name}": _stripped(in_pod_source(folder, name))
-        for folder in _FOLDERS
+        for folder in ("drain", "request_log", *["guard"] * with_guard)
         for name in sorted(file.name for file in (root / folder).iterdir())
         if name.endswith(".py")
     }

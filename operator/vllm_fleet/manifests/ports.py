@@ -1,11 +1,14 @@
 """Where a Service's port leads in a pod."""
 
+import re
 from dataclasses import dataclass
 
 from vllm_fleet.api.base import Manifest
 
 Target = int | str
 """A targetPort: a container port's number or name."""
+
+_MONITORING = {"metrics", "metric", "monitor", "monitoring", "prom", "prometheus", "exporter", "telemetry"}
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,10 @@ def target_of(service_port: Manifest) -> Target:
 
 def protocol_of(port: Manifest) -> str:
     return str(port.get("protocol") or "TCP")
+
+
+def says_metrics(names: str) -> bool:
+    return not _MONITORING.isdisjoint(re.split("[^a-z]+", names))
 
 
 def is_native_sidecar(init_container: Manifest) -> bool:

@@ -6,7 +6,7 @@ from vllm_fleet.compat.versions import Version
 from vllm_fleet.manifests.pod import in_pod_source, literal, literal_env
 from vllm_fleet.manifests.revision import Revision
 
-_SWITCH, _KEEP_ALIVE = "VLLM_USE_RUST_FRONTEND", "VLLM_HTTP_TIMEOUT_KEEP_ALIVE"
+RUST_SWITCH, _KEEP_ALIVE = "VLLM_USE_RUST_FRONTEND", "VLLM_HTTP_TIMEOUT_KEEP_ALIVE"
 _FIRST_RELEASE = Version.of(0, 22)
 
 
@@ -14,9 +14,9 @@ def uses_rust_front_end(container: Manifest, revision: Revision) -> bool:
     """Where the pod and the image do not plainly say so, the first crash will."""
     if revision.rust_front_end:
         return True
-    is_set = any(variable["name"] == _SWITCH for variable in container.get("env") or ())
+    is_set = any(variable["name"] == RUST_SWITCH for variable in container.get("env") or ())
     sources = [literal_env(container)] if is_set else (revision.pin.env or {}).values()
-    if {env.get(_SWITCH) for env in sources} != {"1"}:
+    if {env.get(RUST_SWITCH) for env in sources} != {"1"}:
         return False
     builds = revision.pin.facts(revision.reference, PolicySpec()).builds
     return all(build.vllm is None or build.vllm >= _FIRST_RELEASE for build in builds)

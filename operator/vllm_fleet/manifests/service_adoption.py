@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from vllm_fleet.api.base import Manifest
@@ -11,7 +12,15 @@ from vllm_fleet.api.findings import Finding
 from vllm_fleet.api.names import CONTAINER, DEPLOYMENT_LABEL, GROUP, PORT, PORT_NAME
 from vllm_fleet.compat.nodes.node import is_gpu
 from vllm_fleet.manifests.metadata import controller_reference
-from vllm_fleet.manifests.ports import PodPort, Target, find_port, protocol_of, running_containers, target_of
+from vllm_fleet.manifests.ports import (
+    PodPort,
+    Target,
+    find_port,
+    protocol_of,
+    running_containers,
+    says_metrics,
+    target_of,
+)
 from vllm_fleet.manifests.service import serving_selector
 
 # The uid of the VLLMDeployment.
@@ -49,6 +58,12 @@ class ServiceAdoption:
         if self.template is None:
             return None
         return target if find_port(self.template["spec"], target) else PORT_NAME
+
+    @property
+    def direct_port(self) -> int | None:
+        """A port beside the main one that leads to vLLM, and is not named for its metrics."""
+        others = (p for p in self._ports if not self._is_like_main(p) and not says_metrics(p.get("name", "")))
+        return next((p["port"] for p in others if target_of(p) in (PORT, PORT_NAME)), None)
 
     @property
     def has_happened(self) -> bool:
@@ -196,6 +211,15 @@ class ServiceAdoption:
 
     def _metadata(self, part: str) -> Mapping[str, str]:
         return self.service["metadata"].get(part) or {}
+
+
+def before_adoption(found: Manifest, deployment: str) -> Manifest:
+    """A Service as it was before that VLLMDeployment took it over. Any other object is as it is."""
+    with suppress(LookupError, ValueError):
+        if found["metadata"]["labels"][DEPLOYMENT_LABEL] == deployment:
+            selector, ports, *_ = json.loads(found["metadata"]["annotations"][WAY_BACK_ANNOTATION])
+            return found | {"spec": found["spec"] | {"selector": selector["value"], "ports": ports["value"]}}
+    return found
 
 
 def _runs_vllm(container: Manifest, pod: Manifest) -> bool:

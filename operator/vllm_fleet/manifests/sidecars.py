@@ -12,6 +12,8 @@ from vllm_fleet.manifests.ports import (
 )
 
 _DEFAULT_GRACE_SECONDS = 30
+# The drain's middleware answers this once the drain has ended.
+_AWAIT_DRAIN = {"httpGet": {"path": "/vllm-fleet/drained", "port": PORT}}
 # A sleep holds the pod's GPUs at every stop, however soon vLLM has drained.
 USUAL_SLEEP_SECONDS = 615
 
@@ -32,15 +34,23 @@ def mesh_annotations(template: Manifest) -> dict[str, str]:
     return {key: value for mesh in meshes for key, value in mesh.items()}
 
 
-def proxy_ports(template: Manifest) -> list[int]:
-    """Where a client may be connected to a proxy in the pod. Istio's closes its own as the pod stops."""
+def other_ports(template: Manifest) -> set[int]:
+    """The TCP ports that are declared beside vLLM's."""
     ports = (port for each in running_containers(template["spec"]) for port in each.get("ports") or ())
     numbers = (port.get("containerPort") for port in ports if protocol_of(port) == "TCP")
-    return sorted({_LINKERD_INBOUND_PORT, *(each for each in numbers if isinstance(each, int))} - {PORT})
+    return {each for each in numbers if isinstance(each, int)} - {PORT}
 
 
-def with_lasting_sidecars(template: Manifest, drain_seconds: int, *, may_be_native: bool) -> Manifest:
-    """The kubelet stops all of `containers` at once, but a native sidecar only after they have ended."""
+def proxy_ports(template: Manifest) -> list[int]:
+    """Where a client may be connected to a proxy in the pod. Istio's closes its own as the pod stops."""
+    return sorted({_LINKERD_INBOUND_PORT, *other_ports(template)})
+
+
+def with_lasting_sidecars(template: Manifest, sleep: int | None, *, may_be_native: bool) -> Manifest:
+    """The kubelet stops all of `containers` at once, but a native sidecar only after they have ended.
+
+    `sleep` is for a pod with no middleware, which cannot say when its drain has ended.
+    """
     pod = template["spec"]
     others = [each for each in pod["containers"] if each["name"] != CONTAINER]
     native = [each for each in others if may_be_native and _can_start_first(each)]
@@ -48,8 +58,8 @@ def with_lasting_sidecars(template: Manifest, drain_seconds: int, *, may_be_nati
     vllm = vllm_container(template)
     ports = list(vllm.get("ports", ()))
     # vLLM's container may declare a port on a proxy's behalf.
-    portless = drain_seconds if len(ports) > 1 else min(drain_seconds, USUAL_SLEEP_SECONDS)
-    staying = [_sleeping(c, drain_seconds if c.get("ports") else portless) for c in others if c not in native]
+    portless = sleep and (sleep if len(ports) > 1 else min(sleep, USUAL_SLEEP_SECONDS))
+    staying = [_waiting(c, sleep if c.get("ports") else portless) for c in others if c not in native]
     init = [_hand_over_ports(each, ports) if is_native_sidecar(each) else each for each in init]
     containers = {"containers": [vllm | {"ports": ports}, *staying]}
     return template | {"spec": pod | containers | ({"initContainers": init} if init else {})}
@@ -75,10 +85,10 @@ def _native(container: Manifest) -> Manifest:
     return native
 
 
-def _sleeping(container: Manifest, drain_seconds: int) -> Manifest:
-    """The kubelet does the sleeping, so it takes no shell. It cannot tell that the drain has ended early."""
+def _waiting(container: Manifest, sleep: int | None) -> Manifest:
+    """The kubelet does the waiting, so it takes no shell."""
     hooks = container.get("lifecycle", {})
-    if "preStop" in hooks or not drain_seconds:
+    if "preStop" in hooks or sleep == 0:
         return container
     # The hook runs before a failed probe's restart too.
     probes = {
@@ -86,7 +96,8 @@ def _sleeping(container: Manifest, drain_seconds: int) -> Manifest:
         for name in ("startupProbe", "livenessProbe")
         if name in container
     }
-    return container | probes | {"lifecycle": hooks | {"preStop": {"sleep": {"seconds": drain_seconds}}}}
+    hook = {"sleep": {"seconds": sleep}} if sleep else _AWAIT_DRAIN
+    return container | probes | {"lifecycle": hooks | {"preStop": hook}}
 
 
 def _hand_over_ports(sidecar: Manifest, ports: list[Manifest]) -> Manifest:

@@ -21,6 +21,9 @@ _NO_REPLICAS = Health(
     Code.NO_REPLICAS,
     "At 0 replicas the new revision cannot be tested. Scale up, or `promote --full`.",
 )
+_OPENING_PORT = Health(
+    Phase.PROGRESSING, Code.ROUTING_TRAFFIC, "The pods get two minutes to open vLLM's port to the Service."
+)
 _AWAITING_GATEWAY = Health(
     Phase.PROGRESSING, Code.AWAITING_GATEWAY, "Waiting for the Gateway to accept the route."
 )
@@ -29,6 +32,8 @@ _AWAITING_GATEWAY = Health(
 def spec_blocker(observed: RolloutInput) -> Health | None:
     if observed.obstacle:
         return Health.because(Phase.BLOCKED, observed.obstacle)
+    if observed.target_port.opens_at:
+        return _OPENING_PORT
     if observed.wanted is None:
         before = observed.status
         if (

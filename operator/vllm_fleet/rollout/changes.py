@@ -11,6 +11,7 @@ from vllm_fleet.compat.nodes.declarations import DECLARED
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.versions import Version
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
+from vllm_fleet.rollout.traffic.closed_port import open_port
 
 DRIVER_CHANGED, TAG_MOVED, PIN_EXPIRED = Code.DRIVER_CHANGED, Code.TAG_MOVED, Code.PIN_EXPIRED
 CHANGE_CONDITIONS = (
@@ -19,6 +20,7 @@ CHANGE_CONDITIONS = (
     PIN_EXPIRED,
     Code.POOL_DECLARATION_CONTRADICTED,
     Code.DRAIN_WAITING,
+    Code.PORT_OPEN,
 )
 
 _DAY = timedelta(days=1)
@@ -26,6 +28,7 @@ _DAY = timedelta(days=1)
 
 def changes(observed: RolloutInput) -> Iterator[tuple[str, str | None]]:
     """Each condition that we can speak for now, with its message if it holds."""
+    yield Code.PORT_OPEN, open_port(observed)
     yield DRIVER_CHANGED, _driver_change(observed)
     yield Code.POOL_DECLARATION_CONTRADICTED, _declaration_mismatch(observed)
     revision = observed.wanted.resolved.revision if observed.wanted else None

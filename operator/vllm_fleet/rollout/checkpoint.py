@@ -23,6 +23,7 @@ def checkpoint_of(status: Status) -> str | None:
         stable=_without_pods(status.stable),
         previous=_without_pods(status.previous) if paused and status.previous else None,
         promotion=paused,
+        previous_target_port=status.previous_target_port if paused else None,
         rollout=failed.model_copy(update={"checks": []}) if failed else None,
         history=status.history,
         learned=status.learned,

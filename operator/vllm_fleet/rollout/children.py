@@ -15,6 +15,7 @@ from vllm_fleet.api.names import (
     SAFE_TO_EVICT_ANNOTATION,
 )
 from vllm_fleet.cluster.pods import PodInfo
+from vllm_fleet.manifests.closed_port import PORT_ANNOTATION
 from vllm_fleet.manifests.drain import DRAIN_ANNOTATION, drain_of, drain_settings
 from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import TrafficState, traffic_metadata
@@ -27,6 +28,7 @@ from vllm_fleet.rollout.changes import driver_under
 from vllm_fleet.rollout.checkpoint import checkpoint_of
 from vllm_fleet.rollout.input import RolloutInput
 from vllm_fleet.rollout.machine import Decision
+from vllm_fleet.rollout.traffic.closed_port import port_change, starts_closed
 
 _QUOTA_ANNOTATION = f"{GROUP}/quota"
 
@@ -76,10 +78,12 @@ def pod_patches(
             decision.copy_settings.get(pod.name),
         )
         live = (pod.traffic, pod.drain_settings, pod.first_driver, pod.copy_setting)
-        for_drains = _drain_annotations(observed, desired, pod)
-        if for_drains or live != (traffic, drain, driver, copy):
+        changed = _drain_annotations(observed, desired, pod)
+        if port := port_change(observed, pod):
+            changed[PORT_ANNOTATION] = str(port)
+        if changed or live != (traffic, drain, driver, copy):
             metadata = traffic_metadata(traffic)
-            metadata["annotations"] |= for_drains | {DRAIN_ANNOTATION: drain, COPY_ANNOTATION: copy}
+            metadata["annotations"] |= changed | {DRAIN_ANNOTATION: drain, COPY_ANNOTATION: copy}
             if traffic is TrafficState.SERVING and pod.traffic is not traffic:
                 metadata["annotations"][LABELLED_AT_ANNOTATION] = now().isoformat()
             if driver:
@@ -103,7 +107,11 @@ def workload_objects(observed: RolloutInput, decision: Decision, name: str) -> l
     revision, desired = observed.revisions[name], decision.revisions[name]
     warm_nodes = [job.node for job in revision.prefetches if job.node and not job.failed]
     controller = revision.workload.controller(
-        observed.deployment, desired.replicas, desired.initial_traffic, warm_nodes
+        observed.deployment,
+        desired.replicas,
+        desired.initial_traffic,
+        warm_nodes,
+        is_closed=starts_closed(observed),
     )
     # After a refusal a ReplicaSet backs off for up to 1,000 s, unless it is written to.
     room = observed.quotas.new_room(observed.deployment.metadata.name, name)

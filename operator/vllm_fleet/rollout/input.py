@@ -113,6 +113,12 @@ class TargetPort:
     """Differs while a revision that serves lacks it."""
     previous: Target | None = None
     """Where the Service led before, while a revision that needs that port could serve again."""
+    live: Target | None = field(default=None, compare=False)
+    """Where the Service was last seen to lead."""
+    opens_at: datetime | None = field(default=None, compare=False)
+    """Set while the spec asks for vLLM's port, and some pod may still have it closed."""
+    direct_port: int | None = field(default=None, compare=False)
+    """A further port of an adopted Service, by which clients reach vLLM."""
 
 
 @dataclass(frozen=True)

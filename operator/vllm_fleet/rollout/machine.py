@@ -76,6 +76,7 @@ def decide(observed: RolloutInput) -> Decision:
     timers = [
         step_timer(state) if is_rolling else None,
         overlap.until,
+        observed.target_port.opens_at,
         *observed.router.timers(desired.route),
     ]
     timers += (pod.gone_by for revision in observed.revisions.values() for pod in revision.terminating)

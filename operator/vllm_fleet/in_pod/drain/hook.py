@@ -31,13 +31,15 @@ def drain(port: int, proxies: list[int], limit: float) -> bool:
     propagation = min(shared.propagation(), limit)
     deadline = started + min(propagation + shared.setting("timeout", limit), limit)
     time.sleep(propagation)
+    awaited = shared.Flag("awaited")
     progress, worked_at = Progress(time.monotonic()), -math.inf
     while True:
         # The slow check goes first, so that the others are fresh when we act on them.
         metrics, now = read_metrics(port), time.monotonic()
         # Some requests that run or queue outlive their HTTP call.
         working = running_and_waiting(metrics) > 0 or busy.is_held()
-        if os.environ.get(_KEEP_ALIVE) == "0":  # Each connection is then a request.
+        # Each connection is then a request, unless a sidecar's hook is waiting for us on one.
+        if os.environ.get(_KEEP_ALIVE) == "0" and not awaited.is_held():
             working |= has_socket(port, _ESTABLISHED)
         worked_at = now if working else worked_at
         # A proxy may drop Connection: close, and its client then comes back after a pause.

@@ -1,5 +1,6 @@
 """ASGI middleware that counts requests, and closes connections between them."""
 
+import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
@@ -12,6 +13,7 @@ Message = dict[str, Any]
 Send = Callable[[Message], Awaitable[None]]
 
 _PROBES = {"health", "health_generate", "ping", "metrics", "load", "version"}
+_HOOK_START_SECONDS = 60
 _MOST_CONNECTIONS = 50_000  # ASGI does not say when a connection ends.
 
 
@@ -19,12 +21,16 @@ class Drain:
     def __init__(self, app: Callable[..., Awaitable[None]]) -> None:
         self._app = app
         self._busy, self._stopping = shared.Flag("busy"), shared.Flag("stopping")
+        self._awaited = shared.Flag("awaited")
         self._in_flight = 0
         self._first_seen: OrderedDict[str, float] = OrderedDict()
 
     async def __call__(self, scope: Message, receive: object, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
+            return
+        if scope["path"] == "/vllm-fleet/drained" and scope["type"] == "http":
+            await self._await_drain(send)
             return
         connection = str(scope.get("client"))
         first_seen = self._first_seen.pop(connection, time.monotonic())
@@ -50,6 +56,16 @@ class Drain:
             with suppress(OSError):
                 (shared.KEPT_ALIVE if kept_alive else shared.CLOSED).touch()
             self._count(-1)
+
+    async def _await_drain(self, send: Send) -> None:
+        """Holds a sidecar's preStop hook, which starts side by side with ours."""
+        self._awaited.hold()
+        deadline = time.monotonic() + _HOOK_START_SECONDS
+        while (is_stopping := self._stopping.is_held()) or time.monotonic() < deadline:
+            deadline = 0 if is_stopping else deadline
+            await asyncio.sleep(0.1)
+        await send({"type": "http.response.start", "status": 200, "headers": [(b"connection", b"close")]})
+        await send({"type": "http.response.body"})
 
     def _may_keep(self, first_seen: float) -> bool:
         try:

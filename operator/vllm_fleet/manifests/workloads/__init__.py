@@ -19,7 +19,13 @@ class Workload(Protocol):
         """The pods of each replica, leader first."""
 
     def controller(
-        self, deployment: VLLMDeployment, replicas: int, traffic: TrafficState, warm_nodes: Sequence[str] = ()
+        self,
+        deployment: VLLMDeployment,
+        replicas: int,
+        traffic: TrafficState,
+        warm_nodes: Sequence[str] = (),
+        *,
+        is_closed: bool = False,
     ) -> Manifest:
         """What creates the pods. They start in `traffic`, and prefer `warm_nodes`, which hold the weights."""
 

@@ -35,10 +35,17 @@ class SinglePod:
         return [(pod,) for pod in pods]
 
     def controller(
-        self, deployment: VLLMDeployment, replicas: int, traffic: TrafficState, warm_nodes: Sequence[str] = ()
+        self,
+        deployment: VLLMDeployment,
+        replicas: int,
+        traffic: TrafficState,
+        warm_nodes: Sequence[str] = (),
+        *,
+        is_closed: bool = False,
     ) -> Manifest:
         owner, revision = deployment.metadata, self._revision
-        template = with_drain(_preferring(self._template, warm_nodes), drain_of(deployment.spec), revision)
+        template = _preferring(self._template, warm_nodes)
+        template = with_drain(template, drain_of(deployment.spec), revision, is_closed=is_closed)
         metadata = merge(traffic_metadata(traffic), {"annotations": {MOVE_ON_CORDON_ANNOTATION: "true"}})
         record = controller_revision(owner, revision)
         record["metadata"] = {"annotations": record["metadata"]["annotations"]}

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.findings import Finding
@@ -11,16 +12,35 @@ from vllm_fleet.manifests.ports import Target, find_port
 from vllm_fleet.manifests.service_adoption import ServiceAdoption
 from vllm_fleet.rollout.input import RevisionState, RolloutInput, TargetPort
 
+# A kubelet refreshes a pod's volumes at least every minute, plus up to half of that.
+OPENING_TIME = timedelta(minutes=2)
+
 
 def own_target_port(observed: RolloutInput, live: Target | None) -> TargetPort:
     """`live` is where our own Service leads, if there is one."""
     # An adopted Service that is deleted or given back leaves its port to the Services that remain.
     inherits = live is None or observed.spec.traffic.service.adopt
-    return _choose(observed, observed.status.target_port or live, inherits=inherits)
+    port = _choose(observed, observed.status.target_port or live, inherits=inherits)
+    return replace(port, live=live or observed.target_port.live, direct_port=observed.target_port.direct_port)
 
 
 def adopted_target_port(observed: RolloutInput, adoption: ServiceAdoption) -> TargetPort:
-    return _choose(observed, adoption.current_target or observed.status.target_port, inherits=True)
+    port = _choose(observed, adoption.current_target or observed.status.target_port, inherits=True)
+    return replace(port, live=adoption.current_target, direct_port=adoption.direct_port)
+
+
+def is_vllms(observed: RolloutInput, target: Target | None) -> bool:
+    if target is None or target in (PORT, PORT_NAME):
+        return target is not None
+    ports = (find_port(each.resolved.template["spec"], target) for each in observed.revisions.values())
+    return any(port and port.number == PORT for port in ports)
+
+
+def _opens_at(observed: RolloutInput) -> datetime | None:
+    """None once every pod has surely opened vLLM's port."""
+    states = (pod.port for each in observed.revisions.values() for pod in each.pods if pod.port)
+    times = (observed.now + OPENING_TIME if each.is_closed else each.since for each in states)
+    return max((time for time in times if time > observed.now), default=None)
 
 
 def _choose(observed: RolloutInput, current: Target | None, *, inherits: bool) -> TargetPort:
@@ -28,6 +48,8 @@ def _choose(observed: RolloutInput, current: Target | None, *, inherits: bool) -
     wanted = observed.spec.traffic.service.target_port or (current if inherits else None) or PORT_NAME
     if current is None:
         return TargetPort(wanted, wanted)
+    if is_vllms(observed, wanted) and not is_vllms(observed, current) and (opens_at := _opens_at(observed)):
+        return TargetPort(current, current, observed.status.previous_target_port, opens_at=opens_at)
     status, revisions = observed.status, observed.revisions.values()
     serving = [
         each
@@ -38,8 +60,9 @@ def _choose(observed: RolloutInput, current: Target | None, *, inherits: bool) -
     ports = filter(None, (wanted, current, status.previous_target_port))
     port = next((port for port in ports if all(_declares(each, port) for each in serving)), current)
     previous = status.previous.revision if status.previous else None
-    if any(not _declares(each, port) for each in revisions if each.pods or each.hash == previous):
-        return TargetPort(port, wanted, status.previous_target_port if port == current else current)
+    if lacking := [r for r in revisions if (r.pods or r.hash == previous) and not _declares(r, port)]:
+        is_way_back = port != current and any(_declares(each, current) for each in lacking)
+        return TargetPort(port, wanted, current if is_way_back else status.previous_target_port)
     has_gone_back = wanted != port == status.previous_target_port
     return TargetPort(port, wanted, port if has_gone_back else None)
 
@@ -77,7 +100,7 @@ def proxy_bypass(observed: RolloutInput, earlier: RevisionState) -> Finding | No
 def missing_target_port(observed: RolloutInput) -> Finding | None:
     """Why clients could not reach the pods that the spec asks for."""
     port, revision = observed.target_port, observed.wanted
-    if revision is None:
+    if revision is None or port.opens_at:
         return None
     if not _declares(revision, port.wanted):
         is_set = observed.spec.traffic.service.target_port is not None

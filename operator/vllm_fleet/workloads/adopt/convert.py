@@ -19,12 +19,14 @@ from vllm_fleet.compat.images.reference import ImageReference
 from vllm_fleet.compat.nodes.node import is_gpu
 from vllm_fleet.manifests.guards import check_inputs
 from vllm_fleet.manifests.metadata import controller_reference
+from vllm_fleet.manifests.pod import literal_env
 from vllm_fleet.manifests.pod_shape import PodTemplateShape
+from vllm_fleet.manifests.rust_front_end import RUST_SWITCH
 from vllm_fleet.workloads.adopt.command import start_of
 from vllm_fleet.workloads.adopt.engine import engine_fields
 from vllm_fleet.workloads.adopt.notes import NotAdoptable, Notes
 from vllm_fleet.workloads.adopt.pod import PodConversion, without_defaults
-from vllm_fleet.workloads.adopt.related_objects import RelatedObjects, users_own
+from vllm_fleet.workloads.adopt.related_objects import RelatedObjects, users_own, would_open
 from vllm_fleet.workloads.adopt.secrets import Secrets
 from vllm_fleet.workloads.adopt.services import OldPod
 from vllm_fleet.workloads.adopt.variables import ConfigMaps, Variables
@@ -83,7 +85,10 @@ def _convert(deployment: Manifest, objects: list[Manifest]) -> Adoption:
     spec["gpus"] = gpus.model_dump(by_alias=True, exclude_defaults=True)
     pod = PodConversion(pod, container, spec, notes).run(engine.port)
     related.keep_apart(pod)
-    service = related.service(OldPod(template["spec"], old_container["name"], engine.port), pod)
+    if engine.is_closed and literal_env({"env": spec.get("env")}).get(RUST_SWITCH) == "1":
+        raise would_open("the Rust front end cannot close its port")
+    old_pod = OldPod(template["spec"], old_container["name"], engine.port, engine.is_closed)
+    service = related.service(old_pod, pod)
     annotations = users_own(template.get("metadata", {}).get("annotations", {}))
     pod_metadata = without_defaults({"labels": related.pod_labels(), "annotations": annotations})
     spec |= {

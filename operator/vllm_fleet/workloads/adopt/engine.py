@@ -18,6 +18,7 @@ SECRET_FIELDS = {
     "--hf-token": ("model", "tokenSecretRef", "HF_TOKEN"),
     "--api-key": ("engine", "apiKeySecretRef", "VLLM_API_KEY"),
 }
+_LOOPBACK = re.compile(r"localhost|127\.[0-9.]+|::1", re.IGNORECASE)
 _ONE_VALUE = {*FIELDS, "--host", "--port", "--model"} - {"--served-model-name"}
 
 
@@ -34,6 +35,8 @@ class EngineFields:
     sections: dict[str, Manifest] = field(default_factory=lambda: {"model": {}, "engine": {}})
     port: int = PORT
     """Where the old pods listen."""
+    is_closed: bool = False
+    """Whether they listen on loopback alone."""
 
 
 def engine_fields(
@@ -54,11 +57,9 @@ def engine_fields(
         elif option.flag in SECRET_FIELDS:
             _add_secret(result, option, variables, secrets, notes)
         elif option.flag == "--host" and option.values != ["::"]:
-            if not set(option.values) <= set(ALL_ADDRESSES):
-                notes.warnings.append(
-                    "--host is left out: the new pods listen on all of their addresses. If a sidecar guards"
-                    " vLLM, close port 8000 to clients with a NetworkPolicy."
-                )
+            result.is_closed = bool(_LOOPBACK.fullmatch("".join(option.values)))
+            if not (result.is_closed or set(option.values) <= set(ALL_ADDRESSES)):
+                notes.warnings.append("--host is left out: the new pods listen on all of their addresses.")
         elif option.flag == "--port":
             result.port = _port(option)
         elif not _add_field(result, option):

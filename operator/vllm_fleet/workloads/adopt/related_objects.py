@@ -10,6 +10,7 @@ from vllm_fleet.manifests.merge import merge
 from vllm_fleet.manifests.metadata import child_name, common_labels, controller_reference
 from vllm_fleet.manifests.ports import Target, find_port, protocol_of, target_of
 from vllm_fleet.manifests.service import serving_selector
+from vllm_fleet.manifests.service_adoption import before_adoption
 from vllm_fleet.workloads.adopt.notes import NotAdoptable, Notes
 from vllm_fleet.workloads.adopt.services import OldPod, Rank
 
@@ -36,6 +37,13 @@ def users_own(entries: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in entries.items() if not key.startswith(_BOOKKEEPING)}
 
 
+def would_open(cause: str) -> NotAdoptable:
+    return NotAdoptable(
+        f"its --host lets only the pod itself reach vLLM, and the result would let any client: {cause}."
+        " To accept that, save the Deployment to a file, remove --host, and use -f"
+    )
+
+
 def _term(selector: Manifest) -> Term:
     by_label = with_labels(selector.get("matchLabels", {}))
     expressions = selector.get("matchExpressions")
@@ -49,7 +57,7 @@ def _matches(selector: Manifest, labels: Mapping[str, str]) -> bool:
 class RelatedObjects:
     def __init__(self, deployment: Manifest, objects: Sequence[Manifest], name: str, notes: Notes) -> None:
         self._deployment = deployment
-        self._objects = objects
+        self._objects = [before_adoption(each, name) for each in objects]
         self._name = name
         self._notes = notes
         self._labels = deployment["spec"]["template"].get("metadata", {}).get("labels", {})
@@ -115,6 +123,10 @@ class RelatedObjects:
             )
             self._warn(other, f"is not adopted. After the cut-over, have it select {self._serving}{changes}.")
         stated = self._target_port(chosen or next(iter(ranked), None), old, pod)
+        if old.is_closed:
+            self._keep_closed(chosen, old, stated)
+        elif stated.get("targetPort", PORT_NAME) != PORT_NAME:
+            stated |= self._allow_direct(ranked, old)
         if chosen is None:
             is_taken = any(each["metadata"]["name"] == self._name for each in self._of_kind("Service"))
             name = child_name(self._name, "fleet") if is_taken else self._name
@@ -136,6 +148,8 @@ class RelatedObjects:
         """Stated wherever a sidecar may stand in front of vLLM, so that it outlives the Service."""
         if not old.sidecars:
             return {}
+        if service is None and old.is_closed and (target := old.only_way_in()):
+            return {"targetPort": target}
         main = old.main_port(service) if service else None
         if service is None or main is None or (target := old.new_target(main)) is None:
             self._notes.warnings.append(
@@ -154,6 +168,31 @@ class RelatedObjects:
         where = "straight to vLLM" if target == PORT_NAME else f"to the port {target}"
         self._notes.changes.append(f"Like port {main['port']} of {name}, every Service leads {where}.")
         return {"targetPort": target}
+
+    def _keep_closed(self, service: Manifest | None, old: OldPod, stated: Manifest) -> None:
+        if service and old.lets_clients_skip_sidecars(service, self._deployment["metadata"]["name"]):
+            raise would_open(f"the Service {service['metadata']['name']} has a port that leads to vLLM's")
+        if stated.get("targetPort", PORT_NAME) == PORT_NAME:
+            raise would_open("no Service that leads to a sidecar was found, in the cluster or with -f")
+        self._notes.changes.append(
+            f"--host is left out. The new pods refuse calls to port {PORT} from outside, except for"
+            f" /health and /metrics, and clients come through the port {stated['targetPort']}."
+        )
+
+    def _allow_direct(self, services: Sequence[Manifest], old: OldPod) -> Manifest:
+        """Closing vLLM's port would shut out those who call it today."""
+        name = self._deployment["metadata"]["name"]
+        users = [each for each in services if old.lets_clients_skip_sidecars(each, name)]
+        for pool, _ in self._selecting("InferencePool"):
+            spec = pool["spec"]
+            if old.port in (
+                spec.get("targetPortNumber"),
+                *(p["number"] for p in spec.get("targetPorts", ())),
+            ):
+                users.append(pool)
+        for each in users:
+            self._warn(each, "leads past the sidecars to vLLM, so allowDirect leaves that port open.")
+        return {"allowDirect": True} if users else {}
 
     def disruption(self, replicas: int) -> Manifest:
         for budget in self._unshared("PodDisruptionBudget", "is not carried over. Check its numbers"):

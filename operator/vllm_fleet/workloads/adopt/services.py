@@ -1,14 +1,19 @@
 """Which of a Deployment's Services its clients call, and what each port must lead to in the new pods."""
 
-import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from vllm_fleet.api.base import Manifest
 from vllm_fleet.api.names import PORT, PORT_NAME
-from vllm_fleet.manifests.ports import PodPort, Target, find_port, protocol_of, running_containers, target_of
-
-_MONITORING = {"metrics", "metric", "monitor", "monitoring", "prom", "prometheus", "exporter", "telemetry"}
+from vllm_fleet.manifests.ports import (
+    PodPort,
+    Target,
+    find_port,
+    protocol_of,
+    running_containers,
+    says_metrics,
+    target_of,
+)
 
 
 class Rank(NamedTuple):
@@ -34,6 +39,8 @@ class OldPod:
     """The container's name."""
     port: int
     """Where vLLM listens."""
+    is_closed: bool = False
+    """Whether it listens on loopback alone."""
 
     @property
     def sidecars(self) -> list[str]:
@@ -61,14 +68,32 @@ class OldPod:
     def main_port(self, service: Manifest) -> Manifest:
         ports: list[Manifest] = service["spec"]["ports"]
         return min(
-            ports, key=lambda p: (protocol_of(p) != "TCP", self._is_for_metrics(p), self._is_unknown(p))
+            ports,
+            key=lambda p: (
+                protocol_of(p) != "TCP",
+                self._is_for_metrics(p),
+                self._is_unknown(p),
+                self.leads_to_vllm(p),
+            ),
         )
+
+    def lets_clients_skip_sidecars(self, service: Manifest, deployment: str) -> bool:
+        ports = (port for port in service["spec"]["ports"] if not self._is_for_metrics(port))
+        return any(map(self.leads_to_vllm, ports)) and not self.rank(service, deployment).is_named_for_metrics
+
+    def only_way_in(self) -> Target | None:
+        """In the new pods, the one port of a sidecar that clients could be calling."""
+        sidecars = (each for each in running_containers(self.spec) if each["name"] != self.vllm)
+        declared = (port for each in sidecars for port in each.get("ports", ()) if protocol_of(port) == "TCP")
+        ports = ({"targetPort": port.get("name") or port["containerPort"]} for port in declared)
+        ways = [self.new_target(port) for port in ports if not self._is_for_metrics(port)]
+        return ways[0] if len(ways) == 1 else None
 
     def rank(self, service: Manifest, deployment: str) -> Rank:
         main, spec = self.main_port(service), service["spec"]
         is_direct = self.leads_to_vllm(main) or self.number(main) is None or not self.sidecars
         return Rank(
-            is_named_for_metrics=_says_metrics(service["metadata"]["name"].replace(deployment, "", 1)),
+            is_named_for_metrics=says_metrics(service["metadata"]["name"].replace(deployment, "", 1)),
             leads_to_metrics=self._is_for_metrics(main),
             skips_sidecars=is_direct or (self._find(main) is not None and not self._sidecar_behind(main)),
             is_headless=spec.get("clusterIP") == "None",
@@ -80,7 +105,7 @@ class OldPod:
         return not (self.leads_to_vllm(port) or self._sidecar_behind(port))
 
     def _is_for_metrics(self, port: Manifest) -> bool:
-        return _says_metrics(f"{port.get('name', '')} {target_of(port)} {self._sidecar_behind(port) or ''}")
+        return says_metrics(f"{port.get('name', '')} {target_of(port)} {self._sidecar_behind(port) or ''}")
 
     def _sidecar_behind(self, port: Manifest) -> str | None:
         found = self._find(port)
@@ -88,7 +113,3 @@ class OldPod:
 
     def _find(self, port: Manifest) -> PodPort | None:
         return find_port(self.spec, target_of(port), protocol_of(port))
-
-
-def _says_metrics(names: str) -> bool:
-    return not _MONITORING.isdisjoint(re.split("[^a-z]+", names))
