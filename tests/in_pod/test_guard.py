@@ -77,6 +77,7 @@ def test_it_closes_on_time_and_a_kept_connection_gets_its_last_request(tmp_path)
     rig.now += 60
     assert rig.ask(port=2) == 403
     rig.set("open 9999")
+    rig.now += 1
     assert rig.ask() == 200
 
 

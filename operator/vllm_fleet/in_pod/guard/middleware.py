@@ -37,14 +37,14 @@ class Guard:
         self._linkerd = self._users_of(_LINKERD_PORT, 0)
         self._kept: dict[Any, float] = {}
         """Until when each connection that was served while the port was open may bring another request."""
-        self._swept_at = self._closes_at = 0.0
+        self._swept_at = self._read_at = self._closes_at = 0.0
 
     async def __call__(self, scope: Json, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
         peer, now = _peer(scope, receive), self._clock()
-        if now < self._closing_time():
+        if now < self._closing_time(now):
             if now > self._swept_at + 10:
                 self._swept_at, self._kept = now, {each: at for each, at in self._kept.items() if at > now}
             self._kept[peer] = math.inf
@@ -60,11 +60,14 @@ class Guard:
         else:
             await respond(send, 403, {"error": _REFUSAL})
 
-    def _closing_time(self) -> float:
+    def _closing_time(self, now: float) -> float:
         """A read can fail for lack of file descriptors, which a client can bring about."""
+        if abs(now - self._read_at) < 1:
+            return self._closes_at
         with suppress(OSError, ValueError):
             state, _, since = (self._files / "port").read_text().partition(" ")
             self._closes_at = float(since) if state == "closed" else math.inf
+            self._read_at = now
         return self._closes_at
 
     def _is_allowed(self, scope: Json) -> bool:
