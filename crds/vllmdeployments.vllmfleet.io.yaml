@@ -1051,7 +1051,8 @@ spec:
                     format: date-time
                     type: string
                   retriedAt:
-                    description: When `retry` last went on with it. Evictions before that do not count.
+                    description: When a command last overruled a pause or an exclusion. Evictions before that do
+                      not count.
                     format: date-time
                     type: string
                   warmedUp:
@@ -3403,6 +3404,10 @@ spec:
                     description: Since when there has been no cause for the pause. It ends once that has lasted
                       for keepPrevious.
                     format: date-time
+                    type: string
+                  doubtedGpuModel:
+                    description: One on which it has yet to pass `verify`. During a pause, no further pod on it
+                      gets traffic.
                     type: string
                   isAccepted:
                     description: True once `promote` has overruled that. Only a proven fault counts from then on.

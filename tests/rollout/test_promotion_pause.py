@@ -103,6 +103,30 @@ def report_a_restart(cluster, chat):
     return chat.settle()
 
 
+def test_a_pod_that_is_briefly_unready_makes_no_room_for_too_few_old_ones(cluster):
+    spec = {"replicas": 2, "placement": {"pools": ["a"]}, "rollout": {"steps": [{"verify": {}}]}}
+    chat = serving(cluster, {"a1": 1, "a2": 1, "b1": 2}, **spec)
+    chat.edit(image="new", placement={"pools": ["b"]})
+    chat.until(lambda: chat.status.promotion).settle()
+    cluster.drain("a2")
+    cluster.kubelet.fail_probe(chat.manifest_of(chat.settle().pods("new")[0]), 60)
+
+    assert (report_a_restart(cluster, chat).status.phase, chat.serving) == ("Degraded", {"new": 2})
+
+
+def test_a_migration_waits_while_a_promoted_build_cannot_be_judged(cluster):
+    fleet = Fleet(cluster, {"a1": 8, "b1": 8}, "one", "second")
+    fleet["second"].edit_rollout(steps=[{"pause": {}}])
+    one = fleet.start()["one"]
+    evidence = one.until(lambda: one.status.promotion).run(10).status.promotion.evidence
+
+    damaged = evidence.model_copy(update={"problem": "The request log is damaged."})
+    promotion_monitor(cluster).report(Observation(damaged, None, None))
+
+    assert one.until_phase("Paused", "CheckError").run(30)
+    assert (fleet.status.phase, fleet.status.reason) == ("Paused", "RolloutPaused")
+
+
 def test_a_failed_build_that_cannot_go_back_stays_degraded_until_it_can(cluster):
     chat = promoted(cluster, 1)
     cluster.drain("o")

@@ -95,9 +95,9 @@ def test_shadow_does_not_take_a_verify_step_that_was_overruled_for_passed(cluste
     assert [monitor.stage.verified for monitor in chat.run().until_step(1) and cluster.monitors] == [False]
 
 
-def evict(cluster, chat, image):
+def evict(cluster, chat, image, node=None):
     """As a kubelet does."""
-    pod = next(pod for pod in chat.pods(image) if pod.ready)
+    pod = next(pod for pod in chat.pods(image) if pod.ready and node in (None, pod.node))
     cluster.excuse_loss_of([chat.manifest_of(pod)], 60)
     unready = {"type": "Ready", "status": "False", "lastTransitionTime": cluster.api.timestamp()}
     why = {"reason": "Evicted", "message": "The node was low on resource: memory."}
@@ -139,3 +139,30 @@ def test_retry_forgets_evictions(cluster):
     chat.until_phase("Blocked").command("retry")
 
     assert (chat.run(300).status.reason, chat.status.learned) == ("PauseStep", None)
+
+
+@pytest.mark.parametrize("last", [[{"pause": {}}], []], ids=["in a step", "in the final move"])
+def test_evictions_pause_the_cure_for_a_broken_build_until_a_person_overrules_them(cluster, last):
+    cluster.verify = lambda pod: Check(name="outputs", result=Result.PASS, is_cure=True)
+    steps = [{"verify": {}}, {"weight": 50}, *last]
+    chat = serving(cluster, {"a1": 8, "a2": 8}, rollout={"steps": steps})
+    chat.edit(image="new")
+    chat.until_step(2)
+    for node in ("a1", "a2"):
+        evict(cluster, chat, "new", node)
+
+    assert chat.run(100).status.reason == "AnalysisInconclusive"
+    assert chat.command("promote").accepted
+    assert chat.run(300).serving == {"new": 4}
+
+
+def test_shadow_does_not_prolong_an_outage_after_an_overruled_verify_step(cluster):
+    chat = serving(cluster, {"a1": 4}, replicas=1, rollout={})
+    cluster.verify = lambda pod: Check(name="outputs", result=Result.ERROR, message="No reply.")
+    chat.edit(image="new")
+    chat.until_phase("Blocked", "CheckError")
+    chat.crash(*chat.pods("old"))
+
+    chat.command("promote")
+
+    assert chat.run(30).status.rollout.step > 1

@@ -122,7 +122,7 @@ class RolloutStatus(Model):
     finished_at: Timestamp | None = None
     """When it was promoted or rolled back."""
     retried_at: Timestamp | None = None
-    """When `retry` last went on with it. Evictions before that do not count."""
+    """When a command last overruled a pause or an exclusion. Evictions before that do not count."""
     warmed_up: bool = False
     """Whether the weights have been fetched, or there was nothing to fetch."""
     skip_steps: bool = False
@@ -158,6 +158,8 @@ class Promotion(Model):
     """What speaks against the stable revision without proving its fault. It prolongs keepPrevious."""
     quiet_since: Timestamp | None = None
     """Since when there has been no cause for the pause. It ends once that has lasted for keepPrevious."""
+    doubted_gpu_model: str | None = None
+    """One on which it has yet to pass `verify`. During a pause, no further pod on it gets traffic."""
     is_accepted: bool | None = None
     """True once `promote` has overruled that. Only a proven fault counts from then on."""
 

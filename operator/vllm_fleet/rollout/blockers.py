@@ -128,5 +128,6 @@ def _external_failure(state: RolloutState, target: RevisionState) -> Finding | N
 def _failed_probe(state: RolloutState) -> Health | None:
     if state.check_error is None:
         return None
-    message = f"The step ({state.step}) cannot be judged, and is tried again. {state.check_error}"
+    step = state.step or "the move to 100%"
+    message = f"The step ({step}) cannot be judged, and is tried again. {state.check_error}"
     return Health(Phase.BLOCKED, Code.CHECK_ERROR, message)

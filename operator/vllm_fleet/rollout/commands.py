@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from vllm_fleet.api.checks import Result
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.commands import (
     COMMAND_ANNOTATION,
@@ -15,8 +16,7 @@ from vllm_fleet.api.exclusions import NodeExclusion
 from vllm_fleet.api.findings import Finding, Severity
 from vllm_fleet.api.steering import pending_command
 from vllm_fleet.manifests.metadata import fingerprint
-from vllm_fleet.rollout.due_checks import awaiting_verification
-from vllm_fleet.rollout.state import RolloutState
+from vllm_fleet.rollout.state import VERIFICATION_PAUSES, RolloutState
 from vllm_fleet.rollout.traffic.target_port import proxy_bypass
 
 PAUSED_BY_COMMAND = Finding(
@@ -120,18 +120,27 @@ def _promote(state: RolloutState, command: Command) -> str:
         return "Resumed."
     if (pause := state.current.pause) and state.is_suspended:
         raise CommandRefused(f"The new pods have been withdrawn. {pause.fix}")
-    if doubted := awaiting_verification(state):
-        state.mark_verified(each.leader for each in doubted)
+    if _doubts_gpu_model(state):
+        state.mark_verified(each.leader for each in state.unverified)
         state.update(pause=None)
         return "Going on without verifying the pods on other GPU models."
-    if step is None:
+    if step is None and pause is None:
         raise CommandRefused("No step is left: the rollout is already moving to 100%.")
     if _is_inconclusive(state):
-        if step.verify and state.target:
-            state.mark_verified(each.leader for each in state.target.ready[:1])
-        state.forget_new_pods()  # Or the doubt that a person has just overruled would pause the next step.
-    state.go_to(state.current.step + 1)
-    return f"Moved past the step: {step}."
+        if state.is_verify_step and state.target:
+            state.mark_verified(each.leader for each in (state.target.ready or state.target.replicas)[:1])
+        # Or the doubt that a person has just overruled would pause the next step.
+        state.forget_new_pods()
+        _forget_evictions(state)
+    state.go_to(min(state.current.step + 1, len(state.steps)))
+    return f"Moved past the step: {step}." if step else "Resumed."
+
+
+def _doubts_gpu_model(state: RolloutState) -> bool:
+    """Checks that are merely still running are not what a person overrules."""
+    pause, checks = state.current.pause, state.observed.verification or ()
+    has_error = any(check.result is Result.ERROR for check in checks)
+    return not state.is_verify_step and (pause.code in VERIFICATION_PAUSES if pause else has_error)
 
 
 def _promote_full(state: RolloutState, command: Command) -> str:

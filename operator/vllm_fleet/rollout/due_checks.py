@@ -75,7 +75,8 @@ def due_verification(state: RolloutState) -> Verification | None:
     if state.compared is None or state.rollout is None:
         return None
     observed, (stable, target) = state.observed, state.compared
-    if (pause := state.current.pause) and pause.code == Code.VERIFICATION_INCONCLUSIVE:
+    pause = state.current.pause if state.target else state.promotion_pause
+    if pause and pause.code == Code.VERIFICATION_INCONCLUSIVE:
         return None  # A request that has killed the pod would do so after each restart.
     if state.target and target.ready and state.step and state.step.verify:
         options, tested = state.step.verify, [target.ready[0]]

@@ -66,16 +66,19 @@ def evaluate_target(state: RolloutState) -> bool:
 
 
 def verification_checks(state: RolloutState) -> list[Check]:
-    """What a later pod skips must not replace the verify step's results."""
-    checks = state.observed.verification or ()
-    return [check for check in checks if state.is_verify_step or check.result is not Result.SKIPPED]
+    """A later pod replaces no result that it skips, nor the finding that the old build is broken."""
+    checks = list(state.observed.verification or ())
+    if state.is_verify_step:
+        return checks
+    cures = {check.name for check in state.current.checks if check.is_cure}
+    made = (check for check in checks if check.result is not Result.SKIPPED)
+    return [each.model_copy(update={"is_cure": True}) if each.name in cures else each for each in made]
 
 
 def _suspend_for_gpu_model(state: RolloutState, checks: Sequence[Check], failed: Check, pod: PodInfo) -> None:
     """A try on another node could land on a model that has passed, and so would prove nothing."""
     model = state.observed.gpu_model(pod) or "GPU"
-    cures = {check.name for check in state.current.checks if check.is_cure}  # The old build is still broken.
-    state.record(each.model_copy(update={"is_cure": True}) if each.name in cures else each for each in checks)
+    state.record(checks)
     pause = Finding(
         code=Code.VERIFICATION_FAILED,
         severity=Severity.WARNING,

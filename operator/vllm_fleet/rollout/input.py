@@ -205,8 +205,11 @@ class RolloutInput:
         return self.fleet.classes[node_class][node].labels if node and node_class else {}
 
     def gpu_model(self, pod: PodInfo) -> str:
-        """Empty if its node's labels do not tell."""
-        node = self.fleet.class_of(pod.node)
+        return self.gpu_model_on(pod.node)
+
+    def gpu_model_on(self, name: str | None) -> str:
+        """Empty if the node's labels do not tell."""
+        node = self.fleet.class_of(name)
         return (node.facts.product if node else None) or ""
 
     def is_lost(self, pod: PodInfo) -> bool:

@@ -8,13 +8,14 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.status import Status
 from vllm_fleet.manifests.warmup import needs_prefetch
-from vllm_fleet.rollout.after_promotion import evaluate_promoted
+from vllm_fleet.rollout.after_promotion import evaluate_promoted, verification_wait
 from vllm_fleet.rollout.allocation.desired import DesiredRevision, DesiredState, desired_state, within_ceiling
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, StepTarget
 from vllm_fleet.rollout.allocation.limits import Limits
 from vllm_fleet.rollout.blockers import rollout_blocker, spec_blocker, start_blocker
 from vllm_fleet.rollout.changes import pin_expiry
 from vllm_fleet.rollout.commands import apply_command
+from vllm_fleet.rollout.due_checks import awaiting_verification
 from vllm_fleet.rollout.evaluation import evaluate_target
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
@@ -58,8 +59,8 @@ def decide(observed: RolloutInput) -> Decision:
         if len(state.target.ready) >= min(observed.spec.replicas, 1):
             state.promote()
     else:
-        blocker = evaluate_promoted(state) or blocker
-        if observed.observation:
+        blocker = evaluate_promoted(state) or blocker or verification_wait(state)
+        if observed.observation and not awaiting_verification(state):
             state.release_previous()
 
     is_rolling = state.target is not None and state.stable is not None
@@ -156,9 +157,14 @@ def _desired_state(state: RolloutState, goal: StepTarget) -> DesiredState:
     if state.stable:
         target, previous = state.target if state.target and not state.is_suspended else None, state.previous
         bypasses_proxy = bool(previous and proxy_bypass(state.observed, previous))
-        withheld = frozenset(each.name for each in state.unverified if not each.serves)
         active = ActiveRevisions(
-            revisions, state.stable, target, previous, state.previous_is_broken, bypasses_proxy, withheld
+            revisions,
+            state.stable,
+            target,
+            previous,
+            state.previous_is_broken,
+            bypasses_proxy,
+            state.withheld,
         )
     elif state.target:
         active = ActiveRevisions(revisions, state.target)

@@ -24,6 +24,7 @@ from vllm_fleet.rollout.nodes.exclusions import learn
 from vllm_fleet.rollout.traffic.target_port import proxy_bypass
 
 HISTORY_LENGTH = 10
+VERIFICATION_PAUSES = (Code.VERIFICATION_INCONCLUSIVE, Code.VERIFICATION_FAILED)
 _WITHDRAWING_PAUSES = (Code.PROGRESS_DEADLINE_EXCEEDED, Code.VERIFICATION_FAILED)
 
 
@@ -119,6 +120,14 @@ class RolloutState:
             return []
         placed = (each for each in new.replicas if each.is_scheduled and not observed.is_lost(each.leader))
         return [each for each in placed if observed.gpu_model(each.leader) not in rollout.verified_gpu_models]
+
+    @property
+    def withheld(self) -> frozenset[str]:
+        """The replicas that may not start to serve. A doubt outlasts the next rollout's start."""
+        doubted = self.promotion.doubted_gpu_model if self.promotion and self.promotion_pause else None
+        stable = self.stable.replicas if self.stable else ()
+        on_it = (each for each in stable if each.nodes and self.observed.gpu_model(each.leader) == doubted)
+        return frozenset(each.name for each in (*self.unverified, *on_it) if not each.serves)
 
     @property
     def is_stable_whole(self) -> bool:

@@ -56,6 +56,17 @@ async def test_an_error_for_a_long_prompt_counts_unless_the_old_pod_has_it_too(p
     assert (await pods.verify(new, old))["longPrompt"].result == result
 
 
+async def test_a_long_prompt_that_kills_the_new_pod_is_not_tried_on_one_that_serves(pods):
+    new, old = pods.start(), pods.old()
+
+    def has_had_one(pod):
+        return any(len(str(request)) > 30_000 for request in pod.requests)
+
+    new.intercept = lambda *_: has_had_one(new) and error(500, "The engine is dead.")
+    assert (await pods.verify(new, old))["longPrompt"].result == "Inconclusive"
+    assert not has_had_one(old)
+
+
 async def test_a_serving_pod_gets_no_long_prompt_unless_the_new_pod_fails_it(pods):
     new, old = pods.start(), pods.old()
     assert (await pods.verify(new, old))["longPrompt"].result == "Pass"

@@ -1,8 +1,10 @@
 """How many replicas each revision should have, and which of them get traffic."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
+from vllm_fleet.api.base import count_of
 from vllm_fleet.api.status import RouteStatus
 from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.manifests.metadata import TrafficState
@@ -101,7 +103,9 @@ def desired_state(observed: RolloutInput, active: ActiveRevisions, goal: StepTar
         # The workload must first have shed the others, or one of them would pass for the replacement.
         if last and size == 1 and revision in drains.replaced and (last.leader.moving or not leaving):
             size, moving = 2, {last.name: sign}
-        withholds = bool(withheld) and revision.hash in shares.weights
+        if withholds := bool(withheld) and revision.hash in shares.weights:
+            # The budget takes them for available once they are ready.
+            evictable = max(count_of(evictable, size, math.ceil) - len(withheld), 0)
         revisions[revision.hash] = DesiredRevision(size, initial, traffic, evictable, moving, last, withholds)
     return DesiredState(revisions, shares.weights, route)
 
