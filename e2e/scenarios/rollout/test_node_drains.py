@@ -2,7 +2,9 @@
 
 import pytest
 
-from e2e.framework.lossless import lossless
+from e2e.framework.deployment import MODEL
+from e2e.framework.load import Load
+from e2e.framework.lossless import describe, lossless
 from e2e.framework.rollouts import NEW, OLD, PAUSE, answers, outcome, through_gateway
 from e2e.lab import wait_for
 
@@ -30,11 +32,45 @@ def test_a_sole_replica_is_replaced_before_its_node_is_drained(lab, chat, image)
         drain(lab, "first")
 
     assert nodes(chat) == ["second"]
-    refused = lab.kubectl("drain", "second", "--delete-emptydir-data", "--timeout=3s", check=False)
-    assert "disruption budget" in refused.stderr
+
+
+def test_with_no_room_the_drain_waits_and_the_pod_serves_until_a_node_comes(lab, chat, image):
+    lab.add_node("first", "h100", gpus=1)
+    chat.apply(image.reference, drain=DRAIN).wait_phase("Healthy")
+    assert chat.ask()
+
+    with lossless(chat.url, "drain with no room", propagation=PROPAGATION):
+        refused = lab.kubectl("drain", "first", "--delete-emptydir-data", "--timeout=8s", check=False)
+        assert "disruption budget" in refused.stderr
+        chat.wait_status("to say why", lambda status: "allowDowntime" in status["message"])
+        assert nodes(chat) == ["first"]
+        lab.add_node("second", "h100", gpus=1)
+        drain(lab, "first")
+
+    assert nodes(chat) == ["second"]
+
+
+def test_allow_downtime_lets_the_pod_go_once_its_streams_have_ended(lab, chat, image):
+    lab.add_node("first", "h100", gpus=1)
+    chat.apply(image.reference, drain=DRAIN).wait_phase("Healthy")
+    assert chat.ask()
+    lab.kubectl("cordon", "first")
     chat.wait_status("to say why", lambda status: "allowDowntime" in status["message"])
-    chat.edit(rollout={"allowDowntime": True})
-    drain(lab, "second")
+    streams = Load(chat.url, MODEL, clients=4, tokens=600, max_requests=4)
+
+    with Load(chat.url, MODEL, deadline=5) as load, streams:
+        assert load.wait_until(lambda counts: counts.whole >= 100).lost == 0
+        chat.edit(rollout={"allowDowntime": True})
+        chat.wait_status("to let it go", lambda status: "allowDowntime" not in status["message"])
+        assert streams.counts.in_flight == 4
+        drain(lab, "first")
+        assert nodes(chat) == []
+        answered = load.counts.whole
+        lab.kubectl("uncordon", "first")
+        load.wait_until(lambda counts: counts.whole >= answered + 100, timeout=120)
+
+    print(f"allowDowntime: {describe(load.counts)}\n  no answer for {load.counts.longest_silence:.1f} s")
+    assert streams.counts.whole == 4, describe(streams.counts)
 
 
 def test_drains_finish_in_the_middle_of_a_rollout_behind_a_gateway(lab, chat, old_image, image):
