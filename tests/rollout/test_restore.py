@@ -44,6 +44,18 @@ def test_a_rollout_under_way_takes_its_steps_again(cluster, image, phase):
     assert chat.until_phase(phase).status.stable.image == "old"
 
 
+def test_a_rollout_that_someone_paused_stays_so(cluster):
+    chat = serving(cluster, ROOMY, replicas=2, rollout={"steps": [{"verify": {}}, {"weight": 50}]})
+    chat.edit(image="new")
+    chat.until_step(0).command("pause")
+
+    restore(cluster, chat)
+
+    assert (chat.settle().status.reason, chat.serving) == ("PausedByCommand", {"old": 2})
+    assert (chat.command("promote").message, chat.status.rollout.step) == ("Resumed.", 0)
+    assert chat.until_phase("Healthy").serving == {"new": 2}
+
+
 def test_a_promoted_build_stays_stable_beside_the_warm_pods_of_the_one_before(cluster):
     chat = serving(cluster, ROOMY, replicas=2, rollout={"steps": [{"verify": {}}]})
     chat.edit(image="new")
