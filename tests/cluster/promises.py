@@ -164,9 +164,12 @@ class _Deployment:
         if any(map(is_ready, withdrawn)) and not self._makes_way_for_a_rollback(pods, withdrawn):
             names = ", ".join(map(name_of, withdrawn))
             _require(serving >= self._floor, f"4: without {names}, {serving} serve of {self._floor} needed")
+        # The weights are ahead of the one pod that is about to stop for a pending one of the stable revision.
+        waiting = (pod for pod in pods if label(pod, REVISION) == self._stable and not is_ready(pod))
+        making_way = not self._is_rolling and any("nodeName" not in pod["spec"] for pod in waiting)
         for revision, weight in weights.items():
             if weight > self._weights.get(revision, 0):
-                pods, needed = self._serving_of(revision), min(self._floor, len(self._serving))
+                pods, needed = self._serving_of(revision), min(self._floor, len(self._serving)) - making_way
                 # A weight is a whole percentage, so it may be rounded up.
                 _require(100 * pods >= (weight - 2) * needed, f"4: {pods} of {revision} get {weight} %")
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.cluster import backup
 from tests.cluster.fleet import NEW, OLD, Fleet
 from tests.migration.samples import both_modes, pair, single
 from vllm_fleet.clients.kube.errors import Forbidden
@@ -45,6 +46,46 @@ def test_so_does_one_that_names_no_pool_and_fits_nowhere_else(cluster):
     cluster.add_nodes({"b1": 2})
     undo(retired(fleet), "x")
     assert (fleet.run(120).images, was_blocked(cluster)) == ({"x": OLD}, False)
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_so_does_one_whose_spec_belongs_to_git(cluster, is_deleted):
+    fleet = pair(cluster, rollout=BRIEF).start("External", retireOldPools="Cordon").until_phase("Completed")
+    before = fleet.until(lambda: cluster.cordoned).member("x").before
+    if is_deleted:
+        fleet.delete_migration()
+
+    assert fleet.run()["x"].command("rollBack", before.revision).accepted
+
+    assert fleet.run(120).images == {"x": OLD, "y": NEW}
+    cluster.assert_idle()
+
+
+def test_so_does_one_that_is_restored_from_a_backup_of_before_the_migration(cluster):
+    fleet = single(cluster, rollout=BRIEF)
+    saved = backup.back_up(cluster.api, fleet["x"].get())
+    retired(fleet)
+    cluster.on_change.clear()
+    backup.lose(cluster, fleet["x"].get())
+
+    backup.restore(cluster.api, saved)
+
+    assert fleet.run(120).images == {"x": OLD}
+    cluster.assert_idle()
+
+
+def test_so_does_one_that_was_left_behind_at_zero_replicas(cluster):
+    fleet = Fleet(cluster, {"a1": 4}, "x", "y", rollout=BRIEF, placement={"pools": []})
+    fleet["x"].edit_metadata(labels={"team": "x"})
+    fleet["y"].edit(replicas=0)
+    cluster.add_nodes({"b1": 2})
+    fleet.start(retireOldPools="Cordon", selector={"matchLabels": {"team": "x"}})
+    fleet.until(lambda: cluster.cordoned).run(60)
+
+    fleet["y"].edit(replicas=1)
+
+    assert fleet.run(120).images == {"x": NEW, "y": OLD}
+    cluster.assert_idle()
 
 
 def test_a_model_that_never_ran_there_opens_no_pool(cluster):

@@ -15,7 +15,13 @@ from vllm_fleet.api.status import Status
 from vllm_fleet.api.validation import describe
 from vllm_fleet.cluster.pods import PodInfo
 from vllm_fleet.cluster.quotas import RefusedPods, read_refusal
-from vllm_fleet.manifests.metadata import RECORD_ANNOTATION, child_name, controller_reference
+from vllm_fleet.manifests.metadata import (
+    RECORD_ANNOTATION,
+    TrafficState,
+    child_name,
+    controller_reference,
+    traffic_state_of,
+)
 from vllm_fleet.manifests.revision import CHECKPOINT_ANNOTATION, REFERENCE_ANNOTATION, Revision, read_revision
 from vllm_fleet.manifests.routers.httproute import RouteState, read_route
 from vllm_fleet.manifests.warmup import Prefetch, read_prefetch
@@ -69,6 +75,7 @@ class Child:
     route: RouteState | None
     prefetch: Prefetch | None
     refused: RefusedPods | None = None
+    initial_traffic: TrafficState | None = None
 
     def belongs_to(self, owner: Metadata, expected_name: str) -> bool:
         """An orphan, left by `kubectl delete --cascade=orphan`, is told from a user's copy by its name."""
@@ -109,6 +116,7 @@ def read_child(manifest: Manifest) -> Child:
         route=read_route(manifest) if manifest["kind"] == "HTTPRoute" else None,
         prefetch=read_prefetch(manifest) if manifest["kind"] == "Job" else None,
         refused=read_refusal(manifest, failure),
+        initial_traffic=traffic_state_of((spec.get("template") or {}).get("metadata") or {}),
     )
 
 

@@ -6,6 +6,7 @@ from vllm_fleet.api.codes import Code
 from vllm_fleet.api.deployment import VLLMDeployment
 from vllm_fleet.api.migration import CUDAMigration
 from vllm_fleet.api.status import Outcome, Phase
+from vllm_fleet.cluster.pod_failures import UNSCHEDULABLE
 from vllm_fleet.compat.nodes.fleet import Fleet
 
 
@@ -23,9 +24,14 @@ def former_pools(deployment: VLLMDeployment, wanted: str | None) -> set[str]:
 
 
 def pools_returned_to(deployment: VLLMDeployment) -> set[str]:
+    """By a rollout, or a stable revision with no node: after a rollback, a restore or a scale from zero."""
     status = deployment.status
-    target = status.target if status.phase is not Phase.ROLLED_BACK else None
-    return former_pools(deployment, target.revision) if target else set()
+    is_rolled_back = status.rollout is not None and status.rollout.failure is not None
+    returning = [status.target] if status.target and status.phase is not Phase.ROLLED_BACK else []
+    is_waiting = is_rolled_back or status.reason in (Code.NO_ELIGIBLE_NODE, UNSCHEDULABLE)
+    if status.stable and not status.stable.pools and is_waiting and deployment.spec.replicas:
+        returning.append(status.stable)
+    return {pool for each in returning for pool in former_pools(deployment, each.revision)}
 
 
 def may_uncordon(migration: CUDAMigration) -> bool:

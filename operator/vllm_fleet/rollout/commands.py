@@ -207,7 +207,8 @@ def _roll_back(state: RolloutState, command: Command) -> str:
         raise CommandRefused("The spec has no revision yet.")
     if wanted is revision:
         return _undo(state, command)
-    if revision is not stable and (obstacle := state.obstacle_to_return(revision)):
+    obstacle = state.obstacle_to_return(revision) if revision is not stable else None
+    if obstacle and (not observed.reopening_pool or obstacle == proxy_bypass(observed, revision)):
         raise CommandRefused(str(obstacle))
     if not (state.failure and revision is stable):
         state.fall_back(revision, wanted, _SENT_BACK)

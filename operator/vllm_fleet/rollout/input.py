@@ -19,6 +19,7 @@ from vllm_fleet.cluster.replicas import Replica
 from vllm_fleet.cluster.usage import GpuUsage
 from vllm_fleet.compat.nodes.fleet import Fleet
 from vllm_fleet.compat.nodes.node import NOT_READY
+from vllm_fleet.manifests.metadata import TrafficState
 from vllm_fleet.manifests.ports import Target
 from vllm_fleet.manifests.resolved_revision import ResolvedRevision
 from vllm_fleet.manifests.revision import Revision
@@ -42,6 +43,8 @@ class RevisionState:
     failure: str | None = None
     """Why the workload cannot create pods."""
     prefetches: tuple[Prefetch, ...] = ()
+    initial_traffic: TrafficState | None = None
+    """Of the pods that its workload creates."""
 
     @classmethod
     def of(
@@ -51,6 +54,7 @@ class RevisionState:
         scale: int | None = None,
         failure: str | None = None,
         prefetches: Iterable[Prefetch] = (),
+        initial_traffic: TrafficState | None = None,
     ) -> "RevisionState":
         pods = sorted(pods, key=lambda pod: (pod.created, pod.name))
         return cls(
@@ -61,6 +65,7 @@ class RevisionState:
             scale=scale,
             failure=failure,
             prefetches=tuple(sorted(prefetches, key=lambda job: job.node or "")),
+            initial_traffic=initial_traffic,
         )
 
     @property
@@ -159,7 +164,7 @@ class RolloutInput:
     direction: Direction | None = None
     """What a CUDAMigration wants of it."""
     reopening_pool: str | None = None
-    """One that a CUDAMigration has cordoned, and is about to open for the wanted revision."""
+    """One that a CUDAMigration has cordoned, and is about to open for the wanted or recalled revision."""
 
     @property
     def spec(self) -> Spec:

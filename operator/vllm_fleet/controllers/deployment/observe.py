@@ -207,8 +207,9 @@ class DeploymentObserver:
 
     def _reopening_pool(self, wanted: Revision) -> str | None:
         cluster, migrations = self._cluster, self._cluster.migrations.values()
+        [revision] = recalled_revisions(self._deployment) or [wanted.hash]
         return reopening_pool(
-            self._deployment, wanted.hash, cluster.fleet, migrations, may_open_abandoned=cluster.may_uncordon
+            self._deployment, revision, cluster.fleet, migrations, may_open_abandoned=cluster.may_uncordon
         )
 
     def _with_model(self, draft: Revision, now: datetime) -> tuple[Revision, HubAnswer]:
@@ -250,6 +251,7 @@ class DeploymentObserver:
             scale=child.replicas if child else None,
             failure=child.failure if child else None,
             prefetches=(c.prefetch for c in self._children if c.prefetch and c.revision == revision.hash),
+            initial_traffic=child.initial_traffic if child else None,
         )
 
     async def _preflight_refusal(self, observed: RolloutInput) -> Finding | None:

@@ -76,7 +76,7 @@ def desired_state(observed: RolloutInput, active: ActiveRevisions, goal: StepTar
     revisions = {}
     for revision in present:
         members, leaving = allocation.members[revision], allocation.leaving[revision]
-        initial, size = _initial_traffic(revision, active, shares), len(members)
+        initial, size = _initial_traffic(revision, active, shares, goal, limits), len(members)
         idle = TrafficState.WARM if revision is active.previous else TrafficState.STANDBY
         traffic = {each.name: idle if each.ready else initial for each in revision.replicas}
         withheld = (traffic.keys() & active.withheld) - shares.serving
@@ -139,11 +139,15 @@ def _keeps_last_replica(observed: RolloutInput, weight: int) -> bool:
     return weight > 0 and not (may_go or is_pinned(observed.spec))
 
 
-def _initial_traffic(revision: RevisionState, active: ActiveRevisions, shares: Split) -> TrafficState:
-    if revision is active.previous:
-        return TrafficState.WARM
+def _initial_traffic(
+    revision: RevisionState, active: ActiveRevisions, shares: Split, goal: StepTarget, limits: Limits
+) -> TrafficState:
     target_weight = shares.weights.get(active.target.hash, 0) if active.target else 0
-    serves = (
-        target_weight < 100 if revision is active.stable else revision is active.target and target_weight > 0
-    )
-    return TrafficState.SERVING if serves else TrafficState.STANDBY
+    if revision is active.stable:
+        serves = target_weight < 100
+    elif revision is active.target:
+        serves = target_weight > 0 or (goal.weight > 0 and not shares.serving)
+    else:
+        serves = revision.hash in shares.weights or active.stand_ins(revision, limits) > 0
+    idle = TrafficState.WARM if revision is active.previous else TrafficState.STANDBY
+    return TrafficState.SERVING if serves else idle

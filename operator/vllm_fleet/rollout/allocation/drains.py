@@ -77,6 +77,9 @@ def plan_drains(
         first = allocation.replacements.get(stable)
         if target not in lacks_room or stable not in movable or (first and first.is_scheduled):
             drains.replaced.add(target)
+    # One that stands in for the stable revision need not move if that is about to take over.
+    if not any(each.is_scheduled and not (each.ready or each.has_failure) for each in stable.replicas):
+        drains.replaced |= {r for r in active.spare if r in movable and allocation.place_replacement(r, ())}
     is_shared = target and stable.hash in weights and target.hash in weights
     if is_shared and lacks_room and allocation.available > max(allocation.floor, 1):
         drains.relieved = lacks_room[0]

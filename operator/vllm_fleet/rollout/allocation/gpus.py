@@ -39,6 +39,24 @@ class ActiveRevisions:
         """Those whose GPUs are always there for the taking."""
         return [self.previous, *self.leftovers] if self.previous else self.leftovers
 
+    @property
+    def answering(self) -> int:
+        """How many replicas clients have without the spare revisions."""
+        return len(self.stable.ready) + (len(self.target.serving) if self.target else 0)
+
+    @property
+    def needs_previous(self) -> bool:
+        """Whether the warm replicas must serve, because what is left would get over twice its load."""
+        is_usable = not (self.previous_is_broken or self.previous_bypasses_proxy)
+        return bool(self.previous and is_usable and 2 * self.answering < len(self.previous.ready))
+
+    def stand_ins(self, spare: RevisionState, limits: Limits) -> int:
+        """How many replicas it keeps, ready or not: one that serves for missing ones is replaced if lost."""
+        if spare.initial_traffic is not TrafficState.SERVING:
+            return 0
+        sound = (spare.scale or 0) - sum(each.has_failure for each in spare.replicas)
+        return max(min(limits.floor - self.answering, sound), 0)
+
 
 @dataclass(frozen=True)
 class StepTarget:
@@ -85,14 +103,16 @@ def _begin(
     def counts(revision: RevisionState, replica: Replica) -> bool:
         """A replica of any other revision may go on serving where it is needed, but never starts to."""
         is_due = revision is active.stable or (revision is active.target and weight > 0)
+        is_due |= revision is active.previous and active.needs_previous
         return (is_due and replica.name not in active.withheld) or replica.traffic is TrafficState.SERVING
 
     allocation = Allocation(active.every, capacity, limits, counts, draining)
     for leftover in active.leftovers:
-        allocation.shrink(leftover, 0)
+        allocation.shrink(leftover, active.stand_ins(leftover, limits))
     allocation.shrink(active.stable, limits.replicas)
     if warm := active.previous:
-        allocation.shrink(warm, min(sum(each.is_scheduled for each in warm.replicas), limits.replicas))
+        scheduled = min(sum(each.is_scheduled for each in warm.replicas), limits.replicas)
+        allocation.shrink(warm, max(scheduled, active.stand_ins(warm, limits)))
     allocation.place_pending(active.stable, active.spare)
     return allocation
 
@@ -105,6 +125,7 @@ def _break_deadlock(
     coming = (each for each in members if each.name or not observed.awaits_quota(stable))
     # If an old pod has its GPUs and still fails, as while its hub is down, so would the next.
     is_starting = any(not each.ready and (each.is_scheduled or not each.has_failure) for each in coming)
+    is_starting |= allocation.awaits_scheduler(stable)
     if len(stable.ready) >= spec.replicas or is_starting or not allocation.is_settled:
         return
     allocation.floor = max(allocation.available - 1, 0 if spec.rollout.allow_downtime else 1)

@@ -75,6 +75,11 @@ class Allocation:
         )
         return not (self._draining or self._promised or is_loading)
 
+    def awaits_scheduler(self, revision: RevisionState) -> bool:
+        """Whether there is room for a pod that exists and has no node yet."""
+        is_pending = any(each.name and not each.is_scheduled for each in self.members[revision])
+        return is_pending and self._placed[revision] > 0
+
     def shrink(self, revision: RevisionState, size: int) -> None:
         """As far as the floor allows."""
         for replica in self.members[revision][: max(len(self.members[revision]) - size, 0)]:

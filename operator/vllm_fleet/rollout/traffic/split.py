@@ -74,7 +74,7 @@ def _gap(active: ActiveRevisions, old: Sequence[Replica], new: Sequence[Replica]
     if active.previous_bypasses_proxy:
         return 0
     is_moving = active.stable.suspected_nodes and not (active.target or active.previous_is_broken)
-    return limits.replicas - len(old) if is_moving or not (old or new) else 0
+    return limits.replicas - len(old) if is_moving or active.needs_previous or not (old or new) else 0
 
 
 def _target_share(old: int, new: int, goal: int, limits: Limits) -> tuple[int, int]:
