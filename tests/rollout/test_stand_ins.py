@@ -112,3 +112,27 @@ def test_a_pod_that_is_replaced_in_place_needs_the_operator_only_for_its_checks(
     cluster.stop_operator()
 
     assert chat.settle().serving == then
+
+
+@pytest.mark.parametrize(
+    ("steps", "image", "serves"),
+    [
+        ([{"verify": {}}, {"pause": {}}], "new", "old"),
+        ([{"verify": {}}, {"shadow": {}}], "paused", "old"),
+        ([{"verify": {}}, {"shadow": {}}, {"weight": 50}, {"pause": {}}], "new", "new"),
+    ],
+    ids=["a pause step", "a person's pause", "no pause"],
+)
+def test_an_idle_canary_does_not_keep_the_last_gpu_from_a_lost_pods_replacement(
+    cluster, steps, image, serves
+):
+    chat = serving(cluster, {"a1": 1}, replicas=1, rollout={"steps": steps})
+    cluster.add_nodes({"a2": 1})
+    chat.edit(image=image)
+    chat.until_step(1)
+    if image == "paused":
+        chat.command("pause")
+
+    cluster.delete_node("a1")
+
+    assert chat.run(200).settle().serving == {serves: 1}

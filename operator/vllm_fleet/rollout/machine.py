@@ -143,9 +143,11 @@ def _continue_rollout(state: RolloutState, blocked_by_spec: Health | None) -> He
 def _goal(state: RolloutState, blocker: Health | None) -> StepTarget:
     assert state.stable
     goal = step_target(state, blocked=blocker is not None)
+    if goal.weight or not (blocker or (state.step and state.step.pause)):
+        return goal
+    # A scale-up, or a lost pod's replacement, has more use for the GPU than a canary that only waits.
     is_short = (state.stable.scale or 0) < Limits.of(state.spec).floor
-    # A scale-up has more use for the GPU than an idle canary whose rollout cannot finish.
-    return StepTarget() if _lacks_gpus(blocker) and is_short and goal.weight == 0 else goal
+    return StepTarget() if _lacks_gpus(blocker) and is_short else StepTarget(goal.replicas, gives_way=True)
 
 
 def _lacks_gpus(blocker: Health | None) -> bool:

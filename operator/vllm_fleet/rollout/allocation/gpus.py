@@ -66,6 +66,8 @@ class StepTarget:
     weight: int = 0
     may_displace: bool = False
     """Whether stable replicas may be stopped for it. Not while the rollout is blocked."""
+    gives_way: bool = False
+    """Whether its replicas stop for stable ones that have no room."""
 
 
 def allocate(observed: RolloutInput, active: ActiveRevisions, goal: StepTarget) -> Allocation:
@@ -77,6 +79,8 @@ def allocate(observed: RolloutInput, active: ActiveRevisions, goal: StepTarget) 
     if target:
         preemptible = [*spare, stable] if goal.may_displace else spare
         allocation.shrink(target, goal.replicas)
+        if goal.gives_way:
+            allocation.place_pending(stable, [*spare, target])
         allocation.trim_to_ceiling(preemptible)
         allocation.place_pending(target, preemptible)
         allocation.grow(target, goal.replicas, preemptible)
