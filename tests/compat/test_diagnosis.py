@@ -88,6 +88,11 @@ LINES = [
     ("ModelAccessDenied", "Client error '401 Unauthorized' for url 'https://huggingface.co/a/b'"),
     ("ModelAccessDenied", "Client error '403 Forbidden' for url 'https://huggingface.co/a/b'"),
     ("TooFewGPUs", "RuntimeError: CUDA error: invalid device ordinal"),
+    ("TooFewGPUs", "AssertionError: Invalid device id"),
+    ("NoGPUVisible", "RuntimeError: 0 active drivers ([]). There should only be one."),
+    ("NoGPUVisible", "ValueError: ProcessGroupNCCL is only supported with GPUs, no GPUs found!"),
+    ("CompilerMissing", "RuntimeError: Failed to find C compiler. Please specify via CC"),
+    ("DeviceSideAssert", "torch.AcceleratorError: CUDA error: device-side assert triggered"),
     ("TooFewGPUs", "AssertionError: DP adjusted local rank 1 is out of bounds."),
     ("WorkerHang", "DistStoreError: Timed out after 601 seconds waiting for clients. 1/2 clients joined."),
 ]

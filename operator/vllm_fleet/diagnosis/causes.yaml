@@ -306,7 +306,7 @@ causes:
     fix: Raise gpus.count, or lower the tensor, pipeline or data parallel size.
     phrases: [is larger than the number of available gpus, number of required gpus exceeds the total number,
               please set tensor_parallel_size*to less than max local gpu count, invalid device ordinal,
-              local rank*is out of bounds]
+              local rank*is out of bounds, "assertionerror: invalid device id"]
 
   - code: GPUMemoryInUse
     summary: Something else holds part of the GPU's memory.
@@ -360,6 +360,11 @@ causes:
     summary: Another process listens on the port.
     fix: Give each container its own port, and do not share the node's through hostNetwork.
     phrases: [address already in use, eaddrinuse]
+
+  - code: CompilerMissing
+    summary: Triton needs a C compiler at run time, and the image has none.
+    fix: "No node cures this: install gcc and Python's headers in the image, or name a compiler in CC."
+    phrases: [failed to find c compiler]
 
   - &triton
     code: TritonCompileFailed
@@ -423,6 +428,14 @@ causes:
               "requests.exceptions.readtimeout:", "requests.exceptions.chunkedencodingerror:",
               "endpointconnectionerror:", cas service error]
 
+  - code: DeviceSideAssert
+    summary: A kernel stopped at one of its own checks, usually for an index that is out of range.
+    symptom: true
+    fix: >-
+      Look for the failed assertion earlier in the log. Check that the tokenizer and engine.maxModelLen suit the
+      model. CUDA_LAUNCH_BLOCKING=1 with --enforce-eager shows which call it was.
+    phrases: [device-side assert triggered]
+
   - code: NoGPUVisible
     summary: The container sees no GPU.
     may_be_node: true
@@ -447,6 +460,8 @@ causes:
       - nvmlerror_unknown
       - libcuda.so cannot found
       - cuda unknown error
+      - "runtimeerror: 0 active drivers"
+      - processgroupnccl is only supported with gpus
 
   - code: WorkerHang
     summary: A worker stopped answering.
