@@ -171,6 +171,9 @@ causes:
       - libnccl.so*cannot open shared object
       - libcublas*not found in the system path
       - unable to load any of {libcudnn
+      - cannot load symbol cudnn
+      - cudnn_status_sublibrary_loading_failed
+      - cudnn_status_sublibrary_version_mismatch
       - failed to open libnvrtc
       - cudnn version incompatibility
       - "undefined symbol: __nvjitlink"

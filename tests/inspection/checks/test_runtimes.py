@@ -52,6 +52,18 @@ def test_a_pytorch_without_cuda_is_named():
     assert "torch 2.11.0 without CUDA" in finding.message
 
 
+def test_a_part_that_cudnn_opens_later_is_missed():
+    parts = ("engines_precompiled", "engines_runtime_compiled", "graph", "heuristic", "ops")
+    whole = vllm() | torch() | {f"{SITE}/nvidia/cudnn/lib/libcudnn_{part}.so.9": lib() for part in parts}
+    assert found(whole) == []
+    slimmed = without(whole, "libcudnn_engines_precompiled.so.9")
+    (finding,) = found(slimmed)
+    assert (finding.code, finding.severity) == ("CUDALibraryMissing", "Warning")
+    assert "libcudnn_engines_precompiled.so.9" in finding.message
+    assert "nvidia-cudnn-cu13==9.1.0" in finding.fix
+    assert found(slimmed | {"/usr/lib64/libcudnn_engines_precompiled.so.9": lib()}) == []
+
+
 def test_an_absent_cudnn_is_said_once_with_the_version_that_pytorch_pins():
     (finding,) = found(vllm() | NO_CUDNN | {"/usr/local/cuda/lib64/stubs/libcudnn.so.9": lib()})
     assert (finding.code, finding.severity) == ("CUDALibraryMissing", "Error")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from posixpath import basename, dirname
 
 from vllm_fleet.api.codes import Code
-from vllm_fleet.api.findings import Finding, Severity
+from vllm_fleet.api.findings import Finding, Severity, warning
 from vllm_fleet.inspection.checks.cuda_version import cuda_of_torch, runtime_major, torch_build_for
 from vllm_fleet.inspection.checks.messages import (
     a_few,
@@ -21,6 +21,11 @@ from vllm_fleet.inspection.checks.startup import NVIDIA_FOLDERS, Extension, Star
 
 # From CUDA 13, only the packages that are released apart from the toolkit keep a suffix.
 _APART_FROM_TOOLKIT = ("cudnn", "cusparselt", "nccl", "nvshmem")
+# cuDNN 9 opens these when it is first used, so no loader misses them at start.
+_CUDNN_PARTS = tuple(
+    f"libcudnn_{part}.so.9"
+    for part in ("engines_precompiled", "engines_runtime_compiled", "graph", "heuristic", "ops")
+)
 _HOST_UNSEEN = "The host's own libraries were not read, and may supply it."
 
 
@@ -45,7 +50,20 @@ def runtime_findings(stack: Stack, startup: Startup) -> list[Finding]:
         culprits = [extension for extension in extensions if extension.is_essential] or extensions
         needs = {name: e.load.missing[name] for e in reversed(culprits) for name in lacks(e)}
         findings.append(_finding(stack, culprits[0], needs, copies, sees_system))
-    return findings
+    return findings + _cudnn_parts(stack, startup)
+
+
+def _cudnn_parts(stack: Stack, startup: Startup) -> list[Finding]:
+    """They are large, so people delete some to slim an image."""
+    present = {
+        basename(path) for path in stack.tree.entries if "/libcudnn_" in path and stack.tree.resolve(path)
+    }
+    absent = [name for name in _CUDNN_PARTS if name not in present]
+    is_loaded = any(library.soname == "libcudnn.so.9" for library in startup.process.libraries.values())
+    if not (is_loaded and present and absent):
+        return []
+    message = f"cuDNN lacks {a_few(absent)}. vLLM starts, but a model with convolutions can fail."
+    return [warning(Code.CUDA_LIBRARY_MISSING, message, _supplying(stack, ["libcudnn.so.9"], []))]
 
 
 def _copies(stack: Stack) -> dict[str, str]:
