@@ -99,6 +99,20 @@ def test_allow_downtime_lets_it_go(cluster, traffic):
     assert nodes(chat.run(60)) == ["pending"]
 
 
+@pytest.mark.parametrize(
+    ("others", "label"), [({}, "standby"), ({"a2": 1}, "serving")], ids=["no room", "room"]
+)
+def test_an_evicted_sole_pod_gets_no_more_requests_if_its_replacement_waits_for_it(cluster, others, label):
+    """kube-proxy falls back on terminating pods, so steady clients would keep it until drain.timeout."""
+    chat = sole(cluster, others, rollout={"allowDowntime": True})
+    [pod] = chat.pods()
+
+    cluster.drain("a1")
+
+    chat.until(lambda: "deletionTimestamp" in chat.manifest_of(pod)["metadata"]).run(3)
+    assert chat.manifest_of(pod)["metadata"]["labels"]["vllmfleet.io/traffic"] == label
+
+
 def test_a_drain_waits_for_an_operator_that_is_down(cluster):
     chat = sole(cluster, {"a2": 1})
     cluster.stop_operator()

@@ -26,6 +26,7 @@ from vllm_fleet.rollout.allocation.desired import DesiredRevision
 from vllm_fleet.rollout.allocation.drains import is_pinned
 from vllm_fleet.rollout.changes import driver_under
 from vllm_fleet.rollout.checkpoint import checkpoint_of
+from vllm_fleet.rollout.health import revision_failure
 from vllm_fleet.rollout.input import RolloutInput
 from vllm_fleet.rollout.machine import Decision
 from vllm_fleet.rollout.traffic.closed_port import port_change, starts_closed
@@ -89,6 +90,16 @@ def pod_patches(
             if driver:
                 metadata["annotations"][DRIVER_ANNOTATION] = driver
             yield PodPatch(pod, metadata, must_serve=pod.ready and traffic is TrafficState.SERVING)
+    if observed.spec.rollout.allow_downtime and not serving:
+        for pod in _in_the_way(observed):
+            yield PodPatch(pod, traffic_metadata(TrafficState.LEAVING), must_serve=False)
+
+
+def _in_the_way(observed: RolloutInput) -> Iterator[PodInfo]:
+    """With no ready pod, kube-proxy uses terminating ones. Under steady traffic their drains never end."""
+    for revision in observed.revisions.values():
+        if not any(each.is_scheduled for each in revision.replicas) and revision_failure(revision):
+            yield from (pod for pod in revision.terminating if pod.traffic is TrafficState.SERVING)
 
 
 def _drain_annotations(observed: RolloutInput, desired: DesiredRevision, pod: PodInfo) -> Manifest:
