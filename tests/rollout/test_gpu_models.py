@@ -253,3 +253,20 @@ def test_a_pod_in_doubt_gets_no_clients_while_a_fix_rolls_out(cluster, traffic):
     chat.edit(image="next", placement={"pools": ["c"]})
 
     assert (chat.until_phase("Healthy").serving, h200s.had_clients_before) == ({"next": 2}, None)
+
+
+def test_one_nodes_failure_rolls_no_promoted_build_back_for_lack_of_a_spare_gpu(cluster):
+    h200s = H200s(cluster, Result.FAIL)
+    chat = serving(cluster, {"a1": 2}, replicas=1, rollout={"steps": [{"verify": {}}]})
+    chat.edit(image="new")
+    chat.until(lambda: chat.status.promotion).settle()
+    cluster.add_nodes({"b1": 1})
+
+    chat.edit(replicas=3)
+
+    assert (chat.run(2400).status.rollbacks, chat.serving) == (None, {"new": 2})
+    assert "node b1" in chat.status.message
+    assert h200s.had_clients_before is None
+    h200s.result = Result.PASS
+    cluster.add_nodes({"b2": 1})
+    assert chat.until_phase("Healthy").settle().serving == {"new": 3}

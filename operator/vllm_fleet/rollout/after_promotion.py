@@ -69,7 +69,15 @@ def _failure_since_promotion(
         checks = verification_checks(state)
         state.update_promotion(doubted_gpu_model=observed.gpu_model(due.target.pods[0]))
         if failed := first(checks, Result.FAIL):
-            return _blamed(state, stable, checks, summary(failed), Code.VERIFICATION_FAILED)
+            failure = _blamed(state, stable, checks, summary(failed), Code.VERIFICATION_FAILED)
+            is_first_node = failed.node and not stable.suspected_nodes
+            if not (failure and is_first_node) or due.target.pods[0].serves:
+                return failure
+            # The pod has no clients, so the second try can wait for room.
+            _pause(
+                state, Code.VERIFICATION_FAILED, f"{failure.message} No other node has room for a second try."
+            )
+            return None
         if not _passes_on_gpu_model(state, due, checks):
             return None
     if analysis.result is Result.ERROR:
