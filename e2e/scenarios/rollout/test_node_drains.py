@@ -22,11 +22,16 @@ def nodes(chat):
     return sorted(pod["spec"]["nodeName"] for pod in chat.ready_pods())
 
 
-def test_a_sole_replica_is_replaced_before_its_node_is_drained(lab, chat, image):
+@pytest.fixture
+def sole_replica(lab, chat, image):
     lab.add_node("first", "h100", gpus=1)
     chat.apply(image.reference, drain=DRAIN).wait_phase("Healthy")
-    lab.add_node("second", "h100", gpus=1)
     assert chat.ask()
+
+
+@pytest.mark.usefixtures("sole_replica")
+def test_a_sole_replica_is_replaced_before_its_node_is_drained(lab, chat):
+    lab.add_node("second", "h100", gpus=1)
 
     with lossless(chat.url, "drain of a sole replica", propagation=PROPAGATION):
         drain(lab, "first")
@@ -34,11 +39,8 @@ def test_a_sole_replica_is_replaced_before_its_node_is_drained(lab, chat, image)
     assert nodes(chat) == ["second"]
 
 
-def test_with_no_room_the_drain_waits_and_the_pod_serves_until_a_node_comes(lab, chat, image):
-    lab.add_node("first", "h100", gpus=1)
-    chat.apply(image.reference, drain=DRAIN).wait_phase("Healthy")
-    assert chat.ask()
-
+@pytest.mark.usefixtures("sole_replica")
+def test_with_no_room_the_drain_waits_and_the_pod_serves_until_a_node_comes(lab, chat):
     with lossless(chat.url, "drain with no room", propagation=PROPAGATION):
         refused = lab.kubectl("drain", "first", "--delete-emptydir-data", "--timeout=8s", check=False)
         assert "disruption budget" in refused.stderr
@@ -50,10 +52,8 @@ def test_with_no_room_the_drain_waits_and_the_pod_serves_until_a_node_comes(lab,
     assert nodes(chat) == ["second"]
 
 
-def test_allow_downtime_lets_the_pod_go_once_its_streams_have_ended(lab, chat, image):
-    lab.add_node("first", "h100", gpus=1)
-    chat.apply(image.reference, drain=DRAIN).wait_phase("Healthy")
-    assert chat.ask()
+@pytest.mark.usefixtures("sole_replica")
+def test_allow_downtime_lets_the_pod_go_once_its_streams_have_ended(lab, chat):
     lab.kubectl("cordon", "first")
     chat.wait_status("to say why", lambda status: "allowDowntime" in status["message"])
     streams = Load(chat.url, MODEL, clients=4, tokens=600, max_requests=4)

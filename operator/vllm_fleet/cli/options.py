@@ -58,8 +58,6 @@ def filename_option(description: str) -> Any:
 def read_variables(assignments: list[str]) -> dict[str, str]:
     parts = [assignment.partition("=") for assignment in assignments]
     for number, (name, equals, _) in enumerate(parts, 1):
-        if not name or not equals:
-            raise CommandError(
-                f"--env takes NAME=VALUE, and number {number} is not that"
-            )  # It may be a secret.
+        if not name or not equals:  # It is not quoted, since it may be a secret.
+            raise CommandError(f"--env takes NAME=VALUE, and number {number} is not that")
     return {name: value for name, _, value in parts}

@@ -8,7 +8,7 @@ from vllm_fleet.api.checks import Check, Result
 from vllm_fleet.api.codes import Code
 from vllm_fleet.api.status import Status
 from vllm_fleet.manifests.warmup import needs_prefetch
-from vllm_fleet.rollout.after_promotion import evaluate_promoted, verification_wait
+from vllm_fleet.rollout.after_promotion import evaluate_promoted
 from vllm_fleet.rollout.allocation.desired import DesiredRevision, DesiredState, desired_state, within_ceiling
 from vllm_fleet.rollout.allocation.gpus import ActiveRevisions, StepTarget
 from vllm_fleet.rollout.allocation.limits import Limits
@@ -17,6 +17,7 @@ from vllm_fleet.rollout.changes import pin_expiry
 from vllm_fleet.rollout.commands import apply_command
 from vllm_fleet.rollout.due_checks import awaiting_verification
 from vllm_fleet.rollout.evaluation import evaluate_target
+from vllm_fleet.rollout.gpu_models import verification_wait
 from vllm_fleet.rollout.health import Health
 from vllm_fleet.rollout.input import RevisionState, RolloutInput
 from vllm_fleet.rollout.migration_hold import follow_direction, migration_blocker

@@ -74,7 +74,7 @@ class HubClient:
         info = await self._get(f"api/models/{name}/revision/{at}?blobs=true", token)
         if not isinstance(info, dict):
             raise HttpError
-        commit = info["sha"] if re.fullmatch("[0-9a-f]{40}", str(info.get("sha"))) else None
+        commit = commit_in(info)
         config = await self._config(f"{name}/resolve/{commit or at}", token, is_gated=bool(info.get("gated")))
         sizes = _sizes(info.get("siblings"), "rfilename")
         if not sizes:  # Some mirrors ignore blobs=true.
@@ -122,3 +122,8 @@ def _float32_parameters(info: dict[str, Any]) -> int | None:
 
 def _is_count(value: object) -> bool:
     return type(value) is int and 0 <= value < 2**63
+
+
+def commit_in(info: dict[str, Any]) -> str | None:
+    """Of a hub's description of a model."""
+    return info["sha"] if re.fullmatch("[0-9a-f]{40}", str(info.get("sha"))) else None

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from yarl import URL
 
 from vllm_fleet.clients.http import json_object
+from vllm_fleet.clients.hub.client import commit_in
 from vllm_fleet.clients.registry.errors import RegistryError
 from vllm_fleet.clients.registry.settings import RegistrySettings
 from vllm_fleet.clients.registry.transport import Throttle, Transport
@@ -30,8 +31,7 @@ async def commit_at(endpoint: str, name: str, revision: str) -> str | None:
             url = URL(f"{endpoint}/api/models/{name}/revision/{quote(revision, safe='')}", encoded=True)
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 reply = await transport.fetch(url, registry=url, headers={})
-            commit = str((json_object(reply.body) or {}).get("sha"))
-            return commit if re.fullmatch("[0-9a-f]{40}", commit) else None
+            return commit_in(json_object(reply.body) or {})
         return None
     finally:
         await transport.close()

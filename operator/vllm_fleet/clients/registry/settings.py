@@ -31,12 +31,11 @@ class RegistrySettings:
         return cls(tuple(rules.allow), tuple(rules.insecure), tuple(sorted(rules.mirrors.items())))
 
     def permits(self, host: str, *, plain_http: bool) -> bool:
-        is_allowed = not self.allow or any(_matches(host, glob) for glob in self.allow)
-        return is_allowed and (not plain_http or any(_matches(host, glob) for glob in self.insecure))
+        return self._allows(host) and (not plain_http or self._is_insecure(host))
 
     def locate(self, reference: ImageReference) -> Location:
         registry = reference.registry
-        if self.allow and not any(_matches(registry, glob) for glob in self.allow):
+        if not self._allows(registry):
             raise RegistryNotAllowed(f"{registry} is not an allowed registry ({', '.join(self.allow)})")
         default = "registry-1.docker.io" if registry == DOCKER_HUB else registry
         target = next((mirror for original, mirror in self.mirrors if _matches(registry, original)), default)
@@ -44,8 +43,14 @@ class RegistrySettings:
         return Location(
             host=host.lower(),
             repository=f"{prefix}/{reference.repository}" if prefix else reference.repository,
-            plain_http=target.startswith("http://") or any(_matches(host, glob) for glob in self.insecure),
+            plain_http=target.startswith("http://") or self._is_insecure(host),
         )
+
+    def _allows(self, host: str) -> bool:
+        return not self.allow or any(_matches(host, glob) for glob in self.allow)
+
+    def _is_insecure(self, host: str) -> bool:
+        return any(_matches(host, glob) for glob in self.insecure)
 
 
 def _matches(registry: str, glob: str) -> bool:

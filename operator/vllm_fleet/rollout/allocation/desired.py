@@ -76,8 +76,8 @@ def desired_state(observed: RolloutInput, active: ActiveRevisions, goal: StepTar
     revisions = {}
     for revision in present:
         members, leaving = allocation.members[revision], allocation.leaving[revision]
-        initial, size = _initial_traffic(revision, active, shares, goal, limits), len(members)
-        idle = TrafficState.WARM if revision is active.previous else TrafficState.STANDBY
+        size, idle = len(members), TrafficState.WARM if revision is active.previous else TrafficState.STANDBY
+        initial = TrafficState.SERVING if _starts_serving(revision, active, shares, goal, limits) else idle
         traffic = {each.name: idle if each.ready else initial for each in revision.replicas}
         withheld = (traffic.keys() & active.withheld) - shares.serving
         traffic |= dict.fromkeys(withheld, idle)
@@ -139,15 +139,13 @@ def _keeps_last_replica(observed: RolloutInput, weight: int) -> bool:
     return weight > 0 and not (may_go or is_pinned(observed.spec))
 
 
-def _initial_traffic(
+def _starts_serving(
     revision: RevisionState, active: ActiveRevisions, shares: Split, goal: StepTarget, limits: Limits
-) -> TrafficState:
+) -> bool:
+    """Whether its new replicas take traffic without waiting for the operator."""
     target_weight = shares.weights.get(active.target.hash, 0) if active.target else 0
     if revision is active.stable:
-        serves = target_weight < 100
-    elif revision is active.target:
-        serves = target_weight > 0 or (goal.weight > 0 and not shares.serving)
-    else:
-        serves = revision.hash in shares.weights or active.stand_ins(revision, limits) > 0
-    idle = TrafficState.WARM if revision is active.previous else TrafficState.STANDBY
-    return TrafficState.SERVING if serves else idle
+        return target_weight < 100
+    if revision is active.target:
+        return target_weight > 0 or (goal.weight > 0 and not shares.serving)
+    return revision.hash in shares.weights or active.stand_ins(revision, limits) > 0
